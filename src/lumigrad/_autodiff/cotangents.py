@@ -1,0 +1,53 @@
+"""The sum of the cotangents that reach one value."""
+
+from typing import Any
+
+from .. import _primitives as P
+from .._core import Value, zeros
+
+
+class Cotangent:
+    """Sparse parts are kept as a list and made dense once. Padding each to the full shape would
+    make a loop over elements, or over the entries of a flat vector, quadratic."""
+
+    __slots__ = ("_dense", "_indexed", "_like", "_regions")
+
+    def __init__(self, like: Any) -> None:
+        self._like = like
+        self._dense: Value | None = None
+        self._regions: dict[P.Region, Value] = {}
+        self._indexed: list[P.IndexedCotangent] = []
+
+    def add(self, part: Any) -> None:
+        if type(part) is P.RegionCotangent:
+            self._regions[part.region] = P.add_tangents(self._regions.get(part.region), part.value)
+        elif type(part) is P.IndexedCotangent:
+            self._indexed.append(part)
+        else:
+            self._dense = P.add_tangents(self._dense, part)
+
+    def dense(self) -> Value:
+        total = self._dense
+        if len(self._regions) == 1 and total is not None:
+            ((region, value),) = self._regions.items()
+            total = P.update_region(total, P.add(P.take_region(total, region), value), region)
+        elif self._regions:
+            pieces = list(self._regions.values())
+            total = P.add_tangents(total, P.assemble(self._like.shape, list(self._regions), pieces))
+        for indices, value in self._merged():
+            total = P.scatter("add", zeros(self._like) if total is None else total, value, indices)
+        return total
+
+    def _merged(self) -> list[P.IndexedCotangent]:
+        """The indexed parts, with many of one shape stacked into one scatter."""
+        by_shape: dict[Any, list[P.IndexedCotangent]] = {}
+        for part in self._indexed:
+            by_shape.setdefault((len(part.indices), part.value.shape), []).append(part)
+        merged = []
+        for parts in by_shape.values():
+            if len(parts) > 8:
+                columns = zip(*[part.indices for part in parts], strict=True)
+                values = P.stack([part.value for part in parts])
+                parts = [P.IndexedCotangent(tuple(map(P.stack, columns)), values)]
+            merged += parts
+        return merged

@@ -1,0 +1,64 @@
+"""Forward mode on values: each primitive's JVP rule, applied as the function runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core import Level, Primitive, Tracer, Value, peek
+from .._core.errors import TraceError
+
+ValueFunction = Callable[..., Sequence[Value]]
+
+
+class JVPTracer(Tracer):
+    """A value with a tangent. One whose tangent is zero is just its primal."""
+
+    __slots__ = ("primal", "tangent")
+
+    def __init__(self, level: JVPLevel, primal: Value, tangent: Value) -> None:
+        self.level = level
+        self.primal = primal
+        self.tangent = tangent
+        self.shape = primal.shape
+        self.dtype = primal.dtype
+
+    def concrete(self, use: str) -> np.ndarray:
+        raise TraceError(
+            f"{use} would cut the derivative of a traced value. Keep it traced: use NumPy's "
+            "functions (np.sin, not math.sin; a @ x, not a.dot(x)), write `a = a + x` for "
+            "`a += x`, and make buffers with np.zeros_like(x) or np.zeros(n, like=x). To drop "
+            "the derivative on purpose, use lg.stop_gradient(x)."
+        )
+
+    def peek(self) -> np.ndarray | None:
+        return peek(self.primal)
+
+
+class JVPLevel(Level):
+    def pair(self, primal: Value, tangent: Value | None) -> Value:
+        return primal if tangent is None else JVPTracer(self, primal, tangent)
+
+    def split(self, values: Sequence[Value]) -> tuple[list[Value], list[Value | None]]:
+        primals, tangents = [], []
+        for value in values:
+            own = type(value) is JVPTracer and value.level is self
+            primals.append(value.primal if own else value)
+            tangents.append(value.tangent if own else None)
+        return primals, tangents
+
+    def process(self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
+        result, tangent = primitive.jvp(primitive, *self.split(values), **params)
+        if primitive.multiple_results:
+            return [self.pair(*pair) for pair in zip(result, tangent, strict=True)]
+        return self.pair(result, tangent)
+
+
+def jvp_values(
+    function: ValueFunction, primals: Sequence[Value], tangents: Sequence[Value | None]
+) -> tuple[list[Value], list[Value | None]]:
+    with JVPLevel() as level:
+        pairs = zip(primals, tangents, strict=True)
+        return level.split(function(*[level.pair(*pair) for pair in pairs]))

@@ -1,0 +1,104 @@
+"""Reverse mode on values: record the linear part of the JVP, then transpose it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core import Graph, GraphBuilder, GraphTracer, Linear, Value, Variable
+from .._core.errors import TraceError
+from .cotangents import Cotangent
+from .forward import ValueFunction, jvp_values
+
+
+class LinearBuilder(GraphBuilder):
+    """Records what happens to tangents, while primals are computed as usual."""
+
+    # Large constants here are activations, which are not worth comparing.
+    shared_constant_size = 64
+
+    def concrete(self, tracer: GraphTracer, use: str) -> np.ndarray:
+        raise TraceError(
+            f"{use}: a derivative rule asked for the value of a tangent. A rule must be linear "
+            "in its tangents, and may branch only on primal values."
+        )
+
+
+class Linearization(NamedTuple):
+    """`graph(*residuals, *input tangents)` gives the tangents of the outputs that are `live`."""
+
+    outputs: list[Value]
+    live: list[bool]
+    graph: Graph
+    residuals: list[Value]
+
+    def pull_back(self, cotangents: Sequence[Value | None]) -> list[Value | None]:
+        """From a cotangent for each output to one for each differentiated input."""
+        unknown = [Linear(v.shape, v.dtype) for v in self.graph.inputs[len(self.residuals) :]]
+        seeds = [c for c, live in zip(cotangents, self.live, strict=True) if live]
+        results = transpose_graph(self.graph, [*self.residuals, *unknown], seeds)
+        return results[len(self.residuals) :]
+
+
+def linearize(
+    function: ValueFunction, primals: Sequence[Value], wanted: Sequence[bool] | None = None
+) -> Linearization:
+    """Run `function`, and record its derivative by the `wanted` arguments (by default all)."""
+    with LinearBuilder() as builder:
+        flags = [True] * len(primals) if wanted is None else wanted
+        seeds = [builder.new_input(p) if f else None for p, f in zip(primals, flags, strict=True)]
+        outputs, tangents = jvp_values(function, primals, seeds)
+        live = [builder.owns(tangent) for tangent in tangents]
+        return Linearization(outputs, live, *builder.finish(list(filter(builder.owns, tangents))))
+
+
+def transpose_graph(
+    graph: Graph,
+    operands: Sequence[Any],
+    cotangents: Sequence[Value | None],
+    totals: Sequence[Value | None] | None = None,
+) -> list[Value | None]:
+    """The cotangents of the inputs given as `Linear`, each added to its entry of `totals`."""
+    known: dict[Variable, Any] = dict(zip(graph.inputs, operands, strict=True))
+    gathered: dict[Variable, Cotangent] = {}
+
+    def read(variables: Sequence[Variable]) -> list[Any]:
+        return [known.get(variable, variable.constant) for variable in variables]
+
+    def give(variables: Sequence[Variable], parts: Sequence[Any]) -> None:
+        for variable, part in zip(variables, parts, strict=True):
+            if part is not None and type(known.get(variable)) is Linear:
+                if variable not in gathered:
+                    gathered[variable] = Cotangent(variable)
+                gathered[variable].add(part)
+
+    def take(variables: Sequence[Variable]) -> list[Value | None]:
+        return [gathered.pop(v).dense() if v in gathered else None for v in variables]
+
+    with np.errstate(all="ignore"):
+        linear_nodes = []
+        for node in graph.nodes:
+            values = read(node.inputs)
+            if any(type(value) is Linear for value in values):
+                linear_nodes.append(node)
+                known.update((v, Linear(v.shape, v.dtype)) for v in node.outputs)
+            else:
+                known.update(zip(node.outputs, node.apply(values), strict=True))
+        if totals is not None:
+            give(graph.inputs, totals)
+        give(graph.outputs, cotangents)
+        for node in reversed(linear_nodes):
+            incoming = take(node.outputs)
+            if all(cotangent is None for cotangent in incoming):
+                continue
+            primitive = node.primitive
+            if primitive.transpose is None:
+                raise TraceError(
+                    f"a derivative rule applied {primitive.name} to a tangent. Reverse mode "
+                    "needs rules that are linear in their tangents."
+                )
+            cotangent = incoming if primitive.multiple_results else incoming[0]
+            give(node.inputs, primitive.transpose(cotangent, *read(node.inputs), **node.params))
+        return take(graph.inputs)

@@ -1,0 +1,58 @@
+"""Immutable values, levels, primitives, graphs, trees and errors."""
+
+from . import errors, trees
+from .builder import BodyBuilder, GraphBuilder, GraphTracer, trace
+from .executors import Executable, InputMismatch, compile_graph, register_executor
+from .graph import Graph, Node, Variable
+from .levels import Level, Tracer, Value, active, concrete, is_tracing, peek
+from .primitive import PRIMITIVES, Linear, Primitive
+from .types import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    ArrayType,
+    Shape,
+    compact,
+    full,
+    is_differentiable,
+    type_of,
+    zeros,
+)
+
+__all__ = [
+    "BOOL",
+    "FLOAT32",
+    "FLOAT64",
+    "INT64",
+    "PRIMITIVES",
+    "ArrayType",
+    "BodyBuilder",
+    "Executable",
+    "Graph",
+    "GraphBuilder",
+    "GraphTracer",
+    "InputMismatch",
+    "Level",
+    "Linear",
+    "Node",
+    "Primitive",
+    "Shape",
+    "Tracer",
+    "Value",
+    "Variable",
+    "active",
+    "compact",
+    "compile_graph",
+    "concrete",
+    "errors",
+    "full",
+    "is_differentiable",
+    "is_tracing",
+    "peek",
+    "register_executor",
+    "trace",
+    "trees",
+    "type_of",
+    "zeros",
+]

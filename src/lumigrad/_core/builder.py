@@ -1,0 +1,124 @@
+"""The level that writes primitives into a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .errors import TraceError
+from .graph import Graph, Node, Variable
+from .levels import Level, Tracer, Value, escaped_error
+from .primitive import Primitive
+from .types import compact, type_of
+
+
+class GraphTracer(Tracer):
+    __slots__ = ("variable",)
+    level: GraphBuilder
+
+    def __init__(self, level: GraphBuilder, variable: Variable) -> None:
+        self.level = level
+        self.variable = variable
+        self.shape = variable.shape
+        self.dtype = variable.dtype
+
+    def concrete(self, use: str) -> np.ndarray:
+        return self.level.concrete(self, use)
+
+    def peek(self) -> np.ndarray | None:
+        return self.level.peek(self)
+
+
+class GraphBuilder(Level):
+    """Records primitives. A pure node that is already there is shared, not added again."""
+
+    # Equal constants up to this many elements become one variable.
+    shared_constant_size: float = float("inf")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.inputs: list[Variable] = []
+        self.nodes: list[Node] = []
+        self._captured: dict[Tracer, Variable] = {}
+        self._constants: dict[Hashable, Variable] = {}
+        self._results: dict[Hashable, Any] = {}
+
+    def new_input(self, like: Any) -> GraphTracer:
+        """An input with the shape and dtype of `like`."""
+        self.inputs.append(Variable(like.shape, like.dtype))
+        return GraphTracer(self, self.inputs[-1])
+
+    def variable(self, value: Value) -> Variable:
+        if not isinstance(value, Tracer):
+            return self._constant(np.asarray(value))
+        if isinstance(value, GraphTracer) and value.level is self:
+            return value.variable
+        if value.level.finished:
+            raise escaped_error("a recorded function's result")
+        if value not in self._captured:
+            self._captured[value] = Variable(value.shape, value.dtype)
+        return self._captured[value]
+
+    def _constant(self, array: np.ndarray) -> Variable:
+        data = compact(array)
+        key: Hashable = id(array)
+        if data.size <= self.shared_constant_size:
+            key = (array.dtype, array.shape, data.shape, data.tobytes())
+        variable = self._constants.get(key)
+        if variable is None:
+            variable = self._constants[key] = Variable(array.shape, array.dtype, array)
+        return variable
+
+    def process(self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
+        if primitive.stage is not None:
+            return primitive.stage(self, values, params)
+        return self.add_node(primitive, values, params)
+
+    def add_node(self, primitive: Primitive, values: Sequence[Value], params: dict) -> Any:
+        inputs = tuple([self.variable(value) for value in values])
+        key = (primitive, frozenset(inputs) if primitive.commutative else inputs, *params.items())
+        known = self._results.get(key)
+        if known is not None:
+            return list(known) if primitive.multiple_results else known
+        inferred = primitive.infer(*map(type_of, inputs), **params)
+        types = inferred if primitive.multiple_results else (inferred,)
+        outputs = tuple([Variable(*result) for result in types])
+        self.nodes.append(Node(primitive, inputs, outputs, params))
+        tracers = [GraphTracer(self, variable) for variable in outputs]
+        if not primitive.has_effect(params):
+            self._results[key] = tuple(tracers) if primitive.multiple_results else tracers[0]
+        return tracers if primitive.multiple_results else tracers[0]
+
+    def finish(self, outputs: Sequence[Value]) -> tuple[Graph, list[Value]]:
+        """The graph, and the outer tracers that it read, which are its leading inputs."""
+        results = tuple([self.variable(value) for value in outputs])
+        graph = Graph((), tuple(self.nodes), results).pruned()
+        read = {v for node in graph.nodes for v in node.inputs}.union(results)
+        captured = {tracer: v for tracer, v in self._captured.items() if v in read}
+        return Graph((*captured.values(), *self.inputs), graph.nodes, results), list(captured)
+
+    def concrete(self, tracer: GraphTracer, use: str) -> np.ndarray:
+        raise TraceError(
+            f"{use} needs a real value, but the body of lg.scan, lg.cond or lg.while_loop is "
+            "traced once for all values. Use np.where or lg.cond to branch, and lg.while_loop "
+            "to loop."
+        )
+
+    def peek(self, tracer: GraphTracer) -> np.ndarray | None:
+        return None
+
+
+class BodyBuilder(GraphBuilder):
+    """Records a graph that may run many times or never."""
+
+    is_body = True
+
+
+def trace(
+    function: Callable[..., Sequence[Value]], types: Sequence[Any]
+) -> tuple[Graph, list[Value]]:
+    """Trace a function of values. The graph takes the captured tracers, then its arguments."""
+    with BodyBuilder() as builder:
+        return builder.finish(function(*[builder.new_input(like) for like in types]))

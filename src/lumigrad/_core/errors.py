@@ -1,0 +1,37 @@
+"""The errors and warnings that the library raises."""
+
+
+class LumigradError(Exception):
+    """The base of every error that Lumigrad raises."""
+
+
+class TraceError(LumigradError, TypeError):
+    """An operation on a traced value would cut a derivative or cannot be recorded."""
+
+
+class ArgumentError(LumigradError, ValueError):
+    """An argument has a value that the operation cannot use."""
+
+
+class ShapeError(ArgumentError):
+    """Shapes do not fit together."""
+
+
+class ArgumentTypeError(LumigradError, TypeError):
+    """An argument has the wrong type, dtype or structure."""
+
+
+class BoundsError(LumigradError, IndexError):
+    """An index is out of range or malformed."""
+
+
+class NonFiniteError(LumigradError, ValueError, FloatingPointError):
+    """A loss or gradient is NaN or infinite."""
+
+
+class GraphError(LumigradError, TypeError):
+    """A graph is ill-typed, which is a fault in the library."""
+
+
+class FallbackWarning(UserWarning):
+    """A compiled function cannot be replayed safely and runs eagerly."""

@@ -1,0 +1,119 @@
+"""Levels of transformation, and the values that belong to them.
+
+Each running transformation is a level with a fresh rank. A primitive applied to values of several
+levels goes to the highest, which keeps nested derivatives apart.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+import numpy as np
+
+from .errors import TraceError
+from .types import Shape
+
+if TYPE_CHECKING:
+    from .primitive import Primitive
+
+# A Tracer, a NumPy array or a NumPy scalar. Nothing ever writes to one.
+Value: TypeAlias = Any
+
+
+class _Active(threading.local):
+    def __init__(self) -> None:
+        self.levels: list[Level] = []
+        # The innermost control-flow body. Work on outer values has to stay inside it, or a
+        # branch that is not taken would still run.
+        self.body: Level | None = None
+
+
+active = _Active()
+_ranks = itertools.count(1)
+
+
+class Level:
+    """One running transformation; a context manager."""
+
+    is_body = False
+
+    def __init__(self) -> None:
+        self.rank = next(_ranks)
+        self.finished = False
+
+    def process(self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
+        """Apply `primitive` to values, none of which belongs to a higher level."""
+        raise NotImplementedError
+
+    def owns(self, value: Value) -> bool:
+        return isinstance(value, Tracer) and value.level is self
+
+    def __enter__(self) -> Self:
+        # Compiled code cannot warn about overflow, and derivative rules would warn about values
+        # that the user never wrote.
+        self._quiet = np.errstate(all="ignore")
+        self._quiet.__enter__()
+        self._outer_body = active.body
+        active.levels.append(self)
+        if self.is_body:
+            active.body = self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.finished = True
+        active.body = self._outer_body
+        del active.levels[active.levels.index(self) :]
+        self._quiet.__exit__(None, None, None)
+
+
+class Tracer:
+    """An immutable value that belongs to a level."""
+
+    __slots__ = ("dtype", "level", "shape")
+    level: Level
+    shape: Shape
+    dtype: np.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def concrete(self, use: str) -> np.ndarray:
+        """The real value, for Python to act on; `use` names the operation in errors."""
+        raise NotImplementedError
+
+    def peek(self) -> np.ndarray | None:
+        """The real value if there is one, for display only: it leaves no guard."""
+        return None
+
+
+def is_tracing() -> bool:
+    return bool(active.levels)
+
+
+def concrete(value: Value, use: str) -> np.ndarray:
+    if not isinstance(value, Tracer):
+        return np.asarray(value)
+    if value.level.finished:
+        raise escaped_error(use)
+    return value.concrete(use)
+
+
+def peek(value: Value) -> np.ndarray | None:
+    return value.peek() if isinstance(value, Tracer) else np.asarray(value)
+
+
+def escaped_error(use: str) -> TraceError:
+    return TraceError(
+        f"{use}: got a traced value whose transformation has finished. It escaped through a "
+        "global, an attribute or an outer array. Return it from the function instead "
+        "(has_aux=True for lg.grad, stats for an objective)."
+    )

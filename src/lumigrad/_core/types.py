@@ -1,0 +1,56 @@
+"""The type of an immutable array value."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Shape = tuple[int, ...]
+
+BOOL = np.dtype(np.bool_)
+INT64 = np.dtype(np.int64)
+FLOAT32 = np.dtype(np.float32)
+FLOAT64 = np.dtype(np.float64)
+
+
+class ArrayType(NamedTuple):
+    """A shape and a dtype. Weakness belongs to the user's scalar, not to the value."""
+
+    shape: Shape
+    dtype: np.dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+
+
+def type_of(value: Any) -> ArrayType:
+    return ArrayType(value.shape, value.dtype)
+
+
+def is_differentiable(dtype: np.dtype) -> bool:
+    return dtype in (FLOAT32, FLOAT64)
+
+
+def full(shape: Shape, fill: Any, dtype: Any) -> np.ndarray:
+    """A constant that takes one element of memory, whatever its shape."""
+    element = np.array(fill, dtype)
+    return np.ndarray(shape, element.dtype, element, 0, (0,) * len(shape)) if shape else element
+
+
+def zeros(like: Any) -> np.ndarray:
+    return full(like.shape, 0, like.dtype)
+
+
+def compact(array: np.ndarray) -> np.ndarray:
+    """`array` with each broadcast axis cut to length one."""
+    if 0 not in array.strides:
+        return array
+    return array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]

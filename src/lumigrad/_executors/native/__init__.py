@@ -1,0 +1,1 @@
+"""The executor that emits machine code through LLVM."""

@@ -1,0 +1,79 @@
+"""The objects that users hold in place of arrays and scalars while a function is traced.
+
+Their methods and operators are attached by the modules that implement them.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._core import Shape, Value, peek, type_of
+from .storage import View
+
+
+class Traced:
+    """Answers to NumPy's protocols. Never a subclass of ndarray, which np.asarray would strip."""
+
+    __slots__ = ("__weakref__", "dtype", "shape")
+    shape: Shape
+    dtype: np.dtype
+    # True for what stands for a Python number, which adopts the dtype of what it meets.
+    weak = False
+
+    @property
+    def value(self) -> Value:
+        raise NotImplementedError
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __repr__(self) -> str:
+        known = peek(self.value)
+        return f"Traced({type_of(self)}{'' if known is None else f', {known}'})"
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class TracedArray(Traced):
+    """Stands for an ndarray: mutable, and perhaps a view of another."""
+
+    __slots__ = ("view",)
+
+    def __init__(self, view: View, dtype: np.dtype) -> None:
+        self.view = view
+        self.shape = view.shape
+        self.dtype = dtype
+
+    @property
+    def value(self) -> Value:
+        return self.view.read()
+
+
+class TracedScalar(Traced):
+    """Stands for a NumPy scalar or a Python number.
+
+    It has no `__array__`, `__len__` or `__getitem__`: with them, `np.array([a, b])` would fail
+    and NumPy would hide our errors behind its own.
+    """
+
+    __slots__ = ("_value", "weak")
+
+    def __init__(self, value: Value, weak: bool = False) -> None:
+        self._value = value
+        self.shape = ()
+        self.dtype = value.dtype
+        self.weak = weak
+
+    @property
+    def value(self) -> Value:
+        return self._value

@@ -1,0 +1,61 @@
+"""Conditions that are tested whenever the program runs: errors and guards."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .._core import Primitive, Value
+from .elementwise import equal, invert, select
+from .reductions import first_position, positions, reduce_max, reduce_min
+from .rules import no_derivative
+from .shapes import broadcast, reduction_identity, with_batch
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error whose message is a format string over the check's details."""
+
+    kind: type[Exception]
+    message: str
+
+    def __call__(self, *details: Any) -> Exception:
+        return self.kind(self.message.format(*details))
+
+    def __str__(self) -> str:
+        return self.kind.__name__
+
+
+def check(holds: Value, failure: Callable[..., BaseException], *details: Value) -> None:
+    """Raise `failure(*details)` unless the boolean scalar `holds` is true. `failure` is hashable,
+    and gets the details as NumPy values."""
+    check_p.bind(holds, *details, failure=failure)
+
+
+def _evaluate(holds: Any, *details: Any, failure: Callable[..., BaseException]) -> list[Any]:
+    if not holds:
+        raise failure(*(detail[()] for detail in details))
+    return []
+
+
+def _batch(_: Primitive, values: Any, batched: Any, *, failure: Any) -> Any:
+    holds, *details = with_batch(values, batched)
+    first = first_position(invert(holds), 0)
+
+    def of_first_failure(detail: Value) -> Value:
+        rows = broadcast(first, detail.shape, range(len(detail.shape)))
+        lowest = reduction_identity("maximum", detail.dtype).item()
+        return reduce_max(select(equal(positions(detail.shape, 0), rows), detail, lowest), [0])
+
+    check(reduce_min(holds, [0]), failure, *map(of_first_failure, details))
+    return [], []
+
+
+check_p = Primitive(
+    "check",
+    evaluate=_evaluate,
+    infer=lambda *types, failure: [],
+    jvp=no_derivative,
+    batch=_batch,
+    multiple_results=True,
+    effect=True,
+)

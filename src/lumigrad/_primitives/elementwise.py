@@ -1,0 +1,248 @@
+"""Elementwise arithmetic, comparison and logic.
+
+Operands have one shape and one dtype; `numpy_api` inserts the casts and broadcasts. For the
+convenience of rules, calling a primitive turns Python numbers into constants of that type.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._core import BOOL, ArrayType, Linear, Primitive, Value, full, is_differentiable
+from .._core.errors import GraphError, TraceError
+from .rules import from_tangent, instantiate, no_derivative
+from .shapes import with_batch
+
+_NUMBERS = (int, float, bool)
+
+
+class Elementwise(Primitive):
+    def __call__(self, *operands: Any, **params: Any) -> Value:
+        return self.bind(*_filled(operands), **params)
+
+
+def _filled(operands: tuple[Any, ...]) -> list[Value]:
+    like = next(operand for operand in operands if type(operand) not in _NUMBERS)
+    return [full(like.shape, x, like.dtype) if type(x) in _NUMBERS else x for x in operands]
+
+
+def _batch(primitive: Primitive, values: Any, batched: Any, **params: Any) -> Value:
+    return primitive.bind(*with_batch(values, batched), **params)
+
+
+def define(
+    name: str,
+    evaluate: Callable[..., Any],
+    *partials: Callable[..., Value] | None,
+    dtype: np.dtype | None = None,
+    **fields: Any,
+) -> Elementwise:
+    """`partials[i](t, result, *operands)` is the result's tangent when operand i has tangent t."""
+
+    def infer(*types: ArrayType, **params: Any) -> ArrayType:
+        if types.count(types[0]) != len(types):
+            raise GraphError(f"{name}: operands differ: {', '.join(map(str, types))}")
+        return types[0] if dtype is None else ArrayType(types[0].shape, dtype)
+
+    def tangent(result: Value, primals: Any, tangents: Any, **params: Any) -> Value:
+        total = None
+        for partial, t in zip(partials, tangents, strict=True):
+            if t is not None and partial is not None:
+                total = add_tangents(total, partial(t, result, *primals, **params))
+        return total
+
+    fields.setdefault("jvp", from_tangent(tangent) if partials else no_derivative)
+    fields.setdefault("infer", infer)
+    return Elementwise(name, evaluate, batch=_batch, elementwise=True, **fields)
+
+
+def add_tangents(first: Value | None, second: Value | None) -> Value | None:
+    if first is None or second is None:
+        return second if first is None else first
+    return add(first, second)
+
+
+def _same(t: Value, *_: Value) -> Value:
+    return t
+
+
+def _if_linear(operand: Any, cotangent: Callable[[], Value]) -> Value | None:
+    return cotangent() if isinstance(operand, Linear) else None
+
+
+def _subtract_tangent(result: Value, primals: Any, tangents: Any) -> Value:
+    left, right = tangents
+    if right is None:
+        return left
+    return negative(right) if left is None else subtract(left, right)
+
+
+def _multiply_tangent(result: Value, primals: Any, tangents: Any) -> Value:
+    (x, y), (dx, dy) = primals, tangents
+    return add_tangents(
+        None if dx is None else multiply(dx, y), None if dy is None else multiply(x, dy)
+    )
+
+
+def _multiply_transpose(cotangent: Value, x: Any, y: Any) -> list[Value | None]:
+    if isinstance(x, Linear) and isinstance(y, Linear):
+        raise GraphError("multiply: a tangent rule multiplied two tangents, which is not linear")
+    return [
+        _if_linear(x, lambda: multiply(cotangent, y)),
+        _if_linear(y, lambda: multiply(x, cotangent)),
+    ]
+
+
+add: Elementwise = define(
+    "add", np.add, _same, _same, transpose=lambda c, x, y: [c, c], commutative=True
+)
+subtract: Elementwise = define(
+    "subtract",
+    np.subtract,
+    jvp=from_tangent(_subtract_tangent),
+    transpose=lambda c, x, y: [c, _if_linear(y, lambda: negative(c))],
+)
+negative: Elementwise = define(
+    "negative", np.negative, lambda t, r, x: negative(t), transpose=lambda c, x: [negative(c)]
+)
+multiply: Elementwise = define(
+    "multiply",
+    np.multiply,
+    jvp=from_tangent(_multiply_tangent),
+    transpose=_multiply_transpose,
+    commutative=True,
+)
+divide: Elementwise = define(
+    "divide",
+    np.divide,
+    lambda t, r, x, y: divide(t, y),
+    lambda t, r, x, y: multiply(t, negative(divide(r, y))),
+    transpose=lambda c, x, y: [divide(c, y), None],
+)
+
+equal = define("equal", np.equal, dtype=BOOL, commutative=True)
+not_equal = define("not_equal", np.not_equal, dtype=BOOL, commutative=True)
+less = define("less", np.less, dtype=BOOL)
+less_equal = define("less_equal", np.less_equal, dtype=BOOL)
+
+# On booleans these are the logical operations.
+bitwise_and = define("bitwise_and", np.bitwise_and, commutative=True)
+bitwise_or = define("bitwise_or", np.bitwise_or, commutative=True)
+bitwise_xor = define("bitwise_xor", np.bitwise_xor, commutative=True)
+invert = define("invert", np.invert)
+left_shift = define("left_shift", np.left_shift)
+right_shift = define("right_shift", np.right_shift)
+
+sign = define("sign", np.sign)
+floor = define("floor", np.floor)
+ceil = define("ceil", np.ceil)
+trunc = define("trunc", np.trunc)
+rint = define("rint", np.rint)
+floor_divide = define("floor_divide", np.floor_divide)
+remainder = define(
+    "remainder", np.remainder, _same, lambda t, r, x, y: multiply(t, negative(floor_divide(x, y)))
+)
+fmod = define(
+    "fmod",
+    np.fmod,
+    _same,
+    lambda t, r, x, y: multiply(t, rint(divide(subtract(r, x), y))),
+)
+absolute = define("absolute", np.absolute, lambda t, r, x: multiply(t, sign(x)))
+copysign = define(
+    "copysign", np.copysign, lambda t, r, x, y: multiply(t, multiply(sign(x), sign(r))), None
+)
+
+
+def _extreme_partial(t: Value, result: Value, own: Value, other: Value) -> Value:
+    # A tie shares the derivative. A NaN that wins takes it.
+    wins = bitwise_or(equal(own, result), not_equal(own, own))
+    share = select(equal(own, other), full(own.shape, 0.5, own.dtype), 1)
+    return select(wins, multiply(t, share), 0)
+
+
+_EXTREME = (_extreme_partial, lambda t, r, x, y: _extreme_partial(t, r, y, x))
+maximum = define("maximum", np.maximum, *_EXTREME)
+minimum = define("minimum", np.minimum, *_EXTREME)
+
+
+def select(condition: Value, chosen: Any, otherwise: Any) -> Value:
+    """np.where. One of the two choices may be a Python number."""
+    return select_p.bind(condition, *_filled((chosen, otherwise)))
+
+
+def _select_type(condition: ArrayType, chosen: ArrayType, otherwise: ArrayType) -> ArrayType:
+    if chosen != otherwise or condition != (chosen.shape, BOOL):
+        raise GraphError(f"select: operands do not fit: {condition}, {chosen}, {otherwise}")
+    return chosen
+
+
+select_p = define(
+    "select",
+    np.where,
+    infer=_select_type,
+    jvp=from_tangent(
+        lambda r, primals, t: select(primals[0], instantiate(t[1], r), instantiate(t[2], r))
+    ),
+    transpose=lambda c, condition, x, y: [
+        None,
+        _if_linear(x, lambda: select(condition, c, 0)),
+        _if_linear(y, lambda: select(condition, 0, c)),
+    ],
+)
+
+
+def cast(x: Value, dtype: Any) -> Value:
+    dtype = np.dtype(dtype)
+    return x if x.dtype == dtype else cast_p.bind(x, to=dtype)
+
+
+def _cast_tangent(t: Value, result: Value, x: Value, *, to: np.dtype) -> Value | None:
+    if to.kind in "fc" and not is_differentiable(to):
+        raise TraceError(
+            f"a value that carries a derivative cannot become {to}: only float32 and float64 "
+            "are differentiable. Use one of those, or lg.stop_gradient first."
+        )
+    return cast(t, to) if is_differentiable(to) else None
+
+
+cast_p = define(
+    "cast",
+    lambda x, *, to: x.astype(to),
+    _cast_tangent,
+    infer=lambda x, *, to: ArrayType(x.shape, to),
+    transpose=lambda c, x, *, to: [cast(c, x.dtype)],
+)
+
+# The same bits as another dtype of the same width.
+bitcast = define(
+    "bitcast", lambda x, *, to: x.view(to), infer=lambda x, *, to: ArrayType(x.shape, to)
+)
+
+stop_gradient = define("stop_gradient", lambda x: x, expand=lambda x: x)
+
+
+def square(x: Value) -> Value:
+    return multiply(x, x)
+
+
+def is_nan(x: Value) -> Value:
+    return not_equal(x, x)
+
+
+def is_finite(x: Value) -> Value:
+    return less(absolute(x), math.inf)
+
+
+def integer_power(x: Value, exponent: int) -> Value:
+    """x ** exponent by repeated squaring, so that every derivative is exact at zero."""
+    if exponent == 0:
+        return full(x.shape, 1, x.dtype)
+    if exponent < 0:
+        return divide(1, integer_power(x, -exponent))
+    if exponent == 1:
+        return x
+    half = square(integer_power(x, exponent // 2))
+    return multiply(half, x) if exponent % 2 else half

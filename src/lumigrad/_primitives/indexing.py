@@ -1,0 +1,229 @@
+"""Gather and scatter: reading and writing at positions that are computed.
+
+Both take one int64 index array for each leading axis of the operand, all of one shape. They never
+fail: an index out of range is clamped. `checked_index` is what raises.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core import INT64, ArrayType, Linear, Primitive, Shape, Value, full, zeros
+from .._core.errors import BoundsError, GraphError
+from .checks import check
+from .elementwise import (
+    add,
+    add_tangents,
+    bitwise_and,
+    cast,
+    divide,
+    equal,
+    less,
+    less_equal,
+    minimum,
+    multiply,
+    select,
+)
+from .reductions import attains, positions, reduce_max, reduce_min
+from .rules import from_tangent, instantiate
+from .shapes import broadcast, move_axis, with_batch
+
+
+class IndexedCotangent(NamedTuple):
+    """A cotangent that is zero but for `value`, added at `indices`."""
+
+    indices: tuple[Value, ...]
+    value: Value
+
+
+@dataclass(frozen=True)
+class _OutOfBounds:
+    what: str
+    axis: int
+    size: int
+
+    def __call__(self, lowest: int, highest: int) -> Exception:
+        index = highest if highest >= self.size else lowest
+        return BoundsError(
+            f"{self.what}: index {index} is out of bounds for axis {self.axis} "
+            f"with size {self.size}"
+        )
+
+
+def checked_index(index: Value, size: int, what: str, axis: int = 0, wrap: bool = True) -> Value:
+    """`index` as int64 in [0, size). With `wrap`, a negative index counts from the end."""
+    if index.dtype == np.uint64:
+        index = minimum(index, np.iinfo(INT64).max)
+    index = cast(index, INT64)
+    if 0 in index.shape:
+        return index
+    axes = range(len(index.shape))
+    lowest, highest = reduce_min(index, axes), reduce_max(index, axes)
+    inside = bitwise_and(less_equal(-size if wrap else 0, lowest), less(highest, size))
+    check(inside, _OutOfBounds(what, axis, size), lowest, highest)
+    return select(less(index, 0), add(index, size), index) if wrap else index
+
+
+def gather(x: Value, indices: Sequence[Value]) -> Value:
+    """x[indices[0], indices[1], ...]"""
+    return gather_p.bind(x, *indices)
+
+
+def _clamped(shape: Shape, indices: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    return tuple(np.minimum(np.maximum(i, 0), n - 1) for i, n in zip(indices, shape, strict=False))
+
+
+def _gather_evaluate(x: np.ndarray, *indices: np.ndarray) -> np.ndarray:
+    if x.size == 0:
+        return np.zeros(indices[0].shape + x.shape[len(indices) :], x.dtype)
+    return x[_clamped(x.shape, indices)]
+
+
+def _gather_type(x: ArrayType, *indices: ArrayType) -> ArrayType:
+    if len(indices) > x.ndim or any(index != (indices[0].shape, INT64) for index in indices):
+        raise GraphError(f"gather: {x} cannot be indexed by {', '.join(map(str, indices))}")
+    return ArrayType(indices[0].shape + x.shape[len(indices) :], x.dtype)
+
+
+def _gather_batch(_: Primitive, values: Any, batched: Any) -> Value:
+    x, *indices = values
+    if not any(batched[1:]):
+        return move_axis(gather(move_axis(x, 0, len(indices)), indices), len(indices[0].shape), 0)
+    indices = with_batch(indices, batched[1:])
+    return gather(x, [positions(indices[0].shape, 0), *indices] if batched[0] else indices)
+
+
+gather_p = Primitive(
+    "gather",
+    evaluate=_gather_evaluate,
+    infer=_gather_type,
+    jvp=from_tangent(lambda result, primals, tangents: gather(tangents[0], primals[1:])),
+    transpose=lambda c, x, *indices: [IndexedCotangent(indices, c), *[None] * len(indices)],
+    batch=_gather_batch,
+)
+
+
+def scatter(operation: str, x: Value, updates: Value, indices: Sequence[Value]) -> Value:
+    """`x` with `updates` combined into x[indices], in order, by "set" (the last one stays), "add",
+    "multiply", "maximum" or "minimum"."""
+    return scatter_p.bind(x, updates, *indices, operation=operation)
+
+
+def _scatter_evaluate(x: np.ndarray, updates: np.ndarray, *indices: Any, operation: str) -> Any:
+    result = np.array(x, order="C")
+    if result.size == 0:
+        return result
+    where = _clamped(x.shape, indices)
+    if operation == "set":
+        # Flat, contiguous indices are visited in order.
+        flat = tuple(np.ravel(index) for index in where)
+        result[flat] = updates.reshape(flat[0].shape + x.shape[len(flat) :])
+    else:
+        getattr(np, operation).at(result, where, updates)
+    return result
+
+
+def _scatter_type(x: ArrayType, updates: ArrayType, *indices: ArrayType, operation: str) -> Any:
+    if _gather_type(x, *indices) != updates:
+        raise GraphError(f"scatter: {updates} does not fit {x} at {indices[0]}")
+    return x
+
+
+def _scatter_tangent(result: Value, primals: Any, tangents: Any, *, operation: str) -> Value:
+    x, updates, *indices = primals
+    x_tangent, updates_tangent = instantiate(tangents[0], x), instantiate(tangents[1], updates)
+    if operation == "add" and tangents[1] is None:
+        return x_tangent
+    if operation in ("set", "add"):
+        return scatter(operation, x_tangent, updates_tangent, indices)
+    if operation == "multiply":
+        return _product_tangent(x, updates, indices, tangents[0], tangents[1])
+    kept, chosen = attains(x, result), attains(updates, gather(result, indices))
+    total = scatter("add", select(kept, x_tangent, 0), select(chosen, updates_tangent, 0), indices)
+    return divide(total, scatter("add", cast(kept, x.dtype), cast(chosen, x.dtype), indices))
+
+
+def _order(shape: Shape) -> np.ndarray:
+    return np.arange(np.prod(shape, dtype=int), dtype=INT64).reshape(shape)
+
+
+def _spread(mask: Value, shape: Shape) -> Value:
+    return broadcast(mask, shape, range(len(mask.shape), len(shape)))
+
+
+def _product_tangent(x: Value, updates: Value, indices: Any, x_tangent: Any, tangent: Any) -> Value:
+    ones = full(x.shape, 1, x.dtype)
+    by_x = None
+    if x_tangent is not None:
+        by_x = multiply(x_tangent, scatter("multiply", ones, updates, indices))
+    if tangent is None:
+        return by_x
+    # Dividing the product by a factor gives the product of the others unless that factor is zero.
+    # So a slot's zeros are set aside, which is exact at every order for up to two in a slot, and
+    # to second order for more.
+    is_zero = equal(updates, 0)
+    order = _spread(_order(indices[0].shape), updates.shape)
+    never = np.iinfo(INT64).max
+    first = scatter("minimum", full(x.shape, never, INT64), select(is_zero, order, never), indices)
+    is_first = equal(order, gather(first, indices))
+    rest = scatter("multiply", x, select(is_first, 1, updates), indices)
+    aside = scatter("multiply", ones, select(is_first, updates, 1), indices)
+    nonzero_rest = scatter("multiply", x, select(is_zero, 1, updates), indices)
+    later_zero = bitwise_and(is_zero, less(gather(first, indices), order))
+    others = select(
+        is_zero,
+        select(
+            later_zero,
+            _without_later_zero(updates, later_zero, indices, aside, nonzero_rest),
+            gather(rest, indices),
+        ),
+        divide(gather(multiply(rest, aside), indices), select(is_zero, 1, updates)),
+    )
+    return add_tangents(by_x, scatter("add", zeros(x), multiply(tangent, others), indices))
+
+
+def _without_later_zero(updates: Value, later: Value, indices: Any, aside: Any, rest: Any) -> Value:
+    """The product of a slot's other factors, for a zero that is not the slot's first. It is zero,
+    and has a slope only where the slot has exactly two zeros."""
+    counts = scatter("add", zeros(rest), cast(later, rest.dtype), indices)
+    return gather(select(equal(counts, 1), multiply(aside, rest), 0), indices)
+
+
+def _scatter_transpose(
+    cotangent: Value, x: Any, updates: Any, *indices: Any, operation: str
+) -> Any:
+    of_x = of_updates = None
+    if isinstance(x, Linear):
+        of_x = cotangent
+        if operation == "set":
+            of_x = scatter("set", cotangent, zeros(updates), indices)
+    if isinstance(updates, Linear):
+        of_updates = gather(cotangent, indices)
+        order = _order(indices[0].shape)
+        if operation == "set" and order.size > 1:
+            # Of several writes to one slot, only the last reaches the result.
+            last = scatter("set", full(x.shape[: len(indices)], 0, INT64), order, indices)
+            stays = _spread(equal(gather(last, indices), order), updates.shape)
+            of_updates = select(stays, of_updates, 0)
+    return [of_x, of_updates, *[None] * len(indices)]
+
+
+def _scatter_batch(_: Primitive, values: Any, batched: Any, *, operation: str) -> Value:
+    x, updates, *indices = with_batch(values, batched)
+    if any(batched[2:]):
+        return scatter(operation, x, updates, [positions(indices[0].shape, 0), *indices])
+    indices = values[2:]
+    x, updates = move_axis(x, 0, len(indices)), move_axis(updates, 0, len(indices[0].shape))
+    return move_axis(scatter(operation, x, updates, indices), len(indices), 0)
+
+
+scatter_p = Primitive(
+    "scatter",
+    evaluate=_scatter_evaluate,
+    infer=_scatter_type,
+    jvp=from_tangent(_scatter_tangent),
+    transpose=_scatter_transpose,
+    batch=_scatter_batch,
+)

@@ -1,0 +1,29 @@
+"""Counter-based random bits: Threefry-2x32 with 20 rounds (Salmon et al., 2011)."""
+
+from typing import Any
+
+import numpy as np
+
+from .elementwise import define
+
+ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+KEY_PARITY = 0x1BD11BDA
+
+
+def _evaluate(first_key: Any, second_key: Any, low: Any, high: Any) -> np.ndarray:
+    # With an axis, NumPy wraps around silently; its scalars would warn.
+    keys = [np.atleast_1d(first_key), np.atleast_1d(second_key)]
+    keys.append(keys[0] ^ keys[1] ^ np.uint32(KEY_PARITY))
+    left, right = low + keys[0], high + keys[1]
+    for group in range(1, 6):
+        for distance in ROTATIONS[(group - 1) % 2]:
+            left += right
+            right = ((right << distance) | (right >> (32 - distance))) ^ left
+        left += keys[group % 3]
+        right += keys[(group + 1) % 3] + np.uint32(group)
+    return (left ^ right).reshape(low.shape)
+
+
+# (first key word, second key word, low counter word, high counter word), all uint32. The result
+# is the exclusive or of the cipher's two words.
+random_bits = define("random_bits", _evaluate)

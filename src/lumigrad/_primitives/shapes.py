@@ -1,0 +1,147 @@
+"""Primitives that rearrange axes: reshape, transpose and broadcast, and broadcast's transpose."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core import BOOL, ArrayType, Primitive, Shape, Value
+from .._core.errors import GraphError
+from .rules import batch_size, linear, shifted
+
+
+def reshape(x: Value, shape: Sequence[int]) -> Value:
+    shape = tuple(shape)
+    return x if x.shape == shape else reshape_p.bind(x, shape=shape)
+
+
+def _reshape_type(x: ArrayType, *, shape: Shape) -> ArrayType:
+    if math.prod(shape) != x.size:
+        raise GraphError(f"reshape: {x} does not fit {shape}")
+    return ArrayType(shape, x.dtype)
+
+
+reshape_p = Primitive(
+    "reshape",
+    evaluate=lambda x, *, shape: x.reshape(shape),
+    infer=_reshape_type,
+    jvp=linear,
+    transpose=lambda cotangent, x, *, shape: [reshape(cotangent, x.shape)],
+    batch=lambda _, values, batched, *, shape: reshape(values[0], (values[0].shape[0], *shape)),
+)
+
+
+def transpose(x: Value, order: Sequence[int]) -> Value:
+    order = tuple(order)
+    return x if order == tuple(range(len(order))) else transpose_p.bind(x, order=order)
+
+
+def inverse_order(order: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+def move_axis(x: Value, source: int, destination: int) -> Value:
+    order = list(range(len(x.shape)))
+    order.insert(destination % len(order), order.pop(source))
+    return transpose(x, order)
+
+
+transpose_p = Primitive(
+    "transpose",
+    evaluate=lambda x, *, order: x.transpose(order),
+    infer=lambda x, *, order: ArrayType(tuple(x.shape[axis] for axis in order), x.dtype),
+    jvp=linear,
+    transpose=lambda cotangent, x, *, order: [transpose(cotangent, inverse_order(order))],
+    batch=lambda _, values, batched, *, order: transpose(values[0], (0, *shifted(order))),
+)
+
+
+def broadcast(x: Value, shape: Sequence[int], axes: Sequence[int]) -> Value:
+    """Repeat `x` along the new `axes` (ascending) of `shape`; the other axes are x's own."""
+    return broadcast_p.bind(x, shape=tuple(shape), axes=tuple(axes)) if axes else x
+
+
+def broadcast_to(x: Value, shape: Sequence[int]) -> Value:
+    """NumPy's broadcasting."""
+    shape = tuple(shape)
+    if x.shape == shape:
+        return x
+    own = (None,) * (len(shape) - len(x.shape)) + x.shape
+    axes = [axis for axis, size in enumerate(shape) if own[axis] != size]
+    return broadcast(reshape(x, without(shape, axes)), shape, axes)
+
+
+def without(items: Sequence[Any], axes: Sequence[int]) -> tuple[Any, ...]:
+    return tuple([item for axis, item in enumerate(items) if axis not in axes])
+
+
+def with_batch(values: Sequence[Value], batched: Sequence[bool]) -> list[Value]:
+    """`values`, each with the batch axis."""
+    size = batch_size(values, batched)
+    return [
+        value if flag else broadcast(value, (size, *value.shape), (0,))
+        for value, flag in zip(values, batched, strict=True)
+    ]
+
+
+def _broadcast_evaluate(x: np.ndarray, *, shape: Shape, axes: Shape) -> np.ndarray:
+    return np.broadcast_to(x.reshape([1 if i in axes else n for i, n in enumerate(shape)]), shape)
+
+
+def _broadcast_type(x: ArrayType, *, shape: Shape, axes: Shape) -> ArrayType:
+    if without(shape, axes) != x.shape:
+        raise GraphError(f"broadcast: {x} does not give {shape} along {axes}")
+    return ArrayType(shape, x.dtype)
+
+
+broadcast_p = Primitive(
+    "broadcast",
+    evaluate=_broadcast_evaluate,
+    infer=_broadcast_type,
+    jvp=linear,
+    transpose=lambda cotangent, x, *, shape, axes: [reduce_sum(cotangent, axes)],
+    batch=lambda _, values, batched, *, shape, axes: broadcast(
+        values[0], (values[0].shape[0], *shape), shifted(axes)
+    ),
+)
+
+
+def reduction(name: str, ufunc: np.ufunc, **rules: Any) -> Primitive:
+    """A primitive that folds `axes` (ascending) away with `ufunc`, and keeps the dtype."""
+
+    def evaluate(x: np.ndarray, *, axes: Shape) -> np.ndarray:
+        start = reduction_identity(ufunc.__name__, x.dtype)
+        return ufunc.reduce(x, axis=axes, dtype=x.dtype, initial=start)
+
+    return Primitive(
+        name,
+        evaluate=evaluate,
+        infer=lambda x, *, axes: ArrayType(without(x.shape, axes), x.dtype),
+        batch=lambda self, values, batched, *, axes: self.bind(values[0], axes=shifted(axes)),
+        **rules,
+    )
+
+
+def reduction_identity(operation: str, dtype: np.dtype) -> Any:
+    """What "add", "multiply", "maximum" or "minimum" gives for no elements."""
+    if operation in ("add", "multiply"):
+        return dtype.type(operation == "multiply")
+    if dtype == BOOL:
+        return dtype.type(operation == "minimum")
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        return dtype.type(limits.max if operation == "minimum" else limits.min)
+    return dtype.type(np.inf if operation == "minimum" else -np.inf)
+
+
+def reduce_sum(x: Value, axes: Sequence[int]) -> Value:
+    return reduce_sum_p.bind(x, axes=tuple(sorted(axes))) if axes else x
+
+
+reduce_sum_p = reduction(
+    "reduce_sum",
+    np.add,
+    jvp=linear,
+    transpose=lambda cotangent, x, *, axes: [broadcast(cotangent, x.shape, axes)],
+)

@@ -1,0 +1,1 @@
+"""Solvers: optimisation through SciPy, and differential equations."""
