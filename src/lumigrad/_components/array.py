@@ -1,0 +1,400 @@
+"""ComponentArray: one flat vector whose ranges have names and shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from .._core import Shape, trees
+from .._core.errors import ArgumentError, ArgumentTypeError, LumigradError, ShapeError
+from .._numpy_api import assign
+from .axes import Axes, Span, UnknownEntryError
+from .packing import as_array, named_entries, pack
+
+# Members of the flat vector that are offered too, unless an entry has the name.
+_VECTOR_MEMBERS = frozenset(
+    {"sum", "prod", "mean", "std", "var", "min", "max", "argmin", "argmax", "all", "any", "dot"}
+    | {"cumsum", "tolist", "tobytes", "item", "fill", "ravel", "flatten", "reshape", "T"}
+    | {"nbytes", "itemsize", "flags"}
+)
+# NumPy functions, ufuncs aside, that work element by element.
+_ELEMENTWISE = frozenset(
+    {np.where, np.clip, np.nan_to_num, np.round, np.around, np.isclose, np.real, np.sinc}
+    | {np.copy, np.astype, np.zeros_like, np.ones_like, np.empty_like, np.full_like}
+)
+_MOST_ENTRIES_SHOWN = 40
+_set = object.__setattr__
+
+
+class UnknownAttributeError(LumigradError, AttributeError):
+    """A name is neither an entry nor a member."""
+
+
+class ComponentArray(NDArrayOperatorsMixin):
+    """One flat vector with named, shaped views: `ComponentArray(net=params, nu=0.1)`.
+
+    `data` is the flat buffer and `axes` the hashable layout. Entries are reached as `p.net.bias`,
+    `p["net"]["bias"]` or `p["net.bias"]`. Elementwise operations keep the layout, and all others
+    see the flat vector.
+    """
+
+    # A group shares the whole `_buffer`, and `_placement` says where its entries lie in it. Its
+    # `data` and `axes` slots stay empty, so that `__getattr__` works them out on demand.
+    __slots__ = ("__weakref__", "_buffer", "_placement", "axes", "data")
+    _buffer: Any
+    _placement: Axes
+    axes: Axes
+    data: Any
+
+    def __init__(self, entries: Any = None, /, **named: Any) -> None:
+        if isinstance(entries, ComponentArray):
+            data, axes = pack({"given": entries, "named": named})
+            self._become(data, _merged(axes))
+            return
+        given = {} if entries is None else named_entries(entries)
+        if given is None:
+            raise ArgumentTypeError(
+                f"ComponentArray: expected keywords or one mapping, got {type(entries).__name__}. "
+                "Name it, as in ComponentArray(x=...), or use p.with_data(vector)."
+            )
+        _require_distinct([*given, *named])
+        self._become(*pack({**given, **named}))
+
+    def _become(self, data: Any, axes: Axes) -> None:
+        _set(self, "_buffer", data)
+        _set(self, "_placement", axes)
+        _set(self, "data", data)
+        _set(self, "axes", axes)
+
+    @staticmethod
+    def from_data(data: Any, axes: Axes) -> ComponentArray:
+        """`axes` over the flat vector `data`, which is not copied."""
+        vector = data.data if isinstance(data, ComponentArray) else as_array(data, "with_data")
+        if vector.shape != (axes.size,):
+            raise ShapeError(
+                f"with_data: the layout needs a vector of shape {(axes.size,)}, got {vector.shape}."
+            )
+        return _over(vector, axes)
+
+    def with_data(self, vector: Any) -> ComponentArray:
+        """The same layout over another flat vector, which is not copied."""
+        return self.from_data(vector, self.axes)
+
+    def tie(self, first: str, second: str) -> ComponentArray:
+        """A copy in which both paths mean the first one's range. Groups tie entry by entry."""
+        return _group(self.data, self.axes.tied(first, second)).copy()
+
+    def copy(self) -> ComponentArray:
+        return _over(self.data.copy(), self.axes)
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> ComponentArray:
+        return _over(self.data.astype(dtype, copy=copy), self.axes)
+
+    def keys(self) -> list[str]:
+        """The names of the top-level entries."""
+        return list(self._placement.entries)
+
+    def labels(self) -> list[str]:
+        """A name for each element of the flat vector, such as `"net.bias[0]"`."""
+        return self.axes.labels()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Copies of the entries, in nested dicts and lists."""
+
+        def copied(entry: Span | Axes) -> Any:
+            if isinstance(entry, Span):
+                return _entry(self._buffer, entry).copy()
+            parts = {name: copied(part) for name, part in entry.entries.items()}
+            return list(parts.values()) if entry.is_list else parts
+
+        return {name: copied(entry) for name, entry in self._placement.entries.items()}
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._buffer.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return (*self._buffer.shape[:-1], self._placement.size)
+
+    @property
+    def ndim(self) -> int:
+        return self._buffer.ndim
+
+    @property
+    def size(self) -> int:
+        return self.data.size
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "data":
+            return _gathered(self._buffer, self._placement)
+        if name == "axes":
+            return self._placement.packed
+        if name in ("_buffer", "_placement"):
+            raise AttributeError(name)
+        entries = self._placement.entries
+        if name in entries:
+            return _entry(self._buffer, entries[name])
+        if name in _VECTOR_MEMBERS:
+            return getattr(self.data, name)
+        if name == "items":
+            return lambda: [(key, self[key]) for key in entries]
+        raise UnknownAttributeError(
+            f"there is no entry {name!r}: the ComponentArray has {', '.join(entries) or 'none'}."
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "data":
+            _store(self, value, name)
+        elif name in self._placement.entries and not hasattr(ComponentArray, name):
+            self[name] = value
+        else:
+            raise UnknownAttributeError(
+                f"cannot set {name!r}: the layout is fixed, and its entries are "
+                f"{', '.join(self.keys()) or 'none'}. Set one as p[name] = value, or add one with "
+                "ComponentArray(p, name=value)."
+            )
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return _entry(self._buffer, self._placement.find(key))
+        return self.data[_flat(key)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if isinstance(key, str):
+            _store(self[key], value, key)
+            return
+        _common_layout([self, key, value], "assignment")
+        data = self._writable()
+        data[_flat(key)] = _flat(value)
+        self._write_back(data)
+
+    def _writable(self) -> Any:
+        """The flat vector, to be changed and then handed to `_write_back`."""
+        return self.data.copy() if len(self._placement.runs) > 1 else self.data
+
+    def _write_back(self, data: Any) -> None:
+        if len(self._placement.runs) > 1:
+            done = 0
+            for start, stop in self._placement.runs:
+                assign(self._buffer[..., start:stop], data[..., done : done + stop - start])
+                done += stop - start
+
+    def __contains__(self, path: object) -> bool:
+        try:
+            return isinstance(path, str) and self._placement.find(path) is not None
+        except UnknownEntryError:
+            return False
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.data)
+
+    def __bool__(self) -> bool:
+        return bool(self.data) if self._placement.size else False
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.keys()]
+
+    def __copy__(self) -> ComponentArray:
+        return self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _over, (self.data, self.axes)
+
+    def __repr__(self) -> str:
+        if not hasattr(self._buffer, "shape"):  # a tree map may put anything here
+            return f"ComponentArray({self._buffer!r}, {self.axes})"
+        spans = list(self._placement.spans())
+        first_paths = {span: path for path, span in reversed(spans)}
+        lines = []
+        for path, span in spans[:_MOST_ENTRIES_SHOWN]:
+            tied = first_paths[span] != path and span.stop > span.start
+            shown = f"tied to {first_paths[span]}" if tied else _brief(_entry(self._buffer, span))
+            lines.append(f"{path}{list(span.shape) if span.shape else ''}: {shown}")
+        if len(spans) > len(lines):
+            lines.append(f"... and {len(spans) - len(lines)} more entries")
+        head = f"ComponentArray({self.dtype}, size {self._placement.size}"
+        line = f"{', '.join([head, *lines])})"
+        return line if len(line) <= 80 else "\n  ".join([head, *lines]) + "\n)"
+
+    def __lumigrad_array__(self) -> Any:
+        return self.data
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.data, dtype=dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        outs = options.get("out", ())
+        axes = _common_layout([*inputs, *outs, options.get("where")], ufunc.__name__)
+        targets = inputs[:1] if method == "at" else outs
+        buffers = tuple([t._writable() if isinstance(t, ComponentArray) else t for t in targets])
+        options = {name: _flat(option) for name, option in options.items()}
+        operands = _flat(inputs)
+        if method == "at":
+            operands = (*buffers, *operands[1:])
+        elif outs:
+            options["out"] = buffers
+        result = getattr(ufunc, method)(*operands, **options)
+        for target, buffer in zip(targets, buffers, strict=True):
+            if isinstance(target, ComponentArray):
+                target._write_back(buffer)
+        results = result if isinstance(result, tuple) else (result,)
+        if method == "__call__" and ufunc.signature is None:
+            results = tuple([_laid_out(part, axes, self.shape) for part in results])
+        if outs:
+            results = tuple([r if o is None else o for r, o in zip(results, outs, strict=True)])
+        return results if isinstance(result, tuple) else results[0]
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, args: Any, options: dict[str, Any]
+    ) -> Any:
+        joins = function in (np.concatenate, np.hstack) and options.get("out") is None
+        if joins and all(isinstance(part, ComponentArray) for part in args[0]):
+            dtype = options.get("dtype")
+            parts = [part if dtype is None else part.astype(dtype) for part in args[0]]
+            data, nested = pack({str(position): part for position, part in enumerate(parts)})
+            return _over(data, _merged(nested))
+        operands = [*args, *options.values()]
+        if not any(map(_holds_components, operands)):  # only `like=` brought NumPy here
+            return function(*args, **options, like=self.data)
+        elementwise = function in _ELEMENTWISE
+        paired = elementwise or function in (np.dot, np.vdot, np.inner, np.copyto)
+        axes = _common_layout(operands, function.__name__) if paired else None
+        result = function(*_flat(args), **{name: _flat(item) for name, item in options.items()})
+        return _laid_out(result, axes, self.shape) if elementwise else result
+
+
+class EntryList(tuple[Any, ...]):
+    """The views of a list of entries. Assigning to an item writes into the flat vector."""
+
+    __slots__ = ()
+
+    def __setitem__(self, position: int, value: Any) -> None:
+        _store(self[position], value, str(position))
+
+
+def _over(data: Any, axes: Axes) -> ComponentArray:
+    array = object.__new__(ComponentArray)
+    array._become(data, axes)
+    return array
+
+
+def _group(buffer: Any, placement: Axes) -> ComponentArray:
+    group = object.__new__(ComponentArray)
+    _set(group, "_buffer", buffer)
+    _set(group, "_placement", placement)
+    return group
+
+
+def _entry(buffer: Any, entry: Span | Axes) -> Any:
+    if isinstance(entry, Axes):
+        if entry.is_list:
+            return EntryList([_entry(buffer, item) for item in entry.entries.values()])
+        return _group(buffer, entry)
+    start, stop, shape = entry
+    if buffer.ndim > 1:  # lg.vmap and lg.scan stack flat vectors
+        return buffer[..., start:stop].reshape(buffer.shape[:-1] + shape)
+    return buffer[start:stop] if len(shape) == 1 else buffer[start:stop].reshape(shape)
+
+
+def _gathered(buffer: Any, placement: Axes) -> Any:
+    """A group's flat vector: a view, or a read-only copy if ties scatter the group."""
+    pieces = [buffer[..., start:stop] for start, stop in placement.runs or [(0, 0)]]
+    if len(pieces) == 1:
+        return pieces[0]
+    joined = np.concatenate(pieces, axis=-1)
+    return np.broadcast_to(joined, joined.shape)
+
+
+def _store(target: Any, value: Any, path: str) -> None:
+    """Write `value` into an entry or a group: all of it, or after an error nothing."""
+    staged = []
+    for view, source, name in _paired(target, value, path):
+        copy = np.zeros(view.shape, view.dtype, like=_flat(view))
+        assign(copy, source, f"setting the entry {name!r}")
+        staged.append((view, copy))
+    for view, copy in staged:
+        view[...] = copy
+
+
+def _paired(target: Any, value: Any, path: str) -> Iterator[tuple[Any, Any, str]]:
+    if isinstance(target, EntryList):
+        if isinstance(value, list | tuple) and len(value) != len(target):
+            raise ShapeError(f"setting {path!r}: expected {len(target)} entries, got {len(value)}.")
+        for position, item in enumerate(target):
+            source = value[position] if isinstance(value, list | tuple) else value
+            yield from _paired(item, source, f"{path}.{position}")
+    elif isinstance(target, ComponentArray) and (entries := named_entries(value)) is not None:
+        for name, entry in entries.items():
+            yield from _paired(target[str(name)], entry, f"{path}.{name}")
+    else:
+        _common_layout([target, value], f"setting {path!r}")
+        yield target, value, path
+
+
+def _flat(item: Any) -> Any:
+    if type(item) in (list, tuple):
+        return type(item)([_flat(part) for part in item])
+    return item.data if isinstance(item, ComponentArray) else item
+
+
+def _holds_components(item: Any) -> bool:
+    if type(item) in (list, tuple):
+        return any(map(_holds_components, item))
+    return isinstance(item, ComponentArray)
+
+
+def _common_layout(items: list[Any], what: str) -> Axes | None:
+    layouts = {item.axes: None for item in items if isinstance(item, ComponentArray)}
+    if len(layouts) > 1:
+        first, second, *_ = layouts
+        raise ShapeError(
+            f"{what}: the ComponentArrays have different layouts, {first} and {second}. "
+            "To combine them by position, use .data of one."
+        )
+    return next(iter(layouts), None)
+
+
+def _laid_out(result: Any, axes: Axes | None, shape: Shape) -> Any:
+    if axes is None or getattr(result, "shape", None) != shape:
+        return result
+    return _over(result, axes)
+
+
+def _require_distinct(names: list[Any]) -> None:
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise ArgumentError(
+            f"ComponentArray: two entries are named {twice!r}. Rename one, or nest both as in "
+            "ComponentArray(first=p, second=q)."
+        )
+
+
+def _merged(axes: Axes) -> Axes:
+    """The layout with the entries of each top-level group moved up in place of the group."""
+    groups = [group for group in axes.entries.values() if isinstance(group, Axes)]
+    _require_distinct([name for group in groups for name in group.entries])
+    return Axes([entry for group in groups for entry in group.entries.items()])
+
+
+def _brief(entry: Any) -> str:
+    if not isinstance(entry, np.ndarray):
+        return "traced"
+    text = np.array2string(entry, precision=4, separator=", ", threshold=8, edgeitems=2)
+    return " ".join(text.split())
+
+
+trees.register(
+    ComponentArray,
+    trees.Container(
+        split=lambda array: ((array.data,), array.axes),
+        join=lambda kind, axes, children: _over(children[0], axes),
+        names=lambda kind, axes, count: ("",),
+    ),
+)
