@@ -13,6 +13,23 @@ from .._core.errors import TraceError
 ValueFunction = Callable[..., Sequence[Value]]
 
 
+class NoForwardMode(TraceError):
+    """Forward mode met a function that has only a reverse rule."""
+
+
+def closure_error() -> TraceError:
+    return TraceError(
+        "a function with a custom rule, or its rule, closes over a value that is being "
+        "differentiated or batched. Pass that value as an argument."
+    )
+
+
+def require_below(level: Level, values: Sequence[Value | None]) -> None:
+    """A rule's results belong to lower levels, unless user code in it reached for a closure."""
+    if any(isinstance(value, Tracer) and value.level.rank >= level.rank for value in values):
+        raise closure_error()
+
+
 class JVPTracer(Tracer):
     """A value with a tangent. One whose tangent is zero is just its primal."""
 
@@ -52,6 +69,7 @@ class JVPLevel(Level):
     def process(self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
         result, tangent = primitive.jvp(primitive, *self.split(values), **params)
         if primitive.multiple_results:
+            require_below(self, [*result, *tangent])
             return [self.pair(*pair) for pair in zip(result, tangent, strict=True)]
         return self.pair(result, tangent)
 

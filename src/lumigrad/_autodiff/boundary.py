@@ -1,0 +1,255 @@
+"""Between the trees that users pass and the flat lists of values that transformations work on."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import ArrayType, Value, is_differentiable, is_tracing, trees, type_of
+from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._numpy_api import Traced, TracedArray, is_numeric, is_weak, unwrap, wrap, wrap_array
+
+# Up to this many bytes, an array that is only passed along is protected by a copy.
+_COPY_LIMIT = 1 << 22
+
+
+class Kind(Enum):
+    """What a value looks like to the user."""
+
+    ARRAY = "array"
+    SCALAR = "scalar"
+    WEAK = "Python number"
+
+    @staticmethod
+    def of(leaf: Any) -> Kind:
+        if isinstance(leaf, np.ndarray | TracedArray):
+            return Kind.ARRAY
+        return Kind.WEAK if is_weak(leaf) else Kind.SCALAR
+
+    def wrap(self, value: Value) -> Any:
+        return wrap_array(value) if self is Kind.ARRAY else wrap(value, self is Kind.WEAK)
+
+
+class Static(NamedTuple):
+    """A leaf that goes around a transformation as it is."""
+
+    leaf: Any
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What it takes to rebuild a tree from its values."""
+
+    structure: trees.Structure
+    slots: tuple[Kind | Static, ...]  # one for each leaf
+    types: tuple[ArrayType, ...]  # one for each value
+
+    @property
+    def kinds(self) -> list[Kind]:
+        return [slot for slot in self.slots if isinstance(slot, Kind)]
+
+    def unpack(self, values: Iterable[Value]) -> Any:
+        """The tree, with new arrays that share no memory."""
+        rest = iter(values)
+        return self.structure.unflatten(
+            [slot.wrap(next(rest)) if isinstance(slot, Kind) else slot.leaf for slot in self.slots]
+        )
+
+    def unpack_derivatives(self, values: Iterable[Value | None]) -> Any:
+        pairs = zip(values, self.types, strict=True)
+        return self.strong().unpack([P.instantiate(value, like) for value, like in pairs])
+
+    def strong(self) -> Layout:
+        """The layout with NumPy scalars in place of Python numbers."""
+        return replace(self, slots=tuple(Kind.SCALAR if s is Kind.WEAK else s for s in self.slots))
+
+    def name(self, position: int, what: str) -> str:
+        """Names the value at `position` in an error message."""
+        pairs = zip(self.structure.paths(), self.slots, strict=True)
+        path = [path for path, slot in pairs if isinstance(slot, Kind)][position]
+        return f"{what}, at {path!r}" if path else what
+
+    def leaves_of(self, tree: Any, what: str) -> list[Any]:
+        """The leaves of a tree like this one. Where this one is a single array, any array-like
+        will do, such as a list of scalars."""
+        try:
+            return trees.flatten_like(self.structure, tree, what)
+        except ArgumentTypeError:
+            if self.structure.kind is None and self.slots == (Kind.ARRAY,) and tree is not None:
+                return [tree]
+            if hasattr(self.structure.kind, "__lumigrad_array__") and is_numeric(tree):
+                return [tree]
+            raise
+
+    def match(self, tree: Any, what: str) -> list[Value | None]:
+        """The values of a tangent or cotangent for this tree, in its dtypes. Entries that have
+        no derivative give None."""
+        pairs = zip(self.leaves_of(tree, what), self.slots, strict=True)
+        leaves = [leaf for leaf, slot in pairs if isinstance(slot, Kind)]
+        return [self.fit(position, leaf, what) for position, leaf in enumerate(leaves)]
+
+    def fit(self, position: int, leaf: Any, what: str) -> Value | None:
+        like = self.types[position]
+        if not is_differentiable(like.dtype):
+            return None
+        value = value_of(leaf, what)
+        if value.shape != like.shape:
+            raise ShapeError(
+                f"{self.name(position, what)}: expected the shape {like.shape}, got {value.shape}."
+            )
+        if value.dtype.kind == "c":
+            raise ArgumentTypeError(
+                f"{self.name(position, what)}: expected real numbers, got {value.dtype}."
+            )
+        return P.cast(value, like.dtype)
+
+
+def value_of(leaf: Any, what: str) -> Value:
+    """The leaf's value, safe from later writes to the leaf."""
+    value = unwrap(leaf, what)
+    # While tracing, `unwrap` has already copied.
+    return value.copy("K") if isinstance(value, np.ndarray) and not is_tracing() else value
+
+
+def is_array(leaf: Any) -> bool:
+    """Whether a leaf is numeric and not a plain Python number."""
+    return is_numeric(leaf) and (isinstance(leaf, Traced) or not is_weak(leaf))
+
+
+def is_operand(leaf: Any) -> bool:
+    """Whether a leaf is numeric and not a Python flag, on which code expects to branch."""
+    return is_numeric(leaf) and type(leaf) is not bool
+
+
+def pack(
+    tree: Any, what: str, is_value: Callable[[Any], bool] = is_numeric
+) -> tuple[list[Value], Layout]:
+    """The values of the leaves that `is_value` picks. The layout keeps the other leaves."""
+    leaves, structure = trees.flatten(tree)
+    return pack_leaves(leaves, structure, what, [is_value(leaf) for leaf in leaves])
+
+
+def pack_leaves(
+    leaves: Sequence[Any], structure: trees.Structure, what: str, picked: Sequence[bool]
+) -> tuple[list[Value], Layout]:
+    pairs = list(zip(leaves, picked, strict=True))
+    values = [value_of(leaf, what) for leaf, flag in pairs if flag]
+    slots = tuple([Kind.of(leaf) if flag else Static(leaf) for leaf, flag in pairs])
+    return values, Layout(structure, slots, tuple(map(type_of, values)))
+
+
+def pack_differentiable(tree: Any, what: str) -> tuple[list[Value], Layout]:
+    """Like `pack`, for a tree whose every leaf must be float32 or float64."""
+    values, layout = pack(tree, what)
+    for position, slot in enumerate(layout.slots):
+        if isinstance(slot, Static):
+            found = type(slot.leaf).__name__
+            fix = "Pass it as another argument, or convert it with np.asarray(x, float)"
+        elif not is_differentiable(values[position].dtype):
+            found, fix = str(values[position].dtype), "Write 2.0 for 2, or use x.astype(float)"
+        else:
+            continue
+        path = layout.structure.paths()[position]
+        raise ArgumentTypeError(
+            f"{what}: can differentiate only by float32 and float64 values, got {found}"
+            f"{f' at {path!r}' if path else ''}. {fix}."
+        )
+    return values, layout
+
+
+def protected(tree: Any) -> Any:
+    """`tree`, with arrays through which a function cannot change the caller's."""
+    leaves, structure = trees.flatten(tree)
+    shielded = [_protected_leaf(leaf) for leaf in leaves]
+    return tree if all(map(operator.is_, leaves, shielded)) else structure.unflatten(shielded)
+
+
+def _protected_leaf(leaf: Any) -> Any:
+    if isinstance(leaf, TracedArray):
+        return wrap_array(leaf.value)
+    if not isinstance(leaf, np.ndarray) or not leaf.flags.writeable:
+        return leaf
+    if leaf.nbytes <= _COPY_LIMIT:
+        return leaf.copy("K")
+    view = leaf.view()
+    view.flags.writeable = False
+    return view
+
+
+class Call:
+    """A user's function as a function of values: those of its result, then those of its aux."""
+
+    result: Layout  # known once it has run
+    aux: Layout
+
+    def __init__(
+        self, function: Callable[..., Any], arguments: Layout, what: str, has_aux: bool = False
+    ) -> None:
+        self._function = function
+        self._arguments = arguments
+        self._what = what
+        self._has_aux = has_aux
+
+    def __call__(self, *values: Value) -> list[Value]:
+        result, aux = self._function(*self._arguments.unpack(values)), None
+        if self._has_aux:
+            if not isinstance(result, tuple | list) or len(result) != 2:
+                raise ArgumentTypeError(
+                    f"{self._what}: with has_aux=True the function must return a pair "
+                    f"(result, aux), got {trees.flatten(result)[1]}."
+                )
+            result, aux = result
+        outputs, layout = pack(result, f"{self._what}: the result")
+        self.result = layout.strong()
+        extras, self.aux = pack(aux, f"{self._what}: aux", is_array)
+        return outputs + extras
+
+    def split(self, outputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        count = len(self.result.types)
+        return list(outputs[:count]), list(outputs[count:])
+
+
+def require_callable(function: Any, what: str) -> None:
+    if not callable(function):
+        raise ArgumentTypeError(f"{what}: expected a function, got {type(function).__name__}.")
+
+
+def select_arguments(
+    function: Callable[..., Any],
+    argnums: int | Sequence[int],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    what: str,
+) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """`function` of only the arguments that `argnums` names, and those arguments."""
+    numbers = list(argnums) if isinstance(argnums, Sequence) else [argnums]
+    if not all(isinstance(number, int | np.integer) for number in numbers):
+        raise ArgumentTypeError(f"{what}: argnums must be an int or ints, got {argnums!r}.")
+    if not all(-len(args) <= number < len(args) for number in numbers):
+        raise ArgumentError(
+            f"{what}: argnums={argnums!r}, but the call has {len(args)} positional arguments. "
+            "Pass the arguments to differentiate by position."
+        )
+    positions = [number % len(args) for number in numbers]
+    if len(set(positions)) < len(positions):
+        raise ArgumentError(f"{what}: argnums={argnums!r} names an argument twice.")
+
+    def partial(*chosen: Any) -> Any:
+        given = dict(zip(positions, chosen, strict=True))
+        arguments = [given[i] if i in given else protected(arg) for i, arg in enumerate(args)]
+        return function(*arguments, **{key: protected(arg) for key, arg in kwargs.items()})
+
+    return partial, tuple([args[position] for position in positions])
+
+
+def named_after(function: Any, wrapper: Callable[..., Any], what: str) -> Callable[..., Any]:
+    """Name `wrapper` for tracebacks and reports. It takes none of the function's attributes: those
+    of a compiled function would describe the wrong thing."""
+    wrapper.__name__ = wrapper.__qualname__ = f"{what}({getattr(function, '__name__', 'f')})"
+    return wrapper

@@ -1,0 +1,135 @@
+"""The first-order transformations over trees: grad, vjp, jvp and stop_gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import _primitives as P
+from .._core import full, is_differentiable
+from .._core.errors import ArgumentTypeError, ShapeError
+from .boundary import (
+    Call,
+    Layout,
+    is_array,
+    named_after,
+    pack,
+    pack_differentiable,
+    require_callable,
+    select_arguments,
+)
+from .forward import jvp_values
+from .reverse import linearize
+
+Function = Callable[..., Any]
+
+
+def grad(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+    """The function that gives the gradient of the scalar `f` by the arguments `argnums`.
+
+    With `has_aux`, `f` returns `(loss, aux)` and the new function returns `(gradient, aux)`.
+    """
+    require_callable(f, "lg.grad")
+
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, result = _value_and_grad(f, argnums, has_aux, args, kwargs, "lg.grad")
+        return (result, value[1]) if has_aux else result
+
+    return named_after(f, gradient, "grad")
+
+
+def value_and_grad(
+    f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Function:
+    """Like `grad`, but returns `(loss, gradient)`, or `((loss, aux), gradient)`."""
+    require_callable(f, "lg.value_and_grad")
+
+    def both(*args: Any, **kwargs: Any) -> Any:
+        return _value_and_grad(f, argnums, has_aux, args, kwargs, "lg.value_and_grad")
+
+    return named_after(f, both, "value_and_grad")
+
+
+def _value_and_grad(
+    f: Function, argnums: Any, has_aux: bool, args: Any, kwargs: Any, what: str
+) -> tuple[Any, Any]:
+    partial, chosen = select_arguments(f, argnums, args, kwargs, what)
+    primals, layout = pack_differentiable(chosen, what)
+    call = Call(partial, layout, what, has_aux)
+    linear = linearize(call, primals)
+    _require_scalar(call.result, what)
+    (loss,), extras = call.split(linear.outputs)
+    gradients = layout.unpack_derivatives(
+        linear.pull_back([full((), 1, loss.dtype), *[None] * len(extras)])
+    )
+    value = call.result.unpack([loss])
+    return (
+        (value, call.aux.unpack(extras)) if has_aux else value,
+        gradients if isinstance(argnums, Sequence) else gradients[0],
+    )
+
+
+def _require_scalar(result: Layout, what: str) -> None:
+    if result.structure.kind is not None or not result.types:
+        found = result.structure if result.structure.kind else repr(result.unpack([]))
+        raise ArgumentTypeError(
+            f"{what}: the function must return one scalar, got {found}. To return more, "
+            "return (loss, aux) and pass has_aux=True."
+        )
+    (loss,) = result.types
+    if loss.shape:
+        raise ShapeError(
+            f"{what}: the function must return a scalar, got the shape {loss.shape}. "
+            "Reduce it with np.sum or np.mean, or use lg.jacobian or lg.vjp."
+        )
+    # A branch such as `return 0` gives an integer, and has a zero gradient.
+    if loss.dtype.kind in "fc" and not is_differentiable(loss.dtype):
+        raise ArgumentTypeError(
+            f"{what}: the function must return float32 or float64, got {loss.dtype}."
+        )
+
+
+def vjp(f: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`(f(*args), pullback)`, and then `aux` with `has_aux`.
+
+    `pullback(dy)` gives a tuple with one cotangent for each argument. It can be called many times.
+    """
+    require_callable(f, "lg.vjp")
+    primals, layout = pack_differentiable(args, "lg.vjp")
+    call = Call(f, layout, "lg.vjp", has_aux)
+    linear = linearize(call, primals)
+    outputs, extras = call.split(linear.outputs)
+
+    def pullback(cotangent: Any) -> tuple[Any, ...]:
+        seeds = call.result.match(cotangent, "lg.vjp: the cotangent")
+        return layout.unpack_derivatives(linear.pull_back([*seeds, *[None] * len(extras)]))
+
+    result = call.result.unpack(outputs)
+    return (result, pullback, call.aux.unpack(extras)) if has_aux else (result, pullback)
+
+
+def jvp(
+    f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`f(*primals)` and its derivative along `tangents`, and then `aux` with `has_aux`."""
+    require_callable(f, "lg.jvp")
+    for given in (primals, tangents):
+        if not isinstance(given, tuple | list):
+            raise ArgumentTypeError(
+                "lg.jvp: primals and tangents are tuples with one entry for each argument, got "
+                f"{type(given).__name__}. Write lg.jvp(f, (x,), (dx,))."
+            )
+    values, layout = pack_differentiable(tuple(primals), "lg.jvp")
+    call = Call(f, layout, "lg.jvp", has_aux)
+    results, slopes = jvp_values(call, values, layout.match(tangents, "lg.jvp: the tangents"))
+    outputs, extras = call.split(results)
+    pair = call.result.unpack(outputs), call.result.unpack_derivatives(call.split(slopes)[0])
+    return (*pair, call.aux.unpack(extras)) if has_aux else pair
+
+
+def stop_gradient(x: Any) -> Any:
+    """A copy of the tree `x` that every derivative treats as a constant."""
+    values, layout = pack(x, "lg.stop_gradient", is_array)
+    return layout.unpack(
+        [P.stop_gradient(value) if is_differentiable(value.dtype) else value for value in values]
+    )

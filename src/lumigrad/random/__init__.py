@@ -1,0 +1,10 @@
+"""Random numbers for differentiated and compiled functions.
+
+A draw is a pure function of its key, so the same key gives the same numbers on every backend.
+Split a key for each use.
+"""
+
+from ._draws import bernoulli, integers, normal, uniform
+from ._keys import fold_in, key, split
+
+__all__ = ["bernoulli", "fold_in", "integers", "key", "normal", "split", "uniform"]

@@ -1,0 +1,108 @@
+"""Distributions. Each is elementwise in its counter, so it fuses into the code that uses it."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import FLOAT32, INT64, Shape, Value, is_differentiable
+from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._numpy_api import unwrap, wrap
+from ._keys import Stream, as_shape, key_value, words
+
+_BAD_PROBABILITY = P.Failure(
+    ArgumentError, "lg.random.bernoulli: expected p between 0 and 1, got values from {} to {}."
+)
+_BAD_RANGE = P.Failure(
+    ArgumentError, "lg.random.integers: expected low < high, less than 2**63 apart."
+)
+
+
+def uniform(key: Any, shape: Any = (), dtype: Any = np.float64) -> Any:
+    """Numbers spread evenly over [0, 1)."""
+    what = "lg.random.uniform"
+    return wrap(_unit(key_value(key, what), as_shape(shape, what), _floating(dtype, what)))
+
+
+def normal(key: Any, shape: Any = (), dtype: Any = np.float64) -> Any:
+    """Standard normal numbers."""
+    what = "lg.random.normal"
+    arguments = key_value(key, what), as_shape(shape, what), _floating(dtype, what)
+    # Box and Muller's transform. 1 - u is never zero.
+    radius = P.sqrt(P.multiply(P.log(P.subtract(1, _unit(*arguments))), -2))
+    turn = _unit(*arguments, streams=(Stream.THIRD, Stream.FOURTH))
+    return wrap(P.multiply(radius, P.cos(P.multiply(turn, 2 * math.pi))))
+
+
+def bernoulli(key: Any, p: Any = 0.5, shape: Any = None) -> Any:
+    """Booleans that are true with probability `p`, in steps of 2**-24. `shape` defaults to p's."""
+    what = "lg.random.bernoulli"
+    chance = P.stop_gradient(unwrap(p, what))
+    if chance.dtype.kind == "c":
+        raise ArgumentTypeError(f"{what}: expected a real p, got {chance.dtype}.")
+    axes = range(len(chance.shape))
+    lowest, highest = P.reduce_min(chance, axes), P.reduce_max(chance, axes)
+    valid = P.bitwise_and(P.less_equal(0, lowest), P.less_equal(highest, 1))
+    P.check(valid, _BAD_PROBABILITY, lowest, highest)
+    (chance,) = _spread([P.cast(chance, FLOAT32)], shape, what)
+    return wrap(P.less(_unit(key_value(key, what), chance.shape, FLOAT32), chance))
+
+
+def integers(key: Any, low: Any, high: Any, shape: Any = None) -> Any:
+    """int64 numbers from `low` up to, but not including, `high`."""
+    what = "lg.random.integers"
+    bounds = [unwrap(low, what), unwrap(high, what)]
+    if any(bound.dtype.kind not in "iu" for bound in bounds):
+        raise ArgumentTypeError(
+            f"{what}: expected integer bounds, got {bounds[0].dtype} and {bounds[1].dtype}."
+        )
+    start, stop = _spread([P.cast(bound, INT64) for bound in bounds], None, what)
+    span = P.subtract(stop, start)
+    valid = P.bitwise_and(P.less(start, stop), P.less(0, span))
+    P.check(P.reduce_min(valid, range(len(valid.shape))), _BAD_RANGE)
+    start, span = _spread([start, span], shape, what)
+    bits = _wide(key_value(key, what), start.shape, 63, (Stream.FIRST, Stream.SECOND))
+    return wrap(P.add(start, P.remainder(bits, span)))
+
+
+def _unit(
+    key: Value,
+    shape: Shape,
+    dtype: np.dtype,
+    streams: tuple[Stream, Stream] = (Stream.FIRST, Stream.SECOND),
+) -> Value:
+    """As many bits as the dtype holds exactly, scaled to [0, 1): nothing is rounded."""
+    if dtype == FLOAT32:
+        bits = P.bitcast(P.right_shift(words(key, shape, streams[0]), 8), to=np.dtype(np.int32))
+        return P.multiply(P.cast(bits, dtype), 2.0**-24)
+    return P.multiply(P.cast(_wide(key, shape, 53, streams), dtype), 2.0**-53)
+
+
+def _wide(key: Value, shape: Shape, count: int, streams: tuple[Stream, Stream]) -> Value:
+    """`count` random bits, from 32 to 63, as int64."""
+    high, low = (P.cast(words(key, shape, stream), INT64) for stream in streams)
+    return P.bitwise_or(P.left_shift(high, count - 32), P.right_shift(low, 64 - count))
+
+
+def _floating(dtype: Any, what: str) -> np.dtype:
+    try:
+        if is_differentiable(np.dtype(dtype)):
+            return np.dtype(dtype)
+    except TypeError:
+        pass
+    raise ArgumentTypeError(f"{what}: expected the dtype float32 or float64, got {dtype!r}.")
+
+
+def _spread(values: list[Value], shape: Any, what: str) -> list[Value]:
+    """A distribution's parameters broadcast to `shape`, or to each other if it is None."""
+    shapes = [value.shape for value in values]
+    wanted = [] if shape is None else [as_shape(shape, what)]
+    try:
+        common = np.broadcast_shapes(*shapes, *wanted)
+    except ValueError:
+        common = None
+    if common is None or wanted not in ([], [common]):
+        target = f"to {wanted[0]}" if wanted else "together"
+        raise ShapeError(f"{what}: parameters of shapes {shapes} do not broadcast {target}.")
+    return [P.broadcast_to(value, common) for value in values]

@@ -1,0 +1,97 @@
+"""Keys, and the 32-bit words that a key gives."""
+
+import math
+import operator
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import INT64, Shape, Value, full, type_of
+from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._numpy_api import unwrap, wrap
+
+UINT32 = np.dtype(np.uint32)
+_WORD = 2**32 - 1
+
+
+class Stream(IntEnum):
+    """The high word of the counter, which keeps the uses of one key apart."""
+
+    SPLIT = 0
+    FIRST = 1
+    SECOND = 2
+    THIRD = 3
+    FOURTH = 4
+    FOLD = 2**31  # and everything above
+
+
+def key(seed: Any) -> Any:
+    """The key for an integer seed: a uint32 array of shape (2,)."""
+    return wrap(P.stack(_halves(seed, "lg.random.key")))
+
+
+def split(key: Any, n: int = 2) -> Any:
+    """`n` independent keys, as the rows of an array."""
+    what = "lg.random.split"
+    return wrap(words(key_value(key, what), as_shape((n, 2), what), Stream.SPLIT))
+
+
+def fold_in(key: Any, number: Any) -> Any:
+    """The key that belongs to `key` and an integer, such as a step or a row number."""
+    what = "lg.random.fold_in"
+    high, low = (P.broadcast_to(half, (2,)) for half in _halves(number, what))
+    marks = np.array([Stream.FOLD, Stream.FOLD + 1], UINT32)
+    return wrap(_encrypt(key_value(key, what), low, P.bitwise_or(P.left_shift(high, 1), marks)))
+
+
+def _halves(number: Any, what: str) -> list[Value]:
+    """The high and the low word of an integer."""
+    if type(number) is int:
+        if not -(2**63) <= number < 2**64:
+            raise ArgumentError(f"{what}: expected an integer that fits in 64 bits, got {number}.")
+        number = np.uint64(number % 2**64)
+    value = unwrap(number, what)
+    if value.shape or value.dtype.kind not in "iu":
+        raise ArgumentTypeError(f"{what}: expected one integer, got {type_of(value)}.")
+    value = P.cast(value, INT64)
+    return [P.cast(P.bitwise_and(x, _WORD), UINT32) for x in (P.right_shift(value, 32), value)]
+
+
+def key_value(key: Any, what: str) -> Value:
+    if isinstance(key, np.random.Generator | np.random.RandomState):
+        found = type(key).__name__
+    else:
+        value = unwrap(key, what)
+        if value.shape == (2,) and value.dtype.kind in "iu":
+            return P.cast(value, UINT32)
+        found = str(type_of(value))
+    raise ArgumentTypeError(
+        f"{what}: expected a key, which is uint32[2], got {found}. Make one with "
+        "lg.random.key(seed), or take one row of lg.random.split(key)."
+    )
+
+
+def as_shape(shape: Any, what: str) -> Shape:
+    try:
+        sizes = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else [shape]))
+    except TypeError as error:
+        raise ArgumentTypeError(f"{what}: expected integer sizes, got {shape!r}.") from error
+    if min(sizes, default=0) < 0 or math.prod(sizes) > _WORD:
+        raise ShapeError(
+            f"{what}: expected sizes that are not negative, with fewer than 2**32 elements in "
+            f"all, got {sizes}."
+        )
+    return sizes
+
+
+def words(key: Value, shape: Shape, stream: Stream) -> Value:
+    """One random uint32 for each element."""
+    counter = np.arange(math.prod(shape), dtype=UINT32).reshape(shape)
+    return _encrypt(key, counter, full(shape, stream, UINT32))
+
+
+def _encrypt(key: Value, low: Value, high: Value) -> Value:
+    halves = [P.reshape(P.take_range(key, 0, i, i + 1), ()) for i in range(2)]
+    return P.random_bits(*[P.broadcast_to(half, low.shape) for half in halves], low, high)

@@ -1,0 +1,134 @@
+"""Derivatives against finite differences, along random directions."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._autodiff import NoForwardMode, jvp, vjp
+from .._autodiff.boundary import pack, pack_differentiable
+from .._core import FLOAT32, is_differentiable
+from .._core.errors import ArgumentError, ArgumentTypeError, LumigradError
+
+_MODES = {"forward": "forward", "fwd": "forward", "reverse": "reverse", "rev": "reverse"}
+
+
+class GradientMismatch(LumigradError, AssertionError):
+    """A derivative differs from finite differences."""
+
+
+def check_grads(
+    f: Callable[..., Any],
+    args: Sequence[Any],
+    order: int = 2,
+    modes: Sequence[str] | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    eps: float | None = None,
+) -> None:
+    """Raise an AssertionError unless the derivatives of `f` at `args` match finite differences.
+
+    Every nesting of `modes` ("forward", "reverse") is checked up to `order`. By default those are
+    both, less forward mode where a `custom_vjp` rules it out. The step `eps` and the tolerances
+    default to what the dtypes allow; float64 gives a much sharper test than float32.
+    """
+    what = "lg.testing.check_grads"
+    if not isinstance(args, tuple | list):
+        raise ArgumentTypeError(
+            f"{what}: args is a tuple of f's arguments, got {type(args).__name__}. Write (x,)."
+        )
+    if order < 1 or (modes is not None and not (modes and set(modes) <= set(_MODES))):
+        raise ArgumentError(
+            f"{what}: expected order >= 1 and modes among 'forward' and 'reverse', got "
+            f"order={order} and modes={modes!r}."
+        )
+    primals, layout = pack_differentiable(tuple(args), what)
+
+    def flat(*arrays: Any) -> list[Any]:
+        values = [pack(array, what)[0][0] for array in arrays]
+        outputs, result = pack(f(*layout.unpack(values)), what)
+        wrapped = [kind.wrap(x) for kind, x in zip(result.strong().kinds, outputs, strict=True)]
+        return [x for x in wrapped if is_differentiable(x.dtype)]
+
+    single = any(x.dtype == FLOAT32 for x in [*primals, *flat(*primals)])
+    tolerance = 2e-2 if single else 1e-5
+    _Checker(
+        modes={_MODES[mode] for mode in modes or _MODES},
+        excused=() if modes else (NoForwardMode,),
+        step=eps or (2e-3 if single else 1e-6),
+        atol=tolerance if atol is None else atol,
+        rtol=tolerance if rtol is None else rtol,
+        rng=np.random.default_rng(0),
+    ).check(flat, primals, order, "f")
+
+
+@dataclass
+class _Checker:
+    """Works on functions from arrays to a list of arrays."""
+
+    modes: set[str]
+    excused: tuple[type[Exception], ...]
+    step: float
+    atol: float
+    rtol: float
+    rng: np.random.Generator
+
+    def check(self, f: Callable[..., Any], point: list[Any], order: int, name: str) -> None:
+        direction = self._random(point)
+        expected, noise = self._differences(f, point, direction)
+        weights = self._random(f(*point))
+
+        def forward(*x: Any) -> Any:
+            return jvp(f, x, direction)[1]
+
+        def reverse(*x: Any) -> Any:
+            return list(vjp(f, *x)[1](weights))
+
+        if "forward" in self.modes:
+            label = f"forward mode of {name}"
+            with contextlib.suppress(*self.excused):
+                for triple in zip(forward(*point), expected, noise, strict=True):
+                    self._compare(*triple, label)
+                if order > 1:
+                    self.check(forward, point, order - 1, label)
+        if "reverse" in self.modes:
+            label = f"reverse mode of {name}"
+            # Errors of single elements add up like a random walk.
+            spread = np.sqrt(sum(np.sum((w * n) ** 2) for w, n in zip(weights, noise, strict=True)))
+            self._compare(_dot(reverse(*point), direction), _dot(expected, weights), spread, label)
+            if order > 1:
+                self.check(reverse, point, order - 1, label)
+
+    def _random(self, like: Sequence[Any]) -> list[Any]:
+        # Sizes stay away from zero, where a wrong derivative would go unseen.
+        return [
+            np.asarray(
+                self.rng.uniform(0.5, 1.5, x.shape) * self.rng.choice([-1, 1], x.shape)
+            ).astype(x.dtype)
+            for x in like
+        ]
+
+    def _differences(self, f: Any, point: list[Any], direction: list[Any]) -> tuple[Any, Any]:
+        """Central differences, and the size of their rounding errors."""
+        pairs = list(zip(point, direction, strict=True))
+        ahead, behind = (f(*[x + h * v for x, v in pairs]) for h in (self.step, -self.step))
+        slopes = [(np.float64(a) - b) / (2 * self.step) for a, b in zip(ahead, behind, strict=True)]
+        return slopes, [np.finfo(a.dtype).eps * np.abs(np.float64(a)) / self.step for a in ahead]
+
+    def _compare(self, got: Any, expected: Any, noise: Any, label: str) -> None:
+        error = np.abs(got - expected)
+        wrong = ~np.isfinite(error) | (error > self.atol + self.rtol * np.abs(expected) + noise)
+        if np.any(wrong):
+            first = np.argmax(wrong)
+            raise GradientMismatch(
+                f"lg.testing.check_grads: {label} gives {np.ravel(got)[first]} along a random "
+                f"direction, but finite differences give {np.ravel(expected)[first]} "
+                f"(eps={self.step}, atol={self.atol}, rtol={self.rtol}). Check the derivative "
+                "rules, and that the function is smooth at this point."
+            )
+
+
+def _dot(left: Sequence[Any], right: Sequence[Any]) -> np.float64:
+    return np.sum([np.sum(np.float64(a) * b) for a, b in zip(left, right, strict=True)])
