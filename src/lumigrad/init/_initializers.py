@@ -1,0 +1,168 @@
+"""Each initialiser takes a seed or a generator and a shape `(out, in, *kernel)`, and gives float64.
+
+Options are keywords, to be fixed with `functools.partial`.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from .._core import Shape
+from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+
+Initializer: TypeAlias = Callable[[np.random.Generator, Shape], np.ndarray]
+Seed: TypeAlias = int | np.random.Generator
+ShapeLike: TypeAlias = int | Sequence[int]
+
+
+def generator(rng: Seed | None, what: str) -> np.random.Generator:
+    """`rng` itself if it is a generator, or a new one that it seeds."""
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError) as error:
+        kind = ArgumentTypeError if isinstance(error, TypeError) else ArgumentError
+        raise kind(
+            f"{what}: rng must be a non-negative integer or a np.random.Generator, got {rng!r}."
+        ) from None
+
+
+def _shape(shape: ShapeLike, what: str, least_axes: int = 0) -> Shape:
+    try:
+        sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+    except TypeError:
+        raise ArgumentTypeError(f"{what}: expected a shape of integers, got {shape!r}.") from None
+    if min(sizes, default=0) < 0:
+        raise ShapeError(f"{what}: sizes cannot be negative, got {sizes}.")
+    if len(sizes) < least_axes:
+        raise ShapeError(
+            f"{what}: expected a weight's shape (out, in, *kernel), got {sizes}. "
+            "For a bias, use zeros, uniform or normal."
+        )
+    return sizes
+
+
+def _deviation(shape: ShapeLike, mode: str, gain: float, what: str) -> float:
+    outputs, inputs, *kernel = _shape(shape, what, least_axes=2)
+    fans = {"fan_in": inputs, "fan_out": outputs, "fan_avg": (inputs + outputs) / 2}
+    if mode not in fans:
+        raise ArgumentError(f"{what}: mode must be one of {list(fans)}, got {mode!r}.")
+    return abs(gain) / math.sqrt(fans[mode] * math.prod(kernel) or 1)
+
+
+def _uniform_of_deviation(rng: Seed, shape: ShapeLike, deviation: float) -> np.ndarray:
+    bound = math.sqrt(3) * deviation
+    return uniform(rng, shape, low=-bound, high=bound)
+
+
+def zeros(rng: Seed, shape: ShapeLike) -> np.ndarray:
+    """All zeros."""
+    return np.zeros(_shape(shape, "zeros"))
+
+
+def ones(rng: Seed, shape: ShapeLike) -> np.ndarray:
+    """All ones."""
+    return np.ones(_shape(shape, "ones"))
+
+
+def uniform(rng: Seed, shape: ShapeLike, *, low: float = 0.0, high: float = 1.0) -> np.ndarray:
+    """Uniform on [low, high)."""
+    if not low <= high:
+        raise ArgumentError(f"uniform: expected low <= high, got {low} and {high}.")
+    return generator(rng, "uniform").uniform(low, high, _shape(shape, "uniform"))
+
+
+def normal(rng: Seed, shape: ShapeLike, *, mean: float = 0.0, std: float = 1.0) -> np.ndarray:
+    """Normal with the given mean and standard deviation."""
+    if not std >= 0:
+        raise ArgumentError(f"normal: std cannot be negative, got {std}.")
+    return generator(rng, "normal").normal(mean, std, _shape(shape, "normal"))
+
+
+def truncated_normal(
+    rng: Seed,
+    shape: ShapeLike,
+    *,
+    mean: float = 0.0,
+    std: float = 1.0,
+    low: float = -2.0,
+    high: float = 2.0,
+) -> np.ndarray:
+    """A normal restricted to [low, high]. The bounds are values, not multiples of `std`."""
+    from scipy.stats import truncnorm
+
+    if not (std > 0 and low < high):
+        raise ArgumentError(
+            f"truncated_normal: expected std > 0 and low < high, got std={std}, low={low} "
+            f"and high={high}."
+        )
+    quantiles = generator(rng, "truncated_normal").random(_shape(shape, "truncated_normal"))
+    values = truncnorm.ppf(quantiles, (low - mean) / std, (high - mean) / std, mean, std)
+    return np.clip(values, low, high)
+
+
+def glorot_uniform(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
+    """Uniform with variance `2 gain² / (fan_in + fan_out)`; also known as Xavier's."""
+    return _uniform_of_deviation(rng, shape, _deviation(shape, "fan_avg", gain, "glorot_uniform"))
+
+
+def glorot_normal(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
+    """Normal with variance `2 gain² / (fan_in + fan_out)`; also known as Xavier's."""
+    return normal(rng, shape, std=_deviation(shape, "fan_avg", gain, "glorot_normal"))
+
+
+def kaiming_uniform(
+    rng: Seed, shape: ShapeLike, *, gain: float = math.sqrt(2), mode: str = "fan_in"
+) -> np.ndarray:
+    """Uniform with variance `gain² / fan`; also known as He's. The default gain suits relu."""
+    return _uniform_of_deviation(rng, shape, _deviation(shape, mode, gain, "kaiming_uniform"))
+
+
+def kaiming_normal(
+    rng: Seed, shape: ShapeLike, *, gain: float = math.sqrt(2), mode: str = "fan_in"
+) -> np.ndarray:
+    """Normal with variance `gain² / fan`; also known as He's. The default gain suits relu."""
+    return normal(rng, shape, std=_deviation(shape, mode, gain, "kaiming_normal"))
+
+
+def lecun_uniform(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
+    """Uniform with variance `gain² / fan_in`."""
+    return _uniform_of_deviation(rng, shape, _deviation(shape, "fan_in", gain, "lecun_uniform"))
+
+
+def lecun_normal(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
+    """Normal with variance `gain² / fan_in`."""
+    return normal(rng, shape, std=_deviation(shape, "fan_in", gain, "lecun_normal"))
+
+
+def orthogonal(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
+    """Orthonormal rows or columns, whichever are fewer, with the axes after the first as one."""
+    sizes = _shape(shape, "orthogonal", least_axes=2)
+    rows, columns = sizes[0], math.prod(sizes[1:])
+    basis, triangle = np.linalg.qr(normal(rng, (max(rows, columns), min(rows, columns))))
+    # Without this the signs follow the QR routine's convention, and the draw is not uniform.
+    basis *= np.where(np.diagonal(triangle) < 0, -gain, gain)
+    return np.ascontiguousarray(basis.T if rows < columns else basis).reshape(sizes)
+
+
+def sparse(rng: Seed, shape: ShapeLike, *, sparsity: float = 0.9, std: float = 0.01) -> np.ndarray:
+    """Normal, with the fraction `sparsity` of each column, rounded up, set to zero."""
+    sizes = _shape(shape, "sparse", least_axes=2)
+    if not 0 <= sparsity <= 1:
+        raise ArgumentError(f"sparse: sparsity must be in [0, 1], got {sparsity}.")
+    rng = generator(rng, "sparse")
+    ranks = np.argsort(rng.random(sizes), axis=0)
+    return np.where(ranks < math.ceil(sparsity * sizes[0]), 0.0, normal(rng, sizes, std=std))
+
+
+def identity(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
+    """A weight that passes its input on: the identity matrix, at the centre of any kernel."""
+    weight = np.zeros(_shape(shape, "identity", least_axes=2))
+    if weight.size:
+        diagonal = np.arange(min(weight.shape[:2]))
+        weight[(diagonal, diagonal, *(size // 2 for size in weight.shape[2:]))] = gain
+    return weight

@@ -1,0 +1,267 @@
+"""Layers that are made of other layers."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError
+from ._inputs import as_array, check_functions, check_sizes, set_field, several
+from ._layer import Layer
+from ._paths import call_child, names_errors
+
+LayerLike = Layer | Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Lambda(Layer):
+    """A plain function of the input, as a layer. Containers wrap functions in it themselves."""
+
+    function: Callable[[Any], Any]
+
+    def __post_init__(self) -> None:
+        check_functions(self, "function")
+
+    @names_errors
+    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        return self.function(x), state
+
+
+def as_layer(item: Any, owner: Layer, name: str) -> Layer:
+    if isinstance(item, Layer):
+        return item
+    if callable(item) and not isinstance(item, type):
+        return Lambda(item)
+    fix = ""
+    if isinstance(item, type):
+        fix = f" Make an instance: {item.__name__}(...)."
+    elif isinstance(item, list | tuple | Iterator):
+        fix = " Unpack several with *."
+    raise ArgumentTypeError(
+        f"{type(owner).__name__}: {name} must be a layer or a function, got {item!r}.{fix}"
+    )
+
+
+@dataclass(frozen=True, init=False)
+class _Group(Layer):
+    """Children in order, named `layer_0`, `layer_1`, ... or by keyword."""
+
+    layers: tuple[Layer, ...] = field(repr=False)
+    names: tuple[str, ...] = field(repr=False)
+
+    def __init__(self, /, *layers: LayerLike, **named: LayerLike) -> None:
+        kind = type(self).__name__
+        numbered = {f"layer_{position}": layer for position, layer in enumerate(layers)}
+        for name in named:
+            if name in numbered or "." in name or not name:
+                raise ArgumentError(
+                    f"{kind}: a child's name must be unique, not empty and without a dot, "
+                    f"got {name!r}."
+                )
+        items = numbered | named
+        if not items and not isinstance(self, Chain):
+            raise ArgumentError(f"{kind}: expected at least one layer, got none.")
+        set_field(self, "layers", tuple(as_layer(items[name], self, name) for name in items))
+        set_field(self, "names", tuple(items))
+
+    def _members(self) -> dict[str, Any]:
+        others = {k: v for k, v in super()._members().items() if k not in ("layers", "names")}
+        return others | dict(self._named())
+
+    def _with_members(self, members: Mapping[str, Any]) -> Layer:
+        others = {name: value for name, value in members.items() if name not in self.names}
+        layers = tuple(members.get(name, layer) for name, layer in self._named())
+        return super()._with_members(others | {"layers": layers})
+
+    def _named(self) -> Iterator[tuple[str, Layer]]:
+        return zip(self.names, self.layers, strict=True)
+
+    def _call_each(self, inputs: Sequence[Any], params: Any, state: Any) -> tuple[Any, Any]:
+        outputs = []
+        for (name, layer), x in zip(self._named(), inputs, strict=True):
+            y, state = call_child(name, layer, x, params, state)
+            outputs.append(y)
+        return tuple(outputs), state
+
+    def _one_input_each(self, x: Any) -> Sequence[Any]:
+        count = len(self.layers)
+        if isinstance(x, tuple):
+            return several(x, (count,), f"of {count} items, one for each layer")
+        return [x] * count
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __iter__(self) -> Iterator[Layer]:
+        return iter(self.layers)
+
+    def __getitem__(self, index: Any) -> Layer:
+        """A child by position or name."""
+        try:
+            return self.layers[
+                self.names.index(index) if isinstance(index, str) else operator.index(index)
+            ]
+        except (IndexError, ValueError):
+            raise BoundsError(
+                f"{type(self).__name__}: there is no child {index!r}. It has {list(self.names)}."
+            ) from None
+
+    def __getattr__(self, name: str) -> Any:
+        if name in vars(self).get("names", ()):
+            return self[name]
+        raise AttributeError(f"{type(self).__name__} has no attribute or child {name!r}")
+
+    def __repr__(self) -> str:
+        members = ", ".join(f"{name}={value!r}" for name, value in self._members().items())
+        return f"{type(self).__name__}({members})"
+
+
+class Chain(_Group):
+    """Applies layers and plain functions in turn.
+
+    A slice keeps its children's names, so it runs on the whole chain's parameters and state.
+    """
+
+    def __getitem__(self, index: Any) -> Layer:
+        """A child by position or name, or a shorter chain for a slice."""
+        if isinstance(index, slice):
+            return Chain(**dict(list(self._named())[index]))
+        return super().__getitem__(index)
+
+    @names_errors
+    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        for name, layer in self._named():
+            x, state = call_child(name, layer, x, params, state)
+        return x, state
+
+
+class Branch(_Group):
+    """Gives the same input to every layer, and returns the tuple of their outputs."""
+
+    @names_errors
+    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        return self._call_each([x] * len(self), params, state)
+
+
+class Maxout(_Group):
+    """The elementwise maximum of the layers' outputs on the same input."""
+
+    @names_errors
+    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        outputs, state = self._call_each([x] * len(self), params, state)
+        return functools.reduce(np.maximum, outputs), state
+
+
+def _connect(connection: Any, values: Sequence[Any], params: Any, state: Any) -> tuple[Any, Any]:
+    """Join values by a function of them all, or by a layer whose input is their tuple."""
+    if isinstance(connection, Layer):
+        return call_child("connection", connection, tuple(values), params, state)
+    if connection is None:
+        return tuple(values), state
+    # A third argument would be a ufunc's `out`, and be overwritten.
+    if (isinstance(connection, np.ufunc) and connection.nin == 2) or connection in _OPERATORS:
+        return functools.reduce(connection, values), state
+    return connection(*values), state
+
+
+_OPERATORS = (operator.add, operator.sub, operator.mul)
+
+
+def _check_connection(layer: Any) -> None:
+    if not isinstance(layer.connection, Layer):
+        check_functions(layer, "connection")
+    if layer.connection in (np.concatenate, np.stack, np.hstack, sum):
+        raise ArgumentTypeError(
+            f"{type(layer).__name__}: connection gets the values as separate arguments, and "
+            f"{layer.connection.__name__} takes one sequence. Use np.add, or "
+            "lambda *ys: np.concatenate(ys, axis=-1)."
+        )
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class _ConnectedGroup(_Group):
+    connection: Any
+
+    def __init__(self, /, connection: Any, *layers: LayerLike, **named: LayerLike) -> None:
+        super().__init__(*layers, **named)
+        set_field(self, "connection", connection)
+        _check_connection(self)
+
+
+class Parallel(_ConnectedGroup):
+    """`connection(layer_0(x), layer_1(x), ...)`. A tuple input gives each layer its own item.
+
+    `connection` is a function, a layer that takes the tuple of outputs, or None for that tuple.
+    """
+
+    @names_errors
+    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        outputs, state = self._call_each(self._one_input_each(x), params, state)
+        return _connect(self.connection, outputs, params, state)
+
+
+class PairwiseFusion(_ConnectedGroup):
+    """From `y = x[0]`, does `y = connection(layer_i(y), x[i + 1])` for each layer in turn.
+
+    The input is a tuple with one item more than there are layers, or one array for them all.
+    """
+
+    @names_errors
+    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        count = len(self) + 1
+        inputs = x if isinstance(x, tuple) else (x,) * count
+        y, *others = several(inputs, (count,), f"of {count} items, one more than the layers")
+        for (name, layer), other in zip(self._named(), others, strict=True):
+            y, state = call_child(name, layer, y, params, state)
+            y, state = _connect(self.connection, (y, other), params, state)
+        return y, state
+
+
+@dataclass(frozen=True)
+class SkipConnection(Layer):
+    """`connection(layer(x), x)`, by default their sum. `connection` is as for `Parallel`."""
+
+    layer: Any
+    connection: Any = np.add
+
+    def __post_init__(self) -> None:
+        set_field(self, "layer", as_layer(self.layer, self, "layer"))
+        _check_connection(self)
+
+    @names_errors
+    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        y, state = call_child("layer", self.layer, x, params, state)
+        # The layer may have cast its input, and the path around it must not undo that.
+        if all(getattr(item, "dtype", None) in (np.float32, np.float64) for item in (x, y)):
+            x = as_array(x, y.dtype)
+        return _connect(self.connection, (y, x), params, state)
+
+
+@dataclass(frozen=True)
+class Repeated(Layer):
+    """Applies one layer `repeats` times, with the same parameters each time.
+
+    With `input_injection`, the layer's input is the pair of its last output and the first input.
+    """
+
+    layer: Any
+    repeats: int
+    _: KW_ONLY
+    input_injection: bool = False
+
+    def __post_init__(self) -> None:
+        set_field(self, "layer", as_layer(self.layer, self, "layer"))
+        check_sizes(self, "repeats", least=0)
+
+    @names_errors
+    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        y = x
+        for _ in range(self.repeats):
+            given = (y, x) if self.input_injection else y
+            y, state = call_child("layer", self.layer, given, params, state)
+        return y, state

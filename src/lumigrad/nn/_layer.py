@@ -1,0 +1,133 @@
+"""The layer contract, and how a model's parameters and state follow from its fields."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from .._components import ComponentArray
+from .._core import trees
+from .._core.errors import ArgumentTypeError
+
+
+class Layer:
+    """A frozen description of a function `(x, params, state) -> (y, state)`. It holds no arrays.
+
+    Subclass it as a frozen dataclass. Fields that hold layers, or tuples, lists or dicts of
+    them, are children, and have an entry under their name in the parameters and in the state.
+    """
+
+    def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
+        """The initial parameters by name. Children that it leaves out are added by `setup`."""
+        return _with_children({}, _child_tree(self), "init_params", rng)
+
+    def init_state(self, rng: np.random.Generator) -> dict[str, Any]:
+        """The initial state by name. Children that it leaves out are added by `setup`."""
+        return _with_children({}, _child_tree(self), "init_state", rng)
+
+    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        raise ArgumentTypeError(
+            f"{type(self).__name__} cannot be called. Give it a method "
+            "__call__(self, x, params, state) that returns (y, state)."
+        )
+
+    def _members(self) -> dict[str, Any]:
+        """The values among which the children are, by the names of their entries."""
+        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        return {field.name: getattr(self, field.name, None) for field in fields} | vars(self)
+
+    def _with_members(self, members: Mapping[str, Any]) -> Layer:
+        """A copy in which some of `_members` are replaced."""
+        copy = object.__new__(type(self))
+        for name, value in (Layer._members(self) | dict(members)).items():
+            object.__setattr__(copy, name, value)
+        return copy
+
+    def __str__(self) -> str:
+        from ._summary import summary  # It is written in terms of this class.
+
+        return summary(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+
+trees.register(Layer, None)
+
+
+def _layers_in(member: Any) -> Layer | dict[str, Any]:
+    """A layer, or the layers in a collection as nested dicts; empty if there are none."""
+    if isinstance(member, Layer):
+        return member
+    if isinstance(member, tuple | list):
+        member = dict(enumerate(member))
+    if not isinstance(member, dict):
+        return {}
+    found = {str(name): _layers_in(item) for name, item in member.items()}
+    return {name: item for name, item in found.items() if isinstance(item, Layer) or item}
+
+
+def _child_tree(layer: Layer) -> Any:
+    return _layers_in(layer._members())
+
+
+def holds_layers(member: Any) -> bool:
+    return isinstance(member, Layer) or bool(_layers_in(member))
+
+
+def children(layer: Layer) -> Iterator[tuple[str, Layer]]:
+    """Each direct child with the dotted path of its entry."""
+
+    def walk(tree: dict[str, Any], prefix: str) -> Iterator[tuple[str, Layer]]:
+        for name, item in tree.items():
+            if isinstance(item, Layer):
+                yield prefix + name, item
+            else:
+                yield from walk(item, f"{prefix}{name}.")
+
+    return walk(_child_tree(layer), "")
+
+
+def map_children(layer: Layer, function: Callable[[str, Layer], Layer]) -> Layer:
+    """A copy of `layer` with `function(path, child)` in the place of each direct child."""
+
+    def replace(member: Any, path: str) -> Any:
+        if isinstance(member, Layer):
+            return function(path, member)
+        if not holds_layers(member):
+            return member
+        if isinstance(member, dict):
+            return {name: replace(item, f"{path}.{name}") for name, item in member.items()}
+        items = [replace(item, f"{path}.{position}") for position, item in enumerate(member)]
+        return getattr(member, "_make", type(member))(items)
+
+    members = {name: replace(member, name) for name, member in layer._members().items()}
+    return layer._with_members(members)
+
+
+def initial(layer: Layer, method: str, rng: np.random.Generator) -> dict[str, Any]:
+    """What `layer`'s init_params or init_state gives, and an entry for each child left out."""
+    own = getattr(layer, method)(rng)
+    if isinstance(own, ComponentArray):
+        own = own.to_dict()
+    if not isinstance(own, Mapping | None):
+        raise ArgumentTypeError(
+            f"{type(layer).__name__}.{method} must return a dict of entries by name, "
+            f"got {type(own).__name__}."
+        )
+    return _with_children(dict(own or {}), _child_tree(layer), method, rng)
+
+
+def _with_children(
+    own: dict[str, Any], tree: dict[str, Any], method: str, rng: np.random.Generator
+) -> dict[str, Any]:
+    return own | {
+        name: initial(item, method, rng)
+        if isinstance(item, Layer)
+        else _with_children({}, item, method, rng)
+        for name, item in tree.items()
+        if name not in own
+    }

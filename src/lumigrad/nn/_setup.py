@@ -1,0 +1,103 @@
+"""Making a model's parameters and state, and switching between training and test mode."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .._components import ComponentArray
+from .._core import FLOAT32, FLOAT64, trees
+from .._core.errors import ArgumentError, ArgumentTypeError
+from .._numpy_api import TracedArray, is_numeric
+from ..init._initializers import generator
+from ._layer import Layer, initial
+from ._paths import names_errors
+
+
+@names_errors
+def setup(
+    model: Layer, rng: int | np.random.Generator = 0, dtype: DTypeLike = np.float32
+) -> tuple[ComponentArray, dict[str, Any]]:
+    """The initial parameters and state of `model`, in training mode.
+
+    `rng` is a seed or a generator. The parameters and all floating state have `dtype`.
+    """
+    if not isinstance(model, Layer):
+        raise ArgumentTypeError(
+            f"setup: expected an instance of nn.Layer, got {model!r}. "
+            "nn.Chain joins several layers, and wraps plain functions."
+        )
+    if dtype is None or dtype not in (FLOAT32, FLOAT64):
+        raise ArgumentTypeError(f"setup: dtype must be float32 or float64, got {dtype!r}.")
+    floating = np.dtype(dtype)
+    rng = generator(rng, "setup")
+
+    def parameter(leaf: Any) -> Any:
+        real = is_numeric(leaf) and not np.iscomplexobj(leaf)
+        return np.asarray(leaf, floating) if real else leaf  # ComponentArray refuses the rest.
+
+    def item_of_state(leaf: Any) -> Any:
+        if isinstance(leaf, np.ndarray):
+            return leaf.astype(floating if leaf.dtype.kind == "f" else leaf.dtype)
+        return floating.type(leaf) if isinstance(leaf, float | np.floating) else leaf
+
+    params = ComponentArray(trees.map_leaves(parameter, initial(model, "init_params", rng)))
+    state = trees.map_leaves(item_of_state, initial(model, "init_state", rng))
+    return params.astype(floating), trainmode(state)
+
+
+def testmode(state: Any, only: str | Iterable[str] | None = None) -> Any:
+    """A copy of `state` with its "training" entries false: all, or those under the dotted
+    paths in `only`."""
+    return _switch(state, False, only, "testmode")
+
+
+def trainmode(state: Any, only: str | Iterable[str] | None = None) -> Any:
+    """A copy of `state` with its "training" entries true: all, or those under the dotted
+    paths in `only`."""
+    return _switch(state, True, only, "trainmode")
+
+
+# Keeps pytest from collecting it in a user's test module that imports it by name.
+vars(testmode)["__test__"] = False
+
+
+def _switch(state: Any, training: bool, only: str | Iterable[str] | None, what: str) -> Any:
+    if isinstance(state, Layer):
+        raise ArgumentTypeError(
+            f"{what}: expected a model's state, got the model. Write state = lg.{what}(state)."
+        )
+    chosen = list(only) if isinstance(only, Iterable) and not isinstance(only, str) else [only]
+    if only is not None and not all(isinstance(path, str) for path in chosen):
+        raise ArgumentTypeError(f"{what}: only must be a dotted path or several, got {only!r}.")
+    seen: list[str] = []
+
+    def visit(node: Any, path: str, selected: bool) -> Any:
+        seen.append(path)
+        selected = selected or path in chosen
+        container = trees.container_of(type(node))
+        if container is None:
+            if selected and path.rpartition(".")[2] == "training":
+                return training
+            return node.copy() if isinstance(node, np.ndarray | TracedArray) else node
+        parts, extra = container.split(node)
+        items = list(parts)
+        names = container.names(type(node), extra, len(items))
+        copies = [
+            visit(item, f"{path}.{name}" if path else str(name), selected)
+            for name, item in zip(names, items, strict=True)
+        ]
+        return container.join(type(node), extra, copies)
+
+    switched = visit(state, "", only is None)
+    for path in chosen:
+        if path is not None and path not in seen:
+            parent = path
+            while parent not in seen:
+                parent = parent.rpartition(".")[0]
+            known = [other for other in seen if other and other.rpartition(".")[0] == parent]
+            raise ArgumentError(f"{what}: the state has no entry {path!r}. It has {known}.")
+    return switched

@@ -1,0 +1,196 @@
+"""Adam and its relatives.
+
+Corrections that depend on the step alone are worked out as 64-bit scalars, outside the rule, so
+that an element costs one square root and one division.
+"""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from ._elementwise import apply_rule, average, buffers, decayed
+from ._optimizer import (
+    Optimizer,
+    Rate,
+    check_betas,
+    check_numbers,
+    check_rate,
+    choose,
+    rate_at,
+    scalar,
+)
+
+
+@dataclass(frozen=True)
+class _TwoMoments(Optimizer):
+    lr: Rate = 1e-3
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_rate(self)
+        check_betas(self)
+        check_numbers(self, "eps", "weight_decay")
+
+    def _buffer_names(self) -> tuple[str, ...]:
+        return ("exp_avg", "exp_avg_sq")
+
+    def init(self, params: Any) -> Any:
+        return buffers(params, *self._buffer_names())
+
+    def _corrections(self, step: Any) -> tuple[Any, Any]:
+        """The total weight that each moving average has after this step."""
+        first, second = (1 - scalar(beta) ** (scalar(step) + 1) for beta in self.betas)
+        return first, second
+
+    def _moments(self, gradient: Any, mean: Any, square: Any) -> tuple[Any, Any]:
+        beta1, beta2 = self.betas
+        return average(mean, gradient, beta1), average(square, gradient * gradient, beta2)
+
+    def _size_and_floor(self, lr: Any, step: Any) -> tuple[Any, Any]:
+        """Scalars such that `size * mean / (sqrt(square) + floor)` is the corrected update."""
+        first, second = self._corrections(step)
+        root = scalar(np.sqrt(second))
+        return -lr * root / first, scalar(self.eps) * root
+
+
+@dataclass(frozen=True)
+class Adam(_TwoMoments):
+    """Adam, or AMSGrad with `amsgrad`. Weight decay is added to the gradient."""
+
+    amsgrad: bool = False
+
+    def _buffer_names(self) -> tuple[str, ...]:
+        return super()._buffer_names() + (("max_exp_avg_sq",) if self.amsgrad else ())
+
+    def _decays(self, lr: Any) -> tuple[Any, Any]:
+        """The multiples of the parameter that are added to the gradient and to the update."""
+        return self.weight_decay, 0.0
+
+    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
+        lr = rate_at(self.lr, step)
+        size, floor = self._size_and_floor(lr, step)
+        coupled, decoupled = self._decays(lr)
+
+        def rule(gradient: Any, parameter: Any, mean: Any, square: Any, peak: Any = None) -> Any:
+            held = self._moments(decayed(gradient, parameter, coupled), mean, square)
+            new = [*held, np.maximum(peak, held[1])] if self.amsgrad else list(held)
+            update = size * (new[0] / (np.sqrt(new[-1]) + floor))
+            return decayed(update, parameter, decoupled), *new
+
+        return apply_rule(self, rule, grads, params, opt_state, *self._buffer_names())
+
+
+@dataclass(frozen=True)
+class AdamW(Adam):
+    """Adam with decoupled weight decay: parameters shrink by `lr * weight_decay` a step."""
+
+    weight_decay: float = 1e-2
+
+    def _decays(self, lr: Any) -> tuple[Any, Any]:
+        return 0.0, -lr * scalar(self.weight_decay)
+
+
+@dataclass(frozen=True)
+class NAdam(_TwoMoments):
+    """Adam with Nesterov momentum, which rises to `betas[0]` at the pace `momentum_decay`."""
+
+    lr: Rate = 2e-3
+    _: KW_ONLY
+    momentum_decay: float = 4e-3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_numbers(self, "momentum_decay")
+
+    def init(self, params: Any) -> Any:
+        return super().init(params) | {"mu_product": np.ones(())}
+
+    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
+        lr, root = rate_at(self.lr, step), scalar(np.sqrt(self._corrections(step)[1]))
+        beta, pace = scalar(self.betas[0]), scalar(self.momentum_decay)
+        now, ahead = (beta * (1 - 0.5 * 0.96 ** ((scalar(step) + n) * pace)) for n in (1, 2))
+        product = scalar(opt_state["mu_product"]) * now
+        of_gradient = -lr * root * (1 - now) / (1 - product)
+        of_mean = -lr * root * ahead / (1 - product * ahead)
+        floor = scalar(self.eps) * root
+
+        def rule(gradient: Any, parameter: Any, mean: Any, square: Any) -> Any:
+            gradient = decayed(gradient, parameter, self.weight_decay)
+            mean, square = self._moments(gradient, mean, square)
+            update = (of_gradient * gradient + of_mean * mean) / (np.sqrt(square) + floor)
+            return update, mean, square
+
+        updates, new = apply_rule(self, rule, grads, params, opt_state, *self._buffer_names())
+        return updates, new | {"mu_product": np.full_like(opt_state["mu_product"], product)}
+
+
+@dataclass(frozen=True)
+class RAdam(_TwoMoments):
+    """Rectified Adam: plain momentum until the second moment has seen enough gradients."""
+
+    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
+        first, second = self._corrections(step)
+        limit = 2 / (1 - scalar(self.betas[1])) - 1
+        length = limit - 2 * (scalar(step) + 1) * (1 - second) / second
+        adaptive = length > 5
+        # The side that is not chosen must stay finite too.
+        length, limit = choose(adaptive, length, 5.0), choose(adaptive, limit, 5.0)
+        variance = (length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length)
+        size = -rate_at(self.lr, step) / first * choose(adaptive, np.sqrt(variance * second), 1.0)
+        eps = scalar(self.eps)
+
+        def rule(gradient: Any, parameter: Any, mean: Any, square: Any) -> Any:
+            gradient = decayed(gradient, parameter, self.weight_decay)
+            mean, square = self._moments(gradient, mean, square)
+            return size * (mean / np.where(adaptive, np.sqrt(square) + eps, 1)), mean, square
+
+        return apply_rule(self, rule, grads, params, opt_state, *self._buffer_names())
+
+
+@dataclass(frozen=True)
+class Adamax(_TwoMoments):
+    """Adam with a decaying maximum of the gradient's size in place of the second moment."""
+
+    lr: Rate = 2e-3
+
+    def _buffer_names(self) -> tuple[str, ...]:
+        return ("exp_avg", "exp_inf")
+
+    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
+        size = -rate_at(self.lr, step) / self._corrections(step)[0]
+        beta1, beta2, eps = map(scalar, (*self.betas, self.eps))
+
+        def rule(gradient: Any, parameter: Any, mean: Any, peak: Any) -> Any:
+            gradient = decayed(gradient, parameter, self.weight_decay)
+            mean = average(mean, gradient, beta1)
+            peak = np.maximum(beta2 * peak, np.abs(gradient) + eps)
+            return size * (mean / peak), mean, peak
+
+        return apply_rule(self, rule, grads, params, opt_state, *self._buffer_names())
+
+
+@dataclass(frozen=True)
+class AdaBelief(_TwoMoments):
+    """Adam with the gradient's spread about its mean in place of the second moment."""
+
+    eps: float = 1e-16
+
+    def _buffer_names(self) -> tuple[str, ...]:
+        return ("exp_avg", "exp_avg_var")
+
+    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
+        size, floor = self._size_and_floor(rate_at(self.lr, step), step)
+        beta1, beta2, eps = map(scalar, (*self.betas, self.eps))
+
+        def rule(gradient: Any, parameter: Any, mean: Any, spread: Any) -> Any:
+            gradient = decayed(gradient, parameter, self.weight_decay)
+            mean = average(mean, gradient, beta1)
+            spread = average(spread, np.square(gradient - mean), beta2) + eps
+            return size * (mean / (np.sqrt(spread) + floor)), mean, spread
+
+        return apply_rule(self, rule, grads, params, opt_state, *self._buffer_names())

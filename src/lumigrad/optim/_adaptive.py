@@ -1,0 +1,109 @@
+"""Optimisers that divide the gradient by the root of its accumulated square."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from ._elementwise import apply_rule, average, buffers, decayed
+from ._optimizer import Optimizer, Rate, check_numbers, check_rate, rate_at, scalar
+
+
+@dataclass(frozen=True)
+class Adagrad(Optimizer):
+    """Divides by the root of the sum of all squared gradients so far."""
+
+    lr: Rate = 1e-2
+    _: KW_ONLY
+    lr_decay: float = 0.0
+    weight_decay: float = 0.0
+    initial_accumulator_value: float = 0.0
+    eps: float = 1e-10
+
+    def __post_init__(self) -> None:
+        check_rate(self)
+        check_numbers(self, "lr_decay", "weight_decay", "initial_accumulator_value", "eps")
+
+    def init(self, params: Any) -> Any:
+        return buffers(params, "sum", fill=self.initial_accumulator_value)
+
+    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
+        size = -rate_at(self.lr, step) / (1 + scalar(step) * scalar(self.lr_decay))
+        eps = scalar(self.eps)
+
+        def rule(gradient: Any, parameter: Any, total: Any) -> Any:
+            gradient = decayed(gradient, parameter, self.weight_decay)
+            total = total + gradient * gradient
+            return size * (gradient / (np.sqrt(total) + eps)), total
+
+        return apply_rule(self, rule, grads, params, opt_state, "sum")
+
+
+@dataclass(frozen=True)
+class Adadelta(Optimizer):
+    """Scales the gradient by the ratio of recent steps' size to recent gradients' size."""
+
+    lr: Rate = 1.0
+    rho: float = 0.9
+    eps: float = 1e-6
+    weight_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_rate(self)
+        check_numbers(self, "rho", high=1, ends="[]")
+        check_numbers(self, "eps", "weight_decay")
+
+    def init(self, params: Any) -> Any:
+        return buffers(params, "square_avg", "acc_delta")
+
+    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
+        lr, eps = rate_at(self.lr, step), scalar(self.eps)
+
+        def rule(gradient: Any, parameter: Any, square: Any, past_steps: Any) -> Any:
+            gradient = decayed(gradient, parameter, self.weight_decay)
+            square = average(square, gradient * gradient, self.rho)
+            delta = np.sqrt((past_steps + eps) / (square + eps)) * gradient
+            return -lr * delta, square, average(past_steps, delta * delta, self.rho)
+
+        return apply_rule(self, rule, grads, params, opt_state, "square_avg", "acc_delta")
+
+
+@dataclass(frozen=True)
+class RMSprop(Optimizer):
+    """Divides by the root of a moving average of squared gradients, or with `centered`, of
+    their variance."""
+
+    lr: Rate = 1e-2
+    alpha: float = 0.99
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+    momentum: float = 0.0
+    centered: bool = False
+
+    def __post_init__(self) -> None:
+        check_rate(self)
+        check_numbers(self, "alpha", high=1, ends="[]")
+        check_numbers(self, "eps", "weight_decay", "momentum")
+
+    def _buffer_names(self) -> tuple[str, ...]:
+        return ("square_avg", "momentum_buffer") + (("grad_avg",) if self.centered else ())
+
+    def init(self, params: Any) -> Any:
+        return buffers(params, *self._buffer_names())
+
+    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
+        lr, eps, momentum = rate_at(self.lr, step), scalar(self.eps), scalar(self.momentum)
+
+        def rule(gradient: Any, parameter: Any, square: Any, velocity: Any, *means: Any) -> Any:
+            gradient = decayed(gradient, parameter, self.weight_decay)
+            spread = square = average(square, gradient * gradient, self.alpha)
+            if self.centered:
+                means = (average(means[0], gradient, self.alpha),)
+                # Under a steady gradient, rounding can take the difference below zero.
+                spread = np.maximum(square - means[0] * means[0], 0)
+            new = momentum * velocity + gradient / (np.sqrt(spread) + eps)
+            return -lr * new, square, np.where(momentum != 0, new, velocity), *means
+
+        return apply_rule(self, rule, grads, params, opt_state, *self._buffer_names())

@@ -1,0 +1,96 @@
+"""Running a rule that treats each parameter on its own over trees of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._core import is_tracing, trees
+from .._core.errors import ArgumentTypeError, ShapeError
+from ._optimizer import Optimizer, is_known_zero, scalar
+
+# (gradient, parameter, *buffers) -> (update, *buffers)
+Rule: TypeAlias = Callable[..., Sequence[Any]]
+
+# Elements that plain NumPy takes through a rule at a time, so that its temporaries stay in cache.
+BLOCK = 1 << 15
+
+
+def buffers(params: Any, *names: str, fill: float = 0.0) -> dict[str, Any]:
+    """For each name, a tree like `params` that is full of `fill`."""
+
+    def filled(leaf: Any) -> Any:
+        if not isinstance(leaf, float) and getattr(leaf, "dtype", None) not in _DTYPES:
+            came = getattr(leaf, "dtype", type(leaf).__name__)
+            raise ArgumentTypeError(f"parameters must be float32 or float64, got {came}.")
+        return np.zeros_like(leaf) if is_known_zero(fill) else np.full_like(leaf, fill)
+
+    return {name: trees.map_leaves(filled, params) for name in names}
+
+
+_DTYPES = (np.float32, np.float64)
+
+
+def decayed(gradient: Any, parameter: Any, weight_decay: Any) -> Any:
+    """`gradient + weight_decay * parameter`."""
+    return gradient if is_known_zero(weight_decay) else gradient + scalar(weight_decay) * parameter
+
+
+def average(old: Any, new: Any, beta: Any) -> Any:
+    """One step of an exponential moving average."""
+    return scalar(beta) * old + (1 - scalar(beta)) * new
+
+
+def apply_rule(
+    owner: Optimizer, rule: Rule, grads: Any, params: Any, opt_state: Any = (), *names: str
+) -> tuple[Any, dict[str, Any]]:
+    """The updates, and the new values of the buffers `names` in `opt_state`."""
+    kind = type(owner).__name__
+    if names and not (isinstance(opt_state, Mapping) and all(name in opt_state for name in names)):
+        raise ArgumentTypeError(
+            f"{kind}: expected a state with the entries {list(names)}. Make it with init(params), "
+            "and call update(grads, opt_state, params, step)."
+        )
+    parameters, structure = trees.flatten(params)
+    columns = [trees.flatten_like(structure, grads, f"{kind}: the gradients"), parameters]
+    columns += [trees.flatten_like(structure, opt_state[name], f"{kind}: {name}") for name in names]
+    rows = []
+    for gradient, parameter, *held in zip(*columns, strict=True):
+        for name, other in zip(("gradient", *names), (gradient, *held), strict=True):
+            if np.shape(other) != np.shape(parameter):
+                raise ShapeError(
+                    f"{kind}: a parameter of shape {np.shape(parameter)} needs a {name} of "
+                    f"that shape, got {np.shape(other)}."
+                )
+        if hasattr(gradient, "astype") and gradient.dtype != getattr(parameter, "dtype", float):
+            gradient = gradient.astype(getattr(parameter, "dtype", float))
+        rows.append(_in_blocks(rule, gradient, parameter, *held))
+    updates, *new = (structure.unflatten(row[i] for row in rows) for i in range(len(names) + 1))
+    return updates, dict(zip(names, new, strict=True))
+
+
+def _in_blocks(rule: Rule, *leaves: Any) -> Sequence[Any]:
+    first = leaves[0]
+    if is_tracing() or any(type(leaf) is not np.ndarray for leaf in leaves) or first.size <= BLOCK:
+        return _flushing(rule, *leaves)
+    flat = [leaf.reshape(-1) for leaf in leaves]
+    results = [np.empty(first.size, first.dtype) for _ in leaves[1:]]
+    for start in range(0, first.size, BLOCK):
+        block = slice(start, start + BLOCK)
+        parts = _flushing(rule, *(leaf[block] for leaf in flat))
+        for result, part in zip(results, parts, strict=True):
+            result[block] = part
+    return [result.reshape(first.shape) for result in results]
+
+
+def _flushing(rule: Rule, *leaves: Any) -> list[Any]:
+    # A buffer whose gradient stays zero decays into subnormals and sticks there, and
+    # processors take many times longer over those.
+    update, *held = rule(*leaves)
+    return [update, *(np.where(np.abs(new) < _smallest_normal(new), 0, new) for new in held)]
+
+
+def _smallest_normal(values: Any) -> float:
+    return float(np.finfo(getattr(values, "dtype", float)).smallest_normal)

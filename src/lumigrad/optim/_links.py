@@ -1,0 +1,164 @@
+"""Chains of optimisers, and the links that prepare gradients for them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._core import trees
+from .._core.errors import ArgumentError, ArgumentTypeError
+from .._numpy_api import is_numeric
+from ._elementwise import apply_rule, buffers, decayed
+from ._optimizer import Optimizer, check_count, check_numbers, scalar
+
+
+class _Link(Optimizer):
+    """Changes gradients without turning them into a descent step."""
+
+
+@dataclass(frozen=True)
+class ClipNorm(_Link):
+    """Scales all gradients together so that their joint Euclidean norm is at most `max_norm`."""
+
+    max_norm: float
+
+    def __post_init__(self) -> None:
+        check_numbers(self, "max_norm", ends="(]")
+
+    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
+        # The squares of exploding float32 gradients, which are what it is for, overflow.
+        wide = [np.multiply(leaf, np.float64(1)) for leaf in trees.leaves(grads)]
+        norm = np.sqrt(sum(np.sum(leaf * leaf) for leaf in wide))
+        factor = scalar(np.minimum(scalar(self.max_norm) / (norm + 1e-6), 1.0))
+        return trees.map_leaves(lambda leaf: factor * leaf, grads), opt_state
+
+
+@dataclass(frozen=True)
+class ClipValue(_Link):
+    """Limits each element to [-max_value, max_value]."""
+
+    max_value: float
+
+    def __post_init__(self) -> None:
+        check_numbers(self, "max_value", ends="(]")
+
+    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
+        limit = scalar(self.max_value)
+        return trees.map_leaves(lambda leaf: np.clip(leaf, -limit, limit), grads), opt_state
+
+
+@dataclass(frozen=True)
+class WeightDecay(_Link):
+    """Adds `weight_decay * params` to the gradient. Placed after a chain's optimiser, it takes
+    that much off the parameters directly."""
+
+    weight_decay: float
+
+    def __post_init__(self) -> None:
+        check_numbers(self, "weight_decay")
+
+    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
+        def rule(gradient: Any, parameter: Any) -> Any:
+            return (decayed(gradient, parameter, self.weight_decay),)
+
+        return apply_rule(self, rule, grads, params)[0], opt_state
+
+
+@dataclass(frozen=True)
+class Accumulate(Optimizer):
+    """Runs `optimizer` once in `every` steps, on the mean of their gradients.
+
+    In between, the parameters and the optimiser's state and step count stand still. In a chain,
+    leave `optimizer` out: it is the links that follow.
+    """
+
+    every: int
+    optimizer: Optimizer | None = None
+
+    def __post_init__(self) -> None:
+        check_count(self, "every")
+        if self.optimizer is not None:
+            _check_optimizer(self.optimizer, "Accumulate")
+
+    def _inner(self) -> Optimizer:
+        if self.optimizer is None:
+            raise ArgumentError(
+                "Accumulate: no optimiser follows it. Write Accumulate(n, optim.Adam()) or "
+                "optim.chain(Accumulate(n), optim.Adam())."
+            )
+        return self.optimizer
+
+    def init(self, params: Any) -> Any:
+        counts = {"pending": np.zeros((), np.int64), "step": np.zeros((), np.int64)}
+        return buffers(params, "sum") | counts | {"inner": self._inner().init(params)}
+
+    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
+        pending, inner_step = opt_state["pending"] + 1, opt_state["step"][()]
+        due, share = pending >= self.every, 1 / scalar(pending)
+
+        def rule(gradient: Any, parameter: Any, total: Any) -> Any:
+            total = total + gradient
+            return share * total, np.where(due, 0, total)
+
+        def if_due(new: Any, old: Any) -> Any:
+            return np.where(due, new, old) if is_numeric(new) and new is not old else new
+
+        means, held = apply_rule(self, rule, grads, params, opt_state, "sum")
+        updates, inner = self._inner().update(means, opt_state["inner"], params, inner_step)
+        return trees.map_leaves(lambda update: if_due(update, -0.0), updates), held | {
+            "pending": np.where(due, 0, pending),
+            "step": if_due(inner_step + 1, inner_step),
+            "inner": trees.map_leaves(if_due, inner, opt_state["inner"]),
+        }
+
+
+@dataclass(frozen=True)
+class Chain(Optimizer):
+    """What `chain` returns. Its state is the tuple of its links' states."""
+
+    links: tuple[Optimizer, ...]
+
+    def init(self, params: Any) -> Any:
+        return tuple(link.init(params) for link in self.links)
+
+    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
+        if not isinstance(opt_state, tuple | list) or len(opt_state) != len(self.links):
+            raise ArgumentTypeError(
+                f"chain: expected a state for each of {len(self.links)} links, as init(params) "
+                f"makes, got {trees.flatten(opt_state)[1]}."
+            )
+        steppers = [i for i, link in enumerate(self.links) if not isinstance(link, _Link)]
+        states = []
+        for position, (link, state) in enumerate(zip(self.links, opt_state, strict=True)):
+            given = params
+            if isinstance(link, WeightDecay) and position > max(steppers, default=math.inf):
+                # These are updates by now, which point the other way than gradients.
+                given = trees.map_leaves(np.negative, params)
+            grads, state = link.update(grads, state, given, step)
+            states.append(state)
+        return grads, tuple(states)
+
+
+def chain(*links: Optimizer) -> Optimizer:
+    """An optimiser in which each link's updates are the next one's gradients."""
+    if not links:
+        raise ArgumentError("chain: expected at least one optimiser, got none.")
+    flat: list[Optimizer] = []
+    for link in links:
+        _check_optimizer(link, "chain")
+        flat += link.links if isinstance(link, Chain) else [link]
+    for position, link in enumerate(flat[:-1]):
+        if isinstance(link, Accumulate) and link.optimizer is None:
+            rest = chain(*flat[position + 1 :])
+            return Chain((*flat[:position], replace(link, optimizer=rest)))
+    return Chain(tuple(flat))
+
+
+def _check_optimizer(item: Any, what: str) -> None:
+    if not isinstance(item, Optimizer):
+        raise ArgumentTypeError(
+            f"{what}: expected an instance of optim.Optimizer, such as optim.Adam(), got {item!r}."
+        )
