@@ -1,0 +1,57 @@
+"""Saving and loading trees."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NamedTuple
+
+from . import container
+from .container import Path
+from .encoding import Decoder, Encoder
+
+
+class Document(NamedTuple):
+    """A file's tree, and the notes that a checkpoint keeps beside it (None in other files)."""
+
+    tree: Any
+    notes: Any = None
+
+
+def save(path: Path, tree: Any) -> None:
+    """Write a tree of arrays, numbers, booleans and strings as a safetensors file.
+
+    The write is atomic: if it fails or is killed, an earlier file at `path` stays whole.
+    """
+    write_document(path, Document(tree))
+
+
+def load(path: Path) -> Any:
+    """The tree that `save` wrote. Any other safetensors file gives a flat dict of arrays.
+
+    No code from the file runs. A named tuple or dataclass comes back as its own class if that is
+    already imported, and otherwise as a class with the same name and fields.
+    """
+    return read_document(path).tree
+
+
+def write_document(path: Path, document: Document) -> None:
+    container.file_name(path)
+    encoder = Encoder()
+    description = {name: encoder.encode(part) for name, part in document._asdict().items()}
+    container.write(path, encoder.tensors, json.dumps(description, separators=(",", ":")))
+
+
+def read_document(path: Path) -> Document:
+    tensors, text = container.read(path)
+    if text is None:
+        return Document(tensors)
+    decoder = Decoder(tensors)
+    try:
+        description = json.loads(text)
+        document = Document(*[decoder.decode(description[name]) for name in Document._fields])
+        if decoder.unused:
+            raise ValueError(f"the tensor {next(iter(decoder.unused))!r} has no place")
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as e:
+        evidence = f"its description does not fit its tensors ({type(e).__name__}: {e})"
+        raise container.altered(container.file_name(path), evidence) from None
+    return document

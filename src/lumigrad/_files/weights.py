@@ -1,0 +1,123 @@
+"""Filling a model from the flat names of a PyTorch state dict."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .._components import ComponentArray
+from .._core import trees
+from . import container
+from .container import FileError, Path
+
+Rename = Mapping[str, str | None] | Callable[[str], str | None]
+MOST_NAMES_SHOWN = 8
+
+
+def load_weights(
+    path: Path, params: Any, state: Any, *, rename: Rename | None = None, skip: Iterable[str] = ()
+) -> tuple[Any, Any]:
+    """Copies of `params` and `state`, filled from a PyTorch safetensors file.
+
+    A position such as `0` also matches `layer_0`. `rename` maps the file's names, or their dotted
+    prefixes, to the model's; it may be a function of the whole name. Entries under a path in
+    `skip`, spelled as in the file or as in the model, keep their values. Any other entry that is
+    missing, extra or misshapen raises. Values take the model's dtypes.
+    """
+    tensors = container.read(path).tensors
+    filled = trees.map_leaves(_copied, (params, state))
+    # Flags, counters and random keys are not weights, so a file need not have them.
+    optional = _targets(filled[1])
+    required = _targets(filled[0]) | {n: a for n, a in optional.items() if a.dtype.kind == "f"}
+    targets = optional | required
+    by_position = {_positional(name): name for name in targets}
+    skipped = [_positional(prefix) for prefix in ([skip] if isinstance(skip, str) else skip)]
+
+    def is_skipped(name: str) -> bool:
+        return any(_is_under(_positional(name), prefix) for prefix in skipped)
+
+    problems: dict[str, list[str]] = {"missing": [], "extra": [], "misshapen": [], "clashing": []}
+    sources: dict[Any, str] = {}
+    kept = {name for name in targets if is_skipped(name)}
+    for original, tensor in tensors.items():
+        renamed = _renamed(original, rename)
+        if renamed is None or original.rpartition(".")[2] == "num_batches_tracked":
+            continue
+        name = renamed if renamed in targets else by_position.get(_positional(renamed), renamed)
+        if is_skipped(original) or is_skipped(name):
+            kept.add(name)
+        elif name not in targets:
+            problems["extra"].append(original)
+        elif tensor.shape != targets[name].shape:
+            kept.add(name)
+            problems["misshapen"].append(
+                f"{original} is {tensor.shape} where {name} is {targets[name].shape}"
+            )
+        else:
+            first = sources.setdefault(_place(targets[name]), original)
+            if first != original and tensors[first].tobytes() != tensor.tobytes():
+                problems["clashing"].append(f"{first} and {original} differ but fill one entry")
+            targets[name][...] = tensor
+    problems["missing"] = [
+        name
+        for name, target in required.items()
+        if name not in kept and _place(target) not in sources
+    ]
+    if any(problems.values()):
+        listed = "; ".join(f"{kind}: {_brief(names)}" for kind, names in problems.items() if names)
+        raise FileError(
+            f"load_weights: {container.file_name(path)} does not fit the model ({listed}). "
+            "Map names with rename=, or leave entries out with skip=."
+        )
+    return filled
+
+
+def _copied(leaf: Any) -> Any:
+    return np.array(leaf, order="C") if isinstance(leaf, np.ndarray | np.generic) else leaf
+
+
+def _targets(tree: Any) -> dict[str, np.ndarray]:
+    """Writable views of a tree's arrays, by dotted path."""
+    leaves, structure = trees.flatten(tree, lambda node: isinstance(node, ComponentArray))
+    found = {}
+    for path, leaf in zip(structure.paths(), leaves, strict=True):
+        if isinstance(leaf, ComponentArray):
+            found |= {f"{path}.{name}".lstrip("."): leaf[name] for name, _ in leaf.axes.spans()}
+        elif isinstance(leaf, np.ndarray):
+            found[path] = leaf
+    return found
+
+
+def _place(target: np.ndarray) -> Any:
+    """What tied entries have in common."""
+    return target.ctypes.data, target.shape
+
+
+def _positional(name: str) -> str:
+    """`name` with each `layer_3` written as `3`."""
+    parts = [(part, part.removeprefix("layer_")) for part in name.split(".")]
+    return ".".join(number if number.isdecimal() else part for part, number in parts)
+
+
+def _is_under(name: str, prefix: str) -> bool:
+    return f"{name}.".startswith(f"{prefix.rstrip('.')}.")
+
+
+def _renamed(name: str, rename: Rename | None) -> str | None:
+    if callable(rename):
+        return rename(name)
+    matches = [prefix for prefix in rename or () if _is_under(name, prefix)]
+    if rename is None or not matches:
+        return name
+    prefix = max(matches, key=len)
+    replacement = rename[prefix]
+    if replacement is None:
+        return None
+    return (replacement.rstrip(".") + name.removeprefix(prefix.rstrip("."))).lstrip(".")
+
+
+def _brief(names: list[str]) -> str:
+    more = len(names) - MOST_NAMES_SHOWN
+    return ", ".join(names[:MOST_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
