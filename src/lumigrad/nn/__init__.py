@@ -1,5 +1,7 @@
 """Layers: frozen descriptions of functions `(x, params, state) -> (y, state)`."""
 
+from ._attention import MultiHeadAttention
+from ._cells import GRUCell, LSTMCell, RecurrentCell, RNNCell
 from ._containers import (
     Branch,
     Chain,
@@ -10,23 +12,81 @@ from ._containers import (
     Repeated,
     SkipConnection,
 )
+from ._convolution import Conv, ConvTranspose
+from ._debug import debug
+from ._dropout import AlphaDropout, Dropout, VariationalDropout
+from ._embedding import Embedding, RotaryPositionEmbedding, SinusoidalPositionEmbedding
 from ._layer import Layer
 from ._linear import Bilinear, Dense, Scale
+from ._normalization import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
+from ._pooling import (
+    AdaptiveLPPool,
+    AdaptiveMaxPool,
+    AdaptiveMeanPool,
+    GlobalLPPool,
+    GlobalMaxPool,
+    GlobalMeanPool,
+    LPPool,
+    MaxPool,
+    MeanPool,
+)
+from ._recurrence import Bidirectional, Recurrence, StatefulRecurrentCell
 from ._setup import setup, testmode, trainmode
+from ._shapes import Flatten, Identity, PixelShuffle, Reshape, Upsample
+from ._stateful import Stateful
+from ._weight_norm import WeightNorm
 
 __all__ = [
+    "AdaptiveLPPool",
+    "AdaptiveMaxPool",
+    "AdaptiveMeanPool",
+    "AlphaDropout",
+    "BatchNorm",
+    "Bidirectional",
     "Bilinear",
     "Branch",
     "Chain",
+    "Conv",
+    "ConvTranspose",
     "Dense",
+    "Dropout",
+    "Embedding",
+    "Flatten",
+    "GRUCell",
+    "GlobalLPPool",
+    "GlobalMaxPool",
+    "GlobalMeanPool",
+    "GroupNorm",
+    "Identity",
+    "InstanceNorm",
+    "LPPool",
+    "LSTMCell",
     "Lambda",
     "Layer",
+    "LayerNorm",
+    "MaxPool",
     "Maxout",
+    "MeanPool",
+    "MultiHeadAttention",
     "PairwiseFusion",
     "Parallel",
+    "PixelShuffle",
+    "RMSNorm",
+    "RNNCell",
+    "Recurrence",
+    "RecurrentCell",
     "Repeated",
+    "Reshape",
+    "RotaryPositionEmbedding",
     "Scale",
+    "SinusoidalPositionEmbedding",
     "SkipConnection",
+    "Stateful",
+    "StatefulRecurrentCell",
+    "Upsample",
+    "VariationalDropout",
+    "WeightNorm",
+    "debug",
     "setup",
     "testmode",
     "trainmode",

@@ -43,6 +43,24 @@ def check_shape(layer: Layer, name: str, least: int = 1) -> None:
     set_field(layer, name, tuple(_size(layer, f"each of {name}", size, least) for size in sizes))
 
 
+def check_steps(layer: Layer, *names: str, least: int = 1) -> None:
+    """Each field is None, one size for all spatial axes, or a size for each."""
+    for name in names:
+        if isinstance(getattr(layer, name), tuple | list):
+            check_shape(layer, name, least)
+        elif getattr(layer, name) is not None:
+            check_sizes(layer, name, least=least)
+
+
+def freeze(layer: Layer, name: str) -> None:
+    """Turn any lists in the field into tuples, so that the layer stays hashable."""
+
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, tuple | list) else value
+
+    set_field(layer, name, frozen(getattr(layer, name)))
+
+
 def check_number(layer: Layer, name: str, low: float = 0, high: float = math.inf) -> None:
     value = getattr(layer, name)
     limits = f"of at least {low}" if high == math.inf else f"in [{low}, {high}]"

@@ -36,15 +36,11 @@ class Layer:
 
     def _members(self) -> dict[str, Any]:
         """The values among which the children are, by the names of their entries."""
-        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
-        return {field.name: getattr(self, field.name, None) for field in fields} | vars(self)
+        return attributes(self)
 
     def _with_members(self, members: Mapping[str, Any]) -> Layer:
         """A copy in which some of `_members` are replaced."""
-        copy = object.__new__(type(self))
-        for name, value in (Layer._members(self) | dict(members)).items():
-            object.__setattr__(copy, name, value)
-        return copy
+        return rebuilt(type(self), attributes(self) | dict(members))
 
     def __str__(self) -> str:
         from ._summary import summary  # It is written in terms of this class.
@@ -56,6 +52,19 @@ class Layer:
 
 
 trees.register(Layer, None)
+
+
+def attributes(layer: Layer) -> dict[str, Any]:
+    fields = dataclasses.fields(layer) if dataclasses.is_dataclass(layer) else ()
+    return {field.name: getattr(layer, field.name, None) for field in fields} | vars(layer)
+
+
+def rebuilt(kind: type[Layer], values: Mapping[str, Any]) -> Layer:
+    """A layer with these attributes, made without running its constructor."""
+    layer = object.__new__(kind)
+    for name, value in values.items():
+        object.__setattr__(layer, name, value)
+    return layer
 
 
 def _layers_in(member: Any) -> Layer | dict[str, Any]:
@@ -91,21 +100,19 @@ def children(layer: Layer) -> Iterator[tuple[str, Layer]]:
     return walk(_child_tree(layer), "")
 
 
-def map_children(layer: Layer, function: Callable[[str, Layer], Layer]) -> Layer:
-    """A copy of `layer` with `function(path, child)` in the place of each direct child."""
+def map_children(layer: Layer, function: Callable[[Layer], Layer]) -> Layer:
+    """A copy of `layer` with `function(child)` in the place of each direct child."""
 
-    def replace(member: Any, path: str) -> Any:
+    def replace(member: Any) -> Any:
         if isinstance(member, Layer):
-            return function(path, member)
+            return function(member)
         if not holds_layers(member):
             return member
         if isinstance(member, dict):
-            return {name: replace(item, f"{path}.{name}") for name, item in member.items()}
-        items = [replace(item, f"{path}.{position}") for position, item in enumerate(member)]
-        return getattr(member, "_make", type(member))(items)
+            return {name: replace(item) for name, item in member.items()}
+        return getattr(member, "_make", type(member))(map(replace, member))
 
-    members = {name: replace(member, name) for name, member in layer._members().items()}
-    return layer._with_members(members)
+    return layer._with_members({name: replace(item) for name, item in layer._members().items()})
 
 
 def initial(layer: Layer, method: str, rng: np.random.Generator) -> dict[str, Any]:

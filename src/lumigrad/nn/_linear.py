@@ -89,9 +89,7 @@ class Bilinear(Layer):
         left = features(left, self.in1_features, weight.dtype)
         right = features(right, self.in2_features, weight.dtype)
         if left.shape[:-1] != right.shape[:-1]:
-            raise ShapeError(
-                f"only the last axes may differ, got {left.shape} and {right.shape}."
-            )
+            raise ShapeError(f"only the last axes may differ, got {left.shape} and {right.shape}.")
         y = np.sum(np.tensordot(left, weight, (-1, 1)) * right[..., None, :], axis=-1)
         return activate(self.activation, y + entry(params, "bias") if self.bias else y), state
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ._elementwise import apply_rule, average, buffers, decayed
+from ._elementwise import apply_rule, average, buffers, decayed, state_entry
 from ._optimizer import (
     Optimizer,
     Rate,
@@ -114,7 +114,7 @@ class NAdam(_TwoMoments):
         lr, root = rate_at(self.lr, step), scalar(np.sqrt(self._corrections(step)[1]))
         beta, pace = scalar(self.betas[0]), scalar(self.momentum_decay)
         now, ahead = (beta * (1 - 0.5 * 0.96 ** ((scalar(step) + n) * pace)) for n in (1, 2))
-        product = scalar(opt_state["mu_product"]) * now
+        product = scalar(state_entry(self, opt_state, "mu_product")) * now
         of_gradient = -lr * root * (1 - now) / (1 - product)
         of_mean = -lr * root * ahead / (1 - product * ahead)
         floor = scalar(self.eps) * root

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._core.errors import ArgumentError
 from .._numpy_api import Traced
-from ._elementwise import apply_rule, average, buffers, decayed
+from ._elementwise import apply_rule, average, buffers, decayed, state_entry
 from ._optimizer import (
     Optimizer,
     Rate,
@@ -45,18 +45,18 @@ class SGD(Optimizer):
 
     def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
         lr, momentum = rate_at(self.lr, step), scalar(self.momentum)
-        moving = momentum != 0
+        moving, started = momentum != 0, state_entry(self, opt_state, "started")
+        # The first gradient that enters the buffer is not dampened.
+        share = choose(started * momentum != 0, 1 - scalar(self.dampening), 1.0)
 
         def rule(gradient: Any, parameter: Any, velocity: Any) -> Any:
             gradient = decayed(gradient, parameter, self.weight_decay)
-            # The first gradient that enters the buffer is not dampened.
-            share = choose(opt_state["started"] * momentum != 0, 1 - scalar(self.dampening), 1.0)
             new = momentum * velocity + share * gradient
             direction = gradient + momentum * new if self.nesterov else new
             return -lr * direction, np.where(moving, new, velocity)
 
         updates, new = apply_rule(self, rule, grads, params, opt_state, "momentum_buffer")
-        return updates, new | {"started": np.where(moving, 1, opt_state["started"])}
+        return updates, new | {"started": np.where(moving, 1, started)}
 
 
 @dataclass(frozen=True)

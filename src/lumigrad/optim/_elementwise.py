@@ -33,6 +33,15 @@ def buffers(params: Any, *names: str, fill: float = 0.0) -> dict[str, Any]:
 _DTYPES = (np.float32, np.float64)
 
 
+def state_entry(owner: Optimizer, opt_state: Any, name: str) -> Any:
+    if not isinstance(opt_state, Mapping) or name not in opt_state:
+        raise ArgumentTypeError(
+            f"{type(owner).__name__}: expected a state with the entry {name!r}. Make it with "
+            "init(params), and call update(grads, opt_state, params, step)."
+        )
+    return opt_state[name]
+
+
 def decayed(gradient: Any, parameter: Any, weight_decay: Any) -> Any:
     """`gradient + weight_decay * parameter`."""
     return gradient if is_known_zero(weight_decay) else gradient + scalar(weight_decay) * parameter
@@ -48,14 +57,11 @@ def apply_rule(
 ) -> tuple[Any, dict[str, Any]]:
     """The updates, and the new values of the buffers `names` in `opt_state`."""
     kind = type(owner).__name__
-    if names and not (isinstance(opt_state, Mapping) and all(name in opt_state for name in names)):
-        raise ArgumentTypeError(
-            f"{kind}: expected a state with the entries {list(names)}. Make it with init(params), "
-            "and call update(grads, opt_state, params, step)."
-        )
     parameters, structure = trees.flatten(params)
     columns = [trees.flatten_like(structure, grads, f"{kind}: the gradients"), parameters]
-    columns += [trees.flatten_like(structure, opt_state[name], f"{kind}: {name}") for name in names]
+    for name in names:
+        buffer = state_entry(owner, opt_state, name)
+        columns.append(trees.flatten_like(structure, buffer, f"{kind}: {name}"))
     rows = []
     for gradient, parameter, *held in zip(*columns, strict=True):
         for name, other in zip(("gradient", *names), (gradient, *held), strict=True):

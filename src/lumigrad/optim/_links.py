@@ -11,7 +11,7 @@ import numpy as np
 from .._core import trees
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._numpy_api import is_numeric
-from ._elementwise import apply_rule, buffers, decayed
+from ._elementwise import apply_rule, buffers, decayed, state_entry
 from ._optimizer import Optimizer, check_count, check_numbers, scalar
 
 
@@ -96,7 +96,7 @@ class Accumulate(Optimizer):
         return buffers(params, "sum") | counts | {"inner": self._inner().init(params)}
 
     def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
-        pending, inner_step = opt_state["pending"] + 1, opt_state["step"][()]
+        pending, inner_step = state_entry(self, opt_state, "pending") + 1, opt_state["step"][()]
         due, share = pending >= self.every, 1 / scalar(pending)
 
         def rule(gradient: Any, parameter: Any, total: Any) -> Any:

@@ -1,0 +1,138 @@
+"""Multi-head attention."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .. import ops
+from .._core.errors import ArgumentTypeError, ShapeError
+from ..init import glorot_uniform, zeros
+from ._containers import as_layer
+from ._dropout import next_key, random_state
+from ._inputs import (
+    as_array,
+    check_divides,
+    check_number,
+    check_sizes,
+    entry,
+    features,
+    set_field,
+    several,
+)
+from ._layer import Layer
+from ._linear import Dense
+from ._paths import call_child, names_errors
+
+_SEPARATE_WEIGHTS = ("q_proj_weight", "k_proj_weight", "v_proj_weight")
+_FORMS = "(query, memory), (query, key, value) or (query, key, value, mask)"
+
+
+@dataclass(frozen=True)
+class MultiHeadAttention(Layer):
+    """Attention over sequences `(N, T, size)`, with the parameters of PyTorch's layer.
+
+    The input is `x` for self-attention, `(query, memory)`, `(query, key, value)` or
+    `(query, key, value, mask)`. A boolean mask is true where a query may attend, and a floating
+    one is added to the scores; it is `(T, S)`, `(N, T, S)` or `(N, heads, T, S)`, or 1 along any
+    axis. Fewer `kv_heads` make groups of heads share keys and values. `position`, such as a
+    `RotaryPositionEmbedding`, is applied to each head's queries and keys. With `return_weights`
+    the output is `(y, weights)`.
+    """
+
+    size: int
+    heads: int
+    _: KW_ONLY
+    dropout: float = 0.0
+    bias: bool = True
+    causal: bool = False
+    key_size: int | None = None
+    value_size: int | None = None
+    kv_heads: int | None = None
+    position: Any = None
+    return_weights: bool = False
+    out_proj: Dense = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        optional = ("key_size", "value_size", "kv_heads")
+        check_sizes(self, "size", "heads", *(n for n in optional if getattr(self, n) is not None))
+        check_divides(self, "heads", "size")
+        if self.kv_heads is not None:
+            check_divides(self, "kv_heads", "heads")
+        check_number(self, "dropout", high=1)
+        if self.position is not None:
+            set_field(self, "position", as_layer(self.position, self, "position"))
+        set_field(self, "out_proj", Dense(self.size, self.size, bias=self.bias, init_bias=zeros))
+
+    def _weight_shapes(self) -> list[tuple[int, int]]:
+        shared = self.size // self.heads * (self.kv_heads or self.heads)
+        keys, values = self.key_size or self.size, self.value_size or self.size
+        return [(self.size, self.size), (shared, keys), (shared, values)]
+
+    def _is_packed(self) -> bool:
+        return len(set(self._weight_shapes())) == 1
+
+    def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
+        shapes = self._weight_shapes()
+        if self._is_packed():
+            params = {"in_proj_weight": glorot_uniform(rng, (3 * self.size, self.size))}
+        else:
+            pairs = zip(_SEPARATE_WEIGHTS, shapes, strict=True)
+            params = {name: glorot_uniform(rng, shape) for name, shape in pairs}
+        if self.bias:
+            params["in_proj_bias"] = np.zeros(sum(rows for rows, _ in shapes))
+        return params
+
+    def init_state(self, rng: np.random.Generator) -> dict[str, Any]:
+        return random_state(rng) if self.dropout else {}
+
+    def _projected(self, inputs: tuple[Any, ...], params: Any) -> list[Any]:
+        """The queries, keys and values, each `(..., heads, steps, size / heads)`."""
+        projected, start, width = [], 0, self.size // self.heads
+        shapes = self._weight_shapes()
+        for x, name, (rows, columns) in zip(inputs, _SEPARATE_WEIGHTS, shapes, strict=True):
+            own = slice(start, start + rows)
+            start += rows
+            packed = self._is_packed()
+            weight = entry(params, "in_proj_weight")[own] if packed else entry(params, name)
+            x = features(x, columns, weight.dtype)
+            if x.ndim < 2:
+                raise ShapeError(f"expected sequences of shape (N, T, {columns}), got {x.shape}.")
+            y = x @ weight.T + entry(params, "in_proj_bias")[own] if self.bias else x @ weight.T
+            projected.append(np.swapaxes(y.reshape(*y.shape[:-1], rows // width, width), -2, -3))
+        return projected
+
+    @names_errors
+    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        given = several(x, (2, 3, 4), _FORMS) if isinstance(x, tuple) else (x,)
+        query, key, value = self._projected((*given, given[-1], given[-1])[:3], params)
+        if self.position is not None:
+            query, state = call_child("position", self.position, query, params, state)
+            key, state = call_child("position", self.position, key, params, state)
+        options = _masking(given[3] if len(given) == 4 else None, query)
+        if self.dropout and entry(state, "training"):
+            options["dropout"] = self.dropout
+            options["dropout_key"], state = next_key(state)
+        result = ops.scaled_dot_product_attention(
+            query, key, value, causal=self.causal, return_weights=self.return_weights, **options
+        )
+        y = np.swapaxes(result[0] if self.return_weights else result, -2, -3)
+        y = y.reshape(*y.shape[:-2], self.size)
+        y, state = call_child("out_proj", self.out_proj, y, params, state)
+        return (y, result[1]) if self.return_weights else y, state
+
+
+def _masking(mask: Any, query: Any) -> dict[str, Any]:
+    if mask is None:
+        return {}
+    mask = as_array(mask)
+    if mask.dtype.kind not in "bf":
+        raise ArgumentTypeError(
+            f"expected a boolean or floating mask, got {mask.dtype}. Use mask.astype(bool) if 1 "
+            "marks the keys to attend to."
+        )
+    if mask.ndim == query.ndim - 1:
+        mask = mask[..., None, :, :]  # The same for all heads.
+    return {"mask": mask} if mask.dtype == bool else {"bias": as_array(mask, query.dtype)}

@@ -1,0 +1,188 @@
+"""Recurrent cells: one step along a sequence."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .. import ops
+from .._components import ComponentArray
+from .._core.errors import ArgumentTypeError, ShapeError
+from ..init import Initializer
+from ._inputs import (
+    Activation,
+    activate,
+    as_array,
+    check_functions,
+    check_sizes,
+    draw,
+    entry,
+    features,
+    several,
+)
+from ._layer import Layer
+from ._paths import names_errors
+
+
+class RecurrentCell(Layer):
+    """A layer from `(x, carry)` to `(y, carry)`; given `x` alone, it starts a sequence.
+
+    A subclass defines `initial_carry` and `step`.
+    """
+
+    def initial_carry(self, x: Any, params: Any) -> Any:
+        """The carry before the first step, whose input is `x`: any tree of arrays."""
+        raise ArgumentTypeError("a cell needs a method initial_carry(self, x, params).")
+
+    def step(self, x: Any, carry: Any, params: Any, state: Any) -> tuple[Any, Any, Any]:
+        """`(y, carry, state)` after one step. The carry keeps its shapes and dtypes."""
+        raise ArgumentTypeError("a cell needs a method step(self, x, carry, params, state).")
+
+    def _fitted(self, carry: Any, x: Any, params: Any) -> Any:
+        """A carry that a caller gave, checked and cast."""
+        return carry
+
+    def _cut_out(self, params: Any) -> Any:
+        """The parameters apart from the model's flat vector, which a loop would otherwise add a
+        whole gradient to at every step."""
+        return params.copy() if isinstance(params, ComponentArray) else params
+
+    def _start(self, x: Any, carry: Any, params: Any) -> Any:
+        return self.initial_carry(x, params) if carry is None else self._fitted(carry, x, params)
+
+    @names_errors
+    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        x, carry = with_carry(x)
+        y, carry, state = self.step(x, self._start(x, carry, params), params, state)
+        return (y, carry), state
+
+
+def with_carry(x: Any) -> tuple[Any, Any]:
+    """The array and the carry, or None, in an input that is `x` or `(x, carry)`."""
+    x, carry = several(x, (2,), "(x, carry)") if isinstance(x, tuple) else (x, None)
+    return as_array(x), carry
+
+
+@dataclass(frozen=True)
+class _GatedCell(RecurrentCell):
+    in_features: int
+    hidden_size: int
+    _: KW_ONLY
+    bias: bool = True
+    init_weight: Initializer | None = None
+    init_bias: Initializer | None = None
+
+    _GATES: ClassVar[int]
+
+    def __post_init__(self) -> None:
+        check_sizes(self, "in_features", "hidden_size")
+        check_functions(self, "init_weight", "init_bias")
+
+    def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
+        hidden, rows = self.hidden_size, self._GATES * self.hidden_size
+        params = {
+            "weight_ih": draw(self.init_weight, rng, (rows, self.in_features), hidden),
+            "weight_hh": draw(self.init_weight, rng, (rows, hidden), hidden),
+        }
+        for name in ("bias_ih", "bias_hh") if self.bias else ():
+            params[name] = draw(self.init_bias, rng, (rows,), hidden)
+        return params
+
+    def initial_carry(self, x: Any, params: Any) -> Any:
+        weight = entry(params, "weight_hh")
+        return np.zeros((*x.shape[:-1], self.hidden_size), weight.dtype, like=weight)
+
+    def _fitted(self, carry: Any, x: Any, params: Any) -> Any:
+        hidden = as_array(carry, entry(params, "weight_hh").dtype)
+        wanted = (*x.shape[:-1], self.hidden_size)
+        if hidden.shape != wanted:
+            raise ShapeError(
+                f"expected a carry of shape {wanted}, got {hidden.shape}. "
+                "For a batch of another size, start again without a carry."
+            )
+        return hidden
+
+    def _cut_out(self, params: Any) -> Any:
+        # A subclass from elsewhere may count on attribute access.
+        own = type(self).step.__module__ == __name__ and isinstance(params, ComponentArray)
+        return params.to_dict() if own else super()._cut_out(params)
+
+    def _from_input(self, x: Any, params: Any, *biases: str) -> Any:
+        weight = entry(params, "weight_ih")
+        return self._biased(features(x, self.in_features, weight.dtype) @ weight.T, params, *biases)
+
+    def _biased(self, product: Any, params: Any, *biases: str) -> Any:
+        for name in biases if self.bias else ():
+            product = product + entry(params, name)
+        return product
+
+    def _summed(self, x: Any, hidden: Any, params: Any) -> Any:
+        # All that does not depend on the carry comes first, so a loop can do it ahead of time.
+        ahead = self._from_input(x, params, "bias_ih", "bias_hh")
+        return ahead + hidden @ entry(params, "weight_hh").T
+
+    def _gates(self, values: Any) -> list[Any]:
+        size = self.hidden_size
+        return [values[..., gate * size : (gate + 1) * size] for gate in range(self._GATES)]
+
+
+@dataclass(frozen=True)
+class RNNCell(_GatedCell):
+    """Elman's cell. The output and the carry are both the hidden vector."""
+
+    activation: Activation = np.tanh
+
+    _GATES = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_functions(self, "activation")
+
+    def step(self, x: Any, carry: Any, params: Any, state: Any) -> tuple[Any, Any, Any]:
+        hidden = activate(self.activation, self._summed(x, carry, params))
+        return hidden, hidden, state
+
+
+@dataclass(frozen=True)
+class LSTMCell(_GatedCell):
+    """Long short-term memory, with gates in the order input, forget, cell, output.
+
+    The carry is `(hidden, memory)`, and the output is the hidden vector.
+    """
+
+    _GATES = 4
+
+    def initial_carry(self, x: Any, params: Any) -> Any:
+        hidden = super().initial_carry(x, params)
+        return hidden, hidden.copy()
+
+    def _fitted(self, carry: Any, x: Any, params: Any) -> Any:
+        hidden, memory = several(carry, (2,), "(x, (hidden, memory))")
+        return super()._fitted(hidden, x, params), super()._fitted(memory, x, params)
+
+    def step(self, x: Any, carry: Any, params: Any, state: Any) -> tuple[Any, Any, Any]:
+        hidden, memory = carry
+        admit, forget, candidate, emit = self._gates(self._summed(x, hidden, params))
+        memory = ops.sigmoid(forget) * memory + ops.sigmoid(admit) * np.tanh(candidate)
+        hidden = ops.sigmoid(emit) * np.tanh(memory)
+        return hidden, (hidden, memory), state
+
+
+@dataclass(frozen=True)
+class GRUCell(_GatedCell):
+    """The gated recurrent unit, with gates in the order reset, update, new.
+
+    The output and the carry are both the hidden vector.
+    """
+
+    _GATES = 3
+
+    def step(self, x: Any, carry: Any, params: Any, state: Any) -> tuple[Any, Any, Any]:
+        fresh = self._gates(self._from_input(x, params, "bias_ih"))
+        past = self._gates(self._biased(carry @ entry(params, "weight_hh").T, params, "bias_hh"))
+        reset, keep = ops.sigmoid(fresh[0] + past[0]), ops.sigmoid(fresh[1] + past[1])
+        candidate = np.tanh(fresh[2] + reset * past[2])
+        hidden = candidate + keep * (carry - candidate)
+        return hidden, hidden, state

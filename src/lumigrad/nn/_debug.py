@@ -1,0 +1,96 @@
+"""Finding the layer in which NaN or infinity first appears."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import Value, is_differentiable, is_tracing, trees
+from .._core.errors import ArgumentTypeError, NonFiniteError
+from .._numpy_api import Traced, unwrap, wrap_like
+from .._primitives.gradient_check import all_finite, check_gradient
+from ._layer import Layer, attributes, map_children, rebuilt
+from ._paths import running_layer
+
+
+def debug(model: Layer) -> Layer:
+    """`model`, raising `NonFiniteError` at the first layer whose output or gradient is not finite.
+
+    It takes the same parameters and state, gives the same results, and works when compiled.
+    """
+    if not isinstance(model, Layer):
+        raise ArgumentTypeError(f"debug: expected an instance of nn.Layer, got {model!r}.")
+    if isinstance(model, _Checked):
+        return model
+    return _checked(type(model), attributes(map_children(model, debug)))
+
+
+def _checked(kind: type[Layer], values: dict[str, Any]) -> Layer:
+    return rebuilt(_checked_class(kind), values)
+
+
+@functools.cache
+def _checked_class(kind: type[Layer]) -> type[Layer]:
+    # A subclass, not a wrapper, so that containers can still index it and read its fields.
+    return type(kind.__name__, (_Checked, kind), {"__qualname__": kind.__qualname__})
+
+
+class _Checked(Layer):
+    def __call__(self, x: Any, params: Any, state: Any, *args: Any, **options: Any) -> Any:
+        where = running_layer()
+        fault = "the gradient of its {} is not finite, although that of its output is."
+        y, state = super().__call__(
+            _watched(x, where, fault.format("input")),
+            _watched(params, where, fault.format("parameters")),
+            state,
+            *args,
+            **options,
+        )
+        P.check(_finite(y), _BadOutput(where), _finite(x), _finite(params))
+        late = "the gradient that reaches its output is not finite. Look at what uses the output."
+        return _watched(y, where, late), state
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _checked, (type(self).__bases__[1], attributes(self))
+
+
+@dataclass(frozen=True)
+class _BadOutput:
+    where: str
+
+    def __call__(self, input_is_finite: Any, params_are_finite: Any) -> Exception:
+        if not input_is_finite:
+            cause = "and neither is its input"
+        elif not params_are_finite:
+            cause = "and neither are its parameters"
+        else:
+            cause = "although its input and parameters are"
+        return NonFiniteError(f"{self.where}: its output is not finite, {cause}.")
+
+
+def _is_floating(leaf: Any) -> bool:
+    is_array = isinstance(leaf, Traced | np.ndarray | np.generic)
+    return is_array and is_differentiable(leaf.dtype) and leaf.size > 0
+
+
+def _finite(tree: Any) -> Value:
+    parts = [all_finite(unwrap(leaf)) for leaf in trees.leaves(tree) if _is_floating(leaf)]
+    return functools.reduce(P.bitwise_and, parts, np.True_)
+
+
+def _watched(tree: Any, where: str, message: str) -> Any:
+    if not is_tracing():
+        return tree
+    escaped = where.replace("{", "{{").replace("}", "}}")
+    failure = P.Failure(NonFiniteError, f"{escaped}: {message}")
+
+    def watch(leaf: Any) -> Any:
+        if not isinstance(leaf, Traced) or not _is_floating(leaf):
+            return leaf
+        return wrap_like(check_gradient(leaf.value, failure), leaf)
+
+    return trees.map_leaves(watch, tree)

@@ -1,0 +1,144 @@
+"""Embeddings of tokens and of positions."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._autodiff import stop_gradient
+from .._core import FLOAT64, Tracer, is_differentiable
+from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._numpy_api import unwrap, wrap_array
+from ..init import Initializer, normal
+from ._inputs import (
+    as_array,
+    check_functions,
+    check_number,
+    check_sizes,
+    draw,
+    entry,
+    features,
+    several,
+)
+from ._layer import Layer
+from ._paths import names_errors, running_layer
+
+
+@dataclass(frozen=True)
+class Embedding(Layer):
+    """Looks integers in `[0, count)` up in a table with a row of `size` features for each.
+
+    The row `padding_index` starts at zero and gets no gradient.
+    """
+
+    count: int
+    size: int
+    _: KW_ONLY
+    padding_index: int | None = None
+    init_weight: Initializer | None = None
+
+    def __post_init__(self) -> None:
+        check_sizes(self, "count", "size")
+        check_functions(self, "init_weight")
+        if self.padding_index is not None:
+            check_sizes(self, "padding_index", least=-self.count)
+            if self.padding_index >= self.count:
+                raise ArgumentError(
+                    f"Embedding: padding_index must be < {self.count}, got {self.padding_index}."
+                )
+
+    def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
+        weight = draw(self.init_weight or normal, rng, (self.count, self.size))
+        if self.padding_index is not None:
+            weight[self.padding_index] = 0
+        return {"weight": weight}
+
+    @names_errors
+    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        weight, index = entry(params, "weight"), unwrap(x, "the input")
+        if index.dtype.kind not in "iu":
+            raise ArgumentTypeError(
+                f"expected integer indices, got {index.dtype}. Convert them with x.astype(int)."
+            )
+        # A replay fails long after this call, so the check has to carry the path itself.
+        what = running_layer() if isinstance(index, Tracer) else "lookup"
+        index = P.checked_index(index, weight.shape[0], what, wrap=False)
+        y = wrap_array(P.gather(unwrap(weight), [index]))
+        if self.padding_index is not None:
+            padding = wrap_array(index)[..., None] == self.padding_index % self.count
+            y = np.where(padding, stop_gradient(y), y)
+        return y, state
+
+
+@dataclass(frozen=True)
+class _PositionEmbedding(Layer):
+    size: int
+    _: KW_ONLY
+    base: float = 10_000.0
+
+    def __post_init__(self) -> None:
+        check_sizes(self, "size")
+        check_number(self, "base", low=1)
+        if self.size % 2:
+            raise ArgumentError(f"{type(self).__name__}: size must be even, got {self.size}.")
+
+    def _waves(self, given: Any) -> tuple[Any, Any, Any]:
+        """The input, and the sines and cosines `(..., T, size / 2)` of its positions."""
+        pair = isinstance(given, tuple)
+        x, positions = several(given, (2,), "(x, positions)") if pair else (given, None)
+        x = as_array(x)
+        x = features(x, self.size, x.dtype if is_differentiable(x.dtype) else FLOAT64)
+        if x.ndim < 2:
+            raise ShapeError(f"expected an input of shape (..., T, {self.size}), got {x.shape}.")
+        positions = np.arange(x.shape[-2]) if positions is None else as_array(positions)
+        if positions.ndim == 2 and x.ndim == 4:
+            positions = positions[:, None]  # The same for all heads.
+        sizes = zip(positions.shape[::-1], x.shape[-2::-1], strict=False)
+        if not 0 < positions.ndim < x.ndim or any(own not in (1, size) for own, size in sizes):
+            raise ShapeError(
+                f"expected positions of shape (T,) or (N, T) for an input of shape {x.shape}, "
+                f"got {positions.shape}."
+            )
+        # In 64 bits, since float32 would lose the phase of late positions.
+        angles = positions[..., None] * self.base ** (-np.arange(0, self.size, 2) / self.size)
+        return x, np.sin(angles).astype(x.dtype), np.cos(angles).astype(x.dtype)
+
+
+def _interleave(even: Any, odd: Any) -> Any:
+    return np.stack([even, odd], axis=-1).reshape(*even.shape[:-1], 2 * even.shape[-1])
+
+
+@dataclass(frozen=True)
+class SinusoidalPositionEmbedding(_PositionEmbedding):
+    """Adds `sin(t / base ** (2 i / size))` to feature `2 i` of step `t`, the cosine to the next.
+
+    The input is `(..., T, size)`, or a pair of that and the positions `t`.
+    """
+
+    @names_errors
+    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        x, sines, cosines = self._waves(x)
+        return x + _interleave(sines, cosines), state
+
+
+@dataclass(frozen=True)
+class RotaryPositionEmbedding(_PositionEmbedding):
+    """Rotates pair `i` of the features at step `t` by the angle `t / base ** (2 i / size)`.
+
+    A pair is the features `i` and `i + size / 2`, or if `interleaved`, `2 i` and `2 i + 1`. The
+    input is `(..., T, size)`, or a pair of that and the positions `t`.
+    """
+
+    _: KW_ONLY
+    interleaved: bool = False
+
+    @names_errors
+    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        x, sines, cosines = self._waves(x)
+        half = self.size // 2
+        a, b = (x[..., ::2], x[..., 1::2]) if self.interleaved else (x[..., :half], x[..., half:])
+        turned = a * cosines - b * sines, a * sines + b * cosines
+        return _interleave(*turned) if self.interleaved else np.concatenate(turned, axis=-1), state

@@ -1,0 +1,196 @@
+"""Layers that standardise their input, and then scale and shift it."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import ops
+from .._core.errors import ShapeError
+from ._inputs import (
+    Activation,
+    activate,
+    as_array,
+    check_divides,
+    check_functions,
+    check_number,
+    check_shape,
+    check_sizes,
+    entry,
+)
+from ._layer import Layer
+from ._paths import names_errors
+
+
+def _scale_and_shift(shape: Any, weight: bool, bias: bool) -> dict[str, Any]:
+    scale = {"weight": np.ones(shape)} if weight else {}
+    return scale | ({"bias": np.zeros(shape)} if bias else {})
+
+
+def _operands(x: Any, params: Any, weight: bool, bias: bool) -> tuple[Any, Any, Any]:
+    """The input in the parameters' dtype, and the weight and bias or None for each."""
+    if not weight:
+        return as_array(x), None, None
+    scale = entry(params, "weight")
+    return as_array(x, scale.dtype), scale, entry(params, "bias") if bias else None
+
+
+def _check_channels(x: Any, channels: int) -> None:
+    if x.shape[1:2] != (channels,):
+        raise ShapeError(
+            f"expected an input of shape (N, {channels}, ...), got {x.shape}. "
+            "The batch comes first, and then the channels."
+        )
+
+
+@dataclass(frozen=True)
+class _TrackingNorm(Layer):
+    channels: int
+    activation: Activation = None
+    _: KW_ONLY
+    momentum: float = 0.1
+    eps: float = 1e-5
+    affine: bool = True
+    track_running_stats: bool = True
+
+    def __post_init__(self) -> None:
+        check_sizes(self, "channels")
+        check_functions(self, "activation")
+        check_number(self, "momentum", high=1)
+        check_number(self, "eps")
+
+    def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
+        return _scale_and_shift(self.channels, self.affine, self.affine)
+
+    def init_state(self, rng: np.random.Generator) -> dict[str, Any]:
+        if not self.track_running_stats:
+            return {}
+        mean, variance = np.zeros(self.channels), np.ones(self.channels)
+        return {"running_mean": mean, "running_var": variance, "training": True}
+
+    def _normalize(self, *operands: Any, **options: Any) -> tuple[Any, Any, Any]:
+        raise NotImplementedError
+
+    @names_errors
+    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        x, weight, bias = _operands(x, params, self.affine, self.affine)
+        _check_channels(x, self.channels)
+        mean, variance, training = None, None, True
+        if self.track_running_stats:
+            mean, variance = entry(state, "running_mean"), entry(state, "running_var")
+            training = bool(entry(state, "training"))
+            x = x if self.affine else as_array(x, mean.dtype)
+        y, mean, variance = self._normalize(
+            x, weight, bias, mean, variance, training=training, momentum=self.momentum, eps=self.eps
+        )
+        if self.track_running_stats and training:
+            state = {**state, "running_mean": mean, "running_var": variance}
+        return activate(self.activation, y), state
+
+
+@dataclass(frozen=True)
+class BatchNorm(_TrackingNorm):
+    """Standardises each channel of `(N, channels, *spatial)` over the batch and spatial axes.
+
+    Training mode uses the batch's statistics and updates the running ones, which test mode uses.
+    """
+
+    def _normalize(self, *operands: Any, **options: Any) -> tuple[Any, Any, Any]:
+        return ops.batch_norm(*operands, **options)
+
+
+@dataclass(frozen=True)
+class InstanceNorm(_TrackingNorm):
+    """Standardises each channel of each sample over the spatial axes."""
+
+    _: KW_ONLY
+    affine: bool = False
+    track_running_stats: bool = False
+
+    def _normalize(self, *operands: Any, **options: Any) -> tuple[Any, Any, Any]:
+        result = ops.instance_norm(*operands, **options)
+        return result if self.track_running_stats else (result, None, None)
+
+
+@dataclass(frozen=True)
+class GroupNorm(Layer):
+    """Standardises each sample over each of `groups` runs of channels and the spatial axes."""
+
+    channels: int
+    groups: int
+    activation: Activation = None
+    _: KW_ONLY
+    eps: float = 1e-5
+    affine: bool = True
+
+    def __post_init__(self) -> None:
+        check_sizes(self, "channels", "groups")
+        check_divides(self, "groups", "channels")
+        check_functions(self, "activation")
+        check_number(self, "eps")
+
+    def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
+        return _scale_and_shift(self.channels, self.affine, self.affine)
+
+    @names_errors
+    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        x, weight, bias = _operands(x, params, self.affine, self.affine)
+        _check_channels(x, self.channels)
+        y = ops.group_norm(x, self.groups, weight, bias, self.eps)
+        return activate(self.activation, y), state
+
+
+@dataclass(frozen=True)
+class LayerNorm(Layer):
+    """Standardises over the last axes, whose sizes are `shape`."""
+
+    shape: Any
+    activation: Activation = None
+    _: KW_ONLY
+    eps: float = 1e-5
+    affine: bool = True
+    bias: bool = True
+
+    def __post_init__(self) -> None:
+        check_shape(self, "shape")
+        check_functions(self, "activation")
+        check_number(self, "eps")
+
+    def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
+        return _scale_and_shift(self.shape, self.affine, self.affine and self.bias)
+
+    @names_errors
+    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        x, weight, bias = _operands(x, params, self.affine, self.bias)
+        y = ops.layer_norm(x, self.shape, weight, bias, self.eps)
+        return activate(self.activation, y), state
+
+
+@dataclass(frozen=True)
+class RMSNorm(Layer):
+    """Divides by the root mean square over the last axes, whose sizes are `shape`.
+
+    `eps` defaults to the dtype's precision.
+    """
+
+    shape: Any
+    activation: Activation = None
+    _: KW_ONLY
+    eps: float | None = None
+    affine: bool = True
+
+    def __post_init__(self) -> None:
+        check_shape(self, "shape")
+        check_functions(self, "activation")
+        if self.eps is not None:
+            check_number(self, "eps")
+
+    def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
+        return _scale_and_shift(self.shape, self.affine, False)
+
+    @names_errors
+    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        x, weight, _ = _operands(x, params, self.affine, False)
+        return activate(self.activation, ops.rms_norm(x, self.shape, weight, self.eps)), state

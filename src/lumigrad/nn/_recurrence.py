@@ -1,0 +1,150 @@
+"""Layers that run a cell along sequences `(N, T, features)`."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from .._control import scan
+from .._core import trees
+from .._core.errors import ArgumentTypeError, ShapeError
+from .._numpy_api import is_numeric
+from ._cells import RecurrentCell, with_carry
+from ._inputs import as_array, check_functions, entry, set_field
+from ._layer import Layer
+from ._paths import call_child, child_entry, names_errors
+
+
+def _check_cell(layer: Layer, name: str) -> None:
+    cell = getattr(layer, name)
+    if not isinstance(cell, RecurrentCell):
+        raise ArgumentTypeError(
+            f"{type(layer).__name__}: {name} must be an nn.RecurrentCell, such as "
+            f"nn.LSTMCell(in_features, hidden_size), got {cell!r}."
+        )
+
+
+def _sequences(x: Any) -> Any:
+    x = as_array(x)
+    if x.ndim < 3 or not x.shape[1]:
+        raise ShapeError(
+            f"expected sequences of shape (N, T, features) with at least one step, got {x.shape}. "
+            "x[None] adds a batch axis, and x[..., None] a feature axis."
+        )
+    return x
+
+
+def _run(
+    name: str, cell: RecurrentCell, x: Any, carry: Any, params: Any, state: Any, reverse: bool
+) -> tuple[Any, Any, Any]:
+    """The output of each step, time first and in the order visited; the last carry; and the
+    parent's new state."""
+    cell_params = cell._cut_out(child_entry(params, name))
+    steps = np.moveaxis(x, 1, 0)
+    steps = steps[::-1] if reverse else steps
+    # Flags such as "training" stay outside the loop, where Python can branch on them.
+    leaves, structure = trees.flatten(child_entry(state, name))
+    carried = [i for i, leaf in enumerate(leaves) if is_numeric(leaf) and type(leaf) is not bool]
+
+    def cell_state(values: list[Any]) -> Any:
+        new = dict(zip(carried, values, strict=True))
+        return structure.unflatten(new.get(i, leaf) for i, leaf in enumerate(leaves))
+
+    def body(looped: Any, row: Any) -> Any:
+        carry, values = looped
+        given = {name: cell_state(values)}
+        (y, carry), given = call_child(name, cell, (row, carry), {name: cell_params}, given)
+        new = trees.flatten_like(structure, given[name], "the cell's state")
+        return (carry, [new[i] for i in carried]), y
+
+    first = cell._start(steps[0], carry, cell_params), [leaves[i] for i in carried]
+    (carry, values), outputs = scan(body, first, steps)
+    return outputs, carry, {**state, name: cell_state(values)} if carried else state
+
+
+def _arranged(outputs: Any, whole: bool, reverse: bool) -> Any:
+    """The last output, or all of them in the input's order with the batch first."""
+
+    def arrange(steps: Any) -> Any:
+        return np.moveaxis(steps[::-1] if reverse else steps, 0, 1) if whole else steps[-1]
+
+    return trees.map_leaves(arrange, outputs)
+
+
+@dataclass(frozen=True)
+class Recurrence(Layer):
+    """Runs `cell` over the time axis, and returns its last output, or with `return_sequence` all.
+
+    The input is `x` or `(x, carry)`. With `return_carry`, the output is `(y, carry)`.
+    """
+
+    cell: RecurrentCell
+    return_sequence: bool = False
+    _: KW_ONLY
+    reverse: bool = False
+    return_carry: bool = False
+
+    def __post_init__(self) -> None:
+        _check_cell(self, "cell")
+
+    @names_errors
+    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        x, carry = with_carry(x)
+        x = _sequences(x)
+        outputs, carry, state = _run("cell", self.cell, x, carry, params, state, self.reverse)
+        y = _arranged(outputs, self.return_sequence, self.reverse)
+        return (y, carry) if self.return_carry else y, state
+
+
+@dataclass(frozen=True)
+class Bidirectional(Layer):
+    """Runs `cell` forwards and `backward_cell`, by default another like it, backwards.
+
+    The outputs at each step, or without `return_sequence` each direction's last, are joined along
+    the feature axis, or by `merge(forward, backward)`.
+    """
+
+    cell: RecurrentCell
+    backward_cell: Any = None
+    _: KW_ONLY
+    return_sequence: bool = True
+    merge: Any = None
+
+    def __post_init__(self) -> None:
+        if self.backward_cell is None:
+            set_field(self, "backward_cell", self.cell)
+        _check_cell(self, "cell")
+        _check_cell(self, "backward_cell")
+        check_functions(self, "merge")
+
+    @names_errors
+    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        x, halves = _sequences(x), []
+        for name, reverse in (("cell", False), ("backward_cell", True)):
+            outputs, _, state = _run(name, getattr(self, name), x, None, params, state, reverse)
+            halves.append(_arranged(outputs, self.return_sequence, reverse))
+        return np.concatenate(halves, axis=-1) if self.merge is None else self.merge(*halves), state
+
+
+@dataclass(frozen=True)
+class StatefulRecurrentCell(Layer):
+    """Takes one step `(N, features)` a call, and keeps the carry in its state.
+
+    `{**state, "carry": None}` starts a new sequence.
+    """
+
+    cell: RecurrentCell
+
+    def __post_init__(self) -> None:
+        _check_cell(self, "cell")
+
+    def init_state(self, rng: np.random.Generator) -> dict[str, Any]:
+        return {"carry": None}
+
+    @names_errors
+    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        (y, carry), state = call_child("cell", self.cell, (x, entry(state, "carry")), params, state)
+        # The output is often the carry itself, and the caller is free to write to it.
+        return trees.map_leaves(np.copy, y), {**state, "carry": carry}

@@ -1,0 +1,49 @@
+"""A model together with its parameters and state, as a plain function."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from .._core import GraphBuilder, Level, active, trees
+from .._core.errors import ArgumentTypeError, TraceError
+
+
+class Stateful:
+    """`f(x)` runs `model` on `params`, and keeps the new state in `f.state`.
+
+    `f(x, params)` uses other parameters. Inside a transformation or solver that began after `f`
+    was made, the state stands still: every call there sees the same function, dropout mask and all.
+    """
+
+    def __init__(self, model: Any, params: Any, state: Any) -> None:
+        if not callable(model):
+            raise ArgumentTypeError(
+                f"Stateful: expected a model first, got {type(model).__name__}."
+            )
+        self.model, self.params, self.state = model, params, state
+        self._depth = len(active.levels)
+
+    def __call__(self, x: Any, params: Any = None) -> Any:
+        y, state = self.model(x, self.params if params is None else params, self.state)
+        if len(active.levels) <= self._depth:
+            self.state = state
+        elif _is_compiling(active.levels[-1]) and not _same(state, self.state):
+            raise TraceError(
+                "Stateful: the model changed its state, which a compiled function cannot store in "
+                "an object from outside. Pass lg.testmode(state), or make the Stateful inside the "
+                "function and return its .state."
+            )
+        return y
+
+    def __repr__(self) -> str:
+        return f"Stateful({self.model!r})"
+
+
+def _is_compiling(level: Level) -> bool:
+    return isinstance(level, GraphBuilder) and not level.is_body
+
+
+def _same(first: Any, second: Any) -> bool:
+    (ours, structure), (theirs, other) = trees.flatten(first), trees.flatten(second)
+    return structure == other and all(map(operator.is_, ours, theirs))
