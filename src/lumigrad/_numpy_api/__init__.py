@@ -1,7 +1,9 @@
 """NumPy's functions, promotion and views, for traced and device values alike."""
 
+from . import creation, elementwise, joining, methods, operators, products, reductions, shapes  # noqa: F401
 from .array import Traced, TracedArray, TracedScalar
 from .convert import (
+    as_array,
     assign,
     broadcast_together,
     is_numeric,
@@ -14,11 +16,15 @@ from .convert import (
 )
 from .storage import View
 
+methods.attach()
+operators.attach()
+
 __all__ = [
     "Traced",
     "TracedArray",
     "TracedScalar",
     "View",
+    "as_array",
     "assign",
     "broadcast_together",
     "is_numeric",

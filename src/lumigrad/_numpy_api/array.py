@@ -77,3 +77,18 @@ class TracedScalar(Traced):
     @property
     def value(self) -> Value:
         return self._value
+
+
+class Held(Traced):
+    """A value of any shape, for the library to pass where it expects what users hold."""
+
+    __slots__ = ("_value",)
+
+    def __init__(self, value: Value) -> None:
+        self._value = value
+        self.shape = value.shape
+        self.dtype = value.dtype
+
+    @property
+    def value(self) -> Value:
+        return self._value

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._core import Tracer, Value, compact, concrete, is_tracing
+from .._core import INT64, Shape, Tracer, Value, active, compact, concrete, full, is_tracing, peek
 from .._core.errors import ArgumentTypeError, ShapeError
 from .array import Traced, TracedArray, TracedScalar
+from .errors import RangeError
 from .storage import View
 
 PYTHON_NUMBERS = (bool, int, float)
@@ -18,7 +19,7 @@ PYTHON_NUMBERS = (bool, int, float)
 def is_numeric(item: Any) -> bool:
     """Whether a tree's leaf is an array or a number, traced or not."""
     if isinstance(item, np.ndarray | np.generic):
-        return item.dtype.kind in "biufc" or _holds_traced(item)
+        return item.dtype.kind in "biufc" or holds_traced(item)
     return isinstance(item, Traced | int | float | complex)
 
 
@@ -26,11 +27,11 @@ def is_weak(item: Any) -> bool:
     return type(item) in PYTHON_NUMBERS or (isinstance(item, Traced) and item.weak)
 
 
-def _holds_traced(item: Any) -> bool:
+def holds_traced(item: Any) -> bool:
     if isinstance(item, np.ndarray):
-        return item.dtype == object and any(map(_holds_traced, item.flat))
+        return item.dtype == object and any(map(holds_traced, item.flat))
     if isinstance(item, list | tuple):
-        return any(map(_holds_traced, item))
+        return any(map(holds_traced, item))
     return isinstance(item, Traced)
 
 
@@ -40,9 +41,11 @@ def unwrap(item: Any, what: str = "an operand") -> Value:
         return item.value
     if hasattr(item, "__lumigrad_array__"):
         return unwrap(item.__lumigrad_array__(), what)
-    if _holds_traced(item):
+    if holds_traced(item):
         return _stacked(item, what)
     array = np.asarray(item)
+    if array.dtype == object and isinstance(item, np.ndarray):
+        array = np.array(array.tolist())
     if array.dtype.kind not in "biufc":
         raise ArgumentTypeError(
             f"{what}: expected an array or a number, got {type(item).__name__} ({array.dtype})."
@@ -57,6 +60,10 @@ _IMMUTABLE = (*PYTHON_NUMBERS, np.generic)
 
 def snapshot(array: np.ndarray) -> Value:
     """A plain array as it is now. Its owner may write to it while a tape still needs it."""
+    # A recording may prefer to read the array afresh on each replay.
+    capture = getattr(active.levels[0], "capture", None) if active.levels else None
+    if capture is not None and (value := capture(array)) is not None:
+        return value
     data = compact(array)
     return array.copy("K") if data is array else np.broadcast_to(data.copy(), array.shape)
 
@@ -96,44 +103,135 @@ def wrap_like(value: Value, original: Any) -> Any:
     return wrap(value, is_weak(original) and value.dtype.name in ("bool", "int64", "float64"))
 
 
+def as_array(item: Any) -> Any:
+    """np.asarray that keeps what is traced, and gives a traced array while anything is tracing."""
+    if hasattr(item, "__lumigrad_array__"):
+        item = item.__lumigrad_array__()
+    return item if isinstance(item, TracedArray) else wrap_array(unwrap(item))
+
+
+def view_of(item: Any) -> View:
+    return item.view if isinstance(item, TracedArray) else View.of(unwrap(item))
+
+
+def wrap_view(view: View, original: Any = None) -> Any:
+    """The array that shows `view`; a scalar if it has no axes and `original` was one."""
+    if not view.shape and isinstance(original, TracedScalar):
+        return wrap(view.read())
+    return TracedArray(view, view.cell.dtype)
+
+
+def stand_in(item: Any) -> Any:
+    """Something that NumPy promotes and checks as it would `item`, without its values."""
+    if isinstance(item, Traced):
+        return item.dtype.type(0).item() if item.weak else full(item.shape, 0, item.dtype)
+    if type(item) in PYTHON_NUMBERS:
+        return item
+    value = item if type(item) is np.ndarray and item.dtype != object else unwrap(item)
+    return full(value.shape, 0, value.dtype)
+
+
+def real_value(item: Any, what: str) -> Any:
+    """An argument that decides a shape, as plain Python or NumPy data. Under `jit` it is guarded."""
+    if type(item) in (list, tuple):
+        return type(item)(real_value(part, what) for part in item)
+    return concrete(unwrap(item), what).tolist() if holds_traced(item) else item
+
+
+def holds(condition: Value, failure: P.Failure, *details: Value) -> bool:
+    """Whether a boolean scalar is true, under a guard. Where there is no value to branch on, it
+    has to be true when the program runs, or `failure` is raised."""
+    if peek(condition) is None:
+        P.check(condition, failure, *details)
+        return True
+    return bool(concrete(condition, failure.message))
+
+
+def converted(item: Any, dtype: np.dtype, what: str = "an operand") -> Value:
+    """`item`'s value in `dtype`. A Python integer has to fit."""
+    if type(item) in PYTHON_NUMBERS:
+        try:
+            return np.array(item, dtype)
+        except OverflowError as error:
+            raise RangeError(f"{what}: {error}. Use a wider dtype.") from None
+    value = unwrap(item, what)
+    if value.dtype == dtype:
+        return value
+    if dtype.kind in "iu" and value.dtype == INT64 and is_weak(item):
+        limits = np.iinfo(dtype)
+        highest = min(limits.max, np.iinfo(INT64).max)
+        fits = P.bitwise_and(P.less_equal(limits.min, value), P.less_equal(value, highest))
+        message = f"{what}: Python integer {{}} out of bounds for {dtype}. Use a wider dtype."
+        P.check(fits, P.Failure(RangeError, message), value)
+    return P.cast(value, dtype)
+
+
+def common_dtype(*items: Any) -> np.dtype:
+    return np.result_type(*map(stand_in, items))
+
+
 def promote(*items: Any) -> list[Value]:
     """The items' values in the dtype that NumPy would give their sum."""
-    values = [unwrap(item) for item in items]
-    dtype = np.result_type(
-        *[
-            value.dtype.type(0).item() if is_weak(item) else value.dtype
-            for item, value in zip(items, values, strict=True)
-        ]
-    )
-    return [P.cast(value, dtype) for value in values]
+    dtype = common_dtype(*items)
+    return [converted(item, dtype) for item in items]
 
 
-def broadcast_together(values: list[Value], what: str) -> list[Value]:
-    shapes = {value.shape for value in values}
-    if len(shapes) == 1:
-        return values
+def common_shape(shapes: list[Shape], what: str) -> Shape:
+    distinct = set(shapes) - {()}
+    if len(distinct) < 2:
+        return distinct.pop() if distinct else ()
     try:
-        shape = np.broadcast_shapes(*shapes)
+        return np.broadcast_shapes(*distinct)
     except ValueError:
-        listed = " ".join(str(value.shape) for value in values)
+        listed = " ".join(map(str, shapes))
         raise ShapeError(
             f"{what}: operands could not be broadcast together with shapes {listed}."
         ) from None
+
+
+def broadcast_together(values: list[Value], what: str) -> list[Value]:
+    shape = common_shape([value.shape for value in values], what)
     return [P.broadcast_to(value, shape) for value in values]
+
+
+def fitted(value: Value, shape: Shape, what: str) -> Value:
+    """`value` broadcast as the right-hand side of an assignment is."""
+    if value.shape == shape:
+        return value
+    extra = len(value.shape) - len(shape)
+    own = value.shape[extra:] if extra > 0 and set(value.shape[:extra]) == {1} else value.shape
+    if len(own) > len(shape) or any(
+        size not in (1, wanted) for size, wanted in zip(own[::-1], shape[::-1], strict=False)
+    ):
+        raise ShapeError(f"{what}: could not broadcast shape {value.shape} into {shape}.")
+    return P.broadcast_to(P.reshape(value, own), shape)
 
 
 def assign(target: Any, source: Any, what: str = "assignment") -> None:
     """target[...] = source, for a plain or a traced target."""
-    value = unwrap(source, what)
-    extra = len(value.shape) - len(target.shape)
-    shape = value.shape[extra:] if extra > 0 and set(value.shape[:extra]) == {1} else value.shape
-    if len(shape) > len(target.shape) or any(
-        size not in (1, wanted)
-        for size, wanted in zip(shape[::-1], target.shape[::-1], strict=False)
-    ):
-        raise ShapeError(f"{what}: could not broadcast shape {value.shape} into {target.shape}.")
-    value = P.cast(P.reshape(value, shape), target.dtype)
+    if hasattr(target, "__lumigrad_array__"):
+        target = target.__lumigrad_array__()
+    if not isinstance(target, TracedArray | np.ndarray):
+        raise ArgumentTypeError(
+            f"{what}: expected an array to write to, got {type(target).__name__}."
+        )
+    if target.dtype == object:
+        value = fitted(unwrap(source, what), target.shape, what)
+        for index in np.ndindex(target.shape):
+            target[index] = wrap(
+                P.reshape(P.take_region(value, [range(i, i + 1) for i in index]), ())
+            )
+        return
+    value = fitted(converted(source, target.dtype, what), target.shape, what)
     if isinstance(target, TracedArray):
-        target.view.write(P.broadcast_to(value, target.shape))
+        target.view.write(value)
     else:
         target[...] = concrete(value, f"{what} into a plain array")
+
+
+def store_result(out: Any, result: Any, what: str) -> Any:
+    """A function's `out=`, which has to have the result's shape."""
+    if getattr(out, "shape", result.shape) != result.shape:
+        raise ShapeError(f"{what}: expected out= of shape {result.shape}, got {out.shape}.")
+    assign(out, result, what)
+    return out

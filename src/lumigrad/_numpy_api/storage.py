@@ -24,10 +24,11 @@ class Cell:
     answered from there. A Python loop over elements then never copies the buffer.
     """
 
-    __slots__ = ("_block", "_body", "_pending", "_value", "version")
+    __slots__ = ("_block", "_body", "_pending", "_value", "dtype", "version")
 
     def __init__(self, value: Value) -> None:
         self._value = value
+        self.dtype = value.dtype
         self._body = active.body
         self._pending: dict[int, Value] = {}  # by block number
         self._block = 0  # elements in each pending block

@@ -154,6 +154,11 @@ absolute = define("absolute", np.absolute, lambda t, r, x: multiply(t, sign(x)))
 copysign = define(
     "copysign", np.copysign, lambda t, r, x, y: multiply(t, multiply(sign(x), sign(r))), None
 )
+gcd = define("gcd", np.gcd)
+bitwise_count = define("bitwise_count", np.bitwise_count, dtype=np.dtype(np.uint8))
+spacing = define("spacing", np.spacing)
+nextafter = define("nextafter", np.nextafter, _same, None)
+binary_exponent = define("binary_exponent", lambda x: np.frexp(x)[1], dtype=np.dtype(np.intc))
 
 
 def _extreme_partial(t: Value, result: Value, own: Value, other: Value) -> Value:

@@ -1,0 +1,51 @@
+"""Arguments that name axes and shapes. Traced integers among them become guards."""
+
+import operator
+from typing import Any
+
+from .._core import Shape
+from .._core.errors import ArgumentError, ShapeError
+from .errors import AxisError
+
+
+def integers(items: Any) -> Shape:
+    """One integer or a sequence of them, as a tuple."""
+    if isinstance(items, list | tuple | range) or getattr(items, "shape", ()):
+        return tuple([operator.index(item) for item in items])
+    return (operator.index(items),)
+
+
+def as_shape(shape: Any) -> Shape:
+    sizes = integers(shape)
+    if any(size < 0 for size in sizes):
+        raise ShapeError(f"negative dimensions are not allowed, got the shape {sizes}.")
+    return sizes
+
+
+def one_axis(axis: Any, ndim: int) -> int:
+    axis = operator.index(axis)
+    if not -ndim <= axis < ndim:
+        raise AxisError(f"axis {axis} is out of bounds for array of dimension {ndim}")
+    return axis % ndim
+
+
+def many_axes(axes: Any, ndim: int) -> Shape:
+    """None means all of them."""
+    if axes is None:
+        return tuple(range(ndim))
+    result = tuple([one_axis(axis, ndim) for axis in integers(axes)])
+    if len(set(result)) != len(result):
+        raise ArgumentError(f"repeated axis in {axes}. Name each axis once.")
+    return result
+
+
+def reduced_axes(axes: Any, ndim: int) -> Shape:
+    """In ascending order. NumPy lets a scalar be reduced along its first or last axis."""
+    if ndim == 0 and type(axes) is int and axes in (0, -1):
+        return ()
+    return tuple(sorted(many_axes(axes, ndim)))
+
+
+def kept_shape(shape: Shape, axes: Shape) -> Shape:
+    """The shape of a reduction with keepdims."""
+    return tuple([1 if axis in axes else size for axis, size in enumerate(shape)])

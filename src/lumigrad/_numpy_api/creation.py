@@ -1,0 +1,217 @@
+"""Making arrays: after another one, with `like=`, or as a copy in some dtype."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import full
+from .._core.errors import ArgumentError, ArgumentTypeError
+from .array import TracedArray, TracedScalar
+from .axes import as_shape
+from .convert import (
+    as_array,
+    common_dtype,
+    converted,
+    fitted,
+    real_value,
+    stand_in,
+    unwrap,
+    wrap,
+    wrap_array,
+)
+from .dispatch import implements
+from .errors import NoRule
+
+
+def _real_dtype(dtype: Any) -> np.dtype:
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "biuf" or dtype.itemsize > 8 or not dtype.isnative:
+        raise NoRule(f"in {dtype}")
+    return dtype
+
+
+@implements(np.full)
+def _full(
+    shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None
+) -> Any:
+    value = unwrap(fill_value) if dtype is None else converted(fill_value, _real_dtype(dtype))
+    return wrap_array(fitted(value, as_shape(shape), "np.full"))
+
+
+@implements(np.full_like)
+def _full_like(
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Any:
+    model = np.asarray(stand_in(a))
+    return _full(model.shape if shape is None else shape, fill_value, dtype or model.dtype)
+
+
+def _filled(number: int) -> Callable[..., Any]:
+    def rule(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Any:
+        if np.dtype(dtype).kind == "c":
+            return np.full(as_shape(shape), number, dtype)
+        return wrap_array(full(as_shape(shape), number, _real_dtype(dtype)))
+
+    return rule
+
+
+def _filled_like(number: int) -> Callable[..., Any]:
+    def rule(
+        a: Any,
+        dtype: Any = None,
+        order: str = "K",
+        subok: bool = True,
+        shape: Any = None,
+        *,
+        device: Any = None,
+    ) -> Any:
+        model = np.asarray(stand_in(a))
+        return _filled(number)(model.shape if shape is None else shape, dtype or model.dtype)
+
+    return rule
+
+
+implements(np.zeros, np.empty)(_filled(0))
+implements(np.ones)(_filled(1))
+implements(np.zeros_like, np.empty_like)(_filled_like(0))
+implements(np.ones_like)(_filled_like(1))
+
+
+def _constant(function: Callable[..., np.ndarray]) -> None:
+    def rule(*args: Any, **kwargs: Any) -> Any:
+        what = f"an argument of np.{function.__name__}"
+        options = {name: real_value(item, what) for name, item in kwargs.items()}
+        return wrap_array(function(*real_value(args, what), **options))
+
+    implements(function)(rule)
+
+
+for _function in (np.arange, np.eye, np.identity, np.tri):
+    _constant(_function)
+
+
+@implements(np.array)
+def _array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+) -> Any:
+    value = unwrap(object) if dtype is None else converted(object, _real_dtype(dtype))
+    shared = not copy and isinstance(object, TracedArray) and object.dtype == value.dtype
+    if shared and order == "C":
+        shared = object.view.contiguous
+    array = object if shared else wrap_array(value)
+    return array.reshape((1,) * (ndmin - array.ndim) + array.shape) if ndmin else array
+
+
+@implements(np.asarray, np.asanyarray)
+def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None) -> Any:
+    return _array(a, dtype, copy=copy, order=order)
+
+
+@implements(np.ascontiguousarray)
+def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    return _array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@implements(np.copy)
+def _copy(a: Any, order: str = "K", subok: bool = False) -> Any:
+    return wrap_array(unwrap(a))
+
+
+@implements(np.astype)
+def astype(
+    x: Any,
+    dtype: Any,
+    order: str = "K",
+    casting: Any = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+    device: Any = None,
+) -> Any:
+    if not np.can_cast(x.dtype, dtype, casting):
+        raise ArgumentTypeError(f"astype: cannot cast {x.dtype} to {np.dtype(dtype)} as {casting}.")
+    if not copy and x.dtype == dtype:
+        return x
+    value = P.cast(x.value, _real_dtype(dtype))
+    return wrap(value) if isinstance(x, TracedScalar) else wrap_array(value)
+
+
+@implements(np.linspace)
+def _linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
+) -> Any:
+    count = operator.index(num)
+    if count < 0:
+        raise ArgumentError(
+            f"np.linspace: the number of samples must not be negative, got {count}."
+        )
+    working = common_dtype(start, stop, 1.0)
+    start, stop = (as_array(wrap(converted(end, working))) for end in (start, stop))
+    span, intervals = stop - start, count - 1 if endpoint else count
+    step = span / intervals if intervals > 0 else np.nan
+    steps = np.arange(count, dtype=working).reshape(count, *[1] * span.ndim)
+    samples = steps * (step if intervals > 0 else span) + start
+    if endpoint and count > 1:
+        samples[-1] = stop
+    samples = np.moveaxis(samples, 0, axis)
+    if dtype is not None:
+        samples = (np.floor(samples) if np.dtype(dtype).kind in "iu" else samples).astype(dtype)
+    return (samples, step) if retstep else samples
+
+
+@implements(np.logspace)
+def _logspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    if np.ndim(base):
+        start, stop, base = np.broadcast_arrays(as_array(start), stop, base)
+    samples = np.moveaxis(np.power(base, _linspace(start, stop, num, endpoint)), 0, axis)
+    return samples.astype(dtype or samples.dtype)
+
+
+@implements(np.geomspace)
+def _geomspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Any:
+    start, stop = as_array(start), as_array(stop)
+    working = np.result_type(start, stop, np.dtype(dtype))
+    start, stop = start.astype(working), stop.astype(working)
+    failure = P.Failure(ArgumentError, "np.geomspace: a geometric sequence cannot include zero.")
+    P.check(unwrap(np.all((start != 0) & (stop != 0))), failure)
+    sign = np.sign(start)
+    samples = sign * _logspace(np.log10(start * sign), np.log10(stop * sign), num, endpoint)
+    samples[:1] = start
+    if endpoint and len(samples) > 1:
+        samples[-1] = stop
+    return np.moveaxis(samples, 0, axis).astype(dtype or working)

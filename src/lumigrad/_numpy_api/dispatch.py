@@ -1,0 +1,125 @@
+"""NumPy's function protocol: the table of rules, and what happens to a function without one."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._core import concrete
+from .array import Traced, TracedArray
+from .convert import assign, holds_traced, store_result, unwrap, wrap_array
+from .errors import NUMPY_ERRORS, NoRule, raise_as_ours
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# A rule has NumPy's parameters, less `out`, which `call` deals with.
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
+
+
+def implements(*functions: Callable[..., Any] | str) -> Callable[[Function], Function]:
+    """Register a rule. A function that only some versions of NumPy have is given by name."""
+
+    def register(rule: Function) -> Function:
+        for function in functions:
+            found = getattr(np, function, None) if isinstance(function, str) else function
+            if found is not None:
+                FUNCTIONS[found] = rule
+        return rule
+
+    return register
+
+
+def display_name(function: Any) -> str:
+    module = getattr(function, "__module__", None) or ""
+    return f"{module.replace('numpy', 'np')}.{function.__name__}".lstrip(".")
+
+
+def keeps_layout(kind: type) -> bool:
+    """Whether operands of this type wrap an array of their own, and so get the first word."""
+    return hasattr(kind, "__lumigrad_array__") and hasattr(kind, "__array_ufunc__")
+
+
+def array_function(self: Traced, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    if any(map(keeps_layout, types)):
+        return NotImplemented
+    return call(function, args, kwargs)
+
+
+def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """`function(*args, **kwargs)`, where some arguments are traced."""
+    rule = FUNCTIONS.get(function)
+    if rule is None:
+        return on_real_values(function, args, kwargs)
+    operands, options = _with_out_by_name(function, args, kwargs)
+    out = options.pop("out", None)
+    try:
+        result = rule(*operands, **options)
+    except NoRule as reason:
+        return on_real_values(function, args, kwargs, f" {reason}")
+    except NUMPY_ERRORS as error:
+        if type(error) is not TypeError or _accepts(rule, operands, options):
+            raise_as_ours(error, display_name(function))
+    else:
+        return result if out is None else store_result(out, result, display_name(function))
+    return on_real_values(function, args, kwargs, " with these options")
+
+
+def _accepts(rule: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    try:
+        inspect.signature(rule).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+@cache
+def _positional_names(function: Any) -> tuple[str, ...]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # older versions of NumPy give their C functions no signature
+        return ("a", "b", "out") if function in (np.dot, np.concatenate) else ()
+    return tuple(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
+
+
+def _with_out_by_name(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    names = _positional_names(function) if len(args) > 2 else ()
+    if "out" not in names:
+        return args, dict(kwargs)
+    start = names.index("out")
+    return args[:start], dict(zip(names[start:], args[start:], strict=False), **kwargs)
+
+
+def on_real_values(function: Any, args: Any, kwargs: Any, detail: str = "", name: str = "") -> Any:
+    """Run NumPy's own code, which is right only for values that carry no derivative. Under `jit`
+    they become guards."""
+    use = f"{name or display_name(function)}{detail}, which has no rule for traced values,"
+    lent: list[tuple[TracedArray, np.ndarray, bytes]] = []
+
+    def lower(item: Any) -> Any:
+        if type(item) in (list, tuple):
+            return type(item)(map(lower, item))
+        if not holds_traced(item):
+            return item
+        array = np.array(concrete(unwrap(item), use))
+        if isinstance(item, TracedArray):
+            lent.append((item, array, array.tobytes()))
+            return array
+        return array.item() if getattr(item, "weak", False) else array[()]
+
+    def lift(item: Any) -> Any:
+        if isinstance(item, list | tuple):
+            return getattr(type(item), "_make", type(item))(map(lift, item))
+        if type(item) is not np.ndarray or item.dtype.kind not in "biuf":
+            return item
+        owner = next((traced for traced, array, _ in lent if array is item), None)
+        return wrap_array(item.copy()) if owner is None else owner
+
+    result = function(*lower(tuple(args)), **{key: lower(item) for key, item in kwargs.items()})
+    for traced, array, before in lent:
+        if array.tobytes() != before:
+            assign(traced, array)
+    return lift(result)

@@ -1,0 +1,165 @@
+"""The methods and attributes of ndarray, on traced objects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import concrete
+from .._core.errors import TraceError
+from . import indexing
+from .array import Traced, TracedArray, TracedScalar
+from .convert import assign, wrap, wrap_like
+from .creation import astype
+from .dispatch import array_function, call, on_real_values
+from .errors import NoRule
+from .ufunc_protocol import array_ufunc
+from .ufunc_rules import NUMPY_RULES
+from .ufuncs import apply
+
+_LIKE_FUNCTIONS = (
+    "all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min "
+    "nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var"
+)
+
+
+def _like_function(name: str) -> Callable[..., Any]:
+    function = getattr(np, name)
+    return lambda *args, **kwargs: call(function, args, kwargs)
+
+
+def _on_real_value(name: str) -> Callable[..., Any]:
+    def method(self: Traced, *args: Any, **kwargs: Any) -> Any:
+        return getattr(concrete(self.value, f"x.{name}()"), name)(*args, **kwargs)
+
+    return method
+
+
+def _reshape(self: Traced, *shape: Any, **options: Any) -> Any:
+    return call(np.reshape, (self, shape[0] if len(shape) == 1 else shape), options)
+
+
+def _transpose(self: Traced, *axes: Any) -> Any:
+    return call(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {})
+
+
+def _clip(self: Traced, min: Any = None, max: Any = None, out: Any = None) -> Any:
+    return call(np.clip, (self, min, max), {"out": out})
+
+
+def _astype(self: Traced, dtype: Any, *args: Any, **options: Any) -> Any:
+    try:
+        return astype(self, dtype, *args, **options)
+    except NoRule as reason:
+        return on_real_values(
+            lambda x: np.asarray(x, dtype)[()], [self], {}, f" {reason}", "astype"
+        )
+
+
+def _copy(self: Traced, *_: Any, **options: Any) -> Any:
+    return wrap_like(self.value, self)
+
+
+def _in_place(function: Callable[..., Any]) -> Callable[..., None]:
+    return lambda self, *args, **options: assign(self, function(self, *args, **options))
+
+
+def _refuse_pickling(self: Traced, protocol: Any) -> Any:
+    raise TraceError("a traced value cannot be pickled. Return it from the function first.")
+
+
+class _Flags(NamedTuple):
+    c_contiguous: bool
+    f_contiguous: bool
+    writeable: bool
+
+    def __getitem__(self, name: Any) -> Any:
+        return getattr(self, name.lower())
+
+
+class _Flat:
+    """`x.flat`"""
+
+    def __init__(self, array: TracedArray) -> None:
+        self._array = array
+
+    def __len__(self) -> int:
+        return self._array.size
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self._array[index] for index in np.ndindex(self._array.shape))
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._array.reshape(-1)[index].copy()
+
+    def __setitem__(self, index: Any, source: Any) -> None:
+        flat = self._array.reshape(-1)
+        if np.size(source) > 1:  # a short source is repeated
+            source = np.resize(source, flat[index].shape)
+        flat[index] = source
+        if flat.view.cell is not self._array.view.cell:
+            assign(self._array, flat.reshape(self._array.shape))
+
+    def __lumigrad_array__(self) -> Any:
+        return self._array.flatten()
+
+
+def _set_flat(self: TracedArray, source: Any) -> None:
+    _Flat(self)[:] = source
+
+
+def _ufunc_method(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda *operands: apply(ufunc, *operands)
+
+
+def attach() -> None:
+    common: dict[str, Any] = {
+        **{name: _like_function(name) for name in _LIKE_FUNCTIONS.split()},
+        **{name: _on_real_value(name) for name in ("item", "tolist", "tobytes")},
+        "__array_function__": array_function,
+        "__array_ufunc__": array_ufunc,
+        "__copy__": _copy,
+        "__deepcopy__": _copy,
+        "__reduce_ex__": _refuse_pickling,
+        "astype": _astype,
+        "clip": _clip,
+        "compress": lambda self, condition, *args, **options: np.compress(
+            condition, self, *args, **options
+        ),
+        "conj": _copy,
+        "conjugate": _copy,
+        "copy": _copy,
+        "flatten": lambda self, order="C": self.ravel(order).copy(),
+        "reshape": _reshape,
+        "transpose": _transpose,
+        "T": property(_transpose),
+        "real": property(np.real),
+        "imag": property(np.imag),
+        "itemsize": property(lambda self: self.dtype.itemsize),
+        "nbytes": property(lambda self: self.size * self.dtype.itemsize),
+    }
+    arrays = {
+        "__getitem__": indexing.get_item,
+        "__setitem__": indexing.set_item,
+        "__len__": indexing.length,
+        "__iter__": indexing.iterate,
+        "__contains__": lambda self, item: bool(np.any(self == item)),
+        "fill": lambda self, value: assign(self, value, "x.fill"),
+        "partition": _in_place(np.partition),
+        "sort": _in_place(np.sort),
+        "flat": property(_Flat, _set_flat),
+        "flags": property(
+            lambda self: _Flags(self.view.contiguous, self.T.view.contiguous, self.view.writeable)
+        ),
+        "mT": property(np.matrix_transpose),
+        "strides": property(lambda self: tuple(n * self.itemsize for n in self.view.strides)),
+    }
+    # On an array of objects, np.sin calls each element's `sin`.
+    scalars = {name: _ufunc_method(getattr(np, name)) for name in NUMPY_RULES}
+    scalars["is_integer"] = lambda self: wrap(P.equal(np.floor(self).value, self.value), weak=True)
+    for kind, members in ((TracedScalar, scalars), (Traced, common), (TracedArray, arrays)):
+        for name, member in members.items():
+            setattr(kind, name, member)

@@ -1,0 +1,186 @@
+"""Python's operators and conversions on traced objects."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import concrete, peek
+from .._core.errors import ArgumentError, ArgumentTypeError
+from . import python_numbers
+from .array import Traced, TracedArray, TracedScalar
+from .convert import is_weak
+from .dispatch import keeps_layout
+from .products import matmul
+from .ufunc_protocol import array_ufunc
+from .ufunc_rules import truth
+from .ufuncs import apply
+
+_ARITHMETIC = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+    "matmul": np.matmul,
+}
+_COMPARISONS = {
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+}
+_UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+_OPERANDS = (Traced, np.ndarray, np.number, np.bool_, int, float, complex)
+
+
+def _accepts(self: Traced, other: Any) -> bool:
+    """Whether the operation is ours, and not `other`'s or nobody's."""
+    if isinstance(other, _OPERANDS):
+        return True
+    if isinstance(other, list | tuple | range):
+        return not self.weak  # [0] * n repeats the list
+    kind = type(other)
+    if keeps_layout(kind) or getattr(kind, "__array_ufunc__", True) is None:
+        return False
+    return hasattr(kind, "__array__") or hasattr(kind, "__lumigrad_array__")
+
+
+def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
+    python = getattr(operator, f"__{name}__")
+
+    def method(self: Traced, other: Any) -> Any:
+        if not _accepts(self, other):
+            return NotImplemented
+        left, right = (other, self) if reflected else (self, other)
+        if ufunc is np.matmul:
+            return matmul(left, right)
+        if self.weak and is_weak(other):
+            return python_numbers.evaluate(ufunc, python, left, right)
+        return apply(ufunc, left, right)
+
+    return method
+
+
+def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
+    def method(self: TracedArray, other: Any) -> Any:
+        if hasattr(other, "__lumigrad_array__"):
+            other = other.__lumigrad_array__()
+        if not _accepts(self, other):
+            return NotImplemented
+        return array_ufunc(self, ufunc, "__call__", self, other, out=(self,))
+
+    return method
+
+
+def _unary(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
+    python = getattr(operator, name)
+    return lambda x: python_numbers.evaluate(ufunc, python, x) if x.weak else apply(ufunc, x)
+
+
+def _to_bool(self: Traced) -> bool:
+    if self.size != 1:
+        raise ArgumentError(
+            f"the truth value of an array of shape {self.shape} is ambiguous. Use a.any() or "
+            "a.all(), or np.where to choose element by element."
+        )
+    return bool(concrete(truth(self.value), "a Python branch on a traced value"))
+
+
+def _single(self: Traced, use: str) -> Any:
+    if self.size != 1:
+        raise ArgumentTypeError(f"{use}: expected one element, got shape {self.shape}.")
+    return P.reshape(self.value, ())
+
+
+def _to_int(self: Traced) -> int:
+    # Only the whole part matters, and that has no derivative to cut.
+    value = _single(self, "int(x)")
+    return int(concrete(P.trunc(value) if value.dtype.kind == "f" else value, "int(x)"))
+
+
+def _to_float(self: Traced) -> float:
+    use = "float(x), a math function or storing into a plain array"
+    return float(concrete(_single(self, "float(x)"), use))
+
+
+def _to_index(self: Traced) -> int:
+    if self.shape or self.dtype.kind not in ("biu" if self.weak else "iu"):
+        raise ArgumentTypeError(
+            f"expected an integer scalar, got a traced {self.dtype} of shape {self.shape}."
+        )
+    return int(concrete(self.value, "a size, a range or an index into plain data"))
+
+
+def _to_array(self: Traced, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    use = "converting to a plain array (np.asarray, np.array in place of np.stack, plain.dot)"
+    array = np.array(concrete(self.value, use), dtype)
+    # np.asarray would share memory. A write to this copy would be lost, so it is refused.
+    array.flags.writeable = bool(copy) or array.dtype != self.dtype
+    return array
+
+
+def _format(self: Traced, spec: str) -> str:
+    known = peek(self.value)
+    return format(known[()], spec) if spec and known is not None else repr(self)
+
+
+def _round(self: TracedScalar, digits: int | None = None) -> Any:
+    if digits is None:
+        return python_numbers.rounded(P.rint, self)
+    if self.weak:  # Python rounds the exact decimal expansion, which no formula reproduces
+        return round(concrete(self.value, "round(x, digits)").item(), digits)
+    return np.round(self, digits)  # type: ignore[call-overload]
+
+
+def _divmod(left: Any, right: Any) -> Any:
+    return left // right, left % right
+
+
+def _rounding(primitive: Any) -> Callable[..., Any]:
+    return lambda self: python_numbers.rounded(primitive, self)
+
+
+def attach() -> None:
+    common: dict[str, Any] = {
+        "divmod": _divmod,
+        "rdivmod": lambda self, other: _divmod(other, self),
+        "bool": _to_bool,
+        "int": _to_int,
+        "float": _to_float,
+        "complex": lambda self: complex(_to_float(self)),
+        "index": _to_index,
+        "format": _format,
+    }
+    arrays: dict[str, Any] = {"array": _to_array, "hash": None}
+    scalars = {
+        "hash": lambda self: hash(concrete(self.value, "hash(x)").item()),
+        "round": _round,
+        "floor": _rounding(P.floor),
+        "ceil": _rounding(P.ceil),
+        "trunc": _rounding(P.trunc),
+    }
+    for name, ufunc in _ARITHMETIC.items():
+        common[name] = _binary(name, ufunc)
+        common[f"r{name}"] = _binary(name, ufunc, reflected=True)
+        arrays[f"i{name}"] = _in_place(ufunc)
+    common |= {name: _binary(name, ufunc) for name, ufunc in _COMPARISONS.items()}
+    common |= {name: _unary(name, ufunc) for name, ufunc in _UNARY.items()}
+    for kind, methods in ((Traced, common), (TracedArray, arrays), (TracedScalar, scalars)):
+        for name, method in methods.items():
+            setattr(kind, f"__{name}__", method)
+    numbers.Number.register(TracedScalar)  # for np.isscalar

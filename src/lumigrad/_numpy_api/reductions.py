@@ -1,0 +1,220 @@
+"""Sums, extremes, moments and running totals, and their variants that skip NaN."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import FLOAT32, FLOAT64, INT64, Shape, Value, full
+from .._core.errors import ArgumentError
+from .array import Held
+from .axes import kept_shape, one_axis, reduced_axes
+from .convert import converted, fitted, unwrap, wrap
+from .dispatch import implements
+from .folds import accumulate, reduce
+from .ufunc_rules import truth
+from .ufuncs import as_mask
+
+Rule = Callable[..., Any]
+
+
+def _without_nan(x: Value, fill: float) -> Value:
+    return P.select(P.is_nan(x), fill, x) if x.dtype.kind == "f" else x
+
+
+def _total(ufunc: np.ufunc, skip_nan: bool = False) -> Rule:
+    def rule(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Any:
+        x = _without_nan(unwrap(a), ufunc.identity) if skip_nan else unwrap(a)
+        return wrap(reduce(ufunc, x, axis, dtype, keepdims, initial, where))
+
+    return rule
+
+
+def _extreme(ufunc: np.ufunc, skip_nan: bool = False) -> Rule:
+    def rule(
+        a: Any, axis: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Any:
+        x = unwrap(a)
+        if not skip_nan or x.dtype.kind != "f":
+            return wrap(reduce(ufunc, x, axis, None, keepdims, initial, where))
+        filled = _without_nan(x, P.reduction_identity(ufunc.__name__, x.dtype).item())
+        result = reduce(ufunc, filled, axis, None, keepdims, initial, where)
+        if initial is None:
+            empty = reduce(np.logical_and, P.is_nan(x), axis, None, keepdims)
+            result = P.select(empty, math.nan, result)
+        return wrap(result)
+
+    return rule
+
+
+def _quantifier(ufunc: np.ufunc) -> Rule:
+    def rule(a: Any, axis: Any = None, keepdims: bool = False, *, where: Any = True) -> Any:
+        return wrap(reduce(ufunc, truth(unwrap(a)), axis, None, keepdims, None, where))
+
+    return rule
+
+
+def along_axis(a: Any, axis: Any) -> tuple[Value, int]:
+    """The value and the axis for a function that flattens its operand when `axis` is None."""
+    x = unwrap(a)
+    if axis is None or not x.shape:
+        x, axis = P.reshape(x, (math.prod(x.shape),)), 0 if axis is None else axis
+    return x, one_axis(axis, len(x.shape))
+
+
+def _position(ufunc: np.ufunc, skip_nan: bool = False) -> Rule:
+    def rule(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+        x, along = along_axis(a, axis)
+        if x.shape[along] == 0:
+            raise ArgumentError(f"attempt to get the position of the {ufunc.__name__} of nothing.")
+        if x.dtype.kind == "f":
+            x = P.stop_gradient(x)
+            if skip_nan:
+                some = P.reduce_max(P.equal(x, x), [along])
+                failure = P.Failure(ArgumentError, "All-NaN slice encountered")
+                P.check(P.reduce_min(some, range(len(some.shape))), failure)
+                x = _without_nan(x, P.reduction_identity(ufunc.__name__, x.dtype).item())
+        extreme = P.broadcast(reduce(ufunc, x, along), x.shape, [along])
+        result = P.first_position(P.attains(x, extreme), along)
+        if keepdims:
+            shape = np.shape(a)
+            result = P.reshape(result, kept_shape(shape, reduced_axes(axis, len(shape))))
+        return wrap(result)
+
+    return rule
+
+
+def _running(ufunc: np.ufunc, skip_nan: bool = False) -> Rule:
+    def rule(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+        x, axis = along_axis(a, axis)
+        x = _without_nan(x, ufunc.identity) if skip_nan else x
+        return wrap(accumulate(ufunc, x, axis, dtype))
+
+    return rule
+
+
+def _running_from_identity(ufunc: np.ufunc) -> Rule:
+    def rule(x: Any, *, axis: Any = None, dtype: Any = None, include_initial: bool = False) -> Any:
+        if axis is None and np.ndim(x) > 1:
+            raise ArgumentError(f"an operand of shape {np.shape(x)} needs an axis.")
+        x, axis = along_axis(x, axis)
+        widths = [(int(include_initial and i == axis), 0) for i in range(len(x.shape))]
+        return wrap(P.pad(accumulate(ufunc, x, axis, dtype), widths, ufunc.identity))
+
+    return rule
+
+
+class _Sample:
+    """The elements over which a moment is taken."""
+
+    def __init__(self, a: Any, axis: Any, dtype: Any, where: Any, skip_nan: bool) -> None:
+        x = unwrap(a)
+        self.axes: Shape = reduced_axes(axis, len(x.shape))
+        self.dtype = np.dtype(dtype or (x.dtype if x.dtype.kind == "f" else FLOAT64))
+        self.x = P.cast(x, np.promote_types(self.dtype, FLOAT32))
+        self.mask = None if where is True else fitted(as_mask(where, "mean"), x.shape, "where=")
+        if skip_nan and x.dtype.kind == "f":
+            known = P.equal(x, x)
+            self.mask = known if self.mask is None else P.bitwise_and(self.mask, known)
+        if self.mask is None:
+            count = math.prod(x.shape[axis] for axis in self.axes)
+            self.count = full(P.without(x.shape, self.axes), count, self.x.dtype)
+        else:
+            self.count = P.cast(P.reduce_sum(P.cast(self.mask, INT64), self.axes), self.x.dtype)
+
+    def masked(self, x: Value) -> Value:
+        return x if self.mask is None else P.select(self.mask, x, 0)
+
+    def mean(self) -> Value:
+        return P.divide(P.reduce_sum(self.masked(self.x), self.axes), self.count)
+
+    def variance(self, ddof: Any, mean: Any) -> Value:
+        x = self.x
+        if mean is None:
+            centre = P.broadcast(self.mean(), x.shape, self.axes)
+        else:
+            centre = fitted(converted(mean, x.dtype), x.shape, "the mean given to var")
+        squares = P.reduce_sum(P.square(self.masked(P.subtract(x, centre))), self.axes)
+        if type(ddof) is int and ddof == 0:
+            return P.divide(squares, self.count)
+        lost = P.broadcast_to(converted(ddof, x.dtype), squares.shape)
+        return P.divide(squares, P.maximum(P.subtract(self.count, lost), 0))
+
+    def result(self, value: Value, keepdims: bool) -> Any:
+        value = P.cast(value, self.dtype)
+        return wrap(P.reshape(value, kept_shape(self.x.shape, self.axes)) if keepdims else value)
+
+
+def _mean(skip_nan: bool) -> Rule:
+    def rule(
+        a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, *, where: Any = True
+    ) -> Any:
+        sample = _Sample(a, axis, dtype, where, skip_nan)
+        return sample.result(sample.mean(), keepdims)
+
+    return rule
+
+
+def root_of_squares(total: Value) -> Value:
+    """The square root of a sum of squares: a norm, whose gradient at zero is zero."""
+    vanishes = P.equal(total, 0)
+    return P.select(vanishes, 0, P.sqrt(P.select(vanishes, 1, total)))
+
+
+def _spread(root: bool, skip_nan: bool) -> Rule:
+    def rule(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        ddof: Any = 0,
+        keepdims: bool = False,
+        *,
+        where: Any = True,
+        mean: Any = None,
+        correction: Any = None,
+    ) -> Any:
+        sample = _Sample(a, axis, dtype, where, skip_nan)
+        variance = sample.variance(ddof if correction is None else correction, mean)
+        return sample.result(root_of_squares(variance) if root else variance, keepdims)
+
+    return rule
+
+
+for _prefix, _skip in (("", False), ("nan", True)):
+    implements(f"{_prefix}sum")(_total(np.add, _skip))
+    implements(f"{_prefix}prod")(_total(np.multiply, _skip))
+    implements(f"{_prefix}max", f"{_prefix}amax")(_extreme(np.maximum, _skip))
+    implements(f"{_prefix}min", f"{_prefix}amin")(_extreme(np.minimum, _skip))
+    implements(f"{_prefix}argmax")(_position(np.maximum, _skip))
+    implements(f"{_prefix}argmin")(_position(np.minimum, _skip))
+    implements(f"{_prefix}cumsum")(_running(np.add, _skip))
+    implements(f"{_prefix}cumprod")(_running(np.multiply, _skip))
+    implements(f"{_prefix}mean")(_mean(_skip))
+    implements(f"{_prefix}var")(_spread(False, _skip))
+    implements(f"{_prefix}std")(_spread(True, _skip))
+implements(np.any)(_quantifier(np.logical_or))
+implements(np.all)(_quantifier(np.logical_and))
+implements("cumulative_sum")(_running_from_identity(np.add))
+implements("cumulative_prod")(_running_from_identity(np.multiply))
+
+
+@implements(np.ptp)
+def _ptp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    highest, lowest = (reduce(u, unwrap(a), axis, None, keepdims) for u in (np.maximum, np.minimum))
+    return np.subtract(Held(highest), Held(lowest))  # type: ignore[call-overload]
+
+
+@implements(np.count_nonzero)
+def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return wrap(reduce(np.add, truth(unwrap(a)), axis, np.intp, keepdims))
