@@ -1,0 +1,51 @@
+"""Vector code for every elementwise primitive.
+
+A lowering works at any number of lanes and gives the same bits at each. Lanes may hold garbage, so
+nothing here traps, loops without bound or indexes memory. A lowering may begin new basic blocks.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import ir
+from ..target import Target
+from . import arithmetic, library, rounding
+from .lanes import Lanes
+
+_TABLE = {
+    (lowering.name, kind): lowering
+    for module in (arithmetic, library, rounding)
+    for lowering in module.LOWERINGS
+    for kind in lowering.kinds
+}
+_DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()))
+
+
+def supports(name: str, dtypes: Sequence[np.dtype], params: Mapping[str, Any]) -> bool:
+    """Whether `lower` can emit the primitive for operands of `dtypes`."""
+    involved = [*dtypes, params.get("to", dtypes[-1])]
+    return (name, dtypes[-1].kind) in _TABLE and _DTYPES.issuperset(involved)
+
+
+def lower(
+    function: ir.Function,
+    target: Target,
+    name: str,
+    operands: Sequence[ir.Operand],
+    dtypes: Sequence[np.dtype],
+    params: Mapping[str, Any],
+) -> ir.Operand:
+    """Emit the primitive `name` into `function`. The operands have equally many lanes."""
+    values = [Lanes(function, target, *pair) for pair in zip(operands, dtypes, strict=True)]
+    return _TABLE[name, dtypes[-1].kind].emit(*values, **params).operand
+
+
+def cost(name: str, dtype: np.dtype) -> int:
+    """Roughly how many instructions one vector of `dtype` takes."""
+    lowering = _TABLE.get((name, dtype.kind))
+    if lowering is None:  # `dtype` may be the result's, where that is not the operands'
+        return 1
+    # Doubles need polynomials twice as long, and divide more slowly.
+    return lowering.cost * 3 // 2 if dtype == np.float64 and lowering.cost > 10 else lowering.cost

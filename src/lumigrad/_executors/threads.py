@@ -1,0 +1,81 @@
+"""How many threads native code may use."""
+
+import math
+import numbers
+import os
+from pathlib import Path
+
+from .._core.errors import ArgumentError, ArgumentTypeError
+
+_CONTROL_GROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+
+_count = 0  # zero until it is set or first asked for
+
+
+def set_num_threads(n: int) -> None:
+    """Let compiled code use up to `n` threads. Results do not depend on it (BLAS aside)."""
+    global _count
+    if isinstance(n, bool) or not isinstance(n, numbers.Integral):
+        raise ArgumentTypeError(f"set_num_threads: expected a whole number, got {n!r}")
+    if n < 1:
+        raise ArgumentError(f"set_num_threads: expected 1 or more, got {n}")
+    _count = int(n)
+
+
+def get_num_threads() -> int:
+    """The most threads that compiled code uses. Until it is set, that is LUMIGRAD_NUM_THREADS,
+    else OMP_NUM_THREADS, else the number of CPUs that the process may use."""
+    global _count
+    if not _count:
+        _count = _default_count()
+    return _count
+
+
+def _default_count() -> int:
+    own = os.environ.get("LUMIGRAD_NUM_THREADS", "").strip()
+    if own and not _positive(own):
+        raise ArgumentError(
+            f"LUMIGRAD_NUM_THREADS: expected a whole number of 1 or more, got {own!r}. "
+            "Correct it, or unset it to use every CPU."
+        )
+    # OpenMP allows one number for each level of nesting. A bad value there is not ours to refuse.
+    shared = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
+    return _positive(own) or _positive(shared) or usable_cpus()
+
+
+def _positive(text: str) -> int:
+    text = text.strip()
+    return int(text) if text.isdecimal() else 0
+
+
+def usable_cpus() -> int:
+    """The CPUs in the affinity mask, or fewer if a container's quota pays for fewer."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    allowed = len(affinity(0)) if affinity else os.cpu_count() or 1
+    return min([allowed, *_quotas()])
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except (OSError, ValueError):
+        return []
+
+
+def _quotas() -> list[int]:
+    """The CPU quotas of this process's control group and its ancestors, in either version."""
+    folders = {_CONTROL_GROUPS, _CONTROL_GROUPS / "cpu"}
+    for line in _words(_MEMBERSHIP):
+        controllers, _, group = line.partition(":")[2].partition(":")
+        if not controllers or "cpu" in controllers.split(","):
+            path = Path(group.lstrip("/"))
+            folders.update(_CONTROL_GROUPS / controllers / part for part in (path, *path.parents))
+    quotas = []
+    for folder in folders:
+        words = _words(folder / "cpu.max") or (
+            _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
+        )
+        if len(words) == 2 and all(map(_positive, words)):
+            quotas.append(math.ceil(int(words[0]) / int(words[1])))
+    return quotas
