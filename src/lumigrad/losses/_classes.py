@@ -1,0 +1,198 @@
+"""Losses between logits and one of several classes, or a distribution over them."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import INT64, Value, full
+from .._core.errors import ArgumentTypeError, ShapeError
+from ..ops._indexing import check_labels, matches_label
+from ..ops._operands import (
+    expect_shape,
+    floating,
+    is_constant,
+    mean,
+    non_negative,
+    one_axis,
+    quiet,
+    rate,
+    real,
+    scaled,
+    spread,
+    spread_along,
+    whole_number,
+)
+from ..ops._softmax import log_softmax_of, log_softmax_parts
+from ._binary import focusing
+from ._reduction import paired, promoted, reduced, weighted
+
+
+class _Losses(NamedTuple):
+    """One loss a sample, and what each adds to the divisor of a mean, if not 1."""
+
+    losses: Value
+    counts: Value | None
+
+
+def _blend(first: Value, second: Value, share: Value) -> Value:
+    # A share of 0 must also hide an infinite `second`, which a masked class gives.
+    second = P.select(P.broadcast_to(P.equal(share, 0), second.shape), 0, second)
+    return P.add(scaled(first, P.subtract(1, share)), scaled(second, share))
+
+
+class _Criterion(NamedTuple):
+    """What cross-entropy and the focal loss have in common."""
+
+    what: str
+    # From a class's negative log-probability to its loss.
+    penalty: Callable[[Value], Value]
+    weight: Any
+    smoothing: Value
+
+    def __call__(self, pred: Any, target: Any, axis: Any, ignore_index: Any) -> _Losses:
+        (logits,), labels = floating(self.what, pred), real(self.what, target)
+        axis = one_axis(self.what, axis, logits.shape)
+        if labels.shape == logits.shape:
+            if ignore_index is not None:
+                raise ArgumentTypeError(
+                    f"{self.what}: ignore_index needs labels, got probabilities of shape "
+                    f"{labels.shape}. Use sample_weight to leave samples out."
+                )
+            logits, probabilities = promoted(self.what, pred, target)
+            return self._against_probabilities(logits, probabilities, axis)
+        samples = P.without(logits.shape, [axis])
+        if labels.shape != samples:
+            raise ShapeError(
+                f"{self.what}: for logits of shape {logits.shape} with classes on axis {axis}, "
+                f"expected labels of shape {samples} or probabilities of shape {logits.shape}, "
+                f"got {labels.shape}."
+            )
+        if labels.dtype.kind == "f":
+            raise ArgumentTypeError(
+                f"{self.what}: expected integer labels, got {labels.dtype}. Use .astype(int)."
+            )
+        return self._against_labels(logits, labels, axis, ignore_index)
+
+    def _class_weights(self, logits: Value, axis: int) -> Value:
+        weights = P.cast(real(f"{self.what}: weight", self.weight), logits.dtype)
+        expect_shape(self.what, "weight, one number a class,", weights, (logits.shape[axis],))
+        return spread_along(weights, logits.shape, [axis])
+
+    def _by_class(self, logits: Value, axis: int) -> Value:
+        terms = self.penalty(P.negative(log_softmax_of(logits, (axis,))))
+        return terms if self.weight is None else weighted(self._class_weights(logits, axis), terms)
+
+    def _smoothed(self, losses: Value, logits: Value, axis: int) -> Value:
+        if is_constant(self.smoothing, 0):
+            return losses
+        return _blend(losses, mean(self._by_class(logits, axis), [axis]), self.smoothing)
+
+    def _against_probabilities(self, logits: Value, target: Value, axis: int) -> _Losses:
+        losses = P.reduce_sum(weighted(target, self._by_class(logits, axis)), [axis])
+        return _Losses(self._smoothed(losses, logits, axis), None)
+
+    def _against_labels(self, logits: Value, labels: Value, axis: int, ignore: Any) -> _Losses:
+        ignored = counts = None
+        if ignore is not None:
+            ignore = np.asarray(whole_number(self.what, "ignore_index", ignore, None), INT64)
+            labels = P.cast(labels, INT64)
+            ignored = P.equal(labels, spread(ignore, labels))
+            labels = P.select(ignored, 0, labels)
+            # Padding may hold anything, and must not reach the gradient.
+            logits = P.select(P.broadcast(ignored, logits.shape, [axis]), 0, logits)
+        check_labels(self.what, labels, logits.shape[axis])
+        chosen = matches_label(labels, logits.shape, axis)
+
+        def of_label(by_class: Value) -> Value:
+            return P.reduce_sum(P.select(chosen, by_class, 0), [axis])
+
+        shifted, normalizer = log_softmax_parts(logits, (axis,))
+        losses = self.penalty(P.subtract(normalizer, of_label(shifted)))
+        if self.weight is not None:
+            counts = of_label(self._class_weights(logits, axis))
+            losses = weighted(counts, losses)
+        losses = self._smoothed(losses, logits, axis)
+        if ignored is None:
+            return _Losses(losses, counts)
+        counts = full(losses.shape, 1, losses.dtype) if counts is None else counts
+        return _Losses(P.select(ignored, 0, losses), P.select(ignored, 0, counts))
+
+
+@quiet
+def cross_entropy(
+    pred: Any,
+    target: Any,
+    *,
+    axis: int = -1,
+    weight: Any = None,
+    ignore_index: int | None = None,
+    label_smoothing: Any = 0.0,
+    reduction: str = "mean",
+    sample_weight: Any = None,
+) -> Any:
+    """The cross-entropy of logits, with classes along `axis`, against labels or probabilities.
+
+    `weight` has one number a class. With labels, the mean divides by the total weight of those
+    that are not `ignore_index`.
+    """
+    what = "cross_entropy"
+    smoothing = rate(what, "label_smoothing", label_smoothing)
+    criterion = _Criterion(what, lambda surprise: surprise, weight, smoothing)
+    losses, counts = criterion(pred, target, axis, ignore_index)
+    return reduced(what, losses, reduction, sample_weight, counts)
+
+
+@quiet
+def focal(
+    pred: Any,
+    target: Any,
+    *,
+    gamma: Any = 2.0,
+    axis: int = -1,
+    weight: Any = None,
+    ignore_index: int | None = None,
+    reduction: str = "mean",
+    sample_weight: Any = None,
+) -> Any:
+    """Cross-entropy in which a class of probability p counts (1 - p) ** gamma times."""
+    gamma = non_negative("focal", "gamma", gamma)
+
+    def penalty(surprise: Value) -> Value:
+        miss = P.negative(P.expm1(P.negative(surprise)))
+        # An infinite surprise would make the factor's zero slope NaN.
+        infinite = P.equal(surprise, math.inf)
+        focused = P.multiply(focusing(miss, gamma), P.select(infinite, 0, surprise))
+        return P.select(infinite, surprise, focused)
+
+    criterion = _Criterion("focal", penalty, weight, np.zeros(()))
+    losses, counts = criterion(pred, target, axis, ignore_index)
+    return reduced("focal", losses, reduction, sample_weight, counts)
+
+
+@quiet
+def kl_divergence(
+    pred: Any,
+    target: Any,
+    *,
+    log_target: bool = False,
+    reduction: str = "mean",
+    sample_weight: Any = None,
+) -> Any:
+    """target * (log(target) - pred), for log-probabilities `pred` and probabilities `target`.
+
+    `reduction="batchmean"` sums over each sample and averages over the batch, which gives the
+    divergence proper; "mean" averages over all elements.
+    """
+    what = "kl_divergence"
+    pred, target = paired(what, pred, target)
+    if log_target:
+        target, log_of_target = P.exp(target), P.select(P.equal(target, -math.inf), 0, target)
+    else:
+        log_of_target = P.log(P.select(P.equal(target, 0), 1, target))
+    losses = weighted(target, P.subtract(log_of_target, pred))
+    if reduction == "batchmean":
+        losses, reduction = P.reduce_sum(losses, range(1, len(losses.shape))), "mean"
+    return reduced(what, losses, reduction, sample_weight)

@@ -1,0 +1,64 @@
+"""Dropout. The mask is an ordinary value, so the backward pass uses the forward pass's."""
+
+from typing import Any
+
+from .. import _primitives as P
+from .._core import Shape, Value
+from .._numpy_api import unwrap, wrap
+from ..random import bernoulli
+from ._activations import SELU_ALPHA, SELU_SCALE
+from ._operands import (
+    deliver,
+    floating,
+    is_constant,
+    quiet,
+    rate,
+    scaled,
+    some_axes,
+    spread,
+    spread_along,
+)
+
+
+def _dropped(key: Any, p: Value, shape: Shape, axes: Shape) -> Value:
+    mask = bernoulli(key, wrap(P.stop_gradient(p)), tuple(shape[axis] for axis in axes))
+    return spread_along(unwrap(mask), shape, axes)
+
+
+def _kept_share(p: Value) -> Value:
+    """1 - p, as a divisor: when nothing is kept, any finite one will do."""
+    return P.select(P.equal(p, 1), 1, P.subtract(1, p))
+
+
+def dropout_of(key: Any, x: Value, p: Value, axes: Shape) -> Value:
+    if is_constant(p, 0):
+        return x
+    return P.select(_dropped(key, p, x.shape, axes), 0, scaled(x, P.divide(1, _kept_share(p))))
+
+
+@quiet
+def dropout(key: Any, x: Any, p: Any, *, axes: Any = None, out: Any = None) -> Any:
+    """Zero each element with probability `p`, and divide the others by `1 - p`.
+
+    The mask varies along `axes` (by default all) and is shared along the rest, so `axes=(0, 1)`
+    drops whole channels.
+    """
+    what = "dropout"
+    (x,) = floating(what, x)
+    y = dropout_of(key, x, rate(what, "the rate p", p), some_axes(what, axes, x.shape))
+    return deliver(what, y, out)
+
+
+@quiet
+def alpha_dropout(key: Any, x: Any, p: Any, *, axes: Any = None, out: Any = None) -> Any:
+    """Dropout for `selu` networks, which keeps a mean of 0 and a variance of 1."""
+    what = "alpha_dropout"
+    (x,) = floating(what, x)
+    p, axes = rate(what, "the rate p", p), some_axes(what, axes, x.shape)
+    if is_constant(p, 0):
+        return deliver(what, x, out)
+    floor = -SELU_ALPHA * SELU_SCALE
+    variance = P.multiply(_kept_share(p), P.add(P.multiply(p, floor**2), 1))
+    y = P.select(_dropped(key, p, x.shape, axes), floor, x)
+    y = scaled(P.subtract(y, spread(P.multiply(p, floor), y)), P.divide(1, P.sqrt(variance)))
+    return deliver(what, y, out)

@@ -1,0 +1,153 @@
+"""Gather, scatter and one-hot encoding, all with checked indices."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import INT64, Shape, Value, concrete, full
+from .._core.errors import ArgumentError, BoundsError, ShapeError
+from .._numpy_api import is_weak, unwrap, wrap
+from ._operands import (
+    check_out,
+    deliver,
+    integers,
+    one_axis,
+    quiet,
+    real,
+    spread_along,
+    whole_number,
+)
+
+# The operation that combines the values bound for one slot.
+_COMBINED_BY = {
+    "add": "add",
+    "sub": "add",
+    "mean": "add",
+    "mul": "multiply",
+    "div": "multiply",
+    "max": "maximum",
+    "min": "minimum",
+}
+
+
+class LabelError(BoundsError, ArgumentError):
+    """A label names no class. It is a bad index and a bad value alike."""
+
+
+def check_labels(what: str, labels: Value, classes: int) -> None:
+    if 0 in labels.shape:
+        return
+    labels, axes = P.cast(labels, INT64), range(len(labels.shape))
+    lowest, highest = P.reduce_min(labels, axes), P.reduce_max(labels, axes)
+    too_low = P.less(lowest, 0)
+    message = (
+        f"{what}: label {{}} is out of range for {classes} classes. Labels run from 0 to "
+        f"{classes - 1}."
+    )
+    inside = P.bitwise_and(P.invert(too_low), P.less(highest, classes))
+    P.check(inside, P.Failure(LabelError, message), P.select(too_low, lowest, highest))
+
+
+def matches_label(labels: Value, shape: Shape, axis: int) -> Value:
+    """Where the position along the new `axis` of `shape` is the label, which is in range."""
+    # 32 bits fill a vector's lanes as float32 does.
+    dtype = np.int32 if shape[axis] <= np.iinfo(np.int32).max else INT64
+    return P.equal(
+        P.positions(shape, axis, dtype), P.broadcast(P.cast(labels, dtype), shape, [axis])
+    )
+
+
+@quiet
+def one_hot(labels: Any, classes: int, *, axis: int = -1, dtype: Any = np.float32) -> Any:
+    """Ones at the labels and zeros elsewhere, along a new `axis` of length `classes`."""
+    labels = integers("one_hot", "labels", labels)
+    classes = whole_number("one_hot", "classes", classes)
+    axis = one_axis("one_hot", axis, (*labels.shape, classes))
+    check_labels("one_hot", labels, classes)
+    shape = (*labels.shape[:axis], classes, *labels.shape[axis:])
+    return wrap(P.cast(matches_label(labels, shape, axis), dtype))
+
+
+@quiet
+def gather(src: Any, index: Any, *, out: Any = None) -> Any:
+    """src[index] along axis 0. Compiled code replays it for any index, even if `src` is plain."""
+    src, index = unwrap(src, "gather"), integers("gather", "index", index)
+    if not src.shape:
+        raise ShapeError("gather: expected src with at least one axis, got a scalar.")
+    return deliver("gather", P.gather(src, [P.checked_index(index, src.shape[0], "gather")]), out)
+
+
+def _updates(op: str, src: Any, index: Value, out: Any) -> Value:
+    """`src` with one row for each index, in the dtype of the result."""
+    value = real("scatter", src)
+    has_out = hasattr(out, "dtype") and getattr(out, "shape", ()) != ()
+    if not value.shape:
+        value = P.broadcast_to(value, (*index.shape, *(out.shape[1:] if has_out else ())))
+    if value.shape[: len(index.shape)] != index.shape:
+        raise ShapeError(
+            f"scatter: expected the shape of src to start with the index's, {index.shape}, "
+            f"got {value.shape}."
+        )
+    kinds = [value.dtype.type(0).item() if is_weak(src) else value.dtype]
+    if has_out and out.dtype.kind in "biuf":
+        kinds.append(out.dtype)
+    if op in ("div", "mean"):
+        kinds.append(0.0)
+    elif op not in ("max", "min"):
+        kinds.append(0)  # booleans are counted
+    return P.cast(value, np.result_type(*kinds))
+
+
+def _slots(index: Value, size: Any, out: Any) -> int:
+    if size is not None:
+        return whole_number("scatter", "size", size, 0)
+    if out is not None:
+        return next(iter(getattr(out, "shape", ())), 0)
+    if 0 in index.shape:
+        return 0
+    highest = P.reduce_max(index, range(len(index.shape)))
+    return max(int(concrete(highest, "scatter without size= or out=")) + 1, 0)
+
+
+def _counts(index: Value, shape: Shape, dtype: np.dtype) -> Value:
+    counts = P.scatter("add", full(shape[:1], 0, INT64), full(index.shape, 1, INT64), [index])
+    return spread_along(P.cast(counts, dtype), shape, [0])
+
+
+def _scattered(op: str, start: Value | None, updates: Value, index: Value, shape: Shape) -> Value:
+    operation, dtype = _COMBINED_BY[op], updates.dtype
+    identity = full(shape, P.reduction_identity(operation, dtype), dtype)
+    if op == "mean":
+        total = P.scatter(operation, identity, updates, [index])
+        means = P.divide(total, P.maximum(_counts(index, shape, dtype), 1))
+        return means if start is None else P.add(start, means)
+    if op in ("sub", "div"):
+        updates = P.negative(updates) if op == "sub" else P.divide(1, updates)
+    if start is not None or op not in ("max", "min"):
+        return P.scatter(operation, identity if start is None else start, updates, [index])
+    extremes = P.scatter(operation, identity, updates, [index])
+    return P.select(P.equal(_counts(index, shape, INT64), 0), 0, extremes)
+
+
+@quiet
+def scatter(op: str, src: Any, index: Any, *, size: int | None = None, out: Any = None) -> Any:
+    """Combine each row of `src` into the slot that `index` names, along axis 0.
+
+    `op` is "add", "sub", "mul", "div", "max", "min" or "mean". The rows are combined into what
+    `out` holds; "mean" adds their mean to it. Without `out` there are `size` slots, by default up
+    to the largest index, and an empty one holds 1 for "mul" and "div", and otherwise 0.
+    """
+    if not isinstance(op, str) or op not in _COMBINED_BY:
+        raise ArgumentError(
+            f"scatter: expected one of {', '.join(_COMBINED_BY)} for op, got {op!r}."
+        )
+    index = integers("scatter", "index", index)
+    updates = _updates(op, src, index, out)
+    shape = (_slots(index, size, out), *updates.shape[len(index.shape) :])
+    start = None
+    if out is not None:
+        check_out("scatter", out, shape, updates.dtype)
+        start = P.cast(unwrap(out), updates.dtype)
+    index = P.checked_index(index, shape[0], "scatter")
+    return deliver("scatter", _scattered(op, start, updates, index, shape), out)

@@ -1,0 +1,235 @@
+"""Batch, instance, group, layer and RMS normalisation."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import Shape, Value
+from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._numpy_api import wrap
+from ._operands import (
+    as_tuple,
+    deliver_all,
+    expect_shape,
+    floating,
+    mean,
+    non_negative,
+    quiet,
+    rate,
+    scaled,
+    spread,
+    spread_along,
+    whole_number,
+)
+
+
+class _Moments(NamedTuple):
+    centered: Value
+    mean: Value
+    variance: Value
+
+
+def _moments(x: Value, axes: Sequence[int]) -> _Moments:
+    """Two passes. The second also sums the deviations, which removes the first's rounding error.
+
+    The first pass is only a shift, so it needs no derivative, and the backward pass has one round
+    of sums instead of two.
+    """
+    estimate = mean(P.stop_gradient(x), axes)
+    deviation = P.subtract(x, P.broadcast(estimate, x.shape, axes))
+    error = mean(deviation, axes)
+    variance = P.subtract(mean(P.square(deviation), axes), P.square(error))
+    centered = P.subtract(deviation, P.broadcast(error, x.shape, axes))
+    return _Moments(centered, P.add(estimate, error), P.select(P.less(variance, 0), 0, variance))
+
+
+def _inverse_deviation(what: str, variance: Value, eps: Any) -> Value:
+    return P.divide(1, P.sqrt(P.add(variance, spread(non_negative(what, "eps", eps), variance))))
+
+
+def _divided(what: str, x: Value, variance: Value, axes: Sequence[int], eps: Any) -> Value:
+    return P.multiply(x, P.broadcast(_inverse_deviation(what, variance, eps), x.shape, axes))
+
+
+def _standardized(what: str, x: Value, axes: Sequence[int], eps: Any) -> Value:
+    centered, _, variance = _moments(x, axes)
+    return _divided(what, centered, variance, axes, eps)
+
+
+def _affine(what: str, x: Value, weight: Value, bias: Value, axes: Sequence[int]) -> Value:
+    for name, value, combine in (("weight", weight, P.multiply), ("bias", bias, P.add)):
+        if value is not None:
+            expect_shape(what, name, value, tuple(x.shape[axis] for axis in axes))
+            x = combine(x, spread_along(value, x.shape, axes))
+    return x
+
+
+def _channels(what: str, x: Value) -> int:
+    if len(x.shape) < 2:
+        raise ShapeError(
+            f"{what}: expected an input of shape (N, C, ...), got {x.shape}. Add the batch axis."
+        )
+    return x.shape[1]
+
+
+def _running(what: str, x: Value, means: Any, variances: Any, training: bool) -> list[Value]:
+    """The running statistics in their own dtype, or two Nones if training goes without."""
+    channels = _channels(what, x)
+    if training and means is None and variances is None:
+        return [None, None]
+    if means is None or variances is None:
+        raise ArgumentError(
+            f"{what}: expected both running_mean and running_var, got None. They can be left out "
+            "only together, with training=True."
+        )
+    statistics = floating(what, means) + floating(what, variances)
+    for name, value in zip(("running_mean", "running_var"), statistics, strict=True):
+        expect_shape(what, name, value, (channels,))
+    return statistics
+
+
+def _unbiasing(what: str, x: Value, axes: Sequence[int]) -> float:
+    count = math.prod(x.shape[axis] for axis in axes)
+    if count < 2 or x.shape[0] == 0:
+        raise ShapeError(
+            f"{what}: training needs more than one value a channel, got an input of shape "
+            f"{x.shape}. Use a larger input, or test mode."
+        )
+    return count / (count - 1)
+
+
+def _moved(what: str, running: list[Value], latest: list[Value], momentum: Any) -> list[Value]:
+    share = rate(what, "momentum", momentum)
+    return [
+        P.add(scaled(old, P.subtract(1, share)), scaled(P.cast(new, old.dtype), share))
+        for old, new in zip(running, latest, strict=True)
+    ]
+
+
+def _by_channel(
+    what: str, centered: Value, variance: Value, weight: Any, bias: Any, eps: Any
+) -> Any:
+    # The weight joins the scale while both are one number a channel.
+    scale = _affine(what, _inverse_deviation(what, variance, eps), weight, None, [0])
+    return _affine(what, centered, scale, bias, [1])
+
+
+def _by_running(what: str, x: Value, running: list[Value], weight: Any, bias: Any, eps: Any) -> Any:
+    means, variances = (P.cast(value, x.dtype) for value in running)
+    centered = P.subtract(x, spread_along(means, x.shape, [1]))
+    return _by_channel(what, centered, variances, weight, bias, eps)
+
+
+@quiet
+def batch_norm(
+    x: Any,
+    weight: Any,
+    bias: Any,
+    running_mean: Any,
+    running_var: Any,
+    *,
+    training: bool,
+    momentum: Any = 0.1,
+    eps: Any = 1e-5,
+    out: Any = None,
+) -> tuple[Any, Any, Any]:
+    """Normalise each channel of `(N, C, ...)`, and return `y, running_mean, running_var`.
+
+    Training uses the batch's statistics, and moves the running ones towards them by `momentum`.
+    Otherwise the running ones are used. `out` is a tuple of three, any of which may be None.
+    """
+    what = "batch_norm"
+    if out is not None and not (isinstance(out, tuple | list) and len(out) == 3):
+        raise ArgumentTypeError(
+            f"{what}: expected out=(y, running_mean, running_var), a tuple of three, got "
+            f"{len(out) if isinstance(out, tuple | list) else type(out).__name__}."
+        )
+    x, weight, bias = floating(what, x, weight, bias)
+    running = _running(what, x, running_mean, running_var, training)
+    if training:
+        axes = (0, *range(2, len(x.shape)))
+        unbiasing = _unbiasing(what, x, axes)
+        centered, means, variances = _moments(x, axes)
+        y = _by_channel(what, centered, variances, weight, bias, eps)
+        if running_mean is not None:
+            running = _moved(what, running, [means, P.multiply(variances, unbiasing)], momentum)
+    else:
+        y = _by_running(what, x, running, weight, bias, eps)
+    y, running_mean, running_var = deliver_all(what, [y, *running], out or (None,) * 3)
+    return y, running_mean, running_var
+
+
+@quiet
+def instance_norm(
+    x: Any,
+    weight: Any = None,
+    bias: Any = None,
+    running_mean: Any = None,
+    running_var: Any = None,
+    *,
+    training: bool = True,
+    momentum: Any = 0.1,
+    eps: Any = 1e-5,
+) -> Any:
+    """Normalise each channel of each sample of `(N, C, *spatial)`.
+
+    With running statistics it treats them as `batch_norm` does, and returns the same three results.
+    """
+    what = "instance_norm"
+    x, weight, bias = floating(what, x, weight, bias)
+    running = _running(what, x, running_mean, running_var, training)
+    if training:
+        axes = range(2, len(x.shape))
+        unbiasing = _unbiasing(what, x, axes)
+        centered, means, variances = _moments(x, axes)
+        y = _affine(what, _divided(what, centered, variances, axes, eps), weight, bias, [1])
+        if running_mean is None:
+            return wrap(y)
+        latest = [mean(means, [0]), P.multiply(mean(variances, [0]), unbiasing)]
+        running = _moved(what, running, latest, momentum)
+    else:
+        y = _by_running(what, x, running, weight, bias, eps)
+    return tuple(map(wrap, (y, *running)))
+
+
+@quiet
+def group_norm(x: Any, groups: int, weight: Any = None, bias: Any = None, eps: Any = 1e-5) -> Any:
+    """Normalise each of `groups` runs of channels, in each sample of `(N, C, ...)`."""
+    what = "group_norm"
+    x, weight, bias = floating(what, x, weight, bias)
+    channels, groups = _channels(what, x), whole_number(what, "groups", groups)
+    if channels % groups:
+        raise ShapeError(f"{what}: {groups} groups do not divide the channels of shape {x.shape}.")
+    grouped = P.reshape(x, (x.shape[0], groups, channels // groups, *x.shape[2:]))
+    y = _standardized(what, grouped, range(2, len(grouped.shape)), eps)
+    return wrap(_affine(what, P.reshape(y, x.shape), weight, bias, [1]))
+
+
+def _trailing_axes(what: str, x: Value, shape: Any) -> Shape:
+    sizes = tuple(whole_number(what, "shape", size, 0) for size in as_tuple(shape))
+    if not sizes or x.shape[-len(sizes) :] != sizes:
+        raise ShapeError(f"{what}: expected an input whose shape ends in {sizes}, got {x.shape}.")
+    return tuple(range(len(x.shape) - len(sizes), len(x.shape)))
+
+
+@quiet
+def layer_norm(x: Any, shape: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-5) -> Any:
+    """Normalise over the trailing axes, whose sizes are `shape`."""
+    what = "layer_norm"
+    x, weight, bias = floating(what, x, weight, bias)
+    axes = _trailing_axes(what, x, shape)
+    return wrap(_affine(what, _standardized(what, x, axes, eps), weight, bias, axes))
+
+
+@quiet
+def rms_norm(x: Any, shape: Any, weight: Any = None, eps: Any = None) -> Any:
+    """Divide by the root mean square over the trailing axes. `eps` defaults to the dtype's."""
+    what = "rms_norm"
+    x, weight = floating(what, x, weight)
+    axes = _trailing_axes(what, x, shape)
+    eps = np.finfo(x.dtype).eps if eps is None else eps
+    y = _divided(what, x, mean(P.square(x), axes), axes, eps)
+    return wrap(_affine(what, y, weight, None, axes))

@@ -1,0 +1,187 @@
+"""From a caller's arguments to checked values, and from a value to the caller's result."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import FLOAT64, Shape, Tracer, Value, concrete
+from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._numpy_api import TracedArray, assign, is_weak, unwrap, wrap, wrap_array
+
+# A decorator. Both sides of a `select` are computed, and the unused one may overflow.
+quiet = np.errstate(all="ignore")
+
+
+def real(what: str, item: Any) -> Value:
+    value = unwrap(item, what)
+    if value.dtype.kind == "c":
+        raise ArgumentTypeError(
+            f"{what}: expected real numbers, got {value.dtype}. Pass the real and imaginary "
+            "parts separately."
+        )
+    return value
+
+
+def floating(what: str, *items: Any) -> list[Value]:
+    """The items in their common dtype, or in float64 if that is an integer. None stays None."""
+    values = [None if item is None else real(what, item) for item in items]
+    if values[0] is None:
+        raise missing(what, "the input")
+    strong = [
+        value.dtype
+        for item, value in zip(items, values, strict=True)
+        if value is not None and not is_weak(item)
+    ]
+    dtype = np.result_type(*strong, 0.0) if strong else FLOAT64
+    return [None if value is None else P.cast(value, dtype) for value in values]
+
+
+def missing(what: str, name: str) -> Exception:
+    return ArgumentTypeError(f"{what}: expected an array for {name}, got None.")
+
+
+def integers(what: str, name: str, item: Any) -> Value:
+    value = unwrap(item, what)
+    if value.dtype.kind not in "iu" and 0 not in value.shape:
+        raise ArgumentTypeError(
+            f"{what}: expected integers for {name}, got {value.dtype}. Use .astype(int) if they "
+            "are whole numbers, or np.flatnonzero for a mask."
+        )
+    return value
+
+
+def scalar(what: str, name: str, item: Any) -> Value:
+    """A numeric option, which may be traced, in float64."""
+    value = real(f"{what}: {name}", item)
+    if value.shape:
+        raise ShapeError(f"{what}: expected one number for {name}, got shape {value.shape}.")
+    return P.cast(value, FLOAT64)
+
+
+def require(what: str, name: str, value: Value, holds: Value, expected: str) -> None:
+    """Raise unless `holds`, now or whenever compiled code gets there."""
+    P.check(holds, P.Failure(ArgumentError, f"{what}: {name} must be {expected}, got {{}}."), value)
+
+
+def rate(what: str, name: str, item: Any) -> Value:
+    value = scalar(what, name, item)
+    inside = P.bitwise_and(P.less_equal(0, value), P.less_equal(value, 1))
+    require(what, name, value, inside, "in [0, 1]")
+    return value
+
+
+def positive(what: str, name: str, item: Any) -> Value:
+    value = scalar(what, name, item)
+    require(what, name, value, P.less(0, value), "positive")
+    return value
+
+
+def non_negative(what: str, name: str, item: Any) -> Value:
+    value = scalar(what, name, item)
+    require(what, name, value, P.less_equal(0, value), "zero or more")
+    return value
+
+
+def is_constant(value: Value, number: float) -> bool:
+    """Whether a scalar is `number` on every run, so that work can be left out."""
+    return not isinstance(value, Tracer) and bool(value == number)
+
+
+def spread(value: Value, like: Value) -> Value:
+    """`value` in the shape and dtype of `like`."""
+    return P.broadcast_to(P.cast(value, like.dtype), like.shape)
+
+
+def spread_along(value: Value, shape: Shape, axes: Sequence[int]) -> Value:
+    """`value`, whose axes are the `axes` of `shape`, repeated along the others."""
+    return P.broadcast(value, shape, P.without(range(len(shape)), axes))
+
+
+def scaled(x: Value, factor: Value) -> Value:
+    return x if is_constant(factor, 1) else P.multiply(x, spread(factor, x))
+
+
+def mean(x: Value, axes: Sequence[int]) -> Value:
+    count = math.prod(x.shape[axis] for axis in axes)
+    return P.divide(P.reduce_sum(x, axes), count) if axes else x
+
+
+def with_kept_axes(reduced: Value, shape: Shape, axes: Sequence[int]) -> Value:
+    return P.reshape(reduced, [1 if axis in axes else size for axis, size in enumerate(shape)])
+
+
+def whole_number(what: str, name: str, item: Any, least: int | None = 1) -> int:
+    try:
+        number = operator.index(item)
+    except TypeError:
+        raise ArgumentTypeError(f"{what}: expected an integer for {name}, got {item!r}.") from None
+    if least is not None and number < least:
+        raise ArgumentError(f"{what}: {name} must be at least {least}, got {number}.")
+    return number
+
+
+def is_sequence(item: Any) -> bool:
+    return isinstance(item, tuple | list | range) or getattr(item, "ndim", 0) > 0
+
+
+def as_tuple(item: Any) -> tuple[Any, ...]:
+    return tuple(item) if is_sequence(item) else (item,)
+
+
+def one_axis(what: str, axis: Any, shape: Shape) -> int:
+    number = whole_number(what, "axis", axis, None)
+    if not -len(shape) <= number < len(shape):
+        raise ShapeError(f"{what}: axis {number} is out of range for shape {shape}.")
+    return number % len(shape)
+
+
+def some_axes(what: str, axes: Any, shape: Shape) -> Shape:
+    """Ascending axes from a number or several; None means all."""
+    if axes is None:
+        return tuple(range(len(shape)))
+    numbers = sorted(one_axis(what, axis, shape) for axis in as_tuple(axes))
+    if len(set(numbers)) < len(numbers):
+        raise ArgumentError(f"{what}: {axes} names an axis twice.")
+    return tuple(numbers)
+
+
+def expect_shape(what: str, name: str, value: Value | None, shape: Shape) -> None:
+    if value is not None and value.shape != shape:
+        raise ShapeError(f"{what}: expected {name} of shape {shape}, got {value.shape}.")
+
+
+def check_out(what: str, out: Any, shape: Shape, dtype: np.dtype) -> None:
+    if not isinstance(out, np.ndarray | TracedArray):
+        raise ArgumentTypeError(f"{what}: expected an array for out, got {type(out).__name__}.")
+    expect_shape(what, "out", out, shape)
+    if not np.can_cast(dtype, out.dtype, "same_kind") or out.dtype.kind not in "biuf":
+        raise ArgumentTypeError(f"{what}: expected out of dtype {dtype}, got {out.dtype}.")
+    if not (out.view if isinstance(out, TracedArray) else out.flags).writeable:
+        raise ArgumentError(f"{what}: out is read-only. Pass a writable array.")
+
+
+def deliver(what: str, value: Value, out: Any) -> Any:
+    """The caller's result: `value` as a new array, or written into `out`."""
+    return wrap(value) if out is None else deliver_all(what, [value], [out])[0]
+
+
+def deliver_all(what: str, values: Sequence[Value | None], outs: Sequence[Any]) -> tuple[Any, ...]:
+    """Several results. All that can fail comes before the first write, and so does a copy of each
+    value, which may be a view of another's `out`."""
+    results = []
+    for value, out in zip(values, outs, strict=True):
+        if out is not None:
+            if value is None:
+                raise ArgumentError(f"{what}: got an out for a result that is None. Pass None.")
+            check_out(what, out, value.shape, value.dtype)
+            if isinstance(out, np.ndarray):
+                value = concrete(value, f"{what} into a plain array")
+        results.append(None if value is None else wrap_array(value))
+    for result, out in zip(results, outs, strict=True):
+        if out is not None:
+            assign(out, result, what)
+    return tuple(result if out is None else out for result, out in zip(results, outs, strict=True))
