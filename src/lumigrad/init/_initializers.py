@@ -163,6 +163,7 @@ def identity(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
     """A weight that passes its input on: the identity matrix, at the centre of any kernel."""
     weight = np.zeros(_shape(shape, "identity", least_axes=2))
     if weight.size:
-        diagonal = np.arange(min(weight.shape[:2]))
-        weight[(diagonal, diagonal, *(size // 2 for size in weight.shape[2:]))] = gain
+        centre = [size // 2 for size in weight.shape[2:]]
+        for channel in range(min(weight.shape[:2])):
+            weight[(channel, channel, *centre)] = gain
     return weight

@@ -121,6 +121,7 @@ class _Group(Layer):
         return f"{type(self).__name__}({members})"
 
 
+@dataclass(frozen=True, init=False, repr=False)
 class Chain(_Group):
     """Applies layers and plain functions in turn.
 
@@ -140,6 +141,7 @@ class Chain(_Group):
         return x, state
 
 
+@dataclass(frozen=True, init=False, repr=False)
 class Branch(_Group):
     """Gives the same input to every layer, and returns the tuple of their outputs."""
 
@@ -148,6 +150,7 @@ class Branch(_Group):
         return self._call_each([x] * len(self), params, state)
 
 
+@dataclass(frozen=True, init=False, repr=False)
 class Maxout(_Group):
     """The elementwise maximum of the layers' outputs on the same input."""
 
@@ -193,6 +196,7 @@ class _ConnectedGroup(_Group):
         _check_connection(self)
 
 
+@dataclass(frozen=True, init=False, repr=False)
 class Parallel(_ConnectedGroup):
     """`connection(layer_0(x), layer_1(x), ...)`. A tuple input gives each layer its own item.
 
@@ -205,6 +209,7 @@ class Parallel(_ConnectedGroup):
         return _connect(self.connection, outputs, params, state)
 
 
+@dataclass(frozen=True, init=False, repr=False)
 class PairwiseFusion(_ConnectedGroup):
     """From `y = x[0]`, does `y = connection(layer_i(y), x[i + 1])` for each layer in turn.
 

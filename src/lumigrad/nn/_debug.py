@@ -29,7 +29,7 @@ def debug(model: Layer) -> Layer:
     return _checked(type(model), attributes(map_children(model, debug)))
 
 
-def _checked(kind: type[Layer], values: dict[str, Any]) -> Layer:
+def _checked(kind: type, values: dict[str, Any]) -> Layer:
     return rebuilt(_checked_class(kind), values)
 
 

@@ -54,7 +54,7 @@ class Layer:
 trees.register(Layer, None)
 
 
-def attributes(layer: Layer) -> dict[str, Any]:
+def attributes(layer: Any) -> dict[str, Any]:
     fields = dataclasses.fields(layer) if dataclasses.is_dataclass(layer) else ()
     return {field.name: getattr(layer, field.name, None) for field in fields} | vars(layer)
 

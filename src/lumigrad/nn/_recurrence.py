@@ -10,7 +10,6 @@ import numpy as np
 from .._control import scan
 from .._core import trees
 from .._core.errors import ArgumentTypeError, ShapeError
-from .._numpy_api import is_numeric
 from ._cells import RecurrentCell, with_carry
 from ._inputs import as_array, check_functions, entry, set_field
 from ._layer import Layer
@@ -37,40 +36,37 @@ def _sequences(x: Any) -> Any:
 
 
 def _run(
-    name: str, cell: RecurrentCell, x: Any, carry: Any, params: Any, state: Any, reverse: bool
+    name: str,
+    cell: RecurrentCell,
+    x: Any,
+    carry: Any,
+    params: Any,
+    state: Any,
+    *,
+    whole: bool,
+    reverse: bool,
 ) -> tuple[Any, Any, Any]:
-    """The output of each step, time first and in the order visited; the last carry; and the
-    parent's new state."""
+    """The last output, or with `whole` all of them; the last carry; and the parent's new state."""
     cell_params = cell._cut_out(child_entry(params, name))
-    steps = np.moveaxis(x, 1, 0)
-    steps = steps[::-1] if reverse else steps
-    # Flags such as "training" stay outside the loop, where Python can branch on them.
-    leaves, structure = trees.flatten(child_entry(state, name))
-    carried = [i for i, leaf in enumerate(leaves) if is_numeric(leaf) and type(leaf) is not bool]
-
-    def cell_state(values: list[Any]) -> Any:
-        new = dict(zip(carried, values, strict=True))
-        return structure.unflatten(new.get(i, leaf) for i, leaf in enumerate(leaves))
+    steps = np.moveaxis(_sequences(x), 1, 0)
+    # Where in the carry the output is. If it is there, the last one needs no stack of them all.
+    places: list[int] = []
 
     def body(looped: Any, row: Any) -> Any:
-        carry, values = looped
-        given = {name: cell_state(values)}
-        (y, carry), given = call_child(name, cell, (row, carry), {name: cell_params}, given)
-        new = trees.flatten_like(structure, given[name], "the cell's state")
-        return (carry, [new[i] for i in carried]), y
+        carry, state = looped
+        (y, carry), state = call_child(name, cell, (row, carry), {name: cell_params}, state)
+        places[:] = [i for i, leaf in enumerate(trees.leaves(carry)) if leaf is y and not whole]
+        return (carry, state), None if places else y
 
-    first = cell._start(steps[0], carry, cell_params), [leaves[i] for i in carried]
-    (carry, values), outputs = scan(body, first, steps)
-    return outputs, carry, {**state, name: cell_state(values)} if carried else state
+    first = cell._start(steps[0], carry, cell_params), state
+    (carry, state), outputs = scan(body, first, steps, reverse=reverse)
+    if places:
+        return trees.leaves(carry)[places[0]].copy(), carry, state
 
+    def arranged(stack: Any) -> Any:
+        return np.moveaxis(stack, 0, 1) if whole else stack[0 if reverse else -1]
 
-def _arranged(outputs: Any, whole: bool, reverse: bool) -> Any:
-    """The last output, or all of them in the input's order with the batch first."""
-
-    def arrange(steps: Any) -> Any:
-        return np.moveaxis(steps[::-1] if reverse else steps, 0, 1) if whole else steps[-1]
-
-    return trees.map_leaves(arrange, outputs)
+    return trees.map_leaves(arranged, outputs), carry, state
 
 
 @dataclass(frozen=True)
@@ -92,9 +88,16 @@ class Recurrence(Layer):
     @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         x, carry = with_carry(x)
-        x = _sequences(x)
-        outputs, carry, state = _run("cell", self.cell, x, carry, params, state, self.reverse)
-        y = _arranged(outputs, self.return_sequence, self.reverse)
+        y, carry, state = _run(
+            "cell",
+            self.cell,
+            x,
+            carry,
+            params,
+            state,
+            whole=self.return_sequence,
+            reverse=self.reverse,
+        )
         return (y, carry) if self.return_carry else y, state
 
 
@@ -121,10 +124,11 @@ class Bidirectional(Layer):
 
     @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
-        x, halves = _sequences(x), []
+        halves, whole = [], self.return_sequence
         for name, reverse in (("cell", False), ("backward_cell", True)):
-            outputs, _, state = _run(name, getattr(self, name), x, None, params, state, reverse)
-            halves.append(_arranged(outputs, self.return_sequence, reverse))
+            cell = getattr(self, name)
+            y, _, state = _run(name, cell, x, None, params, state, whole=whole, reverse=reverse)
+            halves.append(y)
         return np.concatenate(halves, axis=-1) if self.merge is None else self.merge(*halves), state
 
 

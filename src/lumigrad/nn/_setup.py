@@ -32,7 +32,7 @@ def setup(
         )
     if dtype is None or dtype not in (FLOAT32, FLOAT64):
         raise ArgumentTypeError(f"setup: dtype must be float32 or float64, got {dtype!r}.")
-    floating = np.dtype(dtype)
+    floating: np.dtype = np.dtype(dtype)
     rng = generator(rng, "setup")
 
     def parameter(leaf: Any) -> Any:

@@ -38,7 +38,7 @@ def _rows(layer: Layer, params: Any, label: str, depth: int) -> Iterator[tuple[s
     yield f"{indent})", 0
 
 
-def _settings(layer: Layer) -> str:
+def _settings(layer: Any) -> str:
     """The fields that are not children and differ from their defaults."""
     parts = []
     for field in dataclasses.fields(layer) if dataclasses.is_dataclass(layer) else ():

@@ -21,6 +21,7 @@ from ._optimizer import (
     choose,
     rate_at,
     scalar,
+    wide,
 )
 
 
@@ -44,7 +45,7 @@ class _TwoMoments(Optimizer):
 
     def _corrections(self, step: Any) -> tuple[Any, Any]:
         """The total weight that each moving average has after this step."""
-        first, second = (1 - scalar(beta) ** (scalar(step) + 1) for beta in self.betas)
+        first, second = (1 - wide(beta) ** (wide(step) + 1) for beta in self.betas)
         return first, second
 
     def _moments(self, gradient: Any, mean: Any, square: Any) -> tuple[Any, Any]:
@@ -54,8 +55,8 @@ class _TwoMoments(Optimizer):
     def _size_and_floor(self, lr: Any, step: Any) -> tuple[Any, Any]:
         """Scalars such that `size * mean / (sqrt(square) + floor)` is the corrected update."""
         first, second = self._corrections(step)
-        root = scalar(np.sqrt(second))
-        return -lr * root / first, scalar(self.eps) * root
+        root = np.sqrt(second)
+        return scalar(-lr * root / first), scalar(self.eps * root)
 
 
 @dataclass(frozen=True)
@@ -111,13 +112,13 @@ class NAdam(_TwoMoments):
         return super().init(params) | {"mu_product": np.ones(())}
 
     def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
-        lr, root = rate_at(self.lr, step), scalar(np.sqrt(self._corrections(step)[1]))
+        lr, root = rate_at(self.lr, step), np.sqrt(self._corrections(step)[1])
         beta, pace = scalar(self.betas[0]), scalar(self.momentum_decay)
-        now, ahead = (beta * (1 - 0.5 * 0.96 ** ((scalar(step) + n) * pace)) for n in (1, 2))
+        now, ahead = (beta * (1 - 0.5 * 0.96 ** ((wide(step) + n) * pace)) for n in (1, 2))
         product = scalar(state_entry(self, opt_state, "mu_product")) * now
-        of_gradient = -lr * root * (1 - now) / (1 - product)
-        of_mean = -lr * root * ahead / (1 - product * ahead)
-        floor = scalar(self.eps) * root
+        of_gradient = scalar(-lr * root * (1 - now) / (1 - product))
+        of_mean = scalar(-lr * root * ahead / (1 - product * ahead))
+        floor = scalar(self.eps * root)
 
         def rule(gradient: Any, parameter: Any, mean: Any, square: Any) -> Any:
             gradient = decayed(gradient, parameter, self.weight_decay)
@@ -135,14 +136,14 @@ class RAdam(_TwoMoments):
 
     def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
         first, second = self._corrections(step)
-        limit = 2 / (1 - scalar(self.betas[1])) - 1
+        limit = 2 / (1 - wide(self.betas[1])) - 1
         length = limit - 2 * (scalar(step) + 1) * (1 - second) / second
         adaptive = length > 5
         # The side that is not chosen must stay finite too.
-        length, limit = choose(adaptive, length, 5.0), choose(adaptive, limit, 5.0)
+        length, limit = np.where(adaptive, length, 5.0), np.where(adaptive, limit, 5.0)
         variance = (length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length)
-        size = -rate_at(self.lr, step) / first * choose(adaptive, np.sqrt(variance * second), 1.0)
-        eps = scalar(self.eps)
+        rectifier = choose(adaptive, np.sqrt(variance * second), 1.0)
+        size, eps = scalar(-rate_at(self.lr, step) * rectifier / first), scalar(self.eps)
 
         def rule(gradient: Any, parameter: Any, mean: Any, square: Any) -> Any:
             gradient = decayed(gradient, parameter, self.weight_decay)
@@ -162,7 +163,7 @@ class Adamax(_TwoMoments):
         return ("exp_avg", "exp_inf")
 
     def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
-        size = -rate_at(self.lr, step) / self._corrections(step)[0]
+        size = scalar(-rate_at(self.lr, step) / self._corrections(step)[0])
         beta1, beta2, eps = map(scalar, (*self.betas, self.eps))
 
         def rule(gradient: Any, parameter: Any, mean: Any, peak: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ._elementwise import apply_rule, average, buffers, decayed
-from ._optimizer import Optimizer, Rate, check_numbers, check_rate, rate_at, scalar
+from ._optimizer import Optimizer, Rate, check_numbers, check_rate, rate_at, scalar, wide
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Adagrad(Optimizer):
         return buffers(params, "sum", fill=self.initial_accumulator_value)
 
     def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
-        size = -rate_at(self.lr, step) / (1 + scalar(step) * scalar(self.lr_decay))
+        size = scalar(-rate_at(self.lr, step) / (1 + wide(step) * self.lr_decay))
         eps = scalar(self.eps)
 
         def rule(gradient: Any, parameter: Any, total: Any) -> Any:

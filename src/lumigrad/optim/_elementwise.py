@@ -9,6 +9,7 @@ import numpy as np
 
 from .._core import is_tracing, trees
 from .._core.errors import ArgumentTypeError, ShapeError
+from .._numpy_api import Traced
 from ._optimizer import Optimizer, is_known_zero, scalar
 
 # (gradient, parameter, *buffers) -> (update, *buffers)
@@ -44,7 +45,13 @@ def state_entry(owner: Optimizer, opt_state: Any, name: str) -> Any:
 
 def decayed(gradient: Any, parameter: Any, weight_decay: Any) -> Any:
     """`gradient + weight_decay * parameter`."""
-    return gradient if is_known_zero(weight_decay) else gradient + scalar(weight_decay) * parameter
+    if is_known_zero(weight_decay):
+        return gradient
+    total = gradient + scalar(weight_decay) * parameter
+    # A traced zero has to act as a known one does, also on an infinite parameter.
+    return (
+        np.where(weight_decay == 0, gradient, total) if isinstance(weight_decay, Traced) else total
+    )
 
 
 def average(old: Any, new: Any, beta: Any) -> Any:

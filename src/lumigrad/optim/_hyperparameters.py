@@ -59,7 +59,7 @@ def adjusted(optimizer: Optimizer, changes: Mapping[str, Any]) -> Optimizer:
     return result
 
 
-def _attributes(optimizer: Optimizer) -> dict[str, Any]:
+def _attributes(optimizer: Any) -> dict[str, Any]:
     fields = dataclasses.fields(optimizer) if dataclasses.is_dataclass(optimizer) else ()
     declared = {field.name: getattr(optimizer, field.name, None) for field in fields}
     return declared | vars(optimizer)

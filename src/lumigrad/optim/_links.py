@@ -12,7 +12,7 @@ from .._core import trees
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._numpy_api import is_numeric
 from ._elementwise import apply_rule, buffers, decayed, state_entry
-from ._optimizer import Optimizer, check_count, check_numbers, scalar
+from ._optimizer import Optimizer, check_count, check_numbers, scalar, wide
 
 
 class _Link(Optimizer):
@@ -97,7 +97,7 @@ class Accumulate(Optimizer):
 
     def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
         pending, inner_step = state_entry(self, opt_state, "pending") + 1, opt_state["step"][()]
-        due, share = pending >= self.every, 1 / scalar(pending)
+        due, share = pending >= self.every, scalar(1 / wide(pending))
 
         def rule(gradient: Any, parameter: Any, total: Any) -> Any:
             total = total + gradient

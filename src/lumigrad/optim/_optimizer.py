@@ -38,9 +38,17 @@ class Optimizer:
 
 def scalar(number: Any) -> Any:
     """`number` as a Python float, traced or not: 64 bits wide, yet it never widens an array."""
+    return (
+        TracedScalar(wide(number).value, weak=True) if isinstance(number, Traced) else float(number)
+    )
+
+
+def wide(number: Any) -> Any:
+    """`number` as a NumPy float64, traced or not. Powers and quotients are worked out in these,
+    since those of Python floats would compile to checks for Python's exceptions."""
     if isinstance(number, Traced):
-        return TracedScalar(P.cast(number.value, FLOAT64), weak=True)
-    return float(number)
+        return TracedScalar(P.cast(number.value, FLOAT64))
+    return np.float64(number)
 
 
 def choose(condition: Any, if_true: Any, if_false: Any) -> Any:
