@@ -1,6 +1,24 @@
 """NumPy's functions, promotion and views, for traced and device values alike."""
 
-from . import creation, elementwise, joining, methods, operators, products, reductions, shapes  # noqa: F401
+# Importing a family of functions registers its rules.
+from . import (  # noqa: F401
+    calculus,
+    creation,
+    diagonals,
+    einsum,
+    elementwise,
+    joining,
+    linalg,
+    methods,
+    operators,
+    padding,
+    products,
+    reductions,
+    shapes,
+    sorting,
+    statistics,
+    taking,
+)
 from .array import Traced, TracedArray, TracedScalar
 from .convert import (
     as_array,

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _primitives as P
 from .._core import concrete
 from .._core.errors import TraceError
 from . import indexing
@@ -158,8 +157,8 @@ def attach() -> None:
         "strides": property(lambda self: tuple(n * self.itemsize for n in self.view.strides)),
     }
     # On an array of objects, np.sin calls each element's `sin`.
-    scalars = {name: _ufunc_method(getattr(np, name)) for name in NUMPY_RULES}
-    scalars["is_integer"] = lambda self: wrap(P.equal(np.floor(self).value, self.value), weak=True)
+    common = {name: _ufunc_method(getattr(np, name)) for name in NUMPY_RULES} | common
+    scalars = {"is_integer": lambda self: wrap((np.mod(self, 1) == 0).value, weak=True)}
     for kind, members in ((TracedScalar, scalars), (Traced, common), (TracedArray, arrays)):
         for name, member in members.items():
             setattr(kind, name, member)

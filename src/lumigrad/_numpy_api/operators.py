@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._core import concrete, peek
+from .._core import Tracer, concrete, peek
 from .._core.errors import ArgumentError, ArgumentTypeError
 from . import python_numbers
 from .array import Traced, TracedArray, TracedScalar
-from .convert import is_weak
+from .convert import is_weak, wrap
 from .dispatch import keeps_layout
 from .products import matmul
 from .ufunc_protocol import array_ufunc
@@ -127,6 +127,8 @@ def _to_index(self: Traced) -> int:
 
 
 def _to_array(self: Traced, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    if not self.shape and isinstance(self.value, Tracer) and np.dtype(dtype or object) == object:
+        return np.array(wrap(self.value), object)  # like a scalar, so np.array([a, b]) works
     use = "converting to a plain array (np.asarray, np.array in place of np.stack, plain.dot)"
     array = np.array(concrete(self.value, use), dtype)
     # np.asarray would share memory. A write to this copy would be lost, so it is refused.

@@ -1,88 +1,97 @@
 """Mutation over immutable values.
 
-A user's array is a cell and a view path. A write rebinds the cell, so rules and passes never see
+A user's array is a view of a cell. A write rebinds the cell, so rules and passes never see
 mutation, and every view of the cell sees the write.
+
+A view is a window on a frame. The frame is the cell's value, reshaped or broadcast if the view
+was; slicing and transposing only move the window. So `x.T[2][1:]` is still one slice of `x`.
 """
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
-
-import numpy as np
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from .. import _primitives as P
-from .._core import INT64, Shape, Value, active
+from .._core import Shape, Value, active
 from .._core.errors import ArgumentError, TraceError
 from .._core.strides import is_row_major, reshaped_strides, row_major_strides
+from .pending import PendingWrites
+
+# Steps from a cell's value. Each has `read(parent)`, and `write(parent, value)` unless its views
+# are read-only.
+Frame = tuple[Any, ...]
+
+# A region is small, and its writes wait, if this many of it fit in the frame.
+_SMALL = 4
 
 
 class Cell:
-    """The current value of one buffer.
+    """The current value of one buffer."""
 
-    Writes of single elements or whole rows wait in `_pending`, and reads of the same kind are
-    answered from there. A Python loop over elements then never copies the buffer.
-    """
-
-    __slots__ = ("_block", "_body", "_pending", "_value", "dtype", "version")
+    __slots__ = ("_body", "_frame", "_framed", "_pending", "_value", "dtype", "version")
 
     def __init__(self, value: Value) -> None:
-        self._value = value
         self.dtype = value.dtype
-        self._body = active.body
-        self._pending: dict[int, Value] = {}  # by block number
-        self._block = 0  # elements in each pending block
         self.version = 0  # counts writes
+        self._body = active.body
+        self._set(value)
+
+    def _set(self, value: Value) -> None:
+        self._value = value
+        # The frame that was used last, the value in it, and small writes to it.
+        self._frame: Frame = ()
+        self._framed = value
+        self._pending: PendingWrites | None = None
 
     def read(self) -> Value:
-        if not self._pending:
+        if self._pending is None:
             return self._value
-        value = self._value
-        blocks = P.stack([P.reshape(piece, (self._block,)) for piece in self._pending.values()])
-        rows = P.reshape(value, (math.prod(value.shape) // self._block, self._block))
-        numbers = list(self._pending)
-        if numbers == list(range(numbers[0], numbers[0] + len(numbers))):
-            region = P.along(rows.shape, 0, range(numbers[0], numbers[-1] + 1))
-            rows = P.update_region(rows, blocks, region)
-        else:
-            rows = P.scatter("set", rows, blocks, [np.array(numbers, INT64)])
-        value = P.reshape(rows, value.shape)
+        framed = self._pending.read(P.whole(self._framed.shape))
+        value = _written_back(self._value, self._frame, framed)
         # A value made inside a control-flow body must not outlive it.
         if active.body is self._body:
-            self._value, self._pending = value, {}
+            self._set(value)
         return value
 
     def write(self, value: Value) -> None:
         self._before_write()
-        self._value, self._pending = value, {}
+        self._set(value)
 
-    def read_block(self, offset: int, shape: Shape) -> Value | None:
-        """The contiguous elements from `offset`, if pending writes make that the cheap way."""
-        size = math.prod(shape)
-        if not self._pending or not 0 < size <= self._block:
-            return None
-        number, start = divmod(offset, self._block)
-        if start + size > self._block:
-            return None
-        source = self._pending.get(number)
-        if source is None:
-            source, start = self._value, offset
-        elif size == self._block:
-            return P.reshape(source, shape)
-        flat = P.reshape(source, (math.prod(source.shape),))
-        return P.reshape(P.take_range(flat, 0, start, start + size), shape)
+    def read_region(self, frame: Frame, region: P.Region) -> Value:
+        if frame == self._frame:
+            if self._pending is None:
+                return P.take_region(self._framed, region)
+            if _is_small(region, self._framed.shape):
+                return self._pending.read(region)
+        return P.take_region(self._enter(frame), region)
 
-    def write_block(self, offset: int, value: Value) -> bool:
-        """Hold back a write of contiguous elements, if they are one of several equal blocks."""
-        size, total = math.prod(value.shape), math.prod(self._value.shape)
-        if size == 0 or offset % size or total % size or total < 3 * size:
-            return False
+    def write_region(self, frame: Frame, region: P.Region, value: Value) -> None:
         self._before_write()
-        if size != self._block:
-            self.read()
-            self._block = size
-        self._pending[offset // size] = value
-        return True
+        if 0 in value.shape:
+            return
+        if frame != self._frame:
+            self._enter(frame)
+        if not _is_small(region, self._framed.shape):
+            framed = P.update_region(self._enter(frame), value, region)
+            self._set(_written_back(self._value, frame, framed))
+            return
+        # Applying the writes now and then bounds the memory that they hold.
+        if self._pending is None or self._pending.size > 2 * math.prod(self._framed.shape):
+            self._pending = PendingWrites(self._enter(frame))
+        self._pending.write(region, value)
+
+    def _enter(self, frame: Frame) -> Value:
+        """The value in `frame`, with every write applied."""
+        value = self.read()
+        if frame == self._frame and self._pending is None:
+            return self._framed
+        for step in frame:
+            value = step.read(value)
+        if active.body is self._body:
+            self._frame, self._framed = frame, value
+        return value
 
     def _before_write(self) -> None:
         if active.body is not self._body:
@@ -93,27 +102,55 @@ class Cell:
         self.version += 1
 
 
-class _Slice(NamedTuple):
+def _is_small(region: P.Region, shape: Shape) -> bool:
+    return _SMALL * math.prod(map(len, region)) <= math.prod(shape)
+
+
+def _written_back(value: Value, frame: Frame, framed: Value) -> Value:
+    if not frame:
+        return framed
+    first, rest = frame[0], frame[1:]
+    return first.write(value, _written_back(first.read(value), rest, framed) if rest else framed)
+
+
+class Window(NamedTuple):
+    """A region of a frame. `axes` has the frame's axis for each of the view's, or None for a new
+    one of length one. The frame's other axes have one position in the region."""
+
     region: P.Region
+    axes: tuple[int | None, ...]
+
+    @staticmethod
+    def whole(shape: Shape) -> Window:
+        return Window(P.whole(shape), tuple(range(len(shape))))
+
+    def _order(self) -> list[int] | None:
+        shown = [axis for axis in self.axes if axis is not None]
+        if shown == sorted(shown):
+            return None
+        return [*P.without(range(len(self.region)), shown), *shown]
+
+    def arrange(self, part: Value) -> Value:
+        """From the region's shape to the view's."""
+        order = self._order()
+        shape = [1 if axis is None else part.shape[axis] for axis in self.axes]
+        return P.reshape(part if order is None else P.transpose(part, order), shape)
+
+    def restore(self, value: Value) -> Value:
+        order, shape = self._order(), P.region_shape(self.region)
+        if order is None:
+            return P.reshape(value, shape)
+        return P.transpose(P.reshape(value, [shape[i] for i in order]), P.inverse_order(order))
 
     def read(self, parent: Value) -> Value:
-        return P.take_region(parent, self.region)
+        return self.arrange(P.take_region(parent, self.region))
 
     def write(self, parent: Value, value: Value) -> Value:
-        return P.update_region(parent, value, self.region)
+        return P.update_region(parent, self.restore(value), self.region)
 
 
-class _Transpose(NamedTuple):
-    order: Shape
-
-    def read(self, parent: Value) -> Value:
-        return P.transpose(parent, self.order)
-
-    def write(self, parent: Value, value: Value) -> Value:
-        return P.transpose(value, P.inverse_order(self.order))
-
-
-class _Reshape(NamedTuple):
+@dataclass(frozen=True)
+class _Reshape:
     shape: Shape
 
     def read(self, parent: Value) -> Value:
@@ -123,21 +160,28 @@ class _Reshape(NamedTuple):
         return P.reshape(value, parent.shape)
 
 
-class _Broadcast(NamedTuple):
+@dataclass(frozen=True)
+class _Broadcast:
     shape: Shape
 
     def read(self, parent: Value) -> Value:
         return P.broadcast_to(parent, self.shape)
 
-    def write(self, parent: Value, value: Value) -> Value:
-        raise AssertionError("a broadcast view is read-only")
+
+def _within(outer: range, inner: range) -> range:
+    """`outer[inner]`"""
+    count = len(inner)
+    start = outer[inner.start] if count else 0
+    step = outer.step * inner.step if count > 1 else 1
+    return range(start, start + count * step, step)
 
 
 class View(NamedTuple):
     """A way into a cell. `offset` and `strides` are NumPy's, counted in elements."""
 
     cell: Cell
-    path: tuple[_Slice | _Transpose | _Reshape | _Broadcast, ...]
+    frame: Frame
+    window: Window | None  # None shows the frame as it is
     shape: Shape
     offset: int
     strides: Shape
@@ -146,66 +190,79 @@ class View(NamedTuple):
     @staticmethod
     def of(value: Value) -> View:
         """A new buffer that holds `value`."""
-        return View(Cell(value), (), value.shape, 0, row_major_strides(value.shape))
+        return View(Cell(value), (), None, value.shape, 0, row_major_strides(value.shape))
 
     @property
     def contiguous(self) -> bool:
         return is_row_major(self.shape, self.strides)
 
     def read(self) -> Value:
-        if self.path and self.contiguous:
-            value = self.cell.read_block(self.offset, self.shape)
-            if value is not None:
-                return value
-        value = self.cell.read()
-        for step in self.path:
-            value = step.read(value)
-        return value
+        if self.window is not None:
+            return self.window.arrange(self.cell.read_region(self.frame, self.window.region))
+        if self.frame:
+            return self.cell.read_region(self.frame, P.whole(self.shape))
+        return self.cell.read()
 
     def write(self, value: Value) -> None:
         """Store `value`, which has this view's shape and dtype."""
         if not self.writeable:
             raise ArgumentError("assignment destination is read-only. Write to a copy instead.")
-        if self.path and self.contiguous and self.cell.write_block(self.offset, value):
-            return
-        parents = [self.cell.read()] if self.path else []
-        for step in self.path[:-1]:
-            parents.append(step.read(parents[-1]))
-        for step, parent in zip(reversed(self.path), reversed(parents), strict=True):
-            value = step.write(parent, value)
-        self.cell.write(value)
+        if self.window is not None:
+            self.cell.write_region(self.frame, self.window.region, self.window.restore(value))
+        elif self.frame:
+            self.cell.write_region(self.frame, P.whole(self.shape), value)
+        else:
+            self.cell.write(value)
+
+    def _through(self, window: Window, shape: Shape, offset: int, strides: Shape) -> View:
+        return View(self.cell, self.frame, window, shape, offset, strides, self.writeable)
+
+    def derived(self, step: Any, shape: Shape, strides: Shape) -> View:
+        """The view of a new frame: `step` applied to what this view shows."""
+        frame = (*self.frame, step) if self.window is None else (*self.frame, self.window, step)
+        writeable = self.writeable and hasattr(step, "write")
+        return View(self.cell, frame, None, shape, self.offset, strides, writeable)
 
     def sliced(self, region: P.Region) -> View:
-        pairs = list(zip(region, self.strides, strict=True))
-        return self._replace(
-            path=(*self.path, _Slice(region)),
-            shape=P.region_shape(region),
-            offset=self.offset + sum(r.start * stride for r, stride in pairs),
-            strides=tuple([r.step * stride for r, stride in pairs]),
-        )
+        window = self.window or Window.whole(self.shape)
+        composed, offset, strides = list(window.region), self.offset, []
+        for axis, positions, stride in zip(window.axes, region, self.strides, strict=True):
+            if axis is not None:
+                composed[axis] = _within(composed[axis], positions)
+            elif not positions:
+                return self.derived(_Reshape(self.shape), self.shape, self.strides).sliced(region)
+            offset += positions.start * stride
+            strides.append(positions.step * stride)
+        window = Window(tuple(composed), window.axes)
+        return self._through(window, P.region_shape(region), offset, tuple(strides))
 
     def transposed(self, order: Shape) -> View:
-        return self._replace(
-            path=(*self.path, _Transpose(order)),
-            shape=tuple([self.shape[axis] for axis in order]),
-            strides=tuple([self.strides[axis] for axis in order]),
+        window = self.window or Window.whole(self.shape)
+        return self._through(
+            Window(window.region, tuple([window.axes[axis] for axis in order])),
+            tuple([self.shape[axis] for axis in order]),
+            self.offset,
+            tuple([self.strides[axis] for axis in order]),
         )
 
     def reshaped(self, shape: Shape) -> View:
         """A view where NumPy would give one, and otherwise a copy."""
         if shape == self.shape:
             return self
+        kept = [axis for axis, size in enumerate(self.shape) if size != 1]
+        if [self.shape[axis] for axis in kept] == [size for size in shape if size != 1]:
+            window, remaining = self.window or Window.whole(self.shape), iter(kept)
+            old = [None if size == 1 else next(remaining) for size in shape]
+            axes = tuple([None if axis is None else window.axes[axis] for axis in old])
+            same = tuple([1 if axis is None else self.strides[axis] for axis in old])
+            return self._through(Window(window.region, axes), shape, self.offset, same)
         strides = reshaped_strides(self.shape, self.strides, shape)
         if strides is None:
             return View.of(P.reshape(self.read(), shape))
-        return self._replace(path=(*self.path, _Reshape(shape)), shape=shape, strides=strides)
+        return self.derived(_Reshape(shape), shape, strides)
 
     def broadcast(self, shape: Shape) -> View:
         extra = len(shape) - len(self.shape)
         kept = zip(self.strides, self.shape, shape[extra:], strict=True)
-        return self._replace(
-            path=(*self.path, _Broadcast(shape)),
-            shape=shape,
-            strides=(0,) * extra + tuple(stride if old == new else 0 for stride, old, new in kept),
-            writeable=False,
-        )
+        strides = (0,) * extra + tuple(stride if old == new else 0 for stride, old, new in kept)
+        return self.derived(_Broadcast(shape), shape, strides)

@@ -1,0 +1,189 @@
+"""Differences, integrals, interpolation, convolution and polynomials of sampled functions."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import BOOL, FLOAT64
+from .._core.errors import ArgumentError, ShapeError
+from .axes import many_axes, one_axis
+from .convert import as_array, common_dtype, is_weak, unwrap, wrap
+from .dispatch import implements
+from .products import contract, operands
+
+
+def _part(x: Any, axis: int, start: int | None, stop: int | None) -> Any:
+    return x[(*[slice(None)] * axis, slice(start, stop))]
+
+
+@implements(np.diff)
+def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    x, n = as_array(a), operator.index(n)
+    if n < 0:
+        raise ArgumentError(f"np.diff: the order must not be negative, got {n}.")
+    axis = one_axis(axis, x.ndim)
+    if n and (prepend is not None or append is not None):
+        edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+        parts = [as_array(part) for part in (prepend, x, append) if part is not None]
+        x = np.concatenate([p if p.ndim else np.broadcast_to(p, edge) for p in parts], axis)
+    difference = np.not_equal if x.dtype == BOOL else np.subtract
+    for _ in range(n):
+        x = difference(_part(x, axis, 1, None), _part(x, axis, None, -1))
+    return x
+
+
+@implements(np.ediff1d)
+def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+    steps = _diff(as_array(ary).ravel())
+    parts = [as_array(part).ravel() for part in (to_begin, steps, to_end) if part is not None]
+    return np.concatenate(parts, dtype=steps.dtype)
+
+
+@implements(np.gradient)
+def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    y = as_array(f)
+    y = y if y.dtype.kind == "f" else y.astype(FLOAT64)
+    axes, spacings = many_axes(axis, y.ndim), varargs or (1.0,)
+    if len(spacings) == 1 and np.ndim(spacings[0]) == 0:
+        spacings *= len(axes)
+    if len(spacings) != len(axes) or edge_order not in (1, 2):
+        raise ArgumentError(
+            f"np.gradient: expected a spacing for each of {len(axes)} axes and edge_order 1 or 2, "
+            f"got {len(spacings)} and {edge_order}."
+        )
+    results = [
+        _slopes(y, along, spacing, edge_order)
+        for along, spacing in zip(axes, spacings, strict=True)
+    ]
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _slopes(y: Any, axis: int, spacing: Any, edge_order: int) -> Any:
+    size = y.shape[axis]
+    if size <= edge_order or np.shape(spacing) not in ((), (size,)):
+        raise ShapeError(
+            f"np.gradient: axis {axis} of {y.shape} needs more than {edge_order} samples, and one "
+            f"spacing or a coordinate for each; got {np.shape(spacing)}."
+        )
+
+    def part(x: Any, start: int | None, stop: int | None) -> Any:
+        return _part(x, axis, start, stop) if np.ndim(x) else x
+
+    gaps = spacing if is_weak(spacing) else as_array(spacing)
+    if np.ndim(gaps):
+        gaps = np.diff(gaps * 1.0).reshape([-1 if i == axis else 1 for i in range(y.ndim)])
+    secants = _diff(y, axis=axis) / gaps
+    # The parabola through three samples has this half curvature.
+    before, after = part(gaps, None, -1), part(gaps, 1, None)
+    bends = _diff(secants, axis=axis) / (before + after)
+    if np.ndim(gaps):
+        inner = part(secants, None, -1) + bends * before
+    else:
+        inner = (part(y, 2, None) - part(y, None, -2)) / (2.0 * gaps)
+    first, last = part(secants, None, 1), part(secants, -1, None)
+    if edge_order == 2:
+        first = first - part(bends, None, 1) * part(gaps, None, 1)
+        last = last + part(bends, -1, None) * part(gaps, -1, None)
+    return np.concatenate([first, inner, last], axis, dtype=y.dtype)
+
+
+@implements(np.trapezoid)
+def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    y = as_array(y)
+    along = one_axis(axis, y.ndim)
+    if x is not None and np.ndim(x) == 1:
+        dx = _diff(x).reshape([len(x) - 1 if i == along else 1 for i in range(y.ndim)])
+    elif x is not None:
+        dx = _diff(x, axis=axis)
+    return (dx * (_part(y, along, 1, None) + _part(y, along, None, -1)) / 2.0).sum(axis)
+
+
+@implements(np.unwrap)
+def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
+    x = as_array(p)
+    dtype = common_dtype(x, period)
+    steps = _diff(wrap(P.stop_gradient(unwrap(x))), axis=axis)
+    turns = np.sign(steps) * np.ceil(np.abs(steps) / period - 0.5)
+    turns = np.where(np.abs(steps) < (period / 2 if discont is None else discont), 0, turns)
+    widths = [(int(i == one_axis(axis, x.ndim)), 0) for i in range(x.ndim)]
+    return (x - period * np.pad(np.cumsum(turns, axis), widths)).astype(dtype)
+
+
+@implements(np.interp)
+def _interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Any:
+    x, xp, fp = (as_array(item).astype(FLOAT64) for item in (x, xp, fp))
+    if xp.ndim != 1 or xp.shape != fp.shape or not len(xp):
+        raise ShapeError(
+            f"np.interp: xp and fp must be vectors of one length, got {xp.shape} and {fp.shape}."
+        )
+    if period is not None:
+        period, left, right = abs(period), None, None
+        x, xp = x % period, xp % period
+        order = np.argsort(xp)
+        xp, fp = xp[order], fp[order]
+        xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
+        fp = np.concatenate([fp[-1:], fp, fp[:1]])
+    segment = np.clip(np.searchsorted(xp, x, "right") - 1, 0, max(len(xp) - 2, 0))
+    x0, x1, y0, y1 = (np.take(v, segment + i, mode="clip") for v in (xp, fp) for i in (0, 1))
+    below, above, flat = x < xp[0], x > xp[-1], x0 == x1
+    offset = np.where(below | above, 0.0, x - x0)
+    y = np.where(flat, y1, y0 + (y1 - y0) / np.where(flat, 1.0, x1 - x0) * offset)
+    y = np.where(below, fp[0] if left is None else left, y)
+    return wrap(unwrap(np.where(above, fp[-1] if right is None else right, y)))
+
+
+@implements(np.correlate)
+def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    signal, kernel = operands(np.atleast_1d(as_array(a)), np.atleast_1d(as_array(v)))
+    if any(len(x.shape) != 1 or 0 in x.shape for x in (signal, kernel)):
+        raise ShapeError(f"expected two vectors with elements, got {signal.shape}, {kernel.shape}.")
+    if signal.shape < kernel.shape:
+        return _correlate(v, a, mode)[::-1].copy()
+    (size,) = kernel.shape
+    widths = {"valid": (0, 0), "same": (size // 2, (size - 1) // 2), "full": (size - 1, size - 1)}
+    if mode not in widths:
+        raise ArgumentError(f"mode must be 'valid', 'same' or 'full', got {mode!r}.")
+    windows = P.unfold(P.pad(signal, [widths[mode]]), P.Window((size,), (1,), (1,)))
+    return wrap(contract(windows, kernel, "ik", "k", "i"))
+
+
+@implements(np.convolve)
+def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    a, v = np.atleast_1d(as_array(a), as_array(v))
+    longer, shorter = (v, a) if len(v) > len(a) else (a, v)
+    return _correlate(longer, shorter[::-1], mode)
+
+
+@implements(np.polyval)
+def _polyval(p: Any, x: Any) -> Any:
+    coefficients, x = as_array(p), as_array(x)
+    total = np.zeros_like(x)
+    for position, coefficient in enumerate(coefficients):
+        total = (total * x if position else total) + coefficient
+    return total
+
+
+@implements(np.polyder)
+def _polyder(p: Any, m: int = 1) -> Any:
+    coefficients = as_array(p)
+    for _ in range(m):
+        coefficients = coefficients[:-1] * np.arange(len(coefficients) - 1, 0, -1)
+    return coefficients
+
+
+@implements(np.vander)
+def _vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
+    x = as_array(x)
+    if x.ndim != 1:
+        raise ShapeError(f"np.vander: expected a vector, got shape {x.shape}.")
+    count, x = len(x) if N is None else N, x.astype(np.promote_types(x.dtype, int))
+    powers = np.ones_like(x, shape=(len(x), count))
+    powers[:, 1:] = x[:, None]
+    powers = np.cumprod(powers, axis=1)
+    return powers if increasing else powers[:, ::-1].copy()

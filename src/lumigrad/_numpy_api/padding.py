@@ -1,0 +1,139 @@
+"""np.pad, and the sliding windows that usually follow it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import Value
+from .._core.errors import ArgumentError, ShapeError
+from .axes import as_shape, integers, one_axis
+from .convert import as_array, converted, real_value, unwrap, view_of, wrap, wrap_array, wrap_view
+from .dispatch import implements
+from .errors import NoRule
+
+_STATISTICS: dict[Any, Any] = {
+    "maximum": np.max,
+    "minimum": np.min,
+    "mean": np.mean,
+    "median": np.median,
+}
+_COPYING = ("edge", "wrap", "reflect", "symmetric")
+# Up to this many slices fuse better than a gather.
+_FEW_RUNS = 5
+
+
+def _pairs(item: Any, ndim: int) -> Any:
+    """A (before, after) pair for each axis."""
+    return np.broadcast_to(item, (ndim, 2))
+
+
+@implements(np.pad)
+def _pad(
+    array: Any,
+    pad_width: Any,
+    mode: Any = "constant",
+    *,
+    constant_values: Any = 0,
+    end_values: Any = 0,
+    stat_length: Any = None,
+    reflect_type: str = "even",
+) -> Any:
+    x = unwrap(array)
+    ndim, given = len(x.shape), real_value(pad_width, "the widths of np.pad")
+    if isinstance(given, dict):
+        by_axis = {one_axis(axis, ndim): width for axis, width in given.items()}
+        given = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(ndim)]
+    widths: list[Any] = [as_shape(pair) for pair in _pairs(given, ndim)]
+    if mode == "empty" or (mode == "constant" and type(constant_values) in (int, float)):
+        return wrap_array(P.pad(x, widths, constant_values) if ndim else x)
+    if mode not in ("constant", "linear_ramp", *_COPYING, *_STATISTICS):
+        raise NoRule(f"with the mode {mode!r}")
+    for axis, pair in enumerate(widths):
+        if not any(pair):
+            continue
+        if mode != "constant" and x.shape[axis] == 0:
+            raise ShapeError(f"np.pad: the empty axis {axis} cannot be extended by {mode!r}.")
+        if mode in _COPYING and reflect_type == "even":
+            x = _fetched(x, np.pad(np.arange(x.shape[axis]), pair, mode), axis)
+        elif mode in _COPYING:
+            # Odd reflection is linear, so padding the identity gives its matrix.
+            identity = np.eye(x.shape[axis], dtype=x.dtype)
+            matrix = np.pad(identity, (pair, (0, 0)), mode, reflect_type="odd")
+            x = P.move_axis(unwrap(np.tensordot(matrix, wrap(x), (1, axis))), 0, axis)
+        else:
+            option = {"constant": constant_values, "linear_ramp": end_values}.get(mode, stat_length)
+            options = _pairs(option if mode in _STATISTICS else as_array(option), ndim)[axis]
+            sides = [_side(x, axis, end, pair[end], mode, options[end]) for end in (0, 1)]
+            x = P.concatenate([sides[0], x, sides[1]], axis)
+    return wrap_array(x)
+
+
+def _side(x: Value, axis: int, end: int, width: int, mode: str, option: Any) -> Value:
+    """What goes before (`end` 0) or after (`end` 1) the array along `axis`."""
+    lines = np.moveaxis(wrap(x), axis, 0)[:: -1 if end else 1]
+    if mode == "constant":
+        side = option
+    elif mode == "linear_ramp":
+        side = np.linspace(option, lines[0], width, endpoint=False, dtype=x.dtype)
+        side = side[:: -1 if end else 1]
+    else:
+        side = _STATISTICS[mode](lines[:option], axis=0)
+        side = side if x.dtype.kind == "f" else np.round(side)
+    filled = P.broadcast_to(converted(side, x.dtype), (width, *lines.shape[1:]))
+    return P.move_axis(filled, 0, axis)
+
+
+def _fetched(x: Value, sources: np.ndarray, axis: int) -> Value:
+    """np.take at constant positions, as slices and repeats if a few of them will do."""
+    runs, start = [], 0
+    while start < len(sources) and len(runs) < _FEW_RUNS:
+        steps = np.diff(sources[start:])
+        step = int(steps[0]) if len(steps) else 1
+        count = 1 + int(np.argmax(np.append(steps != step, True)))
+        runs.append((int(sources[start]), step, count))
+        start += count
+    if start < len(sources):
+        return unwrap(np.take(wrap(x), sources, axis))
+
+    def piece(first: int, step: int, count: int) -> Value:
+        if step:
+            return P.take_range(x, axis, first, first + step * count, step)
+        shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+        return P.broadcast_to(P.take_range(x, axis, first, first + 1), shape)
+
+    return P.concatenate([piece(*run) for run in runs], axis)
+
+
+@dataclass(frozen=True)
+class _Sliding:
+    """Windows along one axis, whose elements get a new last axis."""
+
+    axis: int
+    size: int
+
+    def read(self, parent: Value) -> Value:
+        windows = P.unfold(P.move_axis(parent, self.axis, -1), P.Window((self.size,), (1,), (1,)))
+        return P.move_axis(windows, -2, self.axis)
+
+
+@implements(np.lib.stride_tricks.sliding_window_view)
+def _sliding_window_view(
+    x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False
+) -> Any:
+    view, sizes = view_of(x), integers(window_shape)
+    ndim = len(view.shape)
+    axes = range(ndim) if axis is None else [one_axis(item, ndim) for item in integers(axis)]
+    if len(axes) != len(sizes):
+        raise ArgumentError(f"sliding_window_view: {len(axes)} axes, but the window is {sizes}.")
+    for along, size in zip(axes, sizes, strict=True):
+        shape = list(view.shape)
+        if not 0 < size <= shape[along]:
+            raise ShapeError(f"sliding_window_view: the window {sizes} does not fit {x.shape}.")
+        shape[along] -= size - 1
+        strides = (*view.strides, view.strides[along])
+        view = view.derived(_Sliding(along, size), (*shape, size), strides)
+    return wrap_view(view)
