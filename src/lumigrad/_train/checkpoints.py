@@ -1,0 +1,121 @@
+"""Reading a checkpoint, and making sure that it is one for this model and optimiser."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._autodiff.boundary import Layout
+from .._components import ComponentArray
+from .._core import trees
+from .._files import FileError, Path, file_name, read_document
+from ..optim import Optimizer
+from .packing import Packed, pack
+
+PARTS = ("params", "state", "opt_state", "step")
+NOTES: dict[str, Any] = {
+    "skipped": int,
+    "optimizer": str,
+    "adjusted": dict,
+    "frozen": tuple | None,
+    "first": dict,
+}
+
+
+def outline(tree: Any) -> dict[str, str]:
+    """The dtype and shape of each array by dotted path, and what it is tied to."""
+    leaves, structure = trees.flatten(tree, lambda node: isinstance(node, ComponentArray))
+    found = {}
+    for path, leaf in zip(structure.paths(), leaves, strict=True):
+        if isinstance(leaf, ComponentArray):
+            first_names: dict[Any, str] = {}
+            for name, span in leaf.axes.spans():
+                first = first_names.setdefault(span, name)
+                tie = f" tied to {first}" if first != name and span.stop > span.start else ""
+                found[f"{path}.{name}".lstrip(".")] = f"{leaf.dtype} {span.shape}{tie}"
+        elif isinstance(leaf, np.ndarray | np.generic):
+            found[path] = f"{leaf.dtype} {leaf.shape}"
+        else:
+            found[path] = f"a {type(leaf).__name__}"
+    return found
+
+
+def kind_of(optimizer: Optimizer) -> str:
+    """The optimiser's class and those inside it, such as Chain(ClipNorm, Adam)."""
+    attributes = getattr(optimizer, "__dict__", {}).values()
+    items = [i for v in attributes for i in (v if isinstance(v, tuple | list) else [v])]
+    inner = ", ".join(kind_of(item) for item in items if isinstance(item, Optimizer))
+    return type(optimizer).__name__ + (f"({inner})" if inner else "")
+
+
+class Checkpoint:
+    """A file that `TrainState.save` wrote."""
+
+    def __init__(self, path: Path) -> None:
+        self.parts, self.notes = read_document(path)
+        self._name = file_name(path)
+        if not (
+            isinstance(self.parts, dict)
+            and isinstance(self.notes, dict)
+            and tuple(self.parts) == PARTS
+            and all(isinstance(self.notes.get(name, ...), kind) for name, kind in NOTES.items())
+            and all(_is_count(count) for count in (self.parts["step"], self.notes["skipped"]))
+        ):
+            raise FileError(
+                f"restore: {self._name} is a foreign file, not a checkpoint from TrainState.save. "
+                "Read it with lg.load or lg.load_weights, and assign ts.params and ts.state."
+            )
+
+    def params(self, own: Packed) -> Packed:
+        tree = self.parts["params"]
+        self._require("model", "params", outline(tree), outline(own.snapshot()))
+        saved = pack(tree, "params")
+        if _layouts_of(saved.layout.structure) != _layouts_of(own.layout.structure):
+            raise self.refusal("model", "its parameters are in another order or nesting")
+        return Packed(saved.values, own.layout)
+
+    def require_optimizer(self, optimizer: Optimizer) -> None:
+        if self.notes["optimizer"] != kind_of(optimizer):
+            reason = f"it was saved with {self.notes['optimizer']}, not {kind_of(optimizer)}"
+            raise self.refusal("optimiser", reason)
+
+    def state(self, part: str, own: Packed, first: dict[str, Any]) -> Packed:
+        """The "state" or "opt_state". Steps can change its structure, so it is enough that the
+        two runs began alike. `first` holds the outlines with which this one began."""
+        tree = self.parts[part]
+        if self.notes["first"].get(part) != first[part]:
+            owner = "model" if part == "state" else "optimiser"
+            self._require(owner, part, outline(tree), outline(own.snapshot()))
+        return _in_own_classes(pack(tree, part), own)
+
+    def _require(self, owner: str, part: str, saved: dict[str, str], own: dict[str, str]) -> None:
+        for path in own | saved:
+            if saved.get(path) != own.get(path):
+                there, here = saved.get(path, "absent"), own.get(path, "absent")
+                name = f"{part}.{path}".rstrip(".")
+                raise self.refusal(owner, f"{name} is {there} in the file and {here} here")
+
+    def refusal(self, owner: str, reason: str) -> FileError:
+        return FileError(
+            f"restore: {self._name} is a checkpoint for another {owner}: {reason}. Build the "
+            "TrainState as when it was saved, or take what fits from lg.load(path)."
+        )
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and 0 <= value < 2**62
+
+
+def _layouts_of(structure: trees.Structure) -> Any:
+    """A structure's names and flat layouts, without the classes of its containers."""
+    flat = structure.extra if structure.kind is ComponentArray else structure.kind is None
+    return flat, [(name, _layouts_of(child)) for name, child in structure.named_children()]
+
+
+def _in_own_classes(saved: Packed, own: Packed) -> Packed:
+    """A class that was defined inside a function is loaded as a stand-in, without its methods."""
+    structure = own.layout.structure
+    if _layouts_of(saved.layout.structure) != _layouts_of(structure):
+        return saved
+    return Packed(saved.values, Layout(structure, saved.layout.slots, saved.layout.types))

@@ -1,0 +1,172 @@
+"""`fit`: its arguments, and what happens between epochs."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._core import trees
+from .._core.errors import ArgumentError, ArgumentTypeError, NonFiniteError
+from ..init._initializers import generator
+from .batching import Split, host_batches
+from .data import count_rows, find_nonfinite, flatten_data, has_rows, is_array_like
+from .engine import Engine
+from .epochs import FedEpochs, NativeEpochs, can_gather_from
+from .history import History, Tally
+from .objectives import Objective, describe
+from .programs import validate
+from .progress import Progress
+
+if TYPE_CHECKING:
+    from .train_state import TrainState
+
+Callback = Callable[["TrainState", History], Any]
+
+
+class Dataset:
+    """A tree of arrays, and how it is cut into batches. With no `batch_size` it stays whole."""
+
+    def __init__(self, tree: Any, name: str, batch_size: int | None, drop_last: bool) -> None:
+        self.leaves, self.structure = flatten_data(tree, name)
+        self.split = None
+        if batch_size is None:
+            lengths = {len(leaf) for leaf in self.leaves if has_rows(leaf)}
+            if lengths == {0}:
+                raise ArgumentError(f"fit: {name} is empty: its arrays have no rows.")
+            return
+        rows = count_rows(self.leaves, self.structure, name)
+        self.split = Split.of(rows, batch_size, drop_last)
+        if not self.split.count:
+            fix = " Lower batch_size, or leave out drop_last." if rows else ""
+            raise ArgumentError(
+                f"fit: an epoch would be empty: {name} has {rows} rows, which make no batch of "
+                f"{batch_size}.{fix}"
+            )
+
+    def batches(self, seed: np.ndarray | None = None, epoch: int = 0) -> Iterable[Any]:
+        if self.split is None:
+            return [self.structure.unflatten(self.leaves)]
+        return map(self.structure.unflatten, host_batches(self.leaves, self.split, seed, epoch))
+
+
+def checked_count(name: str, value: Any, least: int) -> int:
+    wanted = f"{name} must be an integer of at least {least}, got {value!r}."
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise ArgumentTypeError(wanted)
+    if int(value) < least:
+        raise ArgumentError(wanted)
+    return int(value)
+
+
+def _is_stream(item: Any) -> bool:
+    """Whether `item` gives batches, and is not itself a tree of data."""
+    is_tree = trees.container_of(type(item)) is not None or is_array_like(item)
+    return isinstance(item, Iterable) and not is_tree and not isinstance(item, str | bytes)
+
+
+class Fit:
+    """One call of `fit`, whose arguments are checked before any step is taken."""
+
+    def __init__(self, engine: Engine, objective: Objective, batch_size: int | None) -> None:
+        self._engine = engine
+        self._objective = objective
+        self._batch_size = (
+            None if batch_size is None else checked_count("fit: batch_size", batch_size, 1)
+        )
+        self._history = History()
+        self._data: Dataset | None = None
+        self._validation: Callable[[], Iterable[Any]] | None = None
+        self._validation_tally = Tally(self._history.val_loss, self._history.val_stats)
+        self._epochs: FedEpochs | NativeEpochs
+
+    def use_data(self, tree: Any, shuffle: bool, drop_last: bool, rng: Any) -> None:
+        if _is_stream(tree) and not isinstance(tree, set | frozenset | range):
+            raise ArgumentTypeError(
+                f"fit: data must be a tree of arrays, got {describe(tree)}. "
+                "Pass a stream of batches as batches=."
+            )
+        data = self._data = Dataset(tree, "data", self._batch_size, drop_last)
+        source = generator(rng, "fit")
+        seed = source.integers(2**32, size=2, dtype=np.uint32) if shuffle and data.split else None
+        engine = self._engine
+        if engine.compiled and (data.split is None or all(map(can_gather_from, data.leaves))):
+            parts = (data.leaves, data.structure)
+            self._epochs = NativeEpochs(
+                engine, self._objective, parts, data.split, seed, self._history
+            )
+        else:
+            self._feed(lambda: data.batches(seed, int(sum(engine.variables.counts.values))))
+
+    def use_stream(self, batches: Any) -> None:
+        if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
+            raise ArgumentTypeError(
+                f"fit: batches must be an iterable of batches, got {describe(batches)}. Give a "
+                "list, or an object whose __iter__ starts an epoch."
+            )
+        if self._batch_size is not None:
+            raise ArgumentError("fit: batches= is already cut up, so leave out batch_size.")
+        self._feed(lambda: batches)
+
+    def _feed(self, source: Callable[[], Iterable[Any]]) -> None:
+        self._epochs = FedEpochs(self._engine, self._objective, source, self._history)
+
+    def use_validation(self, validation: Any, streams: bool) -> None:
+        is_batch_list = streams and isinstance(validation, list) and _are_batches(validation)
+        if is_batch_list or _is_stream(validation):
+            self._validation = lambda: validation
+        else:
+            self._validation = Dataset(validation, "validation", self._batch_size, False).batches
+
+    def run(self, ts: TrainState, epochs: int, callbacks: Any, wants_progress: bool) -> History:
+        callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+        for callback in callbacks:
+            if not callable(callback):
+                raise ArgumentTypeError(
+                    f"fit: a callback is a function callback(ts, history), got {callback!r}."
+                )
+        history = self._history
+        pauses = range(1, epochs + 1) if callbacks or self._validation else [epochs]
+        with Progress(epochs, history, wants_progress) as progress:
+            for epoch in pauses:
+                self._train_until(epoch, progress)
+                if self._validation is not None:
+                    self._validate(self._validation(), epoch)
+                progress.show()
+                # Each callback sees each epoch, even one after which another stops the run.
+                verdicts = [callback(ts, history) for callback in callbacks]
+                if any(verdict is True or verdict is np.True_ for verdict in verdicts):
+                    break
+        for callback in callbacks:
+            if hasattr(callback, "on_fit_end"):
+                callback.on_fit_end(ts, history)
+        return history
+
+    def _train_until(self, epochs: int, progress: Progress) -> None:
+        try:
+            self._epochs.run_until(epochs, progress)
+        except NonFiniteError as error:
+            # NaN may be a mask that the objective handles, so it is blamed only after a failure.
+            cause = self._data and find_nonfinite(self._data.leaves, self._data.structure, "data")
+            if cause:
+                error.args = (f"{error} {cause}",)
+            raise
+
+    def _validate(self, batches: Iterable[Any], epoch: int) -> None:
+        header = None
+        for batch in batches:
+            report, header = self._engine.call(validate, self._objective, batch, "validation")
+            self._validation_tally.add(header.columns, report, 1, epoch - 1, header.rows)
+        if header is None:
+            raise ArgumentError(
+                f"fit: validation gave nothing in epoch {epoch}, so it is empty. Give arrays, or "
+                "an object whose __iter__ starts again."
+            )
+        self._validation_tally.close(epoch)
+
+
+def _are_batches(items: list[Any]) -> bool:
+    """Whether a list holds batches such as (x, y), and is not itself one such as [x, y]."""
+    return all(isinstance(item, tuple | list | dict) for item in items)

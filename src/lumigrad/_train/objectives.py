@@ -1,0 +1,91 @@
+"""Ready-made objectives, and the check on what any objective returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .._core import is_differentiable
+from .._core.errors import ArgumentTypeError, ShapeError
+from .._numpy_api import is_numeric, unwrap
+
+Objective = Callable[[Any, Any, Any, Any], tuple[Any, Any, Any]]
+SIGNATURE = "objective(model, params, state, batch)"
+
+
+@dataclass(frozen=True)
+class Supervised:
+    """The objective for `(x, y)` batches. A class, so that it can be compared and pickled."""
+
+    loss: Callable[..., Any]
+
+    def __call__(self, model: Any, params: Any, state: Any, batch: Any) -> tuple[Any, Any, Any]:
+        if not isinstance(batch, tuple | list) or len(batch) != 2:
+            raise ArgumentTypeError(
+                f"supervised: a batch must be a pair (x, y), got {describe(batch)}. "
+                f"For other batches, write your own {SIGNATURE}."
+            )
+        prediction, state = apply_model(model, batch[0], params, state)
+        return self.loss(prediction, batch[1]), state, {}
+
+
+def supervised(loss: Callable[..., Any]) -> Objective:
+    """The objective that applies the model to `x` and takes `loss(prediction, y)`."""
+    if not callable(loss):
+        raise ArgumentTypeError(
+            f"supervised: expected a function such as losses.mse, got {describe(loss)}."
+        )
+    return Supervised(loss)
+
+
+def apply_model(model: Any, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    if not callable(model):
+        raise ArgumentTypeError(
+            f"this needs a model to call as model(x, params, state), but the model is {model!r}."
+        )
+    result = model(x, params, state)
+    if not isinstance(result, tuple) or len(result) != 2:
+        raise ArgumentTypeError(f"a model must return (output, state), got {describe(result)}.")
+    return result
+
+
+def call_objective(objective: Objective, *arguments: Any) -> tuple[Any, Any, Any]:
+    """`objective(*arguments)`, which must be a scalar loss, a state and stats."""
+    if not callable(objective):
+        raise ArgumentTypeError(
+            f"expected a function {SIGNATURE} as the first argument, got {describe(objective)}. "
+            "lg.supervised(losses.mse) makes one."
+        )
+    result = objective(*arguments)
+    if not isinstance(result, tuple | list) or len(result) != 3:
+        raise ArgumentTypeError(
+            f"the objective must return (loss, state, stats), got {describe(result)}. "
+            "With no stats, write `return loss, state, {}`."
+        )
+    loss, state, stats = result
+    if not is_numeric(loss):
+        raise ArgumentTypeError(
+            f"the objective must return (loss, state, stats), but its loss is {describe(loss)}."
+        )
+    value = unwrap(loss)
+    if value.shape:
+        raise ShapeError(
+            f"the objective's loss must be a scalar, got the shape {value.shape}. "
+            "Reduce it with np.mean or np.sum."
+        )
+    # A branch such as `return 0, ...` gives an integer, and has a zero gradient.
+    if value.dtype.kind not in "iu" and not is_differentiable(value.dtype):
+        raise ArgumentTypeError(
+            f"the objective's loss must be float32 or float64, got {value.dtype}."
+        )
+    return loss, state, stats
+
+
+def describe(item: Any) -> str:
+    if is_numeric(item):
+        shape = getattr(item, "shape", ())
+        return f"an array of shape {shape}" if shape else "one number"
+    if isinstance(item, tuple | list):
+        return f"a {type(item).__name__} of {len(item)}"
+    return "None" if item is None else f"a {type(item).__name__}"

@@ -1,0 +1,82 @@
+"""Running a model in test mode."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import _tape
+from .._core import trees
+from .._core.errors import ShapeError
+from .._numpy_api import Traced, is_numeric
+from ..nn import testmode
+from .batching import take_rows
+from .data import count_rows, flatten_data
+from .fitting import checked_count
+from .objectives import apply_model
+from .packing import cast_floats, floating_dtype, pack
+
+MOST_MODELS = 32
+
+
+def predict(model: Any, x: Any, params: Any, state: Any, batch_size: int | None = None) -> Any:
+    """The output of `model` on `x` in test mode, compiled. With a `batch_size`, `x` goes through
+    that many rows at a time."""
+    identity: Any = type(model)
+    with contextlib.suppress(TypeError):
+        identity = hash(model)
+    compiled = _compiled_for(identity)
+
+    def run(batch: Any) -> Any:
+        if type(batch) is not np.ndarray or batch.dtype.kind not in "biuf":
+            leaves, structure = flatten_data(batch, "x")
+            batch = structure.unflatten(leaves)
+        return compiled(model, batch, params, state)
+
+    return in_batches(run, x, batch_size)
+
+
+@functools.lru_cache(MOST_MODELS)
+def _compiled_for(identity: Any) -> Callable[..., Any]:
+    """Each model has tapes of its own, so that using many models in turn is not mistaken for one
+    function that has to be recorded on every call."""
+    return _tape.jit(_in_test_mode)
+
+
+def _in_test_mode(model: Any, x: Any, params: Any, state: Any) -> Any:
+    dtype = floating_dtype(trees.leaves(params))
+    if dtype is not None:
+        x = cast_floats(pack(x, "x"), dtype).tree()
+    # The model gets copies, since a compiled function passes on writes to its arguments.
+    return apply_model(model, x, pack(params, "params").tree(), testmode(state))[0]
+
+
+def in_batches(run: Callable[[Any], Any], x: Any, batch_size: int | None) -> Any:
+    """`run(x)`, or the joined results of `run` on `batch_size` rows at a time."""
+    if type(x) is list and all(type(leaf) in (int, float) for leaf in trees.leaves(x)):
+        x = np.asarray(x)
+    if batch_size is None:
+        return run(x)
+    size = checked_count("predict: batch_size", batch_size, 1)
+    leaves, structure = flatten_data(x, "x")
+    if any(isinstance(leaf, Traced) for leaf in leaves):
+        return run(x)
+    starts = range(0, max(count_rows(leaves, structure, "x"), 1), size)
+    parts = [run(structure.unflatten(take_rows(leaves, slice(s, s + size)))) for s in starts]
+    return trees.map_leaves(_joined, *parts) if len(parts) > 1 else parts[0]
+
+
+def _joined(*parts: Any) -> Any:
+    if not is_numeric(parts[0]):
+        return parts[0]
+    shapes = [np.shape(part) for part in parts]
+    if not shapes[0] or len({shape[1:] for shape in shapes}) > 1:
+        raise ShapeError(
+            f"predict: with a batch_size, the outputs are joined along their first axis, but they "
+            f"have the shapes {shapes[0]} and {shapes[-1]}. Leave out batch_size."
+        )
+    return np.concatenate(parts)

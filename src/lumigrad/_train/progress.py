@@ -1,0 +1,63 @@
+"""A progress bar for terminals and notebooks, which stays out of logs."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from typing import Any
+
+from .history import History
+
+REDRAW_SECONDS = 0.1
+MOST_CURVES_SHOWN = 4
+
+
+class Progress:
+    """Shows the epochs done and the latest means. A context manager."""
+
+    def __init__(self, epochs: int, history: History, wanted: bool) -> None:
+        self._history = history
+        self._bar = _new_bar(epochs) if wanted and _is_watched() else None
+        self._drawn = time.monotonic()
+
+    def __enter__(self) -> Progress:
+        return self
+
+    def show(self, fraction: float = 0.0) -> None:
+        """Redraw, if that is due. `fraction` of the present epoch is done."""
+        if self._bar is not None and time.monotonic() - self._drawn >= REDRAW_SECONDS:
+            self._draw(fraction)
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._draw(0.0)
+            self._bar.close()
+
+    def _draw(self, fraction: float) -> None:
+        curves = list(self._history.curves().items())[:MOST_CURVES_SHOWN]
+        self._bar.n = len(self._history) + fraction
+        self._bar.set_postfix_str(", ".join(f"{name}={v[-1]:.4g}" for name, v in curves))
+        self._drawn = time.monotonic()
+
+
+def _is_watched() -> bool:
+    """Whether a person sees the standard error stream as it is written."""
+    if type(sys.stderr).__module__.startswith(("ipykernel", "google.colab", "marimo")):
+        return True
+    try:
+        return sys.stderr.isatty()
+    except (AttributeError, ValueError):
+        return False
+
+
+def _new_bar(epochs: int) -> Any:
+    from tqdm import tqdm
+
+    class Bar(tqdm):
+        # By default tqdm leaves a monitor thread running, and makes a lock between processes.
+        monitor_interval = 0
+
+    Bar.set_lock(threading.RLock())
+    layout = "{percentage:3.0f}%|{bar}| epoch {n:.0f}/{total} [{elapsed}<{remaining}{postfix}]"
+    return Bar(total=epochs, bar_format=layout, dynamic_ncols=True)
