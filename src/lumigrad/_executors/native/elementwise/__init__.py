@@ -11,12 +11,12 @@ import numpy as np
 
 from .. import ir
 from ..target import Target
-from . import arithmetic, library, rounding
+from . import arithmetic, exponential, library, logarithm, rounding, trigonometric
 from .lanes import Lanes
 
 _TABLE = {
     (lowering.name, kind): lowering
-    for module in (arithmetic, library, rounding)
+    for module in (arithmetic, exponential, library, logarithm, rounding, trigonometric)
     for lowering in module.LOWERINGS
     for kind in lowering.kinds
 }

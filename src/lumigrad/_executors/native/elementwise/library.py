@@ -51,15 +51,3 @@ LOWERINGS = [
     Lowering("cbrt", "f", lambda x: call_by_lane("cbrt", x), CALL_COST),
     Lowering("gammaln", "f", _gammaln, CALL_COST),
 ]
-import functools
-
-for _n in "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh erf erfc power hypot arctan2".split():
-    LOWERINGS.append(
-        Lowering(
-            _n,
-            "f",
-            functools.partial(call_by_lane, _n.replace("arc", "a").replace("power", "pow")),
-            20,
-        )
-    )
-LOWERINGS.append(Lowering("logistic", "f", lambda x: 1 / (call_by_lane("exp", -x) + 1), 20))

@@ -1,0 +1,69 @@
+"""The floating-point format: exponents, shifted rounding, and constants in several parts."""
+
+import functools
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from . import avx512
+from .lanes import Lanes
+
+LOG_TWO = Fraction("0.69314718055994530941723212145817656807550013436025525412068")
+HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755291048747")
+
+
+def fraction_bits(x: Lanes) -> int:
+    return 23 if x.width == 32 else 52
+
+
+def exponent_bias(x: Lanes) -> int:
+    return 127 if x.width == 32 else 1023
+
+
+@functools.cache
+def split(number: Fraction, *bits: int) -> tuple[float, ...]:
+    """Floats that sum to about `number`, with so many significant bits each. A short part times a
+    small whole number is exact."""
+    parts = []
+    for count in bits:
+        unit = Fraction(2) ** (math.frexp(number)[1] - count)
+        parts.append(float(round(number / unit) * unit))
+        number -= Fraction(parts[-1])
+    return tuple(parts)
+
+
+def log_two_parts(x: Lanes) -> tuple[float, ...]:
+    """log 2 in two parts, of which the first times any exponent is exact."""
+    return split(LOG_TWO, 15, 24) if x.width == 32 else split(LOG_TWO, 40, 53)
+
+
+class Whole:
+    """x * factor rounded to a whole number. Adding a large constant does the rounding, and leaves
+    the number plus the exponent bias in the low bits of the sum, so nothing needs converting."""
+
+    def __init__(self, x: Lanes, factor: float) -> None:
+        shift = 1.5 * 2.0 ** fraction_bits(x) + exponent_bias(x)
+        shifted = x + shift if factor == 1 else x.multiply_add(factor, shift)
+        self.value = shifted - shift
+        self.biased = shifted.view("u")
+
+    def power_of_two(self, offset: int = 0) -> Lanes:
+        """2 ** (value + offset), which must be a normal number."""
+        biased = self.biased + offset if offset else self.biased
+        return (biased << fraction_bits(self.value)).view("f")
+
+    def scale(self, x: Lanes, offset: int = 0) -> Lanes:
+        """x * 2 ** (value + offset), overflowing and underflowing correctly. The exponent may be
+        nearly twice that of the largest float."""
+        if x.target.has_masks:
+            return avx512.scale(x, self.value + offset if offset else self.value)
+        # Two factors, whose biased exponents sum to this. The high bits shift out.
+        total = self.biased + (exponent_bias(x) + offset)
+        half = total >> 1
+        first, second = ((part << fraction_bits(x)).view("f") for part in (half, total - half))
+        return x * first * second
+
+
+def smallest_normal(x: Lanes) -> float:
+    return float(np.finfo(x.dtype).tiny)
