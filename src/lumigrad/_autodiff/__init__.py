@@ -1,15 +1,33 @@
 """Differentiation and batching: one set of rules behind every front end."""
 
+from .activities import Active, BatchDuplicated, Const, Duplicated
+from .custom import custom_jvp, custom_vjp
 from .forward import JVPLevel, JVPTracer, NoForwardMode, jvp_values
 from .gradients import grad, jvp, stop_gradient, value_and_grad, vjp
+from .inplace import autodiff, autodiff_split
+from .jacobians import hessian, hvp, jacobian
+from .one_element import OneElement
 from .reverse import Linearization, linearize, transpose_graph
+from .vectorize import vmap
 
 __all__ = [
+    "Active",
+    "BatchDuplicated",
+    "Const",
+    "Duplicated",
     "JVPLevel",
     "JVPTracer",
     "Linearization",
     "NoForwardMode",
+    "OneElement",
+    "autodiff",
+    "autodiff_split",
+    "custom_jvp",
+    "custom_vjp",
     "grad",
+    "hessian",
+    "hvp",
+    "jacobian",
     "jvp",
     "jvp_values",
     "linearize",
@@ -17,4 +35,5 @@ __all__ = [
     "transpose_graph",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]

@@ -110,6 +110,10 @@ class Layout:
         return P.cast(value, like.dtype)
 
 
+def same_static(first: Any, second: Any) -> bool:
+    return first is second or (type(first) is type(second) and (first == second) is True)
+
+
 def value_of(leaf: Any, what: str) -> Value:
     """The leaf's value, safe from later writes to the leaf."""
     value = unwrap(leaf, what)
@@ -197,14 +201,8 @@ class Call:
         self._has_aux = has_aux
 
     def __call__(self, *values: Value) -> list[Value]:
-        result, aux = self._function(*self._arguments.unpack(values)), None
-        if self._has_aux:
-            if not isinstance(result, tuple | list) or len(result) != 2:
-                raise ArgumentTypeError(
-                    f"{self._what}: with has_aux=True the function must return a pair "
-                    f"(result, aux), got {trees.flatten(result)[1]}."
-                )
-            result, aux = result
+        returned = self._function(*self._arguments.unpack(values))
+        result, aux = split_aux(returned, self._has_aux, self._what)
         outputs, layout = pack(result, f"{self._what}: the result")
         self.result = layout.strong()
         extras, self.aux = pack(aux, f"{self._what}: aux", is_array)
@@ -213,6 +211,21 @@ class Call:
     def split(self, outputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         count = len(self.result.types)
         return list(outputs[:count]), list(outputs[count:])
+
+
+def as_pair(returned: Any, requirement: str) -> tuple[Any, Any]:
+    if not isinstance(returned, tuple | list) or len(returned) != 2:
+        structure = trees.flatten(returned)[1]
+        raise ArgumentTypeError(
+            f"{requirement}, got {structure if structure.kind else 'one value'}."
+        )
+    return returned[0], returned[1]
+
+
+def split_aux(returned: Any, has_aux: bool, what: str) -> tuple[Any, Any]:
+    if not has_aux:
+        return returned, None
+    return as_pair(returned, f"{what}: with has_aux=True the function must return (result, aux)")
 
 
 def require_callable(function: Any, what: str) -> None:

@@ -51,3 +51,10 @@ class Cotangent:
                 parts = [P.IndexedCotangent(tuple(map(P.stack, columns)), values)]
             merged += parts
         return merged
+
+
+def densified(part: Any, like: Any) -> Value:
+    """One cotangent, which may be None or sparse, as a plain value."""
+    total = Cotangent(like)
+    total.add(part)
+    return P.instantiate(total.dense(), like)

@@ -9,8 +9,9 @@ import numpy as np
 
 from .._core import Graph, GraphBuilder, GraphTracer, Linear, Value, Variable
 from .._core.errors import TraceError
+from .batching import BatchTracer
 from .cotangents import Cotangent
-from .forward import ValueFunction, jvp_values
+from .forward import JVPTracer, ValueFunction, jvp_values
 
 
 class LinearBuilder(GraphBuilder):
@@ -24,6 +25,17 @@ class LinearBuilder(GraphBuilder):
             f"{use}: a derivative rule asked for the value of a tangent. A rule must be linear "
             "in its tangents, and may branch only on primal values."
         )
+
+
+def will_transpose(tangents: Sequence[Value | None]) -> bool:
+    """Whether these tangents belong to reverse mode. A JVP rule must then keep the work on them
+    apart from the work on primals."""
+    for tangent in tangents:
+        while isinstance(tangent, BatchTracer | JVPTracer):
+            tangent = tangent.lanes if isinstance(tangent, BatchTracer) else tangent.primal
+        if isinstance(tangent, GraphTracer) and isinstance(tangent.level, LinearBuilder):
+            return True
+    return False
 
 
 class Linearization(NamedTuple):

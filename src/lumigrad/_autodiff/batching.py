@@ -1,0 +1,79 @@
+"""Batching on values: each primitive's batch rule, applied as the function runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import Level, Primitive, Tracer, Value, peek
+from .._core.errors import TraceError
+from .forward import ValueFunction, require_below
+
+
+class BatchTracer(Tracer):
+    """One lane of `lanes`, whose first axis is the batch."""
+
+    __slots__ = ("lanes",)
+
+    def __init__(self, level: BatchLevel, lanes: Value) -> None:
+        self.level = level
+        self.lanes = lanes
+        self.shape = lanes.shape[1:]
+        self.dtype = lanes.dtype
+
+    def concrete(self, use: str) -> np.ndarray:
+        raise TraceError(
+            f"{use} needs one real value, but under lg.vmap there is one for each member of the "
+            "batch. Use np.where or lg.cond to branch, lg.while_loop to loop, and "
+            "ops.gather(table, index) to index a plain array."
+        )
+
+    def peek(self) -> np.ndarray | None:
+        """The first lane stands for all."""
+        lanes = peek(self.lanes)
+        return None if lanes is None or len(lanes) == 0 else np.asarray(lanes[0])
+
+
+class BatchLevel(Level):
+    def pair(self, value: Value, batched: bool) -> Value:
+        return BatchTracer(self, value) if batched else value
+
+    def split(self, values: Sequence[Value]) -> tuple[list[Value], list[bool]]:
+        flags = [type(value) is BatchTracer and value.level is self for value in values]
+        return [v.lanes if flag else v for v, flag in zip(values, flags, strict=True)], flags
+
+    def process(self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
+        result = primitive.batch(primitive, *self.split(values), **params)
+        if not primitive.multiple_results:
+            return BatchTracer(self, result)
+        require_below(self, result[0])
+        return [self.pair(*pair) for pair in zip(*result, strict=True)]
+
+
+def batch_values(
+    function: ValueFunction, values: Sequence[Value], batched: Sequence[bool]
+) -> tuple[list[Value], list[bool]]:
+    """Run `function` on every lane. Gives its results, and which of them have the batch axis."""
+    with BatchLevel() as level:
+        return level.split(
+            function(*[level.pair(*pair) for pair in zip(values, batched, strict=True)])
+        )
+
+
+def batch_all(
+    function: ValueFunction, values: Sequence[Value], batched: Sequence[bool], size: int
+) -> list[Value]:
+    """Like `batch_values`, with the batch axis on every result."""
+    pairs = zip(*batch_values(function, values, batched), strict=True)
+    return [value if flag else repeated(value, size) for value, flag in pairs]
+
+
+def repeated(value: Value, size: int) -> Value:
+    return P.broadcast(value, (size, *value.shape), (0,))
+
+
+def lane(value: Value, index: int) -> Value:
+    return P.reshape(P.take_range(value, 0, index, index + 1), value.shape[1:])

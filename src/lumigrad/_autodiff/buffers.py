@@ -1,0 +1,119 @@
+"""The memory behind arrays that a function may write to, and which of them share it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from .._core import ArrayType, Shape, Value, zeros
+from .._core.errors import ArgumentError
+from .._numpy_api import TracedArray, View
+from .boundary import value_of
+
+
+def is_writeable(array: Any) -> bool:
+    return array.view.writeable if isinstance(array, TracedArray) else array.flags.writeable
+
+
+def footprints(arrays: Sequence[Any]) -> list[np.ndarray]:
+    """Plain arrays that overlap exactly as these do. A traced array's is never read."""
+    ends: dict[Any, int] = {}
+    for view in [array.view for array in arrays if isinstance(array, TracedArray)]:
+        reach = sum(
+            max((n - 1) * step, 0) for n, step in zip(view.shape, view.strides, strict=True)
+        )
+        ends[view.cell] = max(ends.get(view.cell, 1), view.offset + reach + 1)
+    memory = {cell: np.empty(end, np.int8) for cell, end in ends.items()}
+
+    def footprint(array: Any) -> np.ndarray:
+        if not isinstance(array, TracedArray):
+            return array
+        view = array.view
+        if 0 in view.shape:
+            return np.empty(view.shape, np.int8)
+        return np.ndarray(view.shape, np.int8, memory[view.cell], view.offset, view.strides)
+
+    return [footprint(array) for array in arrays]
+
+
+def overlapping_pairs(prints: Sequence[np.ndarray]) -> list[tuple[int, int]]:
+    """The positions of each two footprints that share an element, the lower one first."""
+    spans = sorted((*byte_bounds(x), position) for position, x in enumerate(prints) if x.size)
+    pairs = []
+    open_spans: list[tuple[int, int]] = []
+    for start, end, position in spans:
+        open_spans = [(stop, other) for stop, other in open_spans if stop > start]
+        for _, other in open_spans:
+            if np.shares_memory(prints[position], prints[other]):
+                pairs.append((min(position, other), max(position, other)))
+        open_spans.append((end, position))
+    return pairs
+
+
+def connected(count: int, pairs: Sequence[tuple[int, int]]) -> list[list[int]]:
+    """The numbers below `count`, in the groups that `pairs` link."""
+    groups = {position: [position] for position in range(count)}
+    for first, second in pairs:
+        if groups[first] is not groups[second]:
+            merged = sorted(groups[first] + groups[second])
+            groups.update(dict.fromkeys(merged, merged))
+    return [group for position, group in groups.items() if group[0] == position]
+
+
+class Placement(NamedTuple):
+    """Where an array lies in a flat buffer, in elements."""
+
+    shape: Shape
+    offset: int
+    strides: Shape
+
+
+def placements(prints: Sequence[np.ndarray], what: str) -> tuple[int, list[Placement]]:
+    """The size of one buffer that holds all these overlapping footprints, and their places."""
+    bounds = [byte_bounds(x) for x in prints]
+    start, width = min(low for low, _ in bounds), prints[0].itemsize
+    places = []
+    for x in prints:
+        offset = x.__array_interface__["data"][0] - start
+        strides = [step if n > 1 else 0 for n, step in zip(x.shape, x.strides, strict=True)]
+        if x.dtype != prints[0].dtype or math.gcd(offset, *strides) % width:
+            raise ArgumentError(
+                f"{what}: arrays that overlap must have one dtype and whole elements in common, "
+                f"got {prints[0].dtype} and {x.dtype}. Pass a copy of one."
+            )
+        places.append(Placement(x.shape, offset // width, tuple(s // width for s in strides)))
+    return (max(high for _, high in bounds) - start) // width, places
+
+
+class Buffer:
+    """One array, or several that overlap, as one immutable value and a view for each."""
+
+    def __init__(self, arrays: Sequence[Any], prints: Sequence[np.ndarray], what: str) -> None:
+        self.arrays = arrays
+        self.type = ArrayType(arrays[0].shape, arrays[0].dtype.newbyteorder("="))
+        self._places = None
+        if len(arrays) > 1:
+            size, self._places = placements(prints, what)
+            self.type = ArrayType((size,), self.type.dtype)
+        self.value = self.join({i: value_of(array, what) for i, array in enumerate(arrays)})
+
+    def views(self, value: Value) -> list[View]:
+        """The arrays' views of a new buffer that holds `value`."""
+        whole = View.of(value)
+        if self._places is None:
+            return [whole]
+        return [whole._replace(**place._asdict()) for place in self._places]
+
+    def join(self, parts: dict[int, Value]) -> Value:
+        """The buffer's value when the arrays at these positions hold these values, and the rest
+        of it is zero."""
+        if self._places is None:
+            return parts[0]
+        views = self.views(zeros(self.type))
+        for position, part in parts.items():
+            views[position].write(part)
+        return views[0].cell.read()

@@ -1,0 +1,110 @@
+"""lg.custom_vjp and lg.custom_jvp: users' functions with their own derivative rules."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._core.errors import ArgumentError, ArgumentTypeError
+from .boundary import require_callable
+from .gradients import Function
+from .invocation import Invocation
+from .opaque import KnownResults, OpaqueInvocation
+
+
+class _CustomFunction:
+    def __new__(cls, f: Function | None = None, *args: Any, **options: Any) -> Any:
+        # With options alone it is a decorator. With nothing, `copy` or `pickle` is making one.
+        if f is None and options:
+            return functools.partial(cls, **options)
+        return super().__new__(cls)
+
+    def __init__(
+        self,
+        f: Function | None = None,
+        nondiff_argnums: Sequence[int] = (),
+        *,
+        opaque: bool = False,
+    ) -> None:
+        require_callable(f, f"lg.{type(self).__name__}")
+        assert f is not None
+        functools.update_wrapper(self, f, updated=())
+        self.function = f
+        self.nondiff_argnums = tuple(nondiff_argnums)
+        self.opaque = opaque
+        self.rules: dict[str, Function] = {}
+        self._known = KnownResults()
+
+    # What `lg.jit` has to watch. An opaque function runs on every replay, but it may be replaced.
+    __lumigrad_watch__ = ("function", "rules", "nondiff_argnums", "opaque")
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        name = f"lg.{type(self).__name__} function {getattr(self.function, '__name__', 'f')}"
+        args = self._positional(args, kwargs, name)
+        if not all(-len(args) <= number < len(args) for number in self.nondiff_argnums):
+            raise ArgumentError(
+                f"{name}: nondiff_argnums={self.nondiff_argnums}, but the call has {len(args)} "
+                "arguments."
+            )
+        skipped = {number % len(args) for number in self.nondiff_argnums}
+        moving = [position not in skipped for position in range(len(args))]
+        if self.opaque:
+            return OpaqueInvocation(
+                self.function, self.rules, args, moving, name, self._known
+            ).run()
+        return Invocation(self.function, self.rules, args, moving, name).run()
+
+    def _positional(self, args: Any, kwargs: dict[str, Any], name: str) -> tuple[Any, ...]:
+        """All the arguments by position, defaults included, as the rules take them."""
+        try:
+            signature = inspect.signature(self.function)
+        except ValueError:  # a function written in C
+            signature = None
+        if signature is not None and (inspect.isfunction(self.function) or kwargs):
+            bound = signature.bind(*args, **kwargs)
+            given = set(bound.kwargs) & set(kwargs)
+            bound.apply_defaults()
+            args, kwargs = bound.args, {k: v for k, v in bound.kwargs.items() if k in given}
+        if kwargs:
+            raise ArgumentTypeError(
+                f"{name}: its rules take arguments by position, so it cannot take the keywords "
+                f"{', '.join(kwargs)}. Make them positional parameters."
+            )
+        return args
+
+    def _define(self, **rules: Function) -> None:
+        for rule in rules.values():
+            require_callable(rule, f"lg.{type(self).__name__}")
+        self.rules = rules
+
+
+class custom_vjp(_CustomFunction):
+    """A function with its own reverse-mode rule; a decorator.
+
+    Arguments at `nondiff_argnums` get no derivative, and lead the arguments of `bwd`. With
+    `opaque=True` the function and its rules get plain arrays and may call anything.
+    """
+
+    def defvjp(self, fwd: Function, bwd: Function) -> None:
+        """`fwd(*args)` gives `(result, residuals)`, and `bwd(residuals, cotangent)` gives a tuple
+        with a cotangent or None for each argument."""
+        self._define(fwd=fwd, bwd=bwd)
+
+
+class custom_jvp(_CustomFunction):
+    """A function with its own forward-mode rule, which also gives reverse mode; a decorator.
+
+    Arguments at `nondiff_argnums` get no derivative, and lead the arguments of the rule. With
+    `opaque=True` the function and its rule get plain arrays and may call anything.
+    """
+
+    def defjvp(self, rule: Callable[..., Any]) -> Callable[..., Any]:
+        """`rule(primals, tangents)` gives `(result, tangent)`, linear in `tangents`."""
+        self._define(jvp=rule)
+        return rule

@@ -1,0 +1,188 @@
+"""The primitives behind custom derivative rules, on values.
+
+"custom_call" is a function with its rules. It lasts as a node only in a control-flow body, which
+may be differentiated later. "custom_tangent" stands for its derivative in a linear graph.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from .. import _primitives as P
+from .._core import (
+    Graph,
+    GraphBuilder,
+    Linear,
+    Primitive,
+    Value,
+    is_differentiable,
+    trace,
+    type_of,
+)
+from .._primitives.rules import batch_size
+from .batching import batch_all, batch_values, repeated
+from .cotangents import densified
+from .forward import NoForwardMode, ValueFunction, closure_error
+from .lists import cut, pick, place, present
+from .reverse import will_transpose
+
+Tangents = list[Value | None]
+# From the residuals and each output's cotangent to each operand's, which may be None or sparse.
+Backward = Callable[[list[Value], list[Value]], Sequence[Any]]
+
+
+class Rules(NamedTuple):
+    name: str
+    jvp: Callable[[list[Value], Tangents], tuple[list[Value], Tangents]] | None
+    # From the operands to the outputs, the residuals and the backward function.
+    vjp: Callable[[list[Value]], tuple[list[Value], list[Value], Backward]] | None
+
+
+def custom_call(function: ValueFunction, rules: Rules, operands: Sequence[Value]) -> list[Value]:
+    return custom_call_p.bind(*operands, function=function, rules=rules, closed=0)
+
+
+def _run(*values: Value, function: ValueFunction, rules: Rules, closed: int) -> list[Value]:
+    """The first `closed` operands are what the function reached by closure. Rules never see them."""
+    return list(function(*values))
+
+
+def _stage(builder: GraphBuilder, values: Sequence[Value], params: dict[str, Any]) -> list[Value]:
+    if not builder.is_body:
+        return _run(*values, **params)
+    if isinstance(params["function"], Graph):
+        return builder.add_node(custom_call_p, values, params)
+    graph, captured = trace(params["function"], values)
+    rules = params["rules"]
+    if any(value.level.is_body or value.level.rank > builder.rank for value in captured):
+        # These values will be gone by the time that a rule could run.
+        rules = Rules(rules.name, _refuse_closure, None)
+    closed = len(captured) + params["closed"]
+    return custom_call_p.bind(*captured, *values, function=graph, rules=rules, closed=closed)
+
+
+def _refuse_closure(*_: Any) -> NoReturn:
+    raise closure_error()
+
+
+def _no_forward_mode(*_: Any, name: str, **params: Any) -> NoReturn:
+    raise NoForwardMode(
+        f"{name}: a custom_vjp function has no forward mode. Use lg.grad, lg.vjp or "
+        "mode='reverse', or give the rule with lg.custom_jvp."
+    )
+
+
+def _jvp(
+    _: Primitive, primals: Any, tangents: Any, *, function: Any, rules: Rules, closed: int
+) -> Any:
+    if any(present(tangents[:closed])):
+        raise closure_error()
+    primals, tangents = primals[closed:], tangents[closed:]
+    if rules.vjp is None or not will_transpose(tangents):
+        if rules.jvp is None:
+            _no_forward_mode(name=rules.name)
+        return rules.jvp(primals, tangents)
+    outputs, residuals, backward = rules.vjp(primals)
+    slopes = custom_tangent_p.bind(
+        *residuals,
+        *pick(tangents, present(tangents)),
+        backward=backward,
+        live=tuple(present(tangents)),
+        types=tuple(map(type_of, outputs)),
+        name=rules.name,
+    )
+    return outputs, [slope if is_differentiable(slope.dtype) else None for slope in slopes]
+
+
+def _batch(
+    _: Primitive, values: Any, batched: Any, *, function: Any, rules: Rules, closed: int
+) -> Any:
+    size, flags = batch_size(values, batched), batched[closed:]
+
+    def jvp(primals: list[Value], tangents: Tangents) -> tuple[list[Value], Tangents]:
+        given = present(tangents)
+        live: list[bool] = []
+
+        def one_lane(*lanes: Value) -> list[Value]:
+            assert rules.jvp is not None
+            operands, seeds = cut(lanes, len(primals))
+            outputs, slopes = rules.jvp(operands, place(seeds, given))
+            live.extend(present(slopes))
+            return [*outputs, *pick(slopes, live)]
+
+        inputs = [*primals, *pick(tangents, given)]
+        results = batch_all(one_lane, inputs, [*flags, *pick(flags, given)], size)
+        outputs, slopes = cut(results, len(live))
+        return outputs, place(slopes, live)
+
+    def vjp(primals: list[Value]) -> tuple[list[Value], list[Value], Backward]:
+        found: list[Any] = []
+
+        def one_lane(*lanes: Value) -> list[Value]:
+            assert rules.vjp is not None
+            outputs, residuals, backward = rules.vjp(list(lanes))
+            found.extend([len(outputs), backward, list(map(type_of, lanes))])
+            return [*outputs, *residuals]
+
+        results, has_axis = batch_values(one_lane, primals, flags)
+        count, backward, types = found
+        pairs = zip(results[:count], has_axis, strict=False)
+        outputs = [x if flag else repeated(x, size) for x, flag in pairs]
+        return outputs, results[count:], _batched(backward, has_axis[count:], types, flags, size)
+
+    batched_rules = Rules(rules.name, jvp if rules.jvp else None, vjp if rules.vjp else None)
+    if any(batched[:closed]):
+        batched_rules = Rules(rules.name, _refuse_closure, None)
+    outputs = custom_call_p.bind(
+        *values,
+        function=lambda *lanes: batch_all(function, lanes, batched, size),
+        rules=batched_rules,
+        closed=closed,
+    )
+    return outputs, [True] * len(outputs)
+
+
+def _batched(backward: Backward, kept: Any, types: Any, flags: Any, size: int) -> Backward:
+    def one_lane(*lanes: Value) -> list[Value]:
+        return list(map(densified, backward(*cut(lanes, len(kept))), types))
+
+    def all_lanes(residuals: list[Value], cotangents: list[Value]) -> list[Value]:
+        results = batch_all(
+            one_lane, [*residuals, *cotangents], [*kept, *[True] * len(cotangents)], size
+        )
+        return [x if flag else P.reduce_sum(x, [0]) for x, flag in zip(results, flags, strict=True)]
+
+    return all_lanes
+
+
+custom_call_p = Primitive(
+    "custom_call",
+    evaluate=_run,
+    infer=lambda *types, function, rules, closed: function.output_types,
+    jvp=_jvp,
+    batch=_batch,
+    expand=_run,
+    stage=_stage,
+    multiple_results=True,
+)
+
+
+def _transpose(
+    cotangents: Any, *operands: Any, backward: Backward, live: Any, types: Any, name: str
+) -> Any:
+    residuals, tangents = cut(operands, len(operands) - sum(live))
+    parts = pick(backward(residuals, list(map(P.instantiate, cotangents, types))), live)
+    pairs = zip(parts, tangents, strict=True)
+    return [*[None] * len(residuals), *[x if isinstance(t, Linear) else None for x, t in pairs]]
+
+
+custom_tangent_p = Primitive(
+    "custom_tangent",
+    evaluate=_no_forward_mode,
+    infer=lambda *operands, backward, live, types, name: list(types),
+    jvp=_no_forward_mode,
+    batch=_no_forward_mode,
+    transpose=_transpose,
+    multiple_results=True,
+)

@@ -1,0 +1,267 @@
+"""The annotated arguments of one `autodiff` call: checked, and sorted into buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import Value, concrete, trees, type_of
+from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._numpy_api import TracedArray, View, assign, is_numeric, is_weak
+from .activities import Active, BatchDuplicated, Const, Duplicated
+from .boundary import Kind, Layout, pack_differentiable, value_of
+from .buffers import Buffer, connected, footprints, is_writeable, overlapping_pairs, placements
+
+Write = tuple[Any, Value]
+
+
+def _has_memory(leaf: Any) -> bool:
+    return isinstance(leaf, TracedArray) or (
+        isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc"
+    )
+
+
+@dataclass
+class Entry:
+    """One leaf of an argument."""
+
+    leaf: Any
+    name: str
+    is_active: bool
+    shadows: list[Any]  # one for each lane, if it is duplicated
+    buffer: int | None = None
+    member: int = 0
+
+    @property
+    def has_derivative(self) -> bool:
+        return self.is_active or bool(self.shadows)
+
+
+class Frame:
+    def __init__(self, args: Sequence[Any], forward: bool, what: str) -> None:
+        self.what = what
+        self.entries: list[Entry] = []
+        self.actives: list[Layout] = []
+        self.width = _batch_width(args, what)  # None without BatchDuplicated
+        self.lanes = self.width or 1
+        self._forward = forward
+        self._structure = trees.Structure(
+            tuple, None, tuple([self._add(arg, position) for position, arg in enumerate(args)])
+        )
+        self.buffers: list[Buffer] = []
+        self.members: list[list[Entry]] = []
+        # Entries whose arrays overlap and whose shadows overlap in the same way, for each lane.
+        self._mirrored: list[list[tuple[int, int]]] = [[] for _ in range(self.lanes)]
+        self._shared_actives: set[int] = set()
+        self._sort_into_buffers()
+        self.wanted = [any(entry.has_derivative for entry in group) for group in self.members]
+
+    def _add(self, arg: Any, position: int) -> trees.Structure:
+        name = f"{self.what}: argument {position}"
+        if not isinstance(arg, Const | Active | Duplicated | BatchDuplicated):
+            raise ArgumentTypeError(
+                f"{name} is a plain {type(arg).__name__}. Wrap it in lg.Const, lg.Active, "
+                "lg.Duplicated or lg.BatchDuplicated."
+            )
+        if isinstance(arg, Active) and self._forward:
+            raise ArgumentTypeError(
+                f"{name} is Active, which has no tangent to start from in forward mode. "
+                "Use lg.Duplicated(value, tangent) or lg.Const(value)."
+            )
+        leaves, structure = trees.flatten(arg.value)
+        names = [f"{name}, at {path!r}" if path else name for path in structure.paths()]
+        columns = []
+        if not isinstance(arg, Const):
+            layout = pack_differentiable(arg.value, name)[1]
+            if isinstance(arg, Active):
+                self.actives.append(layout)
+            else:
+                for shadow in [arg.shadow] if isinstance(arg, Duplicated) else arg.shadows:
+                    columns.append(trees.flatten_like(structure, shadow, f"{name}: the shadow"))
+                    for triple in zip(columns[-1], layout.types, names, strict=True):
+                        self._check_shadow(*triple)
+        for index, leaf in enumerate(leaves):
+            shadows = [column[index] for column in columns]
+            self.entries.append(Entry(leaf, names[index], isinstance(arg, Active), shadows))
+        return structure
+
+    def _check_shadow(self, shadow: Any, like: Any, name: str) -> None:
+        if not _has_memory(shadow):
+            if not (self._forward and not like.shape and is_numeric(shadow)):
+                raise ArgumentTypeError(
+                    f"{name}: expected an array as the shadow, got {type(shadow).__name__}. "
+                    "Use np.zeros_like(value), or lg.Active for a number."
+                )
+            if is_weak(shadow):
+                return
+        elif not is_writeable(shadow):
+            raise ArgumentError(f"{name}: the shadow is read-only. Pass a writable array.")
+        if type_of(shadow) != like:
+            raise (ArgumentTypeError if shadow.shape == like.shape else ShapeError)(
+                f"{name}: expected a shadow of {like} (shape {like.shape}), got "
+                f"{type_of(shadow)} (shape {shadow.shape}). Use np.zeros_like(value)."
+            )
+
+    def _sort_into_buffers(self) -> None:
+        entries = self.entries
+        held = [i for i, entry in enumerate(entries) if _has_memory(entry.leaf)]
+        shadows = [
+            (i, lane)
+            for i, entry in enumerate(entries)
+            for lane, shadow in enumerate(entry.shadows)
+            if _has_memory(shadow)
+        ]
+        found = footprints(
+            [*(entries[i].leaf for i in held), *(entries[i].shadows[lane] for i, lane in shadows)]
+        )
+        owners: list[Any] = [*held, *shadows]
+        prints = dict(zip(owners, found, strict=True))
+        linked = []
+        for first, second in [(owners[a], owners[b]) for a, b in overlapping_pairs(found)]:
+            if isinstance(first, tuple):
+                self._accept_shared_shadows(first, second, prints)
+            elif isinstance(second, tuple):
+                raise ArgumentError(
+                    f"{entries[second[0]].name}: the shadow overlaps an array that is passed as "
+                    "a value. Give it memory of its own, such as np.zeros_like(value)."
+                )
+            elif entries[first].is_active or entries[second].is_active:
+                # An Active argument is a variable of its own, as an argument of lg.grad is.
+                self._shared_actives.update((first, second))
+            else:
+                linked.append((first, second))
+        for pair in linked:
+            if self._forward and all(entries[i].shadows for i in pair):
+                self._require_mirrored(pair)
+        for group in connected(len(entries), linked):
+            self._add_buffer(group, prints)
+
+    def _accept_shared_shadows(self, first: Any, second: Any, prints: dict[Any, Any]) -> None:
+        (one, lane), (other, other_lane) = first, second
+        if lane == other_lane and one in prints and other in prints:
+            arrays, shadows = [prints[one], prints[other]], [prints[first], prints[second]]
+            if np.shares_memory(*arrays) and (
+                placements(arrays, self.what) == placements(shadows, self.what)
+                or all(len(set(placements(both, self.what)[1])) == 1 for both in (arrays, shadows))
+            ):
+                self._mirrored[lane].append((one, other))
+                return
+        raise ArgumentError(
+            f"{self.entries[other].name}: the shadow overlaps another shadow, but their arrays do "
+            "not overlap in the same way. Give each shadow memory of its own."
+        )
+
+    def _require_mirrored(self, pair: tuple[int, int]) -> None:
+        if not all(pair in pairs for pairs in self._mirrored):
+            raise ArgumentError(
+                f"{self.entries[pair[1]].name} overlaps another duplicated array, so in forward "
+                "mode their shadows must overlap in the same way. Take the same views of one shadow."
+            )
+
+    def _add_buffer(self, group: list[int], prints: dict[Any, Any]) -> None:
+        members = [self.entries[i] for i in group]
+        arrays = [entry.leaf for entry in members]
+        if group[0] not in prints:
+            if not members[0].has_derivative:
+                return
+            arrays = [Kind.ARRAY.wrap(value_of(arrays[0], self.what))]
+        for member, entry in enumerate(members):
+            entry.buffer, entry.member = len(self.buffers), member
+        self.buffers.append(Buffer(arrays, [prints[i] for i in group if i in prints], self.what))
+        self.members.append(members)
+
+    def arguments(self, values: Sequence[Value]) -> tuple[tuple[Any, ...], list[Any]]:
+        """The function's arguments over new buffers that hold `values`, and those buffers' cells."""
+        views = self._views(values)
+        leaves = []
+        for entry in self.entries:
+            leaf = entry.leaf
+            if entry.buffer is not None:
+                view = views[entry.buffer][entry.member]
+                if _has_memory(leaf):
+                    leaf = TracedArray(view._replace(writeable=is_writeable(leaf)), view.cell.dtype)
+                else:
+                    leaf = Kind.of(leaf).wrap(view.read())
+            leaves.append(leaf)
+        return self._structure.unflatten(leaves), [group[0].cell for group in views]
+
+    def _views(self, values: Sequence[Value | None]) -> list[list[View]]:
+        pairs = zip(self.buffers, values, strict=True)
+        return [buffer.views(P.instantiate(value, buffer.type)) for buffer, value in pairs]
+
+    def seeds(self, lane: int) -> list[Value | None]:
+        """For each buffer, what the shadows hold now. Memory that two shadows share counts once."""
+        seeds: list[Value | None] = [None] * len(self.buffers)
+        for group in connected(len(self.entries), self._mirrored[lane]):
+            members = [self.entries[i] for i in group]
+            index = members[0].buffer
+            if index is not None and members[0].shadows:
+                buffer = self.buffers[index]
+                parts = {
+                    entry.member: P.cast(
+                        value_of(entry.shadows[lane], self.what), buffer.type.dtype
+                    )
+                    for entry in members
+                }
+                seeds[index] = P.add_tangents(seeds[index], buffer.join(parts))
+        return seeds
+
+    def array_writes(self, finals: Sequence[Value], written: Sequence[bool]) -> list[Write]:
+        views = self._views(finals)
+        writes = []
+        for position, entry in enumerate(self.entries):
+            if entry.buffer is not None and written[entry.buffer] and is_writeable(entry.leaf):
+                if position in self._shared_actives:
+                    raise ArgumentError(
+                        f"{entry.name} was written to, and shares memory with another argument "
+                        "where one of them is Active. Pass a copy, or use lg.Duplicated."
+                    )
+                writes.append((entry.leaf, views[entry.buffer][entry.member].read()))
+        return writes
+
+    def shadow_writes(self, derivatives: Sequence[Value | None], lane: int) -> list[Write]:
+        views = self._views(derivatives)
+        return [
+            (entry.shadows[lane], views[entry.buffer][entry.member].read())
+            for entry in self.entries
+            if entry.buffer is not None and entry.shadows and _has_memory(entry.shadows[lane])
+        ]
+
+    def active_derivatives(self, derivatives: Sequence[Value | None]) -> list[Any]:
+        rest = (derivatives[e.buffer] for e in self.entries if e.is_active and e.buffer is not None)
+        return [
+            layout.unpack_derivatives([next(rest) for _ in layout.types]) for layout in self.actives
+        ]
+
+    def commit(self, writes: Sequence[Write]) -> None:
+        """Make all the writes, or none."""
+        use = f"{self.what}: writing a traced result into a plain array"
+        ready = [
+            (target, value if isinstance(target, TracedArray) else concrete(value, use))
+            for target, value in writes
+        ]
+        for target, value in ready:
+            assign(target, Kind.ARRAY.wrap(value) if isinstance(target, TracedArray) else value)
+
+
+def _batch_width(args: Sequence[Any], what: str) -> int | None:
+    batches = [arg.shadows for arg in args if isinstance(arg, BatchDuplicated)]
+    if not batches:
+        return None
+    if not all(isinstance(b, tuple | list) or (_has_memory(b) and b.shape) for b in batches):
+        raise ArgumentTypeError(
+            f"{what}: BatchDuplicated takes a tuple or list of shadows, or an array whose rows are "
+            "the shadows."
+        )
+    widths = {len(batch) for batch in batches}
+    widths.update(1 for arg in args if isinstance(arg, Duplicated))
+    if len(widths) > 1 or 0 in widths:
+        raise ArgumentError(
+            f"{what}: every duplicated argument needs the same number of shadows, at least one, "
+            f"got {sorted(widths)}. Use lg.BatchDuplicated for all of them."
+        )
+    return widths.pop()

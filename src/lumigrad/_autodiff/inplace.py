@@ -1,0 +1,178 @@
+"""Derivatives of functions that write to their arguments, kept in buffers that the caller owns.
+
+Such a function is a pure one from its buffers' first values to its result and their last values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import _primitives as P
+from .._core import Value, full, is_differentiable, trees
+from .._core.errors import ArgumentError, ShapeError
+from .._numpy_api import TracedArray, is_numeric
+from .batching import batch_values, lane
+from .boundary import Layout, is_array, pack, require_callable, split_aux
+from .forward import jvp_values
+from .frame import Frame, Write
+from .lists import cut, pick, place, present
+from .reverse import linearize
+
+Derivatives = list[Value | None]
+
+
+def autodiff(
+    f: Callable[..., Any], *args: Any, mode: str = "reverse", has_aux: bool = False
+) -> tuple[Any, Any]:
+    """Run `f`, which may write to its arguments, and update their shadows.
+
+    In reverse mode, a scalar result is seeded with 1 and each shadow seeds its array's final value.
+    Each shadow ends as the derivative by its array's initial value, and the call returns
+    `(value, derivatives of the Active arguments)`. In forward mode, shadows carry tangents in and
+    out, and it returns `(value, tangent)`. With `BatchDuplicated`, each returned derivative is a
+    tuple with one entry for each shadow. With `has_aux`, `value` is f's `(result, aux)`.
+    """
+    if mode not in ("forward", "reverse"):
+        raise ArgumentError(f"lg.autodiff: expected the mode 'reverse' or 'forward', got {mode!r}.")
+    run = _Run(f, args, mode == "forward", has_aux, "lg.autodiff")
+    return run.forward() if mode == "forward" else run.reverse()
+
+
+def autodiff_split(
+    f: Callable[..., Any], *args: Any, has_aux: bool = False
+) -> tuple[Any, Callable[[], tuple[Any, ...]]]:
+    """The forward half of reverse-mode `autodiff`: `(value, reverse)`.
+
+    Seed the shadows, then call `reverse()`, which updates them and returns the Active derivatives.
+    """
+    run = _Run(f, args, False, has_aux, "lg.autodiff_split")
+    outputs, backward = run.record()
+    run.frame.commit(run.array_writes(outputs))
+
+    def reverse() -> tuple[Any, ...]:
+        derivatives, writes = backward()
+        run.frame.commit(writes)
+        return derivatives
+
+    return run.value(outputs), reverse
+
+
+class _Run:
+    # Known once the function has run:
+    _result: Layout
+    _aux: Layout
+    _written: list[bool]
+
+    def __init__(
+        self, f: Any, args: Sequence[Any], forward: bool, has_aux: bool, what: str
+    ) -> None:
+        require_callable(f, what)
+        self._f, self._forward, self._has_aux = f, forward, has_aux
+        self.frame = Frame(args, forward, what)
+        self._starts = [buffer.value for buffer in self.frame.buffers]
+
+    def _pure(self, *starts: Value) -> list[Value]:
+        """The buffers' final values, the result's values and the aux's."""
+        what = self.frame.what
+        arguments, cells = self.frame.arguments(starts)
+        result, aux = split_aux(self._f(*arguments), self._has_aux, what)
+        if not self._forward:
+            _require_seeded(result, cells, what)
+        outputs, layout = pack(result, f"{what}: the result")
+        extras, self._aux = pack(aux, f"{what}: aux", is_array)
+        self._result = layout.strong()
+        self._written = [cell.version > 0 for cell in cells]
+        return [*[cell.read() for cell in cells], *outputs, *extras]
+
+    def _parts(self, outputs: Sequence[Any]) -> list[list[Any]]:
+        return cut(outputs, len(self._starts), len(self._result.types))
+
+    def value(self, outputs: Sequence[Value]) -> Any:
+        _, results, extras = self._parts(outputs)
+        result = self._result.unpack(results)
+        return (result, self._aux.unpack(extras)) if self._has_aux else result
+
+    def array_writes(self, outputs: Sequence[Value]) -> list[Write]:
+        return self.frame.array_writes(self._parts(outputs)[0], self._written)
+
+    def _each_lane(self, function: Callable[[Derivatives], Derivatives]) -> list[Derivatives]:
+        """`function` of each lane's seeds, in one pass."""
+        lanes = [self.frame.seeds(index) for index in range(self.frame.lanes)]
+        if len(lanes) == 1:
+            return [function(lanes[0])]
+        given = present(lanes[0])
+        live: list[bool] = []
+
+        def dense(*seeds: Value) -> list[Value]:
+            results = function(place(seeds, given))
+            live.extend(present(results))
+            return pick(results, live)
+
+        stacked = [P.stack(column) for column in pick(zip(*lanes, strict=True), given)]
+        pairs = list(zip(*batch_values(dense, stacked, [True] * len(stacked)), strict=True))
+        return [
+            place([lane(x, index) if batched else x for x, batched in pairs], live)
+            for index in range(len(lanes))
+        ]
+
+    def _shadow_writes(self, lanes: Sequence[Derivatives]) -> list[Write]:
+        return [
+            w for index, each in enumerate(lanes) for w in self.frame.shadow_writes(each, index)
+        ]
+
+    def _by_lane(self, items: Sequence[Any]) -> Any:
+        return items[0] if self.frame.width is None else tuple(items)
+
+    def forward(self) -> tuple[Any, Any]:
+        def push(seeds: Derivatives) -> Derivatives:
+            outputs, tangents = jvp_values(self._pure, self._starts, seeds)
+            return [*outputs, *tangents]
+
+        lanes = self._each_lane(push)
+        count = len(lanes[0]) // 2
+        outputs, parts = lanes[0][:count], [self._parts(each[count:]) for each in lanes]
+        tangents = [self._result.unpack_derivatives(results) for _, results, _ in parts]
+        shadow_writes = self._shadow_writes([finals for finals, _, _ in parts])
+        self.frame.commit([*self.array_writes(outputs), *shadow_writes])
+        return self.value(outputs), self._by_lane(tangents)
+
+    def record(self) -> tuple[list[Value], Callable[[], tuple[tuple[Any, ...], list[Write]]]]:
+        """Run forward. The function returned gives the Active derivatives and the shadows' values."""
+        linear = linearize(self._pure, self._starts, self.frame.wanted)
+        rest: Derivatives = [None] * (len(linear.outputs) - len(self._starts))
+        if self._result.structure.kind is None and self._result.types:
+            (like,) = self._result.types
+            if not like.shape and is_differentiable(like.dtype):
+                rest[0] = full((), 1, like.dtype)
+
+        def backward() -> tuple[tuple[Any, ...], list[Write]]:
+            lanes = self._each_lane(
+                lambda seeds: place(linear.pull_back([*seeds, *rest]), self.frame.wanted)
+            )
+            by_argument = zip(*map(self.frame.active_derivatives, lanes), strict=True)
+            return tuple(map(self._by_lane, by_argument)), self._shadow_writes(lanes)
+
+        return linear.outputs, backward
+
+    def reverse(self) -> tuple[Any, Any]:
+        outputs, backward = self.record()
+        derivatives, writes = backward()
+        self.frame.commit([*self.array_writes(outputs), *writes])
+        return self.value(outputs), derivatives
+
+
+def _require_seeded(result: Any, cells: Sequence[Any], what: str) -> None:
+    """Refuse a result that would silently get no seed. Functions with `out=` return their output
+    array, which its shadow seeds."""
+    leaves, structure = trees.flatten(result)
+    for leaf in filter(is_numeric, leaves):
+        shape = getattr(leaf, "shape", ())
+        is_argument = isinstance(leaf, TracedArray) and leaf.view.cell in cells
+        if not is_argument and (shape or structure.kind is not None):
+            found = structure if structure.kind else f"an array of shape {shape}"
+            raise ShapeError(
+                f"{what}: in reverse mode the function must return one scalar or nothing, got "
+                f"{found}. Write an array result into a Duplicated argument, or return "
+                "(result, aux) and pass has_aux=True."
+            )

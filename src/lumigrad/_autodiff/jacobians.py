@@ -1,0 +1,173 @@
+"""Whole Jacobians and Hessians, from one batched pass over a basis."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import ArrayType, Value, full, is_differentiable, trees
+from .._core.errors import ArgumentError
+from .._numpy_api import wrap
+from .batching import batch_values, repeated
+from .boundary import (
+    Call,
+    Kind,
+    named_after,
+    pack_differentiable,
+    require_callable,
+    select_arguments,
+)
+from .custom_call import custom_tangent_p
+from .forward import NoForwardMode, jvp_values
+from .gradients import Function, grad, jvp, vjp
+from .lists import pick, place
+from .reverse import linearize
+
+_MODES = {"auto": None, "forward": True, "fwd": True, "reverse": False, "rev": False}
+
+
+def jacobian(
+    f: Function, argnums: int | Sequence[int] = 0, mode: str = "auto", has_aux: bool = False
+) -> Function:
+    """The function that gives the Jacobian of `f`, with the shape `y.shape + x.shape`.
+
+    For trees it is a tree like `y` of trees like `x`; a ComponentArray counts as its flat vector.
+    `mode` is "forward", "reverse" or "auto", which takes the one with fewer passes.
+    """
+    require_callable(f, "lg.jacobian")
+    if mode not in _MODES:
+        raise ArgumentError(
+            f"lg.jacobian: expected the mode 'auto', 'forward' or 'reverse', got {mode!r}."
+        )
+
+    def matrix(*args: Any, **kwargs: Any) -> Any:
+        partial, chosen = select_arguments(f, argnums, args, kwargs, "lg.jacobian")
+        primals, inputs = pack_differentiable(chosen, "lg.jacobian")
+        call = Call(partial, inputs, "lg.jacobian", has_aux)
+        blocks, extras = _blocks(call, primals, _MODES[mode])
+        inner = _flat(inputs.structure)
+        inner = inner if isinstance(argnums, Sequence) else inner.children[0]
+        rows = (inner.unflatten(map(wrap, row)) for row in blocks)
+        result = _flat(call.result.structure).unflatten(
+            [next(rows) if isinstance(slot, Kind) else None for slot in call.result.slots]
+        )
+        return (result, call.aux.unpack(extras)) if has_aux else result
+
+    return named_after(f, matrix, "jacobian")
+
+
+def hessian(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+    """The function that gives the second derivatives of `f`, shaped `y.shape + 2 * x.shape`."""
+    require_callable(f, "lg.hessian")
+    first = jacobian(f, argnums, "reverse", has_aux)
+
+    def matrix(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return jacobian(first, argnums, "forward", has_aux)(*args, **kwargs)
+        except NoForwardMode:
+            return jacobian(first, argnums, "reverse", has_aux)(*args, **kwargs)
+
+    return named_after(f, matrix, "hessian")
+
+
+def hvp(f: Function, x: Any, v: Any) -> Any:
+    """The Hessian of the scalar `f` at `x` times `v`, in the form of `x`, without the matrix."""
+    require_callable(f, "lg.hvp")
+    layout = pack_differentiable(x, "lg.hvp")[1]
+    direction = layout.unpack_derivatives(layout.match(v, "lg.hvp: v"))
+    try:
+        return jvp(grad(f), (x,), (direction,))[1]
+    except NoForwardMode:
+        return vjp(grad(f), x)[1](direction)[0]
+
+
+def _flat(structure: trees.Structure) -> trees.Structure:
+    """The structure with each ComponentArray as a leaf."""
+    if hasattr(structure.kind, "__lumigrad_array__"):
+        return trees.LEAF
+    return structure._replace(children=tuple(map(_flat, structure.children)))
+
+
+def _blocks(call: Call, primals: list[Value], forward: bool | None) -> tuple[Any, list[Value]]:
+    """For each output a block for each input, and the aux's values."""
+    inputs = [ArrayType(x.shape, x.dtype) for x in primals]
+    if forward:
+
+        def push(*seeds: Value) -> list[Value]:
+            outputs, tangents = jvp_values(call, primals, seeds)
+            slopes = map(P.instantiate, call.split(tangents)[0], call.result.types)
+            return [*slopes, *call.split(outputs)[1]]
+
+        results, batched = _over_basis(push, inputs)
+        stacks, extras = call.split(results)
+        return _from_columns(stacks, call.split(batched)[0], inputs), extras
+
+    linear = linearize(call, primals)
+    outputs, extras = call.result.types, call.split(linear.outputs)[1]
+    reverse_only = any(node.primitive is custom_tangent_p for node in linear.graph.walk())
+    if forward is None and not reverse_only and _size(inputs) < _size(outputs):
+
+        def apply(*seeds: Value) -> list[Value]:
+            slopes = place(linear.graph(*linear.residuals, *seeds), linear.live)
+            return list(map(P.instantiate, slopes, outputs))
+
+        return _from_columns(*_over_basis(apply, inputs), inputs), extras
+
+    seeded = [is_differentiable(y.dtype) for y in outputs]
+
+    def pull(*seeds: Value) -> list[Value]:
+        cotangents = linear.pull_back([*place(seeds, seeded), *[None] * len(extras)])
+        return list(map(P.instantiate, cotangents, inputs))
+
+    floating = pick(outputs, seeded)
+    pairs = zip(*_over_basis(pull, floating), strict=True)
+    by_input = [_unstacked(stack, batched, floating) for stack, batched in pairs]
+    rows = [[blocks[index] for blocks in by_input] for index in range(len(floating))]
+    blank = [[full(y.shape + x.shape, 0, x.dtype) for x in inputs] for y in outputs]
+    return [row or zero for row, zero in zip(place(rows, seeded), blank, strict=True)], extras
+
+
+def _size(types: Sequence[ArrayType]) -> int:
+    return sum(like.size for like in types)
+
+
+def _with_starts(types: Sequence[ArrayType]) -> list[tuple[ArrayType, int]]:
+    starts = itertools.accumulate([like.size for like in types], initial=0)
+    return list(zip(types, starts, strict=False))
+
+
+def _over_basis(
+    function: Callable[..., list[Value]], types: Sequence[ArrayType]
+) -> tuple[list[Value], list[bool]]:
+    """`function` of each unit vector of the space of these types."""
+    total = _size(types)
+    if total == 1:
+        results = function(*[full(like.shape, 1, like.dtype) for like in types])
+        return results, [False] * len(results)
+    basis = [
+        np.eye(total, like.size, -start, like.dtype).reshape(total, *like.shape)
+        for like, start in _with_starts(types)
+    ]
+    return batch_values(function, basis, [True] * len(basis))
+
+
+def _unstacked(stack: Value, batched: bool, types: Sequence[ArrayType]) -> list[Value]:
+    """Cut the basis axis into one block for each type, whose axes come first."""
+    stack = stack if batched else repeated(stack, _size(types))
+    return [
+        P.reshape(P.take_range(stack, 0, start, start + like.size), like.shape + stack.shape[1:])
+        for like, start in _with_starts(types)
+    ]
+
+
+def _from_columns(stacks: Any, batched: Any, inputs: Sequence[ArrayType]) -> list[list[Value]]:
+    def turned(block: Value, x: ArrayType) -> Value:
+        order = [*range(x.ndim, len(block.shape)), *range(x.ndim)]
+        return P.cast(P.transpose(block, order), x.dtype)
+
+    pairs = zip(stacks, batched, strict=True)
+    return [list(map(turned, _unstacked(stack, flag, inputs), inputs)) for stack, flag in pairs]

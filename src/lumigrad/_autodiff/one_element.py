@@ -1,0 +1,79 @@
+"""The lazy gradient of reading one element."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from .. import _primitives as P
+from .._core import ArrayType, concrete, trees, zeros
+from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError, ShapeError
+from .._numpy_api import unwrap, wrap_array
+from .boundary import value_of
+
+_NAME = "lg.OneElement"
+
+
+class OneElement(NDArrayOperatorsMixin):
+    """An array of `shape` that is zero but for `value` at `index`, in constant memory.
+
+    As a cotangent from a custom rule it is added in constant time. `np.asarray` and arithmetic make
+    it dense. An index with fewer entries than there are axes places a whole row.
+    """
+
+    def __init__(self, value: Any, index: Any, shape: Any) -> None:
+        self.value, self.index = value, index
+        sizes = shape if isinstance(shape, tuple | list) else (shape,)
+        self.shape = tuple(map(operator.index, sizes))
+        entries = index if isinstance(index, tuple | list) else (index,)
+        if not 0 < len(entries) <= len(self.shape):
+            raise BoundsError(f"{_NAME}: the index {index!r} does not fit the shape {self.shape}.")
+        positions = [unwrap(entry, _NAME) for entry in entries]
+        if any(position.shape or position.dtype.kind not in "iu" for position in positions):
+            raise ArgumentTypeError(f"{_NAME}: expected integers as the index, got {index!r}.")
+        indices = [
+            P.checked_index(i, self.shape[axis], _NAME, axis) for axis, i in enumerate(positions)
+        ]
+        self._part = P.IndexedCotangent(tuple(indices), value_of(value, _NAME))
+        if self._part.value.shape != self.shape[len(indices) :]:
+            raise ShapeError(
+                f"{_NAME}: expected a value of shape {self.shape[len(indices) :]}, "
+                f"got {self._part.value.shape}."
+            )
+        self.dtype = self._part.value.dtype
+        self.ndim = len(self.shape)
+        self.size = ArrayType(self.shape, self.dtype).size
+
+    def as_cotangent(self, dtype: np.dtype) -> P.IndexedCotangent:
+        return self._part._replace(value=P.cast(self._part.value, dtype))
+
+    def __lumigrad_array__(self) -> Any:
+        return wrap_array(P.scatter("set", zeros(self), self._part.value, self._part.indices))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ArgumentError(f"{_NAME} has no dense memory to share. Drop copy=False.")
+        return np.array(concrete(unwrap(self), f"np.asarray of {_NAME}"), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return self.__array_function__(getattr(ufunc, method), (), args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        args, kwargs = trees.map_leaves(_dense, (args, kwargs))
+        return function(*args, **kwargs)
+
+    def __getitem__(self, index: Any) -> Any:
+        return _dense(self)[index]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"OneElement({self.value!r}, {self.index!r}, {self.shape})"
+
+
+def _dense(leaf: Any) -> Any:
+    return leaf.__lumigrad_array__() if isinstance(leaf, OneElement) else leaf

@@ -1,0 +1,146 @@
+"""The "cond" primitive: `bind(predicate, *operands, if_true=, if_false=)` runs one graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from .. import _primitives as P
+from .._autodiff import jvp_values, transpose_graph
+from .._autodiff.batching import batch_values, repeated
+from .._autodiff.lists import cut, either, pick, place, present
+from .._autodiff.reverse import will_transpose
+from .._core import BOOL, ArrayType, Graph, Linear, Primitive, Tracer, Value, Variable, trace, zeros
+from .._core.errors import GraphError
+from .._primitives.host import bind_every_time
+from .._primitives.rules import batch_size
+from .lanes import any_lane, run_on_lanes, select_lanes
+from .residuals import plan_residuals, split_derivative, with_outputs
+
+Branch = Callable[[], Sequence[Value]]
+
+
+def cond_values(predicate: Value, if_true: Branch, if_false: Branch) -> list[Value]:
+    """The results of one of two functions, which reach their operands by closure."""
+    if not isinstance(predicate, Tracer):
+        return list(if_true() if predicate else if_false())
+    traced = [trace(branch, []) for branch in (if_true, if_false)]
+    operands = list(dict.fromkeys(value for _, captured in traced for value in captured))
+    graphs = []
+    for graph, captured in traced:
+        own = dict(zip(captured, graph.inputs, strict=True))
+        inputs = tuple(own.get(value) or Variable(value.shape, value.dtype) for value in operands)
+        graphs.append(Graph(inputs, graph.nodes, graph.outputs))
+    params = {"if_true": graphs[0], "if_false": graphs[1]}
+    return bind_every_time(cond_p, [predicate, *operands], params)
+
+
+def _either_branch(predicate: Value, run: Callable[[Any], Any], *sides: Any) -> list[Value]:
+    return cond_values(predicate, *[partial(run, side) for side in sides])
+
+
+def _infer(predicate: ArrayType, *operands: ArrayType, if_true: Graph, if_false: Graph) -> Any:
+    if (
+        predicate != ((), BOOL)
+        or not list(operands) == if_true.input_types == if_false.input_types
+        or if_true.output_types != if_false.output_types
+    ):
+        raise GraphError(f"cond: the operands and branches do not fit:\n{if_true}\n{if_false}")
+    return if_true.output_types
+
+
+def _jvp(_: Primitive, primals: Any, tangents: Any, *, if_true: Graph, if_false: Graph) -> Any:
+    (predicate, *operands), tangents = primals, tangents[1:]
+    if not isinstance(predicate, Tracer):
+        return jvp_values(if_true if predicate else if_false, operands, tangents)
+    splits = [split_derivative(graph, present(tangents)) for graph in (if_true, if_false)]
+    live = either(splits[0].live, splits[1].live)
+    types = if_true.output_types
+
+    def dense(slopes: Sequence[Value | None]) -> list[Value]:
+        return pick(map(P.instantiate, slopes, types), live)
+
+    if not will_transpose(tangents):
+
+        def together(graph: Graph) -> list[Value]:
+            outputs, slopes = jvp_values(graph, operands, tangents)
+            return [*outputs, *dense(slopes)]
+
+        outputs, slopes = cut(_either_branch(predicate, together, if_true, if_false), len(types))
+        return outputs, place(slopes, live)
+
+    plans = [plan_residuals(s, (), [*s.primal.inputs, *s.primal.outputs]) for s in splits]
+
+    def primal(side: int) -> list[Value]:
+        graph = with_outputs(splits[side].primal, plans[side].stored)
+        outputs, stored = cut(graph(*splits[side].captured, *operands), len(types))
+        blank = [zeros(variable) for variable in plans[1 - side].stored]
+        return [*outputs, *blank, *stored] if side else [*outputs, *stored, *blank]
+
+    outputs, *kept = cut(_either_branch(predicate, primal, 0, 1), len(types), len(plans[0].stored))
+
+    def linear(side: int) -> list[Value]:
+        split, plan = splits[side], plans[side]
+        variables = [*split.primal.outputs, *split.primal.inputs]
+        known = dict(zip(variables, [*outputs, *split.captured, *operands], strict=True))
+        residuals = plan.restore(*[known[variable] for variable in plan.at_hand], *kept[side])
+        slopes = split.linear(*residuals, *pick(tangents, present(tangents)))
+        return dense(place(slopes, split.live))
+
+    return outputs, place(_either_branch(predicate, linear, 0, 1), live)
+
+
+def _transpose(
+    cotangents: Any, predicate: Value, *operands: Any, if_true: Graph, if_false: Graph
+) -> list[Value | None]:
+    linear = [isinstance(operand, Linear) for operand in operands]
+
+    def transposed(graph: Graph) -> list[Value]:
+        return pick(
+            map(P.instantiate, transpose_graph(graph, operands, cotangents), operands), linear
+        )
+
+    return [None, *place(_either_branch(predicate, transposed, if_true, if_false), linear)]
+
+
+def _batch(_: Primitive, values: Any, batched: Any, *, if_true: Graph, if_false: Graph) -> Any:
+    size = batch_size(values, batched)
+    (predicate, *operands), flags = values, batched[1:]
+    types = if_true.output_types
+    if batched[0]:
+
+        def where(mask: Value, graph: Graph) -> list[Value]:
+            return cond_values(
+                any_lane(mask),
+                lambda: run_on_lanes(graph, mask, operands, flags),
+                lambda: [repeated(zeros(like), size) for like in types],
+            )
+
+        pairs = zip(where(predicate, if_true), where(P.invert(predicate), if_false), strict=True)
+        return [select_lanes(predicate, *pair) for pair in pairs], [True] * len(types)
+
+    # A result keeps no batch axis if neither branch gives it one: it may be a predicate or a size.
+    wanted = [False] * len(types)
+
+    def run(graph: Graph) -> list[Value]:
+        outputs, has_axis = batch_values(graph, operands, flags)
+        wanted[:] = either(wanted, has_axis)
+        triples = zip(outputs, has_axis, wanted, strict=True)
+        return [repeated(x, size) if want and not has else x for x, has, want in triples]
+
+    trace(partial(run, if_false), [])
+    return _either_branch(predicate, run, if_true, if_false), wanted
+
+
+cond_p = Primitive(
+    "cond",
+    evaluate=lambda predicate, *operands, if_true, if_false: (if_true if predicate else if_false)(
+        *operands
+    ),
+    infer=_infer,
+    jvp=_jvp,
+    transpose=_transpose,
+    batch=_batch,
+    multiple_results=True,
+)

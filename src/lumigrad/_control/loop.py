@@ -1,0 +1,356 @@
+"""The "scan" primitive, which is every loop.
+
+    bind(count, *consts, *carry, *xs, body=, length=, consts=, carries=, reverse=, conditional=,
+         padded=) -> [steps, *carry, *ys]
+
+The body maps `(*consts, *carry, *x)` to `(*carry, *y)`. The loop visits the first `count` rows of
+the xs and ys, last first if `reverse`. If `conditional`, it stops before any step at which the
+first carry is false. Rows of the ys that it did not visit are zero if `padded`, else unspecified.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _primitives as P
+from .._autodiff import jvp_values, transpose_graph
+from .._autodiff.batching import batch_values, repeated
+from .._autodiff.lists import cut, either, negated, pick, place, present
+from .._autodiff.reverse import will_transpose
+from .._core import INT64, ArrayType, Graph, Linear, Primitive, Tracer, Value, full, trace, zeros
+from .._core.errors import GraphError
+from .._primitives.host import bind_every_time
+from .._primitives.rules import batch_size
+from .lanes import any_lane, run_on_lanes, select_lanes
+from .residuals import plan_residuals, split_derivative, subgraph, with_outputs
+
+# From the carry and a row of each x to the next carry and then a row of each y.
+Step = Callable[[list[Value], list[Value]], Sequence[Value]]
+
+
+@dataclass(frozen=True)
+class Loop:
+    length: int
+    reverse: bool = False
+    conditional: bool = False
+    padded: bool = False
+
+
+class Outcome(NamedTuple):
+    steps: Value
+    carry: list[Value]
+    ys: list[Value]
+
+
+def row_type(stacked: Any) -> ArrayType:
+    return ArrayType(stacked.shape[1:], stacked.dtype)
+
+
+def trace_step(step: Step, carry: Sequence[Any], xs: Sequence[Any]) -> tuple[Graph, list[Value]]:
+    return trace(lambda *inputs: step(*cut(inputs, len(carry))), [*carry, *map(row_type, xs)])
+
+
+def bind_scan(
+    body: Graph,
+    consts: Sequence[Value],
+    carry: Sequence[Value],
+    xs: Sequence[Value],
+    loop: Loop,
+    count: Value | None = None,
+) -> Outcome:
+    count = full((), loop.length, INT64) if count is None else count
+    params = {"body": body, "consts": len(consts), "carries": len(carry), **asdict(loop)}
+    steps, *results = bind_every_time(scan_p, [count, *consts, *carry, *xs], params)
+    return Outcome(steps, *cut(results, len(carry)))
+
+
+def scan_values(
+    step: Step, carry: Sequence[Value], xs: Sequence[Value], loop: Loop, count: Value | None = None
+) -> Outcome:
+    """Trace `step`, which reaches loop-invariant values by closure, and run it as a loop."""
+    return bind_scan(*trace_step(step, carry, xs), carry, xs, loop, count)
+
+
+class _Operands(NamedTuple):
+    """One item for each operand: a value, a tangent or a flag."""
+
+    limit: Any  # for `count`
+    consts: list[Any]
+    carry: list[Any]
+    xs: list[Any]
+
+
+def _rule(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """Adapt `rule(body, loop, operands, annotations)` to the form of a JVP or batch rule."""
+
+    def adapted(
+        _: Primitive, *lists: Any, body: Graph, consts: int, carries: int, **loop: Any
+    ) -> Any:
+        parts = [_Operands(items[0], *cut(items[1:], consts, carries)) for items in lists]
+        return rule(body, Loop(**loop), *parts)
+
+    return adapted
+
+
+def _evaluate(count: Any, *values: Any, body: Graph, consts: int, carries: int, **rest: Any) -> Any:
+    loop = Loop(**rest)
+    fixed, carry, xs = cut(values, consts, carries)
+    ys = [np.zeros((loop.length, *y.shape), y.dtype) for y in body.outputs[carries:]]
+    rows = range(min(int(count), loop.length))
+    steps = 0
+    with np.errstate(all="ignore"):
+        for row in reversed(rows) if loop.reverse else rows:
+            if loop.conditional and not carry[0]:
+                break
+            carry, outputs = cut(body(*fixed, *carry, *[x[row] for x in xs]), carries)
+            for y, output in zip(ys, outputs, strict=True):
+                y[row] = output
+            steps += 1
+    return [np.int64(steps), *carry, *ys]
+
+
+def _infer(
+    count: ArrayType, *types: Any, body: Graph, consts: int, carries: int, **rest: Any
+) -> Any:
+    length = rest["length"]
+    fixed, carry, xs = cut(types, consts, carries)
+    results, rows = cut(body.output_types, carries)
+    if (
+        count != ((), INT64)
+        or [*fixed, *carry, *map(row_type, xs)] != body.input_types
+        or results != carry
+        or any(x.shape[:1] != (length,) for x in xs)
+    ):
+        raise GraphError(f"scan: {', '.join(map(str, types))} do not fit\n{body}")
+    return [count, *carry, *[ArrayType((length, *y.shape), y.dtype) for y in rows]]
+
+
+def _jvp(body: Graph, loop: Loop, primals: _Operands, tangents: _Operands) -> Any:
+    carries = len(primals.carry)
+    carried = present(tangents.carry)
+    while True:
+        split = split_derivative(body, [*present(tangents.consts), *carried, *present(tangents.xs)])
+        grown = either(carried, split.live[:carries])
+        if grown == carried:
+            break
+        carried = grown
+    live = [*carried, *split.live[carries:]]
+    start = pick(map(P.instantiate, tangents.carry, primals.carry), carried)
+    moving = pick(tangents.xs, present(tangents.xs))
+
+    def dense(slopes: Sequence[Value | None]) -> list[Value]:
+        return pick(map(P.instantiate, slopes, body.outputs), live)
+
+    if not will_transpose([*tangents.consts, *tangents.carry, *tangents.xs]):
+        # Forward mode runs the tangents beside the primals, and stores nothing.
+        def together(state: list[Value], rows: list[Value]) -> list[Value]:
+            (carry, carry_slopes), (x, x_slopes) = cut(state, carries), cut(rows, len(primals.xs))
+            seeds = [*place(carry_slopes, carried), *place(x_slopes, present(tangents.xs))]
+            outputs, slopes = jvp_values(
+                body, [*primals.consts, *carry, *x], [*tangents.consts, *seeds]
+            )
+            (carry, y), (carry_slopes, y_slopes) = (
+                cut(outputs, carries),
+                cut(dense(slopes), len(start)),
+            )
+            return [*carry, *carry_slopes, *y, *y_slopes]
+
+        both = scan_values(
+            together, [*primals.carry, *start], [*primals.xs, *moving], loop, primals.limit
+        )
+        carry, carry_slopes = cut(both.carry, carries)
+        ys, y_slopes = cut(both.ys, len(body.outputs) - carries)
+        return [both.steps, *carry, *ys], [None, *place([*carry_slopes, *y_slopes], live)]
+
+    consts = [*split.captured, *primals.consts]
+    fixed, _, x_variables = cut(split.primal.inputs, len(consts), carries)
+    row_variables = [*split.primal.outputs[carries:], *x_variables]
+    plan = plan_residuals(split, fixed, row_variables)
+    forward = bind_scan(
+        with_outputs(split.primal, plan.stored),
+        consts,
+        primals.carry,
+        primals.xs,
+        loop,
+        primals.limit,
+    )
+    ys, stored = cut(forward.ys, len(body.outputs) - carries)
+    stacks = dict(zip(row_variables, [*ys, *primals.xs], strict=True))
+    sources = [*[stacks[variable] for variable in plan.at_hand], *stored]
+    invariant = subgraph(split.primal, fixed, plan.invariant)(*consts)
+    const_slopes = pick(tangents.consts, present(tangents.consts))
+
+    def linear(carry_slopes: list[Value], rows: list[Value]) -> list[Value]:
+        kept, x_slopes = cut(rows, len(sources))
+        residuals = plan.restore(*invariant, *kept)
+        slopes = split.linear(*residuals, *const_slopes, *carry_slopes, *x_slopes)
+        return dense(place(slopes, split.live))
+
+    count = forward.steps if loop.conditional else primals.limit
+    slopes = scan_values(
+        linear, start, [*sources, *moving], replace(loop, conditional=False), count
+    )
+    return [forward.steps, *forward.carry, *ys], [None, *place([*slopes.carry, *slopes.ys], live)]
+
+
+def _linear_carries(body: Graph, consts: list[bool], carry: list[bool], xs: list[bool]) -> Any:
+    """Which carries come to depend on the flagged inputs."""
+    while True:
+        reached = set(pick(body.inputs, [*consts, *carry, *xs]))
+        for node in body.nodes:
+            if not reached.isdisjoint(node.inputs):
+                reached.update(node.outputs)
+        grown = either(carry, [variable in reached for variable in body.outputs[: len(carry)]])
+        if grown == carry:
+            return carry
+        carry = grown
+
+
+def _transpose(
+    cotangents: Any,
+    count: Value,
+    *operands: Any,
+    body: Graph,
+    consts: int,
+    carries: int,
+    **rest: Any,
+) -> list[Value | None]:
+    loop = Loop(**rest)
+    fixed, carry, xs = cut(operands, consts, carries)
+    flags = cut([isinstance(operand, Linear) for operand in operands], consts, carries)
+    summed, carried, spread = flags[0], _linear_carries(body, *flags), flags[2]
+    known_xs = pick(xs, negated(spread))
+    history: list[Value] = []
+    if not all(carried):
+        # A custom rule's loop may carry a counter or a condition. Run that part first.
+        known = negated([*summed, *carried, *spread])
+        ends = pick(body.outputs[:carries], negated(carried))
+        advance = subgraph(body, pick(body.inputs, known), ends)
+        count, _, history = scan_values(
+            lambda state, x: [*advance(*pick(fixed, negated(summed)), *state, *x), *state],
+            pick(carry, negated(carried)),
+            known_xs,
+            loop,
+            count,
+        )
+    of_carry, of_ys = cut(cotangents[1:], carries)
+    unknown = [Linear(variable.shape, variable.dtype) for variable in body.inputs]
+    _, unknown_carry, unknown_rows = cut(unknown, consts, carries)
+
+    def backward(state: list[Value], rows: list[Value]) -> list[Value]:
+        seeds, totals = cut(state, sum(carried))
+        x, earlier, y_seeds = cut(rows, len(known_xs), len(history))
+        results = transpose_graph(
+            body,
+            [
+                *fixed,
+                *place(pick(unknown_carry, carried), carried, earlier),
+                *place(pick(unknown_rows, spread), spread, x),
+            ],
+            [*place(seeds, carried), *place(y_seeds, present(of_ys))],
+            [*place(totals, summed), *[None] * (carries + len(xs))],
+        )
+        totals, seeds, x_seeds = cut(list(map(P.instantiate, results, unknown)), consts, carries)
+        return [*pick(seeds, carried), *pick(totals, summed), *pick(x_seeds, spread)]
+
+    visits_all = not isinstance(count, Tracer) and count >= loop.length
+    outcome = scan_values(
+        backward,
+        [*pick(map(P.instantiate, of_carry, carry), carried), *map(zeros, pick(fixed, summed))],
+        [*known_xs, *history, *pick(of_ys, present(of_ys))],
+        Loop(loop.length, reverse=not loop.reverse, padded=not visits_all),
+        count,
+    )
+    seeds, totals = cut(outcome.carry, sum(carried))
+    return [None, *place(totals, summed), *place(seeds, carried), *place(outcome.ys, spread)]
+
+
+def _batch(body: Graph, loop: Loop, values: _Operands, batched: _Operands) -> Any:
+    size = batch_size(
+        [values.limit, *values.consts, *values.carry, *values.xs],
+        [batched.limit, *batched.consts, *batched.carry, *batched.xs],
+    )
+    carries = len(values.carry)
+    xs = [_swap(x) if flag else x for x, flag in zip(values.xs, batched.xs, strict=True)]
+    flags = list(batched.carry)  # of the body's outputs
+
+    def widened(items: Sequence[Value], has: Sequence[bool], wanted: Sequence[bool]) -> list[Value]:
+        triples = zip(items, has, wanted, strict=True)
+        return [repeated(x, size) if want and not flag else x for x, flag, want in triples]
+
+    def step(carry: list[Value], x: list[Value]) -> list[Value]:
+        outputs, has = batch_values(
+            body, [*values.consts, *carry, *x], [*batched.consts, *flags[:carries], *batched.xs]
+        )
+        flags[:] = [*either(flags[:carries], has[:carries]), *has[carries:]]
+        return widened(outputs, has, flags)
+
+    while not (batched.limit or (loop.conditional and flags[0])):
+        before = flags[:carries]
+        carry = widened(values.carry, batched.carry, before)
+        graph, captured = trace_step(step, carry, xs)
+        if flags[:carries] == before:
+            outcome = bind_scan(graph, captured, carry, xs, loop, values.limit)
+            pairs = zip(outcome.ys, flags[carries:], strict=True)
+            ys = [_swap(y) if flag else y for y, flag in pairs]
+            return [outcome.steps, *outcome.carry, *ys], [False, *flags]
+    carry = widened(values.carry, batched.carry, [True] * carries)
+    outcome = _uneven_lanes(body, loop, values._replace(carry=carry, xs=xs), batched, size)
+    results = [outcome.steps, *outcome.carry, *map(_swap, outcome.ys)]
+    return results, [True] * len(results)
+
+
+def _uneven_lanes(
+    body: Graph, loop: Loop, values: _Operands, batched: _Operands, size: int
+) -> Outcome:
+    """Loop until the last lane is done. Every carry has the batch axis."""
+    flags = [*batched.consts, *[True] * len(values.carry), *batched.xs]
+
+    def masked(mask: Value, carry: list[Value], x: list[Value]) -> tuple[list[Value], list[Value]]:
+        outputs = run_on_lanes(body, mask, [*values.consts, *carry, *x], flags)
+        after, y = cut(outputs, len(carry))
+        if loop.padded:
+            y = [select_lanes(mask, row, zeros(row)) for row in y]
+        return [select_lanes(mask, *pair) for pair in zip(after, carry, strict=True)], y
+
+    if loop.conditional:
+        assert not batched.limit, "a conditional loop's count is its length"
+
+        def while_any(state: list[Value], x: list[Value]) -> list[Value]:
+            _, steps, *carry = state
+            after, y = masked(carry[0], carry, x)
+            return [any_lane(after[0]), P.add(steps, P.cast(carry[0], INT64)), *after, *y]
+
+        start = [any_lane(values.carry[0]), full((size,), 0, INT64), *values.carry]
+        _, (_, steps, *carry), ys = scan_values(while_any, start, values.xs, loop, values.limit)
+        return Outcome(steps, carry, ys)
+
+    steps = P.minimum(P.maximum(values.limit, 0), loop.length)
+
+    def up_to_count(carry: list[Value], x: list[Value]) -> list[Value]:
+        after, y = masked(P.less(repeated(x[0], size), steps), carry, x[1:])
+        return [*after, *y]
+
+    xs = [np.arange(loop.length, dtype=INT64), *values.xs]
+    outcome = scan_values(up_to_count, values.carry, xs, loop, P.reduce_max(steps, [0]))
+    return outcome._replace(steps=steps)
+
+
+def _swap(stacked: Value) -> Value:
+    """Exchange the batch axis and the loop's."""
+    return P.move_axis(stacked, 0, 1)
+
+
+scan_p = Primitive(
+    "scan",
+    evaluate=_evaluate,
+    infer=_infer,
+    jvp=_rule(_jvp),
+    transpose=_transpose,
+    batch=_rule(_batch),
+    multiple_results=True,
+)

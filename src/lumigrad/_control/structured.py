@@ -1,0 +1,205 @@
+"""lg.scan, lg.cond and lg.while_loop: the loop and branch primitives over users' trees."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _primitives as P
+from .._autodiff.boundary import (
+    Kind,
+    Layout,
+    Static,
+    as_pair,
+    is_operand,
+    pack,
+    require_callable,
+    same_static,
+)
+from .._core import BOOL, Graph, Value, trace, trees
+from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._numpy_api import is_numeric, unwrap
+from .branch import cond_values
+from .carry import Carry, adopted
+from .loop import Loop, bind_scan, trace_step
+
+Function = Callable[..., Any]
+
+
+class LoopError(ArgumentError, RuntimeError):
+    """A loop or a solver could not reach its end."""
+
+
+def scan(
+    f: Function, init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
+) -> tuple[Any, Any]:
+    """Loop `carry, y = f(carry, x)` over the first axis of the tree `xs`, or `length` times.
+
+    Returns the last carry and the stacked `y`s. `f` is traced, not run once a step.
+    """
+    require_callable(f, "lg.scan")
+    stacked, inputs = pack(xs, "lg.scan: xs", lambda leaf: True)
+    loop = Loop(_common_length(stacked, inputs, length), reverse=bool(reverse))
+    kinds = tuple(Kind.ARRAY if len(x.shape) > 1 else Kind.SCALAR for x in stacked)
+    rows = replace(inputs, slots=kinds)
+    carry = Carry(init, "lg.scan: the carry")
+    layouts: list[Layout] = []
+
+    def step(state: list[Value], x: list[Value]) -> list[Value]:
+        result = as_pair(
+            f(carry.layout.unpack(state), rows.unpack(x)),
+            "lg.scan: f must return (carry, y), or (carry, None) with nothing to stack",
+        )
+        y, layout = pack(result[1], "lg.scan: y")
+        layouts.append(layout)
+        return [*carry.accept(result[0]), *y]
+
+    body, consts = carry.settle(lambda: trace_step(step, carry.values, stacked))
+    outcome = bind_scan(body, consts, carry.values, stacked, loop)
+    return carry.layout.strong().unpack(outcome.carry), layouts[-1].strong().unpack(outcome.ys)
+
+
+def _common_length(stacked: Sequence[Value], layout: Layout, length: Any) -> int:
+    lengths = {} if length is None else {"length": step_count(length, "lg.scan: length")}
+    for position, x in enumerate(stacked):
+        if not x.shape:
+            raise ShapeError(
+                f"{layout.name(position, 'lg.scan: xs')}: expected an array to loop over, got a "
+                "scalar. A list counts as a tree: convert it with np.array or np.stack."
+            )
+        lengths[layout.name(position, "xs")] = x.shape[0]
+    if not lengths:
+        raise ArgumentError("lg.scan: there is no array in xs to loop over. Pass xs or length.")
+    if len(set(lengths.values())) > 1:
+        found = "; ".join(f"{size} for {name}" for name, size in lengths.items())
+        raise ShapeError(f"lg.scan: expected one length along the first axis, got {found}.")
+    return next(iter(lengths.values()))
+
+
+def step_count(number: Any, what: str) -> int:
+    if not hasattr(number, "__index__") or getattr(number, "dtype", BOOL).kind == "f":
+        raise ArgumentTypeError(f"{what}: expected an integer, got {number!r}.")
+    count = operator.index(number)
+    if not 0 <= count < 2**63:
+        raise ArgumentError(f"{what}: expected a number of steps from 0 up, got {count}.")
+    return count
+
+
+def while_loop(cond: Function, body: Function, init: Any, max_steps: int) -> Any:
+    """Repeat `state = body(state)` while `cond(state)`, and return the last state.
+
+    Raises if `cond` still holds after `max_steps` steps. Reverse mode reserves memory for that many.
+    """
+    require_callable(cond, "lg.while_loop")
+    require_callable(body, "lg.while_loop")
+    loop = Loop(step_count(max_steps, "lg.while_loop: max_steps"), conditional=True)
+    carry = Carry(init, "lg.while_loop: the state")
+
+    def holds(*state: Value) -> list[Value]:
+        return [_predicate(cond(carry.layout.unpack(state)), "lg.while_loop: cond's result")]
+
+    def step(state: list[Value], _: list[Value]) -> list[Value]:
+        after = carry.accept(body(carry.layout.unpack(state[1:])))
+        return [*holds(*after), *after]
+
+    graph, consts = carry.settle(lambda: trace_step(step, [np.True_, *carry.values], []))
+    test, captured = trace(holds, carry.values)
+    start = [*test(*captured, *carry.values), *carry.values]
+    unfinished, *final = bind_scan(graph, consts, start, [], loop).carry
+    message = (
+        f"lg.while_loop: cond still holds after max_steps={loop.length} steps. "
+        "Raise max_steps, or check that the loop ends."
+    )
+    P.check(P.invert(unfinished), P.Failure(LoopError, message))
+    return carry.layout.strong().unpack(final)
+
+
+def _predicate(item: Any, what: str) -> Value:
+    if not is_numeric(item):
+        raise ArgumentTypeError(f"{what}: expected a boolean, got {type(item).__name__}.")
+    value = unwrap(item, what)
+    if any(size != 1 for size in value.shape):
+        raise ShapeError(
+            f"{what}: expected one boolean, got the shape {value.shape}. Reduce it with np.any or "
+            "np.all, or choose element by element with np.where."
+        )
+    value = P.reshape(value, ())
+    return value if value.dtype == BOOL else P.not_equal(value, 0)
+
+
+class _Branch(NamedTuple):
+    graph: Graph
+    operands: list[Value]
+    result: Layout
+
+    def run(self, dtypes: Sequence[np.dtype]) -> list[Value]:
+        with np.errstate(all="ignore"):
+            return list(map(P.cast, self.graph(*self.operands), dtypes))
+
+
+def cond(pred: Any, f: Function, g: Function, *args: Any) -> Any:
+    """`f(*args)` if `pred` holds, else `g(*args)`. Both are traced, and only one is run."""
+    require_callable(f, "lg.cond")
+    require_callable(g, "lg.cond")
+    predicate = _predicate(pred, "lg.cond: pred")
+    values, arguments = pack(args, "lg.cond", is_operand)
+    first = _trace_branch(f, values, arguments, None)
+    second = _trace_branch(g, values, arguments, first.result)
+    dtypes = _common_dtypes(first.result, second.result)
+    outputs = cond_values(predicate, partial(first.run, dtypes), partial(second.run, dtypes))
+    return first.result.strong().unpack(outputs)
+
+
+def _trace_branch(
+    f: Function, values: list[Value], arguments: Layout, like: Layout | None
+) -> _Branch:
+    layouts = []
+
+    def branch(*inputs: Value) -> list[Value]:
+        result = f(*arguments.unpack(inputs))
+        if like is not None:
+            result = like.structure.unflatten(
+                trees.flatten_like(like.structure, result, "lg.cond: the second branch's result")
+            )
+        outputs, layout = pack(result, "lg.cond: the result")
+        layouts.append(layout if like is None else _agreed(like, layout))
+        return outputs
+
+    graph, captured = trace(branch, values)
+    return _Branch(graph, [*captured, *values], layouts[0])
+
+
+def _agreed(first: Layout, second: Layout) -> Layout:
+    for one, other in zip(first.slots, second.slots, strict=True):
+        if isinstance(one, Kind) and isinstance(other, Kind):
+            continue
+        if not (
+            isinstance(one, Static) and isinstance(other, Static) and same_static(*one, *other)
+        ):
+            raise ArgumentTypeError(
+                "lg.cond: the branches may differ only in the values of arrays and numbers, got "
+                f"{one} and {other}."
+            )
+    return second
+
+
+def _common_dtypes(first: Layout, second: Layout) -> list[np.dtype]:
+    dtypes = []
+    for position, (one, other) in enumerate(zip(first.types, second.types, strict=True)):
+        options = {one.dtype} & {other.dtype}
+        if first.kinds[position] is Kind.WEAK:
+            options |= {adopted(one.dtype, other.dtype)} & {other.dtype}
+        if second.kinds[position] is Kind.WEAK:
+            options |= {adopted(other.dtype, one.dtype)} & {one.dtype}
+        if one.shape != other.shape or not options:
+            raise (ArgumentTypeError if one.shape == other.shape else ShapeError)(
+                f"{first.name(position, 'lg.cond: the result')}: both branches must give one shape "
+                f"and dtype, got {one} and {other}."
+            )
+        dtypes.append(options.pop())
+    return dtypes

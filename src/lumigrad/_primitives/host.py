@@ -1,0 +1,91 @@
+"""A call back into Python, made on the current values every time the program runs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from .._core import ArrayType, Graph, GraphBuilder, Primitive, Tracer, Value, active
+from .._core.errors import TraceError
+from .rules import batch_size
+
+HostFunction = Callable[..., Sequence[np.ndarray]]
+
+
+def host_call(
+    function: HostFunction, operands: Sequence[Value], types: Sequence[ArrayType], name: str
+) -> list[Value]:
+    """`function(*arrays)`, which must give arrays of `types` and keep or change none of its
+    operands. `name` appears in errors and reports."""
+    params = {"function": function, "types": tuple(types), "name": name}
+    return bind_every_time(host_call_p, operands, params)
+
+
+def recording() -> GraphBuilder | None:
+    """The tape that is being recorded, if there is one."""
+    outermost = active.levels[0] if active.levels else None
+    # Only a tape captures arrays. Other builders record a derivative or a body.
+    is_tape = hasattr(outermost, "capture")
+    return outermost if is_tape and isinstance(outermost, GraphBuilder) else None
+
+
+def bind_every_time(primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
+    """`bind`, except that a tape keeps a host call even if all its operands are constants."""
+    tape = recording()
+    if tape is None or active.body is not None or any(isinstance(v, Tracer) for v in values):
+        return primitive.bind(*values, **params)
+    graphs = [param for param in params.values() if isinstance(param, Graph)]
+    inside = [node.primitive for graph in graphs for node in graph.walk()]
+    if host_call_p in (primitive, *inside):
+        return tape.process(primitive, values, params)
+    return primitive.bind(*values, **params)
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Hide the running transformations, so that library calls give plain arrays."""
+    saved = active.levels, active.body
+    active.levels, active.body = [], None
+    try:
+        yield
+    finally:
+        active.levels, active.body = saved
+
+
+def _evaluate(*arrays: Any, function: HostFunction, types: Any, name: str) -> list[np.ndarray]:
+    with untraced():
+        return list(function(*arrays))
+
+
+def _jvp(*_: Any, name: str, **params: Any) -> Any:
+    raise TraceError(
+        f"{name}: an opaque function gives first derivatives only, since its rules cannot be "
+        "differentiated. For higher orders, write the rules in NumPy and drop opaque=True."
+    )
+
+
+def _batch(_: Primitive, values: Any, batched: Any, *, function: Any, types: Any, name: str) -> Any:
+    size = batch_size(values, batched)
+    stacked = [ArrayType((size, *like.shape), like.dtype) for like in types]
+
+    def each_lane(*arrays: np.ndarray) -> list[np.ndarray]:
+        results = [np.empty(*like) for like in stacked]
+        for lane in range(size):
+            operands = [x[lane] if flag else x for x, flag in zip(arrays, batched, strict=True)]
+            for result, part in zip(results, function(*operands), strict=True):
+                result[lane] = part
+        return results
+
+    return host_call(each_lane, values, stacked, name), [True] * len(types)
+
+
+host_call_p = Primitive(
+    "host_call",
+    evaluate=_evaluate,
+    infer=lambda *operands, function, types, name: list(types),
+    jvp=_jvp,
+    batch=_batch,
+    multiple_results=True,
+    effect=True,
+)
