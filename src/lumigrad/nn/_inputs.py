@@ -119,7 +119,7 @@ def entry(tree: Any, name: str) -> Any:
 
 def as_array(x: Any, dtype: np.dtype | None = None) -> Any:
     """An input as a plain or traced array, cast to `dtype` if one is given."""
-    if not (isinstance(x, TracedArray) or (type(x) is np.ndarray and x.dtype.kind in "biuf")):
+    if type(x) not in (np.ndarray, TracedArray) or x.dtype.kind not in "biuf":
         x = wrap_array(unwrap(x, "the input"))
         if x.dtype.kind == "c":
             raise ArgumentTypeError(f"expected a real input, got {x.dtype}.")
