@@ -260,3 +260,11 @@ def test_stateful_serves_derivatives_inside_an_objective():
     for gradient in (lg.grad(loss), lg.jit(lg.grad(loss), strict=True)):
         assert_allclose(gradient(params).weight, 12)
     assert_allclose(nn.Stateful(model, params, state)(x, 2 * params), 36)
+
+
+@pytest.mark.parametrize("affine", [False, True])
+def test_statistics_keep_their_dtype_and_do_not_narrow_the_input(affine):
+    model = nn.BatchNorm(2, affine=affine)
+    params, state = lg.setup(model)
+    y, state = model(normal(3, 2), params.astype(np.float64), state)
+    assert (y.dtype, state["running_var"].dtype) == (np.float64, np.float32)

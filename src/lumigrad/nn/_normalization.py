@@ -81,7 +81,6 @@ class _TrackingNorm(Layer):
         if self.track_running_stats:
             mean, variance = entry(state, "running_mean"), entry(state, "running_var")
             training = bool(entry(state, "training"))
-            x = x if self.affine else as_array(x, mean.dtype)
         y, mean, variance = self._normalize(
             x, weight, bias, mean, variance, training=training, momentum=self.momentum, eps=self.eps
         )
