@@ -5,8 +5,17 @@ from typing import Any
 from .. import _primitives as P
 from .._core import Value, full
 from ..ops._activations import log_sigmoid_of, rectified, softplus_of
-from ..ops._operands import is_constant, non_negative, quiet, rate, scalar, some_axes, spread
-from ._reduction import broadcast_option, paired, reduced, weighted
+from ..ops._operands import (
+    broadcast_option,
+    is_constant,
+    non_negative,
+    quiet,
+    rate,
+    scalar,
+    some_axes,
+    spread,
+)
+from ._reduction import paired, reduced, weighted
 
 
 def _binary_cross_entropy(logits: Value, target: Value, positive_share: Value) -> Value:

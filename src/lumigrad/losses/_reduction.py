@@ -29,17 +29,6 @@ def paired(what: str, pred: Any, target: Any) -> list[Value]:
     return [pred, spread(target, pred)]
 
 
-def broadcast_option(what: str, name: str, item: Any, like: Value) -> Value:
-    """An array option in the dtype of `like`, broadcast to its shape as NumPy would."""
-    value = real(f"{what}: {name}", item)
-    sizes = zip(value.shape[::-1], like.shape[::-1], strict=False)
-    if len(value.shape) > len(like.shape) or any(own not in (1, wanted) for own, wanted in sizes):
-        raise ShapeError(
-            f"{what}: {name} of shape {value.shape} does not broadcast to {like.shape}."
-        )
-    return spread(value, like)
-
-
 def weighted(weights: Value, terms: Value) -> Value:
     """weights * terms, where a weight of 0 hides an infinite term."""
     hidden = P.bitwise_and(P.equal(weights, 0), P.equal(P.absolute(terms), math.inf))

@@ -22,19 +22,54 @@ from ._activations import (
     softsign,
     tanhshrink,
 )
+from ._attention import batched_matmul, scaled_dot_product_attention
+from ._convolution import (
+    conv,
+    conv_grad_input,
+    conv_grad_weight,
+    conv_transpose,
+    depthwise_conv,
+    fold,
+    unfold,
+)
 from ._dropout import alpha_dropout, dropout
 from ._indexing import gather, one_hot, scatter
 from ._normalization import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
+from ._pooling import (
+    adaptive_lp_pool,
+    adaptive_max_pool,
+    adaptive_mean_pool,
+    global_lp_pool,
+    global_max_pool,
+    global_mean_pool,
+    lp_pool,
+    max_pool,
+    mean_pool,
+)
+from ._resampling import pixel_shuffle, pixel_unshuffle, upsample
 from ._softmax import log_softmax, logsumexp, softmax
 
 __all__ = [
+    "adaptive_lp_pool",
+    "adaptive_max_pool",
+    "adaptive_mean_pool",
     "alpha_dropout",
     "batch_norm",
+    "batched_matmul",
     "celu",
+    "conv",
+    "conv_grad_input",
+    "conv_grad_weight",
+    "conv_transpose",
+    "depthwise_conv",
     "dropout",
     "elu",
+    "fold",
     "gather",
     "gelu",
+    "global_lp_pool",
+    "global_max_pool",
+    "global_mean_pool",
     "glu",
     "group_norm",
     "hard_sigmoid",
@@ -47,11 +82,17 @@ __all__ = [
     "log_sigmoid",
     "log_softmax",
     "logsumexp",
+    "lp_pool",
+    "max_pool",
+    "mean_pool",
     "mish",
     "one_hot",
+    "pixel_shuffle",
+    "pixel_unshuffle",
     "relu",
     "relu6",
     "rms_norm",
+    "scaled_dot_product_attention",
     "scatter",
     "selu",
     "sigmoid",
@@ -61,4 +102,6 @@ __all__ = [
     "softshrink",
     "softsign",
     "tanhshrink",
+    "unfold",
+    "upsample",
 ]

@@ -147,7 +147,7 @@ def batch_norm(
             f"{what}: expected out=(y, running_mean, running_var), a tuple of three, got "
             f"{len(out) if isinstance(out, tuple | list) else type(out).__name__}."
         )
-    x, weight, bias = floating(what, x, weight, bias)
+    x, weight, bias = floating(what, x, optional=[weight, bias])
     running = _running(what, x, running_mean, running_var, training)
     if training:
         axes = (0, *range(2, len(x.shape)))
@@ -179,7 +179,7 @@ def instance_norm(
     With running statistics it treats them as `batch_norm` does, and returns the same three results.
     """
     what = "instance_norm"
-    x, weight, bias = floating(what, x, weight, bias)
+    x, weight, bias = floating(what, x, optional=[weight, bias])
     running = _running(what, x, running_mean, running_var, training)
     if training:
         axes = range(2, len(x.shape))
@@ -199,7 +199,7 @@ def instance_norm(
 def group_norm(x: Any, groups: int, weight: Any = None, bias: Any = None, eps: Any = 1e-5) -> Any:
     """Normalise each of `groups` runs of channels, in each sample of `(N, C, ...)`."""
     what = "group_norm"
-    x, weight, bias = floating(what, x, weight, bias)
+    x, weight, bias = floating(what, x, optional=[weight, bias])
     channels, groups = _channels(what, x), whole_number(what, "groups", groups)
     if channels % groups:
         raise ShapeError(f"{what}: {groups} groups do not divide the channels of shape {x.shape}.")
@@ -219,7 +219,7 @@ def _trailing_axes(what: str, x: Value, shape: Any) -> Shape:
 def layer_norm(x: Any, shape: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-5) -> Any:
     """Normalise over the trailing axes, whose sizes are `shape`."""
     what = "layer_norm"
-    x, weight, bias = floating(what, x, weight, bias)
+    x, weight, bias = floating(what, x, optional=[weight, bias])
     axes = _trailing_axes(what, x, shape)
     return wrap(_affine(what, _standardized(what, x, axes, eps), weight, bias, axes))
 
@@ -228,7 +228,7 @@ def layer_norm(x: Any, shape: Any, weight: Any = None, bias: Any = None, eps: An
 def rms_norm(x: Any, shape: Any, weight: Any = None, eps: Any = None) -> Any:
     """Divide by the root mean square over the trailing axes. `eps` defaults to the dtype's."""
     what = "rms_norm"
-    x, weight = floating(what, x, weight)
+    x, weight = floating(what, x, optional=[weight])
     axes = _trailing_axes(what, x, shape)
     eps = np.finfo(x.dtype).eps if eps is None else eps
     y = _divided(what, x, mean(P.square(x), axes), axes, eps)

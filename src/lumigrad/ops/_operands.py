@@ -26,11 +26,12 @@ def real(what: str, item: Any) -> Value:
     return value
 
 
-def floating(what: str, *items: Any) -> list[Value]:
-    """The items in their common dtype, or in float64 if that is an integer. None stays None."""
-    values = [None if item is None else real(what, item) for item in items]
-    if values[0] is None:
-        raise missing(what, "the input")
+def floating(what: str, *required: Any, optional: Sequence[Any] = ()) -> list[Value]:
+    """The items in their common dtype, or in float64 if that is an integer. An optional item that
+    is None stays None."""
+    items = [*required, *optional]
+    values = [real(what, item) for item in required]
+    values += [None if item is None else real(what, item) for item in optional]
     strong = [
         value.dtype
         for item, value in zip(items, values, strict=True)
@@ -38,10 +39,6 @@ def floating(what: str, *items: Any) -> list[Value]:
     ]
     dtype = np.result_type(*strong, 0.0) if strong else FLOAT64
     return [None if value is None else P.cast(value, dtype) for value in values]
-
-
-def missing(what: str, name: str) -> Exception:
-    return ArgumentTypeError(f"{what}: expected an array for {name}, got None.")
 
 
 def integers(what: str, name: str, item: Any) -> Value:
@@ -99,6 +96,17 @@ def spread(value: Value, like: Value) -> Value:
 def spread_along(value: Value, shape: Shape, axes: Sequence[int]) -> Value:
     """`value`, whose axes are the `axes` of `shape`, repeated along the others."""
     return P.broadcast(value, shape, P.without(range(len(shape)), axes))
+
+
+def broadcast_option(what: str, name: str, item: Any, like: Value) -> Value:
+    """An array option in the dtype of `like`, broadcast to its shape as NumPy would."""
+    value = real(f"{what}: {name}", item)
+    sizes = zip(value.shape[::-1], like.shape[::-1], strict=False)
+    if len(value.shape) > len(like.shape) or any(own not in (1, wanted) for own, wanted in sizes):
+        raise ShapeError(
+            f"{what}: {name} of shape {value.shape} does not broadcast to {like.shape}."
+        )
+    return spread(value, like)
 
 
 def scaled(x: Value, factor: Value) -> Value:

@@ -1,0 +1,283 @@
+"""Convolutions, their gradients, and im2col."""
+
+import math
+from typing import Any
+
+from .. import _primitives as P
+from .._core import Shape, Value
+from .._core.errors import ArgumentError, ShapeError
+from .._numpy_api import wrap
+from .._primitives.convolution import Sliding, convolution, convolution_input, convolution_weight
+from ._geometry import (
+    is_same,
+    per_axis,
+    read_padding,
+    read_sliding,
+    read_window,
+    spans,
+    spatial_lengths,
+)
+from ._operands import (
+    as_tuple,
+    check_out,
+    deliver,
+    expect_shape,
+    floating,
+    is_constant,
+    quiet,
+    real,
+    scalar,
+    scaled,
+    spread_along,
+    whole_number,
+)
+
+
+def _kernel_window(what: str, x: Shape, w: Shape, stride: Any, dilation: Any) -> P.Window:
+    if len(w) < 3 or len(x) != len(w):
+        raise ShapeError(
+            f"{what}: expected an input (N, C, *spatial) and a weight with two channel axes and a "
+            f"kernel axis for each spatial one, got {x} and {w}. Add any missing batch or channel "
+            "axis."
+        )
+    return read_window(what, len(spatial_lengths(what, x)), w[2:], stride, dilation)
+
+
+def _check_groups(what: str, groups: int, **channels: int) -> None:
+    for side, count in channels.items():
+        if count % groups:
+            raise ShapeError(f"{what}: {groups} groups do not divide the {count} {side} channels.")
+
+
+def _check_channels(what: str, x: Shape, w: Shape, groups: int, expected: int) -> None:
+    if x[1] != expected:
+        raise ShapeError(
+            f"{what}: a weight of shape {w} with groups={groups} needs {expected} input channels "
+            f"on axis 1, got an input of shape {x}."
+        )
+
+
+def _geometry(
+    what: str, x: Shape, w: Shape, stride: Any, padding: Any, dilation: Any, groups: Any
+) -> tuple[Sliding, int]:
+    window = _kernel_window(what, x, w, stride, dilation)
+    groups = whole_number(what, "groups", groups)
+    _check_groups(what, groups, input=x[1], output=w[0])
+    _check_channels(what, x, w, groups, w[1] * groups)
+    return read_sliding(what, x[2:], window, padding), groups
+
+
+def _flipped(w: Value, flip: bool) -> Value:
+    return P.flip(w, range(2, len(w.shape))) if flip else w
+
+
+def _biased(what: str, y: Value, bias: Value | None) -> Value:
+    expect_shape(what, "bias", bias, y.shape[1:2])
+    return y if bias is None else P.add(y, spread_along(bias, y.shape, [1]))
+
+
+@quiet
+def conv(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    flip: bool = False,
+    out: Any = None,
+) -> Any:
+    """Slide `w`, of shape `(out, in / groups, *kernel)`, over `x`, of shape `(N, in, *spatial)`.
+
+    This is cross-correlation, as in PyTorch; `flip=True` reverses the kernel, as in mathematics.
+    """
+    what = "conv"
+    x, w, bias = floating(what, x, w, optional=[bias])
+    geometry = _geometry(what, x.shape, w.shape, stride, padding, dilation, groups)
+    return deliver(what, _biased(what, convolution(x, _flipped(w, flip), *geometry), bias), out)
+
+
+@quiet
+def depthwise_conv(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    flip: bool = False,
+    out: Any = None,
+) -> Any:
+    """`conv` with one group a channel. `w` has shape `(in * multiplier, 1, *kernel)`."""
+    what = "depthwise_conv"
+    x, w, bias = floating(what, x, w, optional=[bias])
+    spatial_lengths(what, x.shape)
+    geometry = _geometry(what, x.shape, w.shape, stride, padding, dilation, x.shape[1])
+    return deliver(what, _biased(what, convolution(x, _flipped(w, flip), *geometry), bias), out)
+
+
+def _transposed_sliding(
+    what: str, counts: Shape, window: P.Window, padding: Any, output_padding: Any
+) -> Sliding:
+    """The sliding of the convolution whose output has spatial shape `counts`."""
+    extras = per_axis(what, "output_padding", output_padding, len(counts), 0)
+    limits = tuple(map(max, window.stride, window.dilation))
+    if any(extra >= limit for extra, limit in zip(extras, limits, strict=True)):
+        raise ArgumentError(
+            f"{what}: output_padding must be smaller than the stride or the dilation, {limits}, "
+            f"got {extras}."
+        )
+    lengths = tuple(count * stride for count, stride in zip(counts, window.stride, strict=True))
+    pairs = read_padding(what, padding, lengths, window)
+    if not is_same(padding):
+        axes = zip(lengths, window.stride, spans(window), pairs, strict=True)
+        lengths = tuple(length - stride + span - sum(pair) for length, stride, span, pair in axes)
+    lengths = tuple(map(sum, zip(lengths, extras, strict=True)))
+    if min(lengths) < 1:
+        raise ShapeError(
+            f"{what}: padding {pairs} leaves an output of spatial shape {lengths}. Use less."
+        )
+    return Sliding(lengths, window, pairs)
+
+
+@quiet
+def conv_transpose(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    out: Any = None,
+) -> Any:
+    """The transpose of `conv`, with `w` of shape `(in, out / groups, *kernel)`.
+
+    `padding` crops the result, and "same" makes each length `n * stride`.
+    """
+    what = "conv_transpose"
+    x, w, bias = floating(what, x, w, optional=[bias])
+    window = _kernel_window(what, x.shape, w.shape, stride, dilation)
+    groups = whole_number(what, "groups", groups)
+    _check_groups(what, groups, input=x.shape[1])
+    _check_channels(what, x.shape, w.shape, groups, w.shape[0])
+    sliding = _transposed_sliding(what, x.shape[2:], window, padding, output_padding)
+    # An output_padding of a stride or more makes room for windows that the input does not have.
+    absent = [(0, fit - given) for fit, given in zip(sliding.counts, x.shape[2:], strict=True)]
+    y = convolution_input(w, P.pad(x, [(0, 0), (0, 0), *absent]), sliding, groups)
+    return deliver(what, _biased(what, y, bias), out)
+
+
+def _read_shape(what: str, name: str, shape: Any) -> Shape:
+    return tuple(whole_number(what, name, size, 0) for size in as_tuple(shape))
+
+
+def _accumulated(what: str, result: Value, out: Any, alpha: Any, beta: Any) -> Any:
+    result, beta = scaled(result, scalar(what, "alpha", alpha)), scalar(what, "beta", beta)
+    if out is None or is_constant(beta, 0):
+        return deliver(what, result, out)
+    check_out(what, out, result.shape, result.dtype)
+    result, old = floating(what, wrap(result), out)
+    # As in BLAS, beta=0 overwrites whatever was there.
+    junk = P.bitwise_and(P.broadcast_to(P.equal(beta, 0), old.shape), P.invert(P.is_finite(old)))
+    return deliver(what, P.add(result, scaled(P.select(junk, 0, old), beta)), out)
+
+
+@quiet
+def conv_grad_input(
+    dy: Any,
+    w: Any,
+    input_shape: Any,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    flip: bool = False,
+    out: Any = None,
+    alpha: Any = 1,
+    beta: Any = 0,
+) -> Any:
+    """The gradient of `conv` by its input, as `out = alpha * gradient + beta * out`."""
+    what = "conv_grad_input"
+    dy, w = floating(what, dy, w)
+    shape = _read_shape(what, "input_shape", input_shape)
+    sliding, groups = _geometry(what, shape, w.shape, stride, padding, dilation, groups)
+    expect_shape(what, "dy", dy, (shape[0], w.shape[0], *sliding.counts))
+    gradient = convolution_input(_flipped(w, flip), dy, sliding, groups)
+    return _accumulated(what, gradient, out, alpha, beta)
+
+
+@quiet
+def conv_grad_weight(
+    x: Any,
+    dy: Any,
+    weight_shape: Any,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    flip: bool = False,
+    out: Any = None,
+    alpha: Any = 1,
+    beta: Any = 0,
+) -> Any:
+    """The gradient of `conv` by its weight, as `out = alpha * gradient + beta * out`."""
+    what = "conv_grad_weight"
+    x, dy = floating(what, x, dy)
+    shape = _read_shape(what, "weight_shape", weight_shape)
+    sliding, groups = _geometry(what, x.shape, shape, stride, padding, dilation, groups)
+    expect_shape(what, "dy", dy, (x.shape[0], shape[0], *sliding.counts))
+    gradient = _flipped(convolution_weight(x, dy, sliding, groups), flip)
+    return _accumulated(what, gradient, out, alpha, beta)
+
+
+def _swap_trailing(x: Value, rank: int) -> Value:
+    """(N, C, *first, *second) -> (N, C, *second, *first)"""
+    return P.transpose(x, [0, 1, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank)])
+
+
+@quiet
+def unfold(
+    x: Any, window: Any, *, stride: Any = 1, padding: Any = 0, dilation: Any = 1, out: Any = None
+) -> Any:
+    """Each window of `(N, C, *spatial)` as a column of `(N, C * prod(window), windows)`."""
+    what = "unfold"
+    x = real(what, x)
+    lengths = spatial_lengths(what, x.shape)
+    window = read_window(what, len(lengths), window, stride, dilation)
+    sliding = read_sliding(what, lengths, window, padding)
+    shape = (x.shape[0], x.shape[1] * math.prod(window.size), math.prod(sliding.counts))
+    return deliver(what, P.reshape(_swap_trailing(sliding.windows(x), len(lengths)), shape), out)
+
+
+@quiet
+def fold(
+    x: Any,
+    size: Any,
+    window: Any,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    out: Any = None,
+) -> Any:
+    """The transpose of `unfold`: add the columns of `x` into images of spatial shape `size`."""
+    what = "fold"
+    x = real(what, x)
+    rank = max(len(as_tuple(size)), len(as_tuple(window)), 1)
+    window = read_window(what, rank, window, stride, dilation)
+    sliding = read_sliding(what, per_axis(what, "size", size, rank), window, padding)
+    area, count = math.prod(window.size), math.prod(sliding.counts)
+    if len(x.shape) != 3 or x.shape[1] % area or x.shape[2] != count:
+        raise ShapeError(
+            f"{what}: expected an input of shape (N, C * {area}, {count}), got {x.shape}."
+        )
+    columns = P.reshape(x, (x.shape[0], x.shape[1] // area, *window.size, *sliding.counts))
+    return deliver(what, sliding.overlaid(_swap_trailing(columns, rank)), out)

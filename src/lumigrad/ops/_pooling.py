@@ -1,0 +1,262 @@
+"""Max, mean and Lp pooling: over sliding windows, adaptive ones, or whole images."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import Shape, Tracer, Value
+from .._primitives import pooling
+from .._primitives.convolution import Sliding
+from ._geometry import (
+    each_axis,
+    fitting,
+    read_padding,
+    read_window,
+    spans,
+    spatial_lengths,
+    taken,
+)
+from ._operands import (
+    deliver,
+    floating,
+    is_constant,
+    positive,
+    quiet,
+    real,
+    spread,
+    spread_along,
+    whole_number,
+)
+
+
+def _sliding(
+    what: str, x: Value, window: Any, stride: Any, padding: Any = 0, dilation: Any = 1
+) -> Sliding:
+    lengths = spatial_lengths(what, x.shape)
+    window = read_window(what, len(lengths), window, window if stride is None else stride, dilation)
+    return Sliding(lengths, window, read_padding(what, padding, lengths, window))
+
+
+def _rounded_up(sliding: Sliding) -> Sliding:
+    """With room for a last, partial window on each axis, unless it would start in the padding."""
+    padding = []
+    axes = zip(sliding.lengths, sliding.window.stride, spans(sliding.window), strict=True)
+    for (length, stride, span), (before, after) in zip(axes, sliding.padding, strict=True):
+        last_start = -((span - before - length - after) // stride) * stride
+        if 0 <= last_start < before + length:
+            after = last_start + span - before - length
+        padding.append((before, after))
+    return sliding._replace(padding=tuple(padding))
+
+
+def _sum_pool(x: Value, sliding: Sliding) -> Value:
+    return P.reduce_sum(sliding.windows(x), pooling.window_axes(x, sliding))
+
+
+def _divided(total: Value, counts: list[np.ndarray]) -> Value:
+    """`total` over each window's size, which is a product of one count for each spatial axis."""
+    sizes = np.maximum(functools.reduce(np.multiply.outer, counts), 1)
+    if sizes.min() == sizes.max():
+        return P.divide(total, int(sizes.flat[0]))
+    return P.divide(total, spread(sizes, total))
+
+
+def _norm(
+    what: str, x: Value, p: Any, total: Callable[..., Value], peak: Callable[..., Value]
+) -> Any:
+    """sum(x ** p) ** (1 / p), from functions that give each window's sum and maximum."""
+    p = positive(what, "p", p)
+    if is_constant(p, math.inf):
+        return peak(P.absolute(x))
+    if is_constant(p, 2):
+        return _off_zero(P.sqrt, total(P.square(x)))
+    infinite = P.equal(p, math.inf)
+    finite = P.select(infinite, 1, p)
+    # Below p = 1 the slope at 0 is infinite.
+    steep = P.bitwise_and(P.equal(x, 0), P.broadcast_to(P.less(finite, 1), x.shape))
+    powers = total(P.select(steep, 0, P.power(P.select(steep, 1, x), spread(finite, x))))
+    norms = _off_zero(lambda base: P.power(base, spread(P.divide(1, finite), base)), powers)
+    if not isinstance(p, Tracer):
+        return norms
+    return P.select(P.broadcast_to(infinite, norms.shape), peak(P.absolute(x)), norms)
+
+
+def _off_zero(function: Callable[[Value], Value], x: Value) -> Value:
+    """function(x), with value and slope 0 at 0."""
+    zero = P.equal(x, 0)
+    return P.select(zero, 0, function(P.select(zero, 1, x)))
+
+
+@quiet
+def max_pool(
+    x: Any,
+    window: Any,
+    *,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    out: Any = None,
+) -> Any:
+    """The maximum of each window of `(N, C, *spatial)`. The stride defaults to the window.
+
+    The gradient goes to a window's first maximum. `ceil_mode` keeps a last, partial window.
+    """
+    what = "max_pool"
+    x = real(what, x)
+    sliding = _sliding(what, x, window, stride, padding, dilation)
+    sliding = fitting(what, _rounded_up(sliding) if ceil_mode else sliding)
+    return deliver(what, pooling.max_pool(x, sliding), out)
+
+
+@quiet
+def mean_pool(
+    x: Any,
+    window: Any,
+    *,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    out: Any = None,
+) -> Any:
+    """The mean of each window. Padding counts as zeros, unless `count_include_pad` is false."""
+    what = "mean_pool"
+    (x,) = floating(what, x)
+    given = _sliding(what, x, window, stride, padding)
+    sliding = fitting(what, _rounded_up(given) if ceil_mode else given)
+    counts = []
+    for axis, (before, after) in enumerate(given.padding):
+        starts = np.arange(sliding.counts[axis]) * sliding.window.stride[axis] - before
+        length = given.lengths[axis]
+        counted = (-before, length + after) if count_include_pad else (0, length)
+        counts.append((starts + sliding.window.size[axis]).clip(*counted) - starts.clip(*counted))
+    return deliver(what, _divided(_sum_pool(x, sliding), counts), out)
+
+
+@quiet
+def lp_pool(x: Any, p: Any, window: Any, *, stride: Any = None, out: Any = None) -> Any:
+    """sum(x ** p) ** (1 / p) over each window, with gradient 0 where the sum is 0.
+
+    As in PyTorch no absolute value is taken, except that an infinite `p` gives the largest one.
+    """
+    what = "lp_pool"
+    (x,) = floating(what, x)
+    sliding = fitting(what, _sliding(what, x, window, stride))
+    total = functools.partial(_sum_pool, sliding=sliding)
+    peak = functools.partial(pooling.max_pool, sliding=sliding)
+    return deliver(what, _norm(what, x, p, total, peak), out)
+
+
+def _tiling(lengths: Shape, size: Shape) -> Sliding:
+    rank = len(lengths)
+    return Sliding(lengths, P.Window(size, size, (1,) * rank), ((0, 0),) * rank)
+
+
+class _Adaptive:
+    """Windows that divide each spatial axis as evenly as they can. Neighbours may overlap."""
+
+    def __init__(self, what: str, x: Value, size: Any) -> None:
+        lengths = spatial_lengths(what, x.shape)
+        self.bounds = []
+        for length, count in zip(lengths, each_axis(what, "size", size, len(lengths)), strict=True):
+            count = length if count is None else whole_number(what, "size", count)
+            edges = np.arange(count + 1) * length
+            self.bounds.append((edges[:-1] // count, -(-edges[1:] // count)))
+        self.counts = [stops - starts for starts, stops in self.bounds]
+        widths = tuple(int(counts.max()) for counts in self.counts)
+        even = tuple(w * len(c) for w, c in zip(widths, self.counts, strict=True)) == lengths
+        self.tiling = _tiling(lengths, widths) if even else None
+
+    def peak(self, x: Value) -> Value:
+        if self.tiling:
+            return pooling.max_pool(x, self.tiling)
+
+        def first_maximum(windows: Value, _: np.ndarray) -> Value:
+            width = windows.shape[-1:]
+            return P.reshape(pooling.max_pool(windows, _tiling(width, width)), windows.shape[:-1])
+
+        return self._axis_by_axis(x, first_maximum)
+
+    def total(self, x: Value) -> Value:
+        if self.tiling:
+            return _sum_pool(x, self.tiling)
+        return self._axis_by_axis(
+            x, lambda windows, inside: P.reduce_sum(P.select(inside, windows, 0), [len(x.shape)])
+        )
+
+    def _axis_by_axis(self, x: Value, reduce: Callable[[Value, Value], Value]) -> Value:
+        # The last axis goes first, so that the first maximum is the first in C order.
+        for axis, (starts, stops) in reversed(list(enumerate(self.bounds, 2))):
+            index = starts[:, None] + np.arange((stops - starts).max())
+            # A short window repeats its last element.
+            windows = P.move_axis(
+                taken(x, axis, np.minimum(index, stops[:, None] - 1)), axis + 1, -1
+            )
+            inside = spread_along(index < stops[:, None], windows.shape, [axis, len(x.shape)])
+            x = reduce(windows, inside)
+        return x
+
+
+def _adaptive_max(what: str, x: Any, size: Any) -> Value:
+    x = real(what, x)
+    return _Adaptive(what, x, size).peak(x)
+
+
+def _adaptive_mean(what: str, x: Any, size: Any) -> Value:
+    (x,) = floating(what, x)
+    windows = _Adaptive(what, x, size)
+    return _divided(windows.total(x), windows.counts)
+
+
+def _adaptive_norm(what: str, x: Any, p: Any, size: Any) -> Value:
+    (x,) = floating(what, x)
+    windows = _Adaptive(what, x, size)
+    return _norm(what, x, p, windows.total, windows.peak)
+
+
+@quiet
+def adaptive_max_pool(x: Any, size: Any, *, out: Any = None) -> Any:
+    """Max pooling to the spatial shape `size`, in which None keeps an axis's length."""
+    return deliver("adaptive_max_pool", _adaptive_max("adaptive_max_pool", x, size), out)
+
+
+@quiet
+def adaptive_mean_pool(x: Any, size: Any, *, out: Any = None) -> Any:
+    """Mean pooling to the spatial shape `size`, in which None keeps an axis's length."""
+    return deliver("adaptive_mean_pool", _adaptive_mean("adaptive_mean_pool", x, size), out)
+
+
+@quiet
+def adaptive_lp_pool(x: Any, p: Any, size: Any, *, out: Any = None) -> Any:
+    """Lp pooling to the spatial shape `size`, in which None keeps an axis's length."""
+    return deliver("adaptive_lp_pool", _adaptive_norm("adaptive_lp_pool", x, p, size), out)
+
+
+def _deliver_global(what: str, y: Value, keepdims: bool, out: Any) -> Any:
+    return deliver(what, y if keepdims else P.reshape(y, y.shape[:2]), out)
+
+
+@quiet
+def global_max_pool(x: Any, *, keepdims: bool = True, out: Any = None) -> Any:
+    """The maximum of each channel: `(N, C, 1, ...)`, or `(N, C)` without `keepdims`."""
+    what = "global_max_pool"
+    return _deliver_global(what, _adaptive_max(what, x, 1), keepdims, out)
+
+
+@quiet
+def global_mean_pool(x: Any, *, keepdims: bool = True, out: Any = None) -> Any:
+    """The mean of each channel: `(N, C, 1, ...)`, or `(N, C)` without `keepdims`."""
+    what = "global_mean_pool"
+    return _deliver_global(what, _adaptive_mean(what, x, 1), keepdims, out)
+
+
+@quiet
+def global_lp_pool(x: Any, p: Any, *, keepdims: bool = True, out: Any = None) -> Any:
+    """`lp_pool` over each whole channel: `(N, C, 1, ...)`, or `(N, C)` without `keepdims`."""
+    what = "global_lp_pool"
+    return _deliver_global(what, _adaptive_norm(what, x, p, 1), keepdims, out)
