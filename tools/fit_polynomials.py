@@ -157,7 +157,9 @@ def main():
     lines = [
         '"""Written by tools/fit_polynomials.py. Keyed by width in bits; constant terms first."""',
         "",
-        *(f"{name} = {globals()[name]}" for name in "ERF_CENTER ERFC_CENTER ERFC_SCALE".split()),
+        f"ERF_CENTER = {ERF_CENTER}",
+        f"ERFC_CENTER = {ERFC_CENTER}",
+        f"ERFC_SCALE = {ERFC_SCALE}",
         f"TANH_OFFSET = {TANH_OFFSET}",
         "",
         "# fmt: off",

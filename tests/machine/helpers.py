@@ -13,6 +13,7 @@ from lumigrad._executors.native import elementwise, ir, linker
 from lumigrad._executors.native.target import named_target
 
 PROCESSORS = ["native", "haswell", "x86-64"]
+DTYPES = [np.dtype(code) for code in "?bhiqBHIQfd"]
 MAX_LANES = 64
 
 
@@ -79,3 +80,14 @@ def assert_identical(actual, expected, label):
         numbers = ~np.isnan(expected)
         signs = np.signbit(actual[numbers]), np.signbit(expected[numbers])
         np.testing.assert_array_equal(*signs, err_msg=f"{label}: signs")
+
+
+def constant_function(number):
+    function = ir.Function(ir.I64, [])
+    function.finish(ir.constant(ir.I64, number))
+    return function
+
+
+def call(library):
+    """Run a library's first function, which takes nothing and gives an integer."""
+    return ctypes.CFUNCTYPE(ctypes.c_int64)(library.addresses[0])()

@@ -6,14 +6,41 @@ import numpy as np
 import pytest
 
 from lumigrad._executors.native import elementwise
-from tests.machine.helpers import PROCESSORS, assert_identical, evaluate, run, runnable
+from tests.machine.helpers import DTYPES, PROCESSORS, assert_identical, evaluate, run, runnable
 
-DTYPES = [np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()]
-UNARY = "negative sqrt invert sign absolute floor ceil trunc rint stop_gradient".split()
-BINARY = (
-    "add subtract multiply divide equal not_equal less less_equal bitwise_and bitwise_or "
-    "bitwise_xor left_shift right_shift copysign maximum minimum fmod remainder floor_divide"
-).split()
+UNARY = [
+    "negative",
+    "sqrt",
+    "invert",
+    "sign",
+    "absolute",
+    "floor",
+    "ceil",
+    "trunc",
+    "rint",
+    "stop_gradient",
+]
+BINARY = [
+    "add",
+    "subtract",
+    "multiply",
+    "divide",
+    "equal",
+    "not_equal",
+    "less",
+    "less_equal",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "left_shift",
+    "right_shift",
+    "copysign",
+    "maximum",
+    "minimum",
+    "fmod",
+    "remainder",
+    "floor_divide",
+]
 
 
 def samples(dtype):

@@ -10,10 +10,15 @@ from tests.machine.helpers import PROCESSORS, assert_identical, evaluate, run, r
 
 # The largest error allowed, in units in the last place.
 BOUNDS = {
-    **dict.fromkeys("exp exp2 log log2 log10 log1p erf cosh arccos power hypot".split(), 2),
-    **dict.fromkeys("expm1 logistic tanh sinh sin cos arcsin arctan arctan2".split(), 3),
-    **dict.fromkeys("arcsinh arccosh arctanh".split(), 3),
-    **dict.fromkeys("tan cbrt".split(), 4),
+    **dict.fromkeys(
+        ["exp", "exp2", "log", "log2", "log10", "log1p", "erf", "cosh", "arccos", "power", "hypot"],
+        2,
+    ),
+    **dict.fromkeys(
+        ["expm1", "logistic", "tanh", "sinh", "sin", "cos", "arcsin", "arctan", "arctan2"], 3
+    ),
+    **dict.fromkeys(["arcsinh", "arccosh", "arctanh"], 3),
+    **dict.fromkeys(["tan", "cbrt"], 4),
     "erfc": 7,
 }
 BINARY = ("power", "hypot", "arctan2")

@@ -20,7 +20,7 @@ _TABLE = {
     for lowering in module.LOWERINGS
     for kind in lowering.kinds
 }
-_DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()))
+_DTYPES = frozenset(map(np.dtype, "?" + np.typecodes["AllInteger"] + "fd"))
 
 
 def supports(name: str, dtypes: Sequence[np.dtype], params: Mapping[str, Any]) -> bool:

@@ -1,0 +1,31 @@
+# Each target sets up the virtual environment that it needs. Only Python 3.11+ and make are assumed.
+PYTHON ?= python3
+ARGS ?=
+
+.PHONY: demo test lint bench clean
+
+demo: .venv-demo/installed
+	.venv-demo/bin/python examples/digits.py
+
+# For example: make test ARGS="tests/machine -x"
+test: .venv/installed
+	.venv/bin/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+lint: .venv/installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+# For example: make bench ARGS="steps --workloads tiny mlp", or ARGS=all, or ARGS=--help
+bench: .venv/installed
+	.venv/bin/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf .venv .venv-demo build dist .mypy_cache .pytest_cache .ruff_cache .hypothesis
+
+.venv/installed: EXTRA = test
+.venv-demo/installed: EXTRA = demo
+.venv/installed .venv-demo/installed: pyproject.toml
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$(EXTRA)]"
+	touch $@

@@ -1,0 +1,1 @@
+"""Lumigrad beside PyTorch and JAX. Run `python -m benchmarks --help`."""

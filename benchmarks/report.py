@@ -1,0 +1,138 @@
+"""Results as Markdown tables and a chart."""
+
+from pathlib import Path
+
+from .suites import SUITES
+from .workloads import WORKLOADS, operations
+
+# The fastest peer's time divided by ours that the project aims for.
+_TARGETS = dict(zip(WORKLOADS, (4, 4, 3, 3, 5, 3, 1.5, 3, 0.9), strict=True))
+_NAMES = {"lumigrad": "Lumigrad", "torch": "PyTorch", "jax": "JAX"}
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def _ratio(value: float | None) -> str:
+    return "" if value is None else f"{value:.2f}×"
+
+
+def _title(label: str) -> str:
+    library, _, form = label.partition(" ")
+    return f"{_NAMES[library]} {form}".strip()
+
+
+def _ours(row: dict) -> dict | None:
+    return next((figures for label, figures in row.items() if label.startswith("lumigrad")), None)
+
+
+def _lead(row: dict, *peers: str) -> float | None:
+    """The time of the fastest form of `peers`, divided by ours."""
+    times = [figures["seconds"] for label, figures in row.items() if label.startswith(peers)]
+    ours = _ours(row)
+    return min(times) / ours["seconds"] if ours and times else None
+
+
+def _comparison(name: str, row: dict) -> dict:
+    cells = {f"{_title(label)}, µs": _number(1e6 * row[label]["seconds"]) for label in row}
+    return {**cells, "Fastest peer / ours": _ratio(_lead(row, "torch", "jax"))}
+
+
+def _steps(name: str, row: dict) -> dict:
+    return {**_comparison(name, row), "Target": f"{_TARGETS[name]}×"}
+
+
+def _calls(name: str, row: dict) -> dict:
+    return {**_comparison(name, row), "PyTorch / ours": _ratio(_lead(row, "torch"))}
+
+
+def _startup(name: str, row: dict) -> dict:
+    return {f"{_title(label)}, s": f"{seconds:.2f}" for label, seconds in row.items()}
+
+
+def _memory(name: str, row: dict) -> dict:
+    return {f"{_title(library)}, MB": _number(peak) for library, peak in row.items()}
+
+
+def _growth(name: str, row: dict) -> dict:
+    cells = {"First call, ms": 1e3 * row["first"], "Later, µs": 1e6 * row["later"]}
+    if "peak" in row:
+        cells["Peak memory, MB"] = row["peak"]
+    return {column: _number(value) for column, value in cells.items()}
+
+
+def _endurance(name: str, row: dict) -> dict:
+    return {"Step, µs": _number(1e6 * row["step"]), "Resident, MB": f"{row['resident']:.1f}"}
+
+
+_CELLS = {
+    **dict.fromkeys(("eager", "predict", "sweep", "avx2"), _comparison),
+    **dict.fromkeys(("scaling", "loops"), _growth),
+    "steps": _steps,
+    "calls": _calls,
+    "startup": _startup,
+    "memory": _memory,
+    "endurance": _endurance,
+}
+
+
+def _shares_of_peak(results: dict) -> dict:
+    peaks = {int(cores): row["GFLOP/s"] for cores, row in results["peak"]["rows"].items()}
+    rows = {
+        f"NumPy's product on {cores}": {"Cores": str(cores), "GFLOP/s": _number(peak)}
+        for cores, peak in peaks.items()
+    }
+    for name, row in results.get("steps", {}).get("rows", {}).items():
+        if (ours := _ours(row)) and ours["cores"] in peaks:
+            rate = operations(WORKLOADS[name]) / ours["seconds"] / 1e9
+            share = f"{rate / peaks[ours['cores']]:.0%}"
+            rows[name] = {"Cores": str(ours["cores"]), "GFLOP/s": _number(rate), "Share": share}
+    return rows
+
+
+def table(results: dict, suite: str) -> str:
+    if suite == "peak":
+        rows = _shares_of_peak(results)
+    else:
+        rows = {name: _CELLS[suite](name, row) for name, row in results[suite]["rows"].items()}
+    columns = list(dict.fromkeys(key for cells in rows.values() for key in cells if cells[key]))
+    lines = [["", *columns], ["---", *["---:"] * len(columns)]]
+    lines += [[name, *(cells.get(key, "") for key in columns)] for name, cells in rows.items()]
+    lines += [[name, "failed", *[""] * (len(columns) - 1)] for name in results[suite]["failed"]]
+    body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return f"### {SUITES[suite].__doc__}\n\n{body}\n"
+
+
+def markdown(results: dict) -> str:
+    measured = [suite for suite in SUITES if suite in results]
+    machines = dict.fromkeys(results[suite]["machine"] for suite in measured)
+    return "\n".join([*(f"{line}\n" for line in machines), *(table(results, s) for s in measured)])
+
+
+def draw_chart(results: dict, path: Path) -> None:
+    """Our lead over each peer's best form, for each workload of the suite `steps`."""
+    from matplotlib.figure import Figure
+
+    rows = results["steps"]["rows"]
+    figure = Figure(figsize=(7.5, 1.3 + 0.42 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    for peer, shift, colour in (("torch", -0.2, "#d9822b"), ("jax", 0.2, "#2b6cb0")):
+        leads = {i + shift: _lead(row, peer) for i, row in enumerate(rows.values())}
+        leads = {place: lead for place, lead in leads.items() if lead}
+        if leads:
+            lengths = [lead - 1 for lead in leads.values()]
+            bars = axes.barh(list(leads), lengths, 0.38, left=1, color=colour, label=_NAMES[peer])
+            axes.bar_label(bars, [f"{lead:.1f}×" for lead in leads.values()], padding=3, fontsize=8)
+    axes.set_xscale("log")
+    axes.xaxis.set_major_formatter("{x:g}×")
+    axes.tick_params(which="minor", labelbottom=False)
+    axes.set_yticks(range(len(rows)), list(rows))
+    axes.invert_yaxis()
+    axes.use_sticky_edges = False
+    axes.margins(x=0.1, y=0.02)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_xlabel("The peer's time for a training step, divided by Lumigrad's")
+    axes.legend(frameon=False, loc="lower right")
+    figure.savefig(path, dpi=150)

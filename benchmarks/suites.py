@@ -1,0 +1,190 @@
+"""The measurements. A suite yields (row's name, a function that measures the row)."""
+
+import tempfile
+from functools import partial
+
+from .harness import Settings, Worker, compare, start_workers
+from .workloads import WORKLOADS, Workload
+
+_HELD_TO_AVX2 = {
+    "LUMIGRAD_CPU": "haswell",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
+_ONE_STEP_A_CALL = {"lumigrad": ["train_step"], "torch": ["eager"], "jax": ["jit"]}
+
+# width, hidden layers, batch, dtype
+_SWEEP = (
+    (8, 2, 1, "float32"),
+    (8, 16, 4096, "float32"),
+    (17, 4, 33, "float64"),
+    (33, 8, 256, "float32"),
+    (64, 2, 4096, "float64"),
+    (64, 16, 8, "float32"),
+    (130, 4, 130, "float32"),
+    (130, 8, 1, "float64"),
+    (257, 2, 1024, "float32"),
+    (512, 2, 1, "float32"),
+    (512, 4, 64, "float64"),
+    (512, 2, 4096, "float32"),
+)
+
+
+def _chosen(settings: Settings, *usual: str) -> dict[str, Workload]:
+    return {name: WORKLOADS[name] for name in settings.workloads or usual or WORKLOADS}
+
+
+def _best_forms(settings: Settings) -> dict:
+    torch = ["eager", "compile"] if settings.torch_compile else ["eager"]
+    return {"lumigrad": ["fit"], "torch": torch, "jax": ["jit", "scan"]}
+
+
+def _comparisons(settings: Settings, forms: dict, rows: dict, environment=None):
+    with start_workers(settings, environment) as workers:
+        for name, workload in rows.items():
+            yield name, partial(compare, workers, forms, workload, settings)
+
+
+def steps(settings: Settings):
+    """The time of a training step, each library in its best form"""
+    return _comparisons(settings, _best_forms(settings), _chosen(settings))
+
+
+def peak(settings: Settings):
+    """The machine's matrix-product peak, and our share of it in `steps`"""
+
+    def measure(cores):
+        with Worker("lumigrad", cores) as worker:
+            return {"GFLOP/s": worker.ask("product_peak")}
+
+    for cores in settings.cores:
+        yield str(cores), partial(measure, cores)
+
+
+def calls(settings: Settings):
+    """One step for each call from Python"""
+    return _comparisons(settings, _ONE_STEP_A_CALL, _chosen(settings, "tiny", "tabular"))
+
+
+def eager(settings: Settings):
+    """The eager backend"""
+    forms = {"lumigrad": ["eager"], "torch": ["eager"]}
+    return _comparisons(settings, forms, _chosen(settings, "mlp", "wide"))
+
+
+def startup(settings: Settings):
+    """From a built model to the end of its first step, in a new process"""
+
+    def measure(workload):
+        seconds = {}
+        with tempfile.TemporaryDirectory() as cache:
+            for label, library, form in (
+                ("lumigrad cold", "lumigrad", "train_step"),
+                ("lumigrad warm", "lumigrad", "train_step"),
+                ("jax cold", "jax", "jit"),
+            ):
+                if library in settings.libraries:
+                    with Worker(library, max(settings.cores), {"LUMIGRAD_CACHE_DIR": cache}) as new:
+                        seconds[label] = new.ask("prepare", form, workload)["seconds"]
+        return seconds
+
+    for name, workload in _chosen(settings).items():
+        yield name, partial(measure, workload)
+
+
+def memory(settings: Settings):
+    """The peak memory of a process that compiles and trains"""
+
+    def measure(workload):
+        peaks = {}
+        for library in settings.libraries:
+            (form,) = _ONE_STEP_A_CALL[library]
+            with Worker(library, max(settings.cores)) as worker:
+                worker.ask("prepare", form, workload)
+                worker.ask("steps", form, 100)
+                peaks[library] = worker.ask("memory")["peak"]
+        return peaks
+
+    for name, workload in _chosen(settings, "tiny", "mlp").items():
+        yield name, partial(measure, workload)
+
+
+def sweep(settings: Settings):
+    """Tanh networks of many sizes, with a loss written by the user"""
+    rows = {
+        f"width {width}, depth {depth}, batch {batch}, {dtype}": Workload(
+            "dense", [width] * (depth + 1) + [3], batch, loss="robust", dtype=dtype
+        )
+        for width, depth, batch, dtype in _SWEEP
+    }
+    return _comparisons(settings, _best_forms(settings), rows)
+
+
+def scaling(settings: Settings):
+    """Time and memory at ten times the size"""
+
+    def measure(form, workload):
+        with Worker("lumigrad", max(settings.cores)) as worker:
+            first = worker.ask("prepare", form, workload)["seconds"]
+            later = min(worker.ask("round", form, settings.seconds) for _ in range(settings.rounds))
+            return {"first": first, "later": later, "peak": worker.ask("memory")["peak"]}
+
+    for name, size, form, make in (
+        ("batch", 1000, "fit", lambda n: Workload("dense", (32, 64, 64, 4), n)),
+        ("depth", 4, "fit", lambda n: Workload("dense", [64] * (n + 1), 64)),
+        ("sequence", 32, "fit", lambda n: WORKLOADS["lstm"]._replace(length=n)),
+        ("data rows", 20_000, "minibatches", lambda n: Workload("dense", (32, 64, 64, 4), n)),
+    ):
+        for n in (size, 10 * size):
+            yield f"{name}: {n}", partial(measure, form, make(n))
+
+
+def endurance(settings: Settings):
+    """A million steps of `tiny`"""
+
+    def measure(worker):
+        seconds = worker.ask("steps", "fit", 100_000)
+        return {"step": seconds, "resident": worker.ask("memory")["resident"]}
+
+    with Worker("lumigrad", max(settings.cores)) as worker:
+        worker.ask("prepare", "fit", WORKLOADS["tiny"])
+        for tenth in range(1, 11):
+            yield f"{tenth * 100_000:,}", partial(measure, worker)
+
+
+def predict(settings: Settings):
+    """A prediction for one row"""
+    rows = {
+        name: workload._replace(batch=1)
+        for name, workload in _chosen(settings, "tiny", "lstm", "mlp", "lenet").items()
+        if workload.kind in ("dense", "lstm", "lenet")
+    }
+    return _comparisons(settings, {library: ["predict"] for library in settings.libraries}, rows)
+
+
+def avx2(settings: Settings):
+    """`steps` with every library held to AVX2"""
+    return _comparisons(settings, _best_forms(settings), _chosen(settings), _HELD_TO_AVX2)
+
+
+def loops(settings: Settings):
+    """Gradients of a Python loop over elements, and of a scan"""
+
+    def measure(name, size):
+        with Worker("lumigrad", 1) as worker:
+            return worker.ask("loop", name, size)
+
+    for name, sizes in (
+        ("element loop, eager", (200, 2000)),
+        ("element loop, compiled", (200, 2000)),
+        ("scan, compiled", (100, 10_000)),
+    ):
+        for size in sizes:
+            yield f"{name}: {size}", partial(measure, name, size)
+
+
+_IN_ORDER = (steps, peak, calls, startup, memory, eager, predict, scaling, endurance, loops)
+SUITES = {suite.__name__: suite for suite in (*_IN_ORDER, sweep, avx2)}
