@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from .._core import Shape, trees
+from .._core import Shape, Value, trees
 from .._core.errors import ArgumentError, ArgumentTypeError, LumigradError, ShapeError
-from .._numpy_api import assign
+from .._numpy_api import TracedArray, TracedScalar, assign
 from .axes import Axes, Span, UnknownEntryError
 from .packing import as_array, named_entries, pack
 
@@ -106,7 +106,7 @@ class ComponentArray(NDArrayOperatorsMixin):
 
         def copied(entry: Span | Axes) -> Any:
             if isinstance(entry, Span):
-                return _entry(self._buffer, entry).copy()
+                return _flat(_entry(self._buffer, entry)).copy()
             parts = {name: copied(part) for name, part in entry.entries.items()}
             return list(parts.values()) if entry.is_list else parts
 
@@ -279,6 +279,22 @@ class EntryList(tuple[Any, ...]):
         _store(self[position], value, str(position))
 
 
+class _ScalarEntry(TracedScalar):
+    """A traced view with no axes. Unlike a traced array, it may stand in `np.array([p.a, p.b])`."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: TracedArray) -> None:
+        self.array, self.shape, self.dtype, self.weak = array, (), array.dtype, False
+
+    @property
+    def value(self) -> Value:
+        return self.array.value
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.array.__setitem__(key, value)
+
+
 def _over(data: Any, axes: Axes) -> ComponentArray:
     array = object.__new__(ComponentArray)
     array._become(data, axes)
@@ -300,7 +316,8 @@ def _entry(buffer: Any, entry: Span | Axes) -> Any:
     start, stop, shape = entry
     if buffer.ndim > 1:  # lg.vmap and lg.scan stack flat vectors
         return buffer[..., start:stop].reshape(buffer.shape[:-1] + shape)
-    return buffer[start:stop] if len(shape) == 1 else buffer[start:stop].reshape(shape)
+    view = buffer[start:stop] if len(shape) == 1 else buffer[start:stop].reshape(shape)
+    return view if shape or not isinstance(view, TracedArray) else _ScalarEntry(view)
 
 
 def _gathered(buffer: Any, placement: Axes) -> Any:
@@ -341,6 +358,8 @@ def _paired(target: Any, value: Any, path: str) -> Iterator[tuple[Any, Any, str]
 def _flat(item: Any) -> Any:
     if type(item) in (list, tuple):
         return type(item)([_flat(part) for part in item])
+    if isinstance(item, _ScalarEntry):
+        return item.array
     return item.data if isinstance(item, ComponentArray) else item
 
 

@@ -1,0 +1,158 @@
+"""A call's arguments as a flat list of nodes, with the signature that keys their recordings."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from enum import Enum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._components import ComponentArray
+from .._core import trees
+from .._core.errors import ArgumentTypeError
+from .._core.levels import escaped_error
+from .._numpy_api import Traced
+from .contents import constant_token
+from .source import Source
+
+_BUILT_IN = (tuple, list, dict, type(None), ComponentArray)
+_INTEGERS = range(-(2**63), 2**63)
+MISS = object()  # what generated code returns for arguments that are not its own
+
+
+class Role(Enum):
+    ARRAY = "array"
+    SCALAR = "NumPy scalar"
+    NUMBER = "Python number"
+    CONSTANT = "constant"  # part of the signature
+    OBJECT = "object"  # watched, like a captured value
+    CONTAINER = "container"
+
+
+class Node(NamedTuple):
+    role: Role
+    kind: type
+    detail: Hashable = None  # a constant's token, or what a container holds besides its children
+    children: tuple[int, ...] = ()
+
+
+class Arguments:
+    """`values[i]` is the object that `nodes[i]` describes. The first is `args`, and each
+    container comes before its children."""
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], is_method: bool) -> None:
+        self.values: list[Any] = [args, kwargs]
+        self.inputs: list[Any] = []
+        self.sources: list[int] = []  # the node of each input
+        self.roots: list[Any] = []  # objects, and classes whose methods the function may call
+        nodes: list[Node] = []
+        classes: dict[type, None] = {}
+        depths = [0, 0]
+        for position, value in enumerate(self.values):  # which grows on the way
+            kind = type(value)
+            container = None if is_method and position == 2 else trees.container_of(kind)
+            if container is None:
+                nodes.append(self._leaf(position, value))
+                continue
+            if depths[position] > trees.MAXIMUM_DEPTH:
+                raise ArgumentTypeError(
+                    f"jit: an argument is nested more than {trees.MAXIMUM_DEPTH} deep, or contains "
+                    "itself. Keep long sequences in a flat list or an array."
+                )
+            children, extra = container.split(value)
+            first = len(self.values)
+            self.values += children
+            depths += [depths[position] + 1] * (len(self.values) - first)
+            nodes.append(Node(Role.CONTAINER, kind, extra, tuple(range(first, len(self.values)))))
+            if kind not in _BUILT_IN:
+                classes[kind] = None
+        self.nodes = tuple(nodes)
+        self.roots += classes
+
+    def _leaf(self, position: int, value: Any) -> Node:
+        kind = type(value)
+        if kind in (np.ndarray, np.memmap) and value.dtype.kind in "biufc":
+            role, array = Role.ARRAY, value
+            if not value.dtype.isnative:
+                role = Role.OBJECT
+        elif isinstance(value, np.generic) and value.dtype.kind in "biufc":
+            role, array = Role.SCALAR, np.asarray(value)
+        elif kind is float or (kind is int and value in _INTEGERS):
+            role, array = Role.NUMBER, np.array(value, np.float64 if kind is float else np.int64)
+        elif isinstance(value, Traced):
+            raise escaped_error("jit")
+        elif (token := constant_token(value)) is not None:
+            return Node(Role.CONSTANT, kind, token)
+        else:
+            role = Role.OBJECT
+        if role is Role.OBJECT:
+            self.roots.append(value)
+            return Node(role, object)
+        self.inputs.append(np.asarray(array))
+        self.sources.append(position)
+        return Node(role, kind)
+
+    def write_unpacking(self, source: Source) -> str:
+        """Add code that binds `n0`, `n1`, ... to the nodes of `args` and `kwargs`, and returns
+        MISS unless they have this signature. Gives the expression for the inputs. Their shapes
+        and dtypes are left to the executable."""
+        miss = f"return {source.constant(MISS)}"
+        inputs = []
+        for position, (node, value) in enumerate(zip(self.nodes, self.values, strict=True)):
+            name = f"n{position}"
+            if node.role is Role.OBJECT or value is None or node.kind is bool:
+                source.add(f"if {name} is not {{}}: {miss}", value)
+                continue
+            if position > 1:
+                source.add(f"if type({name}) is not {{}}: {miss}", node.kind)
+            if node.role is Role.CONTAINER:
+                _write_split(source, name, node, miss)
+            elif node.kind is str:
+                source.add(f"if {name} != {{}}: {miss}", value)
+            elif node.role is Role.CONSTANT:
+                source.add(f"if {{}}({name}) != {{}}: {miss}", constant_token, node.detail)
+            elif node.kind is np.ndarray:
+                inputs.append(name)
+            else:  # an integer that is too large gets another dtype, which the executable refuses
+                inputs.append(f"{source.constant(np.asarray)}({name})")
+        return f"[{', '.join(inputs)}]"
+
+
+def _write_split(source: Source, name: str, node: Node, miss: str) -> None:
+    if node.kind in (tuple, list):
+        source.add(f"if len({name}) != {len(node.children)}: {miss}")
+        children = name
+    elif node.kind is dict and not node.children:
+        source.add(f"if {name}: {miss}")
+    elif node.kind is dict:
+        source.add(f"if tuple({name}) != {{}}: {miss}", node.detail)
+        children = f"{name}.values()"
+    elif node.kind is ComponentArray:
+        source.add(f"if {name}.axes is not {{}}: {miss}", node.detail)
+        children = f"{name}.data,"
+    else:
+        source.add(f"children, extra = {{}}({name})", container_of(node.kind).split)
+        source.add("children = tuple(children)")
+        source.add(
+            f"if extra != {{}} or len(children) != {len(node.children)}: {miss}", node.detail
+        )
+        children = "children"
+    if node.children:
+        source.add(f"{names_of(node.children)} = {children}")
+
+
+def names_of(positions: Sequence[int]) -> str:
+    return "".join(f"n{position}, " for position in positions)
+
+
+def container_of(kind: type) -> trees.Container:
+    container = trees.container_of(kind)
+    assert container is not None
+    return container
+
+
+def is_editable(node: Node) -> bool:
+    """Whether the node is a list, a dict or a dataclass, whose children can be replaced."""
+    fixed = issubclass(node.kind, tuple | ComponentArray) or node.kind is type(None)
+    return node.role is Role.CONTAINER and not fixed

@@ -1,0 +1,211 @@
+"""Which names a function uses, and whether it reads them or only writes to them.
+
+Telling `calls.append(1)` and `count += 1` from reads keeps a log or a counter from forcing
+recordings. Any pattern that is not recognised counts as a read of the whole value, which is safe.
+"""
+
+from __future__ import annotations
+
+import dis
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from enum import Enum
+from functools import lru_cache
+from types import CodeType
+from typing import NamedTuple
+
+
+class Action(Enum):
+    READ = "read"
+    UPDATE = "update"  # changed in place or incremented, and the result is not looked at
+    STORE = "store"
+
+
+class Access(NamedTuple):
+    """What happens to `value[keys[0]][keys[1]]...`."""
+
+    keys: tuple[Hashable, ...]
+    action: Action
+
+
+Use = frozenset[Access]
+WHOLE: Use = frozenset({Access((), Action.READ)})
+UPDATED: Use = frozenset({Access((), Action.UPDATE)})
+STORED: Use = frozenset({Access((), Action.STORE)})
+ANY_KEY = object()
+
+COLLECTING_METHODS = frozenset({"append", "appendleft", "extend", "add", "insert", "update"})
+_LOOKUPS = frozenset({"getattr", "hasattr", "attrgetter", "methodcaller"})
+# With one of these, code can read attributes that it does not name.
+_REFLECTIVE = frozenset(
+    {"vars", "__dict__", "__getattribute__", "asdict", "astuple", "attrgetter", "_asdict"}
+)
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
+_IGNORED = ("EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP", "NOT_TAKEN")
+_PADDING = 8
+
+
+class Names(NamedTuple):
+    """The names in one code object and in those nested in it."""
+
+    globals: dict[str, Use]
+    variables: dict[str, Use]  # parameters and closure variables
+    attributes: dict[str, Use]
+    imports: tuple[str, ...]
+    reflective: bool
+    compares_identity: bool
+
+
+class _Step(NamedTuple):
+    operation: str
+    argument: object
+
+
+def _steps(code: CodeType) -> Iterator[_Step]:
+    """The instructions, with the differences between Python versions evened out."""
+    for instruction in dis.get_instructions(code):
+        name, argument = instruction.opname.replace("_BORROW", ""), instruction.argval
+        if name == "BINARY_OP":
+            yield _Step(
+                "BINARY_SUBSCR" if instruction.argrepr == "[]" else name, instruction.argrepr
+            )
+        elif name in ("LOAD_FAST_LOAD_FAST", "STORE_FAST_LOAD_FAST"):
+            yield _Step(name.removesuffix("_LOAD_FAST"), argument[0])
+            yield _Step("LOAD_FAST", argument[1])
+        elif name not in _IGNORED:
+            yield _Step("LOAD_FAST" if name == "LOAD_FAST_CHECK" else name, argument)
+
+
+def _is_key(step: _Step) -> bool:
+    return step.operation in _CONSTANTS and type(step.argument) in (str, int)
+
+
+def _is_simple(step: _Step) -> bool:
+    return step.operation in (*_CONSTANTS, "LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL")
+
+
+def _is_incremented(steps: list[_Step], at: int) -> bool:
+    """Whether the load at `at` only feeds `name += ...` or `name = name + ...`."""
+    load = steps[at]
+    if load.operation == "LOAD_ATTR" and steps[at - 1] == ("COPY", 1):
+        return True
+    if not _is_simple(steps[at + 1]) or steps[at + 2].operation != "BINARY_OP":
+        return False
+    if load.operation == "LOAD_ATTR":
+        return steps[at + 3] == steps[at - 1] and steps[at + 4] == ("STORE_ATTR", load.argument)
+    # A local that is stored to may be read again under the same name, which is then a read.
+    return steps[at + 3] == (load.operation.replace("LOAD", "STORE"), load.argument)
+
+
+def _access(steps: list[_Step], at: int) -> Access:
+    """What the instructions after the load at `at` do to the loaded value."""
+    if _is_incremented(steps, at):
+        return Access((), Action.UPDATE)
+    keys: tuple[Hashable, ...] = ()
+    while True:
+        first, second, third = steps[at + 1 : at + 4]
+        key = first.argument if _is_key(first) else ANY_KEY
+        if _is_key(first) and second.operation == "BINARY_SUBSCR":
+            keys, at = (*keys, key), at + 2
+        elif _is_simple(first) and second.operation == "STORE_SUBSCR":
+            return Access((*keys, key), Action.STORE)
+        elif _is_simple(first) and second == third == ("COPY", 2):
+            return Access((*keys, key), Action.UPDATE)
+        elif first.operation in _ATTRIBUTES and first.argument in COLLECTING_METHODS:
+            return Access(keys, Action.UPDATE)
+        elif first.operation in _ATTRIBUTES and first.argument == "get" and _is_key(second):
+            whole_key = third.operation == "CALL" or (
+                _is_simple(third) and steps[at + 4] == ("CALL", 2)
+            )
+            return Access((*keys, second.argument) if whole_key else keys, Action.READ)
+        else:
+            return Access(keys, Action.READ)
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+@lru_cache(maxsize=4096)
+def names_in(code: CodeType) -> Names:
+    tables: dict[str, dict[str, Use]] = {
+        kind: defaultdict(frozenset) for kind in ("GLOBAL", "DEREF", "ATTR")
+    }
+    tables |= {"NAME": tables["GLOBAL"], "FAST": tables["DEREF"], "CLASSDEREF": tables["DEREF"]}
+    imports, reflective, compares_identity = [], False, False
+    for part in _nested(code):
+        steps = [*_steps(part), *[_Step("", None)] * _PADDING]
+        for at, (operation, argument) in enumerate(steps):
+            verb, _, kind = operation.partition("_")
+            if operation in _ATTRIBUTES:
+                verb, kind = "LOAD", "ATTR"
+            if verb in ("LOAD", "STORE") and kind in tables:
+                access = _access(steps, at) if verb == "LOAD" else Access((), Action.STORE)
+                tables[kind][str(argument)] |= {access}
+                if argument == "getattr":
+                    reflective |= not (_is_simple(steps[at + 1]) and _is_key(steps[at + 2]))
+            elif operation == "IMPORT_NAME":
+                imports.append("." * _import_level(steps[at - 2]) + str(argument))
+            elif operation == "IS_OP":
+                compares_identity |= steps[at - 1].operation not in _CONSTANTS
+            reflective |= operation == "MATCH_CLASS"
+        reflective |= not _REFLECTIVE.isdisjoint(part.co_names)
+        compares_identity |= not {"id", "shares_memory", "may_share_memory"}.isdisjoint(
+            part.co_names
+        )
+        strings = [constant for constant in part.co_consts if isinstance(constant, str)]
+        for kind, readers in (("ATTR", _LOOKUPS), ("GLOBAL", frozenset({"globals"}))):
+            if not readers.isdisjoint(part.co_names):
+                for name in strings:
+                    tables[kind][name] |= WHOLE
+    found = [dict(tables[kind]) for kind in ("GLOBAL", "DEREF", "ATTR")]
+    return Names(found[0], found[1], found[2], tuple(imports), reflective, compares_identity)
+
+
+def _import_level(step: _Step) -> int:
+    return step.argument if isinstance(step.argument, int) else 0
+
+
+class Vocabulary(NamedTuple):
+    """What a set of functions, taken together, may do to any object that reaches them."""
+
+    attributes: dict[str, Use]
+    mentioned: frozenset[str]  # attributes and globals
+    reflective: bool
+    compares_identity: bool
+
+
+@lru_cache(maxsize=256)
+def vocabulary_of(codes: frozenset[CodeType]) -> Vocabulary:
+    everything = [names_in(code) for code in codes]
+    attributes: dict[str, Use] = {}
+    for names in everything:
+        for name, use in names.attributes.items():
+            attributes[name] = attributes.get(name, use) | use
+    return Vocabulary(
+        attributes,
+        frozenset(attributes).union(*[names.globals for names in everything]),
+        any(names.reflective for names in everything),
+        any(names.compares_identity for names in everything),
+    )
+
+
+def reads_whole(use: Use) -> bool:
+    return use >= WHOLE
+
+
+def reads(use: Use) -> bool:
+    return any(access.action is Action.READ for access in use)
+
+
+def uses_by_key(use: Use) -> dict[Hashable, Use]:
+    """The uses of a container's items, in an order that does not depend on hashing."""
+    found: dict[Hashable, Use] = defaultdict(frozenset)
+    for keys, action in use:
+        if keys:
+            found[keys[0]] |= {Access(keys[1:], action)}
+    return {key: found[key] for key in sorted(found, key=repr)}

@@ -1,0 +1,253 @@
+"""Records one call of a user's function: its results, and what it does to its arguments."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from enum import Enum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from .._core import Value, trees
+from .._core.errors import ArgumentTypeError
+from .._numpy_api import Traced, TracedArray, TracedScalar, View, is_numeric, unwrap
+from .arguments import Arguments, Role, container_of, is_editable
+from .contents import constant_token
+from .recording import Outcome
+from .refusal import Unrecordable
+from .sharing import SEPARATE, Sharing, overlap, shared_views, sharing_of
+from .source import Source
+from .walk import spell
+from .watch import Watch
+
+
+class Demands(NamedTuple):
+    """What a recording that writes, or compares identities, assumes about the arguments."""
+
+    arrays: tuple[int, ...]
+    editable: tuple[int, ...]
+    written: tuple[int, ...]
+    sharing: Sharing
+
+    def are_met(self, values: Sequence[Any], watch: Watch) -> bool:
+        return (
+            sharing_of(values, self.arrays, self.editable) == self.sharing
+            and _captured_overlap(values, self.written, watch) is None
+        )
+
+
+class Plan(NamedTuple):
+    """`finish(nodes, outputs, captured objects)` does the rest of a call, and gives its result."""
+
+    finish: Callable[[Sequence[Any], list[Any], list[Any]], Any]
+    demands: Demands | None
+
+
+def _captured_overlap(values: Sequence[Any], written: Sequence[int], watch: Watch) -> str | None:
+    for label, array in watch.arrays:
+        if any(overlap(values[position], array) for position in written):
+            return spell(label)
+    return None
+
+
+def record_call(
+    function: Callable[..., Any], arguments: Arguments, watch: Watch, inputs: list[Value]
+) -> Outcome:
+    nodes, values = arguments.nodes, arguments.values
+    arrays = tuple([p for p, node in enumerate(nodes) if node.role is Role.ARRAY])
+    editable = tuple([p for p, node in enumerate(nodes) if p > 1 and is_editable(node)])
+    sharing = sharing_of(values, arrays, editable)
+    identity = watch.vocabulary.compares_identity and len(arrays + editable) > 1
+    # Most functions only read, and one recording then serves however their arguments overlap.
+    separate = SEPARATE._replace(read_only=sharing.read_only)
+    call = _Call(function, arguments, watch, inputs, sharing if identity else separate)
+    changes = bool(call.written or call.edited)
+    if changes and call.sharing != sharing:
+        call = _Call(function, arguments, watch, inputs, sharing)
+    if name := _captured_overlap(values, call.written, watch):
+        raise Unrecordable(
+            f"it writes to an argument that shares memory with the captured array {name}",
+            "Pass both as arguments.",
+        )
+    return call.outcome(
+        Demands(arrays, editable, call.written, sharing) if changes or identity else None
+    )
+
+
+class _Call:
+    """Runs the function on traced stand-ins for the arguments."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        arguments: Arguments,
+        watch: Watch,
+        inputs: list[Value],
+        sharing: Sharing,
+    ) -> None:
+        self.sharing = sharing
+        self._overlapping = {member.position for group in sharing.overlaps for member in group}
+        self._arguments, self._watch = arguments, watch
+        self._traced = traced = self._stand_ins(dict(zip(arguments.sources, inputs, strict=True)))
+        self._result = function(*traced[0], **traced[1])
+        self.written = tuple(
+            position
+            for position in arguments.sources
+            if isinstance(array := traced[position], TracedArray)
+            and array.view.writeable
+            and array.view.cell.version
+        )
+        self.edited = [p for p in range(2, len(traced)) if self._was_edited(p)]
+        self._source = Source("nodes, outputs, captured")
+        self._outputs: list[Value] = []
+        self._names = {id(item): f"nodes[{p}]" for p, item in enumerate(traced) if p > 1}
+        self._made: list[Any] = []  # keeps alive the objects whose ids are in `_names`
+
+    def _stand_ins(self, inputs: dict[int, Value]) -> list[Any]:
+        nodes, values, sharing = self._arguments.nodes, self._arguments.values, self.sharing
+        views: dict[int, View] = {}
+        for members in sharing.overlaps:
+            positions = [member.position for member in members]
+            shared = shared_views(members, [inputs[position] for position in positions])
+            views.update(zip(positions, shared, strict=True))
+        traced = list(values)
+        firsts = dict(sharing.repeats)
+        made: dict[int, Any] = {}
+        for position in reversed(range(len(nodes))):
+            role, kind, extra, children = nodes[position]
+            first = firsts.get(position, position)
+            if first in made:
+                traced[position] = made[first]
+            elif role is Role.CONTAINER:
+                parts = [traced[child] for child in children]
+                traced[position] = container_of(kind).join(kind, extra, parts)
+            elif role is Role.ARRAY:
+                view = views.get(position) or View.of(inputs[position])
+                view = view._replace(writeable=position not in sharing.read_only)
+                traced[position] = TracedArray(view, inputs[position].dtype)
+            elif position in inputs:
+                traced[position] = TracedScalar(inputs[position], weak=role is Role.NUMBER)
+            made[first] = traced[position]
+        self._children = [
+            list(container_of(node.kind).split(item)[0]) if is_editable(node) else []
+            for node, item in zip(nodes, traced, strict=True)
+        ]
+        return traced
+
+    def _was_edited(self, position: int) -> bool:
+        node, before = self._arguments.nodes[position], self._children[position]
+        if not is_editable(node):
+            return False
+        children, extra = container_of(node.kind).split(self._traced[position])
+        return extra != node.detail or list(map(id, children)) != list(map(id, before))
+
+    def outcome(self, demands: Demands | None) -> Outcome:
+        source, traced = self._source, self._traced
+        updates = {}
+        for position in self.written:
+            if position in self._overlapping:
+                source.add(f"nodes[{position}][...] = {self._output(traced[position].value)}")
+            else:
+                updates[self._arguments.sources.index(position)] = traced[position].value
+        for position in self.edited:
+            children, extra = container_of(type(traced[position])).split(traced[position])
+            parts = ", ".join([self._expression(child, 0) for child in children])
+            source.add(f"{{}}(nodes[{position}], {{}}, [{parts}])", _refill, extra)
+        source.add(f"return {self._expression(self._result, 0)}")
+        return Outcome(self._outputs, updates, Plan(source.function(), demands))
+
+    def _output(self, value: Value) -> str:
+        self._outputs.append(value)
+        return f"outputs[{len(self._outputs) - 1}]"
+
+    def _expression(self, item: Any, depth: int) -> str:
+        """Code that gives what `item` stands for. One object stays one object."""
+        if constant_token(item) is not None:
+            return self._source.constant(item)
+        if id(item) not in self._names:
+            expression = self._new_expression(item, depth)
+            self._made.append(item)
+            self._names[id(item)] = f"r{len(self._made)}"
+            self._source.add(f"r{len(self._made)} = {expression}")
+        return self._names[id(item)]
+
+    def _new_expression(self, item: Any, depth: int) -> str:
+        kind, constant = type(item), self._source.constant
+        if id(item) in self._watch.positions:
+            return f"captured[{self._watch.positions[id(item)]}]"
+        if isinstance(item, TracedArray):
+            return self._view_of_argument(item.view) or self._output(item.value)
+        if isinstance(item, Traced):
+            return self._output(item.value) + (".item()" if item.weak else "[()]")
+        if kind is np.ndarray and is_numeric(item):
+            return self._output(unwrap(item))
+        if kind is np.ndarray and not item.dtype.hasobject:
+            return f"{constant(item.copy())}.copy()"
+        container = trees.container_of(kind)
+        if container is None:
+            if isinstance(item, type | np.ufunc) or _is_immutable(item):
+                return constant(item)
+            raise Unrecordable(
+                f"its result holds a {kind.__name__}, which a replay cannot make anew",
+                "Return arrays and numbers, in tuples, lists, dicts or dataclasses.",
+            )
+        if depth > trees.MAXIMUM_DEPTH:
+            raise ArgumentTypeError(
+                f"jit: the result is nested more than {trees.MAXIMUM_DEPTH} deep, or contains "
+                "itself. Keep long sequences in a flat list or an array."
+            )
+        children, extra = container.split(item)
+        parts = [self._expression(child, depth + 1) for child in children]
+        listed = "".join(f"{part}, " for part in parts)
+        if kind is tuple or kind is list:
+            return f"({listed})" if kind is tuple else f"[{listed}]"
+        if kind is dict:
+            keys = [self._expression(key, depth + 1) for key in item]
+            return f"{{{', '.join(map(': '.join, zip(keys, parts, strict=True)))}}}"
+        return f"{constant(container.join)}({constant(kind)}, {constant(extra)}, [{listed}])"
+
+    def _view_of_argument(self, view: View) -> str | None:
+        for position in self._arguments.sources:
+            owner = self._traced[position]
+            whole = isinstance(owner, TracedArray) and position not in self._overlapping
+            if whole and owner.view.cell is view.cell and 0 not in view.shape:
+                place = self._source.constant(
+                    (view.shape, view.offset, view.strides, view.writeable)
+                )
+                return f"{self._source.constant(_view)}(nodes[{position}], *{place})"
+        return None
+
+
+def _is_immutable(item: Any) -> bool:
+    """Whether one object can be the result of every call: an enum member, a layer, a slice."""
+    if isinstance(item, Enum) or constant_token(item) is not None:
+        return True
+    if isinstance(item, slice):
+        return _is_immutable((item.start, item.stop, item.step))
+    if getattr(getattr(item, "__dataclass_params__", None), "frozen", False):
+        return _is_immutable(tuple(getattr(item, f.name) for f in dataclasses.fields(item)))
+    return isinstance(item, tuple | frozenset) and all(map(_is_immutable, item))
+
+
+def _view(array: np.ndarray, shape: Any, offset: int, strides: Any, writeable: bool) -> np.ndarray:
+    """The part of `array` that a traced view showed: a view of it, if its elements lie evenly."""
+    flat = array.reshape(-1)
+    steps = [stride * flat.strides[0] for stride in strides]
+    return as_strided(flat[offset:], shape, steps, writeable=writeable)
+
+
+def _refill(container: Any, extra: Any, children: list[Any]) -> None:
+    """Give a list, dict or dataclass new children in place."""
+    kind = type(container)
+    names = container_of(kind).names(kind, extra, len(children))
+    if isinstance(container, list):
+        container[:] = children
+    elif isinstance(container, dict):
+        container.clear()
+        for key, child in zip(names, children, strict=True):
+            container[key] = child
+    else:
+        for name, child in zip(names, children, strict=True):
+            object.__setattr__(container, name, child)

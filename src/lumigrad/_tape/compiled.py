@@ -1,0 +1,138 @@
+"""`jit`: record a function once, and replay it while that gives the plain call's result."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any, overload
+
+from .._core import InputMismatch, active
+from .._core.errors import ArgumentTypeError
+from .arguments import MISS, Arguments, names_of
+from .call import record_call
+from .recorder import GuardFailure
+from .recording import Recording
+from .refusal import Fallback
+from .replayer import Replayer
+from .source import Source
+from .watch import Watch
+
+_MOST_SHORTCUTS = 4
+
+# Replays one recording if the arguments and captured values are still its own, or returns MISS.
+Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+
+
+class Compiled:
+    """A function that is recorded on a tape and replayed as native code."""
+
+    __lumigrad_watch__ = ("__wrapped__",)
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any], strict: bool) -> None:
+        functools.update_wrapper(self, function, updated=())
+        name = getattr(function, "__qualname__", type(function).__name__)
+        self._replayer = Replayer(f"jit({name})", strict)
+        self._shortcuts: tuple[Shortcut, ...] = ()  # the last used comes first
+        self._is_method = False
+        self._eager = False
+
+    @property
+    def recordings(self) -> int:
+        """How many recordings this function has needed."""
+        return self._replayer.recordings
+
+    def explain(self, profile: bool = False) -> str:
+        """Why each recording was made, its kernels and memory, any promotion to float64, and
+        whatever runs outside native code. `profile` adds the time of each kernel."""
+        return self._replayer.explain(profile)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if active.levels or self._eager:
+            return self.__wrapped__(*args, **kwargs)
+        shortcuts = self._shortcuts
+        for shortcut in shortcuts:
+            result = shortcut(args, kwargs)
+            if result is not MISS:
+                self._replayer.calls += 1
+                if shortcut is not shortcuts[0]:
+                    self._prefer(shortcut)
+                return result
+        try:
+            return self._find_or_record(args, kwargs)
+        except Fallback:
+            self._eager, self._shortcuts = True, ()
+        return self.__wrapped__(*args, **kwargs)
+
+    def _find_or_record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        function = self.__wrapped__
+        arguments = Arguments(args, kwargs, self._is_method and bool(args))
+        watch = self._replayer.watch([function, *arguments.roots])
+
+        def accepts(recording: Recording) -> bool:
+            demands = recording.extra.demands
+            return demands is None or demands.are_met(arguments.values, watch)
+
+        body = functools.partial(record_call, function, arguments, watch)
+        outputs, recording = self._replayer.run(
+            arguments.nodes, watch, body, arguments.inputs, accepts=accepts
+        )
+        if recording.reusable:
+            self._prefer(_shortcut(arguments, watch, recording))
+        return recording.extra.finish(arguments.values, outputs, watch.objects)
+
+    def _prefer(self, shortcut: Shortcut) -> None:
+        others = [other for other in self._shortcuts if other is not shortcut]
+        self._shortcuts = (shortcut, *others[: _MOST_SHORTCUTS - 1])
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        # `self` is watched like a captured object, even if it is a dataclass and so a tree.
+        self._is_method = True
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        # Used as a decorator, this object has taken the function's name, and is pickled by it.
+        name = getattr(self, "__qualname__", "")
+        found = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else (Compiled, (self.__wrapped__, self._replayer.strict))
+
+    def __repr__(self) -> str:
+        return f"<{self._replayer.name}, {self.recordings} recorded>"
+
+
+def _shortcut(arguments: Arguments, watch: Watch, recording: Recording) -> Shortcut:
+    plan = recording.extra
+    source = Source("n0, n1")
+    inputs = arguments.write_unpacking(source)
+    source.add(f"nodes = {names_of(range(len(arguments.nodes)))}")
+    source.add("if not {}(): return {}", watch.unchanged, MISS)
+    if plan.demands is not None:
+        source.add("if not {}(nodes, {}): return {}", plan.demands.are_met, watch, MISS)
+    source.add(f"try: outputs = {{}}({inputs})", recording.run)
+    source.add("except {}: return {}", (InputMismatch, GuardFailure), MISS)
+    source.add("return {}(nodes, outputs, {})", plan.finish, watch.objects)
+    return source.function()
+
+
+@overload
+def jit(f: Callable[..., Any], strict: bool = False) -> Compiled: ...
+@overload
+def jit(*, strict: bool = False) -> Callable[[Callable[..., Any]], Compiled]: ...
+def jit(f: Callable[..., Any] | None = None, strict: bool = False) -> Any:
+    """Record `f` on a tape and replay it as native code, with the plain call's results.
+
+    New shapes, structures, branches and captured values are noticed, and recorded beside the
+    first. If `f` cannot be replayed, it runs eagerly after one FallbackWarning; with `strict`,
+    that is a TraceError. Under another transformation, `jit(f)` just calls `f`.
+    """
+    if f is None:
+        return functools.partial(jit, strict=strict)
+    if not callable(f):
+        raise ArgumentTypeError(f"jit: expected a function, got {type(f).__name__}.")
+    return Compiled(f, strict)

@@ -1,0 +1,150 @@
+"""The outermost level: it writes a tape, and guards each value that Python asks for."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import GraphBuilder, GraphTracer, Primitive, Value, Variable, active
+from .refusal import Unrecordable
+
+MOST_OPERATIONS = 1_000_000
+MOST_GUARDS = 20_000
+_USE_A_LOOP = "Write the loop with lg.scan or lg.while_loop, or use whole-array operations."
+
+
+class GuardFailure(Exception):
+    """A replay met another value than the recording did, and stopped with nothing changed."""
+
+    def __init__(self, position: int, actual: Any) -> None:
+        self.position = position
+        self.actual = np.asarray(actual)
+
+
+@dataclass(eq=False)
+class Guard:
+    """A value that Python acted on. Calling it makes the failure that `check` raises."""
+
+    position: int
+    use: str
+    expected: np.ndarray  # a constant of the graph
+
+    def __call__(self, actual: Any) -> GuardFailure:
+        return GuardFailure(self.position, actual)
+
+    def __str__(self) -> str:
+        return f"guard {self.position}"
+
+
+@contextlib.contextmanager
+def _outside_levels() -> Iterator[None]:
+    """Primitives and host functions on plain arrays behave as if nothing were being traced."""
+    levels, body = active.levels, active.body
+    active.levels, active.body = [], None
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        active.levels, active.body = levels, body
+
+
+def _bits(value: Value) -> Value:
+    """Floats are compared by their bits, so that NaN equals NaN and the two zeros differ."""
+    dtype = value.dtype
+    if dtype not in (np.float32, np.float64):
+        return value
+    return P.bitcast(value, to=np.dtype(f"i{dtype.itemsize}"))
+
+
+class Recorder(GraphBuilder):
+    """Computes real values only if asked for one: most functions never ask."""
+
+    def __init__(self, large_arrays: Sequence[np.ndarray]) -> None:
+        super().__init__()
+        self.guards: list[Guard] = []
+        self.live: list[np.ndarray] = []  # the inputs that follow the caller's
+        self._large_arrays = large_arrays
+        self._live_inputs: dict[Hashable, GraphTracer] = {}
+        self._values: dict[Variable, Any] = {}
+        self._guarded: set[Variable] = set()
+        self._evaluated = 0  # nodes
+
+    def input(self, array: Any) -> GraphTracer:
+        tracer = self.new_input(array)
+        self._values[tracer.variable] = array
+        return tracer
+
+    def capture(self, array: np.ndarray) -> GraphTracer | None:
+        """An input for a large captured array or a view of one, which each replay reads afresh."""
+        if not any(np.may_share_memory(array, large) for large in self._large_arrays):
+            return None
+        key = (array.__array_interface__["data"][0], array.shape, array.strides, array.dtype)
+        tracer = self._live_inputs.get(key)
+        # If the function writes to the array, this one call must still get the right answer.
+        if tracer is None or (array.flags.writeable and not self._still_holds(tracer, array)):
+            self.live.append(array)
+            tracer = self.input(array.copy() if array.flags.writeable else array)
+            self._live_inputs[key] = tracer
+        return tracer
+
+    def _still_holds(self, tracer: GraphTracer, array: np.ndarray) -> bool:
+        return np.array_equal(self._values[tracer.variable], array, equal_nan=True)
+
+    def add_node(self, primitive: Primitive, values: Sequence[Value], params: dict) -> Any:
+        if len(self.nodes) >= MOST_OPERATIONS:
+            raise Unrecordable(f"its tape is longer than {MOST_OPERATIONS} operations", _USE_A_LOOP)
+        return super().add_node(primitive, values, params)
+
+    def evaluate(self, value: Value) -> np.ndarray:
+        """The real value. The whole tape so far runs first, so an earlier check fails first."""
+        variable = self.variable(value)
+        known = self._values
+        if variable.constant is not None:
+            return variable.constant
+        if variable not in known:
+            self.catch_up()
+        return np.asarray(known[variable])
+
+    def catch_up(self) -> None:
+        known = self._values
+        with _outside_levels():
+            while self._evaluated < len(self.nodes):
+                node = self.nodes[self._evaluated]
+                if not isinstance(node.params.get("failure"), Guard):
+                    results = node.apply([known.get(v, v.constant) for v in node.inputs])
+                    known.update(zip(node.outputs, results, strict=True))
+                self._evaluated += 1
+
+    def peek(self, tracer: GraphTracer) -> np.ndarray | None:
+        try:
+            return None if self.finished else self.evaluate(tracer)
+        except Exception:  # the call itself will raise it
+            return None
+
+    def concrete(self, tracer: GraphTracer, use: str) -> np.ndarray:
+        value = np.array(self.evaluate(tracer), order="C")
+        if tracer.variable not in self._guarded and value.size:
+            if len(self.guards) >= MOST_GUARDS:
+                raise Unrecordable(
+                    f"Python acts on more than {MOST_GUARDS} traced values ({use})", _USE_A_LOOP
+                )
+            self._guarded.add(tracer.variable)
+            self._add_guard(tracer, Guard(len(self.guards), use, value.copy()))
+        return value
+
+    def _add_guard(self, tracer: GraphTracer, guard: Guard) -> None:
+        self.guards.append(guard)
+        # A variable of its own, since `expected` may be adjusted for rounding later.
+        expected = GraphTracer(self, Variable(tracer.shape, tracer.dtype, guard.expected))
+        with _outside_levels():  # a guard belongs to the tape, even inside a loop's body
+            same = P.equal(_bits(tracer), _bits(expected))
+            P.check(P.reduce_min(same, range(same.ndim)) if same.shape else same, guard, tracer)
+
+    def release(self) -> None:
+        """Drop the intermediate values, which a leaked tracer would otherwise keep alive."""
+        self._values.clear()

@@ -1,0 +1,417 @@
+"""One pass over everything that some functions can reach.
+
+The pass yields tokens, which describe the captured values and key the recordings, and checks,
+which tell cheaply on a later call that the tokens would come out the same.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import importlib.util
+import operator
+import sys
+import types
+import weakref
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from .bytecode import (
+    ANY_KEY,
+    COLLECTING_METHODS,
+    STORED,
+    UPDATED,
+    WHOLE,
+    Use,
+    Vocabulary,
+    names_in,
+    reads,
+    reads_whole,
+    uses_by_key,
+)
+from .contents import BUFFERS, Same, constant_token, table_contents
+from .origins import LIBRARY_NAME, Origin, may_be_users, origin_of, package_of
+from .refusal import Unrecordable
+
+MOST_OBJECTS = 50_000
+
+# A label is a chain of (label of the owner, format, name), spelled out only when it is shown.
+Label = tuple[Any, str, Any]
+
+_DICTS = (dict, defaultdict, OrderedDict, Counter)
+_OPEN = (np.ndarray, dict, list, set, frozenset, deque)
+_MACHINERY = tuple(f"{LIBRARY_NAME}.{package}" for package in ("_core", "_executors", "_numpy_api"))
+_CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
+_MAKES_INSTANCES = frozenset({"type", "__class__", "replace"})
+_NEVER_NUMERIC = frozenset(
+    {"__repr__", "__str__", "__format__", "__del__", "__hash__", "__init_subclass__"}
+    | {"__getstate__", "__setstate__", "__reduce__", "__reduce_ex__", "__annotate_func__"}
+)
+_METHODS = (types.FunctionType, staticmethod, classmethod, property)
+# The attributes through which the standard library's wrappers hold what they wrap.
+_WRAPPED: dict[type, tuple[str, ...]] = {
+    types.MethodType: ("__func__", "__self__"),
+    functools.partial: ("func", "args", "keywords"),
+    functools.partialmethod: ("func", "args", "keywords"),
+    functools.cached_property: ("func",),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget", "fset"),
+    slice: ("start", "stop", "step"),
+}
+
+
+def spell(label: Label | None) -> str:
+    parts = []
+    while label is not None:
+        label, form, name = label
+        parts.append(form.format(name))
+    return "".join(reversed(parts))
+
+
+def all_same(items: Iterable[Any], before: tuple[Any, ...]) -> bool:
+    return all(map(operator.is_, items, before))
+
+
+class Walk:
+    """Follows only the attributes that `vocabulary` names. The code that it meets on the way may
+    name more, in which case the caller walks again."""
+
+    def __init__(self, roots: Iterable[tuple[str, Any]], vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.tokens: list[Hashable] = []
+        self.labels: list[Label] = []  # one for each token
+        self.checks: list[tuple[Any, ...]] = []  # a condition's format, then its constants
+        self.objects: list[Any] = []
+        self.positions: dict[int, int] = {}  # in `objects`, by id
+        self.codes: dict[types.CodeType, None] = {}
+        self.arrays: list[tuple[Label, np.ndarray]] = []
+        self.foreign: list[tuple[Label, Any]] = []
+        # Cells, dicts, lists and objects that the code may store into, with the names if known.
+        self.holders: list[tuple[Label, Any, Iterable[Any] | None]] = []
+        self.needs_vocabulary = False
+        self._own_package: str | None = None
+        self._seen: set[tuple[int, Use]] = set()
+        self._queue: deque[tuple[Any, Use, Label]] = deque()
+        for name, root in roots:
+            self._reach(root, WHOLE, (None, "{}", name))
+        while self._queue:
+            self._visit(*self._queue.popleft())
+
+    def _token(self, token: Hashable, label: Label) -> None:
+        self.tokens.append(token)
+        self.labels.append(label)
+
+    def _reach(self, value: Any, use: Use, label: Label) -> None:
+        token = constant_token(value)
+        if token is None:
+            position = self.positions.setdefault(id(value), len(self.objects))
+            if position == len(self.objects):
+                self.objects.append(value)
+                if position > MOST_OBJECTS:
+                    raise Unrecordable(
+                        f"it reaches more than {MOST_OBJECTS} objects through {spell(label)}, too "
+                        "many to check on each call",
+                        "Keep the data in arrays, or pass it as an argument.",
+                    )
+            if (id(value), use) not in self._seen:
+                self._seen.add((id(value), use))
+                self._queue.append((value, use, label))
+            token = position
+        self._token((label[2], token), label)
+
+    def _slot(self, value: Any, use: Use, label: Label, owner: Any, *check: Any) -> None:
+        """A variable, attribute or item that holds `value` for as long as `check` is true."""
+        if use == STORED:
+            return
+        if not reads(use) and constant_token(value) is not None:
+            # Only a counter. Its owner is in the key so that another counter gets to count.
+            self._token(Same(owner), label)
+            return
+        if check:
+            self.checks.append((*check, value))
+        self._reach(value, use, label)
+
+    def _origin(self, module_name: Any) -> Origin:
+        package = package_of(module_name)
+        return Origin.USER if package == self._own_package else origin_of(package)
+
+    def _visit(self, value: Any, use: Use, label: Label) -> None:
+        kind = type(value)
+        if kind is types.FunctionType:
+            self._function(value, label)
+        elif isinstance(value, types.ModuleType):
+            self._token(Same(value), label)
+            if self._origin(value.__name__) is Origin.USER:
+                self._namespace(value, vars(value), label)
+        elif isinstance(value, type):
+            self._class(value, label, constructed=use != UPDATED)
+        elif kind is np.ndarray:
+            self._array(value, label)
+        elif kind in _DICTS or kind is list or kind is tuple:
+            self._container(value, use, label)
+        elif kind in (set, deque) and not reads(use):
+            self._token(Same(value), label)
+        elif kind in _WRAPPED:
+            self._token(kind, label)
+            for name in _WRAPPED[kind]:
+                self._reach(getattr(value, name), WHOLE, (label, ".{}", name))
+        elif kind in (types.BuiltinMethodType, types.MethodWrapperType):
+            self._token(value.__name__, label)
+            collects = value.__name__ in COLLECTING_METHODS
+            self._reach(value.__self__, UPDATED if collects else WHOLE, label)
+            self.foreign.append((label, value))
+        elif kind is weakref.ref:
+            self._slot(value(), WHOLE, label, value, "{}() is {}", value)
+        else:
+            self._instance(value, label)
+
+    def _function(self, function: types.FunctionType, label: Label) -> None:
+        code, namespace = function.__code__, function.__globals__
+        package = package_of(namespace.get("__name__"))
+        if self._own_package is None and package != LIBRARY_NAME and may_be_users(package):
+            self._own_package = package
+        origin = self._origin(package)
+        self._token(code, label)
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        positional = code.co_varnames[: code.co_argcount]
+        defaults = dict(zip(positional[::-1], (function.__defaults__ or ())[::-1], strict=False))
+        if origin is not Origin.USER:
+            # Its code is trusted, but it may wrap the user's functions and arrays.
+            held = {**defaults, **(function.__kwdefaults__ or {})}
+            for name, cell in cells.items():
+                with contextlib.suppress(ValueError):
+                    held[name] = cell.cell_contents
+            if origin is Origin.FOREIGN:
+                self._token(Same(function), label)
+                self.foreign.append((label, function))
+            for name, value in held.items():
+                if origin is Origin.LIBRARY or callable(value) or type(value) is np.ndarray:
+                    self._reach(value, WHOLE, (None, "{}", name))
+            return
+        self.codes[code] = None
+        names = names_in(code)
+        self.checks.append(("{}.__code__ is {}", function, code))
+        if defaults:
+            self.checks.append(("{}.__defaults__ is {}", function, function.__defaults__))
+        for name, value in defaults.items():
+            self._slot(value, names.variables.get(name, STORED), (None, "{}", name), code)
+        for name, value in (function.__kwdefaults__ or {}).items():
+            check = ("{}.__kwdefaults__[{}] is {}", function, name)
+            self._slot(value, names.variables.get(name, STORED), (None, "{}", name), code, *check)
+        for name, cell in cells.items():
+            use, named = names.variables.get(name, WHOLE), (None, "{}", name)
+            if use >= STORED:
+                self.holders.append((named, cell, None))
+            try:
+                value = cell.cell_contents
+            except ValueError:
+                self.checks.append(("{} == {}", cell, types.CellType()))
+            else:
+                self._slot(value, use, named, cell, "{}.cell_contents is {}", cell)
+        for name, use in names.globals.items():
+            named = (None, "{}", name)
+            if use >= STORED:
+                self.holders.append((named, namespace, (name,)))
+            if name in namespace:
+                self._slot(namespace[name], use, named, namespace, "{}[{}] is {}", namespace, name)
+            elif reads(use):
+                self.checks.append(("{} not in {}", name, namespace))
+        for name in names.imports:
+            self._import(name, namespace.get("__package__"))
+        if vars(function):
+            self._namespace(function, vars(function), label)
+
+    def _import(self, name: str, package: str | None) -> None:
+        with contextlib.suppress(ImportError):
+            name = importlib.util.resolve_name(name, package)
+        for module in dict.fromkeys([package_of(name), name]):
+            if self._origin(module) is Origin.USER:
+                check = ("{}.get({}) is {}", sys.modules, module)
+                self._slot(sys.modules.get(module), WHOLE, (None, "{}", module), None, *check)
+
+    def _use_of(self, name: str, default: Use | None = None) -> Use | None:
+        """How the code uses attributes called `name`; `default` is for those it does not name."""
+        self.needs_vocabulary = True
+        if self.vocabulary.reflective and not name.startswith("__"):
+            return WHOLE
+        use = self.vocabulary.attributes.get(name, default)
+        return default if use == STORED and default is not None else use
+
+    def _stored_names(self) -> list[str]:
+        return [name for name, use in self.vocabulary.attributes.items() if use >= STORED]
+
+    def _namespace(self, owner: Any, entries: Mapping[str, Any], label: Label) -> None:
+        """The named attributes of a user's module or function."""
+        self.checks.append(("len({}) == {}", entries, len(entries)))
+        self.holders.append((label, owner, self._stored_names()))
+        for name, value in list(entries.items()):
+            if use := self._use_of(name):
+                self._slot(value, use, (label, ".{}", name), owner, "{}[{}] is {}", entries, name)
+
+    def _class(self, kind: type, label: Label, constructed: bool) -> None:
+        self._token(Same(kind), label)
+        self.foreign.append((label, kind))
+        constructed = constructed or not _MAKES_INSTANCES.isdisjoint(self.vocabulary.mentioned)
+        # The library calls methods of its subclasses, such as an optimiser's `update`.
+        subclass = any(self._origin(base.__module__) is Origin.LIBRARY for base in kind.__mro__)
+        for base in kind.__mro__:
+            if self._origin(base.__module__) is not Origin.USER:
+                continue
+            entries, named = vars(base), (None, "{}", base.__name__)
+            self.checks.append(("len({}) == {}", entries, len(entries)))
+            self.holders.append((named, base, self._stored_names()))
+            for name, value in list(entries.items()):
+                if not (name.startswith("__") and name.endswith("__")):
+                    use = self._use_of(name, WHOLE if subclass and name != "_abc_impl" else None)
+                elif name in _CONSTRUCTORS:
+                    use = WHOLE if constructed else None
+                elif name in _NEVER_NUMERIC or _is_generated(base, value):
+                    use = None
+                else:
+                    use = WHOLE if callable(value) or isinstance(value, _METHODS) else None
+                if use and not isinstance(value, types.MemberDescriptorType):
+                    check = ("{}[{}] is {}", entries, name)
+                    self._slot(value, use, (named, ".{}", name), base, *check)
+
+    def _array(self, array: np.ndarray, label: Label) -> None:
+        self.arrays.append((label, array))
+        if array.dtype == object:
+            for position, item in enumerate(array.flat):
+                self._reach(item, WHOLE, (label, ".flat[{}]", position))
+
+    def _container(self, container: Any, use: Use, label: Label) -> None:
+        is_dict = isinstance(container, dict)
+        if type(container) is not tuple:
+            self.holders.append((label, container, None))
+        if reads_whole(use):
+            self._items(container, label)
+            return
+        self._token(type(container) if reads(use) else Same(container), label)
+        by_key = uses_by_key(use)
+        if ANY_KEY in by_key:  # `table[key] += x` changes an array in place
+            for key, item in container.items() if is_dict else enumerate(container):
+                if isinstance(item, np.ndarray):
+                    by_key[key] = by_key.get(key, UPDATED) | by_key[ANY_KEY]
+            del by_key[ANY_KEY]
+        for key, item_use in by_key.items():
+            named = (label, "[{!r}]", key)
+            if key in (container if is_dict else range(-len(container), len(container))):
+                item = container[key]
+                if reads(item_use) or constant_token(item) is None:
+                    check = ("{}.get({}) is {}" if is_dict else "{}[{}] is {}", container, key)
+                    self._slot(item, item_use, named, container, *check)
+            elif reads(item_use):
+                self.checks.append(
+                    ("{} not in {}", key, container)
+                    if is_dict
+                    else ("len({}) == {}", container, len(container))
+                )
+
+    def _items(self, container: Any, label: Label) -> None:
+        items = tuple(container)
+        self._token((type(container), len(items)), label)
+        if not isinstance(container, tuple | frozenset):
+            check = "len({0}) == {1} and {2}({0}, {3})"
+            self.checks.append((check, container, len(items), all_same, items))
+        if not isinstance(container, Mapping):
+            for position, item in enumerate(items):
+                self._reach(item, WHOLE, (label, "[{}]", position))
+            return
+        values = tuple(container.values())
+        self.checks.append(("{}({}.values(), {})", all_same, container, values))
+        if isinstance(container, defaultdict):
+            self._reach(container.default_factory, WHOLE, (label, ".{}", "default_factory"))
+        for key, item in zip(items, values, strict=True):
+            self._reach(key, WHOLE, (label, " (the {})", "keys"))
+            self._reach(item, WHOLE, (label, "[{!r}]", key if constant_token(key) else "..."))
+
+    def _instance(self, value: Any, label: Label) -> None:
+        kind = type(value)
+        origins = {self._origin(base.__module__) for base in kind.__mro__[:-1]}
+        # A class is visited without its constructors when only an instance of it is in reach.
+        self._reach(kind, UPDATED, (None, "{}", kind.__name__))
+        if isinstance(value, np.ndarray):
+            self._array(value, label)
+        elif isinstance(
+            value, dict | list | tuple | set | frozenset | deque | types.MappingProxyType
+        ):
+            self._items(value, label)
+        elif isinstance(value, BUFFERS):
+            self._snapshot(bytes, value, label)
+        elif Origin.FOREIGN in origins and hasattr(kind, "__array__"):
+            self._snapshot(table_contents, value, label)
+        # What a third party's object holds may be out of sight, so only itself can stand for it.
+        hidden = origins <= {Origin.FOREIGN} and not (_is_record(value) or isinstance(value, _OPEN))
+        if hidden or isinstance(value, int | float | str | Enum):
+            self._token(Same(value), label)
+        if Origin.FOREIGN in origins:
+            self.foreign.append((label, value))
+        if not kind.__module__.startswith(_MACHINERY):
+            self._attributes(value, origins, label)
+
+    def _snapshot(self, contents: Any, value: Any, label: Label) -> None:
+        self._token(contents(value), label)
+        self.checks.append(("{}({}) == {}", contents, value, self.tokens[-1]))
+
+    def _attributes(self, owner: Any, origins: set[Origin], label: Label) -> None:
+        kind = type(owner)
+        ours = Origin.LIBRARY in origins
+        frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
+        fixed = frozen and Origin.USER not in origins
+        chosen = getattr(kind, "__lumigrad_watch__", None)
+        if chosen is None and fixed:
+            chosen = [field.name for field in dataclasses.fields(owner)]
+        if chosen is None and (Origin.USER in origins or _is_record(owner)):
+            self.holders.append((label, owner, self._stored_names()))
+            if hasattr(owner, "__dict__"):
+                self.checks.append(("len({}.__dict__) == {}", owner, len(vars(owner))))
+        for name, value, in_slot in _stored_attributes(owner):
+            if chosen is not None:
+                use = WHOLE if name in chosen else None
+            elif Origin.USER in origins or ours or _is_record(owner):
+                # Whoever takes a dataclass apart as a tree reads its arrays without naming them.
+                tree = dataclasses.is_dataclass(kind) and hasattr(value, "__array__")
+                wrapped = Origin.FOREIGN in origins and name in ("data", "maps")
+                use = self._use_of(name, WHOLE if ours or frozen or tree or wrapped else None)
+            elif isinstance(value, np.ndarray | types.FunctionType | types.MethodType):
+                use = None if hasattr(kind, "columns") else WHOLE
+            else:
+                self.needs_vocabulary = True
+                use = self.vocabulary.attributes.get(name)
+            if use:
+                form = "getattr({}, {}) is {}" if in_slot else "{}.__dict__[{}] is {}"
+                check = () if fixed else (form, owner, name)
+                self._slot(value, use, (label, ".{}", name), owner, *check)
+
+
+def _is_record(value: Any) -> bool:
+    """Whether this standard object is just a bag of the user's values."""
+    kind = type(value)
+    return kind is types.SimpleNamespace or kind.__module__ in ("argparse", "collections")
+
+
+def _is_generated(kind: type, method: Any) -> bool:
+    """Whether `dataclass` wrote the method; its `__eq__` names fields that nothing else reads."""
+    code = getattr(method, "__code__", None)
+    return dataclasses.is_dataclass(kind) and code is not None and code.co_filename == "<string>"
+
+
+def _stored_attributes(owner: Any) -> Iterator[tuple[str, Any, bool]]:
+    """Each attribute's name and value, and whether it is a slot. No property runs."""
+    kind = type(owner)
+    if kind.__dictoffset__:
+        for name, value in list(getattr(owner, "__dict__", {}).items()):
+            if isinstance(name, str):
+                yield name, value, False
+    for base in kind.__mro__:
+        if "__slots__" in vars(base):
+            for name, member in vars(base).items():
+                if isinstance(member, types.MemberDescriptorType):
+                    with contextlib.suppress(AttributeError):
+                        yield name, member.__get__(owner), True
