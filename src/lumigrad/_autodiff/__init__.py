@@ -7,6 +7,7 @@ from .gradients import grad, jvp, stop_gradient, value_and_grad, vjp
 from .inplace import autodiff, autodiff_split
 from .jacobians import hessian, hvp, jacobian
 from .one_element import OneElement
+from .pointwise import batched_jacobian, derivative, laplacian
 from .reverse import Linearization, linearize, transpose_graph
 from .vectorize import vmap
 
@@ -22,14 +23,17 @@ __all__ = [
     "OneElement",
     "autodiff",
     "autodiff_split",
+    "batched_jacobian",
     "custom_jvp",
     "custom_vjp",
+    "derivative",
     "grad",
     "hessian",
     "hvp",
     "jacobian",
     "jvp",
     "jvp_values",
+    "laplacian",
     "linearize",
     "stop_gradient",
     "transpose_graph",

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from .._core import ArrayType, Shape, Value, zeros
+from .. import _primitives as P
+from .._core import INT64, ArrayType, Shape, Value, zeros
 from .._core.errors import ArgumentError
+from .._core.strides import is_row_major
 from .._numpy_api import TracedArray, View
 from .boundary import value_of
 
@@ -71,6 +73,21 @@ class Placement(NamedTuple):
     offset: int
     strides: Shape
 
+    def view(self, whole: View) -> View:
+        if is_row_major(self.shape, self.strides):
+            run = range(self.offset, self.offset + math.prod(self.shape))
+            return whole.sliced((run,)).reshaped(self.shape)
+        return whole.derived(self, self.shape, self.strides)._replace(offset=self.offset)
+
+    def _addresses(self) -> np.ndarray:
+        return self.offset + np.tensordot(self.strides, np.indices(self.shape, INT64), 1)
+
+    def read(self, parent: Value) -> Value:
+        return P.gather(parent, [self._addresses()])
+
+    def write(self, parent: Value, value: Value) -> Value:
+        return P.scatter("set", parent, value, [self._addresses()])
+
 
 def placements(prints: Sequence[np.ndarray], what: str) -> tuple[int, list[Placement]]:
     """The size of one buffer that holds all these overlapping footprints, and their places."""
@@ -106,7 +123,7 @@ class Buffer:
         whole = View.of(value)
         if self._places is None:
             return [whole]
-        return [whole._replace(**place._asdict()) for place in self._places]
+        return [place.view(whole) for place in self._places]
 
     def join(self, parts: dict[int, Value]) -> Value:
         """The buffer's value when the arrays at these positions hold these values, and the rest

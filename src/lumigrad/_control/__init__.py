@@ -1,7 +1,17 @@
 """Loops and branches that stay loops and branches when compiled, with their rules."""
 
-from .branch import cond_p, cond_values
+from .branch import cond_p
 from .loop import Loop, scan_p, scan_values
-from .structured import cond, scan, while_loop
+from .structured import LoopError, cond, scan, step_count, while_loop
 
-__all__ = ["Loop", "cond", "cond_p", "cond_values", "scan", "scan_p", "scan_values", "while_loop"]
+__all__ = [
+    "Loop",
+    "LoopError",
+    "cond",
+    "cond_p",
+    "scan",
+    "scan_p",
+    "scan_values",
+    "step_count",
+    "while_loop",
+]

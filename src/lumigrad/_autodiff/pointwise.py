@@ -1,0 +1,134 @@
+"""Derivatives by the columns of an input, for functions that treat each row on its own.
+
+One forward pass with a unit seed in every row serves all rows at once. Passes that share a seed
+build the same nodes, so a compiled loss computes u, u_x and u_xx without repeating anything.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import Value, zeros
+from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError, ShapeError
+from .._numpy_api import unwrap, wrap_array
+from .batching import batch_all
+from .boundary import Call, pack_differentiable, require_callable
+from .forward import jvp_values
+from .gradients import Function
+from .rows import RowLevel
+
+# Up to this many columns each get a pass of their own, which `derivative` calls can share.
+_SEPARATE_PASSES = 3
+
+
+def derivative(f: Function, x: Any, wrt: int | Sequence[int]) -> Any:
+    """The derivative of `f`, which maps rows (N, D) to (N, K), by columns of `x`; shape (N, K).
+
+    `wrt=1` is the derivative by column 1, `wrt=(1, 1)` the second and `wrt=(0, 1)` the mixed one.
+    """
+    field = _Field(f, x, "lg.derivative")
+    return field.result(field.along([field.unit(column) for column in sorted(field.columns(wrt))]))
+
+
+def batched_jacobian(f: Function, x: Any) -> Any:
+    """For each row, the Jacobian of `f`, which maps rows (N, D) to (N, K); shape (N, K, D)."""
+    field = _Field(f, x, "lg.batched_jacobian")
+    columns = field.columns(None)
+    if 0 < len(columns) <= _SEPARATE_PASSES:
+        return field.result([P.stack(p, len(p[0].shape)) for p in field.separately(columns, 1)])
+    return field.result([P.move_axis(stack, 0, -1) for stack in field.together(columns, 1)])
+
+
+def laplacian(f: Function, x: Any, wrt: int | Sequence[int] | None = None) -> Any:
+    """The sum of the second derivatives of `f` by the columns `wrt`, or by all; shape (N, K)."""
+    field = _Field(f, x, "lg.laplacian")
+    columns = field.columns(wrt)
+    if len(set(columns)) < len(columns):
+        raise ArgumentError(f"lg.laplacian: wrt={wrt!r} names a column twice. List each once.")
+    if 0 < len(columns) <= _SEPARATE_PASSES:
+        return field.result([functools.reduce(P.add, p) for p in field.separately(columns, 2)])
+    return field.result([P.reduce_sum(stack, [0]) for stack in field.together(columns, 2)])
+
+
+class _Field:
+    """A function of rows, at given points."""
+
+    def __init__(self, f: Function, x: Any, what: str) -> None:
+        require_callable(f, what)
+        self._what = what
+        (self._points,), layout = pack_differentiable((wrap_array(unwrap(x, what)),), what)
+        if len(self._points.shape) != 2:
+            raise ShapeError(
+                f"{what}: expected x of shape (N, D), with one row a point, got "
+                f"{self._points.shape}. For a single column, pass x[:, None]."
+            )
+        self._call = Call(f, layout, what)
+
+    def columns(self, wrt: Any) -> list[int]:
+        width = self._points.shape[1]
+        if wrt is None:
+            return list(range(width))
+        try:
+            many = isinstance(wrt, Sequence) or getattr(wrt, "shape", ()) != ()
+            numbers = list(map(operator.index, wrt if many else [wrt]))
+        except TypeError as error:
+            raise ArgumentTypeError(
+                f"{self._what}: wrt is a column number or a tuple of them, got {wrt!r}."
+            ) from error
+        if not all(-width <= number < width for number in numbers):
+            raise BoundsError(f"{self._what}: wrt={wrt!r}, but x has {width} columns.")
+        return [number % width for number in numbers]
+
+    def unit(self, column: int) -> np.ndarray:
+        return np.eye(1, self._points.shape[1], column, self._points.dtype)[0]
+
+    def along(self, directions: Sequence[Value], points: Value | None = None) -> list[Value]:
+        """The derivative along each of the directions in turn, the first one innermost."""
+        points = self._points if points is None else points
+        if not directions:
+            return self._evaluate(points)
+        *inner, direction = directions
+        seed = P.broadcast(direction, points.shape, [0])
+        if inner:
+            outputs, slopes = jvp_values(lambda x: self.along(inner, x), [points], [seed])
+            return list(map(P.instantiate, slopes, outputs))
+        # If no first derivative crosses rows, no higher one does.
+        with RowLevel() as rows:
+            outputs, slopes = jvp_values(self._evaluate, [points], [rows.track(seed)])
+            if any(map(rows.mixes_rows, slopes)):
+                raise ArgumentError(
+                    f"{self._what}: f mixes rows: a row of its result depends on other rows of x, "
+                    "as with batch norm in training, a mean over axis 0 or a reordering. Use "
+                    "lg.testmode(state) or layer norm, hold statistics fixed with "
+                    "lg.stop_gradient, or use lg.jacobian."
+                )
+            pairs = zip(slopes, outputs, strict=True)
+            return [zeros(y) if slope is None else rows.release(slope) for slope, y in pairs]
+
+    def _evaluate(self, points: Value) -> list[Value]:
+        outputs = self._call(points)
+        if not outputs or any(y.shape[:1] != points.shape[:1] for y in outputs):
+            raise ShapeError(
+                f"{self._what}: f must give one row for each of the {points.shape[0]} rows of x, "
+                f"got the shapes {[y.shape for y in outputs]}. For a model, return only its "
+                "output: lambda x: model(x, params, state)[0]."
+            )
+        return outputs
+
+    def separately(self, columns: Sequence[int], order: int) -> list[tuple[Value, ...]]:
+        """For each output, its derivative of this order by each column."""
+        return list(zip(*[self.along([self.unit(c)] * order) for c in columns], strict=True))
+
+    def together(self, columns: Sequence[int], order: int) -> list[Value]:
+        """The same from one batched pass, stacked along a first axis."""
+        units = np.eye(self._points.shape[1], dtype=self._points.dtype)[list(columns)]
+        return batch_all(lambda unit: self.along([unit] * order), [units], [True], len(units))
+
+    def result(self, outputs: Sequence[Value]) -> Any:
+        return self._call.result.unpack(outputs)
