@@ -132,7 +132,7 @@ def stand_in(item: Any) -> Any:
 
 
 def real_value(item: Any, what: str) -> Any:
-    """An argument that decides a shape, as plain Python or NumPy data. Under `jit` it is guarded."""
+    """An argument that decides a shape, as plain data. Under `jit` it is guarded."""
     if type(item) in (list, tuple):
         return type(item)(real_value(part, what) for part in item)
     return concrete(unwrap(item), what).tolist() if holds_traced(item) else item

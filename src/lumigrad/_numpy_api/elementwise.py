@@ -126,7 +126,8 @@ def _round(a: Any, decimals: int = 0) -> Any:
 
 
 implements(np.fix)(lambda x: apply(np.trunc, x))
-implements(np.real, np.real_if_close)(lambda val: val)
+implements(np.real)(lambda val: val)
+implements(np.real_if_close)(lambda a, tol=100: as_array(a))
 implements(np.imag)(lambda val: wrap_like(np.zeros(val.shape, val.dtype), val))
 implements(np.isposinf)(lambda x: apply(np.equal, x, math.inf))
 implements(np.isneginf)(lambda x: apply(np.equal, x, -math.inf))

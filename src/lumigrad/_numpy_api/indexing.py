@@ -17,6 +17,7 @@ from .._core import BOOL, INT64, Shape, Tracer, Value, concrete
 from .._core.errors import ArgumentTypeError, BoundsError
 from .array import Held, Traced, TracedArray, TracedScalar
 from .convert import converted, fitted, unwrap, wrap
+from .errors import NUMPY_ERRORS, raise_as_ours
 from .folds import primitive_operation
 from .storage import View
 from .ufuncs import apply
@@ -113,7 +114,10 @@ def _basic_view(view: View, entries: list[Any]) -> tuple[View, list[tuple[Any, i
                 )
             region.append(range(entry % size, entry % size + 1))
         elif type(entry) is slice:
-            region.append(range(view.shape[axis])[entry])
+            try:
+                region.append(range(view.shape[axis])[entry])
+            except NUMPY_ERRORS as error:
+                raise_as_ours(error, f"indexing with {entry}")
             shape.append(len(region[-1]))
         elif entry is None:
             shape.append(1)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._core import Tracer, concrete, peek
+from .._core import Tracer, concrete, full, peek
 from .._core.errors import ArgumentError, ArgumentTypeError
 from . import python_numbers
 from .array import Traced, TracedArray, TracedScalar
@@ -65,6 +65,8 @@ def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[...
 
     def method(self: Traced, other: Any) -> Any:
         if not _accepts(self, other):
+            if name in ("eq", "ne") and self.shape and isinstance(other, str | None):
+                return wrap(full(self.shape, name == "ne", bool))
             return NotImplemented
         left, right = (other, self) if reflected else (self, other)
         if ufunc is np.matmul:

@@ -226,7 +226,7 @@ bitcast = define(
     "bitcast", lambda x, *, to: x.view(to), infer=lambda x, *, to: ArrayType(x.shape, to)
 )
 
-stop_gradient = define("stop_gradient", lambda x: x, expand=lambda x: x)
+stop_gradient = define("stop_gradient", lambda x: x, expand=lambda x: x, transpose=lambda c, x: [c])
 
 
 def square(x: Value) -> Value:
