@@ -76,6 +76,7 @@ FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
         ({"data": (X, np.ma.masked_greater(Y, 0))}, r"data\[1\] has missing"),
         ({"data": (X, np.array([1, None] * 6))}, r"data\[1\] has missing values, first in row 1"),
         ({"data": {"x": X, "y": Y[:5]}}, r"data\['x'\] has 12 rows and data\['y'\] has 5"),
+        ({"data": (X, Y[:5]), "batch_size": None}, r"data\[1\] has 5"),
         ({"validation": (X, Y[:5])}, r"validation\[1\] has 5"),
         ({"data": (X[:0], Y[:0])}, "empty"),
         ({"data": (X[:0], Y[:0]), "batch_size": None}, "empty"),

@@ -33,6 +33,7 @@ STEPS = [
         lg.NonFiniteError,
         r"gradient of 'layer_3\.bias' holds nan",
     ),
+    (lambda params, batch: 0, None, TypeError, r"called as objective\(model"),
     ((X, Y), MSE, TypeError, "expected a function"),
 ]
 
@@ -126,7 +127,7 @@ def test_an_interrupt_at_any_line_leaves_a_whole_step(backend):
 
     def interrupt(frame, event, argument):
         nonlocal countdown
-        if "_train" not in frame.f_code.co_filename:
+        if "_train" not in frame.f_code.co_filename or frame.f_code.co_name == "<genexpr>":
             return None
         countdown -= 1
         if countdown == 0:

@@ -164,7 +164,7 @@ def test_streams(backend):
     history = ts.fit(remember, batches=batches, epochs=2, validation=np.array([7, 9]))
     assert (history.loss, history.val_loss, ts.step) == ([2, 2], [8, 8], 4)
     assert (history.val_stats, ts.state["seen"][-1]) == ({"largest": [9, 9]}, 5)
-    with pytest.raises(ValueError, match="epoch 2.*empty"):
+    with pytest.raises(ValueError, match=r"epoch 2.*empty"):
         ts.fit(remember, batches=iter(batches), epochs=2)
 
 

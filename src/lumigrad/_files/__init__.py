@@ -1,6 +1,7 @@
 """Trees and checkpoints in safetensors files."""
 
 from .container import FileError, Path, file_name
+from .naming import leaves_by_name, place_of
 from .storing import Document, load, read_document, save, write_document
 from .weights import load_weights
 
@@ -9,8 +10,10 @@ __all__ = [
     "FileError",
     "Path",
     "file_name",
+    "leaves_by_name",
     "load",
     "load_weights",
+    "place_of",
     "read_document",
     "save",
     "write_document",

@@ -202,6 +202,6 @@ def _array(name: str, key: str, entry: dict[str, Any]) -> np.ndarray:
     if code == "BOOL" and flat.view(np.uint8).max(initial=0) > 1:
         raise altered(name, f"the boolean tensor {key!r} holds other values than 0 and 1")
     try:
-        return np.require(flat, requirements="AW").reshape(entry["shape"])
+        return np.require(flat, requirements=["ALIGNED", "WRITEABLE"]).reshape(entry["shape"])
     except ValueError:
         raise altered(name, f"the tensor {key!r} has an impossible shape") from None

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .._components import ComponentArray
 from .._core import trees
 from . import container
 from .container import FileError, Path
+from .naming import leaves_by_name, place_of
 
 Rename = Mapping[str, str | None] | Callable[[str], str | None]
 MOST_NAMES_SHOWN = 8
@@ -56,14 +56,14 @@ def load_weights(
                 f"{original} is {tensor.shape} where {name} is {targets[name].shape}"
             )
         else:
-            first = sources.setdefault(_place(targets[name]), original)
+            first = sources.setdefault(place_of(targets[name]), original)
             if first != original and tensors[first].tobytes() != tensor.tobytes():
                 problems["clashing"].append(f"{first} and {original} differ but fill one entry")
             targets[name][...] = tensor
     problems["missing"] = [
         name
         for name, target in required.items()
-        if name not in kept and _place(target) not in sources
+        if name not in kept and place_of(target) not in sources
     ]
     if any(problems.values()):
         listed = "; ".join(f"{kind}: {_brief(names)}" for kind, names in problems.items() if names)
@@ -79,20 +79,9 @@ def _copied(leaf: Any) -> Any:
 
 
 def _targets(tree: Any) -> dict[str, np.ndarray]:
-    """Writable views of a tree's arrays, by dotted path."""
-    leaves, structure = trees.flatten(tree, lambda node: isinstance(node, ComponentArray))
-    found = {}
-    for path, leaf in zip(structure.paths(), leaves, strict=True):
-        if isinstance(leaf, ComponentArray):
-            found |= {f"{path}.{name}".lstrip("."): leaf[name] for name, _ in leaf.axes.spans()}
-        elif isinstance(leaf, np.ndarray):
-            found[path] = leaf
-    return found
-
-
-def _place(target: np.ndarray) -> Any:
-    """What tied entries have in common."""
-    return target.ctypes.data, target.shape
+    return {
+        name: leaf for name, leaf in leaves_by_name(tree).items() if isinstance(leaf, np.ndarray)
+    }
 
 
 def _positional(name: str) -> str:

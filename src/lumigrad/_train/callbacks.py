@@ -29,9 +29,9 @@ class EarlyStopping:
             )
         if not isinstance(min_delta, numbers.Real) or not min_delta >= 0:
             raise ArgumentError(f"EarlyStopping: min_delta must be 0 or more, got {min_delta!r}.")
-        self.patience = patience
-        self.restore_best = restore_best
-        self.min_delta = min_delta
+        self.patience: int = int(patience)
+        self.restore_best: bool = restore_best
+        self.min_delta: float = float(min_delta)
         self._start(None)
 
     def _start(self, history: History | None) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from .._autodiff.boundary import Layout
 from .._components import ComponentArray
 from .._core import trees
-from .._files import FileError, Path, file_name, read_document
+from .._files import FileError, Path, file_name, leaves_by_name, place_of, read_document
 from ..optim import Optimizer
 from .packing import Packed, pack
 
@@ -25,19 +25,14 @@ NOTES: dict[str, Any] = {
 
 def outline(tree: Any) -> dict[str, str]:
     """The dtype and shape of each array by dotted path, and what it is tied to."""
-    leaves, structure = trees.flatten(tree, lambda node: isinstance(node, ComponentArray))
-    found = {}
-    for path, leaf in zip(structure.paths(), leaves, strict=True):
-        if isinstance(leaf, ComponentArray):
-            first_names: dict[Any, str] = {}
-            for name, span in leaf.axes.spans():
-                first = first_names.setdefault(span, name)
-                tie = f" tied to {first}" if first != name and span.stop > span.start else ""
-                found[f"{path}.{name}".lstrip(".")] = f"{leaf.dtype} {span.shape}{tie}"
-        elif isinstance(leaf, np.ndarray | np.generic):
-            found[path] = f"{leaf.dtype} {leaf.shape}"
-        else:
-            found[path] = f"a {type(leaf).__name__}"
+    found: dict[str, str] = {}
+    first_names: dict[Any, str] = {}
+    for name, leaf in leaves_by_name(tree).items():
+        is_array = isinstance(leaf, np.ndarray | np.generic)
+        found[name] = f"{leaf.dtype} {leaf.shape}" if is_array else f"a {type(leaf).__name__}"
+        if isinstance(leaf, np.ndarray) and leaf.size:
+            first = first_names.setdefault(place_of(leaf), name)
+            found[name] += "" if first == name else f" tied to {first}"
     return found
 
 

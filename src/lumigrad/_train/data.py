@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import mmap
 import numbers
 import sys
@@ -110,22 +111,27 @@ def _missing(name: str, row: int) -> Exception:
 
 def count_rows(leaves: list[Any], structure: trees.Structure, root: str) -> int:
     """The one leading length of the arrays among `leaves`."""
-    named = zip(leaf_names(structure, root), leaves, strict=True)
-    lengths = {name: len(leaf) for name, leaf in named if has_rows(leaf)}
-    if not lengths:
-        raise ArgumentError(
-            f"with a batch_size, {root} must hold arrays to take rows from, but it has none. "
-            "Convert lists with np.asarray."
+    if unequal := find_unequal_lengths(leaves, structure, root):
+        raise ShapeError(
+            f"with a batch_size, the arrays need one leading length. {unequal} Let the objective "
+            "close over whatever is not split into batches."
         )
-    (first, rows), *others = lengths.items()
-    for name, length in others:
-        if length != rows:
-            raise ShapeError(
-                f"with a batch_size, the arrays need one leading length, but {first} has {rows} "
-                f"rows and {name} has {length}. Let the objective close over whatever is not "
-                "split into batches."
-            )
-    return rows
+    for leaf in filter(has_rows, leaves):
+        return len(leaf)
+    raise ArgumentError(
+        f"with a batch_size, {root} must hold arrays to take rows from, but it has none. "
+        "Convert lists with np.asarray."
+    )
+
+
+def find_unequal_lengths(leaves: list[Any], structure: trees.Structure, root: str) -> str | None:
+    """A sentence that names two arrays of different lengths, if there are any."""
+    named = zip(leaf_names(structure, root), leaves, strict=True)
+    lengths = [(name, len(leaf)) for name, leaf in named if has_rows(leaf)]
+    for (first, rows), (second, other) in itertools.pairwise(lengths):
+        if rows != other:
+            return f"{first} has {rows} rows and {second} has {other}."
+    return None
 
 
 def is_mapped(array: Any) -> bool:

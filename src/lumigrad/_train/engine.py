@@ -28,6 +28,8 @@ MOST_JOBS = 16
 class Schema:
     """What stays the same from step to step, and the jobs that rely on it."""
 
+    __lumigrad_watch__ = ("method", "layouts")
+
     def __init__(self, method: Method, layouts: tuple[Layout, ...]) -> None:
         self.method = method
         self.layouts = layouts
@@ -46,7 +48,7 @@ class Ending(NamedTuple):
     """How to finish a recorded call."""
 
     build: Builder
-    count: int  # of the outputs that the caller gets
+    returned: int  # how many of the outputs the caller gets
     # If the call changes a layout, the new variables cannot be written in place, and are the
     # remaining outputs.
     layouts: tuple[Layout, ...] | None
@@ -54,6 +56,8 @@ class Ending(NamedTuple):
 
 class Engine:
     """`executor` names what runs the recorded steps. With None, they run eagerly."""
+
+    __lumigrad_watch__ = ("store",)
 
     def __init__(self, method: Method, variables: Variables, executor: str | None) -> None:
         self.steps = Replayer(name="TrainState", executor=executor or "native")
@@ -186,9 +190,9 @@ class Job:
         key = (self.program, method.frozen, method.skips, *map(key_of, layouts))
         inputs = self.engine.store.buffers + values
         outputs, recording = self.replayer.run(key, watch, self._record, inputs)
-        build, count, changed = recording.extra
+        build, returned, changed = recording.extra
         if changed is not None:
-            self.engine.advance(Variables.split(changed, outputs[count:]))
+            self.engine.advance(Variables.split(changed, outputs[returned:]))
         elif recording.reusable:
             self.watch, self.build = watch, build
             self.recording = recording

@@ -16,7 +16,7 @@ from .engine import Engine, Job
 from .history import History, Tally
 from .objectives import Objective
 from .packing import aligned_copy, pack_data, portable_dtype, retyped
-from .programs import reported_step
+from .programs import Header, reported_step
 from .progress import Progress
 
 # How long native code runs before Python can see Ctrl-C and redraw the progress bar.
@@ -129,7 +129,7 @@ class NativeEpochs:
         job, cursor = self._job(number == self._regular), self._cursor
         cursor.number[()], cursor.done[()] = number, 0
         if most > 1 and job.recording is not None:
-            header = job.build([None])[1]
+            header = job.build([cursor.log])[1]  # the header is the same for any report
             count = min(most, self._stride, LOG_SIZE // header.width)
             started = time.perf_counter()
             # A guard may stop it early, and then the cursor tells how far it came.
@@ -140,7 +140,8 @@ class NativeEpochs:
                 self._keep(cursor.log[: count * header.width].copy(), header, count)
                 return now
         started = time.perf_counter()
-        self._keep(*job.run(self._values), 1)
+        report, header = job.run(self._values)
+        self._keep(report, header, 1)
         now = time.perf_counter()
         if now - started < SECONDS_A_CALL / 2:
             self._stride = max(self._stride, 2)
@@ -153,7 +154,7 @@ class NativeEpochs:
             self._jobs[is_last] = job
         return job
 
-    def _keep(self, reports: np.ndarray, header: Any, count: int) -> None:
+    def _keep(self, reports: np.ndarray, header: Header, count: int) -> None:
         self._tally.add(header.columns, reports, count, self._steps, header.rows)
         self._steps += count
 
@@ -166,4 +167,4 @@ def _dense(leaf: Any, dtype: np.dtype | None) -> Any:
     # Rows are quickest to gather in C order, which is worth one copy.
     if dtype is None or leaf.dtype.kind != "f":
         dtype = portable_dtype(leaf.dtype)
-    return np.require(leaf, dtype, "CA")
+    return np.require(leaf, dtype, ["C_CONTIGUOUS", "ALIGNED"])

@@ -9,10 +9,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._core import trees
-from .._core.errors import ArgumentError, ArgumentTypeError, NonFiniteError
+from .._core.errors import ArgumentError, ArgumentTypeError, NonFiniteError, ShapeError
 from ..init._initializers import generator
 from .batching import Split, host_batches
-from .data import count_rows, find_nonfinite, flatten_data, has_rows, is_array_like
+from .data import (
+    count_rows,
+    find_nonfinite,
+    find_unequal_lengths,
+    flatten_data,
+    has_rows,
+    is_array_like,
+)
 from .engine import Engine
 from .epochs import FedEpochs, NativeEpochs, can_gather_from
 from .history import History, Tally
@@ -147,10 +154,11 @@ class Fit:
     def _train_until(self, epochs: int, progress: Progress) -> None:
         try:
             self._epochs.run_until(epochs, progress)
-        except NonFiniteError as error:
-            # NaN may be a mask that the objective handles, so it is blamed only after a failure.
-            cause = self._data and find_nonfinite(self._data.leaves, self._data.structure, "data")
-            if cause:
+        except (NonFiniteError, ShapeError) as error:
+            # An objective may mask NaN, and whole data may have any lengths, so these are
+            # mentioned only after a failure.
+            find = find_nonfinite if isinstance(error, NonFiniteError) else find_unequal_lengths
+            if self._data and (cause := find(self._data.leaves, self._data.structure, "data")):
                 error.args = (f"{error} {cause}",)
             raise
 

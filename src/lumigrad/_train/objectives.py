@@ -57,7 +57,15 @@ def call_objective(objective: Objective, *arguments: Any) -> tuple[Any, Any, Any
             f"expected a function {SIGNATURE} as the first argument, got {describe(objective)}. "
             "lg.supervised(losses.mse) makes one."
         )
-    result = objective(*arguments)
+    try:
+        result = objective(*arguments)
+    except TypeError as error:
+        if error.__traceback__ is not None and error.__traceback__.tb_next is not None:
+            raise  # from inside the objective, so its signature is fine
+        raise ArgumentTypeError(
+            f"an objective is called as {SIGNATURE}, but {error}. "
+            "lg.supervised makes an objective from a loss such as losses.mse."
+        ) from None
     if not isinstance(result, tuple | list) or len(result) != 3:
         raise ArgumentTypeError(
             f"the objective must return (loss, state, stats), got {describe(result)}. "

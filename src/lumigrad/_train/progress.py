@@ -18,7 +18,7 @@ class Progress:
 
     def __init__(self, epochs: int, history: History, wanted: bool) -> None:
         self._history = history
-        self._bar = _new_bar(epochs) if wanted and _is_watched() else None
+        self._bar: Any = _new_bar(epochs) if wanted and _is_watched() else None
         self._drawn = time.monotonic()
 
     def __enter__(self) -> Progress:

@@ -150,7 +150,7 @@ class Method:
     def finite(self, now: Variables, gradient: list[Value], loss: Value | None = None) -> Value:
         """Whether the step counts. Unless steps are skipped, one that does not raises."""
         step = now.counts.values[0]
-        tests = [] if loss is None else [(loss, _LOSS_FAILURE)]
+        tests: list[tuple[Value, Any]] = [] if loss is None else [(loss, _LOSS_FAILURE)]
         for position, part in enumerate(self._thawed(gradient)):
             if 0 not in part.shape:
                 tests.append((part, _GradientFailure(*_entries_of(now.params.layout, position))))

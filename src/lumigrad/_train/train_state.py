@@ -40,8 +40,8 @@ class TrainState:
     nonfinite: a NaN or infinite loss or gradient raises, or with "skip" drops that step.
     """
 
-    # What a compiled function that captures a TrainState has to keep an eye on.
-    __lumigrad_watch__ = ("_watched",)
+    # What a compiled function that captures a TrainState watches. See `_read`.
+    __lumigrad_watch__ = ("_model", "_observed")
 
     def __init__(
         self,
@@ -73,7 +73,8 @@ class TrainState:
             _counts(0, 0),
             _numbers(optimizer),
         )
-        self._backend = backend
+        self._model, self._backend = model, backend
+        self._observed: Engine | None = None
         self._frozen = checked_paths(frozen)
         method = Method(
             model,
@@ -145,11 +146,12 @@ class TrainState:
 
     @property
     def model(self) -> Any:
-        return self._engine.method.model
+        return self._model
 
     @property
     def optimizer(self) -> Optimizer:
         """The optimiser, with what `adjust` has changed."""
+        self._read()
         return self._optimizer
 
     @property
@@ -159,7 +161,7 @@ class TrainState:
     @property
     def params(self) -> Any:
         """A read-only copy. Assigning replaces the parameters, and keeps everything else."""
-        return self._engine.variables.params.snapshot()
+        return self._read().params.snapshot()
 
     @params.setter
     def params(self, params: Any) -> None:
@@ -170,7 +172,7 @@ class TrainState:
     @property
     def state(self) -> Any:
         """A read-only copy. Assigning replaces the state, and keeps everything else."""
-        return self._engine.variables.state.snapshot()
+        return self._read().state.snapshot()
 
     @state.setter
     def state(self, state: Any) -> None:
@@ -179,21 +181,22 @@ class TrainState:
     @property
     def opt_state(self) -> Any:
         """A read-only copy of the optimiser's state."""
-        return self._engine.variables.opt_state.snapshot()
+        return self._read().opt_state.snapshot()
 
     @property
     def step(self) -> int:
         """The number of updates so far."""
-        return int(self._engine.variables.counts.values[0])
+        return int(self._read().counts.values[0])
 
     @property
     def skipped(self) -> int:
         """The number of steps that `nonfinite="skip"` has dropped."""
-        return int(self._engine.variables.counts.values[1])
+        return int(self._read().counts.values[1])
 
     @property
     def frozen(self) -> tuple[str, ...]:
         """The dotted paths whose parameters stay bit-identical. Assignable."""
+        self._read()
         return self._frozen
 
     @frozen.setter
@@ -272,14 +275,17 @@ class TrainState:
         self._frozen = frozen
         self._frozen_was_set |= notes["frozen"] is not None
 
-    @property
-    def _watched(self) -> Any:
-        return self._engine.store.buffers
+    def _read(self) -> Variables:
+        """The variables, for a user to see. A tape that bakes them in must be recorded again after
+        each step, but one that merely holds this object, as a trainer's method does, need not."""
+        if is_tracing():
+            self._observed = self._engine
+        return self._engine.variables
 
     def __getstate__(self) -> dict[str, Any]:
         """Everything but the tapes, which are recorded again on first use."""
         parts = [part.snapshot() for part in self._engine.variables]
-        return vars(self) | {"_engine": (self._engine.method, parts)}
+        return vars(self) | {"_engine": (self._engine.method, parts), "_observed": None}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
