@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import _primitives as P
 from .._core import INT64, Shape, Value, concrete, full
-from .._core.errors import ArgumentError, BoundsError, ShapeError
+from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError, ShapeError
 from .._numpy_api import is_weak, unwrap, wrap
 from ._operands import (
     check_out,
@@ -61,6 +61,10 @@ def matches_label(labels: Value, shape: Shape, axis: int) -> Value:
 @quiet
 def one_hot(labels: Any, classes: int, *, axis: int = -1, dtype: Any = np.float32) -> Any:
     """Ones at the labels and zeros elsewhere, along a new `axis` of length `classes`."""
+    if np.dtype(dtype).kind not in "biuf":
+        raise ArgumentTypeError(
+            f"one_hot: expected a real or boolean dtype, got {np.dtype(dtype)}."
+        )
     labels = integers("one_hot", "labels", labels)
     classes = whole_number("one_hot", "classes", classes)
     axis = one_axis("one_hot", axis, (*labels.shape, classes))
