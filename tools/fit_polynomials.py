@@ -82,6 +82,14 @@ FITS = {
         (0.02944, 0.02944),
         (3, 7),
     ),
+    "LONG_LOG": (
+        "2 atanh(s) = 2 s + 2 s^3 / 3 + s^5 p(z), with z = s^2, to ten bits beyond the dtype",
+        lambda z: 2 * (odd_tail(mp.atanh)[0](z) - mp.mpf(1) / 3) / z,
+        lambda z: 2**10 * z**2 / 2,
+        0,
+        (None, 0.02944),
+        (0, 8),
+    ),
     "SIN": (
         "sin(r) = r + r z p(z), with z = r^2",
         *odd_tail(mp.sin),
@@ -167,8 +175,9 @@ def main():
     for name, (form, function, weight, low, highs, terms) in FITS.items():
         lines += ["", f"# {form}", f"{name} = {{"]
         for (bits, dtype), high, count in zip(DTYPES.items(), highs, terms, strict=True):
-            coefficients = fit(name, function, weight, low, high, count, dtype)
-            lines.append(f"    {bits}: {packed(coefficients)}")
+            if count:
+                coefficients = fit(name, function, weight, low, high, count, dtype)
+                lines.append(f"    {bits}: {packed(coefficients)}")
         lines.append("}")
     lines += ["", "# float32 tanh in 32 intervals: the centres, then each power's coefficients"]
     lines += ["TANH_TABLE = (", *(f"    {packed(column)}" for column in tanh_table()), ")"]

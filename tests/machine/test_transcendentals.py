@@ -51,7 +51,15 @@ def operands(name, dtype):
     if name not in BINARY:
         return [np.append(x, edges(dtype))]
     first, second = np.meshgrid(edges(dtype), edges(dtype))
-    return [np.append(x, first), np.append(rng.permutation(x), second)]
+    # Powers whose results span the whole range, and whole powers of either sign
+    bases = np.exp(rng.uniform(-1, 1, 2 * count) ** 3).astype(dtype)
+    with np.errstate(all="ignore"):
+        large = (rng.uniform(-1, 1, 2 * count) * np.log(info.max) / np.log(bases)).astype(dtype)
+    whole = rng.integers(-40, 40, 2 * count).astype(dtype)
+    return [
+        np.concatenate([x, first.ravel(), bases, -bases]),
+        np.concatenate([rng.permutation(x), second.ravel(), large, whole]),
+    ]
 
 
 @functools.cache
@@ -113,7 +121,7 @@ def test_exact_values(processor, dtype):
         "log2": [[*ends, *2**whole]],
         "log10": [[*ends, *10**whole]],
         "gammaln": [[*ends, 1, 2, -3]],
-        "power": [[2, 3, -2, 9, 10, 1], [10, 4, 3, 0.5, 5, 1e30]],
+        "power": [[2, 3, -2, 9, 10, 1, *whole], [10, 4, 3, 0.5, 5, 1e30, *[3] * len(whole)]],
         "hypot": [[3, 0], [4, -7]],
     }
     cases = [(name, [np.array(x, dtype) for x in rows], {}) for name, rows in table.items()]

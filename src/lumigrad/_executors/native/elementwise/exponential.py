@@ -40,11 +40,17 @@ def _bounded_exp(x: Lanes) -> Lanes:
     return whole.scale(_reduced_exp(r))
 
 
-def _exp(x: Lanes) -> Lanes:
+def exp(x: Lanes) -> Lanes:
     return _bounded_exp(_clamp(x, _EXP_LIMIT[x.width]))
 
 
-def exp2(x: Lanes) -> Lanes:
+def exp_of_sum(high: Lanes, low: Lanes) -> Lanes:
+    """exp(high + low), where `low` is what rounding took from `high`."""
+    whole, r = _reduce(_clamp(high, _EXP_LIMIT[high.width]))
+    return whole.scale(_reduced_exp(r + where(abs(high) < _EXP_LIMIT[high.width], low, 0)))
+
+
+def _exp2(x: Lanes) -> Lanes:
     x = _clamp(x, _EXP_LIMIT[x.width] / _LOG_TWO)
     whole = Whole(x, 1)
     return whole.scale(_reduced_exp((x - whole.value) * _LOG_TWO))
@@ -130,8 +136,8 @@ def _erfc(x: Lanes) -> Lanes:
 
 
 LOWERINGS = [
-    Lowering("exp", "f", _exp, 14),
-    Lowering("exp2", "f", exp2, 14),
+    Lowering("exp", "f", exp, 14),
+    Lowering("exp2", "f", _exp2, 14),
     Lowering("expm1", "f", _expm1, 20),
     Lowering("logistic", "f", _logistic, 24),
     Lowering("tanh", "f", _tanh, 18),
