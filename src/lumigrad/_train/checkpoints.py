@@ -11,6 +11,7 @@ from .._components import ComponentArray
 from .._core import trees
 from .._files import FileError, Path, file_name, leaves_by_name, place_of, read_document
 from ..optim import Optimizer
+from .optimizers import kind_of
 from .packing import Packed, pack
 
 PARTS = ("params", "state", "opt_state", "step")
@@ -34,14 +35,6 @@ def outline(tree: Any) -> dict[str, str]:
             first = first_names.setdefault(place_of(leaf), name)
             found[name] += "" if first == name else f" tied to {first}"
     return found
-
-
-def kind_of(optimizer: Optimizer) -> str:
-    """The optimiser's class and those inside it, such as Chain(ClipNorm, Adam)."""
-    attributes = getattr(optimizer, "__dict__", {}).values()
-    items = [i for v in attributes for i in (v if isinstance(v, tuple | list) else [v])]
-    inner = ", ".join(kind_of(item) for item in items if isinstance(item, Optimizer))
-    return type(optimizer).__name__ + (f"({inner})" if inner else "")
 
 
 class Checkpoint:

@@ -28,6 +28,10 @@ class Packed(NamedTuple):
         """The tree, with arrays that can be written to and share no memory with the values."""
         return self.layout.unpack(self.values)
 
+    def view(self) -> Any:
+        """The tree over the values themselves, which must not be traced."""
+        return builder(self.layout)([np.asarray(value) for value in self.values])
+
     def snapshot(self) -> Any:
         """The tree, with read-only copies of the arrays."""
         copies = [np.array(value) for value in self.values]

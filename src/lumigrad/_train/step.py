@@ -14,7 +14,7 @@ from .. import _autodiff
 from .. import _primitives as P
 from .._autodiff.boundary import Layout, Static
 from .._components import Axes
-from .._core import FLOAT64, INT64, Value, concrete, full, is_differentiable
+from .._core import FLOAT64, INT64, Value, concrete, full, is_differentiable, is_tracing
 from .._core.errors import ArgumentTypeError, NonFiniteError
 from .._numpy_api import unwrap, wrap
 from ..nn import testmode
@@ -23,6 +23,7 @@ from ..optim._hyperparameters import with_hyperparameters
 from .freezing import Ranges, mask_of
 from .history import Columns
 from .objectives import Objective, call_objective, describe
+from .optimizers import is_built_in
 from .packing import Packed, pack, same_layout
 
 ValueFunction = Callable[..., list[Value]]
@@ -170,11 +171,11 @@ class Method:
         """The second half of a step."""
         params, (step, skipped) = now.params, now.counts.values
         optimizer = with_hyperparameters(self.optimizer, now.hyperparameters.tree())
+        # Copies would take a tenth of an eager step on a large model.
+        tree = Packed.view if is_built_in(optimizer) and not is_tracing() else Packed.tree
+        grads = Packed(self._thawed(gradient), params.layout)
         result = optimizer.update(
-            params.layout.unpack(self._thawed(gradient)),
-            now.opt_state.tree(),
-            params.tree(),
-            wrap(step, weak=True),
+            tree(grads), tree(now.opt_state), tree(params), wrap(step, weak=True)
         )
         name = f"{type(optimizer).__name__}.update"
         if not isinstance(result, tuple | list) or len(result) != 2:

@@ -12,14 +12,15 @@ from .._core import FLOAT64, is_tracing, trees
 from .._core.errors import ArgumentError, ArgumentTypeError, LumigradError
 from .._files import Document, Path, write_document
 from ..optim import Optimizer
-from ..optim._hyperparameters import adjusted, hyperparameters, with_hyperparameters
+from ..optim._hyperparameters import adjusted
 from . import prediction, programs
-from .checkpoints import Checkpoint, kind_of, outline
+from .checkpoints import Checkpoint, outline
 from .engine import Engine
 from .fitting import Callback, Fit, checked_count
 from .freezing import checked_paths, frozen_ranges
 from .history import History
 from .objectives import Objective
+from .optimizers import kind_of, numbers_of, without_numbers
 from .packing import Packed, floating_dtype, pack
 from .step import IntoShadow, Method, Variables, by_linearization
 
@@ -71,14 +72,14 @@ class TrainState:
             pack(state, "state"),
             pack(optimizer.init(packed.tree()), f"{type(optimizer).__name__}.init"),
             _counts(0, 0),
-            _numbers(optimizer),
+            numbers_of(optimizer),
         )
         self._model, self._backend = model, backend
         self._observed: Engine | None = None
         self._frozen = checked_paths(frozen)
         method = Method(
             model,
-            _without_numbers(optimizer),
+            without_numbers(optimizer),
             frozen_ranges(packed.layout, self._frozen),
             nonfinite == "skip",
             dtype,
@@ -208,7 +209,7 @@ class TrainState:
     def adjust(self, **hyperparameters: Any) -> None:
         """Change hyperparameters, such as `lr`, inside chains too, with no new recording."""
         optimizer = adjusted(self._optimizer, hyperparameters)
-        variables = self._engine.variables._replace(hyperparameters=_numbers(optimizer))
+        variables = self._engine.variables._replace(hyperparameters=numbers_of(optimizer))
         is_new_rule = any(map(callable, hyperparameters.values()))
         method = self._method_for(self._frozen, optimizer) if is_new_rule else None
         self._engine.replace(variables, method)
@@ -216,7 +217,7 @@ class TrainState:
 
     def _method_for(self, frozen: tuple[str, ...], optimizer: Optimizer) -> Method:
         ranges = frozen_ranges(self._engine.variables.params.layout, frozen)
-        rule = _without_numbers(optimizer)
+        rule = without_numbers(optimizer)
         return dataclasses.replace(self._engine.method, frozen=ranges, optimizer=rule)
 
     @property
@@ -269,7 +270,7 @@ class TrainState:
         except LumigradError as error:
             raise checkpoint.refusal("optimiser", str(error).rstrip(".")) from None
         counts = _counts(checkpoint.parts["step"], notes["skipped"])
-        variables = Variables(params, state, opt_state, counts, _numbers(optimizer))
+        variables = Variables(params, state, opt_state, counts, numbers_of(optimizer))
         self._engine.replace(variables, method)
         self._optimizer, self._adjusted = optimizer, schedules | notes["adjusted"]
         self._frozen = frozen
@@ -318,12 +319,3 @@ def _packed_params(params: Any) -> tuple[Packed, Any]:
 
 def _counts(step: int, skipped: int) -> Packed:
     return pack((step, skipped), "the step")
-
-
-def _numbers(optimizer: Optimizer) -> Packed:
-    return pack(tuple(hyperparameters(optimizer).values()), "hyperparameters")
-
-
-def _without_numbers(optimizer: Optimizer) -> Optimizer:
-    """The rule alone, which is the same for a tape whatever the hyperparameters are."""
-    return with_hyperparameters(optimizer, [0] * len(hyperparameters(optimizer)))

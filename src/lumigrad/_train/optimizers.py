@@ -1,0 +1,35 @@
+"""What training needs to know about an optimiser, apart from its rule."""
+
+from __future__ import annotations
+
+from ..optim import Optimizer
+from ..optim._hyperparameters import hyperparameters, with_hyperparameters
+from .packing import Packed, pack
+
+
+def numbers_of(optimizer: Optimizer) -> Packed:
+    return pack(tuple(hyperparameters(optimizer).values()), "hyperparameters")
+
+
+def without_numbers(optimizer: Optimizer) -> Optimizer:
+    """The rule alone, which is the same for a tape whatever the hyperparameters are."""
+    return with_hyperparameters(optimizer, [0] * len(hyperparameters(optimizer)))
+
+
+def kind_of(optimizer: Optimizer) -> str:
+    """The optimiser's class and those inside it, such as Chain(ClipNorm, Adam)."""
+    inner = ", ".join(map(kind_of, _links(optimizer)))
+    return type(optimizer).__name__ + (f"({inner})" if inner else "")
+
+
+def is_built_in(optimizer: Optimizer) -> bool:
+    """Whether it is made of our rules alone, which never write into their arguments."""
+    package = Optimizer.__module__.rpartition(".")[0]
+    own = type(optimizer).__module__.startswith(f"{package}.")
+    return own and all(map(is_built_in, _links(optimizer)))
+
+
+def _links(optimizer: Optimizer) -> list[Optimizer]:
+    attributes = vars(optimizer).values()
+    groups = [value if isinstance(value, tuple | list) else [value] for value in attributes]
+    return [item for group in groups for item in group if isinstance(item, Optimizer)]
