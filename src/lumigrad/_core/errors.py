@@ -29,6 +29,10 @@ class NonFiniteError(LumigradError, ValueError, FloatingPointError):
     """A loss or gradient is NaN or infinite."""
 
 
+class OutOfMemoryError(LumigradError, MemoryError):
+    """A compiled function cannot get the memory for its intermediate arrays."""
+
+
 class GraphError(LumigradError, TypeError):
     """A graph is ill-typed, which is a fault in the library."""
 

@@ -35,8 +35,9 @@ class Executable:
         for _ in range(repeat):
             with np.errstate(all="ignore"):
                 outputs = [np.array(output, order="C") for output in self.graph(*inputs)]
-            for position, target in self.updates.items():
-                inputs[target][...] = outputs[position]
+            targets = [inputs[target] for target in self.updates.values()]
+            # One call into C, which an interrupt cannot split.
+            list(map(np.copyto, targets, [outputs[position] for position in self.updates]))
         return [output for position, output in enumerate(outputs) if position not in self.updates]
 
     def check_inputs(self, inputs: Sequence[Any]) -> None:

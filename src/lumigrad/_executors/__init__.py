@@ -6,7 +6,9 @@ from .._core import Executable, Graph, register_executor
 
 
 def _native(graph: Graph, updates: Mapping[int, int]) -> Executable:
-    return Executable(graph, updates)
+    from .native.executable import NativeExecutable
+
+    return NativeExecutable(graph, updates)
 
 
 register_executor("native", _native)

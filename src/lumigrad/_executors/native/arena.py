@@ -1,0 +1,120 @@
+"""Gives each intermediate buffer a place, so that those never alive together share memory."""
+
+from __future__ import annotations
+
+import bisect
+from collections import defaultdict
+from collections.abc import Sequence
+
+from .frame import ARENA, SCRATCH
+from .memory import ALIGNMENT, Buffer
+from .steps import Loop, Step, bodies
+
+
+def plan(steps: Sequence[Step], scratch_start: int) -> tuple[int, int]:
+    """Place the buffers. Gives the bytes of the arena, and of each thread's scratch memory, of
+    which the first `scratch_start` are taken."""
+    lives = _Lives()
+    lives.visit(steps, False)
+    sizes = []
+    for slot, start in ((ARENA, 0), (SCRATCH, scratch_start)):
+        spans = {
+            b: span for b, span in lives.spans.items() if (b in lives.private) == (slot == SCRATCH)
+        }
+        sizes.append(_assign(spans, slot, _rounded(start)))
+    return sizes[0], sizes[1]
+
+
+class _Lives:
+    """The first and the last moment at which each buffer is needed."""
+
+    def __init__(self) -> None:
+        self.now = 0
+        self.spans: dict[Buffer, list[int]] = {}
+        self.private: set[Buffer] = set()
+
+    def visit(self, steps: Sequence[Step], in_parallel: bool) -> set[Buffer]:
+        touched: set[Buffer] = set()
+        for step in steps:
+            start = self.now = self.now + 1
+            own = {ref.buffer for ref in step.refs if ref.buffer.slot is None}
+            self._touch(step, own, in_parallel)
+            if nested := bodies(step):
+                if isinstance(step, Loop):
+                    # Parallel loops do not nest: the outer one has the threads.
+                    step.parallel &= not in_parallel
+                parallel = in_parallel or (isinstance(step, Loop) and step.parallel)
+                for body in nested:
+                    own |= self.visit(body, parallel)
+                # What a loop takes from outside is needed until its last step.
+                self.now += 1
+                for buffer in own:
+                    if self.spans[buffer][0] <= start:
+                        self.spans[buffer][1] = self.now
+            touched |= own
+        return touched
+
+    def _touch(self, step: Step, buffers: set[Buffer], in_parallel: bool) -> None:
+        # In the order of the step's operands, so that every run gives the same plan.
+        for buffer in (ref.buffer for ref in step.refs if ref.buffer in buffers):
+            if in_parallel and buffer not in self.spans:
+                self.private.add(buffer)
+            self.spans.setdefault(buffer, [self.now, self.now])[1] = self.now
+
+
+def _rounded(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def _assign(spans: dict[Buffer, list[int]], slot: int, top: int) -> int:
+    ending: dict[int, list[Buffer]] = defaultdict(list)
+    holes = _Holes(top)
+    now = 0
+    for buffer, (first, last) in spans.items():
+        for moment in range(now, first):
+            for dead in ending.pop(moment, ()):
+                holes.give(dead.offset, _rounded(dead.size or 1))
+        now = first
+        buffer.slot, buffer.offset = slot, holes.take(_rounded(buffer.size or 1))
+        ending[last].append(buffer)
+    return holes.top
+
+
+class _Holes:
+    """Free ranges below `top`. The smallest that fits is used, and neighbours join."""
+
+    def __init__(self, top: int) -> None:
+        self.top = top
+        self._by_size: list[tuple[int, int]] = []
+        self._ends: dict[int, int] = {}  # by start
+        self._starts: dict[int, int] = {}  # by end
+
+    def _remove(self, start: int) -> int:
+        end = self._ends.pop(start)
+        del (
+            self._starts[end],
+            self._by_size[bisect.bisect_left(self._by_size, (end - start, start))],
+        )
+        return end
+
+    def give(self, start: int, size: int) -> None:
+        end = start + size
+        if end in self._ends:
+            end = self._remove(end)
+        if start in self._starts:
+            self._remove(start := self._starts[start])
+        self._ends[start], self._starts[end] = end, start
+        bisect.insort(self._by_size, (end - start, start))
+
+    def take(self, size: int) -> int:
+        found = bisect.bisect_left(self._by_size, (size, 0))
+        start = (
+            self._by_size[found][1]
+            if found < len(self._by_size)
+            else self._starts.get(self.top, self.top)
+        )
+        end = self._remove(start) if start in self._ends else start
+        if end > start + size:
+            self.give(start + size, end - start - size)
+        self.top = max(self.top, start + size)
+        return start

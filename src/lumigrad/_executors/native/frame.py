@@ -1,0 +1,47 @@
+"""The layout of the words that the runtime shares with Python: frames, tables and the pool."""
+
+from enum import IntEnum
+
+# A frame is one running call. Its first slots are these; then come an address for each argument,
+# and the counters and row addresses of loops.
+(
+    ZERO,  # holds 0, so that a constant's offset is its address
+    ARENA,
+    SCRATCH,  # a parallel loop's memory for the thread that has this frame
+    TABLE,
+    BINDINGS,
+    POOL,
+    THREADS,
+    REPEATS,
+    TICKS,  # where a profile is counted, or 0
+    FIRST_ARGUMENT,
+) = range(10)
+
+
+class Opcode(IntEnum):
+    """An instruction is its opcode, its length in words, and then these fields. An address is two
+    words, a slot and an offset; a jump counts words from its instruction."""
+
+    CALL = 0  # function, work items, the address of each operand
+    SHARE = 1  # the same, with the work items shared among threads
+    POINT = 2  # slot, address, the slot of a row number, bytes in a row
+    START = 3  # the slot of a loop's three counters, length, address of the count or slot -1
+    NEXT = 4  # counters, jump when done, reverse, address to test or -1, address of the total or -1
+    JUMP = 5  # jump
+    UNLESS = 6  # jump, address: jumps if the byte there is zero
+    REQUIRE = 7  # address: returns to Python if the byte there is zero
+    HOST = 8  # returns to Python
+    END = 9
+
+
+# What a call returns, other than the address of the instruction that stopped it.
+FINISHED, MISMATCH = 0, 1
+
+# The pool's words. Those that threads fight over are a cache line apart.
+LINE = 8
+OWNER, ACTIVE, SIZE, YIELD = 0, LINE, LINE + 1, LINE + 2
+JOB_FUNCTION, JOB_FRAME, JOB_OPERANDS, JOB_ITEMS, JOB_THREADS = range(2 * LINE, 2 * LINE + 5)
+FIRST_SEAT = 4 * LINE
+SEAT_WORDS = 2 * LINE  # a seat's state, and on the next line, its next work item
+IDLE, OFFERED, TAKEN = range(3)
+MOST_THREADS = 256

@@ -1,0 +1,164 @@
+"""Turns a fused group of nodes into a launch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ... import _primitives as P
+from ..._core import Node, Variable
+from ..._passes import REDUCTIONS, Group
+from .kernels import Formula, Store, Term
+from .launches import loop_launches
+from .memory import Ref
+from .scope import Scope, literal_of
+from .tiling import TURN_CYCLES, product_launch, vector_label
+
+
+def lower_fused(scope: Scope, group: Group) -> None:
+    product = group.product
+    nodes = group.nodes[1:] if product else group.nodes
+    made = {variable for node in group.nodes for variable in node.outputs}
+    inputs = [v for v in dict.fromkeys(v for node in nodes for v in node.inputs) if v not in made]
+    loaded = [variable for variable in inputs if literal_of(variable) is None]
+    reductions = {node.outputs[0]: node for node in nodes if node.primitive in REDUCTIONS}
+    full_size = [variable for variable in group.outputs if variable not in reductions]
+    assert group.shape is not None
+    axis = _vector_axis(scope, group, loaded, full_size)
+    factors: list[Ref] = []
+    if product:
+        labels = product.params["labels"]
+        label = _product_label(scope, product, axis, loaded, full_size)
+        for factor, own in zip(product.inputs, labels, strict=False):
+            factors.append(scope.along(factor, own.index(label) if label in own else None))
+        axis = labels.result.index(label) if label in labels.result else axis
+    refs = [*factors, *[scope.readable(variable, axis) for variable in loaded]]
+    # A factor is read all over, so it never matches a result that would overwrite it.
+    reads = [*[ref._replace(offset=-1) for ref in factors], *refs[len(factors) :]]
+    terms, numbers = _terms(group, {v: len(factors) + i for i, v in enumerate(loaded)})
+    stores = []
+    for variable in group.outputs:
+        if reduction := reductions.get(variable):
+            kept = P.without(range(len(group.shape)), group.reduced)
+            ref = scope.destination(variable, kept.index(axis) if axis in kept else None)
+            store = Store(
+                numbers[reduction.inputs[0]], len(refs), REDUCTIONS[reduction.primitive], True
+            )
+            refs.append(ref.broadcast(group.shape, group.reduced))
+        elif (windows := scope.folds.get(variable)) and windows.runs_along(axis):
+            scope.prepare(ref := windows)
+            store = Store(numbers[variable], len(refs), "add")
+            refs.append(ref)
+        else:
+            ref = scope.destination(variable, axis, reads)
+            store = Store(numbers[variable], len(refs))
+            refs.append(ref)
+        stores.append(store)
+        scope.define(variable, ref)
+    formula = Formula(tuple(terms), tuple(stores))
+    name = _name(group.nodes)
+    if product:
+        scope.steps.append(product_launch(scope.target, labels, label, refs, formula, name))
+    else:
+        scope.steps += loop_launches(
+            scope.target, group.shape, group.reduced, axis, refs, formula, name
+        )
+
+
+def _name(nodes: Sequence[Node]) -> str:
+    names = list(dict.fromkeys(node.primitive.name for node in nodes))
+    return ", ".join(names if len(names) <= 6 else [*names[:4], "...", names[-1]])
+
+
+def _wanted(scope: Scope, variables: Sequence[Variable]) -> list[Ref]:
+    return [ref for v in variables if (ref := scope.placements.get(v) or scope.folds.get(v))]
+
+
+def _lane_axis(scope: Scope, group: Group) -> int | None:
+    for node in group.nodes:
+        variable = node.inputs[0] if node.primitive in REDUCTIONS else node.outputs[0]
+        if variable in scope.context.lane_axes:
+            return scope.context.lane_axes[variable]
+    return None
+
+
+def _vector_axis(
+    scope: Scope, group: Group, loaded: list[Variable], results: list[Variable]
+) -> int | None:
+    """The layout pass's choice, or else the axis that suits most operands."""
+    shape = group.shape or ()
+    axes = [axis for axis, size in enumerate(shape) if size > 1]
+    if len(axes) <= 1:
+        return axes[0] if axes else None
+    refs = [*map(scope.ref, loaded), *_wanted(scope, results)]
+    chosen = _lane_axis(scope, group)
+    if chosen is not None and (results or any(r.strides[chosen] == 1 for r in refs)):
+        return chosen
+    lanes = scope.target.vector_bytes // 4
+
+    def cycles(axis: int) -> float:
+        # Where every operand runs on into the next axis, a short axis wastes no lanes.
+        length = shape[axis]
+        for outer in reversed(range(axis)):
+            if all(ref.strides[outer] == ref.strides[axis] * length for ref in refs):
+                length *= shape[outer]
+        strided = sum(not ref.runs_along(axis) for ref in refs)
+        work = len(group.nodes) + len(refs) + 2 * (axis != axes[-1]) * len(results)
+        return work * math.ceil(length / lanes) * lanes / length + 2 * TURN_CYCLES * strided
+
+    return min(reversed(axes), key=cycles)
+
+
+def _product_label(
+    scope: Scope, product: Node, axis: int | None, loaded: list[Variable], results: list[Variable]
+) -> int | None:
+    labels = product.params["labels"]
+    lanes = scope.target.lanes(product.outputs[0].dtype)
+    size = math.prod(product.outputs[0].shape)
+
+    def turning(side: int, along: int) -> float:
+        factor = product.inputs[side]
+        summed = labels[side][along] not in labels.result
+        if summed and scope.ref(factor).strides[along] == 0:
+            # The spare lanes of a sum have to be zero in both factors.
+            return math.inf
+        length = factor.shape[along]
+        return (
+            scope.elements_to_turn(factor, along) * TURN_CYCLES * math.ceil(length / lanes) / length
+        )
+
+    def storing(along: int) -> float:
+        turned = sum(scope.elements_to_turn(variable, along) for variable in loaded)
+        return (turned + size * len(results) * (along != axis)) * TURN_CYCLES / lanes
+
+    sizes = P.contraction.label_sizes(*product.inputs, labels)
+    return vector_label(labels, sizes, lanes, turning, storing)
+
+
+def _terms(group: Group, operands: dict[Variable, int]) -> tuple[list[Term], dict[Variable, int]]:
+    terms: list[Term] = []
+    numbers: dict[Variable, int] = {}
+
+    def add(
+        variable: Variable, name: str, arguments: tuple[int, ...] = (), detail: object = ()
+    ) -> None:
+        numbers[variable] = len(terms)
+        terms.append(Term(name, variable.dtype, arguments, detail))
+
+    def number(variable: Variable) -> int:
+        # Loading at the first use keeps few values in registers.
+        if variable in operands and variable not in numbers:
+            add(variable, "load", (), operands[variable])
+        elif variable not in numbers:
+            add(variable, "literal", (), literal_of(variable))
+        return numbers[variable]
+
+    for node in group.nodes:
+        if node.primitive is P.contract_p:
+            add(node.outputs[0], "product")
+        elif node.primitive in REDUCTIONS:
+            number(node.inputs[0])
+        else:
+            arguments = tuple([number(variable) for variable in node.inputs])
+            add(node.outputs[0], node.primitive.name, arguments, tuple(node.params.items()))
+    return terms, numbers

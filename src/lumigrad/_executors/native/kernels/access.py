@@ -1,0 +1,223 @@
+"""How a kernel reaches memory: its signature, its loops, and loads and stores of any stride."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from ...._core import Shape
+from ..ir import (
+    I32,
+    I64,
+    POINTER,
+    VOID,
+    Function,
+    Operand,
+    Type,
+    constant,
+    constant_vector,
+    register_type,
+)
+from ..target import Target
+
+# (frame, operands, first work item, end of the work items, the thread's seat)
+SIGNATURE = (POINTER, POINTER, I64, I64, I64)
+
+
+class Access(NamedTuple):
+    """One operand of a kernel, with a stride in elements for each axis of the kernel."""
+
+    dtype: np.dtype
+    strides: Shape
+
+
+class Lanes(NamedTuple):
+    """A vector of `count` lanes, of which the first `active` are real; or if there is a `mask`,
+    those that it says."""
+
+    count: int
+    active: int
+    mask: Operand | None = None
+
+    @property
+    def is_full(self) -> bool:
+        return self.mask is None and self.active == self.count
+
+    @property
+    def predicate(self) -> Operand:
+        return self.mask or constant_vector("i1", [i < self.active for i in range(self.count)])
+
+
+def lanes_for(extent: int, most: int) -> int:
+    """The narrowest vector that holds `extent` elements, up to `most` lanes."""
+    return min(most, 1 << (extent - 1).bit_length())
+
+
+def pieces(extent: int, lanes: int) -> list[Lanes]:
+    return [Lanes(lanes, min(lanes, extent - start)) for start in range(0, extent, lanes)]
+
+
+class Emitter:
+    """A kernel's function while it is written."""
+
+    def __init__(self, target: Target, operands: Sequence[Access]) -> None:
+        self.target = target
+        self.operands = operands
+        self.function = f = Function(VOID, SIGNATURE)
+        frame, table, self.begin, self.end, _ = f.parameters
+        # Each operand is a slot of the frame, which holds an address, and an offset from that.
+        self.pointers = []
+        for i in range(len(operands)):
+            slot, offset = (f.load(I64, f.offset(table, 16 * i + 8 * half)) for half in (0, 1))
+            self.pointers.append(f.offset(f.load(POINTER, f.offset(frame, slot, "i64")), offset))
+
+    def advance(
+        self, pointers: Sequence[Operand], axis: int, index: Operand | int, step: int = 1
+    ) -> list[Operand]:
+        """The leading operands' addresses `index * step` positions further along `axis`."""
+        f = self.function
+        if isinstance(index, Operand) and not index.text.startswith("%"):
+            index = int(index.text)
+        distances: dict[int, Operand | int] = {0: 0}
+        moved = []
+        for pointer, (dtype, strides) in zip(pointers, self.operands, strict=False):
+            size = strides[axis] * dtype.itemsize * step
+            if size not in distances:
+                distances[size] = (
+                    index * size if isinstance(index, int) else f.binary("mul nsw", index, size)
+                )
+            moved.append(f.offset(pointer, distances[size]))
+        return moved
+
+    @contextmanager
+    def nest(self, counts: Sequence[int], shared: int) -> Iterator[list[Operand]]:
+        """Nested loops. The first `shared` are one loop over the call's work items."""
+        f = self.function
+        with ExitStack() as stack:
+            indices: list[Operand] = []
+            if shared:
+                rest = stack.enter_context(f.loop(self.begin, self.end)).index
+                for count in counts[shared - 1 : 0 : -1]:
+                    quotient = f.binary("udiv", rest, count)
+                    index = f.subtract(rest, f.multiply(quotient, count))
+                    indices.insert(0, index if count > 1 else constant(I64, 0))
+                    rest = quotient
+                indices.insert(0, rest)
+            indices += [stack.enter_context(f.loop(0, count)).index for count in counts[shared:]]
+            yield indices
+
+    def tiles(self, index: Operand, extent: int, size: int) -> Iterator[int]:
+        """Yields each length that tile `index` may have, inside a branch for that length."""
+        whole, rest = divmod(extent, size)
+        if not (whole and rest):
+            yield rest or size
+            return
+        for predicate, length in (("slt", size), ("eq", rest)):
+            with self.function.when(self.function.compare(predicate, index, whole)):
+                yield length
+
+    def vector_tiles(
+        self, index: Operand, extent: int, lanes: int, vectors: int
+    ) -> Iterator[list[Lanes]]:
+        """Like `tiles`, for tiles of several vectors."""
+        f = self.function
+        whole, rest = divmod(extent, lanes * vectors)
+        if self.target.has_masks and whole and math.ceil(rest / lanes) == vectors and lanes >= 8:
+            # Masks are free here, and save a second copy of the tile's code.
+            bits = Type(f"i{lanes}")
+            last = constant(bits, (1 << (rest - 1) % lanes + 1) - 1)
+            mask = f.select(f.compare("slt", index, whole), -1, last)
+            mask = f.convert("bitcast", mask, Type("i1", lanes))
+            yield [*pieces(lanes * (vectors - 1), lanes), Lanes(lanes, lanes, mask)]
+        else:
+            yield from (pieces(n, lanes) for n in self.tiles(index, extent, lanes * vectors))
+
+    def load(self, pointer: Operand, dtype: np.dtype, stride: int, lanes: Lanes) -> Operand:
+        """Lanes that are not real read no memory, and hold zero unless the stride is zero."""
+        f = self.function
+        kind = _memory_type(dtype, lanes.count)
+        if stride == 0 or lanes.count == 1:
+            return f.splat(
+                self._from_memory(f.load(Type(kind.element), pointer), dtype), lanes.count
+            )
+        if stride == 1:
+            value = (
+                f.load(kind, pointer)
+                if lanes.is_full
+                else self._masked("load", kind, pointer, lanes.predicate)
+            )
+        elif stride == -1 and lanes.is_full:
+            value = f.load(kind, f.offset(pointer, 1 - lanes.count, kind.element))
+            value = f.shuffle(value, value, range(lanes.count)[::-1])
+        elif 1 < stride <= 4 and lanes.is_full and dtype.itemsize >= 4:
+            value = self._every_few(pointer, kind, stride)
+        else:
+            return self.gather(pointer, _steps(stride, lanes.count), dtype, lanes)
+        return self._from_memory(value, dtype)
+
+    def _every_few(self, pointer: Operand, kind: Type, stride: int) -> Operand:
+        """Whole vectors and shuffles beat a gather. The last vector ends on the last element."""
+        f, count = self.function, kind.lanes
+        starts = [min(i * count, (count - 1) * (stride - 1)) for i in range(stride)]
+        value = f.load(kind, pointer)
+        places = [i * stride for i in range(count)]
+        order = [place if place < count else 0 for place in places]
+        for start in starts[1:]:
+            order = [
+                count + place - start if start <= place < start + count else lane
+                for place, lane in zip(places, order, strict=True)
+            ]
+            value = f.shuffle(value, f.load(kind, f.offset(pointer, start, kind.element)), order)
+            order = list(range(count))
+        return value
+
+    def gather(self, pointer: Operand, offsets: Operand, dtype: np.dtype, lanes: Lanes) -> Operand:
+        kind = _memory_type(dtype, lanes.count)
+        addresses = self.function.offset(pointer, offsets, kind.element)
+        return self._from_memory(self._masked("gather", kind, addresses, lanes.predicate), dtype)
+
+    def store(
+        self, value: Operand, pointer: Operand, dtype: np.dtype, stride: int, lanes: Lanes
+    ) -> None:
+        f = self.function
+        kind = _memory_type(dtype, lanes.count)
+        value = f.convert("zext", value, kind)
+        if lanes.count == 1 or (stride == 1 and lanes.is_full):
+            f.store(value, pointer)
+            return
+        name = "store"
+        if stride != 1:
+            name, pointer = "scatter", f.offset(pointer, _steps(stride, lanes.count), kind.element)
+        name = f"llvm.masked.{name}.{kind.suffix}.{pointer.type.suffix}"
+        f.call(VOID, name, value, pointer, constant(I32, dtype.itemsize), lanes.predicate)
+
+    def _masked(self, name: str, kind: Type, pointer: Operand, mask: Operand) -> Operand:
+        name = f"llvm.masked.{name}.{kind.suffix}.{pointer.type.suffix}"
+        alignment = constant(I32, kind.bits // 8)
+        return self.function.call(kind, name, pointer, alignment, mask, constant(kind, 0))
+
+    def _from_memory(self, value: Operand, dtype: np.dtype) -> Operand:
+        return self.function.compare("ne", value, 0) if dtype.kind == "b" else value
+
+
+def _memory_type(dtype: np.dtype, lanes: int) -> Type:
+    return Type("i8", lanes) if dtype.kind == "b" else register_type(dtype, lanes)
+
+
+def _steps(stride: int, lanes: int) -> Operand:
+    element = "i32" if abs(stride) * lanes < 2**28 else "i64"
+    return constant_vector(element, [lane * stride for lane in range(lanes)])
+
+
+def exchange(
+    f: Function, first: Operand, second: Operand, distance: int
+) -> tuple[Operand, Operand]:
+    """One stage of a transposition: runs of `distance` lanes swap across the diagonal."""
+    count = first.type.lanes
+    low = [count + lane - distance if lane & distance else lane for lane in range(count)]
+    high = [count + lane if lane & distance else lane + distance for lane in range(count)]
+    return f.shuffle(first, second, low), f.shuffle(first, second, high)

@@ -1,0 +1,202 @@
+"""The register-tiled kernel for every contraction, with elementwise work fused into its stores."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import NamedTuple
+
+from ...._core import Shape
+from ..ir import Function, Operand, constant, register_type
+from ..target import Target
+from .access import Access, Emitter, Lanes, exchange, lanes_for, pieces
+from .formula import Evaluator, Formula
+
+# A longer epilogue runs as a loop over the tile, which keeps the code short and quick to compile.
+_MOST_UNROLLED_INSTRUCTIONS = 120
+
+
+class Tile(NamedTuple):
+    """The accumulators along each of the result's last three axes."""
+
+    layers: int
+    rows: int
+    columns: int
+
+
+class ProductKernel(NamedTuple):
+    """`shape` is the result's `kept` axes, at least three, and then the summed ones. Operands 0
+    and 1 are the factors.
+
+    Vectors lie along the result's last axis; or, with `dot`, along the last summed axis, and each
+    accumulator is then summed across its lanes.
+    """
+
+    shape: Shape
+    kept: int
+    dot: bool
+    lanes: int
+    tile: Tile
+    rows_outside: bool  # whether one tile of rows meets all columns before the next does
+    shared: int
+    operands: tuple[Access, ...]
+    formula: Formula
+
+    @property
+    def loops(self) -> list[tuple[int, int]]:
+        """The (axis, step) of each loop over the result, outermost first."""
+        layer, row, column = range(self.kept - 3, self.kept)
+        width = self.tile.columns * (1 if self.dot else self.lanes)
+        rows, columns = [(row, self.tile.rows)], [(layer, self.tile.layers), (column, width)]
+        inner = rows + columns if self.rows_outside else columns + rows
+        return [(axis, 1) for axis in range(layer)] + inner
+
+    @property
+    def counts(self) -> list[int]:
+        return [math.ceil(self.shape[axis] / step) for axis, step in self.loops]
+
+    def emit(self, target: Target) -> Function:
+        return _Writer(self, target).write()
+
+
+class _Writer:
+    def __init__(self, kernel: ProductKernel, target: Target) -> None:
+        self.kernel = kernel
+        self.emitter = Emitter(target, kernel.operands)
+        self.f = self.emitter.function
+        self.dtype = kernel.operands[0].dtype
+        self.kind = register_type(self.dtype, kernel.lanes)
+        self.layer, self.row, self.column = range(kernel.kept - 3, kernel.kept)
+        self.vector = len(kernel.shape) - 1 if kernel.dot else self.column
+        self.stored_lanes = (
+            lanes_for(kernel.tile.columns, kernel.lanes) if kernel.dot else kernel.lanes
+        )
+        self.evaluator = Evaluator(self.emitter, kernel.formula, self.column, self.stored_lanes)
+
+    def write(self) -> Function:
+        kernel, emitter = self.kernel, self.emitter
+        with emitter.nest(kernel.counts, kernel.shared) as indices:
+            pointers, index = emitter.pointers, {}
+            for (axis, step), value in zip(kernel.loops, indices, strict=True):
+                pointers, index[axis] = emitter.advance(pointers, axis, value, step), value
+            across = (index[self.column], kernel.shape[self.column])
+            for rows in emitter.tiles(index[self.row], kernel.shape[self.row], kernel.tile.rows):
+                if kernel.dot:
+                    for columns in emitter.tiles(*across, kernel.tile.columns):
+                        self._dot_tile(pointers, rows, columns)
+                else:
+                    for vectors in emitter.vector_tiles(*across, kernel.lanes, kernel.tile.columns):
+                        self._store(pointers, rows, vectors, self._sum(pointers, rows, vectors))
+        self.f.finish()
+        return self.f
+
+    def _dot_tile(self, pointers: list[Operand], rows: int, columns: int) -> None:
+        totals = self._sum(pointers, rows, [Lanes(1, 1)] * columns)
+        sums = [self._across_lanes(totals[i : i + columns]) for i in range(0, len(totals), columns)]
+        self._store(pointers, rows, [Lanes(self.stored_lanes, columns)], sums)
+
+    def _across_lanes(self, totals: list[Operand]) -> Operand:
+        """A vector whose lane i is the sum of all lanes of totals[i]."""
+        f, count = self.f, self.stored_lanes
+        blank = constant(self.kind, 0)
+        distance = 1
+        while distance < count:
+            pairs = itertools.zip_longest(totals[::2], totals[1::2], fillvalue=blank)
+            totals = [f.add(*exchange(f, first, second, distance)) for first, second in pairs]
+            distance *= 2
+        (total,) = totals
+        while (half := total.type.lanes // 2) >= count:
+            low, high = (f.shuffle(total, total, range(start, start + half)) for start in (0, half))
+            total = f.add(low, high)
+        return total
+
+    def _sum(self, pointers: list[Operand], rows: int, vectors: list[Lanes]) -> list[Operand]:
+        """The accumulators, by row, then layer, then column."""
+        kernel = self.kernel
+        cells = [
+            (row, layer, column * lanes.count, lanes)
+            for row in range(rows)
+            for layer in range(kernel.tile.layers)
+            for column, lanes in enumerate(vectors)
+        ]
+        zeros = [constant(self.kind, 0)] * len(cells)
+        return self._sweep(kernel.kept, pointers[:2], cells, zeros)
+
+    def _sweep(
+        self, axis: int, factors: list[Operand], cells: list, totals: list[Operand]
+    ) -> list[Operand]:
+        """The summed axes from `axis` on."""
+        kernel, emitter = self.kernel, self.emitter
+        extent = kernel.shape[axis]
+        if axis < len(kernel.shape) - 1:
+            with self.f.loop(0, extent, carried=totals) as loop:
+                moved = emitter.advance(factors, axis, loop.index)
+                loop.carried = self._sweep(axis + 1, moved, cells, loop.carried)
+            return loop.carried
+        width = kernel.lanes if kernel.dot else 1
+        steps = pieces(extent, width)
+        unroll = len(steps) if len(steps) * len(cells) <= 64 else max(16 // len(cells), 1)
+        whole = extent // (width * unroll)
+
+        def run(base: list[Operand], first: int, last: int, totals: list[Operand]) -> list[Operand]:
+            for i in range(first, last):
+                totals = self._step(emitter.advance(base, axis, i * width), cells, steps[i], totals)
+            return totals
+
+        if whole:
+            with self.f.loop(0, whole, carried=totals) as loop:
+                moved = emitter.advance(factors, axis, loop.index, width * unroll)
+                loop.carried = run(moved, 0, unroll, loop.carried)
+            totals = loop.carried
+        return run(factors, whole * unroll, len(steps), totals)
+
+    def _step(
+        self, factors: list[Operand], cells: list, summed: Lanes, totals: list[Operand]
+    ) -> list[Operand]:
+        loaded: dict[tuple, Operand] = {}
+
+        def factor(side: int, row: int, layer: int, column: int, lanes: Lanes) -> Operand:
+            strides = self.kernel.operands[side].strides
+            offset = (
+                row * strides[self.row]
+                + layer * strides[self.layer]
+                + column * strides[self.column]
+            )
+            stride = strides[self.vector]
+            lanes = summed if self.kernel.dot else lanes
+            key = (side, offset, lanes if stride else None)
+            if key not in loaded:
+                pointer = self.f.offset(factors[side], offset * self.dtype.itemsize)
+                loaded[key] = self.emitter.load(pointer, self.dtype, stride, lanes)
+            return loaded[key]
+
+        return [
+            self.f.multiply_add(factor(0, *cell), factor(1, *cell), total)
+            for cell, total in zip(cells, totals, strict=True)
+        ]
+
+    def _store(
+        self, pointers: list[Operand], rows: int, vectors: list[Lanes], totals: list[Operand]
+    ) -> None:
+        emitter, f = self.emitter, self.f
+        kind = totals[0].type
+        size, each = kind.lanes * kind.bits // 8, len(totals) // rows
+
+        def store_row(row: Operand | int, values: list[Operand]) -> None:
+            start = emitter.advance(pointers, self.row, row)
+            for layer in range(self.kernel.tile.layers):
+                line = emitter.advance(start, self.layer, layer)
+                for column, lanes in enumerate(vectors):
+                    here = emitter.advance(line, self.column, column * lanes.count)
+                    self.evaluator.run(here, lanes, values[layer * len(vectors) + column])
+
+        if rows == 1 or self.kernel.formula.cost * len(totals) <= _MOST_UNROLLED_INSTRUCTIONS:
+            for row in range(rows):
+                store_row(row, totals[row * each : (row + 1) * each])
+            return
+        spill = f.stack(size * len(totals))
+        for i, total in enumerate(totals):
+            f.store(total, f.offset(spill, i * size))
+        with f.loop(0, rows) as loop:
+            line = f.offset(spill, f.multiply(loop.index, each * size))
+            store_row(loop.index, [f.load(kind, f.offset(line, i * size)) for i in range(each)])

@@ -1,0 +1,299 @@
+"""Lowers a graph to steps: the one table of how each primitive runs in native code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from ... import _primitives as P
+from ..._control import cond_p, scan_p
+from ..._core import Graph, Node, Primitive, Variable
+from ..._passes import REDUCTIONS, VIEWS, Scan, fuse
+from . import elementwise
+from .fused import lower_fused
+from .kernels import Formula, Store, Term
+from .launches import PARALLEL_CYCLES, TRANSPOSE_WIDTH, cumulative_launch, loop_launches
+from .memory import Buffer, Ref, allocate
+from .scope import Context, Scope, is_native_dtype
+from .steps import Branch, Check, HostCall, Loop, Step, estimated_cycles, walk
+
+
+def has_kernel(node: Node) -> bool:
+    primitive = node.primitive
+    if primitive in VIEWS or primitive in (scan_p, cond_p, P.check_p):
+        return True
+    dtypes = [variable.dtype for variable in node.inputs]
+    if not all(map(is_native_dtype, [*dtypes, *(variable.dtype for variable in node.outputs)])):
+        return False
+    if primitive.elementwise:
+        return elementwise.supports(primitive.name, dtypes, node.params)
+    if primitive is P.contract_p:
+        return dtypes[0].kind != "b"
+    return primitive in REDUCTIONS or primitive in _LOWERINGS
+
+
+def _is_native(node: Node) -> bool:
+    """Whether the node runs without returning to Python, where an interrupt could arrive."""
+    nested = [param for param in node.params.values() if isinstance(param, Graph)]
+    return has_kernel(node) and all(has_kernel(inner) for graph in nested for inner in graph.walk())
+
+
+def lower(
+    context: Context,
+    graph: Graph,
+    inputs: Sequence[Ref],
+    outputs: Sequence[Ref],
+    reused: Collection[Buffer] = (),
+    atomic: bool = False,
+    invariant: dict[Variable, list[Step]] | None = None,
+) -> list[Step]:
+    """Steps that fill `outputs`. Those in `reused` buffers overwrite inputs; if `atomic`, only
+    after everything that can fail."""
+    pairs = list(zip(graph.outputs, outputs, strict=True))
+    late = [variable for variable, ref in pairs if ref.buffer in reused] if atomic else []
+    schedule = fuse(graph, _is_native, late)
+    # An input that is only passed on leaves first, so that it need not outlive its overwriting.
+    own = set(graph.inputs)
+    early = [p for p in pairs if schedule.source(p[0]) in own and p[1].buffer not in reused]
+    pairs = [p for p in pairs if schedule.source(p[0]) not in own or p[1].buffer in reused]
+    scope = Scope(context, schedule, [variable for variable, _ in pairs])
+    scope.invariant, scope.reused = invariant or {}, set(reused)
+    scope.writable_after.update(dict.fromkeys(reused, schedule.last_failure if atomic else -1))
+    for variable, ref in zip(graph.inputs, inputs, strict=True):
+        scope.define(variable, ref)
+    for variable, ref in early:
+        scope.copy(scope.ref(variable), ref)
+    _place(scope, pairs)
+    for group in schedule.groups:
+        scope.position = group.position
+        node = group.nodes[0]
+        if group.shape is not None:
+            lower_fused(scope, group)
+        else:
+            (_LOWERINGS[node.primitive] if has_kernel(node) else _host_call)(scope, node)
+    _finish(scope, [(scope.ref(variable), ref) for variable, ref in pairs], reused)
+    return scope.steps
+
+
+def _finish(scope: Scope, moves: list[tuple[Ref, Ref]], reused: Collection[Buffer]) -> None:
+    """Copy the results that are not in place yet, all as if at once."""
+    staged = []
+    for source, result in moves:
+        if source != result and source.buffer in reused:
+            scope.copy(source, source := allocate(source))
+        staged.append((source, result))
+    for source, result in staged:
+        scope.copy(source, result)
+
+
+def _place(scope: Scope, outputs: list[tuple[Variable, Ref]]) -> None:
+    """Work back from the outputs, so that producers write straight to where results are wanted:
+    a layer's gradient into the flat gradient, for one."""
+    schedule = scope.schedule
+
+    def behind(variable: Variable, ref: Ref | None) -> tuple[Variable, Ref | None]:
+        while ref and (view := schedule.views.get(variable)):
+            variable = view.inputs[0]
+            if view.primitive is P.transpose_p:
+                ref = ref.transposed(P.inverse_order(view.params["order"]))
+            else:
+                ref = ref.reshaped(variable.shape) if view.primitive is P.reshape_p else None
+        return variable, ref
+
+    def want(variable: Variable, ref: Ref) -> None:
+        source, place = behind(variable, ref)
+        if place:
+            scope.placements.setdefault(source, place)
+
+    for variable, ref in outputs:
+        want(variable, ref)
+    for group in reversed(schedule.groups):
+        node = group.nodes[0]
+        if node.primitive not in (P.assemble_p, P.fold_p) or not has_kernel(node):
+            continue
+        result = node.outputs[0]
+        ref = scope.placements.get(result)
+        inner = scope.context.lane_axes.get(result)
+        if ref is None or ref.buffer in scope.reused or not ref.runs_along(inner):
+            ref = scope.new(result)
+        scope.define(result, ref)
+        parts, disjoint, covering = _parts(node, ref)
+        if not (disjoint and covering):
+            scope.unfilled.setdefault(ref.buffer, []).append(ref)
+        if disjoint:
+            for variable, part in zip(node.inputs, parts, strict=True):
+                want(variable, part)
+        elif node.primitive is P.fold_p and node.inputs[0] not in schedule.views:
+            if schedule.uses[node.inputs[0]] == 1:
+                scope.folds[node.inputs[0]] = parts[0]
+
+
+def _parts(node: Node, result: Ref) -> tuple[list[Ref], bool, bool]:
+    """Where an assemble's or a fold's operands go; whether those are disjoint, and cover it."""
+    if node.primitive is P.fold_p:
+        windows = result.unfolded(node.params["window"])
+        return [windows], windows.is_injective, windows.size == result.size
+    regions = node.params["regions"]
+    return [result.sliced(r) for r in regions], *P.regions.coverage(result.shape, regions)
+
+
+def _assemble(scope: Scope, node: Node) -> None:
+    result = scope.ref(node.outputs[0])
+    scope.prepare(result)
+    parts, disjoint, _ = _parts(node, result)
+    for variable, part in zip(node.inputs, parts, strict=True):
+        if scope.ref(variable) != part:
+            source = scope.ref(variable) if disjoint else scope.readable(variable, part.unit_axis)
+            scope.copy(source, part, None if disjoint else "add")
+
+
+def _update(scope: Scope, node: Node) -> None:
+    update = scope.ref(node.inputs[1])
+    result = scope.overwritable(node.inputs[0], node.outputs[0], [update])
+    scope.copy(update, result.sliced(node.params["region"]))
+    scope.define(node.outputs[0], result)
+
+
+def _indexed(table: Ref, indices: list[Ref], shape: tuple[int, ...]) -> tuple[list[Ref], Any]:
+    """The indices and then the table, over the `shape` of the indexed elements; and the (size,
+    stride) of each indexed axis."""
+    count, rank = len(indices), len(indices[0].shape)
+    refs = [index.broadcast(shape, range(rank, len(shape))) for index in indices]
+    refs.append(table.viewed(shape, (*[0] * rank, *table.strides[count:])))
+    return refs, tuple(zip(table.shape[:count], table.strides, strict=False))
+
+
+def _loads(refs: Sequence[Ref]) -> list[Term]:
+    return [Term("load", ref.dtype, (), i) for i, ref in enumerate(refs)]
+
+
+def _gather(scope: Scope, node: Node) -> None:
+    table, *indices = map(scope.ref, node.inputs)
+    (variable,) = node.outputs
+    shape, count = variable.shape, len(indices)
+    refs, axes = _indexed(table, indices, shape)
+    vector = refs[-1].unit_axis
+    if vector is None or shape[vector] < TRANSPOSE_WIDTH:
+        longest = max(reversed(range(len(shape))), key=lambda i: min(shape[i], 16), default=None)
+        vector = scope.context.lane_axes.get(variable, longest)
+    result = scope.destination(variable, vector)
+    terms = (*_loads(indices), Term("gather", table.dtype, tuple(range(count)), (count, axes)))
+    formula = Formula(terms, (Store(count, count + 1),))
+    scope.steps += loop_launches(
+        scope.target, shape, (), vector, [*refs, result], formula, "gather"
+    )
+    scope.define(variable, result)
+
+
+def _scatter(scope: Scope, node: Node) -> None:
+    updates, *indices = map(scope.ref, node.inputs[1:])
+    result = scope.overwritable(node.inputs[0], node.outputs[0], [updates, *indices])
+    refs, axes = _indexed(result, indices, updates.shape)
+    operation, count = node.params["operation"], len(indices)
+    store = Store(
+        0,
+        count + 1,
+        None if operation == "set" else operation,
+        False,
+        tuple(range(1, count + 1)),
+        axes,
+    )
+    formula = Formula(tuple(_loads([updates, *indices])), (store,))
+    vector, name = refs[-1].unit_axis, f"scatter {operation}"
+    scope.steps += loop_launches(
+        scope.target, updates.shape, (), vector, [updates, *refs], formula, name
+    )
+    scope.define(node.outputs[0], result)
+
+
+def _cumulative(scope: Scope, node: Node) -> None:
+    source = scope.ref(node.inputs[0])
+    result = scope.destination(node.outputs[0], source.unit_axis)
+    scope.steps.append(cumulative_launch(scope.target, source, result, **node.params))
+    scope.define(node.outputs[0], result)
+
+
+def _check(scope: Scope, node: Node) -> None:
+    scope.steps.append(Check(list(map(scope.ref, node.inputs)), node.params["failure"]))
+
+
+def _results(scope: Scope, variables: Sequence[Variable]) -> list[Ref]:
+    for variable in variables:
+        scope.define(variable, scope.destination(variable, scope.context.lane_axes.get(variable)))
+    return list(map(scope.ref, variables))
+
+
+def _host_call(scope: Scope, node: Node) -> None:
+    primitive, params = node.primitive, node.params
+
+    def call(*arrays: Any) -> Sequence[Any]:
+        result = primitive.evaluate(*arrays, **params)
+        return result if primitive.multiple_results else [result]
+
+    refs = [*map(scope.ref, node.inputs), *_results(scope, node.outputs)]
+    name = f"{primitive.name} ({params['name']})" if "name" in params else primitive.name
+    scope.steps.append(HostCall(refs, len(node.outputs), call, name))
+
+
+def _cond(scope: Scope, node: Node) -> None:
+    predicate, *operands = map(scope.ref, node.inputs)
+    results = _results(scope, node.outputs)
+    if_true, if_false = (
+        lower(scope.context, node.params[name], operands, results)
+        for name in ("if_true", "if_false")
+    )
+    scope.steps.append(Branch([predicate], if_true, if_false))
+
+
+def _scan(scope: Scope, node: Node) -> None:
+    scan, context, params = Scan.of(node), scope.context, node.params
+    operands = list(map(scope.ref, node.inputs))
+    carries = []
+    for i, ((start, _), (final, _)) in enumerate(
+        zip(scan.carried_in, scan.carried_out, strict=True)
+    ):
+        others = P.without(operands, [1 + len(scan.consts) + i])
+        carries.append(scope.overwritable(start, final, others))
+        scope.define(final, carries[-1])
+    stacks_in = [scope.ref(outer) for outer, _ in scan.rows_in]
+    stacks_out = _results(scope, [outer for outer, _ in scan.rows_out])
+    if params["padded"] and not scan.runs_every_step:
+        for stack in stacks_out:
+            scope.fill(stack)
+    loop = Loop(params["length"], context.new_slots(3), [], [], reverse=params["reverse"])
+    if not scan.runs_every_step:
+        loop.count = operands[0]
+        loop.proceed = carries[0] if params["conditional"] else None
+    if scope.schedule.uses[scan.steps]:
+        (loop.taken,) = _results(scope, [scan.steps])
+
+    def row(stack: Ref) -> Ref:
+        loop.rows.append((Buffer(None, context.new_slots(1)), stack))
+        return Ref(loop.rows[-1][0], 0, stack.shape[1:], stack.strides[1:], stack.dtype)
+
+    inputs = [*operands[1 : 1 + len(scan.consts)], *carries, *map(row, stacks_in)]
+    outputs = [*carries, *map(row, stacks_out)]
+    invariant = {inner: scope.steps_for(outer) for outer, inner in scan.consts}
+    reused = [ref.buffer for ref in carries]
+    loop.body = lower(context, params["body"], inputs, outputs, reused, invariant=invariant)
+    loop.parallel = (
+        not (carries or loop.count or loop.taken)
+        and loop.length > 1
+        and estimated_cycles([loop]) >= PARALLEL_CYCLES
+        and not any(isinstance(step, Check | HostCall) for step in walk(loop.body))
+    )
+    scope.steps.append(loop)
+
+
+# Elementwise primitives, reductions and products are fused, and views are strides.
+_LOWERINGS: dict[Primitive, Callable[[Scope, Node], None]] = {
+    P.assemble_p: _assemble,
+    P.fold_p: _assemble,
+    P.update_p: _update,
+    P.gather_p: _gather,
+    P.scatter_p: _scatter,
+    P.cumulative_p: _cumulative,
+    P.check_p: _check,
+    cond_p: _cond,
+    scan_p: _scan,
+}

@@ -1,0 +1,152 @@
+"""Buffers, and the strided views of them that kernels read and write."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ... import _primitives as P
+from ..._core import Node, Shape, compact
+from ..._core.strides import reshaped_strides, row_major_strides
+
+ALIGNMENT = 64
+
+
+class Buffer:
+    """Memory at `offset` bytes from the address in a slot of the frame. The planner gives those of
+    the arena their slot and offset. A row that moves with a loop has no `size` of its own."""
+
+    __slots__ = ("data", "offset", "size", "slot")
+
+    def __init__(self, size: int | None, slot: int | None = None, offset: int = 0) -> None:
+        self.size = size
+        self.slot = slot
+        self.offset = offset
+        self.data: np.ndarray | None = None
+
+
+class Ref(NamedTuple):
+    """An array in a buffer. `offset` and `strides` count elements."""
+
+    buffer: Buffer
+    offset: int
+    shape: Shape
+    strides: Shape
+    dtype: np.dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def unit_axis(self) -> int | None:
+        """The axis along which elements are neighbours."""
+        pairs = enumerate(zip(self.shape, self.strides, strict=True))
+        return max(
+            (i for i, (size, stride) in pairs if stride == 1 and size > 1),
+            default=None,
+            key=self.shape.__getitem__,
+        )
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The first and the last element that it touches."""
+        low = high = self.offset
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if stride < 0:
+                low += stride * (size - 1)
+            else:
+                high += stride * (size - 1)
+        return low, high
+
+    @property
+    def is_injective(self) -> bool:
+        reach = 0
+        for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if size > 1 and stride <= reach:
+                return False
+            reach += stride * (size - 1)
+        return True
+
+    def runs_along(self, axis: int | None) -> bool:
+        """Whether plain vector loads serve along `axis`."""
+        return axis is None or self.strides[axis] in (0, 1)
+
+    def viewed(self, shape: Shape, strides: Any, offset: int = 0) -> Ref:
+        # A stride along one element means nothing; zero makes equal views compare equal.
+        strides = tuple([0 if n == 1 else stride for n, stride in zip(shape, strides, strict=True)])
+        return Ref(self.buffer, self.offset + offset, shape, strides, self.dtype)
+
+    def sliced(self, region: P.Region) -> Ref:
+        pairs = list(zip(region, self.strides, strict=True))
+        offset = sum(r.start * stride for r, stride in pairs)
+        return self.viewed(P.region_shape(region), [r.step * stride for r, stride in pairs], offset)
+
+    def transposed(self, order: Shape) -> Ref:
+        return self.viewed(tuple([self.shape[i] for i in order]), [self.strides[i] for i in order])
+
+    def reshaped(self, shape: Shape) -> Ref | None:
+        strides = reshaped_strides(self.shape, self.strides, shape)
+        return None if strides is None else self.viewed(shape, strides)
+
+    def broadcast(self, shape: Shape, axes: Any) -> Ref:
+        own = iter(self.strides)
+        return self.viewed(shape, [0 if i in axes else next(own) for i in range(len(shape))])
+
+    def unfolded(self, window: P.Window) -> Ref:
+        return self.viewed(window.shape(self.shape), window.strides(self.strides))
+
+    def through(self, view: Node) -> Ref | None:
+        """The view that a node makes of this array, unless it takes a copy."""
+        primitive, params = view.primitive, view.params
+        if primitive is P.reshape_p:
+            return self.reshaped(params["shape"])
+        if primitive is P.transpose_p:
+            return self.transposed(params["order"])
+        if primitive is P.slice_p:
+            return self.sliced(params["region"])
+        if primitive is P.broadcast_p:
+            return self.broadcast(params["shape"], params["axes"])
+        return self.unfolded(params["window"])
+
+
+def whole_buffer(buffer: Buffer, like: Any) -> Ref:
+    return Ref(buffer, 0, (), (), like.dtype).viewed(like.shape, row_major_strides(like.shape))
+
+
+def allocate(like: Any, inner: int | None = None, vector_bytes: int = 0) -> Ref:
+    """A new array in the arena, in C order but for `inner`, which is innermost and padded."""
+    shape, itemsize = like.shape, like.dtype.itemsize
+    if inner is None or 0 in shape or all(size == 1 for size in shape[inner + 1 :]):
+        return whole_buffer(Buffer(math.prod(shape) * itemsize), like)
+    line, lanes = shape[inner], max(vector_bytes // itemsize, 1)
+    if line > lanes:
+        line = math.ceil(line / lanes) * lanes
+    # Lines a large power of two apart would all compete for the same few sets of the cache.
+    if line * itemsize % 1024 == 0:
+        line += ALIGNMENT // itemsize
+    outer = P.without(shape, [inner])
+    strides = [stride * line for stride in row_major_strides(outer)]
+    strides.insert(inner, 1)
+    buffer = Buffer(math.prod(outer) * line * itemsize)
+    return Ref(buffer, 0, (), (), like.dtype).viewed(shape, strides)
+
+
+def aligned_bytes(size: int) -> np.ndarray:
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + size]
+
+
+def constant_ref(array: np.ndarray, slot: int, inner: int | None, vector_bytes: int) -> Ref:
+    """A private copy of a constant, laid out as `allocate` would. `slot` holds the address zero."""
+    data = compact(array)
+    ref = allocate(data, inner, vector_bytes)
+    buffer = ref.buffer
+    buffer.data = aligned_bytes(buffer.size or 0)
+    buffer.slot, buffer.offset = slot, buffer.data.ctypes.data
+    strides = [stride * data.itemsize for stride in ref.strides]
+    np.ndarray(data.shape, data.dtype, buffer.data, 0, strides)[...] = data
+    return ref.viewed(array.shape, ref.strides)

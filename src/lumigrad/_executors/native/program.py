@@ -1,0 +1,44 @@
+"""From a graph to planned steps: the order of the passes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ..._core import Graph, type_of
+from ..._passes import block_rows, lane_axes, simplify, trim_loops
+from .arena import plan
+from .frame import FIRST_ARGUMENT
+from .lowering import lower
+from .memory import Buffer, whole_buffer
+from .scope import Context
+from .steps import Step
+from .target import Target
+
+
+class Program(NamedTuple):
+    """Its arguments are the graph's inputs, and then the outputs that update no input."""
+
+    steps: list[Step]
+    slots: int
+    arena_bytes: int
+    scratch_bytes: int  # for each thread
+
+
+def build_program(graph: Graph, updates: Mapping[int, int], target: Target) -> Program:
+    graph = block_rows(trim_loops(simplify(graph)), target.vector_bytes)
+    returned = [v for position, v in enumerate(graph.outputs) if position not in updates]
+    arguments = [
+        whole_buffer(Buffer(like.size * like.dtype.itemsize, slot), like)
+        for slot, like in enumerate(map(type_of, (*graph.inputs, *returned)), FIRST_ARGUMENT)
+    ]
+    inputs, fresh = arguments[: len(graph.inputs)], iter(arguments[len(graph.inputs) :])
+    outputs = [
+        inputs[updates[i]] if i in updates else next(fresh) for i in range(len(graph.outputs))
+    ]
+    context = Context(
+        target, lane_axes(graph, target.vector_bytes), FIRST_ARGUMENT + len(arguments)
+    )
+    reused = {inputs[position].buffer for position in updates.values()}
+    steps = lower(context, graph, inputs, outputs, reused, atomic=True)
+    return Program(steps, context.slots, *plan(steps, 8 * context.slots))

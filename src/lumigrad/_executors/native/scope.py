@@ -1,0 +1,241 @@
+"""Where the variables of one graph live while it is lowered, and when memory may be overwritten."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ... import _primitives as P
+from ..._core import Node, Variable, compact, full
+from ..._passes import Schedule, axis_labels
+from .frame import ZERO
+from .launches import TRANSPOSE_WIDTH, copy_launches
+from .memory import Buffer, Ref, allocate, constant_ref
+from .steps import Step
+from .target import Target
+
+
+def is_native_dtype(dtype: np.dtype) -> bool:
+    return dtype.kind in "biu" or dtype.char in "fd"
+
+
+@dataclass
+class Context:
+    """What all the scopes of one program share."""
+
+    target: Target
+    lane_axes: dict[Variable, int]
+    slots: int
+    constants: dict[tuple[Variable, int | None], Ref] = field(default_factory=dict)
+
+    def new_slots(self, count: int) -> int:
+        self.slots += count
+        return self.slots - count
+
+    def constant(self, variable: Variable, inner: int | None = None) -> Ref:
+        assert variable.constant is not None
+        if (variable, inner) not in self.constants:
+            width = self.target.vector_bytes
+            self.constants[variable, inner] = constant_ref(variable.constant, ZERO, inner, width)
+        return self.constants[variable, inner]
+
+
+class Scope:
+    def __init__(self, context: Context, schedule: Schedule, outputs: Iterable[Variable]) -> None:
+        self.context = context
+        self.target = context.target
+        self.schedule = schedule
+        self.steps: list[Step] = []
+        self.position = -1
+        self.refs: dict[Variable, Ref] = {}
+        # Where a variable is wanted in the end, so that its producer can write straight there.
+        self.placements: dict[Variable, Ref] = {}
+        # Overlapping windows into which a variable is added as it is produced.
+        self.folds: dict[Variable, Ref] = {}
+        self.unfilled: dict[Buffer, list[Ref]] = {}
+        # For inputs that a loop never changes: the steps that run before that loop.
+        self.invariant: dict[Variable, list[Step]] = {}
+        # Buffers that may be overwritten after the given position, once nothing reads them.
+        self.writable_after: dict[Buffer, int] = {}
+        self.reused: set[Buffer] = set()  # inputs that outputs will overwrite
+        self._busy_until: dict[Buffer, float] = {}
+        self._turned: dict[tuple[Variable, int], Ref] = {}
+        self.last_read: dict[Variable, float] = {}
+        for group in schedule.groups:
+            self.last_read.update(dict.fromkeys(map(schedule.source, group.inputs), group.position))
+        self.last_read.update(dict.fromkeys(map(schedule.source, outputs), math.inf))
+
+    def define(self, variable: Variable, ref: Ref) -> None:
+        self.refs[variable] = ref
+        self.reserve(ref, variable)
+
+    def reserve(self, ref: Ref, variable: Variable) -> None:
+        until = self.last_read.get(variable, -1)
+        self._busy_until[ref.buffer] = max(self._busy_until.get(ref.buffer, -1), until)
+
+    def ref(self, variable: Variable) -> Ref:
+        if variable.constant is not None:
+            return self.context.constant(variable)
+        chain = []
+        source = variable
+        while source not in self.refs and source.constant is None:
+            chain.append(self.schedule.views[source])
+            source = chain[-1].inputs[0]
+        for view in reversed(chain):
+            parent = self.ref(view.inputs[0])
+            self.refs[view.outputs[0]] = parent.through(view) or self._reshaped_copy(view, parent)
+        return self.refs[variable]
+
+    def _reshaped_copy(self, view: Node, parent: Ref) -> Ref:
+        result = self.new(view.outputs[0])
+        if result.reshaped(parent.shape) is None:
+            result = allocate(result)
+        written = result.reshaped(parent.shape)
+        assert written is not None
+        self.copy(parent, written, steps=self.steps_for(view.inputs[0]))
+        return result
+
+    def steps_for(self, variable: Variable) -> list[Step]:
+        """Where work on `variable` alone belongs: before every loop that does not change it."""
+        return self.invariant.get(self.schedule.source(variable), self.steps)
+
+    def _turning_source(self, variable: Variable, axis: int) -> tuple[Node, int] | None:
+        """The view behind `variable`, if it is cheaper to turn what that view shows."""
+        view = self.schedule.views.get(variable)
+        if view is None or view.primitive is P.slice_p:
+            return None
+        own, result = axis_labels(view) or ()
+        label = result[axis]
+        return (view, list(own).index(label)) if label is not None and label in own else None
+
+    def along(self, variable: Variable, axis: int | None) -> Ref:
+        """`variable` with neighbouring elements along `axis`, copied if need be."""
+        ref = self.ref(variable)
+        if axis is None or ref.runs_along(axis):
+            return ref
+        if variable.constant is not None:
+            return self.context.constant(variable, axis)
+        if (variable, axis) not in self._turned:
+            turned = None
+            if behind := self._turning_source(variable, axis):
+                turned = self.along(behind[0].inputs[0], behind[1]).through(behind[0])
+            if turned is None:
+                turned = allocate(variable, axis, self.target.vector_bytes)
+                self.copy(ref, turned, steps=self.steps_for(variable))
+            self._turned[variable, axis] = turned
+        return self._turned[variable, axis]
+
+    def elements_to_turn(self, variable: Variable, axis: int) -> float:
+        """What `along` would have to copy, each time that the scope runs."""
+        if variable.constant is not None or (variable, axis) in self._turned:
+            return 0
+        if self.ref(variable).runs_along(axis):
+            return 0
+        if behind := self._turning_source(variable, axis):
+            return self.elements_to_turn(behind[0].inputs[0], behind[1])
+        hoisted = self.steps_for(variable) is not self.steps
+        return math.prod(variable.shape) * (0.1 if hoisted else 1)
+
+    def readable(self, variable: Variable, axis: int | None) -> Ref:
+        """`variable` for a kernel that reads it once: a copy only where strided loads would cost
+        more."""
+        ref = self.ref(variable)
+        if axis is None or ref.runs_along(axis):
+            return ref
+        cheap = self.elements_to_turn(variable, axis) < ref.size
+        return self.along(variable, axis) if cheap or _transposes(ref, axis) else ref
+
+    def new(self, variable: Variable, inner: int | None = None) -> Ref:
+        inner = self.context.lane_axes.get(variable) if inner is None else inner
+        ref = allocate(variable, inner, self.target.vector_bytes)
+        self.writable_after[ref.buffer] = -1
+        return ref
+
+    def may_overwrite(self, ref: Ref, reads: Sequence[Ref] | None) -> bool:
+        """Whether this step may write to `ref`. Its kernel may read that memory too, but only
+        position by position, through `reads`; None means that it does not work that way."""
+        buffer = ref.buffer
+        if self.position <= self.writable_after.get(buffer, math.inf):
+            return False
+        until = self._busy_until.get(buffer, -1)
+        if reads is None or until != self.position:
+            return until < self.position
+        return all(read == ref for read in reads if read.buffer is buffer)
+
+    def destination(
+        self, variable: Variable, inner: int | None = None, reads: Sequence[Ref] | None = None
+    ) -> Ref:
+        """Where this step, which writes vectors along `inner`, should put `variable`."""
+        ref = self.placements.get(variable)
+        if (
+            ref is None
+            or (inner is not None and not ref.runs_along(inner) and _transposes(ref, inner))
+            or (ref.buffer in self.reused and not self.may_overwrite(ref, reads))
+        ):
+            ref = self.new(variable, inner)
+        self.prepare(ref)
+        return ref
+
+    def overwritable(self, variable: Variable, result: Variable, others: Iterable[Ref]) -> Ref:
+        """Memory that holds `variable`, and that this step may change into `result`."""
+        ref = self.ref(variable)
+        inner = self.context.lane_axes.get(result)
+        if (
+            ref.is_injective
+            and ref.runs_along(inner)
+            and all(other.buffer is not ref.buffer for other in others)
+            and self.may_overwrite(ref, ())
+        ):
+            return ref
+        copy = self.destination(result, inner)
+        self.copy(ref, copy)
+        return copy
+
+    def prepare(self, ref: Ref) -> None:
+        """Write the zeros that have to be in a buffer before anything else is."""
+        for region in self.unfilled.pop(ref.buffer, ()):
+            self.fill(region)
+
+    def fill(self, ref: Ref) -> None:
+        zeros = Variable(ref.shape, ref.dtype, full(ref.shape, 0, ref.dtype))
+        self.copy(self.context.constant(zeros), ref)
+
+    def copy(
+        self,
+        source: Ref,
+        result: Ref,
+        operation: str | None = None,
+        steps: list[Step] | None = None,
+    ) -> None:
+        steps = self.steps if steps is None else steps
+        if result.size == 0 or (source == result and operation is None):
+            return
+        if is_native_dtype(result.dtype):
+            steps += copy_launches(self.target, source, result, operation)
+            return
+        assert operation is None
+        # Other dtypes move as bytes.
+        steps += copy_launches(self.target, _as_bytes(source), _as_bytes(result))
+
+
+def _as_bytes(ref: Ref) -> Ref:
+    size = ref.dtype.itemsize
+    strides = (*[stride * size for stride in ref.strides], 1)
+    return Ref(ref.buffer, ref.offset * size, (*ref.shape, size), strides, np.dtype(np.uint8))
+
+
+def _transposes(ref: Ref, axis: int) -> bool:
+    """Whether whole squares of vectors can turn `ref` to run along `axis`."""
+    unit = ref.unit_axis
+    return unit is not None and min(ref.shape[unit], ref.shape[axis]) >= TRANSPOSE_WIDTH
+
+
+def literal_of(variable: Variable) -> int | None:
+    """0, 1 and -1 are written into code. Other constants are data, so that kernels repeat."""
+    if variable.constant is None or (data := compact(variable.constant)).size != 1:
+        return None
+    value = data.item()
+    return int(value) if value in (1, -1) or (value == 0 and not np.signbit(float(value))) else None

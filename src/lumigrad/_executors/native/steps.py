@@ -1,0 +1,87 @@
+"""The steps of a native program, before they are written as a table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .kernels import Kernel
+from .memory import Buffer, Ref
+
+
+@dataclass(eq=False, slots=True)
+class Launch:
+    kernel: Kernel
+    refs: Sequence[Ref]
+    label: str
+    cycles: float  # an estimate, for deciding on threads
+    flops: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class Check:
+    """Stop with `failure(*details)` unless `refs[0]` holds; the other refs are the details."""
+
+    refs: Sequence[Ref]
+    failure: Callable[..., BaseException]
+
+
+@dataclass(eq=False, slots=True)
+class HostCall:
+    """Return to Python, which fills the last `results` refs with `function` of the others."""
+
+    refs: Sequence[Ref]
+    results: int
+    function: Callable[..., Sequence[Any]]
+    label: str
+
+
+@dataclass(eq=False, slots=True)
+class Loop:
+    """Run `body` for each row, with each buffer of `rows` at that row of its stack."""
+
+    length: int
+    counters: int  # the first of its three slots in the frame
+    rows: list[tuple[Buffer, Ref]]
+    body: list[Step]
+    count: Ref | None = None  # at most this many steps
+    proceed: Ref | None = None  # tested before each step
+    taken: Ref | None = None  # gets the number of steps
+    reverse: bool = False
+    parallel: bool = False  # the steps are independent, and threads share them
+
+    @property
+    def refs(self) -> list[Ref]:
+        scalars = [ref for ref in (self.count, self.proceed, self.taken) if ref]
+        return scalars + [stack for _, stack in self.rows]
+
+
+@dataclass(eq=False, slots=True)
+class Branch:
+    refs: Sequence[Ref]  # the predicate
+    if_true: list[Step]
+    if_false: list[Step]
+
+
+Step = Launch | Check | HostCall | Loop | Branch
+
+
+def bodies(step: Step) -> list[list[Step]]:
+    if isinstance(step, Loop):
+        return [step.body]
+    return [step.if_true, step.if_false] if isinstance(step, Branch) else []
+
+
+def walk(steps: Sequence[Step]) -> list[Step]:
+    return [part for step in steps for part in (step, *(s for b in bodies(step) for s in walk(b)))]
+
+
+def estimated_cycles(steps: Sequence[Step]) -> float:
+    return sum(
+        step.cycles
+        if isinstance(step, Launch)
+        else sum(map(estimated_cycles, bodies(step)))
+        * (step.length if isinstance(step, Loop) else 1)
+        for step in steps
+    )

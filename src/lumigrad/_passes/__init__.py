@@ -1,0 +1,22 @@
+"""Rewrites and analyses of graphs. None of them knows any particular model."""
+
+from .axes import REDUCTIONS, VIEWS, axis_labels
+from .fusion import Group, Schedule, fuse
+from .layout import lane_axes
+from .loops import Scan, trim_loops
+from .row_blocks import block_rows
+from .simplify import simplify
+
+__all__ = [
+    "REDUCTIONS",
+    "VIEWS",
+    "Group",
+    "Scan",
+    "Schedule",
+    "axis_labels",
+    "block_rows",
+    "fuse",
+    "lane_axes",
+    "simplify",
+    "trim_loops",
+]

@@ -1,0 +1,152 @@
+"""Which axes of a graph are the same axis, and which of those are batches."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+from .. import _primitives as P
+from .._core import Graph, Node, Variable
+from .._core.strides import reshape_groups
+
+VIEWS = frozenset({P.reshape_p, P.transpose_p, P.broadcast_p, P.slice_p, P.unfold_p})
+REDUCTIONS = {
+    P.reduce_sum_p: "add",
+    P.reduce_product_p: "multiply",
+    P.reduce_max_p: "maximum",
+    P.reduce_min_p: "minimum",
+}
+
+# A label for each axis of a variable. None is an axis whose positions the node mixes or moves.
+AxisLabels = Sequence[Hashable]
+
+
+def axis_labels(node: Node) -> list[AxisLabels] | None:
+    """Labels for each input and then the output. The node treats the positions along axes with
+    one label independently, and reduces over a label that the output lacks."""
+    primitive, params = node.primitive, node.params
+    if primitive.multiple_results:
+        return None
+    source, result = node.inputs[0].shape, node.outputs[0].shape
+    own = range(len(result))
+    if primitive.elementwise:
+        return [own] * (len(node.inputs) + 1)
+    if primitive is P.contract_p:
+        return list(params["labels"])
+    if primitive in REDUCTIONS:
+        return [range(len(source)), P.without(range(len(source)), params["axes"])]
+    if primitive is P.broadcast_p:
+        return [P.without(own, params["axes"]), own]
+    if primitive is P.transpose_p:
+        return [own, params["order"]]
+    if primitive is P.reshape_p:
+        kept = {a[0]: b[0] for a, b in reshape_groups(source, result) if len(a) == len(b) == 1}
+        return [[kept.get(i) for i in range(len(source))], _only(own, set(kept.values()))]
+    if primitive in (P.slice_p, P.update_p, P.assemble_p):
+        regions = params.get("regions") or [params["region"]]
+        full = result if primitive is P.assemble_p else source
+        uncut = {i for i in own if all(region[i] == range(full[i]) for region in regions)}
+        return [_only(own, uncut)] * (len(node.inputs) + 1)
+    if primitive in (P.unfold_p, P.fold_p):
+        leading = set(range(min(len(source), len(result)) - len(params["window"].size)))
+        return [_only(range(len(source)), leading), _only(own, leading)]
+    if primitive is P.cumulative_p:
+        return [_only(own, set(own) - {params["axis"]})] * 2
+    if primitive is P.gather_p:
+        count, rank = len(node.inputs) - 1, len(node.inputs[1].shape)
+        return [[*[None] * count, *own[rank:]], *[own[:rank]] * count, own]
+    if primitive is P.scatter_p:
+        count, rank = len(node.inputs) - 2, len(node.inputs[2].shape)
+        table = _only(own, set(own[count:]))
+        return [table, [*[None] * rank, *own[count:]], *[[None] * rank] * count, table]
+    return None
+
+
+def _only(axes: range, kept: set[int]) -> AxisLabels:
+    return [axis if axis in kept else None for axis in axes]
+
+
+@dataclass(eq=False)
+class AxisClass:
+    """Axes that are one and the same, such as the rows of every activation."""
+
+    size: int
+    members: list[tuple[Variable, int]] = field(default_factory=list)
+
+
+class AxisClasses:
+    def __init__(self, graph: Graph) -> None:
+        self._classes: dict[tuple[Variable, int], AxisClass] = {}
+        self.nodes = [n for n in graph.walk() if any(v.shape for v in (*n.inputs, *n.outputs))]
+        for node in self.nodes:
+            self._visit(node)
+
+    def of(self, variable: Variable, axis: int) -> AxisClass:
+        key = (variable, axis)
+        if key not in self._classes:
+            self._classes[key] = AxisClass(variable.shape[axis], [key])
+        return self._classes[key]
+
+    def _join(self, first: AxisClass, second: AxisClass) -> AxisClass:
+        if first is not second:
+            if len(first.members) < len(second.members):
+                first, second = second, first
+            first.members += second.members
+            self._classes.update(dict.fromkeys(second.members, first))
+        return first
+
+    def _tie(self, outer: Variable, inner: Variable) -> None:
+        """Tie the trailing axes of `outer` to those of `inner`."""
+        if outer.constant is None and inner.constant is None:
+            extra = len(outer.shape) - len(inner.shape)
+            for axis in range(len(inner.shape)):
+                self._join(self.of(outer, axis + extra), self.of(inner, axis))
+
+    def _visit(self, node: Node) -> None:
+        if labels := axis_labels(node):
+            seen: dict[Hashable, tuple[Variable, int]] = {}
+            for variable, own in zip((*node.inputs, *node.outputs), labels, strict=True):
+                # Equal constants are one variable, and would tie axes that are unrelated.
+                for axis, label in enumerate(own if variable.constant is None else ()):
+                    if label is not None:
+                        first = seen.setdefault(label, (variable, axis))
+                        self._join(self.of(*first), self.of(variable, axis))
+        elif node.primitive.name in ("scan", "cond"):
+            for body in (p for p in node.params.values() if isinstance(p, Graph)):
+                outputs = node.outputs[len(node.outputs) - len(body.outputs) :]
+                start = node.params.get("consts", 0)
+                carried = body.inputs[start : start + node.params.get("carries", 0)]
+                for pair in (
+                    *zip(node.inputs[1:], body.inputs, strict=True),
+                    *zip(outputs, body.outputs, strict=True),
+                    *zip(outputs, carried, strict=False),
+                ):
+                    self._tie(*pair)
+
+    def batches(self) -> list[AxisClass]:
+        """The classes that run through most of the elementwise work as a leading axis, the
+        likeliest first. Two of them share little of that work."""
+        computed = {
+            node.outputs[0]: math.prod(node.outputs[0].shape)
+            for node in self.nodes
+            if node.primitive.elementwise or node.primitive is P.contract_p
+        }
+        scores: dict[AxisClass, float] = defaultdict(float)
+        for node in self.nodes:
+            if node.outputs and (variable := node.outputs[0]) in computed:
+                # A weight's gradient is a bare product, so products only settle ties.
+                weight = computed[variable] * (1 if node.primitive.elementwise else 1e-3)
+                for axis, size in enumerate(variable.shape[:-1]):
+                    if size > 1:
+                        # Of several leading axes, a long one fills lanes and blocks best.
+                        scores[self.of(variable, axis)] += weight * min(size, 16) * 0.99**axis
+        batches: list[AxisClass] = []
+        claimed: set[Variable] = set()
+        for candidate in sorted(scores, key=scores.__getitem__, reverse=True):
+            members = {variable for variable, _ in candidate.members if variable in computed}
+            if 4 * sum(computed[v] for v in members & claimed) < sum(computed[v] for v in members):
+                batches.append(candidate)
+                claimed |= members
+        return batches

@@ -1,0 +1,203 @@
+"""Gathers nodes into groups, each of which becomes one kernel, and orders the groups."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+from .. import _primitives as P
+from .._core import Graph, Node, Shape, Variable
+from .axes import REDUCTIONS, VIEWS
+
+# Beyond these a kernel runs out of registers, and is less likely to be found again in a loop.
+_MOST_NODES = 96
+_MOST_IN_TREE = 40
+_MOST_INPUTS = 24
+
+
+@dataclass(eq=False)
+class Group:
+    """Either one node alone (`shape` is None), or elementwise nodes over `shape` that may start
+    with a product or end in reductions over `reduced`. Views belong to no group."""
+
+    nodes: list[Node]
+    shape: Shape | None = None
+    reduced: Shape = ()
+    inputs: dict[Variable, None] = field(default_factory=dict)
+    outputs: list[Variable] = field(default_factory=list)
+    position: int = 0
+    is_read: bool = False
+
+    @property
+    def product(self) -> Node | None:
+        first = self.nodes[0]
+        return first if first.primitive is P.contract_p and self.shape is not None else None
+
+
+@dataclass
+class Schedule:
+    groups: list[Group]
+    views: dict[Variable, Node]
+    sources: dict[Variable, Variable]  # the variable whose memory each view shows
+    uses: Counter[Variable]
+    last_failure: int  # the position of the last group that can fail, or -1
+
+    def source(self, variable: Variable) -> Variable:
+        return self.sources.get(variable, variable)
+
+
+def fuse(graph: Graph, is_native: Callable[[Node], bool], late: Collection[Variable]) -> Schedule:
+    """`late` variables are computed after everything that can fail, where that is possible."""
+    return _Fusion(graph, is_native, late).schedule()
+
+
+class _Fusion:
+    def __init__(self, graph: Graph, is_native: Callable[[Node], bool], late: Collection[Variable]):
+        self.graph = graph
+        self.views = {node.outputs[0]: node for node in graph.nodes if node.primitive in VIEWS}
+        self.sources: dict[Variable, Variable] = {}
+        for variable, node in self.views.items():
+            self.sources[variable] = self.sources.get(node.inputs[0], node.inputs[0])
+        self.native = {n for n in graph.nodes if n.primitive in VIEWS or is_native(n)}
+        self.failing = {n for n in graph.nodes if n.has_effect or n not in self.native}
+        self.late = {self.sources.get(variable, variable) for variable in late}
+        self.users: dict[Variable, list[Node | None]] = defaultdict(list)
+        for node in graph.nodes:
+            for variable in node.inputs:
+                self.users[variable].append(node)
+        for variable in graph.outputs:
+            self.users[variable].append(None)
+        self.producers = {variable: node for node in graph.nodes for variable in node.outputs}
+        self.homes: dict[Variable, Group] = {}
+        self.readers: dict[Variable, Group] = {}
+        self.groups: list[Group] = []
+        self.clock = itertools.count()
+        self.barrier: Group | None = None
+
+    def schedule(self) -> Schedule:
+        nodes = self._failures_first() if self.late else self.graph.nodes
+        for tree in self._trees(nodes):
+            self._place(tree)
+        self.groups.sort(key=lambda group: group.position)
+        for position, group in enumerate(self.groups):
+            group.position = position
+            inside = set(group.nodes)
+            group.outputs = [
+                variable
+                for node in group.nodes
+                for variable in node.outputs
+                if group.shape is None or not inside.issuperset(self.users[variable])
+            ]
+        uses = Counter({variable: len(users) for variable, users in self.users.items()})
+        last_failure = self.barrier.position if self.barrier else -1
+        return Schedule(self.groups, self.views, self.sources, uses, last_failure)
+
+    def _failures_first(self) -> list[Node]:
+        needed: set[Variable] = set()
+        early, rest = [], []
+        for node in reversed(self.graph.nodes):
+            if node in self.failing or not needed.isdisjoint(node.outputs):
+                needed.update(node.inputs)
+                early.append(node)
+            else:
+                rest.append(node)
+        return early[::-1] + rest[::-1]
+
+    def _trees(self, nodes: Sequence[Node]) -> list[list[Node]]:
+        """Each elementwise node that one kernel alone needs is computed there, as late as it can
+        be, so that it never reaches memory."""
+        trees: list[list[Node]] = []
+        open_trees: dict[Node | None, list[Node]] = {}
+        for node in reversed(nodes):
+            if node.primitive in VIEWS:
+                continue
+            native = node in self.native
+            tree = None
+            if native and node.primitive.elementwise and not self._ends_product(node):
+                first, *others = (open_trees.get(user) for user in self.users[node.outputs[0]])
+                if first and len(first) < _MOST_IN_TREE and all(t is first for t in others):
+                    tree = first
+            if tree is None:
+                trees.append(tree := [])
+            tree.append(node)
+            if native and (node.primitive.elementwise or node.primitive in REDUCTIONS):
+                open_trees[node] = tree
+        return [tree[::-1] for tree in reversed(trees)]
+
+    def _ends_product(self, node: Node) -> bool:
+        """Such a node is better done as the product is stored."""
+        return any(
+            variable in self.producers
+            and self.producers[variable].primitive is P.contract_p
+            and len(self.users[variable]) == 1
+            for variable in node.inputs
+        )
+
+    def _place(self, tree: list[Node]) -> None:
+        root = tree[-1]
+        made = {variable for node in tree for variable in node.outputs}
+        inputs = dict.fromkeys(v for node in tree for v in node.inputs if v not in made)
+        group = Group(tree, inputs=inputs)
+        homes = [home for v in inputs if (home := self.homes.get(self.sources.get(v, v)))]
+        host = None
+        if root in self.native:
+            if root.primitive in REDUCTIONS:
+                group.shape, group.reduced = root.inputs[0].shape, root.params["axes"]
+            elif root.primitive.elementwise or root.primitive is P.contract_p:
+                group.shape = root.outputs[0].shape
+            if group.shape is not None and not group.product:
+                host = self._host(group, homes)
+        if host is None:
+            host = group
+            host.position = next(self.clock)
+            self.groups.append(host)
+        else:
+            host.nodes += tree
+            host.reduced = host.reduced or group.reduced
+            host.inputs.update((v, None) for v in inputs if self.homes.get(v) is not host)
+        for home in homes:
+            home.is_read |= home is not host
+        self.homes.update(dict.fromkeys(made, host))
+        if host.shape:
+            self.readers.update((v, host) for v in inputs if self._is_dense(v))
+        if root in self.failing:
+            self.barrier = host
+
+    def _is_dense(self, variable: Variable) -> bool:
+        view = self.views.get(variable)
+        return variable.constant is None and (view is None or view.primitive is not P.broadcast_p)
+
+    def _host(self, group: Group, homes: list[Group]) -> Group | None:
+        """An earlier group that can take `group` in: one that makes, or else reads, its inputs."""
+        earliest = max((home.position for home in homes), default=-1)
+        if self.barrier and group.nodes[-1].outputs[0] in self.late:
+            earliest = max(earliest, self.barrier.position)
+        siblings = [
+            sibling
+            for variable in group.inputs
+            if (sibling := self.readers.get(variable)) and not sibling.product
+        ]
+        for host in sorted(homes, key=lambda home: -home.position) + siblings:
+            if not self._fits(host, group):
+                continue
+            if host.position >= earliest:
+                return host
+            if not host.is_read:
+                host.position = next(self.clock)
+                return host
+        return None
+
+    def _fits(self, host: Group, group: Group) -> bool:
+        if host.shape != group.shape or len(host.nodes) + len(group.nodes) > _MOST_NODES:
+            return False
+        if group.reduced and (host.product or host.reduced not in ((), group.reduced)):
+            return False
+        for variable in group.inputs:
+            # What it takes from the host has to be in registers, at the same position.
+            if self.homes.get(self.sources.get(variable, variable)) is host and (
+                variable in self.views or self.producers[variable].primitive in REDUCTIONS
+            ):
+                return False
+        return len(host.inputs.keys() | group.inputs.keys()) <= _MOST_INPUTS

@@ -1,0 +1,56 @@
+"""Chooses the axis of each variable that lies along the lanes of a vector.
+
+With the batch in the lanes, a narrow layer wastes none, weights need no packing, and softmax,
+pooling and convolution work across vectors instead of within them.
+"""
+
+import math
+
+from .. import _primitives as P
+from .._core import Graph, Variable
+from .axes import REDUCTIONS, AxisClass, AxisClasses
+
+# Turning an array round costs about as much as this many elementwise passes over it.
+_TRANSPOSE_PASSES = 8
+
+
+def lane_use(size: int, lanes: int) -> float:
+    return size / (math.ceil(size / lanes) * lanes)
+
+
+def lane_axes(graph: Graph, vector_bytes: int) -> dict[Variable, int]:
+    """The innermost axis of those variables that should not keep their natural order."""
+    classes = AxisClasses(graph)
+    chosen: dict[Variable, int] = {}
+    for batch in classes.batches():
+        if _pays(graph, classes, batch, vector_bytes):
+            for variable, axis in batch.members:
+                chosen.setdefault(variable, axis)
+    return chosen
+
+
+def _pays(graph: Graph, classes: AxisClasses, batch: AxisClass, vector_bytes: int) -> bool:
+    members = dict(batch.members)
+    natural = turned = 0.0
+    has_product = mixes_columns = False
+    for node in classes.nodes:
+        primitive = node.primitive
+        variable = node.inputs[0] if primitive in REDUCTIONS else next(iter(node.outputs), None)
+        if variable is None or variable not in members:
+            continue
+        is_product = primitive is P.contract_p
+        has_product |= is_product
+        mixes_columns |= not primitive.elementwise
+        if is_product or primitive.elementwise or primitive in REDUCTIONS:
+            lanes = max(vector_bytes // max(variable.dtype.itemsize, 4), 1)
+            work = math.prod(variable.shape)
+            if is_product:
+                sizes = P.contraction.label_sizes(*node.inputs, node.params["labels"])
+                work = math.prod(sizes.values())
+            last = next((size for size in reversed(variable.shape) if size > 1), 1)
+            natural += work / lane_use(last, lanes)
+            turned += work / lane_use(batch.size, lanes)
+    if has_product:
+        return turned < 1.3 * natural
+    boundary = sum(math.prod(v.shape) for v in (*graph.inputs, *graph.outputs) if v in members)
+    return mixes_columns and turned + _TRANSPOSE_PASSES * boundary < natural

@@ -1,0 +1,274 @@
+"""Takes work out of loops: what nobody reads, what never changes, and products that can be done
+for all steps at once."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import _primitives as P
+from .._control import scan_p
+from .._core import INT64, Graph, Node, Value, Variable
+from .axes import VIEWS
+from .simplify import Simplifier
+
+# Batching over time trades memory for speed, up to this much for one product.
+_MOST_STACKED_BYTES = 32 << 20
+
+
+@dataclass
+class Scan:
+    """A scan node taken apart. Each pair is a variable outside and its counterpart in the body."""
+
+    count: Variable
+    steps: Variable
+    consts: list[tuple[Variable, Variable]]
+    carried_in: list[tuple[Variable, Variable]]
+    carried_out: list[tuple[Variable, Variable]]
+    rows_in: list[tuple[Variable, Variable]]
+    rows_out: list[tuple[Variable, Variable]]
+    nodes: list[Node]
+    params: dict[str, Any]
+
+    @staticmethod
+    def of(node: Node) -> Scan:
+        body, consts, carries = (node.params[name] for name in ("body", "consts", "carries"))
+        inputs = list(zip(node.inputs[1:], body.inputs, strict=True))
+        outputs = list(zip(node.outputs[1:], body.outputs, strict=True))
+        return Scan(
+            node.inputs[0],
+            node.outputs[0],
+            inputs[:consts],
+            inputs[consts : consts + carries],
+            outputs[:carries],
+            inputs[consts + carries :],
+            outputs[carries:],
+            list(body.nodes),
+            node.params,
+        )
+
+    @property
+    def runs_every_step(self) -> bool:
+        count = self.count.constant
+        return (
+            count is not None and count >= self.params["length"] and not self.params["conditional"]
+        )
+
+    def body(self) -> Graph:
+        inputs = tuple(inner for _, inner in self.consts + self.carried_in + self.rows_in)
+        outputs = tuple(inner for _, inner in self.carried_out + self.rows_out)
+        return Graph(inputs, tuple(self.nodes), outputs)
+
+    def node(self) -> Node:
+        inputs = [outer for outer, _ in self.consts + self.carried_in + self.rows_in]
+        outputs = [outer for outer, _ in self.carried_out + self.rows_out]
+        shape = {"body": self.body(), "consts": len(self.consts), "carries": len(self.carried_in)}
+        return Node(scan_p, (self.count, *inputs), (self.steps, *outputs), self.params | shape)
+
+
+def plain_scan(
+    step: Callable[[Sequence[Value], Sequence[Value]], tuple[list[Value], list[Value]]],
+    carry: Sequence[Value],
+    rows: Sequence[Value],
+    length: int,
+) -> tuple[list[Value], list[Value]]:
+    """Bind a scan of `step(carry, row) -> (carry, row of results)` over all `length` rows."""
+    with Simplifier() as builder:
+        carried = [builder.new_input(value) for value in carry]
+        row = [builder.new_input(Variable(value.shape[1:], value.dtype)) for value in rows]
+        carried_out, row_out = step(carried, row)
+        body, consts = builder.finish([*carried_out, *row_out])
+    _, *results = scan_p.bind(
+        np.array(length, INT64),
+        *consts,
+        *carry,
+        *rows,
+        body=body,
+        length=length,
+        consts=len(consts),
+        carries=len(carry),
+        reverse=False,
+        conditional=False,
+        padded=False,
+    )
+    return results[: len(carry)], results[len(carry) :]
+
+
+def trim_loops(graph: Graph) -> Graph:
+    if not any(node.primitive.multiple_results and node.outputs for node in graph.nodes):
+        return graph
+    return _pruned(_hoisted(_pruned(graph), {}))
+
+
+def _pruned(graph: Graph) -> Graph:
+    """Like Graph.pruned, but it also drops the operands and results of loops and branches."""
+    needed = set(graph.outputs)
+    kept = []
+    for node in reversed(graph.nodes):
+        if needed.isdisjoint(node.outputs) and not node.has_effect:
+            continue
+        if node.primitive is scan_p:
+            node = _pruned_scan(Scan.of(node), needed).node()
+        elif node.primitive.name == "cond":
+            live = [i for i, variable in enumerate(node.outputs) if variable in needed]
+            branches = {
+                name: _pruned(Graph(body.inputs, body.nodes, tuple(body.outputs[i] for i in live)))
+                for name, body in node.params.items()
+            }
+            node = Node(node.primitive, node.inputs, tuple(node.outputs[i] for i in live), branches)
+        kept.append(node)
+        needed.update(node.inputs)
+    return Graph(graph.inputs, tuple(reversed(kept)), graph.outputs)
+
+
+def _pruned_scan(scan: Scan, needed: set[Variable]) -> Scan:
+    scan.rows_out = [pair for pair in scan.rows_out if pair[0] in needed]
+    live = {i for i, (outer, _) in enumerate(scan.carried_out) if outer in needed}
+    if scan.params["conditional"]:
+        live.add(0)
+    while True:
+        pairs = [scan.carried_out[i] for i in sorted(live)] + scan.rows_out
+        body = _pruned(Graph((), tuple(scan.nodes), tuple(inner for _, inner in pairs)))
+        read = {variable for node in body.nodes for variable in node.inputs}.union(body.outputs)
+        feeding = {i for i, (_, inner) in enumerate(scan.carried_in) if inner in read}
+        if feeding <= live:
+            break
+        live |= feeding
+    scan.nodes = list(body.nodes)
+    scan.carried_in = [scan.carried_in[i] for i in sorted(live)]
+    scan.carried_out = [scan.carried_out[i] for i in sorted(live)]
+    scan.consts = [pair for pair in scan.consts if pair[1] in read]
+    scan.rows_in = [pair for pair in scan.rows_in if pair[1] in read]
+    return scan
+
+
+def _hoisted(graph: Graph, renamed: dict[Variable, Variable]) -> Graph:
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        if renamed:
+            inputs = tuple(renamed.get(variable, variable) for variable in node.inputs)
+            node = Node(node.primitive, inputs, node.outputs, node.params)
+        if node.primitive is not scan_p:
+            nodes.append(node)
+            continue
+        scan = Scan.of(node)
+        scan.nodes = list(_hoisted(scan.body(), {}).nodes)
+        nodes += _take_invariants(scan)
+        afterwards = []
+        if scan.runs_every_step:
+            steps = np.array(scan.params["length"], INT64)
+            renamed[scan.steps] = Variable((), INT64, steps)
+            if steps > 1:
+                afterwards = _take_accumulated_products(scan)
+                nodes += _take_input_products(scan)
+        nodes += [scan.node(), *afterwards]
+    return Graph(graph.inputs, tuple(nodes), graph.outputs)
+
+
+def _take_invariants(scan: Scan) -> list[Node]:
+    """The body's nodes that read only its constants, rewritten to run before the loop."""
+    outside = {inner: outer for outer, inner in scan.consts}
+    before, kept = [], []
+    for node in scan.nodes:
+        if node.has_effect or any(v not in outside and v.constant is None for v in node.inputs):
+            kept.append(node)
+            continue
+        outputs = tuple(Variable(v.shape, v.dtype) for v in node.outputs)
+        inputs = tuple(outside.get(v, v) for v in node.inputs)
+        before.append(Node(node.primitive, inputs, outputs, node.params))
+        outside.update(zip(node.outputs, outputs, strict=True))
+        if node.primitive in VIEWS:
+            kept.append(node)
+        else:
+            scan.consts += zip(outputs, node.outputs, strict=True)
+    scan.nodes = kept
+    return before
+
+
+def _stack_of(scan: Scan, row: Variable) -> Variable:
+    return Variable((scan.params["length"], *row.shape), row.dtype)
+
+
+def _fits_stacked(scan: Scan, rows: Sequence[Variable]) -> bool:
+    size = sum(math.prod(row.shape) * row.dtype.itemsize for row in rows)
+    return size * scan.params["length"] <= _MOST_STACKED_BYTES
+
+
+def _over_time(labels: P.Labels, *flags: bool) -> dict[str, Any]:
+    time = max(labels.left + labels.right) + 1
+    parts = [(time, *part) if flag else part for part, flag in zip(labels, flags, strict=True)]
+    return {"labels": P.Labels(*parts)}
+
+
+def _take_input_products(scan: Scan) -> list[Node]:
+    """Products of a constant and an input row, as one product before the loop."""
+    consts = {inner: outer for outer, inner in scan.consts}
+    rows = {inner: outer for outer, inner in scan.rows_in}
+    before, kept = [], []
+    for node in scan.nodes:
+        flags = [variable in rows for variable in node.inputs]
+        if (
+            node.primitive is P.contract_p
+            and any(flags)
+            and all(variable in rows or variable in consts for variable in node.inputs)
+            and _fits_stacked(scan, node.outputs)
+        ):
+            stack = _stack_of(scan, node.outputs[0])
+            inputs = tuple(rows.get(variable) or consts[variable] for variable in node.inputs)
+            params = _over_time(node.params["labels"], *flags, True)
+            before.append(Node(P.contract_p, inputs, (stack,), params))
+            scan.rows_in.append((stack, node.outputs[0]))
+        else:
+            kept.append(node)
+    scan.nodes = kept
+    return before
+
+
+def _take_accumulated_products(scan: Scan) -> list[Node]:
+    """A carry that only totals a product, such as a weight's gradient, becomes one product over
+    all steps after the loop."""
+    producers = {variable: node for node in scan.nodes for variable in node.outputs}
+    uses = Counter(variable for node in scan.nodes for variable in node.inputs)
+    uses.update(inner for _, inner in scan.carried_out + scan.rows_out)
+    stacks = {inner: outer for outer, inner in scan.rows_in + scan.rows_out}
+    after = []
+    for position in reversed(range(len(scan.carried_in))):
+        (start, carried), (final, total) = scan.carried_in[position], scan.carried_out[position]
+        adder = producers.get(total)
+        if not adder or adder.primitive is not P.add or carried not in adder.inputs:
+            continue
+        term = adder.inputs[adder.inputs[0] is carried]
+        product = producers.get(term)
+        if (
+            not product
+            or product.primitive is not P.contract_p
+            or (uses[carried], uses[total], uses[term]) != (1, 1, 1)
+            or not all(
+                v in stacks or v not in producers or _is_stored(producers[v])
+                for v in product.inputs
+            )
+            or not _fits_stacked(scan, [v for v in product.inputs if v not in stacks])
+        ):
+            continue
+        for operand in product.inputs:
+            if operand not in stacks:
+                stacks[operand] = _stack_of(scan, operand)
+                scan.rows_out.append((stacks[operand], operand))
+        summed = Variable(final.shape, final.dtype)
+        params = _over_time(product.params["labels"], True, True, False)
+        after.append(
+            Node(P.contract_p, tuple(stacks[v] for v in product.inputs), (summed,), params)
+        )
+        after.append(Node(P.add, (start, summed), (final,), {}))
+        del scan.carried_in[position], scan.carried_out[position]
+    return after
+
+
+def _is_stored(node: Node) -> bool:
+    """Whether stacking the node's result takes no more memory than it has already."""
+    return node.primitive not in (P.unfold_p, P.broadcast_p)

@@ -1,0 +1,210 @@
+"""Local rewrites that remove work without changing any result beyond rounding."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import BodyBuilder, Graph, GraphTracer, Primitive, Value, compact, full, type_of
+
+
+class _Definition(NamedTuple):
+    primitive: Primitive
+    values: Sequence[Value]
+    params: dict[str, Any]
+
+
+class Simplifier(BodyBuilder):
+    """Records primitives as they are bound, expanded and rewritten."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._definitions: dict[Value, _Definition] = {}
+
+    def process(self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
+        if primitive.expand is not None:
+            return primitive.expand(*values, **params)
+        if primitive is P.check_p and isinstance(values[0], np.ndarray | np.generic) and values[0]:
+            return []
+        if primitive.multiple_results:
+            return self.add_node(primitive, values, params)
+        rule = _elementwise if primitive.elementwise else _RULES.get(primitive)
+        result = _with_empty(primitive, values, params)
+        if result is None and rule is not None:
+            result = rule(self, primitive, *values, **params)
+        if result is None:
+            result = self.add_node(primitive, values, params)
+            self._definitions[result] = _Definition(primitive, values, params)
+            if 0 in result.shape:
+                return np.zeros(result.shape, result.dtype)
+        return result
+
+    def made_by(self, value: Value, primitive: Primitive) -> _Definition | None:
+        definition = self._definitions.get(value) if type(value) is GraphTracer else None
+        return definition if definition and definition.primitive is primitive else None
+
+    def repeated_axes(self, value: Value) -> set[int]:
+        """The axes along which `value` is known not to vary."""
+        if isinstance(value, np.ndarray):
+            return {i for i, n in enumerate(compact(value).shape) if n == 1}
+        definition = self.made_by(value, P.broadcast_p)
+        return set(definition.params["axes"]) if definition else set()
+
+    def squeezed(self, value: Value, axes: Sequence[int]) -> Value:
+        """`value` without some of its repeated axes."""
+        if isinstance(value, np.ndarray):
+            return value[(*[0 if i in axes else slice(None) for i in range(value.ndim)], ...)]
+        (source,), params = self._definitions[value][1:]
+        flags = P.without([axis in params["axes"] for axis in range(value.ndim)], axes)
+        kept = [axis for axis, flag in enumerate(flags) if flag]
+        return P.broadcast(source, P.without(value.shape, axes), kept)
+
+
+def simplify(graph: Graph) -> Graph:
+    uses = Counter(variable for node in graph.nodes for variable in node.inputs)
+    uses.update(graph.outputs)
+    with Simplifier() as builder:
+        known: dict[Any, Value] = {v: builder.new_input(v) for v in graph.inputs}
+        sole_use = set()
+        for node in graph.nodes:
+            values = [known.get(v, v.constant) for v in node.inputs]
+            product = node.primitive is P.transpose_p and node.inputs[0] in sole_use
+            if product and (definition := builder.made_by(values[0], P.contract_p)):
+                left, right, result = definition.params["labels"]
+                order = [result[axis] for axis in node.params["order"]]
+                results = [
+                    P.contract(definition.values[0], definition.values[1], left, right, order)
+                ]
+            elif node.primitive.multiple_results:
+                params = {
+                    name: simplify(param) if isinstance(param, Graph) else param
+                    for name, param in node.params.items()
+                }
+                results = builder.process(node.primitive, values, params)
+            else:
+                results = list(node.apply(values))
+                if node.primitive is P.contract_p and uses[node.outputs[0]] == 1:
+                    sole_use.add(node.outputs[0])
+            known.update(zip(node.outputs, results, strict=True))
+        return builder.finish([known.get(v, v.constant) for v in graph.outputs])[0]
+
+
+def _with_empty(primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Value:
+    """The result of a primitive that has an empty operand, so that kernels never meet one."""
+    if primitive.effect or not any(0 in value.shape for value in values):
+        return None
+    if primitive in (P.update_p, P.scatter_p):
+        return values[0]
+    if primitive is P.assemble_p and (
+        kept := [i for i, v in enumerate(values) if 0 not in v.shape]
+    ):
+        regions = [params["regions"][i] for i in kept]
+        return P.assemble(params["shape"], regions, [values[i] for i in kept])
+    if primitive in (P.assemble_p, P.contract_p, P.gather_p, P.fold_p):
+        shape, dtype = primitive.infer(*map(type_of, values), **params)
+        return full(shape, 0, dtype)
+    if all(0 in value.shape for value in values):
+        return primitive.evaluate(*[np.zeros(v.shape, v.dtype) for v in values], **params)
+    return None
+
+
+def _is_one(value: Value) -> bool:
+    if type(value) is GraphTracer:
+        return False
+    data = compact(np.asarray(value))
+    return data.size == 1 and data.item() == 1
+
+
+def _elementwise(builder: Simplifier, primitive: Primitive, *values: Value, **params: Any) -> Value:
+    if primitive in (P.multiply, P.divide) and _is_one(values[1]):
+        return values[0]
+    if primitive is P.multiply and _is_one(values[0]):
+        return values[1]
+    shape = values[0].shape
+    if shape and (axes := sorted(set.intersection(*map(builder.repeated_axes, values)))):
+        smaller = [builder.squeezed(value, axes) for value in values]
+        return P.broadcast(primitive.bind(*smaller, **params), shape, axes)
+    return None
+
+
+def _reshape(builder: Simplifier, primitive: Primitive, x: Value, *, shape: Any) -> Value:
+    inner = builder.made_by(x, P.reshape_p)
+    return P.reshape(inner.values[0], shape) if inner else None
+
+
+def _transpose(builder: Simplifier, primitive: Primitive, x: Value, *, order: Any) -> Value:
+    inner = builder.made_by(x, P.transpose_p)
+    return (
+        P.transpose(inner.values[0], [inner.params["order"][i] for i in order]) if inner else None
+    )
+
+
+def _broadcast(builder: Simplifier, _: Primitive, x: Value, *, shape: Any, axes: Any) -> Value:
+    inner = builder.made_by(x, P.broadcast_p)
+    if inner is None:
+        return None
+    own = P.without(range(len(shape)), axes)
+    return P.broadcast(
+        inner.values[0], shape, sorted([*axes, *(own[i] for i in inner.params["axes"])])
+    )
+
+
+def _slice(builder: Simplifier, primitive: Primitive, x: Value, *, region: P.Region) -> Value:
+    if inner := builder.made_by(x, P.slice_p):
+        pairs = zip(inner.params["region"], P.regions.as_slices(region), strict=True)
+        return P.take_region(inner.values[0], [outer[part] for outer, part in pairs])
+    if (inner := builder.made_by(x, P.update_p)) and inner.params["region"] == region:
+        return inner.values[1]
+    # Searching a long list for each of its pieces would be quadratic.
+    if (inner := builder.made_by(x, P.assemble_p)) and len(inner.values) <= 64:
+        regions = inner.params["regions"]
+        if region in regions and P.regions.coverage(x.shape, regions)[0]:
+            return inner.values[regions.index(region)]
+    return None
+
+
+def _contract(builder: Simplifier, primitive: Primitive, *pair: Value, labels: P.Labels) -> Value:
+    operands, parts = list(pair), [list(part) for part in labels]
+    for side, operand in enumerate(pair):
+        if inner := builder.made_by(operand, P.transpose_p):
+            operands[side] = inner.values[0]
+            parts[side] = [labels[side][axis] for axis in P.inverse_order(inner.params["order"])]
+            return P.contract(operands[0], operands[1], *parts)
+        # Rows that are all alike, such as the seeds of a derivative, are multiplied once.
+        own = [i for i in builder.repeated_axes(operand) if labels[side][i] not in labels[1 - side]]
+        if own := sorted(axis for axis in own if operand.shape[axis] > 1):
+            axes = sorted(labels.result.index(labels[side][axis]) for axis in own)
+            operands[side] = builder.squeezed(operand, own)
+            parts[side], parts[2] = (
+                list(P.without(parts[side], own)),
+                list(P.without(parts[2], axes)),
+            )
+            shape = primitive.infer(*map(type_of, pair), labels=labels).shape
+            return P.broadcast(P.contract(operands[0], operands[1], *parts), shape, axes)
+    summed = [label for label in labels.left if label not in labels.result]
+    if summed and set(labels.left) != set(labels.right):
+        return None
+    # No element is used twice, so tiles gain nothing, and this form fuses with its neighbours.
+    sizes = P.contraction.label_sizes(*pair, labels)
+    order = [*labels.result, *summed]
+
+    def spread(operand: Value, own: Sequence[int]) -> Value:
+        operand = P.transpose(operand, [own.index(label) for label in order if label in own])
+        missing = [axis for axis, label in enumerate(order) if label not in own]
+        return P.broadcast(operand, [sizes[label] for label in order], missing)
+
+    product = P.multiply(spread(pair[0], labels.left), spread(pair[1], labels.right))
+    return P.reduce_sum(product, range(len(labels.result), len(order)))
+
+
+_RULES: dict[Primitive, Callable[..., Value]] = {
+    P.reshape_p: _reshape,
+    P.transpose_p: _transpose,
+    P.broadcast_p: _broadcast,
+    P.slice_p: _slice,
+    P.contract_p: _contract,
+}
