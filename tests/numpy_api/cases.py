@@ -43,7 +43,7 @@ UFUNCS = [
         m ** 2, m ** 3, m ** -2, m ** 0, m ** 1, unit ** 0.5, unit ** 1.7, 2 ** m, m ** counts
         m + 1, 1 - m, m * 2.5, 3 / m, m // 0.7, m % 0.7, divmod(2.0, m), -m, +m, abs(m)
         m + np.float32(2), np.float64(2) * m, m * whole, m + flags, m + [1, 2, 3, 4]
-        whole + 1, whole * 2.5, whole ** 2, ~flags, flags & True, flags ^ flags, whole << 2
+        whole + 1, whole * 2.5, flags ** 2, ~flags, flags & True, flags ^ flags, whole << 2
         whole.astype(np.int8) + 1, whole.astype(np.int8) < 1000, whole == 2**70, whole < 2**63
         whole < whole.astype(np.uint64), whole.astype(np.uint8) > -1
         s * m, s + s, np.sin(s), s ** 2, m == None
@@ -159,12 +159,15 @@ SHAPES = lines("""
     np.broadcast_to(v, (2, 3, 4)), np.broadcast_to(m[:, :1], (3, 2))[1], np.broadcast_arrays(m, v)
     np.shape(m), np.ndim(m), np.size(m, 0), np.result_type(m, 1.0) == m.dtype, m.nbytes
     np.iscomplexobj(m), np.isrealobj(m), np.iscomplex(m), np.isreal(m), np.can_cast(m, float)
+    u = m.copy(); np.shares_memory(u[0], u.T[1]), np.shares_memory(u[0], u[1])
+    np.may_share_memory(m, v)
     np.common_type(m) == np.float32, np.diag_indices_from(square)
     np.tril_indices_from(m), np.triu_indices_from(m)
     np.concatenate([m, whole, np.ones((1, 4), np.float32)]), np.concatenate([m, v], None)
     np.concatenate(cube, 1), np.stack([m, unit], -1), np.stack([s, 1.0]), np.unstack(m, axis=1)
     np.hstack([v, s]), np.hstack([m, m]), np.vstack([m, v]), np.dstack([m, m])
-    np.column_stack([v, m.T]), np.append(m, v), np.append(m, m, 1), np.block([[m, square], [v, w[:3]]])
+    np.column_stack([v, m.T]), np.append(m, v), np.append(m, m, 1)
+    np.block([[m, square], [v, w[:3]]])
     np.split(m, 2, 1), np.split(v, [1, 3]), np.array_split(v, 3)
     np.hsplit(m, 2), np.vsplit(m, 3), np.dsplit(cube, [1])
     np.tile(m, 2), np.tile(v, (2, 1, 2)), np.resize(m, (5, 5))
@@ -186,7 +189,8 @@ SHAPES = lines("""
 
 CREATION = lines("""
     np.zeros_like(m), np.ones_like(m, int), np.full_like(m, s), np.empty_like(m, shape=(0, 2))
-    np.zeros(3, like=m), np.ones((2, 1), m.dtype, like=m), np.empty(0, like=m), np.full(2, s, like=m)
+    np.zeros(3, like=m), np.ones((2, 1), m.dtype, like=m), np.empty(0, like=m)
+    np.full(2, s, like=m)
     np.arange(3, like=m), np.eye(2, like=m), np.identity(2, like=m), np.tri(2, like=m)
     np.array([s, 1], like=m), np.asarray([v, v], like=m), np.array(v, ndmin=2, like=m)
     np.asanyarray(m, like=m), np.ascontiguousarray(m.T, like=m), np.copy(m), m.copy()
@@ -223,6 +227,7 @@ CALCULUS = lines("""
     np.unwrap(m * 4), np.unwrap(m, period=1.5, axis=0)
     np.interp(m, np.sort(w), w * w), np.interp(s, [-1, 0, 1, 2], v), np.interp(m, [0], [1], s, 3)
     np.interp(m, [0.1, 1.2, 0.7, 1.9], v, period=2.0)
+    np.polyfit(v, m.T, 1)
     np.polyval(v, m), np.polyval([1, 2], s), np.polyder(w, 2), np.vander(v), np.vander(v, 2, True)
 """) + each(
     "np.convolve(w, v, '$'), np.convolve(v[:2], w, '$'), np.correlate(v, w, '$')", "full same valid"
@@ -243,6 +248,8 @@ LINALG = [
         a, b, c = np.linalg.svd(m.T, False); a * a, b, c * c
         np.linalg.qr(m.T), np.linalg.qr(cube), np.linalg.qr(square, 'r')
         np.linalg.pinv(m), np.linalg.pinv(cube.mT), np.linalg.lstsq(m.T, v)
+        np.linalg.pinv(m, rtol=1e-4), np.linalg.cond(square + np.eye(3)), np.linalg.cond(square, 1)
+        np.linalg.matrix_rank(cube), np.linalg.matrix_rank(np.outer(v, w))
         [np.linalg.matrix_power(squares, n) for n in (0, 1, 5, -2)]
         np.linalg.multi_dot([v, m.T, square, m]), np.linalg.multi_dot([m, m.T, square])
     """),

@@ -53,10 +53,11 @@ def _single(array):
     return array.astype(np.float32) if array.dtype.kind == "f" else array
 
 
-# What is done to every input. NumPy itself refuses many cases in the last three forms.
+# What is done to every input. NumPy itself refuses many cases in some of these forms.
 FORMS = {
     "float64": lambda array: array,
     "float32": _single,
+    "weak": lambda array: _single(array) if array.ndim else float(array),
     "strided": _strided,
     "broadcast": lambda a: np.broadcast_to(a[:1], a.shape) if a.ndim > 1 else a,
     "empty": lambda array: array[:0] if array.ndim else array,
@@ -122,7 +123,7 @@ def leaves(result):
 
 
 def split_floats(inputs):
-    floats = {name: x for name, x in inputs.items() if x.dtype.kind == "f"}
+    floats = {name: x for name, x in inputs.items() if np.result_type(x).kind == "f"}
     return floats, {name: x for name, x in inputs.items() if name not in floats}
 
 

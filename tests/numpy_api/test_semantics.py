@@ -25,6 +25,7 @@ MODES = pytest.mark.parametrize("mode", [lambda f: f, lg.jit], ids=["eager", "co
         "np.asarray(v)",
         "np.array([v, v])",
         "plain[0] = v[0]",
+        "plain[0] = v[0, ...]",
         "plain[:] = v",
         "plain += v",
         "plain.dot(v)",
@@ -129,6 +130,9 @@ def _filled(x, i):
         (lambda x, i: np.arange(3.0)[i] * x, 2),
         (lambda x, i: np.fft.fft(x).real, 2),
         (lambda x, i: sum([x] * i), 2),
+        (lambda x, i: np.sin(np.arange(i)), 2),
+        (lambda x, i: x / (2 * i + 1), 1),
+        (lambda x, i: np.array([x[0], -x[1]]) * x[:2], 1),
     ],
 )
 def test_only_conversions_are_guarded(function, recordings):
@@ -138,10 +142,12 @@ def test_only_conversions_are_guarded(function, recordings):
     assert compiled.recordings == recordings
 
 
-@pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lt", "eq", "lshift", "and_"])
+@pytest.mark.parametrize(
+    "name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lt", "eq", "lshift", "and_"]
+)
 def test_python_numbers_keep_pythons_meaning(name):
     operation = getattr(operator, name)
-    integers = [(7, 2), (-7, 2), (7, -2), (3, 0), (0, -1), (2**62, 3), (True, True)]
+    integers = [(7, 2), (-7, 2), (7, -2), (3, 0), (0, -1), (2**62, 2), (True, True)]
     floats = [] if name in ("lshift", "and_") else [(-7.5, 2), (2, 0.5), (1.5, 0.0)]
     for kind, pairs in (("integers", integers), ("floats", floats)):
         compiled = lg.jit(lambda a, b: np.float32(1) * operation(a, b))

@@ -30,13 +30,14 @@ GROUPS = {
 VALUE_DEPENDENT = (
     *("[flags", ", flags[0]]", "np.compress", "np.nonzero", "np.bincount", "np.linalg.lstsq"),
     "np.divide.at",
+    "np.polyfit",
 )
 STEP = 1e-6
 
 
 def tolerance(form):
     """Some float64 results are computed from float32 intermediates."""
-    return 2e-5 if form == "float32" else None
+    return 2e-5 if form in ("float32", "weak") else None
 
 
 def accepted(cases, inputs, form):

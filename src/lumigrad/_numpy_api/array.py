@@ -51,8 +51,15 @@ class TracedArray(Traced):
 
     def __init__(self, view: View, dtype: np.dtype) -> None:
         self.view = view
-        self.shape = view.shape
         self.dtype = dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.view.shape
+
+    @shape.setter
+    def shape(self, shape: Shape) -> None:
+        self.view = self.reshape(shape, copy=False).view
 
     @property
     def value(self) -> Value:
@@ -62,8 +69,8 @@ class TracedArray(Traced):
 class TracedScalar(Traced):
     """Stands for a NumPy scalar or a Python number.
 
-    It has no `__array__`, `__len__` or `__getitem__`: with them, `np.array([a, b])` would fail
-    and NumPy would hide our errors behind its own.
+    It has no `__len__` or `__getitem__`, and `__array__` only where that cannot raise. Otherwise
+    `np.array([a, b])` would fail and NumPy would hide our errors behind its own.
     """
 
     __slots__ = ("_value", "weak")

@@ -177,6 +177,13 @@ def _polyder(p: Any, m: int = 1) -> Any:
     return coefficients
 
 
+@implements(np.polyfit)
+def _polyfit(x: Any, y: Any, deg: int) -> Any:
+    design = _vander(as_array(x) + 0.0, operator.index(deg) + 1)
+    scales = np.linalg.norm(design, axis=0)  # columns of one length are better conditioned
+    return (np.linalg.lstsq(design / scales, as_array(y) + 0.0)[0].T / scales).T
+
+
 @implements(np.vander)
 def _vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
     x = as_array(x)

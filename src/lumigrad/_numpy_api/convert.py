@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._core import INT64, Shape, Tracer, Value, active, compact, concrete, full, is_tracing, peek
+from .._core import INT64, Shape, Tracer, Value, active, compact, concrete, full, is_tracing
 from .._core.errors import ArgumentTypeError, ShapeError
 from .array import Traced, TracedArray, TracedScalar
 from .errors import RangeError
@@ -136,15 +136,6 @@ def real_value(item: Any, what: str) -> Any:
     if type(item) in (list, tuple):
         return type(item)(real_value(part, what) for part in item)
     return concrete(unwrap(item), what).tolist() if holds_traced(item) else item
-
-
-def holds(condition: Value, failure: P.Failure, *details: Value) -> bool:
-    """Whether a boolean scalar is true, under a guard. Where there is no value to branch on, it
-    has to be true when the program runs, or `failure` is raised."""
-    if peek(condition) is None:
-        P.check(condition, failure, *details)
-        return True
-    return bool(concrete(condition, failure.message))
 
 
 def converted(item: Any, dtype: np.dtype, what: str = "an operand") -> Value:

@@ -19,6 +19,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # A rule has NumPy's parameters, less `out`, which `call` deals with.
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
+# NumPy's default for options such as keepdims, which its Python code passes along.
+_NOT_GIVEN = inspect.signature(np.sum).parameters["keepdims"].default
+
 
 def implements(*functions: Callable[..., Any] | str) -> Callable[[Function], Function]:
     """Register a rule. A function that only some versions of NumPy have is given by name."""
@@ -87,10 +90,9 @@ def _positional_names(function: Any) -> tuple[str, ...]:
 
 def _with_out_by_name(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     names = _positional_names(function) if len(args) > 2 else ()
-    if "out" not in names:
-        return args, dict(kwargs)
-    start = names.index("out")
-    return args[:start], dict(zip(names[start:], args[start:], strict=False), **kwargs)
+    start = names.index("out") if "out" in names else len(args)
+    options = dict(zip(names[start:], args[start:], strict=False), **kwargs)
+    return args[:start], {name: item for name, item in options.items() if item is not _NOT_GIVEN}
 
 
 def on_real_values(function: Any, args: Any, kwargs: Any, detail: str = "", name: str = "") -> Any:

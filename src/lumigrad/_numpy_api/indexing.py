@@ -150,7 +150,8 @@ def _select(view: View, entries: list[Any]) -> _Selection:
     element = not view.shape and all(entry is not Ellipsis for entry in entries)
     if not arrays:
         return _Selection(view, element=element)
-    axes, indices = [], []
+    axes: list[int] = []
+    indices = []
     for entry, start, original in arrays:
         if entry.dtype == BOOL:
             found = np.nonzero(np.atleast_1d(concrete(entry, _MASK_USE)))

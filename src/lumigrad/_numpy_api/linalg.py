@@ -121,8 +121,33 @@ def _pseudo_inverse(x: Value, cutoff: Any) -> tuple[Any, Any, Any]:
 
 
 @implements(np.linalg.pinv)
-def _pinv(a: Any, rcond: Any = 1e-15) -> Any:
-    return _pseudo_inverse(_matrices(a, "pinv", square=False), rcond)[0]
+def _pinv(a: Any, rcond: Any = None, *, rtol: Any = 1e-15) -> Any:
+    x = _matrices(a, "pinv", square=False)
+    return _pseudo_inverse(x, _cutoff(x, rtol) if rcond is None else rcond)[0]
+
+
+def _cutoff(x: Value, given: Any) -> Any:
+    """The share of the largest singular value below which one counts as zero."""
+    return max(x.shape[-2:]) * np.finfo(x.dtype).eps if given is None else given
+
+
+@implements(np.linalg.matrix_rank)
+def _matrix_rank(A: Any, tol: Any = None, *, rtol: Any = None) -> Any:
+    x = _matrices(np.atleast_2d(as_array(A)), "matrix_rank", square=False)
+    values = _svdvals(wrap(P.stop_gradient(x)))
+    least = values.max(-1, initial=0) * _cutoff(x, rtol) if tol is None else tol
+    return np.count_nonzero(values > as_array(least)[..., None], axis=-1)
+
+
+@implements(np.linalg.cond)
+def _cond(x: Any, p: Any = None) -> Any:
+    if p not in (None, 2, -2):
+        singular = _slogdet(x)[0] == 0
+        safe = np.where(np.expand_dims(singular, (-2, -1)), np.eye(x.shape[-1], dtype=bool), x)
+        condition = _norm(safe, p, (-2, -1)) * _norm(np.linalg.inv(safe), p, (-2, -1))
+        return np.where(singular, math.inf, condition)[()]
+    values = _svdvals(x)
+    return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
 
 
 @implements(np.linalg.lstsq)
@@ -131,10 +156,9 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     if len(x.shape) != 2 or target.ndim not in (1, 2) or len(target) != x.shape[0]:
         raise linalg.LinAlgError(f"np.linalg.lstsq: {x.shape} and {target.shape} do not fit.")
     x = P.cast(x, np.result_type(x.dtype, target.dtype))
-    precision = np.finfo(FLOAT64).eps
-    cutoff = precision * max(x.shape) if rcond is None else precision if rcond < 0 else rcond
-    # NumPy solves in double precision, which decides the rank.
-    inverse, values, kept = _pseudo_inverse(P.cast(x, FLOAT64), cutoff)
+    wide = P.cast(x, FLOAT64)  # NumPy solves in double precision, which decides the rank
+    rcond = np.finfo(FLOAT64).eps if rcond is not None and rcond < 0 else rcond
+    inverse, values, kept = _pseudo_inverse(wide, _cutoff(wide, rcond))
     solution, rank = (inverse @ target).astype(x.dtype), kept.sum(dtype=np.intc)
     residuals = np.atleast_1d(((wrap(x) @ solution - target) ** 2).sum(0))
     determined = x.shape[0] > x.shape[1] and rank == x.shape[1]

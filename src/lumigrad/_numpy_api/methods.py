@@ -82,7 +82,7 @@ class _Flags(NamedTuple):
 class _Flat:
     """`x.flat`"""
 
-    def __init__(self, array: TracedArray) -> None:
+    def __init__(self, array: Any) -> None:
         self._array = array
 
     def __len__(self) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,8 @@ def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[...
             return matmul(left, right)
         if self.weak and is_weak(other):
             return python_numbers.evaluate(ufunc, python, left, right)
+        if ufunc is np.power and type(right) is int and right == 2 and type(left) is TracedArray:
+            return apply(np.square, left)  # as ndarray does, which shows in the dtype of booleans
         return apply(ufunc, left, right)
 
     return method
@@ -128,9 +131,22 @@ def _to_index(self: Traced) -> int:
     return int(concrete(self.value, "a size, a range or an index into plain data"))
 
 
+def _stays_an_object(scalar: Traced) -> bool:
+    """Whether NumPy should hold a value without axes as it is, so that np.array([a, b]) is traced.
+    An integer is given up if it can be: np.arange(n) would otherwise be an array of objects."""
+    return scalar.dtype.kind not in "iu" or peek(scalar.value) is None
+
+
+def _scalar_to_array(self: TracedScalar) -> Any:
+    if _stays_an_object(self):
+        raise AttributeError("__array__")
+    return partial(_to_array, self)
+
+
 def _to_array(self: Traced, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-    if not self.shape and isinstance(self.value, Tracer) and np.dtype(dtype or object) == object:
-        return np.array(wrap(self.value), object)  # like a scalar, so np.array([a, b]) works
+    scalar = not self.shape and isinstance(self.value, Tracer)
+    if scalar and np.dtype(dtype or object) == object and _stays_an_object(self):
+        return np.array(wrap(self.value), object)
     use = "converting to a plain array (np.asarray, np.array in place of np.stack, plain.dot)"
     array = np.array(concrete(self.value, use), dtype)
     # np.asarray would share memory. A write to this copy would be lost, so it is refused.
@@ -148,7 +164,7 @@ def _round(self: TracedScalar, digits: int | None = None) -> Any:
         return python_numbers.rounded(P.rint, self)
     if self.weak:  # Python rounds the exact decimal expansion, which no formula reproduces
         return round(concrete(self.value, "round(x, digits)").item(), digits)
-    return np.round(self, digits)  # type: ignore[call-overload]
+    return np.round(self, digits)
 
 
 def _divmod(left: Any, right: Any) -> Any:
@@ -172,6 +188,7 @@ def attach() -> None:
     }
     arrays: dict[str, Any] = {"array": _to_array, "hash": None}
     scalars = {
+        "array": property(_scalar_to_array),
         "hash": lambda self: hash(concrete(self.value, "hash(x)").item()),
         "round": _round,
         "floor": _rounding(P.floor),

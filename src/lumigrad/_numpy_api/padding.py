@@ -89,7 +89,8 @@ def _side(x: Value, axis: int, end: int, width: int, mode: str, option: Any) -> 
 
 def _fetched(x: Value, sources: np.ndarray, axis: int) -> Value:
     """np.take at constant positions, as slices and repeats if a few of them will do."""
-    runs, start = [], 0
+    runs: list[tuple[int, int, int]] = []
+    start = 0
     while start < len(sources) and len(runs) < _FEW_RUNS:
         steps = np.diff(sources[start:])
         step = int(steps[0]) if len(steps) else 1

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._core import BOOL, FLOAT64, INT64, Value, concrete
+from .._core import BOOL, FLOAT64, INT64, Tracer, Value, concrete, peek
 from .._core.errors import ArgumentError
 from .array import Held, Traced
-from .convert import converted, holds, unwrap, wrap
+from .convert import converted, unwrap, wrap
 from .errors import DivisionError, RangeError
 from .ufuncs import apply
 
@@ -24,9 +24,7 @@ _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 _GROWING = (np.add, np.subtract, np.multiply, np.power, np.left_shift)
 
 _BY_ZERO = P.Failure(DivisionError, "division by zero")
-_TOO_LARGE = P.Failure(
-    RangeError, "a Python integer outgrew 64 bits inside a traced body. Use a float."
-)
+_TOO_LARGE = P.Failure(RangeError, "a traced Python integer outgrew 64 bits. Use a float.")
 _NEGATIVE_EXPONENT = P.Failure(
     ArgumentError,
     "a traced integer exponent or shift is negative inside a traced body. Use a float base.",
@@ -50,46 +48,64 @@ def evaluate(ufunc: np.ufunc, python: Callable[..., Any], *operands: Any) -> Any
     if any(type(item) is int and abs(item) >= 2**63 for item in operands) and dtype != FLOAT64:
         return _in_python(python, operands)
     values = [converted(item, dtype) for item in operands]
-    if ufunc in _DIVISIONS and not holds(P.not_equal(values[1], 0), _BY_ZERO):
-        raise _BY_ZERO()
+    if ufunc in _DIVISIONS:
+        _require_defined(P.not_equal(values[1], 0))
     if ufunc is np.power and dtype == INT64 and type(operands[1]) is int and operands[1] < 0:
         values = [P.cast(value, FLOAT64) for value in values]
-    if not _agrees_with_python(ufunc, values):
-        return _in_python(python, operands)
-    return wrap(_computed(ufunc, values), weak=True)
+    if values[0].dtype == FLOAT64:
+        agrees = ufunc is not np.power or _is_real_power(*values, _dtype(operands[1]) != FLOAT64)
+    else:
+        agrees = _fits(ufunc, values, operands)
+    return wrap(_computed(ufunc, values), weak=True) if agrees else _in_python(python, operands)
 
 
 def _computed(ufunc: np.ufunc, values: list[Value]) -> Value:
     return unwrap(apply(ufunc, *map(Held, values)))
 
 
-def _agrees_with_python(ufunc: np.ufunc, values: list[Value]) -> bool:
-    if values[0].dtype == FLOAT64:
-        return ufunc is not np.power or _is_real_power(*values)
+def _holds(condition: Value, failure: P.Failure, guarded: bool = True) -> bool:
+    """Whether a boolean scalar is true. If it is and is not `guarded`, or if there is no value to
+    branch on, a run in which it is false raises `failure`."""
+    known = peek(condition)
+    if known is not None and (guarded or not known or not isinstance(condition, Tracer)):
+        return bool(concrete(condition, failure.message))
+    P.check(condition, failure)
+    return True
+
+
+def _require_defined(defined: Value) -> None:
+    if not _holds(defined, _BY_ZERO, guarded=False):
+        raise _BY_ZERO()
+
+
+def _fits(ufunc: np.ufunc, values: list[Value], operands: tuple[Any, ...]) -> bool:
+    """Whether Python's result for these integers is an int64."""
     signed = ufunc in (np.power, np.left_shift, np.right_shift)
-    if signed and not holds(P.less_equal(0, values[1]), _NEGATIVE_EXPONENT):
+    if signed and not _holds(P.less_equal(0, values[1]), _NEGATIVE_EXPONENT):
         return False
     if ufunc not in _GROWING:
         return True
     left, right = (P.cast(value, FLOAT64) for value in values)
     if ufunc is np.left_shift:
         ufunc, right = np.multiply, P.exp2(right)
-    return holds(P.less(P.absolute(_computed(ufunc, [left, right])), 2.0**63 - 2048), _TOO_LARGE)
+    estimate = P.absolute(_computed(ufunc, [left, right]))
+    # A loop that computes `i * n + 1` should not pay a guard for each step.
+    indexing = not signed and any(type(item) is int and abs(item) < 2**16 for item in operands)
+    return _holds(P.less(estimate, 2.0**63 - 2048), _TOO_LARGE, guarded=not indexing)
 
 
-def _is_real_power(base: Value, exponent: Value) -> bool:
-    if _may_hold(P.less(exponent, 0)):
-        pole = P.bitwise_and(P.equal(base, 0), P.less(exponent, 0))
-        if not holds(P.invert(pole), _BY_ZERO):
-            raise _BY_ZERO()
-    fractional = P.less(P.floor(exponent), exponent)
-    if not _may_hold(fractional):
+def _is_real_power(base: Value, exponent: Value, whole: bool) -> bool:
+    negative = P.less(exponent, 0)
+    if _may_hold(negative):
+        _require_defined(P.invert(P.bitwise_and(P.equal(base, 0), negative)))
+    conditions = P.less(base, 0), P.less(P.floor(exponent), exponent)
+    if whole or not all(map(_may_hold, conditions)):
         return True
-    return holds(P.invert(P.bitwise_and(P.less(base, 0), fractional)), _COMPLEX_POWER)
+    return _holds(P.invert(P.bitwise_and(*conditions)), _COMPLEX_POWER)
 
 
 def _may_hold(condition: Value) -> bool:
-    return not isinstance(condition, np.ndarray | np.generic) or bool(condition)
+    return isinstance(condition, Tracer) or bool(condition)
 
 
 def _in_python(python: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
@@ -103,6 +119,6 @@ def rounded(rounding: Callable[[Value], Value], item: Traced) -> Any:
     value = item.value
     if value.dtype.kind == "f":
         value = rounding(value)
-        if not holds(P.less(P.absolute(P.cast(value, FLOAT64)), 2.0**63), _TOO_LARGE):
+        if not _holds(P.less(P.absolute(P.cast(value, FLOAT64)), 2.0**63), _TOO_LARGE):
             return int(concrete(value, "rounding"))
     return wrap(P.cast(value, INT64), weak=True)

@@ -17,7 +17,7 @@ from .convert import converted, fitted, unwrap, wrap
 from .dispatch import implements
 from .folds import accumulate, reduce
 from .ufunc_rules import truth
-from .ufuncs import as_mask
+from .ufuncs import apply, as_mask
 
 Rule = Callable[..., Any]
 
@@ -212,7 +212,7 @@ implements("cumulative_prod")(_running_from_identity(np.multiply))
 @implements(np.ptp)
 def _ptp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
     highest, lowest = (reduce(u, unwrap(a), axis, None, keepdims) for u in (np.maximum, np.minimum))
-    return np.subtract(Held(highest), Held(lowest))  # type: ignore[call-overload]
+    return apply(np.subtract, Held(highest), Held(lowest))
 
 
 @implements(np.count_nonzero)

@@ -166,6 +166,17 @@ def _broadcast_arrays(*args: Any, subok: bool = False) -> Any:
     return tuple(a if a.shape == shape else _broadcast_to(a, shape) for a in arrays)
 
 
+@implements(np.shares_memory, np.may_share_memory)
+def _shares_memory(a: Any, b: Any, max_work: Any = None) -> bool:
+    first, second = view_of(a), view_of(b)
+    return first.cell is second.cell and np.intersect1d(_offsets(first), _offsets(second)).size > 0
+
+
+def _offsets(view: View) -> Any:
+    grid = np.indices(view.shape, sparse=True)
+    return view.offset + sum(at * stride for at, stride in zip(grid, view.strides, strict=True))
+
+
 def _from_type_alone(function: Any) -> None:
     def rule(*args: Any, **kwargs: Any) -> Any:
         return function(*[stand_in(x) if isinstance(x, Traced) else x for x in args], **kwargs)

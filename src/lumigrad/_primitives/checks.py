@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .._core import Primitive, Value
+from .._core import Primitive, Tracer, Value
 from .elementwise import equal, invert, select
 from .reductions import first_position, positions, reduce_max, reduce_min
 from .rules import no_derivative
@@ -28,7 +28,8 @@ class Failure:
 def check(holds: Value, failure: Callable[..., BaseException], *details: Value) -> None:
     """Raise `failure(*details)` unless the boolean scalar `holds` is true. `failure` is hashable,
     and gets the details as NumPy values."""
-    check_p.bind(holds, *details, failure=failure)
+    if isinstance(holds, Tracer) or not holds:
+        check_p.bind(holds, *details, failure=failure)
 
 
 def _evaluate(holds: Any, *details: Any, failure: Callable[..., BaseException]) -> list[Any]:

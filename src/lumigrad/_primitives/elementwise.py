@@ -20,7 +20,10 @@ _NUMBERS = (int, float, bool)
 
 class Elementwise(Primitive):
     def __call__(self, *operands: Any, **params: Any) -> Value:
-        return self.bind(*_filled(operands), **params)
+        for operand in operands:
+            if type(operand) in _NUMBERS:
+                return self.bind(*_filled(operands), **params)
+        return self.bind(*operands, **params)
 
 
 def _filled(operands: tuple[Any, ...]) -> list[Value]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core import BOOL, ArrayType, Primitive, Shape, Value
+from .._core import BOOL, ArrayType, Primitive, Shape, Value, full
 from .._core.errors import GraphError
 from .rules import batch_size, linear, shifted
 
@@ -67,6 +67,8 @@ def broadcast_to(x: Value, shape: Sequence[int]) -> Value:
     shape = tuple(shape)
     if x.shape == shape:
         return x
+    if not x.shape:
+        return broadcast(x, shape, range(len(shape)))
     own = (None,) * (len(shape) - len(x.shape)) + x.shape
     axes = [axis for axis, size in enumerate(shape) if own[axis] != size]
     return broadcast(reshape(x, without(shape, axes)), shape, axes)
@@ -86,6 +88,8 @@ def with_batch(values: Sequence[Value], batched: Sequence[bool]) -> list[Value]:
 
 
 def _broadcast_evaluate(x: np.ndarray, *, shape: Shape, axes: Shape) -> np.ndarray:
+    if not x.shape:  # the common case, for which np.broadcast_to is slow
+        return full(shape, x, x.dtype)
     return np.broadcast_to(x.reshape([1 if i in axes else n for i, n in enumerate(shape)]), shape)
 
 
