@@ -43,6 +43,7 @@ _REFLECTIVE = frozenset(
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
 _IGNORED = ("EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP", "NOT_TAKEN")
+_DISCARDED_CALL = [("CALL", 1), ("POP_TOP", None)]
 _PADDING = 8
 
 
@@ -98,10 +99,25 @@ def _is_incremented(steps: list[_Step], at: int) -> bool:
     return steps[at + 3] == (load.operation.replace("LOAD", "STORE"), load.argument)
 
 
+def _is_item_incremented(steps: list[_Step], at: int) -> bool:
+    """Whether the load at `at` only feeds `name[key] = name[key] + ...`."""
+    operations = [steps[at + offset].operation for offset in (2, 4, 7)]
+    return (
+        operations == ["BINARY_SUBSCR", "BINARY_OP", "STORE_SUBSCR"]
+        and all(map(_is_simple, (steps[at], steps[at + 3])))
+        and _is_key(steps[at + 1])
+        and steps[at : at + 2] == steps[at + 5 : at + 7]
+    )
+
+
 def _access(steps: list[_Step], at: int) -> Access:
     """What the instructions after the load at `at` do to the loaded value."""
     if _is_incremented(steps, at):
         return Access((), Action.UPDATE)
+    if steps[at - 1] == ("LOAD_GLOBAL", "next") and steps[at + 1 : at + 3] == _DISCARDED_CALL:
+        return Access((), Action.STORE)
+    if _is_item_incremented(steps, at):
+        return Access((steps[at + 1].argument,), Action.UPDATE)
     keys: tuple[Hashable, ...] = ()
     while True:
         first, second, third = steps[at + 1 : at + 4]
@@ -196,6 +212,11 @@ def vocabulary_of(codes: frozenset[CodeType]) -> Vocabulary:
 
 def reads_whole(use: Use) -> bool:
     return use >= WHOLE
+
+
+def is_counter(use: Use | None) -> bool:
+    """Whether the code that names the value only increments it or appends to it."""
+    return use is not None and not reads(use) and any(a.action is Action.UPDATE for a in use)
 
 
 def reads(use: Use) -> bool:

@@ -12,14 +12,15 @@ from numpy.lib.stride_tricks import as_strided
 
 from .._core import Value, trees
 from .._core.errors import ArgumentTypeError
-from .._numpy_api import Traced, TracedArray, TracedScalar, View, is_numeric, unwrap
+from .._numpy_api import Traced, TracedArray, View, is_numeric, unwrap
 from .arguments import Arguments, Role, container_of, is_editable
 from .contents import constant_token
+from .objects import spell
 from .recording import Outcome
 from .refusal import Unrecordable
-from .sharing import SEPARATE, Sharing, overlap, shared_views, sharing_of
+from .sharing import SEPARATE, Sharing, sharing_of
 from .source import Source
-from .walk import spell
+from .stand_ins import ArrayArgument, ScalarArgument
 from .watch import Watch
 
 
@@ -47,7 +48,7 @@ class Plan(NamedTuple):
 
 def _captured_overlap(values: Sequence[Any], written: Sequence[int], watch: Watch) -> str | None:
     for label, array in watch.arrays:
-        if any(overlap(values[position], array) for position in written):
+        if any(np.shares_memory(values[position], array) for position in written):
             return spell(label)
     return None
 
@@ -88,7 +89,7 @@ class _Call:
         sharing: Sharing,
     ) -> None:
         self.sharing = sharing
-        self._overlapping = {member.position for group in sharing.overlaps for member in group}
+        self._overlapping = {position for group in sharing.overlaps for position in group.positions}
         self._arguments, self._watch = arguments, watch
         self._traced = traced = self._stand_ins(dict(zip(arguments.sources, inputs, strict=True)))
         self._result = function(*traced[0], **traced[1])
@@ -108,10 +109,9 @@ class _Call:
     def _stand_ins(self, inputs: dict[int, Value]) -> list[Any]:
         nodes, values, sharing = self._arguments.nodes, self._arguments.values, self.sharing
         views: dict[int, View] = {}
-        for members in sharing.overlaps:
-            positions = [member.position for member in members]
-            shared = shared_views(members, [inputs[position] for position in positions])
-            views.update(zip(positions, shared, strict=True))
+        for group in sharing.overlaps:
+            shared = group.views([inputs[position] for position in group.positions])
+            views.update(zip(group.positions, shared, strict=True))
         traced = list(values)
         firsts = dict(sharing.repeats)
         made: dict[int, Any] = {}
@@ -126,9 +126,9 @@ class _Call:
             elif role is Role.ARRAY:
                 view = views.get(position) or View.of(inputs[position])
                 view = view._replace(writeable=position not in sharing.read_only)
-                traced[position] = TracedArray(view, inputs[position].dtype)
+                traced[position] = ArrayArgument(view, kind)
             elif position in inputs:
-                traced[position] = TracedScalar(inputs[position], weak=role is Role.NUMBER)
+                traced[position] = ScalarArgument(inputs[position], kind)
             made[first] = traced[position]
         self._children = [
             list(container_of(node.kind).split(item)[0]) if is_editable(node) else []

@@ -45,7 +45,7 @@ class Same:
 
 def constant_token(value: Any) -> Hashable | None:
     """A token for an immutable value, or None. 1, 1.0 and True differ, as do 0.0 and -0.0."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _PLAIN:
         return kind, value
     if kind is float or kind is complex:

@@ -18,8 +18,8 @@ import numpy as np
 from .._core import trees
 from .._core.errors import ArgumentTypeError
 from .._numpy_api import Traced
+from .objects import Label, spell
 from .refusal import Unrecordable
-from .walk import Label, spell
 from .watch import Watch
 
 _USE_KEYS = "Draw from lg.random with a key, or draw outside and pass the numbers in."
@@ -73,6 +73,7 @@ class Effects:
         ]
         self._lengths = [len(h) if type(h) is list else 0 for _, h, _ in watch.holders]
         self._drew_entropy = False
+        self._stored: Label | None = None
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
@@ -99,16 +100,14 @@ class Effects:
         elif event == "call" and frame.f_code is random.Random.seed.__code__:
             self._drew_entropy |= frame.f_locals["a"] is None and not _is_harmless_draw(frame)
 
-    def refusal(self, realise: Callable[[Traced], Any]) -> Unrecordable | None:
-        """Why this function cannot be replayed, if so. Traced values that it stored in captured
-        objects are replaced by `realise(value)`, so that those hold what a plain call leaves."""
-        stored = self._realise_stored(realise)
+    def refusal(self) -> Unrecordable | None:
+        """Why this function cannot be replayed, if so."""
         for name, source, before in self._states:
             if before is not None and _random_state(source) != before:
                 return Unrecordable(f"it draws from {name}", _USE_KEYS)
         if self._drew_entropy:
             return Unrecordable("it makes a random generator with no seed", _USE_KEYS)
-        if stored is not None:
+        if (stored := self._stored) is not None:
             return Unrecordable(f"it stores a computed value in {spell(stored)}", _RETURN_IT)
         for label, array, checksum in self._checksums:
             if _checksum(array) != checksum:
@@ -122,8 +121,9 @@ class Effects:
                     )
         return None
 
-    def _realise_stored(self, realise: Callable[[Traced], Any]) -> Label | None:
-        first = None
+    def realise_stored(self, realise: Callable[[Traced], Any]) -> None:
+        """Replace the traced values that the function stored in captured objects, so that those
+        hold what a plain call would leave."""
         # Inner containers come first, so that they are edited in place and not rebuilt.
         rows = reversed(list(zip(self._watch.holders, self._lengths, strict=True)))
         for (label, holder, names), length in rows:
@@ -137,9 +137,8 @@ class Effects:
                     plain = isinstance(holder, type)
                     (setattr if plain else object.__setattr__)(holder, key, real)
                 # Appending to a log is a side effect like printing, and no reason to give up.
-                if first is None and not (isinstance(holder, list) and key >= length):
-                    first = _label_of(label, holder, names, key)
-        return first
+                if not (isinstance(holder, list) and key >= length):
+                    self._stored = self._stored or _label_of(label, holder, names, key)
 
 
 def _label_of(label: Label, holder: Any, names: Any, key: Any) -> Label:

@@ -10,6 +10,7 @@ from typing import Any
 
 LIBRARY_NAME = __name__.partition(".")[0]
 _INSTALLED = ("site-packages", "dist-packages")
+_IMMUTABLE_TYPE = 1 << 8  # the flag of classes written in C
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
 
 
@@ -44,6 +45,14 @@ def _location(package: str) -> str:
     if spec is None:
         return ""
     return spec.origin or next(iter(spec.submodule_search_locations or ()), "")
+
+
+def module_of(kind: type) -> str:
+    """Classes made by `exec` or `make_dataclass` claim a standard module that lacks them."""
+    name = kind.__module__
+    mutable = not kind.__flags__ & _IMMUTABLE_TYPE
+    stray = name in ("builtins", "types", "abc") and not hasattr(sys.modules[name], kind.__name__)
+    return "__main__" if mutable and stray else name
 
 
 def may_be_users(package: str) -> bool:

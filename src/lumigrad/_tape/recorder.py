@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from .. import _primitives as P
-from .._core import GraphBuilder, GraphTracer, Primitive, Value, Variable, active
+from .._core import GraphBuilder, GraphTracer, Primitive, Value, Variable
+from .._primitives.host import untraced
 from .refusal import Unrecordable
 
 MOST_OPERATIONS = 1_000_000
@@ -39,18 +39,6 @@ class Guard:
 
     def __str__(self) -> str:
         return f"guard {self.position}"
-
-
-@contextlib.contextmanager
-def _outside_levels() -> Iterator[None]:
-    """Primitives and host functions on plain arrays behave as if nothing were being traced."""
-    levels, body = active.levels, active.body
-    active.levels, active.body = [], None
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    finally:
-        active.levels, active.body = levels, body
 
 
 def _bits(value: Value) -> Value:
@@ -112,7 +100,7 @@ class Recorder(GraphBuilder):
 
     def catch_up(self) -> None:
         known = self._values
-        with _outside_levels():
+        with untraced(), np.errstate(all="ignore"):
             while self._evaluated < len(self.nodes):
                 node = self.nodes[self._evaluated]
                 if not isinstance(node.params.get("failure"), Guard):
@@ -141,7 +129,7 @@ class Recorder(GraphBuilder):
         self.guards.append(guard)
         # A variable of its own, since `expected` may be adjusted for rounding later.
         expected = GraphTracer(self, Variable(tracer.shape, tracer.dtype, guard.expected))
-        with _outside_levels():  # a guard belongs to the tape, even inside a loop's body
+        with untraced():  # a guard belongs to the tape, even inside a loop's body
             same = P.equal(_bits(tracer), _bits(expected))
             P.check(P.reduce_min(same, range(same.ndim)) if same.shape else same, guard, tracer)
 

@@ -33,6 +33,7 @@ class Key(NamedTuple):
     types: tuple[ArrayType, ...]
     captured: Fingerprint
     executor: str
+    subject: str  # describes the inputs to the user, if their types alone would not
 
 
 class Recording:
@@ -102,6 +103,7 @@ def _promotions(graph: Graph) -> list[str]:
         node.outputs[0]: "the result"
         for node in nodes
         if node.primitive is P.cast_p
+        and node.outputs[0].shape  # a widened scalar costs nothing
         and (node.inputs[0].dtype, node.outputs[0].dtype) == (FLOAT32, FLOAT64)
     }
     if not widened:

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import warnings
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 from .._core import Graph, Tracer, Value, type_of
 from .._core.errors import FallbackWarning, TraceError
 from .._numpy_api import Traced, TracedArray
+from .cache import Accepts, Cache, Search
 from .effects import Effects
 from .recorder import GuardFailure, Recorder
 from .recording import Key, Outcome, Recording
@@ -32,46 +33,9 @@ _MOST_ROUNDING_ADJUSTMENTS = 8
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 Body = Callable[[list[Value]], Outcome]
-Accepts = Callable[[Recording], bool]
 
 
-class _Cache:
-    """Recordings by key. Beyond its capacity, the least recently used goes, with its code."""
-
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._order: OrderedDict[Recording, None] = OrderedDict()
-        self._by_key: dict[Key, tuple[Recording, ...]] = {}
-        self._lock = threading.Lock()
-
-    def __contains__(self, recording: Recording) -> bool:
-        return recording in self._order
-
-    def get(self, key: Key) -> tuple[Recording, ...]:
-        return self._by_key.get(key, ())
-
-    def touch(self, recording: Recording) -> None:
-        with self._lock:
-            self._remove(recording)
-            self._order[recording] = None
-            self._by_key[recording.key] = (recording, *self.get(recording.key))
-            if len(self._order) > self._capacity:
-                self._remove(next(iter(self._order)))
-
-    def _remove(self, recording: Recording) -> None:
-        self._order.pop(recording, None)
-        others = tuple([other for other in self.get(recording.key) if other is not recording])
-        if others:
-            self._by_key[recording.key] = others
-        else:
-            self._by_key.pop(recording.key, None)
-
-    def all(self) -> list[Recording]:
-        with self._lock:
-            return list(self._order)
-
-
-_shared = _Cache(MOST_SHARED)
+_shared = Cache(MOST_SHARED)
 
 
 class Replayer:
@@ -84,7 +48,7 @@ class Replayer:
         self.name, self.strict, self.executor = name, strict, executor
         self.calls = 0
         self.recordings = 0
-        self._cache = _Cache(MOST_RECORDINGS)
+        self._cache = Cache(MOST_RECORDINGS)
         self._lock = threading.RLock()
         self._watches: dict[tuple[int, ...], Watch] = {}
         self._refusals: dict[Hashable, str] = {}  # by the user's code
@@ -93,6 +57,7 @@ class Replayer:
         self._recent_values: deque[int] = deque(maxlen=THRASHING_VALUES[0])  # call numbers
         self._recent: deque[int] = deque(maxlen=THRASHING_ANYTHING[0])
         self._last_key: Key | None = None
+        self._unwatchable: tuple[Any, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Replayer, (self.name, self.strict, self.executor)
@@ -101,11 +66,14 @@ class Replayer:
         """What `roots` capture at this moment. Raises Fallback if that is too much to watch."""
         identities = tuple(map(id, roots))
         watch = self._watches.get(identities)
+        if self._unwatchable and identities == tuple(map(id, self._unwatchable)):
+            raise Fallback
         if watch is None or not watch.unchanged():
             try:
                 watch = Watch(roots)
             except Unrecordable as refusal:
                 self._give_up(None, refusal)
+                self._unwatchable = tuple(roots)
                 raise Fallback from None
             kept = list(self._watches.items())[1 - MOST_WATCHES :]
             self._watches = {**dict(kept), identities: watch}
@@ -119,6 +87,7 @@ class Replayer:
         inputs: Sequence[Any],
         repeat: int = 1,
         accepts: Accepts | None = None,
+        subject: str = "",
     ) -> tuple[list[Any], Recording]:
         """Do what `body` does to `inputs`, `repeat` times; give the last outputs, and the
         recording that gave them. `key` holds whatever else `body` depends on, and `accepts` may
@@ -127,7 +96,7 @@ class Replayer:
         done = 0
         try:
             while True:
-                full_key = Key(key, types, watch.fingerprint, self.executor)
+                full_key = Key(key, types, watch.fingerprint, self.executor, subject)
                 outputs, recording = self._run_once(full_key, watch, body, inputs, accepts)
                 done += 1
                 if done < repeat and not recording.reusable:
@@ -154,7 +123,7 @@ class Replayer:
         if watch.codes in self._refusals:
             raise Fallback
         self.calls += 1
-        search = _Search(inputs, accepts)
+        search = Search(inputs, accepts)
         found = search.among(self._cache.get(key))
         with self._lock:
             # Another thread may have recorded this path while we waited.
@@ -175,19 +144,21 @@ class Replayer:
         return found
 
     def _record(
-        self, key: Key, watch: Watch, body: Body, inputs: Sequence[Any], search: _Search
+        self, key: Key, watch: Watch, body: Body, inputs: Sequence[Any], search: Search
     ) -> tuple[list[Any], Recording]:
-        reason = self._reason(key, watch, search)
+        reason, histories = self._reason(key, watch, search)
         effects = Effects(watch)
         recorder = Recorder([array for _, array in watch.large])
         try:
             with recorder, effects.listening():
-                outcome = body([recorder.input(item) for item in inputs])
-                refusal = effects.refusal(lambda traced: _realise(recorder, traced))
+                try:
+                    outcome = body([recorder.input(item) for item in inputs])
+                finally:
+                    effects.realise_stored(lambda traced: _realise(recorder, traced))
                 graph, _ = recorder.finish([*outcome.outputs, *outcome.updates.values()])
             recording = Recording(key, recorder.guards, outcome.extra)
             outputs = None
-            if refusal is not None:
+            if (refusal := effects.refusal()) is not None:
                 self._give_up(watch.codes, refusal)
             elif watch.unchanged() or Watch(watch.roots).fingerprint == watch.fingerprint:
                 updates = dict(enumerate(outcome.updates, start=len(outcome.outputs)))
@@ -198,10 +169,13 @@ class Replayer:
         finally:
             recorder.release()
         self._count(recording, reason)
+        for history in histories:
+            history.append(self.calls)
         return outputs, recording
 
-    def _reason(self, key: Key, watch: Watch, search: _Search) -> str:
-        """Why a recording is needed. Raises Unrecordable if one is needed all the time."""
+    def _reason(self, key: Key, watch: Watch, search: Search) -> tuple[str, list[deque[int]]]:
+        """Why a recording is needed, and the histories that it belongs in. Raises Unrecordable
+        if one is needed all the time."""
         last = self._last_key
         similar = [r.key for r in self._cache.all() if r.key[:2] == key[:2]]
         if last is not None and last[:2] == key[:2]:
@@ -217,20 +191,20 @@ class Replayer:
             fix = "Pass separate arrays, and return new values instead of storing them."
         else:
             types = ", ".join(map(str, key.types[:8])) + ", ..." * (len(key.types) > 8)
-            reason = f"first call, with ({types})"
+            subject = key.subject or f"({types})"
+            reason = f"first call: {subject}"
             fix = "Pad the inputs to a few shapes, and keep strings and structure the same."
             if last is not None and last.types != key.types:
-                reason = f"new shapes or dtypes: ({types})"
+                reason = f"new shapes or dtypes: {subject}"
             elif last is not None:
-                reason = "a new tree structure, string or boolean"
+                reason = f"a new tree structure, string or boolean: {subject}"
         histories = [(self._recent, THRASHING_ANYTHING)]
         histories += [(self._recent_values, THRASHING_VALUES)] if similar else []
         for recent, (count, window) in histories:
-            recent.append(self.calls)
-            if len(recent) == count and self.calls - recent[0] < window:
+            if len(recent) == count and self.calls - recent[0] <= window:
                 cause = f"it has to be recorded again on nearly every call, last because {reason}"
                 raise Unrecordable(cause, fix)
-        return reason
+        return reason, [recent for recent, _ in histories]
 
     def _count(self, recording: Recording, reason: str) -> None:
         self.recordings += 1
@@ -263,29 +237,6 @@ class Replayer:
         return "\n".join(lines + [f"runs eagerly: {text}" for text in self._refusals.values()])
 
 
-class _Search:
-    """A walk down the tree of recordings: each failed guard says which branch to try next."""
-
-    def __init__(self, inputs: Sequence[Any], accepts: Accepts | None) -> None:
-        self._inputs, self._accepts = inputs, accepts
-        self._path: list[bytes] = []
-        self._tried: set[Recording] = set()
-        self.last_guard: str | None = None
-
-    def among(self, recordings: Sequence[Recording]) -> tuple[list[Any], Recording] | None:
-        for recording in recordings:
-            if recording in self._tried or recording.path[: len(self._path)] != self._path:
-                continue
-            self._tried.add(recording)
-            if self._accepts is None or self._accepts(recording):
-                try:
-                    return recording.run(self._inputs), recording
-                except GuardFailure as failure:
-                    self._path = [*recording.path[: failure.position], failure.actual.tobytes()]
-                    self.last_guard = recording.guards[failure.position].use
-        return None
-
-
 def _first_run(
     recording: Recording,
     graph: Graph,
@@ -309,9 +260,9 @@ def _evaluated(recorder: Recorder, outcome: Outcome, inputs: Sequence[Any]) -> l
     """The outputs and updates of a tape that NumPy runs just this once."""
     recorder.catch_up()
     outputs = [np.array(recorder.evaluate(value), order="C") for value in outcome.outputs]
-    updates = {at: np.array(recorder.evaluate(value)) for at, value in outcome.updates.items()}
-    for position, value in updates.items():
-        inputs[position][...] = value
+    updates = [np.array(recorder.evaluate(value)) for value in outcome.updates.values()]
+    # One call into C, which Ctrl-C cannot split.
+    list(map(np.copyto, [inputs[position] for position in outcome.updates], updates))
     return outputs
 
 

@@ -15,7 +15,7 @@ import sys
 import types
 import weakref
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from enum import Enum
 from typing import Any
 
@@ -29,19 +29,18 @@ from .bytecode import (
     WHOLE,
     Use,
     Vocabulary,
+    is_counter,
     names_in,
     reads,
     reads_whole,
     uses_by_key,
 )
 from .contents import BUFFERS, Same, constant_token, table_contents
-from .origins import LIBRARY_NAME, Origin, may_be_users, origin_of, package_of
+from .objects import Label, is_generated, is_record, spell, stored_attributes
+from .origins import LIBRARY_NAME, Origin, may_be_users, module_of, origin_of, package_of
 from .refusal import Unrecordable
 
 MOST_OBJECTS = 50_000
-
-# A label is a chain of (label of the owner, format, name), spelled out only when it is shown.
-Label = tuple[Any, str, Any]
 
 _DICTS = (dict, defaultdict, OrderedDict, Counter)
 _OPEN = (np.ndarray, dict, list, set, frozenset, deque)
@@ -64,14 +63,6 @@ _WRAPPED: dict[type, tuple[str, ...]] = {
     property: ("fget", "fset"),
     slice: ("start", "stop", "step"),
 }
-
-
-def spell(label: Label | None) -> str:
-    parts = []
-    while label is not None:
-        label, form, name = label
-        parts.append(form.format(name))
-    return "".join(reversed(parts))
 
 
 def all_same(items: Iterable[Any], before: tuple[Any, ...]) -> bool:
@@ -103,7 +94,7 @@ class Walk:
         while self._queue:
             self._visit(*self._queue.popleft())
 
-    def _token(self, token: Hashable, label: Label) -> None:
+    def _token(self, token: Any, label: Label) -> None:
         self.tokens.append(token)
         self.labels.append(label)
 
@@ -140,6 +131,9 @@ class Walk:
     def _origin(self, module_name: Any) -> Origin:
         package = package_of(module_name)
         return Origin.USER if package == self._own_package else origin_of(package)
+
+    def _origins(self, kind: type) -> set[Origin]:
+        return {self._origin(module_of(base)) for base in kind.__mro__[:-1]}
 
     def _visit(self, value: Any, use: Use, label: Label) -> None:
         kind = type(value)
@@ -238,9 +232,9 @@ class Walk:
     def _use_of(self, name: str, default: Use | None = None) -> Use | None:
         """How the code uses attributes called `name`; `default` is for those it does not name."""
         self.needs_vocabulary = True
-        if self.vocabulary.reflective and not name.startswith("__"):
-            return WHOLE
         use = self.vocabulary.attributes.get(name, default)
+        if self.vocabulary.reflective and not name.startswith("__") and not is_counter(use):
+            return WHOLE
         return default if use == STORED and default is not None else use
 
     def _stored_names(self) -> list[str]:
@@ -257,11 +251,14 @@ class Walk:
     def _class(self, kind: type, label: Label, constructed: bool) -> None:
         self._token(Same(kind), label)
         self.foreign.append((label, kind))
+        origins = self._origins(kind)
+        if Origin.USER not in origins:
+            return
         constructed = constructed or not _MAKES_INSTANCES.isdisjoint(self.vocabulary.mentioned)
         # The library calls methods of its subclasses, such as an optimiser's `update`.
-        subclass = any(self._origin(base.__module__) is Origin.LIBRARY for base in kind.__mro__)
+        subclass = Origin.LIBRARY in origins
         for base in kind.__mro__:
-            if self._origin(base.__module__) is not Origin.USER:
+            if self._origin(module_of(base)) is not Origin.USER:
                 continue
             entries, named = vars(base), (None, "{}", base.__name__)
             self.checks.append(("len({}) == {}", entries, len(entries)))
@@ -271,7 +268,7 @@ class Walk:
                     use = self._use_of(name, WHOLE if subclass and name != "_abc_impl" else None)
                 elif name in _CONSTRUCTORS:
                     use = WHOLE if constructed else None
-                elif name in _NEVER_NUMERIC or _is_generated(base, value):
+                elif name in _NEVER_NUMERIC or is_generated(base, value):
                     use = None
                 else:
                     use = WHOLE if callable(value) or isinstance(value, _METHODS) else None
@@ -333,7 +330,7 @@ class Walk:
 
     def _instance(self, value: Any, label: Label) -> None:
         kind = type(value)
-        origins = {self._origin(base.__module__) for base in kind.__mro__[:-1]}
+        origins = self._origins(kind)
         # A class is visited without its constructors when only an instance of it is in reach.
         self._reach(kind, UPDATED, (None, "{}", kind.__name__))
         if isinstance(value, np.ndarray):
@@ -347,7 +344,7 @@ class Walk:
         elif Origin.FOREIGN in origins and hasattr(kind, "__array__"):
             self._snapshot(table_contents, value, label)
         # What a third party's object holds may be out of sight, so only itself can stand for it.
-        hidden = origins <= {Origin.FOREIGN} and not (_is_record(value) or isinstance(value, _OPEN))
+        hidden = origins <= {Origin.FOREIGN} and not (is_record(value) or isinstance(value, _OPEN))
         if hidden or isinstance(value, int | float | str | Enum):
             self._token(Same(value), label)
         if Origin.FOREIGN in origins:
@@ -367,14 +364,14 @@ class Walk:
         chosen = getattr(kind, "__lumigrad_watch__", None)
         if chosen is None and fixed:
             chosen = [field.name for field in dataclasses.fields(owner)]
-        if chosen is None and (Origin.USER in origins or _is_record(owner)):
+        if chosen is None and (Origin.USER in origins or is_record(owner)):
             self.holders.append((label, owner, self._stored_names()))
             if hasattr(owner, "__dict__"):
                 self.checks.append(("len({}.__dict__) == {}", owner, len(vars(owner))))
-        for name, value, in_slot in _stored_attributes(owner):
+        for name, value, in_slot in stored_attributes(owner):
             if chosen is not None:
                 use = WHOLE if name in chosen else None
-            elif Origin.USER in origins or ours or _is_record(owner):
+            elif Origin.USER in origins or ours or is_record(owner):
                 # Whoever takes a dataclass apart as a tree reads its arrays without naming them.
                 tree = dataclasses.is_dataclass(kind) and hasattr(value, "__array__")
                 wrapped = Origin.FOREIGN in origins and name in ("data", "maps")
@@ -388,30 +385,3 @@ class Walk:
                 form = "getattr({}, {}) is {}" if in_slot else "{}.__dict__[{}] is {}"
                 check = () if fixed else (form, owner, name)
                 self._slot(value, use, (label, ".{}", name), owner, *check)
-
-
-def _is_record(value: Any) -> bool:
-    """Whether this standard object is just a bag of the user's values."""
-    kind = type(value)
-    return kind is types.SimpleNamespace or kind.__module__ in ("argparse", "collections")
-
-
-def _is_generated(kind: type, method: Any) -> bool:
-    """Whether `dataclass` wrote the method; its `__eq__` names fields that nothing else reads."""
-    code = getattr(method, "__code__", None)
-    return dataclasses.is_dataclass(kind) and code is not None and code.co_filename == "<string>"
-
-
-def _stored_attributes(owner: Any) -> Iterator[tuple[str, Any, bool]]:
-    """Each attribute's name and value, and whether it is a slot. No property runs."""
-    kind = type(owner)
-    if kind.__dictoffset__:
-        for name, value in list(getattr(owner, "__dict__", {}).items()):
-            if isinstance(name, str):
-                yield name, value, False
-    for base in kind.__mro__:
-        if "__slots__" in vars(base):
-            for name, member in vars(base).items():
-                if isinstance(member, types.MemberDescriptorType):
-                    with contextlib.suppress(AttributeError):
-                        yield name, member.__get__(owner), True

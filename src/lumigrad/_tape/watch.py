@@ -11,8 +11,9 @@ import numpy as np
 
 from .bytecode import vocabulary_of
 from .contents import LARGEST_SNAPSHOT, Same, sample
+from .objects import Label, spell
 from .source import Source
-from .walk import Label, Walk, spell
+from .walk import Walk
 
 # Once this many bytes have snapshots, further arrays count as large whatever their size.
 SNAPSHOT_BUDGET = 64 << 20

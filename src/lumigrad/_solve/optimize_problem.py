@@ -1,0 +1,131 @@
+"""Between the user's parameters and the flat float64 vectors that SciPy works on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .._components import ComponentArray
+from .._core import is_differentiable, trees
+from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+
+
+class Parameters:
+    """A ComponentArray, a mapping (which becomes one), one array, or any other tree."""
+
+    def __init__(self, params: Any, what: str) -> None:
+        self.what = what
+        self._structure: trees.Structure | None = None
+        if isinstance(params, ComponentArray):
+            start = params
+        elif isinstance(params, Mapping):
+            start = ComponentArray(params)
+        else:
+            numbers = isinstance(params, list | tuple) and all(map(np.isscalar, params))
+            leaves, self._structure = trees.flatten(np.array(params) if numbers else params)
+            start = ComponentArray({str(at): np.asarray(leaf) for at, leaf in enumerate(leaves)})
+        if not is_differentiable(start.dtype):
+            raise ArgumentTypeError(
+                f"{what}: expected float32 or float64 parameters, got {start.dtype}. Use astype."
+            )
+        if not start.size:
+            raise ArgumentError(f"{what}: there are no parameters to fit.")
+        self.axes, self.dtype = start.axes, start.dtype
+        self.start = np.array(start.data, np.float64)
+        self.precision = float(np.finfo(self.dtype).eps)
+
+    def shaped(self, vector: Any) -> Any:
+        """The flat vector, plain or traced, in the form that the user's function takes."""
+        named = ComponentArray.from_data(vector, self.axes)
+        if self._structure is None:
+            return named
+        return self._structure.unflatten([named[name] for name in self.axes.entries])
+
+    def vector(self, x: np.ndarray) -> np.ndarray:
+        """A copy of SciPy's `x`, which SciPy may overwrite, in the caller's dtype."""
+        return np.array(x, self.dtype)
+
+    def for_user(self, x: np.ndarray) -> Any:
+        return self.shaped(self.vector(x))
+
+    def limits(self, bounds: Any, by_element: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper bound of each element. If `by_element`, a sequence with one item
+        for each element holds (lower, upper) pairs, as for SciPy's `minimize`."""
+        size = self.axes.size
+        lower, upper = np.full(size, -np.inf), np.full(size, np.inf)
+        if hasattr(bounds, "lb"):
+            bounds = (bounds.lb, bounds.ub)
+            by_element = False
+        if isinstance(bounds, Mapping):
+            for path, pair in _dotted(bounds):
+                for side, limit in zip((lower, upper), self._pair(pair), strict=True):
+                    if limit is not None:
+                        ComponentArray.from_data(side, self.axes)[path] = limit
+        elif by_element and _is_pairs(bounds, size):
+            for position, pair in enumerate(bounds):
+                for side, limit in zip((lower, upper), pair, strict=True):
+                    side[position] = side[position] if limit is None else limit
+        else:
+            for side, limit in zip((lower, upper), self._pair(bounds), strict=True):
+                if limit is not None:
+                    ComponentArray.from_data(side, self.axes).data = limit
+        if not np.all(lower <= upper):
+            at = int(np.argmin(lower <= upper))
+            raise ArgumentError(
+                f"{self.what}: expected lower <= upper bounds, got {lower[at]} and {upper[at]} "
+                f"for {self.axes.labels()[at]}."
+            )
+        inner = self._rounded(lower, np.inf), self._rounded(upper, -np.inf)
+        room = inner[0] <= inner[1]
+        return np.where(room, inner[0], lower), np.where(room, inner[1], upper)
+
+    def _rounded(self, limit: np.ndarray, inward: float) -> np.ndarray:
+        """The nearest bounds that the dtype can hold, so that casting never steps outside."""
+        with np.errstate(over="ignore"):
+            cast = limit.astype(self.dtype)
+        outside = cast < limit if inward > 0 else cast > limit
+        return np.where(outside, np.nextafter(cast, self.dtype.type(inward)), cast).astype(float)
+
+    def _pair(self, pair: Any) -> Any:
+        if not isinstance(pair, list | tuple | np.ndarray) or len(pair) != 2:
+            raise ShapeError(
+                f"{self.what}: bounds are (lower, upper), a mapping from names to such pairs, or "
+                f"for minimize one pair for each of the {self.axes.size} elements; got {pair!r}."
+            )
+        return pair
+
+
+def _is_pairs(bounds: Any, size: int) -> bool:
+    sequence = list | tuple | np.ndarray
+    return (
+        isinstance(bounds, sequence)
+        and len(bounds) == size
+        and all(isinstance(pair, sequence) and np.shape(pair) == (2,) for pair in bounds)
+    )
+
+
+def _dotted(bounds: Mapping[str, Any], prefix: str = "") -> list[tuple[str, Any]]:
+    found = []
+    for name, item in bounds.items():
+        path = f"{prefix}{name}"
+        found += _dotted(item, f"{path}.") if isinstance(item, Mapping) else [(path, item)]
+    return found
+
+
+class Progress:
+    """Hands each iterate to the user's callback, which stops the solver by returning True or by
+    raising StopIteration."""
+
+    def __init__(self, parameters: Parameters, callback: Callable[[Any], Any]) -> None:
+        self._parameters, self._callback = parameters, callback
+        self.x = parameters.start
+        self.iterations = 0
+
+    def __call__(self, x: np.ndarray, state: Any = None) -> None:
+        self.x = np.array(x)
+        self.iterations += 1
+        answer = self._callback(self._parameters.for_user(x))
+        if answer is True or answer is np.True_:
+            raise StopIteration

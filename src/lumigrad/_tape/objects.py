@@ -1,0 +1,45 @@
+"""Looking into captured objects without running their code, and naming what is found."""
+
+import contextlib
+import dataclasses
+import types
+from collections.abc import Iterator
+from typing import Any
+
+# A label is a chain of (label of the owner, format, name), spelled out only when it is shown.
+Label = tuple[Any, str, Any]
+
+
+def spell(label: Label | None) -> str:
+    parts = []
+    while label is not None:
+        label, form, name = label
+        parts.append(form.format(name))
+    return "".join(reversed(parts))
+
+
+def is_record(value: Any) -> bool:
+    """Whether this standard object is just a bag of the user's values."""
+    kind = type(value)
+    return kind is types.SimpleNamespace or kind.__module__ in ("argparse", "collections")
+
+
+def is_generated(kind: type, method: Any) -> bool:
+    """Whether `dataclass` wrote the method; its `__eq__` names fields that nothing else reads."""
+    code = getattr(method, "__code__", None)
+    return dataclasses.is_dataclass(kind) and code is not None and code.co_filename == "<string>"
+
+
+def stored_attributes(owner: Any) -> Iterator[tuple[str, Any, bool]]:
+    """Each attribute's name and value, and whether it is a slot. No property runs."""
+    kind = type(owner)
+    if kind.__dictoffset__:
+        for name, value in list(getattr(owner, "__dict__", {}).items()):
+            if isinstance(name, str):
+                yield name, value, False
+    for base in kind.__mro__:
+        if "__slots__" in vars(base):
+            for name, member in vars(base).items():
+                if isinstance(member, types.MemberDescriptorType):
+                    with contextlib.suppress(AttributeError):
+                        yield name, member.__get__(owner), True
