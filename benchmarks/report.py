@@ -56,7 +56,8 @@ def _memory(name: str, row: dict) -> dict:
 
 
 def _growth(name: str, row: dict) -> dict:
-    cells = {"First call, ms": 1e3 * row["first"], "Later, µs": 1e6 * row["later"]}
+    once = row["first"] - row["later"]  # recording and compiling, where there is any
+    cells = {"Extra in the first call, ms": 1e3 * max(once, 0), "Later, µs": 1e6 * row["later"]}
     if "peak" in row:
         cells["Peak memory, MB"] = row["peak"]
     return {column: _number(value) for column, value in cells.items()}
@@ -134,5 +135,5 @@ def draw_chart(results: dict, path: Path) -> None:
     axes.axvline(1, color="black", linewidth=0.8)
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel("The peer's time for a training step, divided by Lumigrad's")
-    axes.legend(frameon=False, loc="lower right")
+    figure.legend(frameon=False, loc="outside upper center", ncols=2)
     figure.savefig(path, dpi=150)
