@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lumigrad as lg
-from lumigrad import ops, optim
+from lumigrad import losses, ops, optim
 from tests.files.helpers import assert_same
 from tests.train.helpers import (
     MSE,
@@ -33,7 +33,7 @@ STEPS = [
         lg.NonFiniteError,
         r"gradient of 'layer_3\.bias' holds nan",
     ),
-    (lambda params, batch: 0, None, TypeError, r"called as objective\(model"),
+    (losses.mse, None, TypeError, r"called as objective\(model"),
     ((X, Y), MSE, TypeError, "expected a function"),
 ]
 

@@ -98,18 +98,26 @@ def test_backends_agree_and_learn():
 def test_the_grouping_of_steps_changes_no_bits():
     data, results = regression(32), []
     for splits in ([60], [1] * 60, [7, 53]):
-        ts = network(NOISY)
+        ts = network(NOISY, dtype=np.float64)
         losses = [ts.fit(MSE, data, epochs=epochs, batch_size=8).loss for epochs in splits]
         results.append((np.concatenate(losses), everything(ts)))
         assert_same(results[-1], results[0])
         assert ts.recordings == 1
 
 
+def test_the_loop_and_its_shuffling_are_native():
+    ts = network(NOISY)
+    ts.fit(lambda *arguments: MSE(*arguments), regression(32), epochs=2, batch_size=8)
+    assert "fit with batches of 8 rows" in ts.explain()
+    assert "outside native code: nothing" in ts.explain()
+    assert "promotion" not in ts.explain()
+
+
 def count_down(model, params, state, batch):
     return params.w, state + 1, {}
 
 
-def test_many_epochs_run_without_python():
+def test_many_epochs_share_one_recording():
     ts = scalar(0.0, 1, 0)
     history = ts.fit(count_down, epochs=20_000)
     assert history.loss == list(range(0, -20_000, -1))

@@ -65,7 +65,7 @@ def test_objectives_made_anew_share_a_tape():
         ts.train_step(lg.supervised(losses.mse), regression(4, step))
         ts.train_step(lambda *arguments: MSE(*arguments), regression(4, step))
     assert ts.recordings == 2
-    assert "recording" in ts.explain().lower()
+    assert "train_step on (float64[4,3], float64[4,2])" in ts.explain()
 
 
 def test_host_randomness_falls_back():

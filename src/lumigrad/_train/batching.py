@@ -122,6 +122,12 @@ class LoopStep:
             carried[2] = P.scatter("set", cursor.log, report, [places])
         return Result(then, returned, carried)
 
+    def __str__(self) -> str:
+        if self.split is None:
+            return "fit with one batch"
+        size = self.split.last if self.is_last else self.split.size
+        return f"fit with {'a last batch' if self.is_last else 'batches'} of {size} rows"
+
     def _rows(self, split: Split, cursor: Cursor, now: Variables) -> Value:
         size = split.last if self.is_last else split.size
         start = P.broadcast_to(P.multiply(cursor.number, split.size), (size,))

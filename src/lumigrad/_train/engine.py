@@ -17,12 +17,14 @@ from .._autodiff.boundary import Layout
 from .._core import InputMismatch, Value, is_tracing
 from .._core.errors import TraceError
 from .._tape import Fallback, GuardFailure, Outcome, Replayer
+from .batching import Cursor, LoopStep
 from .objectives import Supervised
 from .packing import Builder, Packed, builder, key_of, objects_in, pack_data, reader, same_layout
 from .programs import Program, predict
 from .step import Method, Variables
 
 MOST_JOBS = 16
+MOST_TYPES_SHOWN = 6
 
 
 class Schema:
@@ -127,6 +129,18 @@ class Engine:
         return job
 
 
+def _subject(program: Program, layout: Layout) -> str:
+    """How `explain` names a call."""
+    if isinstance(program, LoopStep):
+        return f"{program} from {_listed(layout.types[len(Cursor._fields) :])}"
+    return f"{getattr(program, '__name__', program)} on {_listed(layout.types)}"
+
+
+def _listed(types: Sequence[Any]) -> str:
+    shown = ", ".join(map(str, types[:MOST_TYPES_SHOWN]))
+    return f"({shown}, ...)" if len(types) > MOST_TYPES_SHOWN else f"({shown})"
+
+
 def _alike(first: Any, second: Any) -> bool:
     """Whether two objectives are one, even if each mention of it makes a new object."""
     if type(first) is type(second) is Supervised:
@@ -189,7 +203,8 @@ class Job:
         watch = self.replayer.watch((self.objective, method.model, method.optimizer, *objects))
         key = (self.program, method.frozen, method.skips, *map(key_of, layouts))
         inputs = self.engine.store.buffers + values
-        outputs, recording = self.replayer.run(key, watch, self._record, inputs)
+        subject = _subject(self.program, self.layout)
+        outputs, recording = self.replayer.run(key, watch, self._record, inputs, subject=subject)
         build, returned, changed = recording.extra
         if changed is not None:
             self.engine.advance(Variables.split(changed, outputs[returned:]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -82,7 +82,11 @@ class History:
 
 
 class Tally:
-    """Turns the reports of steps into means by epoch, many epochs at a time."""
+    """Turns the reports of steps into means by epoch, many epochs at a time.
+
+    Reports are added one by one in order, so the means have the same bits however the steps were
+    grouped into native calls.
+    """
 
     def __init__(self, loss: list[float], stats: Stats, steps_per_epoch: int = 1) -> None:
         self._loss = loss
@@ -90,66 +94,81 @@ class Tally:
         self._steps_per_epoch = steps_per_epoch
         self._closed = 0
         self._pending: dict[Columns, list[tuple[np.ndarray, int, int, int]]] = defaultdict(list)
-        # By name and shape, for each open epoch: the weighted sum of each element, then the weight.
-        self._totals: dict[tuple[str | None, Shape], np.ndarray] = {}
+        # A row for each open epoch: the sum of its reports, weighted by rows.
+        self._totals: dict[Columns, np.ndarray] = {}
 
     def add(self, columns: Columns, reports: np.ndarray, count: int, first: int, rows: int) -> None:
         """Take the reports of `count` steps of `rows` rows each, from step number `first`."""
         pending = self._pending[columns]
         pending.append((reports, count, first, rows))
         if len(pending) > _MOST_PENDING:
-            self._sum_pending()
+            self._sum_pending(0)
 
     def close(self, epochs: int) -> None:
         """Append the means of the epochs that have ended, up to a total of `epochs`."""
-        self._sum_pending()
         count = epochs - self._closed
+        self._sum_pending(count)
         if count == 0:
             return
-        by_name: dict[str | None, list[tuple[Shape, np.ndarray]]] = defaultdict(list)
-        for (name, shape), totals in list(self._totals.items()):
-            totals = _lengthened(totals, count)
-            by_name[name].append((shape, totals[:count]))
-            self._totals[name, shape] = totals[count:].copy()
-        for name, parts in by_name.items():
-            if name is not _LOSS and name not in self._stats:
-                self._stats[name] = [math.nan] * self._closed
-            (self._loss if name is _LOSS else self._stats[name]).extend(_means(parts))
+        by_name: dict[str | None, list[_Sums]] = defaultdict(list)
+        for columns, totals in self._totals.items():
+            stop = 1
+            for name, shape in ((_LOSS, ()), *columns):
+                start, stop = stop, stop + math.prod(shape)
+                by_name[name].append(_Sums(shape, totals[:count, start:stop], totals[:count, :1]))
+            self._totals[columns] = totals[count:]
+        with np.errstate(all="ignore"):
+            for name, parts in by_name.items():
+                if name is not _LOSS and name not in self._stats:
+                    self._stats[name] = [math.nan] * self._closed
+                (self._loss if name is _LOSS else self._stats[name]).extend(_means(parts))
         self._closed = epochs
 
-    def _sum_pending(self) -> None:
+    def _sum_pending(self, epochs: int) -> None:
+        """Move the pending reports into the totals, and give those at least `epochs` rows."""
         for columns, pending in self._pending.items():
-            pieces, counts, firsts, rows = zip(*pending, strict=True)
-            reports = np.concatenate(pieces).reshape(sum(counts), -1)
-            offsets = np.subtract(firsts, np.cumsum(counts) - counts)
-            steps = np.repeat(offsets, counts) + np.arange(len(reports))
-            epochs = steps // self._steps_per_epoch - self._closed
-            weights = reports[:, :1] * np.repeat(rows, counts)[:, None]
-            starts = np.flatnonzero(np.diff(epochs, prepend=-1))
-            with np.errstate(all="ignore"):
-                weighted = np.where(weights > 0, reports * weights, 0)
-                sums = np.add.reduceat(weighted, starts)
-                column = 1
-                for name, shape in ((_LOSS, ()), *columns):
-                    size = math.prod(shape)
-                    totals = self._totals.get((name, shape), np.zeros((0, size + 1)))
-                    totals = self._totals[name, shape] = _lengthened(totals, epochs[-1] + 1)
-                    totals[epochs[starts]] += sums[:, [*range(column, column + size), 0]]
-                    column += size
-        self._pending.clear()
+            width = 2 + sum([math.prod(shape) for _, shape in columns])
+            places = self._epochs_of(pending) if pending else np.zeros(1, int)
+            before = self._totals.get(columns, ())
+            totals = np.zeros((max(epochs, len(before), places[-1] + 1), width))
+            if len(before):
+                totals[: len(before)] = before
+            self._totals[columns] = totals
+            if pending:
+                pieces, counts, _, rows = zip(*pending, strict=True)
+                reports = np.concatenate(pieces).reshape(-1, width)
+                reports[reports[:, 0] == 0] = 0  # a skipped step may hold NaN
+                with np.errstate(all="ignore"):
+                    reports *= np.array(rows).repeat(counts)[:, None]
+                    cells = places[:, None] * width + np.arange(width)
+                    np.add.at(totals.ravel(), cells.ravel(), reports.ravel())
+                pending.clear()
+
+    def _epochs_of(self, pending: list[tuple[np.ndarray, int, int, int]]) -> np.ndarray:
+        """The open epoch that each report belongs to, counted from 0."""
+        steps = np.concatenate([np.arange(first, first + count) for _, count, first, _ in pending])
+        return steps // self._steps_per_epoch - self._closed
 
 
-def _lengthened(totals: np.ndarray, length: int) -> np.ndarray:
-    if len(totals) >= length:
-        return totals
-    return np.concatenate([totals, np.zeros((length - len(totals), totals.shape[1]))])
+class _Sums(NamedTuple):
+    """A stat in the steps where it has one shape. Each array has a row for each epoch."""
+
+    shape: Shape
+    sums: np.ndarray
+    weights: np.ndarray
 
 
-def _means(parts: list[tuple[Shape, np.ndarray]]) -> list[Any]:
+def _means(parts: list[_Sums]) -> list[Any]:
     """A stat's mean in each epoch. One whose shape varies is averaged over its elements too."""
-    with np.errstate(all="ignore"):
-        shape, totals = parts[0]
-        if len(parts) == 1 and shape:
-            return list((totals[:, :-1] / totals[:, -1:]).reshape(len(totals), *shape))
-        sums = sum(part[:, :-1].sum(axis=1) / max(part.shape[1] - 1, 1) for _, part in parts)
-        return np.divide(sums, sum(part[:, -1] for _, part in parts)).tolist()
+    shape, sums, weights = parts[0]
+    for other in parts[1:]:
+        if other.shape != shape:
+            shape, sums = (), _element_means(sums)
+        sums = sums + (other.sums if shape else _element_means(other.sums))
+        weights = weights + other.weights
+    means = (sums / weights).reshape(len(sums), *shape)
+    return list(means) if shape else means.tolist()
+
+
+def _element_means(sums: np.ndarray) -> np.ndarray:
+    return sums.sum(axis=1, keepdims=True) / max(sums.shape[1], 1)

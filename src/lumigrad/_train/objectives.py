@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -60,8 +61,8 @@ def call_objective(objective: Objective, *arguments: Any) -> tuple[Any, Any, Any
     try:
         result = objective(*arguments)
     except TypeError as error:
-        if error.__traceback__ is not None and error.__traceback__.tb_next is not None:
-            raise  # from inside the objective, so its signature is fine
+        if _accepts(objective, arguments):
+            raise
         raise ArgumentTypeError(
             f"an objective is called as {SIGNATURE}, but {error}. "
             "lg.supervised makes an objective from a loss such as losses.mse."
@@ -88,6 +89,16 @@ def call_objective(objective: Objective, *arguments: Any) -> tuple[Any, Any, Any
             f"the objective's loss must be float32 or float64, got {value.dtype}."
         )
     return loss, state, stats
+
+
+def _accepts(function: Callable[..., Any], arguments: tuple[Any, ...]) -> bool:
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError:
+        return False
+    except ValueError:  # it has no signature to judge by
+        pass
+    return True
 
 
 def describe(item: Any) -> str:

@@ -62,8 +62,13 @@ def _packed(leaves: list[Any], structure: trees.Structure, what: str) -> Packed:
 
 
 def portable_dtype(dtype: np.dtype) -> np.dtype:
-    dtype = dtype.newbyteorder("=")
+    dtype = _canonical(dtype)
     return FLOAT64 if dtype.kind == "f" and not is_differentiable(dtype) else dtype
+
+
+def _canonical(dtype: np.dtype) -> np.dtype:
+    """NumPy's own object for the dtype, which native code recognises by its address."""
+    return np.dtype(f"{dtype.kind}{dtype.itemsize}")
 
 
 def retyped(layout: Layout, values: Sequence[Value]) -> Layout:
@@ -85,7 +90,7 @@ def cast_floats(packed: Packed, dtype: np.dtype) -> Packed:
 def aligned_copy(value: Value) -> np.ndarray:
     """A C-contiguous copy that starts on a cache line."""
     memory = np.empty(value.nbytes + ALIGNMENT, np.uint8)
-    copy = np.ndarray(value.shape, value.dtype, memory, -memory.ctypes.data % ALIGNMENT)
+    copy = np.ndarray(value.shape, _canonical(value.dtype), memory, -memory.ctypes.data % ALIGNMENT)
     copy[...] = value
     return copy
 
