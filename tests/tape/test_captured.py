@@ -451,3 +451,17 @@ def test_thrashing_warns_once_but_occasional_changes_do_not():
                 holder.a = -1.0 if cause == "guard" else step + 0.5
                 assert compiled(float(step)) == f(float(step))
         assert len(caught) == 1 and "runs eagerly" in compiled.explain()
+
+
+def test_an_opaque_function_keeps_its_own_state():
+    holder = Holder()
+
+    def advance(x):
+        holder.a = holder.a * 2
+        return x * holder.a
+
+    opaque = lg.custom_jvp(advance, opaque=True)
+    opaque.defjvp(lambda primals, tangents: (primals[0], tangents[0]))
+    f = lg.jit(lambda x: opaque(x), strict=True)
+    f(1.0)
+    assert ([f(1.0) / holder.a for _ in range(3)], f.recordings) == ([1, 1, 1], 1)

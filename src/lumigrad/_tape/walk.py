@@ -349,7 +349,12 @@ class Walk:
             self._token(Same(value), label)
         if Origin.FOREIGN in origins:
             self.foreign.append((label, value))
-        if not kind.__module__.startswith(_MACHINERY):
+        if origins == {Origin.LIBRARY} and getattr(value, "__dict__", {}).get("opaque"):
+            # An opaque function runs on every replay, and sees its captured values for itself.
+            for name in kind.__lumigrad_watch__:
+                self._token(Same(getattr(value, name)), label)
+                self.checks.append(("getattr({}, {}) is {}", value, name, getattr(value, name)))
+        elif not kind.__module__.startswith(_MACHINERY):
             self._attributes(value, origins, label)
 
     def _snapshot(self, contents: Any, value: Any, label: Label) -> None:
