@@ -71,8 +71,11 @@ class Layout:
 
     def name(self, position: int, what: str) -> str:
         """Names the value at `position` in an error message."""
-        pairs = zip(self.structure.paths(), self.slots, strict=True)
-        path = [path for path, slot in pairs if isinstance(slot, Kind)][position]
+        indices = [index for index, slot in enumerate(self.slots) if isinstance(slot, Kind)]
+        return self.leaf_name(indices[position], what)
+
+    def leaf_name(self, index: int, what: str) -> str:
+        path = self.structure.paths()[index]
         return f"{what}, at {path!r}" if path else what
 
     def leaves_of(self, tree: Any, what: str) -> list[Any]:
@@ -159,12 +162,25 @@ def pack_differentiable(tree: Any, what: str) -> tuple[list[Value], Layout]:
             found, fix = str(values[position].dtype), "Write 2.0 for 2, or use x.astype(float)"
         else:
             continue
-        path = layout.structure.paths()[position]
         raise ArgumentTypeError(
-            f"{what}: can differentiate only by float32 and float64 values, got {found}"
-            f"{f' at {path!r}' if path else ''}. {fix}."
+            f"{layout.leaf_name(position, what)}: can differentiate only by float32 and float64 "
+            f"values, got {found}. {fix}."
         )
     return values, layout
+
+
+def pack_arguments(
+    args: Sequence[Any], what: str, numbers: Iterable[int] | None = None
+) -> tuple[list[Value], Layout]:
+    """`pack_differentiable` for a tuple of arguments, which errors name by their `numbers`."""
+    pairs = zip(range(len(args)) if numbers is None else numbers, args, strict=True)
+    parts = [pack_differentiable(arg, f"{what}: argument {number}") for number, arg in pairs]
+    layouts = [layout for _, layout in parts]
+    return [value for values, _ in parts for value in values], Layout(
+        trees.Structure(tuple, None, tuple(layout.structure for layout in layouts)),
+        tuple(slot for layout in layouts for slot in layout.slots),
+        tuple(like for layout in layouts for like in layout.types),
+    )
 
 
 def protected(tree: Any) -> Any:
@@ -239,8 +255,8 @@ def select_arguments(
     args: Sequence[Any],
     kwargs: dict[str, Any],
     what: str,
-) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-    """`function` of only the arguments that `argnums` names, and those arguments."""
+) -> tuple[Callable[..., Any], list[Value], Layout]:
+    """`function` of only the arguments that `argnums` names, and those arguments, packed."""
     numbers = list(argnums) if isinstance(argnums, Sequence) else [argnums]
     if not all(isinstance(number, int | np.integer) for number in numbers):
         raise ArgumentTypeError(f"{what}: argnums must be an int or ints, got {argnums!r}.")
@@ -258,7 +274,7 @@ def select_arguments(
         arguments = [given[i] if i in given else protected(arg) for i, arg in enumerate(args)]
         return function(*arguments, **{key: protected(arg) for key, arg in kwargs.items()})
 
-    return partial, tuple([args[position] for position in positions])
+    return partial, *pack_arguments([args[position] for position in positions], what, positions)
 
 
 def named_after(function: Any, wrapper: Callable[..., Any], what: str) -> Callable[..., Any]:

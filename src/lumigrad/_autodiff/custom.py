@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,6 +17,8 @@ from .opaque import KnownResults, OpaqueInvocation
 
 
 class _CustomFunction:
+    __lumigrad_watch__ = ("function", "rules", "nondiff_argnums", "opaque")
+
     def __new__(cls, f: Function | None = None, *args: Any, **options: Any) -> Any:
         # With options alone it is a decorator. With nothing, `copy` or `pickle` is making one.
         if f is None and options:
@@ -35,11 +38,15 @@ class _CustomFunction:
         self.function = f
         self.nondiff_argnums = tuple(nondiff_argnums)
         self.opaque = opaque
-        self.rules: dict[str, Function] = {}
         self._known = KnownResults()
+        self._define()
 
-    # What `lg.jit` has to watch. An opaque function runs on every replay, but it may be replaced.
-    __lumigrad_watch__ = ("function", "rules", "nondiff_argnums", "opaque")
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # A decorated function's name now means this object, so it is pickled as functions are.
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return super().__reduce_ex__(protocol)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -54,11 +61,8 @@ class _CustomFunction:
             )
         skipped = {number % len(args) for number in self.nondiff_argnums}
         moving = [position not in skipped for position in range(len(args))]
-        if self.opaque:
-            return OpaqueInvocation(
-                self.function, self.rules, args, moving, name, self._known
-            ).run()
-        return Invocation(self.function, self.rules, args, moving, name).run()
+        call = self.function, self.rules, args, moving, name
+        return (OpaqueInvocation(self._known, *call) if self.opaque else Invocation(*call)).run()
 
     def _positional(self, args: Any, kwargs: dict[str, Any], name: str) -> tuple[Any, ...]:
         """All the arguments by position, defaults included, as the rules take them."""

@@ -44,7 +44,7 @@ def custom_call(function: ValueFunction, rules: Rules, operands: Sequence[Value]
 
 
 def _run(*values: Value, function: ValueFunction, rules: Rules, closed: int) -> list[Value]:
-    """The first `closed` operands are what the function reached by closure. Rules never see them."""
+    """The first `closed` operands are the function's closure, which the rules do not get."""
     return list(function(*values))
 
 

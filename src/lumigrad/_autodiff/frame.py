@@ -159,7 +159,7 @@ class Frame:
         if not all(pair in pairs for pairs in self._mirrored):
             raise ArgumentError(
                 f"{self.entries[pair[1]].name} overlaps another duplicated array, so in forward "
-                "mode their shadows must overlap in the same way. Take the same views of one shadow."
+                "mode their shadows must overlap in the same way. Use views of one shadow."
             )
 
     def _add_buffer(self, group: list[int], prints: dict[Any, Any]) -> None:
@@ -175,7 +175,7 @@ class Frame:
         self.members.append(members)
 
     def arguments(self, values: Sequence[Value]) -> tuple[tuple[Any, ...], list[Any]]:
-        """The function's arguments over new buffers that hold `values`, and those buffers' cells."""
+        """The function's arguments over new buffers that hold `values`, and their cells."""
         views = self._views(values)
         leaves = []
         for entry in self.entries:

@@ -14,7 +14,7 @@ from .boundary import (
     is_array,
     named_after,
     pack,
-    pack_differentiable,
+    pack_arguments,
     require_callable,
     select_arguments,
 )
@@ -53,8 +53,7 @@ def value_and_grad(
 def _value_and_grad(
     f: Function, argnums: Any, has_aux: bool, args: Any, kwargs: Any, what: str
 ) -> tuple[Any, Any]:
-    partial, chosen = select_arguments(f, argnums, args, kwargs, what)
-    primals, layout = pack_differentiable(chosen, what)
+    partial, primals, layout = select_arguments(f, argnums, args, kwargs, what)
     call = Call(partial, layout, what, has_aux)
     linear = linearize(call, primals)
     _require_scalar(call.result, what)
@@ -95,7 +94,7 @@ def vjp(f: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
     `pullback(dy)` gives a tuple with one cotangent for each argument. It can be called many times.
     """
     require_callable(f, "lg.vjp")
-    primals, layout = pack_differentiable(args, "lg.vjp")
+    primals, layout = pack_arguments(args, "lg.vjp")
     call = Call(f, layout, "lg.vjp", has_aux)
     linear = linearize(call, primals)
     outputs, extras = call.split(linear.outputs)
@@ -119,7 +118,7 @@ def jvp(
                 "lg.jvp: primals and tangents are tuples with one entry for each argument, got "
                 f"{type(given).__name__}. Write lg.jvp(f, (x,), (dx,))."
             )
-    values, layout = pack_differentiable(tuple(primals), "lg.jvp")
+    values, layout = pack_arguments(primals, "lg.jvp")
     call = Call(f, layout, "lg.jvp", has_aux)
     results, slopes = jvp_values(call, values, layout.match(tangents, "lg.jvp: the tangents"))
     outputs, extras = call.split(results)

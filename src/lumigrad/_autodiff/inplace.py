@@ -138,7 +138,7 @@ class _Run:
         return self.value(outputs), self._by_lane(tangents)
 
     def record(self) -> tuple[list[Value], Callable[[], tuple[tuple[Any, ...], list[Write]]]]:
-        """Run forward. The function returned gives the Active derivatives and the shadows' values."""
+        """Run forward. The backward half gives the Active derivatives and the shadows' writes."""
         linear = linearize(self._pure, self._starts, self.frame.wanted)
         rest: Derivatives = [None] * (len(linear.outputs) - len(self._starts))
         if self._result.structure.kind is None and self._result.types:

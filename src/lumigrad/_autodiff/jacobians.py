@@ -43,11 +43,13 @@ def jacobian(
         raise ArgumentError(
             f"lg.jacobian: expected the mode 'auto', 'forward' or 'reverse', got {mode!r}."
         )
+    return named_after(f, _jacobian(f, argnums, mode, has_aux, "lg.jacobian"), "jacobian")
 
+
+def _jacobian(f: Function, argnums: Any, mode: str, has_aux: bool, what: str) -> Function:
     def matrix(*args: Any, **kwargs: Any) -> Any:
-        partial, chosen = select_arguments(f, argnums, args, kwargs, "lg.jacobian")
-        primals, inputs = pack_differentiable(chosen, "lg.jacobian")
-        call = Call(partial, inputs, "lg.jacobian", has_aux)
+        partial, primals, inputs = select_arguments(f, argnums, args, kwargs, what)
+        call = Call(partial, inputs, what, has_aux)
         blocks, extras = _blocks(call, primals, _MODES[mode])
         inner = _flat(inputs.structure)
         inner = inner if isinstance(argnums, Sequence) else inner.children[0]
@@ -57,19 +59,19 @@ def jacobian(
         )
         return (result, call.aux.unpack(extras)) if has_aux else result
 
-    return named_after(f, matrix, "jacobian")
+    return matrix
 
 
 def hessian(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
     """The function that gives the second derivatives of `f`, shaped `y.shape + 2 * x.shape`."""
     require_callable(f, "lg.hessian")
-    first = jacobian(f, argnums, "reverse", has_aux)
+    first = _jacobian(f, argnums, "reverse", has_aux, "lg.hessian")
 
     def matrix(*args: Any, **kwargs: Any) -> Any:
         try:
-            return jacobian(first, argnums, "forward", has_aux)(*args, **kwargs)
+            return _jacobian(first, argnums, "forward", has_aux, "lg.hessian")(*args, **kwargs)
         except NoForwardMode:
-            return jacobian(first, argnums, "reverse", has_aux)(*args, **kwargs)
+            return _jacobian(first, argnums, "reverse", has_aux, "lg.hessian")(*args, **kwargs)
 
     return named_after(f, matrix, "hessian")
 

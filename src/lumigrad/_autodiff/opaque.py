@@ -33,9 +33,9 @@ class KnownResults(dict[Hashable, Layout]):
 
 
 class OpaqueInvocation(Invocation):
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments[:-1])
-        self._known: KnownResults = arguments[-1]
+    def __init__(self, known: KnownResults, *invocation: Any) -> None:
+        super().__init__(*invocation)
+        self._known = known
         layout = self.arguments
         self._key = (layout.structure, layout.types, repr(layout.slots))
         self._residuals: dict[bytes, Any] = {}

@@ -18,7 +18,7 @@ from .._core import Value, zeros
 from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError, ShapeError
 from .._numpy_api import unwrap, wrap_array
 from .batching import batch_all
-from .boundary import Call, pack_differentiable, require_callable
+from .boundary import Call, pack_arguments, require_callable
 from .forward import jvp_values
 from .gradients import Function
 from .rows import RowLevel
@@ -39,7 +39,7 @@ def derivative(f: Function, x: Any, wrt: int | Sequence[int]) -> Any:
 def batched_jacobian(f: Function, x: Any) -> Any:
     """For each row, the Jacobian of `f`, which maps rows (N, D) to (N, K); shape (N, K, D)."""
     field = _Field(f, x, "lg.batched_jacobian")
-    columns = field.columns(None)
+    columns = field.all_columns
     if 0 < len(columns) <= _SEPARATE_PASSES:
         return field.result([P.stack(p, len(p[0].shape)) for p in field.separately(columns, 1)])
     return field.result([P.move_axis(stack, 0, -1) for stack in field.together(columns, 1)])
@@ -48,7 +48,7 @@ def batched_jacobian(f: Function, x: Any) -> Any:
 def laplacian(f: Function, x: Any, wrt: int | Sequence[int] | None = None) -> Any:
     """The sum of the second derivatives of `f` by the columns `wrt`, or by all; shape (N, K)."""
     field = _Field(f, x, "lg.laplacian")
-    columns = field.columns(wrt)
+    columns = field.all_columns if wrt is None else field.columns(wrt)
     if len(set(columns)) < len(columns):
         raise ArgumentError(f"lg.laplacian: wrt={wrt!r} names a column twice. List each once.")
     if 0 < len(columns) <= _SEPARATE_PASSES:
@@ -62,18 +62,17 @@ class _Field:
     def __init__(self, f: Function, x: Any, what: str) -> None:
         require_callable(f, what)
         self._what = what
-        (self._points,), layout = pack_differentiable((wrap_array(unwrap(x, what)),), what)
+        (self._points,), layout = pack_arguments([wrap_array(unwrap(x, what))], what, [1])
         if len(self._points.shape) != 2:
             raise ShapeError(
                 f"{what}: expected x of shape (N, D), with one row a point, got "
                 f"{self._points.shape}. For a single column, pass x[:, None]."
             )
         self._call = Call(f, layout, what)
+        self.all_columns = list(range(self._points.shape[1]))
 
     def columns(self, wrt: Any) -> list[int]:
         width = self._points.shape[1]
-        if wrt is None:
-            return list(range(width))
         try:
             many = isinstance(wrt, Sequence) or getattr(wrt, "shape", ()) != ()
             numbers = list(map(operator.index, wrt if many else [wrt]))

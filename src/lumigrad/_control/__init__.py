@@ -1,6 +1,7 @@
 """Loops and branches that stay loops and branches when compiled, with their rules."""
 
 from .branch import cond_p
+from .invariants import hoisted
 from .loop import Loop, scan_p, scan_values
 from .structured import LoopError, cond, scan, step_count, while_loop
 
@@ -9,6 +10,7 @@ __all__ = [
     "LoopError",
     "cond",
     "cond_p",
+    "hoisted",
     "scan",
     "scan_p",
     "scan_values",

@@ -69,8 +69,8 @@ class Carry:
                 start, slot = ArrayType((), BOOL), Kind.WEAK
             else:
                 raise ArgumentTypeError(
-                    f"{self._name(index)} went from {slot.leaf!r} to {leaf!r}. Only arrays and "
-                    "numbers can change from step to step."
+                    f"{self.layout.leaf_name(index, self._what)} went from {slot.leaf!r} to "
+                    f"{leaf!r}. Only arrays and numbers can change from step to step."
                 )
             result = value_of(leaf, self._what)
             if slot is Kind.WEAK:
@@ -96,7 +96,3 @@ class Carry:
                     f"{type_of(result)}, but must keep its shape and dtype. Start it with those "
                     "that the body gives, or convert the body's result."
                 )
-
-    def _name(self, index: int) -> str:
-        path = self.layout.structure.paths()[index]
-        return f"{self._what}, at {path!r}" if path else self._what

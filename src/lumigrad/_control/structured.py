@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -21,14 +22,17 @@ from .._autodiff.boundary import (
     require_callable,
     same_static,
 )
-from .._core import BOOL, Graph, Value, trace, trees
+from .._core import BOOL, Graph, Tracer, Value, trace, trees
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._numpy_api import is_numeric, unwrap
 from .branch import cond_values
 from .carry import Carry, adopted
+from .invariants import hoisted
 from .loop import Loop, bind_scan, trace_step
 
 Function = Callable[..., Any]
+
+_VALUE_ERRORS = (IndexError, ArithmeticError, np.linalg.LinAlgError)
 
 
 class LoopError(ArgumentError, RuntimeError):
@@ -60,7 +64,7 @@ def scan(
         return [*carry.accept(result[0]), *y]
 
     body, consts = carry.settle(lambda: trace_step(step, carry.values, stacked))
-    outcome = bind_scan(body, consts, carry.values, stacked, loop)
+    outcome = bind_scan(*hoisted(body, consts, loop.length > 0), carry.values, stacked, loop)
     return carry.layout.strong().unpack(outcome.carry), layouts[-1].strong().unpack(outcome.ys)
 
 
@@ -93,7 +97,7 @@ def step_count(number: Any, what: str) -> int:
 def while_loop(cond: Function, body: Function, init: Any, max_steps: int) -> Any:
     """Repeat `state = body(state)` while `cond(state)`, and return the last state.
 
-    Raises if `cond` still holds after `max_steps` steps. Reverse mode reserves memory for that many.
+    Raises if `cond` still holds after `max_steps` steps. Reverse mode reserves room for them all.
     """
     require_callable(cond, "lg.while_loop")
     require_callable(body, "lg.while_loop")
@@ -110,7 +114,7 @@ def while_loop(cond: Function, body: Function, init: Any, max_steps: int) -> Any
     graph, consts = carry.settle(lambda: trace_step(step, [np.True_, *carry.values], []))
     test, captured = trace(holds, carry.values)
     start = [*test(*captured, *carry.values), *carry.values]
-    unfinished, *final = bind_scan(graph, consts, start, [], loop).carry
+    unfinished, *final = bind_scan(*hoisted(graph, consts, False), start, [], loop).carry
     message = (
         f"lg.while_loop: cond still holds after max_steps={loop.length} steps. "
         "Raise max_steps, or check that the loop ends."
@@ -148,8 +152,15 @@ def cond(pred: Any, f: Function, g: Function, *args: Any) -> Any:
     require_callable(g, "lg.cond")
     predicate = _predicate(pred, "lg.cond: pred")
     values, arguments = pack(args, "lg.cond", is_operand)
-    first = _trace_branch(f, values, arguments, None)
-    second = _trace_branch(g, values, arguments, first.result)
+    branches: list[_Branch] = []
+    for side, function in ((True, f), (False, g)):
+        # With real values in its closure, tracing a branch runs some of it. What those values make
+        # it raise does not count if it is not taken, as it would not once compiled.
+        is_idle = not isinstance(predicate, Tracer) and bool(predicate) != side
+        with contextlib.suppress(*(_VALUE_ERRORS if is_idle else ())):
+            like = branches[0].result if branches else None
+            branches.append(_trace_branch(function, values, arguments, like))
+    first, second = branches[0], branches[-1]
     dtypes = _common_dtypes(first.result, second.result)
     outputs = cond_values(predicate, partial(first.run, dtypes), partial(second.run, dtypes))
     return first.result.strong().unpack(outputs)
@@ -183,9 +194,13 @@ def _agreed(first: Layout, second: Layout) -> Layout:
         ):
             raise ArgumentTypeError(
                 "lg.cond: the branches may differ only in the values of arrays and numbers, got "
-                f"{one} and {other}."
+                f"{_shown(one)} and {_shown(other)}."
             )
     return second
+
+
+def _shown(slot: Kind | Static) -> str:
+    return repr(slot.leaf) if isinstance(slot, Static) else "a numeric value"
 
 
 def _common_dtypes(first: Layout, second: Layout) -> list[np.dtype]:

@@ -14,7 +14,7 @@ from .._autodiff.batching import repeated
 from .._autodiff.boundary import Kind, Layout, is_array, pack, require_callable
 from .._autodiff.lists import cut
 from .._components import ComponentArray
-from .._control import step_count
+from .._control import hoisted, step_count
 from .._core import (
     FLOAT64,
     ArrayType,
@@ -48,7 +48,7 @@ class _Settings(NamedTuple):
     method: str
     max_steps: int
     has_dt: bool
-    is_plain: bool  # no transformation is running
+    differentiable: bool
 
 
 def odeint(
@@ -72,12 +72,12 @@ def odeint(
     if method not in ("tsit5", "rk4"):
         raise ArgumentError(f"{_NAME}: expected the method 'tsit5' or 'rk4', got {method!r}.")
     limit = step_count(max_steps, f"{_NAME}: max_steps")
-    settings = _Settings(method, limit, dt is not None, not is_tracing())
+    settings = _Settings(method, limit, dt is not None, _may_differentiate())
     state, layout = _initial_state(y0)
     numbers = {"rtol": rtol, "atol": atol, "dt": 1.0 if dt is None else dt}
     operands = [_times(ts), *[_number(*item) for item in numbers.items()], *state]
     field = _trace_field(f, layout, args)
-    if settings.is_plain:
+    if not is_tracing():
         rows = run_compiled(_solve, field.graph, settings, operands)
     else:
         rows = _solve(field, settings, operands)
@@ -135,7 +135,8 @@ def _trace_field(f: Callable[..., Any], layout: Layout, args: tuple[Any, ...]) -
             result = list(result)
         return layout.match(result, what)
 
-    return Field(*trace(slope, [ArrayType((), FLOAT64), *layout.types]))
+    graph, consts = trace(slope, [ArrayType((), FLOAT64), *layout.types])
+    return Field(*hoisted(graph, consts, always_runs=True))
 
 
 def _solve(field: Field, settings: _Settings, operands: list[Value]) -> list[Value]:
@@ -149,9 +150,7 @@ def _solve(field: Field, settings: _Settings, operands: list[Value]) -> list[Val
         if settings.method == "rk4":
             return fixed_steps(field, y0, times, step, settings.max_steps)
         control = Control(rtol, atol, step, settings.max_steps)
-        return adaptive_steps(
-            field, y0, times, control, not settings.is_plain and _may_differentiate()
-        )
+        return adaptive_steps(field, y0, times, control, settings.differentiable)
 
 
 def _may_differentiate() -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,6 @@ from .._control import Loop, LoopError, scan_values
 from .._core import FLOAT64, INT64, Graph, Tracer, Value, full
 
 State = Sequence[Value]
-Slope = Callable[[Value, State], State]
 
 
 class Field(NamedTuple):
@@ -91,7 +90,7 @@ def _increment(h: Value, weights: Sequence[float], slopes: Sequence[State]) -> l
 
 
 def _step(
-    f: Slope, tableau: Tableau, t: Value, y: State, h: Value, first: State
+    f: Field, tableau: Tableau, t: Value, y: State, h: Value, first: State
 ) -> tuple[list[Value], list[State]]:
     """The state after one step from the slope `first`, and the stages' slopes."""
     slopes = [first]
@@ -211,7 +210,7 @@ def adaptive_steps(
 
 
 def _search(
-    f: Slope, y0: State, times: Value, control: Control, loop: Loop, plan_only: bool
+    f: Field, y0: State, times: Value, control: Control, loop: Loop, plan_only: bool
 ) -> tuple[list[Value], Value, list[Value]]:
     """The solution, or else the schedule: for each trial its signed size, which is zero if it was
     rejected, and whether it arrived at an output time. Also the number of trials."""
@@ -262,7 +261,7 @@ def _moves(t: Value, size: Value) -> Value:
     return P.less(P.add(P.multiply(P.absolute(t), 4e-16), 1e-200), size)
 
 
-def _first_step(f: Slope, t: Value, y: State, slope: State, span: Value, control: Control) -> Value:
+def _first_step(f: Field, t: Value, y: State, slope: State, span: Value, control: Control) -> Value:
     """Hairer, Nørsett and Wanner's estimate, from the sizes of y and its first two derivatives."""
     magnitude, speed = control.norm(y, y, y), control.norm(slope, y, y)
     extent = P.select(P.equal(span, 0), 1, P.absolute(span))

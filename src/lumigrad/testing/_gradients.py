@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._autodiff import NoForwardMode, jvp, vjp
-from .._autodiff.boundary import pack, pack_differentiable
+from .._autodiff.boundary import pack, pack_arguments
 from .._core import FLOAT32, is_differentiable
 from .._core.errors import ArgumentError, ArgumentTypeError, LumigradError
 
@@ -44,7 +44,7 @@ def check_grads(
             f"{what}: expected order >= 1 and modes among 'forward' and 'reverse', got "
             f"order={order} and modes={modes!r}."
         )
-    primals, layout = pack_differentiable(tuple(args), what)
+    primals, layout = pack_arguments(args, what)
 
     def flat(*arrays: Any) -> list[Any]:
         values = [pack(array, what)[0][0] for array in arrays]
