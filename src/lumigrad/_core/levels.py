@@ -68,6 +68,10 @@ class Level:
         active.body = self._outer_body
         del active.levels[active.levels.index(self) :]
         self._quiet.__exit__(None, None, None)
+        # NumPy hides an error that it meets while storing an element behind one of its own.
+        error = exception[1]
+        if type(error) is ValueError and isinstance(error.__cause__, TraceError):
+            raise error.__cause__ from None
 
 
 class Tracer:

@@ -7,13 +7,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from .frame import ARENA, SCRATCH
+from .kernels import ProductKernel
 from .memory import ALIGNMENT, Buffer
-from .steps import Loop, Step, bodies
+from .steps import Launch, Loop, Step, bodies, walk
 
 
 def plan(steps: Sequence[Step], scratch_start: int) -> tuple[int, int]:
     """Place the buffers. Gives the bytes of the arena, and of each thread's scratch memory, of
-    which the first `scratch_start` are taken."""
+    which the first `scratch_start` hold a frame, and the last the panels of products."""
     lives = _Lives()
     lives.visit(steps, False)
     sizes = []
@@ -22,7 +23,9 @@ def plan(steps: Sequence[Step], scratch_start: int) -> tuple[int, int]:
             b: span for b, span in lives.spans.items() if (b in lives.private) == (slot == SCRATCH)
         }
         sizes.append(_assign(spans, slot, _rounded(start)))
-    return sizes[0], sizes[1]
+    kernels = [step.kernel for step in walk(steps) if isinstance(step, Launch)]
+    panels = max((k.panel_bytes for k in kernels if isinstance(k, ProductKernel)), default=0)
+    return sizes[0], sizes[1] + panels
 
 
 class _Lives:

@@ -47,6 +47,7 @@ class _Workspace:
         self.address = ctypes.c_void_p(frame.ctypes.data)
         frame[F.ARENA] = self.memory.ctypes.data
         frame[F.SCRATCH] = frame[F.ARENA] + program.arena_bytes
+        frame[F.SCRATCH_BYTES] = program.scratch_bytes
         frame[F.TABLE] = owner.table.words.ctypes.data
         frame[F.BINDINGS] = owner.bindings.ctypes.data
         frame[F.POOL] = owner.pool.address
@@ -71,18 +72,17 @@ class NativeExecutable(Executable):
         self.pool = shared_pool()
         self.program = program = build_program(graph, updates, self.target)
         code = compile_kernels(program.steps, self.target)
-        self.table = Table(
-            program.steps, code, self.pool.blocks, program.slots, program.scratch_bytes
-        )
+        self.table = Table(program, code, self.pool.blocks)
         returned = [v for position, v in enumerate(graph.outputs) if position not in updates]
-        # Going through the name gives the one dtype object that NumPy's own arrays share.
+        # Going through the name gives the spelling of each dtype that NumPy's own arrays have.
         self._types = [(v.shape, np.dtype(v.dtype.name)) for v in (*graph.inputs, *returned)]
         self._returned = self._types[len(graph.inputs) :]
         self._updated = set(updates.values())
         words = [len(self._types), id(np.ndarray)]
         for position, (shape, dtype) in enumerate(self._types):
             flags = _CONTIGUOUS | _ALIGNED | _WRITEABLE * (position in self._updated)
-            words += (id(dtype), flags, len(shape), *shape)
+            code = int.from_bytes(f"{dtype.kind}{dtype.char}{dtype.byteorder}".encode(), "little")
+            words += (code, flags, len(shape), *shape)
         self.bindings = np.array(words, np.int64)
         self._idle: list[_Workspace] = []
         self._enter = self.pool.enter

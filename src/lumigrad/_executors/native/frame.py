@@ -7,7 +7,8 @@ from enum import IntEnum
 (
     ZERO,  # holds 0, so that a constant's offset is its address
     ARENA,
-    SCRATCH,  # a parallel loop's memory for the thread that has this frame
+    SCRATCH,  # the private memory of the thread that has this frame, and then of the others
+    SCRATCH_BYTES,  # how much of it each thread has
     TABLE,
     BINDINGS,
     POOL,
@@ -15,7 +16,7 @@ from enum import IntEnum
     REPEATS,
     TICKS,  # where a profile is counted, or 0
     FIRST_ARGUMENT,
-) = range(10)
+) = range(11)
 
 
 class Opcode(IntEnum):

@@ -123,9 +123,8 @@ def _place(scope: Scope, outputs: list[tuple[Variable, Ref]]) -> None:
         if disjoint:
             for variable, part in zip(node.inputs, parts, strict=True):
                 want(variable, part)
-        elif node.primitive is P.fold_p and node.inputs[0] not in schedule.views:
-            if schedule.uses[node.inputs[0]] == 1:
-                scope.folds[node.inputs[0]] = parts[0]
+        elif node.primitive is P.fold_p and schedule.uses[node.inputs[0]] == 1:
+            scope.folds[node.inputs[0]] = parts[0]
 
 
 def _parts(node: Node, result: Ref) -> tuple[list[Ref], bool, bool]:

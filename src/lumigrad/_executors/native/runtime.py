@@ -18,6 +18,7 @@ RUN, SHARE, WORK = F.LINE + 3, F.LINE + 4, F.LINE + 5
 # Where NumPy's C API keeps an array's fields, after the header of a Python object.
 _HEADER = object.__basicsize__
 _DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = (_HEADER + 8 * field for field in (0, 1, 2, 5, 6))
+_DTYPE_CODE = _HEADER + 8  # a dtype's kind, type character and byte order
 # Idle turns before a worker sleeps: some hundreds of microseconds.
 _SPINS = 1 << 12
 
@@ -128,7 +129,10 @@ def _enter() -> Function:
         (binding,) = loop.carried
         array = f.get(f.offset(arrays, tuple.__basicsize__), loop.index, POINTER)
         require(f.load(I64, f.offset(array, _HEADER - 8)), f.get(bindings, 1))
-        require(f.load(I64, f.offset(array, _DTYPE)), f.get(binding, 0))
+        # Unpickled arrays have dtype objects of their own, so compare what those hold.
+        dtype = f.load(POINTER, f.offset(array, _DTYPE))
+        code = f.convert("zext", f.load(I32, f.offset(dtype, _DTYPE_CODE)), I64)
+        require(f.binary("and", code, 0xFFFFFF), f.get(binding, 0))
         flags = f.convert("sext", f.load(I32, f.offset(array, _FLAGS)), I64)
         require(f.binary("and", flags, f.get(binding, 1)), f.get(binding, 1))
         rank = f.get(binding, 2)
@@ -258,18 +262,20 @@ def _run() -> Function:
 
 def _blocks() -> Function:
     """The kernel that runs steps of a parallel loop. Its operands are the slots in a frame, the
-    bytes that a seat has, the slot of the row number, and then the body's instructions."""
+    slot of the row number, and then the body's instructions."""
     f = _Code(VOID, SIGNATURE)
     frame, operands, begin, end, seat = f.parameters
-    own = f.offset(f.get(frame, F.SCRATCH, POINTER), f.multiply(seat, f.get(operands, 1)))
+    own = f.offset(
+        f.get(frame, F.SCRATCH, POINTER), f.multiply(seat, f.get(frame, F.SCRATCH_BYTES))
+    )
     # A seat's memory starts with its own frame, since the body moves its row addresses.
     with f.loop(0, f.get(operands, 0)) as slots:
         f.put(own, slots.index, f.get(frame, slots.index))
     f.put(own, F.SCRATCH, own)
     run = f.get(f.get(frame, F.POOL, POINTER), RUN, POINTER)
     with f.loop(begin, end) as rows:
-        f.put(own, f.get(operands, 2), rows.index)
-        f.call(I64, run, own, f.at(operands, 3))
+        f.put(own, f.get(operands, 1), rows.index)
+        f.call(I64, run, own, f.at(operands, 2))
     f.finish()
     return f
 

@@ -90,7 +90,9 @@ class Scope:
         return self.refs[variable]
 
     def _reshaped_copy(self, view: Node, parent: Ref) -> Ref:
-        result = self.new(view.outputs[0])
+        # Never writable: every view of this variable shares it, and so may every step of a loop.
+        (variable,) = view.outputs
+        result = allocate(variable, self.context.lane_axes.get(variable), self.target.vector_bytes)
         if result.reshaped(parent.shape) is None:
             result = allocate(result)
         written = result.reshaped(parent.shape)
@@ -183,14 +185,17 @@ class Scope:
         """Memory that holds `variable`, and that this step may change into `result`."""
         ref = self.ref(variable)
         inner = self.context.lane_axes.get(result)
+        taken = {other.buffer for other in others}
         if (
             ref.is_injective
             and ref.runs_along(inner)
-            and all(other.buffer is not ref.buffer for other in others)
+            and ref.buffer not in taken
             and self.may_overwrite(ref, ())
         ):
             return ref
         copy = self.destination(result, inner)
+        if copy.buffer in taken:
+            copy = self.new(result)
         self.copy(ref, copy)
         return copy
 

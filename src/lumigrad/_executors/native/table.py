@@ -14,6 +14,7 @@ from .frame import Opcode
 from .kernels import Kernel
 from .linker import Library, load
 from .memory import Ref
+from .program import Program
 from .steps import Branch, Check, HostCall, Launch, Loop, Step, walk
 from .target import Target
 
@@ -58,17 +59,14 @@ def address(ref: Ref | None) -> list[int]:
 
 
 class Table:
-    def __init__(
-        self, steps: Sequence[Step], code: dict[Launch, Code], blocks: int, slots: int, scratch: int
-    ) -> None:
-        """`blocks` is the runtime's kernel for parallel loops; `slots` and `scratch` are the sizes
-        of a frame and of a thread's memory."""
+    def __init__(self, program: Program, code: dict[Launch, Code], blocks: int) -> None:
+        """`blocks` is the runtime's kernel for parallel loops."""
         self.code = code
-        self._parallel_header = (blocks, slots, scratch)
+        self._blocks, self._slots = blocks, program.slots
         self._words: list[int] = []
         self.steps: dict[int, Step] = {}  # by the word at which their instruction starts
         self.shares_work = False
-        self._write(steps, False)
+        self._write(program.steps, False)
         self._add(Opcode.END)
         self.words = np.array(self._words, np.int64)
         del self._words
@@ -102,8 +100,9 @@ class Table:
                 self._write(step.if_false, in_parallel)
                 self._land(skip, 0)
             elif step.parallel:
-                blocks, *sizes = self._parallel_header
-                start = self._add(Opcode.SHARE, blocks, step.length, *sizes, step.counters)
+                start = self._add(
+                    Opcode.SHARE, self._blocks, step.length, self._slots, step.counters
+                )
                 self._write_body(step, True)
                 self._add(Opcode.END)
                 self._words[start + 1] = len(self._words) - start

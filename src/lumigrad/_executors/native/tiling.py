@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from ... import _primitives as P
-from .kernels import Formula, ProductKernel, Tile, lanes_for
+from .kernels import Formula, Panel, ProductKernel, Tile, lanes_for
 from .launches import Axis, accesses, by_distance, launch, merged
 from .memory import Ref
 from .steps import Launch
@@ -16,6 +16,7 @@ from .target import Target
 # The cycles to turn one vector's worth of an array round.
 TURN_CYCLES = 6
 _CACHED_BYTES = 256 << 10
+_MOST_PACKED_LINE = 32 << 10
 
 
 def vector_label(
@@ -36,10 +37,16 @@ def vector_label(
         cost = sum(turning(side, labels[side].index(label)) for side in sides)
         # A loaded vector is used again only across axes of the result that its factor lacks.
         reuse = min(math.prod(sizes[n] for n in labels.result if n not in labels[s]) for s in sides)
-        cost += total * vectors * (0.5 + 0.6 / min(reuse, 6) ** 2)
+        rate = 0.5 + 0.6 / min(reuse, 6) ** 2
         if label in labels.result:
-            return cost + results * vectors + storing(labels.result.index(label))
-        return 1.1 * cost + 2.5 * results
+            # With one vector to a row, every multiplication needs a load of its own.
+            own = math.prod(sizes[n] for n in labels.result if n not in labels[1 - sides[0]])
+            rate = max(rate, 0.5 + 0.4 / max(own * vectors, 1) ** 2)
+            return cost + (total * rate + results) * vectors + storing(labels.result.index(label))
+        # Dot products load both factors as vectors, which hurts once neither stays in cache.
+        smaller = min(math.prod(sizes[n] for n in own) for own in labels[:2]) * 64 // lanes
+        rate = max(rate, 0.55 if smaller <= 32 << 10 else 0.7 if smaller <= _CACHED_BYTES else 1.2)
+        return cost + total * vectors * rate + 2.2 * results
 
     return min((label for label, size in sizes.items() if size > 1), key=cycles, default=None)
 
@@ -55,18 +62,10 @@ def product_launch(
     """`refs` are the two factors, and then the formula's operands, which have the result's shape."""
     sizes = P.contraction.label_sizes(refs[0], refs[1], labels)
     owners = [labels.left, labels.right, *[labels.result] * (len(refs) - 2)]
-    axes = {
-        name: Axis(
-            size,
-            tuple(
-                [
-                    r.strides[own.index(name)] if name in own else 0
-                    for r, own in zip(refs, owners, strict=True)
-                ]
-            ),
-        )
-        for name, size in sizes.items()
-    }
+    strides = [
+        dict(zip(own, ref.strides, strict=True)) for own, ref in zip(owners, refs, strict=True)
+    ]
+    axes = {n: Axis(size, tuple([own.get(n, 0) for own in strides])) for n, size in sizes.items()}
     blank = Axis(1, (0,) * len(refs))
     dot = vector is not None and vector not in labels.result
     kept = by_distance([axes[name] for name in labels.result if name != vector])
@@ -98,23 +97,58 @@ def product_launch(
         not row.strides[side],
     )
     ordered = [*kept, layer, row, column, *summed]
-    by_column, by_row = (depth * dtype.itemsize * n for n in (column.size * layer.size, row.size))
     kernel = ProductKernel(
         shape=tuple([axis.size for axis in ordered]),
         kept=len(kept) + 3,
         dot=dot,
         lanes=lanes,
         tile=tile,
-        # Whichever factor is swept again for each tile of the other should stay in cache.
-        rows_outside=by_column <= _CACHED_BYTES and by_row > by_column,
+        block=math.ceil(row.size / tile.rows),
+        panels=(),
         shared=0,
         operands=accesses(refs, ordered),
         formula=formula,
     )
+    kernel = _for_caches(kernel, side, refs[side])
     results = math.prod(sizes[name] for name in labels.result)
     cycles *= math.prod(axis.size for axis in kept) * max(steps / 256, 1)
     cycles += results / lanes * formula.cost / 2
     return launch(kernel, refs, label, cycles, 2 * results * depth)
+
+
+def _for_caches(kernel: ProductKernel, side: int, vectors: Ref) -> ProductKernel:
+    """Order the loops, and pack what would be slow to read in place. `side` is the factor that is
+    loaded as vectors."""
+    layer, row, column = range(kernel.kept - 3, kernel.kept)
+    size = vectors.dtype.itemsize
+    line = math.prod(kernel.shape[kernel.kept :]) * size
+    rows, columns = kernel.shape[row], kernel.shape[column] * kernel.shape[layer]
+    wide, tall = kernel.operands[side].strides, kernel.operands[1 - side].strides
+    width = kernel.steps[column]
+    plain = not (kernel.dot or wide[row] or tall[column]) and kernel.tile.layers == 1
+    if plain and len(kernel.shape) == kernel.kept + 1 and 16 * size <= line <= _MOST_PACKED_LINE:
+        panels = []
+        step = abs(wide[-1]) * size
+        in_arena = vectors.buffer.slot is None
+        aligned = in_arena and vectors.offset * size % 64 == step % 64 == 0
+        if rows >= 64 and wide[column] == 1 and (not aligned or step % 512 == 0 or step > 1024):
+            panels.append(Panel(side, column, width))
+        if (
+            tall[row] == 1
+            and abs(tall[-1]) * size >= 1024
+            and columns >= 8 * kernel.lanes
+            and line >= 512
+        ):
+            whole = math.lcm(kernel.tile.rows, kernel.lanes)
+            height = whole * max(min(_CACHED_BYTES // line, 256, rows + whole - 1) // whole, 1)
+            panels.append(Panel(1 - side, row, height))
+            kernel = kernel._replace(block=height // kernel.tile.rows)
+        if panels:
+            return kernel._replace(panels=tuple(panels))
+    # Whichever factor is swept again for each tile of the other should stay in cache.
+    if columns * line <= _CACHED_BYTES and rows > columns:
+        return kernel._replace(block=1)
+    return kernel
 
 
 def _take(axes: list[Axis], suits: Callable[[Axis], bool]) -> Axis | None:

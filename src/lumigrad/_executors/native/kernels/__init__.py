@@ -3,6 +3,7 @@
 from .access import SIGNATURE, Access, lanes_for
 from .formula import Formula, Store, Term
 from .loop import CumulativeKernel, LoopKernel
+from .packing import Panel
 from .product import ProductKernel, Tile
 from .transpose import TransposeKernel
 
@@ -15,6 +16,7 @@ __all__ = [
     "Formula",
     "Kernel",
     "LoopKernel",
+    "Panel",
     "ProductKernel",
     "Store",
     "Term",

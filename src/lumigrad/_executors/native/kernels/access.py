@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...._core import Shape
+from ..frame import SCRATCH, SCRATCH_BYTES
 from ..ir import (
     I32,
     I64,
@@ -75,16 +76,34 @@ class Emitter:
             slot, offset = (f.load(I64, f.offset(table, 16 * i + 8 * half)) for half in (0, 1))
             self.pointers.append(f.offset(f.load(POINTER, f.offset(frame, slot, "i64")), offset))
 
+    def scratch(self, size: int) -> Operand:
+        """The last `size` bytes of the running thread's private memory."""
+        f = self.function
+        frame, *_, seat = f.parameters
+        each = f.load(I64, f.offset(frame, SCRATCH_BYTES, "i64"))
+        start = f.load(POINTER, f.offset(frame, SCRATCH, "i64"))
+        return f.offset(start, f.subtract(f.multiply(f.add(seat, 1), each), size))
+
+    def prefetch(self, pointer: Operand) -> None:
+        """A hint, which never faults, wherever it points."""
+        read, keep, data = (constant(I32, number) for number in (0, 3, 1))
+        self.function.call(VOID, "llvm.prefetch.p0", pointer, read, keep, data)
+
     def advance(
-        self, pointers: Sequence[Operand], axis: int, index: Operand | int, step: int = 1
+        self,
+        pointers: Sequence[Operand],
+        axis: int,
+        index: Operand | int,
+        step: int = 1,
+        operands: Sequence[Access] = (),
     ) -> list[Operand]:
-        """The leading operands' addresses `index * step` positions further along `axis`."""
+        """The addresses `index * step` positions further along `axis`."""
         f = self.function
         if isinstance(index, Operand) and not index.text.startswith("%"):
             index = int(index.text)
         distances: dict[int, Operand | int] = {0: 0}
         moved = []
-        for pointer, (dtype, strides) in zip(pointers, self.operands, strict=False):
+        for pointer, (dtype, strides) in zip(pointers, operands or self.operands, strict=True):
             size = strides[axis] * dtype.itemsize * step
             if size not in distances:
                 distances[size] = (

@@ -11,6 +11,7 @@ from ..ir import Function, Operand, constant, register_type
 from ..target import Target
 from .access import Access, Emitter, Lanes, exchange, lanes_for, pieces
 from .formula import Evaluator, Formula
+from .packing import Packer, Panel
 
 # A longer epilogue runs as a loop over the tile, which keeps the code short and quick to compile.
 _MOST_UNROLLED_INSTRUCTIONS = 120
@@ -37,23 +38,35 @@ class ProductKernel(NamedTuple):
     dot: bool
     lanes: int
     tile: Tile
-    rows_outside: bool  # whether one tile of rows meets all columns before the next does
+    block: int  # the tiles of rows that meet every column before the next ones do
+    panels: tuple[Panel, ...]
     shared: int
     operands: tuple[Access, ...]
     formula: Formula
 
     @property
-    def loops(self) -> list[tuple[int, int]]:
-        """The (axis, step) of each loop over the result, outermost first."""
-        layer, row, column = range(self.kept - 3, self.kept)
-        width = self.tile.columns * (1 if self.dot else self.lanes)
-        rows, columns = [(row, self.tile.rows)], [(layer, self.tile.layers), (column, width)]
-        inner = rows + columns if self.rows_outside else columns + rows
-        return [(axis, 1) for axis in range(layer)] + inner
+    def steps(self) -> list[int]:
+        """How far one tile reaches along each kept axis."""
+        layers, rows, columns = self.tile
+        return [*[1] * (self.kept - 3), layers, rows, columns * (1 if self.dot else self.lanes)]
+
+    @property
+    def tile_counts(self) -> list[int]:
+        return [math.ceil(size / step) for size, step in zip(self.shape, self.steps, strict=False)]
 
     @property
     def counts(self) -> list[int]:
-        return [math.ceil(self.shape[axis] / step) for axis, step in self.loops]
+        *outer, layers, rows, columns = self.tile_counts
+        return [*outer, math.ceil(rows / self.block), layers, columns, self.block]
+
+    @property
+    def panel_sizes(self) -> list[int]:
+        line = self.shape[-1] * self.operands[0].dtype.itemsize
+        return [math.ceil(panel.width * line / 64) * 64 for panel in self.panels]
+
+    @property
+    def panel_bytes(self) -> int:
+        return sum(self.panel_sizes)
 
     def emit(self, target: Target) -> Function:
         return _Writer(self, target).write()
@@ -72,23 +85,56 @@ class _Writer:
             lanes_for(kernel.tile.columns, kernel.lanes) if kernel.dot else kernel.lanes
         )
         self.evaluator = Evaluator(self.emitter, kernel.formula, self.column, self.stored_lanes)
+        self.packers = [
+            Packer(self.emitter, panel, kernel.shape, kernel.lanes, self.emitter.scratch(end))
+            for panel, end in zip(
+                kernel.panels, itertools.accumulate(kernel.panel_sizes), strict=True
+            )
+        ]
+        # The factors as the sums see them, which is in their panels if they have any.
+        self.factors = list(kernel.operands[:2])
+        for side, axis, width in kernel.panels:
+            strides = [int(i == axis) for i in range(kernel.kept)]
+            self.factors[side] = Access(self.dtype, (*strides, width))
 
     def write(self) -> Function:
-        kernel, emitter = self.kernel, self.emitter
-        with emitter.nest(kernel.counts, kernel.shared) as indices:
-            pointers, index = emitter.pointers, {}
-            for (axis, step), value in zip(kernel.loops, indices, strict=True):
-                pointers, index[axis] = emitter.advance(pointers, axis, value, step), value
-            across = (index[self.column], kernel.shape[self.column])
-            for rows in emitter.tiles(index[self.row], kernel.shape[self.row], kernel.tile.rows):
-                if kernel.dot:
-                    for columns in emitter.tiles(*across, kernel.tile.columns):
-                        self._dot_tile(pointers, rows, columns)
-                else:
-                    for vectors in emitter.vector_tiles(*across, kernel.lanes, kernel.tile.columns):
-                        self._store(pointers, rows, vectors, self._sum(pointers, rows, vectors))
-        self.f.finish()
-        return self.f
+        kernel, f = self.kernel, self.f
+        with self.emitter.nest(kernel.counts, kernel.shared) as indices:
+            *outer, block, layer, column, within = indices
+            row = f.multiply_add(block, kernel.block, within)
+            with f.when(f.compare("slt", row, kernel.tile_counts[self.row])):
+                self._tile([*outer, layer, row, column], block, within)
+        f.finish()
+        return f
+
+    def _tile(self, indices: list[Operand], block: Operand, within: Operand) -> None:
+        kernel, emitter, f = self.kernel, self.emitter, self.f
+        pointers = emitter.pointers
+        for axis, (index, step) in enumerate(zip(indices, kernel.steps, strict=True)):
+            pointers = emitter.advance(pointers, axis, index, step)
+        factors = pointers[:2]
+        for packer in self.packers:
+            side, axis, _ = packer.panel
+            if axis == self.column:
+                packer.pack(factors[side], indices[axis])
+                factors[side] = packer.start
+            else:
+                distance = f.multiply(within, kernel.tile.rows * self.dtype.itemsize)
+                packer.pack(f.offset(factors[side], f.subtract(0, distance)), block)
+                factors[side] = f.offset(packer.start, distance)
+        across = (indices[self.column], kernel.shape[self.column])
+        for rows in emitter.tiles(indices[self.row], kernel.shape[self.row], kernel.tile.rows):
+            if kernel.dot:
+                for columns in emitter.tiles(*across, kernel.tile.columns):
+                    self._dot_tile(pointers, rows, columns)
+            else:
+                for vectors in emitter.vector_tiles(*across, kernel.lanes, kernel.tile.columns):
+                    self._store(pointers, rows, vectors, self._sum(factors, rows, vectors))
+
+    def _advance(
+        self, factors: list[Operand], axis: int, index: Operand | int, step: int = 1
+    ) -> list[Operand]:
+        return self.emitter.advance(factors, axis, index, step, self.factors)
 
     def _dot_tile(self, pointers: list[Operand], rows: int, columns: int) -> None:
         totals = self._sum(pointers, rows, [Lanes(1, 1)] * columns)
@@ -126,11 +172,11 @@ class _Writer:
         self, axis: int, factors: list[Operand], cells: list, totals: list[Operand]
     ) -> list[Operand]:
         """The summed axes from `axis` on."""
-        kernel, emitter = self.kernel, self.emitter
+        kernel = self.kernel
         extent = kernel.shape[axis]
         if axis < len(kernel.shape) - 1:
             with self.f.loop(0, extent, carried=totals) as loop:
-                moved = emitter.advance(factors, axis, loop.index)
+                moved = self._advance(factors, axis, loop.index)
                 loop.carried = self._sweep(axis + 1, moved, cells, loop.carried)
             return loop.carried
         width = kernel.lanes if kernel.dot else 1
@@ -140,12 +186,12 @@ class _Writer:
 
         def run(base: list[Operand], first: int, last: int, totals: list[Operand]) -> list[Operand]:
             for i in range(first, last):
-                totals = self._step(emitter.advance(base, axis, i * width), cells, steps[i], totals)
+                totals = self._step(self._advance(base, axis, i * width), cells, steps[i], totals)
             return totals
 
         if whole:
             with self.f.loop(0, whole, carried=totals) as loop:
-                moved = emitter.advance(factors, axis, loop.index, width * unroll)
+                moved = self._advance(factors, axis, loop.index, width * unroll)
                 loop.carried = run(moved, 0, unroll, loop.carried)
             totals = loop.carried
         return run(factors, whole * unroll, len(steps), totals)
@@ -156,7 +202,7 @@ class _Writer:
         loaded: dict[tuple, Operand] = {}
 
         def factor(side: int, row: int, layer: int, column: int, lanes: Lanes) -> Operand:
-            strides = self.kernel.operands[side].strides
+            strides = self.factors[side].strides
             offset = (
                 row * strides[self.row]
                 + layer * strides[self.layer]
