@@ -1,6 +1,6 @@
 """Rewrites and analyses of graphs. None of them knows any particular model."""
 
-from .axes import REDUCTIONS, VIEWS, axis_labels
+from .axes import REDUCTIONS, VIEWS, axis_labels, product_sizes
 from .fusion import Group, Schedule, fuse
 from .layout import lane_axes
 from .loops import Scan, trim_loops
@@ -17,6 +17,7 @@ __all__ = [
     "block_rows",
     "fuse",
     "lane_axes",
+    "product_sizes",
     "simplify",
     "trim_loops",
 ]

@@ -64,6 +64,12 @@ def axis_labels(node: Node) -> list[AxisLabels] | None:
     return None
 
 
+def product_sizes(node: Node) -> dict[int, int]:
+    """The length of each label of a contraction."""
+    left, right = node.inputs
+    return P.contraction.label_sizes(left, right, node.params["labels"])
+
+
 def _only(axes: range, kept: set[int]) -> AxisLabels:
     return [axis if axis in kept else None for axis in axes]
 

@@ -8,7 +8,7 @@ import math
 
 from .. import _primitives as P
 from .._core import Graph, Variable
-from .axes import REDUCTIONS, AxisClass, AxisClasses
+from .axes import REDUCTIONS, AxisClass, AxisClasses, product_sizes
 
 # Turning an array round costs about as much as this many elementwise passes over it.
 _TRANSPOSE_PASSES = 8
@@ -45,8 +45,7 @@ def _pays(graph: Graph, classes: AxisClasses, batch: AxisClass, vector_bytes: in
             lanes = max(vector_bytes // max(variable.dtype.itemsize, 4), 1)
             work = math.prod(variable.shape)
             if is_product:
-                sizes = P.contraction.label_sizes(*node.inputs, node.params["labels"])
-                work = math.prod(sizes.values())
+                work = math.prod(product_sizes(node).values())
             last = next((size for size in reversed(variable.shape) if size > 1), 1)
             natural += work / lane_use(last, lanes)
             turned += work / lane_use(batch.size, lanes)

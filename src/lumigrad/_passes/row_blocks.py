@@ -16,7 +16,7 @@ import numpy as np
 
 from .. import _primitives as P
 from .._core import Graph, Node, Value, Variable, full
-from .axes import REDUCTIONS, VIEWS, AxisClass, AxisClasses, axis_labels
+from .axes import REDUCTIONS, VIEWS, AxisClass, AxisClasses, axis_labels, product_sizes
 from .layout import lane_use
 from .loops import plain_scan
 from .simplify import Simplifier
@@ -182,8 +182,7 @@ class _Blocker:
             is_product = node.primitive is P.contract_p
             kernels += not node.primitive.elementwise
             if is_product:
-                sizes = P.contraction.label_sizes(*node.inputs, node.params["labels"])
-                work += math.prod(sizes.values())
+                work += math.prod(product_sizes(node).values())
                 itemsize = min(itemsize, result.dtype.itemsize)
                 for variable, axis in zip(node.inputs, rows.inputs, strict=True):
                     if axis is None:

@@ -189,7 +189,7 @@ def _contract(builder: Simplifier, primitive: Primitive, *pair: Value, labels: P
     if summed and set(labels.left) != set(labels.right):
         return None
     # No element is used twice, so tiles gain nothing, and this form fuses with its neighbours.
-    sizes = P.contraction.label_sizes(*pair, labels)
+    sizes = P.contraction.label_sizes(pair[0], pair[1], labels)
     order = [*labels.result, *summed]
 
     def spread(operand: Value, own: Sequence[int]) -> Value:

@@ -61,7 +61,7 @@ class _Workspace:
         (low, high), size = ref.extent, ref.dtype.itemsize
         before = (ref.offset - low) * size
         start = int(self.frame[slot]) + offset - before
-        memory = (ctypes.c_char * ((high - low + 1) * size)).from_address(start)
+        memory: Any = (ctypes.c_char * ((high - low + 1) * size)).from_address(start)
         return np.ndarray(ref.shape, ref.dtype, memory, before, [s * size for s in ref.strides])
 
 
@@ -81,8 +81,8 @@ class NativeExecutable(Executable):
         words = [len(self._types), id(np.ndarray)]
         for position, (shape, dtype) in enumerate(self._types):
             flags = _CONTIGUOUS | _ALIGNED | _WRITEABLE * (position in self._updated)
-            code = int.from_bytes(f"{dtype.kind}{dtype.char}{dtype.byteorder}".encode(), "little")
-            words += (code, flags, len(shape), *shape)
+            spelling = int.from_bytes(f"{dtype.kind}{dtype.char}{dtype.byteorder}".encode(), "little")
+            words += (spelling, flags, len(shape), *shape)
         self.bindings = np.array(words, np.int64)
         self._idle: list[_Workspace] = []
         self._enter = self.pool.enter

@@ -40,7 +40,8 @@ FINISHED, MISMATCH = 0, 1
 
 # The pool's words. Those that threads fight over are a cache line apart.
 LINE = 8
-OWNER, ACTIVE, SIZE, YIELD = 0, LINE, LINE + 1, LINE + 2
+OWNER, ALONE_UNTIL = 0, 1
+ACTIVE, SIZE, YIELD, RUN, SHARE, WORK = range(LINE, LINE + 6)  # the last four are functions
 JOB_FUNCTION, JOB_FRAME, JOB_OPERANDS, JOB_ITEMS, JOB_THREADS = range(2 * LINE, 2 * LINE + 5)
 FIRST_SEAT = 4 * LINE
 SEAT_WORDS = 2 * LINE  # a seat's state, and on the next line, its next work item

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ... import _primitives as P
 from ..._core import Node, Variable
-from ..._passes import REDUCTIONS, Group
+from ..._passes import REDUCTIONS, Group, product_sizes
 from .kernels import Formula, Store, Term
 from .launches import loop_launches
 from .memory import Ref
@@ -131,7 +131,7 @@ def _product_label(
         turned = sum(scope.elements_to_turn(variable, along) for variable in loaded)
         return (turned + size * len(results) * (along != axis)) * TURN_CYCLES / lanes
 
-    sizes = P.contraction.label_sizes(*product.inputs, labels)
+    sizes = product_sizes(product)
     return vector_label(labels, sizes, lanes, turning, storing)
 
 

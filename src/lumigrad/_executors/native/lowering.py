@@ -91,22 +91,18 @@ def _place(scope: Scope, outputs: list[tuple[Variable, Ref]]) -> None:
     a layer's gradient into the flat gradient, for one."""
     schedule = scope.schedule
 
-    def behind(variable: Variable, ref: Ref | None) -> tuple[Variable, Ref | None]:
+    def want(variable: Variable, ref: Ref | None) -> None:
         while ref and (view := schedule.views.get(variable)):
             variable = view.inputs[0]
             if view.primitive is P.transpose_p:
                 ref = ref.transposed(P.inverse_order(view.params["order"]))
             else:
                 ref = ref.reshaped(variable.shape) if view.primitive is P.reshape_p else None
-        return variable, ref
+        if ref:
+            scope.placements.setdefault(variable, ref)
 
-    def want(variable: Variable, ref: Ref) -> None:
-        source, place = behind(variable, ref)
-        if place:
-            scope.placements.setdefault(source, place)
-
-    for variable, ref in outputs:
-        want(variable, ref)
+    for variable, wanted in outputs:
+        want(variable, wanted)
     for group in reversed(schedule.groups):
         node = group.nodes[0]
         if node.primitive not in (P.assemble_p, P.fold_p) or not has_kernel(node):

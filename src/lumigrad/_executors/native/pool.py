@@ -13,7 +13,7 @@ import numpy as np
 from . import frame as F
 from .linker import load
 from .memory import aligned_bytes
-from .runtime import RUN, SHARE, WORK, runtime_functions
+from .runtime import runtime_functions
 from .target import current_target
 
 _WORD, _ADDRESS = ctypes.c_int64, ctypes.c_void_p
@@ -37,9 +37,9 @@ class Pool:
         )
         self.address = self._words.ctypes.data
         self._fixed = {
-            RUN: code["run"],
-            SHARE: code["share"],
-            WORK: code["work"],
+            F.RUN: code["run"],
+            F.SHARE: code["share"],
+            F.WORK: code["work"],
             F.YIELD: _yield(),
         }
         self.reset()

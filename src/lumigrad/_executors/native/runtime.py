@@ -12,15 +12,15 @@ from .ir import I8, I32, I64, POINTER, VOID, Function, Operand, Type, constant
 from .kernels import SIGNATURE
 from .target import Target
 
-# The runtime's functions find each other through these words of the pool.
-RUN, SHARE, WORK = F.LINE + 3, F.LINE + 4, F.LINE + 5
-
 # Where NumPy's C API keeps an array's fields, after the header of a Python object.
 _HEADER = object.__basicsize__
 _DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = (_HEADER + 8 * field for field in (0, 1, 2, 5, 6))
 _DTYPE_CODE = _HEADER + 8  # a dtype's kind, type character and byte order
 # Idle turns before a worker sleeps: some hundreds of microseconds.
 _SPINS = 1 << 12
+# On a busy machine, a worker may lose its core in the middle of a job. The caller then works alone
+# for this many times as long as it had to wait, which changes no result.
+_ALONE_FACTOR = 16
 
 
 class _Code(Function):
@@ -79,13 +79,17 @@ class _Code(Function):
     def seat(self, pool: Operand, number: Operand) -> Operand:
         return self.at(pool, self.multiply_add(number, F.SEAT_WORDS, F.FIRST_SEAT))
 
-    def relax(self, target: Target, pool: Operand, turns: Operand) -> Operand:
-        """One turn of a spin. Yielding now and then lets more threads than cores make progress."""
+    def clock(self) -> Operand:
+        return self.call(I64, "llvm.readcyclecounter")
+
+    def relax(self, target: Target, pool: Operand, turns: Operand, patience: int) -> Operand:
+        """One turn of a spin. It yields the core once in `patience` turns, a power of two, so that
+        more threads than cores make progress."""
         if target.triple.startswith("x86_64"):
             self.call(VOID, "llvm.x86.sse2.pause")
         count = self.add(self.get(turns), 1)
         self.put(turns, 0, count)
-        with self.when(self.is_zero(self.binary("and", count, 127))):
+        with self.when(self.is_zero(self.binary("and", count, patience - 1))):
             self.call(I32, self.get(pool, F.YIELD, POINTER))
         return count
 
@@ -108,8 +112,8 @@ def runtime_functions(target: Target) -> dict[str, Function]:
 
 
 def _clock() -> Function:
-    f = Function(I64, [])
-    f.finish(f.call(I64, "llvm.readcyclecounter"))
+    f = _Code(I64, [])
+    f.finish(f.clock())
     return f
 
 
@@ -163,7 +167,7 @@ def _run_to_end(f: _Code, frame: Operand, start: Operand) -> Operand:
         f.increase(f.at(pool, F.ACTIVE), 1)
     place = f.variable(start)
     with f.repeat() as end:
-        status = f.call(I64, f.get(pool, RUN, POINTER), frame, f.get(place, 0, POINTER))
+        status = f.call(I64, f.get(pool, F.RUN, POINTER), frame, f.get(place, 0, POINTER))
         f.leave_if(f.compare("ne", status, F.FINISHED), end)
         left = f.subtract(f.get(frame, F.REPEATS), 1)
         f.put(frame, F.REPEATS, left)
@@ -212,16 +216,16 @@ def _run() -> Function:
     for opcode in (Opcode.CALL, Opcode.SHARE):
         with case(opcode):
             with f.when(profiling):
-                f.put(began, 0, f.call(I64, "llvm.readcyclecounter"))
+                f.put(began, 0, f.clock())
             if opcode is Opcode.CALL:
                 f.call(VOID, field(0, POINTER), frame, f.at(here, 4), _word(0), field(1), _word(0))
             else:
-                share = f.get(f.get(frame, F.POOL, POINTER), SHARE, POINTER)
+                share = f.get(f.get(frame, F.POOL, POINTER), F.SHARE, POINTER)
                 f.call(VOID, share, frame, field(0, POINTER), f.at(here, 4), field(1))
             with f.when(profiling):
                 # The profile is an array like the table, `ticks` bytes away from it.
                 entry = f.offset(here, ticks)
-                spent = f.subtract(f.call(I64, "llvm.readcyclecounter"), f.get(began))
+                spent = f.subtract(f.clock(), f.get(began))
                 f.put(entry, 0, f.add(f.get(entry, 0), spent))
                 f.put(entry, 1, f.add(f.get(entry, 1), 1))
     with case(Opcode.POINT):
@@ -272,7 +276,7 @@ def _blocks() -> Function:
     with f.loop(0, f.get(operands, 0)) as slots:
         f.put(own, slots.index, f.get(frame, slots.index))
     f.put(own, F.SCRATCH, own)
-    run = f.get(f.get(frame, F.POOL, POINTER), RUN, POINTER)
+    run = f.get(f.get(frame, F.POOL, POINTER), F.RUN, POINTER)
     with f.loop(begin, end) as rows:
         f.put(own, f.get(operands, 1), rows.index)
         f.call(I64, run, own, f.at(operands, 2))
@@ -288,6 +292,8 @@ def _share(target: Target) -> Function:
     pool = f.get(frame, F.POOL, POINTER)
     threads = f.intrinsic("smin", f.get(frame, F.THREADS), items)
     f.leave_if(f.compare("sle", threads, 1), "alone")
+    began = f.clock()
+    f.leave_if(f.compare("slt", began, f.acquire(f.at(pool, F.ALONE_UNTIL))), "alone")
     f.leave_if(f.binary("xor", f.swap(f.at(pool, F.OWNER), 0, 1), 1), "alone")
     for word, value in enumerate((kernel, frame, operands, items, threads), F.JOB_FUNCTION):
         f.put(pool, word, value)
@@ -296,14 +302,19 @@ def _share(target: Target) -> Function:
         f.put(f.seat(pool, loop.index), F.LINE, first)
     with f.loop(1, threads) as loop:
         f.release(f.seat(pool, loop.index), F.OFFERED)
-    f.call(VOID, f.get(pool, WORK, POINTER), pool, _word(0))
-    turns = f.variable(0)
+    f.call(VOID, f.get(pool, F.WORK, POINTER), pool, _word(0))
+    turns, worked = f.variable(0), f.clock()
     with f.loop(1, threads) as loop:
         seat = f.seat(pool, loop.index)
         f.swap(seat, F.OFFERED, F.IDLE)
         with f.repeat() as end:
             f.leave_if(f.compare("eq", f.acquire(seat), F.IDLE), end)
-            f.relax(target, pool, turns)
+            f.relax(target, pool, turns, _SPINS)
+    with f.when(f.compare("sge", f.get(turns), _SPINS)):
+        now = f.clock()
+        waited = f.subtract(now, worked)
+        with f.when(f.compare("sgt", waited, f.subtract(worked, began))):
+            f.put(pool, F.ALONE_UNTIL, f.multiply_add(waited, _ALONE_FACTOR, now))
     f.release(f.at(pool, F.OWNER), 0)
     f.finish()
     f.begin("alone")
@@ -344,10 +355,10 @@ def _worker(target: Target) -> Function:
             f.when(f.compare("eq", f.acquire(seat), F.OFFERED)),
             f.when(f.swap(seat, F.OFFERED, F.TAKEN)),
         ):
-            f.call(VOID, f.get(pool, WORK, POINTER), pool, number)
+            f.call(VOID, f.get(pool, F.WORK, POINTER), pool, number)
             f.release(seat, F.IDLE)
             f.put(turns, 0, 0)
-        with f.when(f.compare("sge", f.relax(target, pool, turns), _SPINS)):
+        with f.when(f.compare("sge", f.relax(target, pool, turns, 64), _SPINS)):
             f.leave_if(f.is_zero(f.acquire(f.at(pool, F.ACTIVE))), end)
             f.leave_if(f.compare("sge", number, f.acquire(f.at(pool, F.SIZE))), end)
             f.put(turns, 0, 0)

@@ -109,7 +109,7 @@ class Scope:
         view = self.schedule.views.get(variable)
         if view is None or view.primitive is P.slice_p:
             return None
-        own, result = axis_labels(view) or ()
+        own, result = axis_labels(view) or []
         label = result[axis]
         return (view, list(own).index(label)) if label is not None and label in own else None
 

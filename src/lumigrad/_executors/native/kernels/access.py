@@ -37,20 +37,20 @@ class Access(NamedTuple):
 
 
 class Lanes(NamedTuple):
-    """A vector of `count` lanes, of which the first `active` are real; or if there is a `mask`,
+    """A vector of `width` lanes, of which the first `active` are real; or if there is a `mask`,
     those that it says."""
 
-    count: int
+    width: int
     active: int
     mask: Operand | None = None
 
     @property
     def is_full(self) -> bool:
-        return self.mask is None and self.active == self.count
+        return self.mask is None and self.active == self.width
 
     @property
     def predicate(self) -> Operand:
-        return self.mask or constant_vector("i1", [i < self.active for i in range(self.count)])
+        return self.mask or constant_vector("i1", [i < self.active for i in range(self.width)])
 
 
 def lanes_for(extent: int, most: int) -> int:
@@ -158,10 +158,10 @@ class Emitter:
     def load(self, pointer: Operand, dtype: np.dtype, stride: int, lanes: Lanes) -> Operand:
         """Lanes that are not real read no memory, and hold zero unless the stride is zero."""
         f = self.function
-        kind = _memory_type(dtype, lanes.count)
-        if stride == 0 or lanes.count == 1:
+        kind = _memory_type(dtype, lanes.width)
+        if stride == 0 or lanes.width == 1:
             return f.splat(
-                self._from_memory(f.load(Type(kind.element), pointer), dtype), lanes.count
+                self._from_memory(f.load(Type(kind.element), pointer), dtype), lanes.width
             )
         if stride == 1:
             value = (
@@ -170,12 +170,12 @@ class Emitter:
                 else self._masked("load", kind, pointer, lanes.predicate)
             )
         elif stride == -1 and lanes.is_full:
-            value = f.load(kind, f.offset(pointer, 1 - lanes.count, kind.element))
-            value = f.shuffle(value, value, range(lanes.count)[::-1])
+            value = f.load(kind, f.offset(pointer, 1 - lanes.width, kind.element))
+            value = f.shuffle(value, value, range(lanes.width)[::-1])
         elif 1 < stride <= 4 and lanes.is_full and dtype.itemsize >= 4:
             value = self._every_few(pointer, kind, stride)
         else:
-            return self.gather(pointer, _steps(stride, lanes.count), dtype, lanes)
+            return self.gather(pointer, _steps(stride, lanes.width), dtype, lanes)
         return self._from_memory(value, dtype)
 
     def _every_few(self, pointer: Operand, kind: Type, stride: int) -> Operand:
@@ -195,7 +195,7 @@ class Emitter:
         return value
 
     def gather(self, pointer: Operand, offsets: Operand, dtype: np.dtype, lanes: Lanes) -> Operand:
-        kind = _memory_type(dtype, lanes.count)
+        kind = _memory_type(dtype, lanes.width)
         addresses = self.function.offset(pointer, offsets, kind.element)
         return self._from_memory(self._masked("gather", kind, addresses, lanes.predicate), dtype)
 
@@ -203,14 +203,14 @@ class Emitter:
         self, value: Operand, pointer: Operand, dtype: np.dtype, stride: int, lanes: Lanes
     ) -> None:
         f = self.function
-        kind = _memory_type(dtype, lanes.count)
+        kind = _memory_type(dtype, lanes.width)
         value = f.convert("zext", value, kind)
-        if lanes.count == 1 or (stride == 1 and lanes.is_full):
+        if lanes.width == 1 or (stride == 1 and lanes.is_full):
             f.store(value, pointer)
             return
         name = "store"
         if stride != 1:
-            name, pointer = "scatter", f.offset(pointer, _steps(stride, lanes.count), kind.element)
+            name, pointer = "scatter", f.offset(pointer, _steps(stride, lanes.width), kind.element)
         name = f"llvm.masked.{name}.{kind.suffix}.{pointer.type.suffix}"
         f.call(VOID, name, value, pointer, constant(I32, dtype.itemsize), lanes.predicate)
 

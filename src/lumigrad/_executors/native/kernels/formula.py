@@ -96,8 +96,9 @@ class Evaluator:
             if name == "load":
                 value = self._uniform.get(i) or self._load(pointers, detail, lanes)
             elif name == "literal":
-                value = constant(register_type(dtype, lanes.count), detail)
+                value = constant(register_type(dtype, lanes.width), detail)
             elif name == "product":
+                assert product is not None
                 value = product
             elif name == "multiply_add":
                 value = f.multiply_add(*operands)
@@ -147,10 +148,10 @@ class Evaluator:
         dtype, strides = emitter.operands[operand]
         stride = strides[self.axis]
         sources = [emitter.operands[self.formula.terms[argument].detail] for argument in arguments]
-        if lanes.count == 1 or not any(source.strides[self.axis] for source in sources):
+        if lanes.width == 1 or not any(source.strides[self.axis] for source in sources):
             offset = self._offset([f.extract(values[argument], 0) for argument in arguments], axes)
             pointer = f.offset(pointers[operand], f.multiply(offset, dtype.itemsize))
             return emitter.load(pointer, dtype, stride, lanes)
         offsets = self._offset([values[argument] for argument in arguments], axes)
-        offsets = f.add(offsets, constant_vector("i64", [i * stride for i in range(lanes.count)]))
+        offsets = f.add(offsets, constant_vector("i64", [i * stride for i in range(lanes.width)]))
         return emitter.gather(pointers[operand], offsets, dtype, lanes)

@@ -87,7 +87,8 @@ class _Writer:
 
     def _combine(self, firsts: Sequence[Operand], seconds: Sequence[Operand]) -> list[Operand]:
         rows = zip(self.reductions, firsts, seconds, self.dtypes, strict=True)
-        return [self.evaluator.combine(store.operation or "", *rest) for store, *rest in rows]
+        combine = self.evaluator.combine
+        return [combine(store.operation or "", a, b, dtype) for store, a, b, dtype in rows]
 
     def _tile(
         self, pointers: list[Operand], tile: list[Lanes], totals: list[Operand]
@@ -95,7 +96,7 @@ class _Writer:
         """`totals` holds each reduction's accumulator for the first vector, then the second..."""
         totals, count = list(totals), len(self.reductions)
         for i, lanes in enumerate(tile):
-            here = self.emitter.advance(pointers, self.kernel.vector, i * lanes.count)
+            here = self.emitter.advance(pointers, self.kernel.vector, i * lanes.width)
             terms = []
             for term, identity in zip(
                 self.evaluator.run(here, lanes), self._identities(), strict=True
@@ -131,7 +132,7 @@ class _Writer:
         totals = self._sweep(self.kernel.kept, pointers, tile, self._identities() * len(tile))
         count = len(self.reductions)
         for i, lanes in enumerate(tile if count else ()):
-            here = self.emitter.advance(pointers, self.kernel.vector, i * lanes.count)
+            here = self.emitter.advance(pointers, self.kernel.vector, i * lanes.width)
             self._store_totals(here, totals[i * count : (i + 1) * count], lanes)
 
     def _reduce_across(self, pointers: list[Operand]) -> None:
@@ -153,7 +154,7 @@ class _Writer:
     def _store_totals(self, pointers: list[Operand], totals: list[Operand], lanes: Lanes) -> None:
         for store, total in zip(self.reductions, totals, strict=True):
             dtype, strides = self.kernel.operands[store.operand]
-            total = self.f.convert("fptrunc", total, register_type(dtype, lanes.count))
+            total = self.f.convert("fptrunc", total, register_type(dtype, lanes.width))
             self.emitter.store(
                 total, pointers[store.operand], dtype, strides[self.kernel.vector], lanes
             )

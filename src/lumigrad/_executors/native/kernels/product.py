@@ -160,7 +160,7 @@ class _Writer:
         """The accumulators, by row, then layer, then column."""
         kernel = self.kernel
         cells = [
-            (row, layer, column * lanes.count, lanes)
+            (row, layer, column * lanes.width, lanes)
             for row in range(rows)
             for layer in range(kernel.tile.layers)
             for column, lanes in enumerate(vectors)
@@ -233,7 +233,7 @@ class _Writer:
             for layer in range(self.kernel.tile.layers):
                 line = emitter.advance(start, self.layer, layer)
                 for column, lanes in enumerate(vectors):
-                    here = emitter.advance(line, self.column, column * lanes.count)
+                    here = emitter.advance(line, self.column, column * lanes.width)
                     self.evaluator.run(here, lanes, values[layer * len(vectors) + column])
 
         if rows == 1 or self.kernel.formula.cost * len(totals) <= _MOST_UNROLLED_INSTRUCTIONS:
