@@ -190,7 +190,7 @@ SHAPES = lines("""
 CREATION = lines("""
     np.zeros_like(m), np.ones_like(m, int), np.full_like(m, s), np.empty_like(m, shape=(0, 2))
     np.zeros(3, like=m), np.ones((2, 1), m.dtype, like=m), np.empty(0, like=m)
-    np.full(2, s, like=m)
+    np.full(2, s, like=m), np.linalg.inv(np.array([[s, 1], [0, s]], like=m))
     np.arange(3, like=m), np.eye(2, like=m), np.identity(2, like=m), np.tri(2, like=m)
     np.array([s, 1], like=m), np.asarray([v, v], like=m), np.array(v, ndmin=2, like=m)
     np.asanyarray(m, like=m), np.ascontiguousarray(m.T, like=m), np.copy(m), m.copy()

@@ -59,3 +59,11 @@ def test_assigning_a_shape_reshapes_in_place():
         return u[1]
 
     assert lg.jit(function)(np.arange(4.0)).tolist() == [4, 6]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_small_writes_compile(seed):
+    x = np.random.default_rng(seed).normal(size=(10, 12))
+    function = lg.value_and_grad(lambda x: np.sum(edited(x, seed, bool(seed)) ** 2))
+    for compiled, eager in zip(lg.jit(function)(x), function(x), strict=True):
+        np.testing.assert_allclose(compiled, eager, atol=1e-9)

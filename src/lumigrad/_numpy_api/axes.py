@@ -10,7 +10,7 @@ from .errors import AxisError
 
 def integers(items: Any) -> Shape:
     """One integer or a sequence of them, as a tuple."""
-    if isinstance(items, list | tuple | range) or getattr(items, "ndim", 0):
+    if isinstance(items, list | tuple | range) or getattr(items, "ndim", 0) > 0:
         return tuple([operator.index(item) for item in items])
     return (operator.index(items),)
 

@@ -74,7 +74,12 @@ def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[...
             return matmul(left, right)
         if self.weak and is_weak(other):
             return python_numbers.evaluate(ufunc, python, left, right)
-        if ufunc is np.power and type(right) is int and right == 2 and type(left) is TracedArray:
+        if (
+            ufunc is np.power
+            and type(right) is int
+            and right == 2
+            and isinstance(left, TracedArray)
+        ):
             return apply(np.square, left)  # as ndarray does, which shows in the dtype of booleans
         return apply(ufunc, left, right)
 

@@ -53,7 +53,7 @@ def evaluate(ufunc: np.ufunc, python: Callable[..., Any], *operands: Any) -> Any
     if ufunc is np.power and dtype == INT64 and type(operands[1]) is int and operands[1] < 0:
         values = [P.cast(value, FLOAT64) for value in values]
     if values[0].dtype == FLOAT64:
-        agrees = ufunc is not np.power or _is_real_power(*values, _dtype(operands[1]) != FLOAT64)
+        agrees = ufunc is not np.power or _is_real_power(values, _dtype(operands[1]) != FLOAT64)
     else:
         agrees = _fits(ufunc, values, operands)
     return wrap(_computed(ufunc, values), weak=True) if agrees else _in_python(python, operands)
@@ -94,7 +94,8 @@ def _fits(ufunc: np.ufunc, values: list[Value], operands: tuple[Any, ...]) -> bo
     return _holds(P.less(estimate, 2.0**63 - 2048), _TOO_LARGE, guarded=not indexing)
 
 
-def _is_real_power(base: Value, exponent: Value, whole: bool) -> bool:
+def _is_real_power(values: list[Value], whole: bool) -> bool:
+    base, exponent = values
     negative = P.less(exponent, 0)
     if _may_hold(negative):
         _require_defined(P.invert(P.bitwise_and(P.equal(base, 0), negative)))

@@ -195,10 +195,7 @@ def _scatter_transpose(
     cotangent: Value, x: Any, updates: Any, *indices: Any, operation: str
 ) -> Any:
     of_x = of_updates = None
-    if isinstance(x, Linear):
-        of_x = cotangent
-        if operation == "set":
-            of_x = scatter("set", cotangent, zeros(updates), indices)
+    # The read comes first, so that an executor can then clear the slots in place.
     if isinstance(updates, Linear):
         of_updates = gather(cotangent, indices)
         order = _order(indices[0].shape)
@@ -207,6 +204,10 @@ def _scatter_transpose(
             last = scatter("set", full(x.shape[: len(indices)], 0, INT64), order, indices)
             stays = _spread(equal(gather(last, indices), order), updates.shape)
             of_updates = select(stays, of_updates, 0)
+    if isinstance(x, Linear):
+        of_x = cotangent
+        if operation == "set":
+            of_x = scatter("set", cotangent, zeros(updates), indices)
     return [of_x, of_updates, *[None] * len(indices)]
 
 

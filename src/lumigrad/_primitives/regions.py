@@ -97,10 +97,10 @@ def _update_type(x: ArrayType, update: ArrayType, *, region: Region) -> ArrayTyp
 
 
 def _update_transpose(cotangent: Value, x: Any, update: Any, *, region: Region) -> list[Value]:
-    return [
-        update_region(cotangent, zeros(update), region) if isinstance(x, Linear) else None,
-        take_region(cotangent, region) if isinstance(update, Linear) else None,
-    ]
+    # The read comes first, so that an executor can then clear the region in place.
+    of_update = take_region(cotangent, region) if isinstance(update, Linear) else None
+    of_x = update_region(cotangent, zeros(update), region) if isinstance(x, Linear) else None
+    return [of_x, of_update]
 
 
 def _update_batch(_: Primitive, values: Any, batched: Any, *, region: Region) -> Value:
