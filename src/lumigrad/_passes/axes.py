@@ -141,13 +141,13 @@ class AxisClasses:
         }
         scores: dict[AxisClass, float] = defaultdict(float)
         for node in self.nodes:
-            if node.outputs and (variable := node.outputs[0]) in computed:
-                # A weight's gradient is a bare product, so products only settle ties.
-                weight = computed[variable] * (1 if node.primitive.elementwise else 1e-3)
+            # Products do not count, since the gradient of every weight is one.
+            if node.primitive.elementwise:
+                variable = node.outputs[0]
                 for axis, size in enumerate(variable.shape[:-1]):
                     if size > 1:
                         # Of several leading axes, a long one fills lanes and blocks best.
-                        scores[self.of(variable, axis)] += weight * min(size, 16) * 0.99**axis
+                        scores[self.of(variable, axis)] += computed[variable] * min(size, 16) * 0.99**axis
         batches: list[AxisClass] = []
         claimed: set[Variable] = set()
         for candidate in sorted(scores, key=scores.__getitem__, reverse=True):

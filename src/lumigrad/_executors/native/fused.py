@@ -92,7 +92,9 @@ def _vector_axis(
         return axes[0] if axes else None
     refs = [*map(scope.ref, loaded), *_wanted(scope, results)]
     chosen = _lane_axis(scope, group)
-    if chosen is not None and (results or any(r.strides[chosen] == 1 for r in refs)):
+    # Where nothing lies that way, following the layout would only add transpositions.
+    settled = len(refs) == len(loaded) + len(results)
+    if chosen is not None and (not settled or any(ref.strides[chosen] == 1 for ref in refs)):
         return chosen
     lanes = scope.target.vector_bytes // 4
 

@@ -146,7 +146,8 @@ def _for_caches(kernel: ProductKernel, side: int, vectors: Ref) -> ProductKernel
         if panels:
             return kernel._replace(panels=tuple(panels))
     # Whichever factor is swept again for each tile of the other should stay in cache.
-    if columns * line <= _CACHED_BYTES and rows > columns:
+    # A short sum is bound by its stores, which then go along whole rows.
+    if columns * line <= _CACHED_BYTES and (rows > columns or line < 16 * size):
         return kernel._replace(block=1)
     return kernel
 
