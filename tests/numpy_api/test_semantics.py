@@ -311,3 +311,12 @@ def test_a_loop_over_parts_of_an_array_does_linear_work(step):
 
     assert work(200) < 4.6 * work(50)
     lg.testing.check_grads(loss, (np.random.default_rng(0).uniform(0.1, 0.4, (24, 4)),), order=1)
+
+
+def test_an_array_of_integers_stays_traced_where_they_have_no_one_value():
+    def pair(i):
+        return np.array([i, i + 1])
+
+    expected = [[0, 1], [1, 2]]
+    assert lg.vmap(pair)(np.arange(2)).tolist() == expected
+    assert lg.scan(lambda carry, i: (carry, pair(i)), 0.0, np.arange(2))[1].tolist() == expected

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _primitives as P
 from .._core import INT64, Shape, Tracer, Value, active, compact, concrete, full, is_tracing
-from .._core.errors import ArgumentTypeError, ShapeError
+from .._core.errors import ArgumentTypeError, ShapeError, TraceError
 from .array import Traced, TracedArray, TracedScalar
 from .errors import RangeError
 from .storage import View
@@ -136,6 +136,14 @@ def real_value(item: Any, what: str) -> Any:
     if type(item) in (list, tuple):
         return type(item)(real_value(part, what) for part in item)
     return concrete(unwrap(item), what).tolist() if holds_traced(item) else item
+
+
+def concrete_if_possible(value: Value, use: str) -> np.ndarray | None:
+    """None where there is no one real value: in a control-flow body, or under `vmap`."""
+    try:
+        return concrete(value, use)
+    except TraceError:
+        return None
 
 
 def converted(item: Any, dtype: np.dtype, what: str = "an operand") -> Value:

@@ -15,7 +15,7 @@ from .._core import Tracer, concrete, full, peek
 from .._core.errors import ArgumentError, ArgumentTypeError
 from . import python_numbers
 from .array import Traced, TracedArray, TracedScalar
-from .convert import is_weak, wrap
+from .convert import concrete_if_possible, is_weak, wrap
 from .dispatch import keeps_layout
 from .products import matmul
 from .ufunc_protocol import array_ufunc
@@ -136,23 +136,25 @@ def _to_index(self: Traced) -> int:
     return int(concrete(self.value, "a size, a range or an index into plain data"))
 
 
-def _stays_an_object(scalar: Traced) -> bool:
+def _stays_an_object(scalar: Traced, use: str) -> bool:
     """Whether NumPy should hold a value without axes as it is, so that np.array([a, b]) is traced.
     An integer is given up if it can be: np.arange(n) would otherwise be an array of objects."""
-    return scalar.dtype.kind not in "iu" or peek(scalar.value) is None
+    return scalar.dtype.kind not in "iu" or concrete_if_possible(scalar.value, use) is None
 
 
 def _scalar_to_array(self: TracedScalar) -> Any:
-    if _stays_an_object(self):
+    if self.dtype.kind not in "iu":
         raise AttributeError("__array__")
     return partial(_to_array, self)
 
 
 def _to_array(self: Traced, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-    scalar = not self.shape and isinstance(self.value, Tracer)
-    if scalar and np.dtype(dtype or object) == object and _stays_an_object(self):
-        return np.array(wrap(self.value), object)
     use = "converting to a plain array (np.asarray, np.array in place of np.stack, plain.dot)"
+    scalar = not self.shape and isinstance(self.value, Tracer)
+    if scalar and np.dtype(dtype or object) == object and _stays_an_object(self, use):
+        holder = np.empty((), object)
+        holder.reshape(1)[0] = wrap(self.value)
+        return holder
     array = np.array(concrete(self.value, use), dtype)
     # np.asarray would share memory. A write to this copy would be lost, so it is refused.
     array.flags.writeable = bool(copy) or array.dtype != self.dtype

@@ -15,7 +15,7 @@ from .. import _primitives as P
 from .._core import BOOL, FLOAT64, INT64, Tracer, Value, concrete, peek
 from .._core.errors import ArgumentError
 from .array import Held, Traced
-from .convert import converted, unwrap, wrap
+from .convert import concrete_if_possible, converted, unwrap, wrap
 from .errors import DivisionError, RangeError
 from .ufuncs import apply
 
@@ -68,7 +68,9 @@ def _holds(condition: Value, failure: P.Failure, guarded: bool = True) -> bool:
     branch on, a run in which it is false raises `failure`."""
     known = peek(condition)
     if known is not None and (guarded or not known or not isinstance(condition, Tracer)):
-        return bool(concrete(condition, failure.message))
+        answer = concrete_if_possible(condition, failure.message)
+        if answer is not None:
+            return bool(answer)
     P.check(condition, failure)
     return True
 
