@@ -51,3 +51,21 @@ def recorded(f, *args):
 
 def count(graph, name):
     return sum(node.primitive.name == name for node in graph.walk())
+
+
+def python_scan(f, carry, xs, reverse=False):
+    ys = []
+    for x in xs[::-1] if reverse else xs:
+        carry, y = f(carry, x)
+        ys.append(y)
+    return carry, np.stack(ys[::-1] if reverse else ys)
+
+
+def python_while(cond, body, state, max_steps):
+    while cond(state):
+        state = body(state)
+    return state
+
+
+def python_cond(pred, f, g, *args):
+    return f(*args) if pred else g(*args)

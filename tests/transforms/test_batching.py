@@ -54,6 +54,11 @@ def test_axes_as_trees_nested_maps_and_keywords(run):
     assert_close(run(call)(a, b), expected)
 
 
+def test_anything_array_like_can_be_mapped():
+    series = pytest.importorskip("pandas").Series([1.0, 2.0], index=[5, 3])
+    assert_close(lg.vmap(np.add)(series, np.ones(2)), np.array([2, 3]))
+
+
 def test_the_function_runs_once_even_for_an_empty_batch():
     calls = []
     f = lg.vmap(lambda x: calls.append(x.shape) or x @ x)

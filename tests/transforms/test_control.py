@@ -10,26 +10,11 @@ from tests.transforms.helpers import (
     count,
     finite_jacobian,
     normal,
+    python_cond,
+    python_scan,
+    python_while,
     recorded,
 )
-
-
-def python_scan(f, carry, xs, reverse=False):
-    ys = []
-    for x in xs[::-1] if reverse else xs:
-        carry, y = f(carry, x)
-        ys.append(y)
-    return carry, np.stack(ys[::-1] if reverse else ys)
-
-
-def python_while(cond, body, state, max_steps):
-    while cond(state):
-        state = body(state)
-    return state
-
-
-def python_cond(pred, f, g, *args):
-    return f(*args) if pred else g(*args)
 
 
 def recurrent(x, scan, cond, loop):
@@ -250,6 +235,24 @@ def test_a_loop_that_never_runs_adds_no_nan_to_the_gradient(run):
     assert run(lg.grad(f))(-1.0) == 1
 
 
+@backends
+def test_a_carried_error_estimate_adds_no_nan_to_the_gradient(run):
+    def root(a):
+        def newton(state):
+            better = (state[0] + a / state[0]) / 2
+            return better, np.sqrt((better - state[0]) ** 2)
+
+        return lg.while_loop(lambda state: state[1] > 0, newton, (1.0, 1.0), 30)[0]
+
+    def slopes(a):
+        mapped = lg.grad(lambda a: np.sum(lg.vmap(root)(a)))(a)
+        return lg.grad(root)(a[0]), mapped, lg.grad(lg.grad(root))(a[0]), lg.hessian(root)(a[0])
+
+    assert_close(
+        run(slopes)(np.array([4.0, 16.0])), (0.25, np.array([0.25, 0.125]), -1 / 32, -1 / 32)
+    )
+
+
 def test_an_indexed_read_costs_one_element_a_step_in_reverse():
     def loss(x):
         return lg.scan(lambda total, i: (total + x[i] ** 2, None), 0.0, np.arange(50))[0]
@@ -309,6 +312,11 @@ def write_outside(x):
         (lambda: lg.cond(True, lambda: "a", lambda: "b"), TypeError, "'a' and 'b'"),
         (lambda: lg.while_loop(lambda s: None, np.sin, 1.0, 3), TypeError, "boolean"),
         (lambda: lg.while_loop(np.isnan, np.sin, 1.0, -1), ValueError, "max_steps"),
+        (
+            lambda: lg.scan(lambda c, i: (c, POINTS[i]), 0.0, np.arange(2)),
+            lg.TraceError,
+            "ops.gather",
+        ),
         (lambda: lg.grad(write_outside)(np.ones(2)), TypeError, "outside"),
     ],
 )

@@ -146,6 +146,19 @@ def test_overlapping_arguments_behave_as_in_numpy(name, run):
         assert_close((value, u, du), (after[6], after[:6], shadow), 1e-7)
 
 
+@pytest.mark.parametrize("view", [np.transpose, lambda u: u[:, :2], lambda u: u[::-1, ::-2]])
+def test_a_reshape_of_a_strided_argument_is_a_view_only_where_numpys_is(view):
+    def kernel(y):
+        y.reshape(-1)[0] = 1
+        y.T.reshape(-1)[1] = 2
+        y[1, 1] = 3
+
+    ours, plain = np.zeros((2, 3)), np.zeros((2, 3))
+    lg.autodiff(kernel, Const(view(ours)))
+    kernel(view(plain))
+    assert_close(ours, plain)
+
+
 def test_active_arguments_are_variables_of_their_own():
     x = np.array([1.0, 2.0])
     assert_close(

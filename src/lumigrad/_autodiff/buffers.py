@@ -106,21 +106,37 @@ def placements(prints: Sequence[np.ndarray], what: str) -> tuple[int, list[Place
     return (max(high for _, high in bounds) - start) // width, places
 
 
+class _SameElements:
+    """The step to a view that differs from its parent only in its strides."""
+
+    def read(self, parent: Value) -> Value:
+        return parent
+
+    def write(self, parent: Value, value: Value) -> Value:
+        return value
+
+
 class Buffer:
     """One array, or several that overlap, as one immutable value and a view for each."""
 
     def __init__(self, arrays: Sequence[Any], prints: Sequence[np.ndarray], what: str) -> None:
-        self.arrays = arrays
         self.type = ArrayType(arrays[0].shape, arrays[0].dtype.newbyteorder("="))
         self._places = None
+        self._alone = None  # the place of a single array that is not in C order
         if len(arrays) > 1:
             size, self._places = placements(prints, what)
             self.type = ArrayType((size,), self.type.dtype)
+        elif prints and prints[0].flags.aligned and not prints[0].flags.c_contiguous:
+            (self._alone,) = placements(prints, what)[1]
         self.value = self.join({i: value_of(array, what) for i, array in enumerate(arrays)})
 
     def views(self, value: Value) -> list[View]:
         """The arrays' views of a new buffer that holds `value`."""
         whole = View.of(value)
+        if self._alone is not None:
+            # The strides decide whether a reshape is a view or a copy.
+            shape, offset, strides = self._alone
+            return [whole.derived(_SameElements(), shape, strides)._replace(offset=offset)]
         if self._places is None:
             return [whole]
         return [place.view(whole) for place in self._places]

@@ -56,8 +56,10 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
 
 
 def _picked(leaves: list[Any], axes: list[int | None]) -> list[bool]:
-    pairs = zip(leaves, axes, strict=True)
-    return [is_array(leaf) if axis is None else is_numeric(leaf) for leaf, axis in pairs]
+    return [
+        is_array(leaf) if axis is None else is_numeric(leaf) or hasattr(leaf, "__array__")
+        for leaf, axis in zip(leaves, axes, strict=True)
+    ]
 
 
 def _pack_with_axes(call: Any, in_axes: Any) -> tuple[list[Value], list[int | None], Layout]:

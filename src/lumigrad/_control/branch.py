@@ -11,7 +11,7 @@ from .._autodiff import jvp_values, transpose_graph
 from .._autodiff.batching import batch_values, repeated
 from .._autodiff.lists import cut, either, pick, place, present
 from .._autodiff.reverse import will_transpose
-from .._core import BOOL, ArrayType, Graph, Linear, Primitive, Tracer, Value, Variable, trace, zeros
+from .._core import BOOL, ArrayType, Graph, Primitive, Tracer, Value, Variable, trace, zeros
 from .._core.errors import GraphError
 from .._primitives.host import bind_every_time
 from .._primitives.rules import batch_size
@@ -94,14 +94,19 @@ def _jvp(_: Primitive, primals: Any, tangents: Any, *, if_true: Graph, if_false:
 def _transpose(
     cotangents: Any, predicate: Value, *operands: Any, if_true: Graph, if_false: Graph
 ) -> list[Value | None]:
-    linear = [isinstance(operand, Linear) for operand in operands]
+    if not isinstance(predicate, Tracer):
+        return [None, *transpose_graph(if_true if predicate else if_false, operands, cotangents)]
+    # An operand that neither branch gives a cotangent gets none, not a zero.
+    reached = [False] * len(operands)
 
     def transposed(graph: Graph) -> list[Value]:
-        return pick(
-            map(P.instantiate, transpose_graph(graph, operands, cotangents), operands), linear
-        )
+        results = transpose_graph(graph, operands, cotangents)
+        reached[:] = either(reached, present(results))
+        return pick(map(P.instantiate, results, operands), reached)
 
-    return [None, *place(_either_branch(predicate, transposed, if_true, if_false), linear)]
+    trace(partial(transposed, if_false), [])
+    results = _either_branch(predicate, transposed, if_true, if_false)
+    return [None, *place(results, reached)]
 
 
 def _batch(_: Primitive, values: Any, batched: Any, *, if_true: Graph, if_false: Graph) -> Any:

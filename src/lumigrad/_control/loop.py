@@ -240,9 +240,13 @@ def _transpose(
     of_carry, of_ys = cut(cotangents[1:], carries)
     unknown = [Linear(variable.shape, variable.dtype) for variable in body.inputs]
     _, unknown_carry, unknown_rows = cut(unknown, consts, carries)
+    # What no cotangent reaches, such as a loop's error estimate, gets none: a zero would meet its
+    # slope, which may be infinite.
+    seeded = [linear and c is not None for linear, c in zip(carried, of_carry, strict=True)]
+    reached: list[bool] = []  # for each operand, as found by the latest trace
 
     def backward(state: list[Value], rows: list[Value]) -> list[Value]:
-        seeds, totals = cut(state, sum(carried))
+        seeds, totals = cut(state, sum(seeded))
         x, earlier, y_seeds = cut(rows, len(known_xs), len(history))
         results = transpose_graph(
             body,
@@ -251,22 +255,33 @@ def _transpose(
                 *place(pick(unknown_carry, carried), carried, earlier),
                 *place(pick(unknown_rows, spread), spread, x),
             ],
-            [*place(seeds, carried), *place(y_seeds, present(of_ys))],
+            [*place(seeds, seeded), *place(y_seeds, present(of_ys))],
             [*place(totals, summed), *[None] * (carries + len(xs))],
         )
-        totals, seeds, x_seeds = cut(list(map(P.instantiate, results, unknown)), consts, carries)
-        return [*pick(seeds, carried), *pick(totals, summed), *pick(x_seeds, spread)]
+        sums, seeds, x_seeds = cut(results, consts, carries)
+        pairs = zip(sums, place(totals, summed), strict=True)
+        reached[:] = [
+            *[after is not before for after, before in pairs],
+            *either(seeded, present(seeds)),
+            *present(x_seeds),
+        ]
+        seeds = pick(map(P.instantiate, seeds, unknown_carry), seeded)
+        return [*seeds, *pick(sums, summed), *pick(x_seeds, present(x_seeds))]
 
+    rows = [*known_xs, *history, *pick(of_ys, present(of_ys))]
+    while True:
+        start = pick(map(P.instantiate, of_carry, carry), seeded)
+        start += map(zeros, pick(fixed, summed))
+        graph, captured = trace_step(backward, start, rows)
+        added, grown, stacked = cut(reached, consts, carries)
+        if (added, grown) == (summed, seeded):
+            break
+        summed, seeded = (added if grown == seeded else summed), grown
     visits_all = not isinstance(count, Tracer) and count >= loop.length
-    outcome = scan_values(
-        backward,
-        [*pick(map(P.instantiate, of_carry, carry), carried), *map(zeros, pick(fixed, summed))],
-        [*known_xs, *history, *pick(of_ys, present(of_ys))],
-        Loop(loop.length, reverse=not loop.reverse, padded=not visits_all),
-        count,
-    )
-    seeds, totals = cut(outcome.carry, sum(carried))
-    return [None, *place(totals, summed), *place(seeds, carried), *place(outcome.ys, spread)]
+    returning = Loop(loop.length, reverse=not loop.reverse, padded=not visits_all)
+    outcome = bind_scan(graph, captured, start, rows, returning, count)
+    seeds, totals = cut(outcome.carry, sum(seeded))
+    return [None, *place(totals, summed), *place(seeds, seeded), *place(outcome.ys, stacked)]
 
 
 def _batch(body: Graph, loop: Loop, values: _Operands, batched: _Operands) -> Any:
