@@ -48,7 +48,8 @@ def vector_label(
         rate = max(rate, 0.55 if smaller <= 32 << 10 else 0.7 if smaller <= _CACHED_BYTES else 1.2)
         return cost + total * vectors * rate + 2.2 * results
 
-    return min((label for label, size in sizes.items() if size > 1), key=cycles, default=None)
+    costs = {label: cycles(label) for label, size in sizes.items() if size > 1}
+    return min((n for n in costs if costs[n] < math.inf), key=costs.__getitem__, default=None)
 
 
 def product_launch(
