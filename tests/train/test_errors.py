@@ -109,7 +109,7 @@ def test_skipping_a_step_that_would_change_the_states_structure(backend):
         ({"backend": "fast"}, "'compiled' or 'eager' or 'inplace'"),
         ({"nonfinite": "ignore"}, "'raise' or 'skip'"),
         ({"optimizer": optim.Adam}, "instance"),
-        ({"params": {"w": np.arange(2)}}, "int64 at 'w'"),
+        ({"params": {"w": np.arange(2)}}, "at 'w'.*int64"),
         ({"frozen": ["v"]}, "no 'v'.*has w"),
         ({"frozen": [0]}, "dotted paths"),
     ],

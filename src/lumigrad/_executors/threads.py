@@ -11,16 +11,18 @@ _CONTROL_GROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 
 _count = 0  # zero until it is set or first asked for
+_is_chosen = False  # by the user's call
+_sharers = 1  # the processes that divide the CPUs among them
 
 
 def set_num_threads(n: int) -> None:
     """Let compiled code use up to `n` threads. Results do not depend on it (BLAS aside)."""
-    global _count
+    global _count, _is_chosen
     if isinstance(n, bool) or not isinstance(n, numbers.Integral):
         raise ArgumentTypeError(f"set_num_threads: expected a whole number, got {n!r}")
     if n < 1:
         raise ArgumentError(f"set_num_threads: expected 1 or more, got {n}")
-    _count = int(n)
+    _count, _is_chosen = int(n), True
 
 
 def get_num_threads() -> int:
@@ -32,6 +34,14 @@ def get_num_threads() -> int:
     return _count
 
 
+def share_cpus(processes: int) -> None:
+    """From now on, default to an equal part of the CPUs among so many processes."""
+    global _count, _sharers
+    _sharers = max(_sharers, processes)
+    if not _is_chosen:
+        _count = 0
+
+
 def _default_count() -> int:
     own = os.environ.get("LUMIGRAD_NUM_THREADS", "").strip()
     if own and not _positive(own):
@@ -41,7 +51,7 @@ def _default_count() -> int:
         )
     # OpenMP allows one number for each level of nesting. A bad value there is not ours to refuse.
     shared = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
-    return _positive(own) or _positive(shared) or usable_cpus()
+    return _positive(own) or _positive(shared) or max(usable_cpus() // _sharers, 1)
 
 
 def _positive(text: str) -> int:
@@ -51,9 +61,12 @@ def _positive(text: str) -> int:
 
 def usable_cpus() -> int:
     """The CPUs in the affinity mask, or fewer if a container's quota pays for fewer."""
+    return min([len(allowed_cpus()), *_quotas()])
+
+
+def allowed_cpus() -> set[int]:
     affinity = getattr(os, "sched_getaffinity", None)
-    allowed = len(affinity(0)) if affinity else os.cpu_count() or 1
-    return min([allowed, *_quotas()])
+    return set(affinity(0) if affinity else range(os.cpu_count() or 1))
 
 
 def _words(path: Path) -> list[str]:

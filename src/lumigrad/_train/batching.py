@@ -58,19 +58,17 @@ def take_rows(leaves: list[Any], rows: Any) -> list[Any]:
     return [leaf[rows] if has_rows(leaf) else leaf for leaf in leaves]
 
 
-def host_batches(
-    leaves: list[Any], split: Split, seed: np.ndarray | None, epoch: int
-) -> Iterator[list[Any]]:
-    """The leaves of each batch of an epoch, in the order that `LoopStep` takes too."""
+def host_rows(split: Split, seed: np.ndarray | None, epoch: int) -> Iterator[slice | np.ndarray]:
+    """The rows of each batch of an epoch, in the order that `LoopStep` takes too."""
     first, order = 0, np.zeros(0, INT64)
     for start, stop in split.ranges():
         if seed is None:
-            yield take_rows(leaves, slice(start, stop))
+            yield slice(start, stop)
             continue
         if stop > first + len(order):
             positions = np.arange(start, min(stop + ORDER_CHUNK, split.rows), dtype=INT64)
             first, order = start, shuffled(positions, split.rows, seed, np.asarray(epoch, INT64))
-        yield take_rows(leaves, order[start - first : stop - first])
+        yield order[start - first : stop - first]
 
 
 class Cursor(NamedTuple):

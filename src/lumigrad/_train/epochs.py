@@ -48,13 +48,16 @@ class FedEpochs:
                 self._tally.add(header.columns, report, 1, self._epoch, header.rows)
                 progress.show()
             if header is None:
-                raise ArgumentError(
-                    f"fit: batches gave nothing in epoch {self._epoch + 1}, so the epoch is "
-                    "empty. A generator is used up after one pass: give a list, or an object "
-                    "whose __iter__ starts again."
-                )
+                raise empty_epoch(self._epoch + 1)
             self._epoch += 1
             self._tally.close(self._epoch)
+
+
+def empty_epoch(epoch: int) -> Exception:
+    return ArgumentError(
+        f"fit: batches gave nothing in epoch {epoch}, so the epoch is empty. A generator is used "
+        "up after one pass: give a list, or an object whose __iter__ starts again."
+    )
 
 
 def can_gather_from(leaf: Any) -> bool:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from .._core import trees
 from .._core.errors import ArgumentError, ArgumentTypeError, NonFiniteError, ShapeError
 from ..init._initializers import generator
-from .batching import Split, host_batches
+from .batching import Split, host_rows, take_rows
 from .data import (
     count_rows,
     find_nonfinite,
@@ -31,6 +31,10 @@ if TYPE_CHECKING:
     from .train_state import TrainState
 
 Callback = Callable[["TrainState", History], Any]
+
+
+class Epochs(Protocol):
+    def run_until(self, epochs: int, progress: Progress) -> None: ...
 
 
 class Dataset:
@@ -56,7 +60,8 @@ class Dataset:
     def batches(self, seed: np.ndarray | None = None, epoch: int = 0) -> Iterable[Any]:
         if self.split is None:
             return [self.structure.unflatten(self.leaves)]
-        return map(self.structure.unflatten, host_batches(self.leaves, self.split, seed, epoch))
+        batches = host_rows(self.split, seed, epoch)
+        return (self.structure.unflatten(take_rows(self.leaves, rows)) for rows in batches)
 
 
 def checked_count(name: str, value: Any, least: int) -> int:
@@ -87,7 +92,7 @@ class Fit:
         self._data: Dataset | None = None
         self._validation: Callable[[], Iterable[Any]] | None = None
         self._validation_tally = Tally(self._history.val_loss, self._history.val_stats)
-        self._epochs: FedEpochs | NativeEpochs
+        self._epochs: Epochs
 
     def use_data(self, tree: Any, shuffle: bool, drop_last: bool, rng: Any) -> None:
         if _is_stream(tree) and not isinstance(tree, set | frozenset | range):
@@ -98,6 +103,9 @@ class Fit:
         data = self._data = Dataset(tree, "data", self._batch_size, drop_last)
         source = generator(rng, "fit")
         seed = source.integers(2**32, size=2, dtype=np.uint32) if shuffle and data.split else None
+        self._use_dataset(data, seed)
+
+    def _use_dataset(self, data: Dataset, seed: np.ndarray | None) -> None:
         engine = self._engine
         if engine.compiled and (data.split is None or all(map(can_gather_from, data.leaves))):
             parts = (data.leaves, data.structure)
@@ -135,7 +143,10 @@ class Fit:
                     f"fit: a callback is a function callback(ts, history), got {callback!r}."
                 )
         history = self._history
-        pauses = range(1, epochs + 1) if callbacks or self._validation else [epochs]
+        paused = self._on_any_rank(
+            f"fit (for {epochs} epochs)", bool(callbacks or self._validation)
+        )
+        pauses = range(1, epochs + 1) if paused else [epochs]
         with Progress(epochs, history, wants_progress) as progress:
             for epoch in pauses:
                 self._train_until(epoch, progress)
@@ -144,12 +155,16 @@ class Fit:
                 progress.show()
                 # Each callback sees each epoch, even one after which another stops the run.
                 verdicts = [callback(ts, history) for callback in callbacks]
-                if any(verdict is True or verdict is np.True_ for verdict in verdicts):
+                stops = any(verdict is True or verdict is np.True_ for verdict in verdicts)
+                if self._on_any_rank("fit (after an epoch)", stops):
                     break
         for callback in callbacks:
             if hasattr(callback, "on_fit_end"):
                 callback.on_fit_end(ts, history)
         return history
+
+    def _on_any_rank(self, what: str, holds: bool) -> bool:
+        return holds
 
     def _train_until(self, epochs: int, progress: Progress) -> None:
         try:
@@ -168,11 +183,15 @@ class Fit:
             report, header = self._engine.call(validate, self._objective, batch, "validation")
             self._validation_tally.add(header.columns, report, 1, epoch - 1, header.rows)
         if header is None:
-            raise ArgumentError(
-                f"fit: validation gave nothing in epoch {epoch}, so it is empty. Give arrays, or "
-                "an object whose __iter__ starts again."
-            )
+            raise empty_validation(epoch)
         self._validation_tally.close(epoch)
+
+
+def empty_validation(epoch: int) -> Exception:
+    return ArgumentError(
+        f"fit: validation gave nothing in epoch {epoch}, so it is empty. Give arrays, or an object "
+        "whose __iter__ starts again."
+    )
 
 
 def _are_batches(items: list[Any]) -> bool:

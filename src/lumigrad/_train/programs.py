@@ -40,7 +40,7 @@ Program = Callable[[Method, Any, Variables, Packed], Result]
 
 def train_step(method: Method, objective: Objective, now: Variables, batch: Packed) -> Result:
     then, evaluation, _ = method.step(objective, now, cast_floats(batch, method.dtype))
-    return Result(then, _joined(_scalar(evaluation.loss), evaluation.stats))
+    return Result(then, joined(single(evaluation.loss, Kind.SCALAR), evaluation.stats))
 
 
 def compute_gradients(
@@ -57,7 +57,9 @@ def compute_gradients(
             P.select(P.broadcast_to(P.is_finite(loss), part.shape), part, math.nan)
             for part in gradient
         ]
-    return Result(then, _joined(Packed(gradient, now.params.layout), _scalar(loss), stats))
+    return Result(
+        then, joined(Packed(gradient, now.params.layout), single(loss, Kind.SCALAR), stats)
+    )
 
 
 def apply_gradients(method: Method, _: None, now: Variables, grads: Packed) -> Result:
@@ -92,11 +94,11 @@ def fitted(tree: Any, layout: Layout, what: str) -> Packed:
     return Packed(layout.match(tree, what), layout)
 
 
-def _scalar(value: Value) -> Packed:
-    return Packed([value], Layout(trees.LEAF, (Kind.SCALAR,), (type_of(value),)))
+def single(value: Value, kind: Kind) -> Packed:
+    return Packed([value], Layout(trees.LEAF, (kind,), (type_of(value),)))
 
 
-def _joined(*parts: Packed) -> Packed:
+def joined(*parts: Packed) -> Packed:
     layouts = [part.layout for part in parts]
     layout = Layout(
         trees.Structure(tuple, None, tuple(layout.structure for layout in layouts)),
@@ -110,5 +112,5 @@ def _reported(evaluation: Evaluation, counts: Value, batch: Packed) -> Packed:
     """The pair of a batch's report and its Header."""
     vector, columns = evaluation.report(counts)
     rows = next((value.shape[0] for value in batch.values if value.shape), 0) or 1
-    array = Packed([vector], Layout(trees.LEAF, (Kind.ARRAY,), (type_of(vector),)))
-    return _joined(array, pack(Header(columns, vector.shape[0], rows), "a report"))
+    array = single(vector, Kind.ARRAY)
+    return joined(array, pack(Header(columns, vector.shape[0], rows), "a report"))

@@ -24,9 +24,12 @@ class Progress:
     def __enter__(self) -> Progress:
         return self
 
+    def is_due(self) -> bool:
+        return self._bar is not None and time.monotonic() - self._drawn >= REDRAW_SECONDS
+
     def show(self, fraction: float = 0.0) -> None:
         """Redraw, if that is due. `fraction` of the present epoch is done."""
-        if self._bar is not None and time.monotonic() - self._drawn >= REDRAW_SECONDS:
+        if self.is_due():
             self._draw(fraction)
 
     def __exit__(self, *exception: object) -> None:

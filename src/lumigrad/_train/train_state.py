@@ -22,6 +22,7 @@ from .history import History
 from .objectives import Objective
 from .optimizers import kind_of, numbers_of, without_numbers
 from .packing import Packed, floating_dtype, pack
+from .parallel import ParallelEngine, ParallelFit, from_first_rank, join, together
 from .step import IntoShadow, Method, Variables, by_linearization
 
 # The executor that replays each backend's steps.
@@ -38,6 +39,7 @@ class TrainState:
     backend: "compiled" replays each step as one native call; "eager" records it anew each time;
         "inplace" does so with `lg.autodiff` into one reused shadow.
     frozen: dotted paths of parameters that stay as they are.
+    comm: an mpi4py communicator, whose ranks then train one model on their parts of the data.
     nonfinite: a NaN or infinite loss or gradient raises, or with "skip" drops that step.
     """
 
@@ -57,35 +59,42 @@ class TrainState:
         comm: Any = None,
         nonfinite: str = "raise",
     ) -> None:
-        _require_choice("backend", backend, tuple(EXECUTORS))
-        _require_choice("nonfinite", nonfinite, ("raise", "skip"))
-        _require_choice("device", device, (None,))
-        _require_choice("comm", comm, (None,))
-        if not isinstance(optimizer, Optimizer):
-            raise ArgumentTypeError(
-                f"TrainState: optimizer must be an instance of optim.Optimizer, such as "
-                f"optim.Adam(), got {optimizer!r}."
+        ranks = self._ranks = join(comm)
+        with together(ranks):
+            _require_choice("backend", backend, tuple(EXECUTORS))
+            _require_choice("nonfinite", nonfinite, ("raise", "skip"))
+            _require_choice("device", device, (None,))
+            if not isinstance(optimizer, Optimizer):
+                raise ArgumentTypeError(
+                    f"TrainState: optimizer must be an instance of optim.Optimizer, such as "
+                    f"optim.Adam(), got {optimizer!r}."
+                )
+            packed, dtype = _packed_params(params)
+            variables = Variables(
+                packed,
+                pack(state, "state"),
+                pack(optimizer.init(packed.tree()), f"{type(optimizer).__name__}.init"),
+                _counts(0, 0),
+                numbers_of(optimizer),
             )
-        packed, dtype = _packed_params(params)
-        variables = Variables(
-            packed,
-            pack(state, "state"),
-            pack(optimizer.init(packed.tree()), f"{type(optimizer).__name__}.init"),
-            _counts(0, 0),
-            numbers_of(optimizer),
-        )
-        self._model, self._backend = model, backend
-        self._observed: Engine | None = None
-        self._frozen = checked_paths(frozen)
-        method = Method(
-            model,
-            without_numbers(optimizer),
-            frozen_ranges(packed.layout, self._frozen),
-            nonfinite == "skip",
-            dtype,
-            IntoShadow(packed.values) if backend == "inplace" else by_linearization,
-        )
-        self._engine = Engine(method, variables, EXECUTORS[backend])
+            self._model, self._backend = model, backend
+            self._observed: Engine | None = None
+            self._frozen = checked_paths(frozen)
+            method = Method(
+                model,
+                without_numbers(optimizer),
+                frozen_ranges(packed.layout, self._frozen),
+                nonfinite == "skip",
+                dtype,
+                IntoShadow(packed.values) if backend == "inplace" else by_linearization,
+            )
+            self._engine = (
+                Engine(method, variables, EXECUTORS[backend])
+                if ranks is None
+                else ParallelEngine(
+                    method, from_first_rank(ranks, method, variables), EXECUTORS[backend], ranks
+                )
+            )
         # A checkpoint holds what has happened since construction, so these are kept apart.
         self._first_optimizer = self._optimizer = optimizer
         self._adjusted: dict[str, Any] = {}
@@ -126,17 +135,18 @@ class TrainState:
         `data`'s form and runs in test mode. `callback(ts, history)` runs after each epoch, and
         stops the run by returning True.
         """
-        epochs = checked_count("fit: epochs", epochs, 0)
-        fit = Fit(self._engine, objective, batch_size)
-        if batches is None:
-            fit.use_data(data, shuffle, drop_last, rng)
-        elif data is None:
-            fit.use_stream(batches)
-        else:
-            raise ArgumentError("fit: give either data or batches=, not both.")
-        if validation is not None:
-            fit.use_validation(validation, streams=batches is not None)
-        return fit.run(self, epochs, callbacks or (), progress)
+        with together(self._ranks):
+            epochs = checked_count("fit: epochs", epochs, 0)
+            fit = (Fit if self._ranks is None else ParallelFit)(self._engine, objective, batch_size)
+            if batches is None:
+                fit.use_data(data, shuffle, drop_last, rng)
+            elif data is None:
+                fit.use_stream(batches)
+            else:
+                raise ArgumentError("fit: give either data or batches=, not both.")
+            if validation is not None:
+                fit.use_validation(validation, streams=batches is not None)
+            return fit.run(self, epochs, callbacks or (), progress)
 
     def predict(self, x: Any, batch_size: int | None = None) -> Any:
         """The model's output in test mode, compiled, for `batch_size` rows at a time."""
@@ -233,6 +243,12 @@ class TrainState:
 
     def save(self, path: Path) -> None:
         """Write a checkpoint, atomically. `lg.load` reads it as a dict of its four parts."""
+        if self._ranks is None:
+            self._write(path)
+        else:
+            self._ranks.on_first("save", functools.partial(self._write, path))
+
+    def _write(self, path: Path) -> None:
         parts = {
             "params": self.params,
             "state": self.state,
@@ -256,6 +272,12 @@ class TrainState:
         What the constructor was given comes from this TrainState, and what `adjust` or an
         assignment to `frozen` changed before `save` comes from the file.
         """
+        with together(self._ranks):
+            if self._ranks is not None:
+                self._ranks.exchange("restore")  # rank 0 may still be writing
+            self._restore(path)
+
+    def _restore(self, path: Path) -> None:
         checkpoint, now = Checkpoint(path), self._engine.variables
         notes = checkpoint.notes
         params = checkpoint.params(now.params)
@@ -271,6 +293,8 @@ class TrainState:
             raise checkpoint.refusal("optimiser", str(error).rstrip(".")) from None
         counts = _counts(checkpoint.parts["step"], notes["skipped"])
         variables = Variables(params, state, opt_state, counts, numbers_of(optimizer))
+        if isinstance(self._engine, ParallelEngine):
+            self._engine.require_one_checkpoint(variables, method)
         self._engine.replace(variables, method)
         self._optimizer, self._adjusted = optimizer, schedules | notes["adjusted"]
         self._frozen = frozen
@@ -284,9 +308,13 @@ class TrainState:
         return self._engine.variables
 
     def __getstate__(self) -> dict[str, Any]:
-        """Everything but the tapes, which are recorded again on first use."""
+        """Everything but the communicator and the tapes, which are recorded again on first use."""
         parts = [part.snapshot() for part in self._engine.variables]
-        return vars(self) | {"_engine": (self._engine.method, parts), "_observed": None}
+        return vars(self) | {
+            "_engine": (self._engine.method, parts),
+            "_observed": None,
+            "_ranks": None,
+        }
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)

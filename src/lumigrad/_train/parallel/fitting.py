@@ -1,0 +1,109 @@
+"""`fit` when every rank has all the data, and takes its part of each batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..batching import host_rows, take_rows
+from ..epochs import empty_epoch
+from ..fitting import Dataset, Fit, empty_validation
+from ..history import History, Tally
+from ..objectives import Objective
+from ..progress import Progress
+from .engine import ParallelEngine
+from .shards import Shard, bounds, cut
+
+if TYPE_CHECKING:
+    from ..train_state import TrainState
+
+# An epoch's shards, each with the rows of its whole batch.
+Source = Callable[[], Iterable[tuple[Shard, int]]]
+
+
+class SharedEpochs:
+    def __init__(
+        self, engine: ParallelEngine, objective: Objective, source: Source, history: History
+    ) -> None:
+        self._engine = engine
+        self._objective = objective
+        self._source = source
+        self._tally = Tally(history.loss, history.stats)
+        self._epoch = 0
+
+    def run_until(self, epochs: int, progress: Progress) -> None:
+        while self._epoch < epochs:
+            outcome = None
+            for shard, rows in self._source():
+                what = f"fit (epoch {self._epoch + 1}, a batch of {rows} rows)"
+                outcome = self._engine.step(what, self._objective, shard)
+                for report in outcome.reports:
+                    vector = report.vector if outcome.counts else np.zeros_like(report.vector)
+                    self._tally.add(report.columns, vector, 1, self._epoch, report.rows)
+                if progress.is_due():
+                    self._tally.close(self._epoch)
+                    progress.show()
+            if outcome is None:
+                raise empty_epoch(self._epoch + 1)
+            self._epoch += 1
+        self._tally.close(epochs)
+
+
+class ParallelFit(Fit):
+    _engine: ParallelEngine
+
+    def _use_dataset(self, data: Dataset, seed: np.ndarray | None) -> None:
+        engine, split = self._engine, data.split
+        rank, size = engine.ranks.rank, engine.ranks.size
+        # Rank 0 chooses the order, since `rng` may be a generator that each rank seeded itself.
+        seed = engine.ranks.exchange(f"fit (data of {split.rows if split else 'any'} rows)", seed)[
+            0
+        ]
+
+        def batches() -> Iterable[tuple[Shard, int]]:
+            assert split is not None
+            for rows in host_rows(split, seed, int(sum(engine.variables.counts.values))):
+                rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+                own = rows[bounds(len(rows), rank, size)]
+                yield (
+                    Shard(data.structure.unflatten(take_rows(data.leaves, own)), len(own)),
+                    len(rows),
+                )
+
+        def whole() -> Iterable[tuple[Shard, int]]:
+            return [cut(data.structure.unflatten(data.leaves), rank, size, "data")]
+
+        self._epochs = SharedEpochs(
+            engine, self._objective, batches if split else whole, self._history
+        )
+
+    def _feed(self, source: Callable[[], Iterable[Any]]) -> None:
+        ranks = self._engine.ranks
+
+        def shards() -> Iterable[tuple[Shard, int]]:
+            return (cut(batch, ranks.rank, ranks.size, "batch") for batch in source())
+
+        self._epochs = SharedEpochs(self._engine, self._objective, shards, self._history)
+
+    def run(self, ts: TrainState, epochs: int, callbacks: Any, wants_progress: bool) -> History:
+        ranks = self._engine.ranks
+        history = super().run(ts, epochs, callbacks, wants_progress and ranks.rank == 0)
+        ranks.exchange("the end of fit")
+        return history
+
+    def _on_any_rank(self, what: str, holds: bool) -> bool:
+        return any(self._engine.ranks.exchange(what, holds))
+
+    def _validate(self, batches: Iterable[Any], epoch: int) -> None:
+        ranks, reports = self._engine.ranks, None
+        for batch in batches:
+            shard, rows = cut(batch, ranks.rank, ranks.size, "validation")
+            what = f"fit (epoch {epoch}, validation on {rows} rows)"
+            reports = self._engine.validate(what, self._objective, shard)
+            for rows, columns, data in reports:
+                self._validation_tally.add(columns, np.frombuffer(data), 1, epoch - 1, rows)
+        if reports is None:
+            raise empty_validation(epoch)
+        self._validation_tally.close(epoch)

@@ -1,0 +1,102 @@
+"""Each rank's rows, and what it reports about them."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._core import trees
+from ..batching import take_rows
+from ..data import flatten_data, has_rows, is_array_like
+from ..history import Columns
+
+# Batch norm cannot train on a single row, so a small batch goes to fewer ranks.
+FEWEST_ROWS = 2
+
+
+class Shard(NamedTuple):
+    batch: Any
+    rows: int  # its weight
+
+
+class Report(NamedTuple):
+    """A rank's report, as `history` defines it."""
+
+    rows: int
+    columns: Columns
+    data: bytes
+
+    @property
+    def vector(self) -> np.ndarray:
+        return np.frombuffer(self.data)
+
+    def stats(self) -> dict[str, np.ndarray]:
+        found, stop, vector = {}, 2, self.vector
+        for name, shape in self.columns:
+            start, stop = stop, stop + math.prod(shape)
+            found[name] = vector[start:stop].reshape(shape)
+        return found
+
+
+def as_shard(batch: Any) -> Shard:
+    """A batch that is this rank's own. Its rows are the commonest leading length of its arrays."""
+    arrays = [leaf for leaf in trees.leaves(batch) if is_array_like(leaf) and np.ndim(leaf)]
+    lengths = [len(array) for array in arrays if not _is_key(array)] or [1]
+    alike = lengths.count(lengths[0]) == len(lengths)
+    return Shard(batch, lengths[0] if alike else Counter(lengths).most_common(1)[0][0])
+
+
+def _is_key(array: Any) -> bool:
+    return np.shape(array) == (2,) and getattr(array, "dtype", None) == np.uint32
+
+
+def bounds(rows: int, rank: int, size: int) -> slice:
+    """A rank's part of `rows` rows."""
+    takers = max(1, min(size, rows // FEWEST_ROWS))
+    each, extra = divmod(rows, takers)
+    return slice(*[min(n * each + min(n, extra), rows) for n in (rank, rank + 1)])
+
+
+def cut(batch: Any, rank: int, size: int, what: str) -> tuple[Shard, int]:
+    """A rank's part of a batch that all ranks have, and the rows of the whole. Without one
+    leading length there is no cut that keeps the loss, so then each rank takes all of it."""
+    leaves, structure = flatten_data(batch, what)
+    lengths = [len(leaf) for leaf in leaves if has_rows(leaf)]
+    if len(set(lengths)) != 1:
+        rows = next(filter(None, lengths), 1)
+        return Shard(structure.unflatten(leaves), rows), rows
+    part = bounds(lengths[0], rank, size)
+    return Shard(structure.unflatten(take_rows(leaves, part)), part.stop - part.start), lengths[0]
+
+
+def mean_loss(reports: Sequence[Report]) -> float:
+    total = sum([report.rows for report in reports])
+    return sum([report.rows / total * float(report.vector[1]) for report in reports])
+
+
+def mean_stats(reports: Sequence[Report]) -> dict[str, np.ndarray]:
+    """The stats that all ranks have in one shape, except those with an entry for each row."""
+    total = sum([report.rows for report in reports])
+    pairs = [(report.rows, report.stats()) for report in reports]
+    means = {}
+    for name, first in pairs[0][1].items():
+        if all(name in stats and stats[name].shape == first.shape for _, stats in pairs) and any(
+            first.shape[:1] != (rows,) for rows, _ in pairs
+        ):
+            means[name] = sum([rows / total * stats[name] for rows, stats in pairs])
+    return means
+
+
+def with_means(stats: Any, means: dict[str, np.ndarray]) -> Any:
+    """`stats` with its floating leaves replaced by their means over the ranks."""
+    leaves, structure = trees.flatten(stats)
+    for place, path in enumerate(structure.paths()):
+        leaf, mean = leaves[place], means.get(path or "value")
+        if mean is not None and np.asarray(leaf).dtype.kind == "f":
+            is_array = isinstance(leaf, np.ndarray)
+            leaves[place] = np.asarray(mean, leaf.dtype) if is_array else type(leaf)(mean)
+    return structure.unflatten(leaves)
