@@ -2,6 +2,7 @@
 
 from . import errors, trees
 from .builder import BodyBuilder, GraphBuilder, GraphTracer, trace
+from .devices import DeviceLevel, DeviceValue, common_device, device_of
 from .executors import Executable, InputMismatch, compile_graph, register_executor
 from .graph import Graph, Node, Variable
 from .levels import Level, Tracer, Value, active, concrete, is_tracing, peek
@@ -28,6 +29,8 @@ __all__ = [
     "PRIMITIVES",
     "ArrayType",
     "BodyBuilder",
+    "DeviceLevel",
+    "DeviceValue",
     "Executable",
     "Graph",
     "GraphBuilder",
@@ -42,9 +45,11 @@ __all__ = [
     "Value",
     "Variable",
     "active",
+    "common_device",
     "compact",
     "compile_graph",
     "concrete",
+    "device_of",
     "errors",
     "full",
     "is_differentiable",

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .devices import DeviceLevel
 from .errors import TraceError
 from .graph import Graph, Node, Variable
 from .levels import Level, Tracer, Value, escaped_error
@@ -23,6 +24,10 @@ class GraphTracer(Tracer):
         self.variable = variable
         self.shape = variable.shape
         self.dtype = variable.dtype
+
+    @property
+    def device(self) -> DeviceLevel | None:
+        return self.level.devices.get(self.variable)
 
     def concrete(self, use: str) -> np.ndarray:
         return self.level.concrete(self, use)
@@ -41,6 +46,8 @@ class GraphBuilder(Level):
         super().__init__()
         self.inputs: list[Variable] = []
         self.nodes: list[Node] = []
+        # Where the variables that are not on the CPU are. Only a tape keeps track.
+        self.devices: dict[Variable, DeviceLevel] = {}
         self._captured: dict[Tracer, Variable] = {}
         self._constants: dict[Hashable, Variable] = {}
         self._results: dict[Hashable, Any] = {}
@@ -101,9 +108,9 @@ class GraphBuilder(Level):
 
     def concrete(self, tracer: GraphTracer, use: str) -> np.ndarray:
         raise TraceError(
-            f"{use} needs a real value, but the body of lg.scan, lg.cond or lg.while_loop is "
-            "traced once for all values. Use np.where or lg.cond to branch, and lg.while_loop "
-            "to loop."
+            f"{use} needs a real value, but the body of lg.scan, lg.cond or lg.while_loop, "
+            "like the function of lg.odeint, is traced once for all values. Use np.where or "
+            "lg.cond to branch, and lg.while_loop to loop."
         )
 
     def peek(self, tracer: GraphTracer) -> np.ndarray | None:

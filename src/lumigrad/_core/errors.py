@@ -33,6 +33,14 @@ class OutOfMemoryError(LumigradError, MemoryError):
     """A compiled function cannot get the memory for its intermediate arrays."""
 
 
+class DeviceMismatchError(ArgumentError):
+    """One operation got arrays that are on different devices."""
+
+
+class DeviceUnavailableError(ArgumentError, RuntimeError):
+    """A device's hardware, or the library that drives it, is missing."""
+
+
 class GraphError(LumigradError, TypeError):
     """A graph is ill-typed, which is a fault in the library."""
 

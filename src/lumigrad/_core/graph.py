@@ -68,7 +68,7 @@ class Graph:
         return [type_of(variable) for variable in self.outputs]
 
     @cached_property
-    def _last_uses(self) -> list[list[Variable]]:
+    def last_uses(self) -> list[list[Variable]]:
         seen = set(self.outputs)
         dying = []
         for node in reversed(self.nodes):
@@ -79,7 +79,7 @@ class Graph:
     def __call__(self, *values: Value) -> list[Value]:
         """Run through `bind`: in NumPy on arrays, and under any transformation on tracers."""
         known = dict(zip(self.inputs, values, strict=True))
-        for node, dying in zip(self.nodes, self._last_uses, strict=True):
+        for node, dying in zip(self.nodes, self.last_uses, strict=True):
             results = node.apply([known.get(v, v.constant) for v in node.inputs])
             known.update(zip(node.outputs, results, strict=True))
             for variable in dying:

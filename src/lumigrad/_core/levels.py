@@ -18,6 +18,7 @@ from .errors import TraceError
 from .types import Shape
 
 if TYPE_CHECKING:
+    from .devices import DeviceLevel
     from .primitive import Primitive
 
 # A Tracer, a NumPy array or a NumPy scalar. Nothing ever writes to one.
@@ -89,6 +90,11 @@ class Tracer:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def device(self) -> DeviceLevel | None:
+        """The device that holds the real value, unless that is the CPU."""
+        return None
 
     def concrete(self, use: str) -> np.ndarray:
         """The real value, for Python to act on; `use` names the operation in errors."""

@@ -147,7 +147,9 @@ class AxisClasses:
                 for axis, size in enumerate(variable.shape[:-1]):
                     if size > 1:
                         # Of several leading axes, a long one fills lanes and blocks best.
-                        scores[self.of(variable, axis)] += computed[variable] * min(size, 16) * 0.99**axis
+                        scores[self.of(variable, axis)] += (
+                            computed[variable] * min(size, 16) * 0.99**axis
+                        )
         batches: list[AxisClass] = []
         claimed: set[Variable] = set()
         for candidate in sorted(scores, key=scores.__getitem__, reverse=True):

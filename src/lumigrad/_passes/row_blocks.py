@@ -12,77 +12,44 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .. import _primitives as P
 from .._core import Graph, Node, Value, Variable, full
-from .axes import REDUCTIONS, VIEWS, AxisClass, AxisClasses, axis_labels, product_sizes
-from .layout import lane_use
+from .axes import REDUCTIONS, VIEWS, AxisClass, AxisClasses
+from .block_sizes import Split, choose_split
 from .loops import plain_scan
-from .simplify import Simplifier
+from .rows import Rows, repeats, resized_params, rows_of
+from .simplify import Simplifier, replay
 
-_BLOCK_BYTES = 512 << 10
-_MOST_ROWS = 256
-_MOST_PARTS = 64
-_PARTIAL_BYTES = 16 << 20
-# In multiply-adds. Less than this stays on one thread and in cache as it is.
-_LEAST_WORK = 1_500_000
-_COMBINERS = {name: primitive for primitive, name in REDUCTIONS.items()}
-
-
-class _Rows(NamedTuple):
-    """Where a node's inputs and output have the batch. A node that reduces it has no `output`."""
-
-    batch: AxisClass
-    inputs: list[int | None]
-    output: int | None
+_REDUCERS = {name: primitive for primitive, name in REDUCTIONS.items()}
 
 
 @dataclass(eq=False)
 class _Region:
     batch: AxisClass
-    nodes: list[Node] = field(default_factory=list)
+    nodes: dict[Node, Rows] = field(default_factory=dict)
+
+
+class _Result(NamedTuple):
+    """What leaves a region: rows along `axis`, or else a total by `operation`."""
+
+    variable: Variable
+    axis: int | None
+    operation: str
 
 
 def block_rows(graph: Graph, vector_bytes: int) -> Graph:
     classes = AxisClasses(graph)
     batches = [batch for batch in classes.batches() if batch.size >= vector_bytes // 4]
-    return _Blocker(graph, classes, batches, vector_bytes).run() if batches else graph
-
-
-def _size(variable: Variable) -> int:
-    return math.prod(variable.shape)
-
-
-def _bytes(variable: Variable) -> int:
-    return _size(variable) * variable.dtype.itemsize
-
-
-def _rows_of(node: Node, classes: AxisClasses, batch: AxisClass) -> _Rows | None:
-    labels = axis_labels(node)
-    if labels is None or node.primitive is P.scatter_p:
-        return None
-    found = {
-        own[axis]
-        for variable, own in zip((*node.inputs, *node.outputs), labels, strict=True)
-        for axis, size in enumerate(variable.shape)
-        if size == batch.size and variable.constant is None and classes.of(variable, axis) is batch
-    }
-    if len(found) != 1 or None in found:
-        return None
-    (label,) = found
-    *inputs, output = [list(own).index(label) if label in own else None for own in labels]
-    return _Rows(batch, inputs, output)
+    return _Blocker(graph, classes, batches).run(vector_bytes) if batches else graph
 
 
 class _Blocker:
-    def __init__(self, graph: Graph, classes: AxisClasses, batches: list[AxisClass], width: int):
+    def __init__(self, graph: Graph, classes: AxisClasses, batches: list[AxisClass]) -> None:
         self.graph = graph
-        self.vector_bytes = width
-        self.rows: dict[Node, _Rows] = {}
+        self.rows: dict[Node, Rows] = {}
         for node in graph.nodes:
             for batch in batches:
-                if rows := _rows_of(node, classes, batch):
+                if rows := rows_of(node, classes, batch):
                     self.rows[node] = rows
                     break
         self._leave_out_light_reductions()
@@ -94,17 +61,19 @@ class _Blocker:
         """A count of labels or a sum of weights is done beforehand. As part of the first region,
         it would put whatever needs it, such as the whole backward pass, in a second."""
         light = set(self.graph.inputs)
+        totals = set()
         for node in self.graph.nodes:
             rows = self.rows.get(node)
+            sizes = [math.prod(v.shape) for v in (*node.inputs, *node.outputs)]
             if all(v in light or v.constant is not None for v in node.inputs) and (
-                rows is None or _size(node.outputs[0]) <= rows.batch.size
+                rows is None or max(sizes) <= rows.batch.size or node.primitive is P.gather_p
             ):
                 light.update(node.outputs)
+                if rows and rows.outputs == [None]:
+                    totals.add(node)
         needed: set[Variable] = set()
         for node in reversed(self.graph.nodes):
-            rows = self.rows.get(node)
-            reduces = rows and rows.output is None and _size(node.inputs[0]) == rows.batch.size
-            if (reduces and node.outputs[0] in light) or not needed.isdisjoint(node.outputs):
+            if node in totals or not needed.isdisjoint(node.outputs):
                 needed.update(node.inputs)
                 if node.primitive not in VIEWS:
                     self.rows.pop(node, None)
@@ -119,7 +88,9 @@ class _Blocker:
             rows = self.rows.get(node)
             states = [ready.get(variable, (0, None)) for variable in node.inputs]
             if rows and node.primitive in VIEWS:
-                ready[node.outputs[0]] = states[0]
+                time, batch = states[0]
+                flows = batch is rows.batch and rows.inputs[0] is not None
+                ready[node.outputs[0]] = (time, batch if flows else None)
             elif rows:
                 time = 1 | max(
                     time if batch is rows.batch and axis is not None else time + time % 2
@@ -128,8 +99,9 @@ class _Blocker:
                 if (time, rows.batch) not in regions:
                     regions[time, rows.batch] = _Region(rows.batch)
                     timed.append((time, regions[time, rows.batch]))
-                regions[time, rows.batch].nodes.append(node)
-                ready[node.outputs[0]] = (time, None if rows.output is None else rows.batch)
+                regions[time, rows.batch].nodes[node] = rows
+                for variable, axis in zip(node.outputs, rows.outputs, strict=True):
+                    ready[variable] = (time, None if axis is None else rows.batch)
             else:
                 time = max((time + time % 2 for time, _ in states), default=0)
                 if node.has_effect:
@@ -143,13 +115,15 @@ class _Blocker:
             variable = self.floating[variable].inputs[0]
         return variable
 
-    def run(self) -> Graph:
+    def run(self, vector_bytes: int) -> Graph:
         stages = self._stages()
         regions = [stage for stage in stages if isinstance(stage, _Region)]
-        splits = {region: self._split(region) for region in regions}
+        splits = {
+            r: choose_split(r.nodes, r.batch.size, self._source, vector_bytes) for r in regions
+        }
         if not any(splits.values()):
             return self.graph
-        homes = {n.outputs[0]: region for region in regions for n in region.nodes}
+        homes = {v: region for region in regions for node in region.nodes for v in node.outputs}
         exported = set(map(self._source, self.graph.outputs))
         for stage in stages:
             for node in stage.nodes if isinstance(stage, _Region) else [stage]:
@@ -159,12 +133,17 @@ class _Blocker:
             self.known = {v: builder.new_input(v) for v in self.graph.inputs}
             for stage in stages:
                 if isinstance(stage, _Region) and (split := splits[stage]):
-                    outputs = [n for n in stage.nodes if n.outputs[0] in exported]
-                    self._run_blocks(stage, outputs, *split)
+                    results = [
+                        _Result(*result)
+                        for node, rows in stage.nodes.items()
+                        for result in zip(node.outputs, rows.outputs, rows.operations, strict=True)
+                        if result[0] in exported
+                    ]
+                    self._run_blocks(stage, results, split)
                     continue
                 for node in stage.nodes if isinstance(stage, _Region) else [stage]:
-                    results = node.apply([self._value(v) for v in node.inputs])
-                    self.known.update(zip(node.outputs, results, strict=True))
+                    values = replay(node, [self._value(v) for v in node.inputs])
+                    self.known.update(zip(node.outputs, values, strict=True))
             return builder.finish([self._value(v) for v in self.graph.outputs])[0]
 
     def _value(self, variable: Variable) -> Value:
@@ -172,109 +151,51 @@ class _Blocker:
             self.known[variable] = view.apply([self._value(view.inputs[0])])[0]
         return self.known.get(variable, variable.constant)
 
-    def _split(self, region: _Region) -> tuple[int, int, int] | None:
-        """(parts, blocks in a part, rows in a block), or None if blocks would not pay."""
-        count = region.batch.size
-        work = activations = shared = partials = kernels = 0
-        itemsize = 8
-        for node in region.nodes:
-            rows, result = self.rows[node], node.outputs[0]
-            is_product = node.primitive is P.contract_p
-            kernels += not node.primitive.elementwise
-            if is_product:
-                work += math.prod(product_sizes(node).values())
-                itemsize = min(itemsize, result.dtype.itemsize)
-                for variable, axis in zip(node.inputs, rows.inputs, strict=True):
-                    if axis is None:
-                        shared += _bytes(variable)
-                    else:
-                        activations += min(_bytes(variable), _bytes(self._source(variable))) // 2
-            else:
-                work += 2 * _size(node.inputs[0] if node.primitive in REDUCTIONS else result)
-            if rows.output is None:
-                partials += _bytes(result)
-            elif not is_product:
-                # Most elementwise results never leave the registers.
-                activations += _bytes(result) // 4
-        if work < _LEAST_WORK or kernels < 2:
-            return None
-        lanes = self.vector_bytes // max(itemsize, 4)
-        per_row = max(activations // count, 1)
-        # Each block reads every weight and writes every partial sum, which its rows must repay.
-        least = max(lanes, (shared // 2 + partials) // per_row)
-        wanted = max(least, min(_BLOCK_BYTES // per_row, _MOST_ROWS, count // 4))
-        if 2 * least > count:
-            return None
-        most_parts = max(2, min(_MOST_PARTS, _PARTIAL_BYTES // max(partials, 1)))
-
-        def split(rows: int) -> tuple[int, int, int]:
-            blocks = count // rows
-            fewest = math.ceil(blocks / most_parts)
-            each = min(range(fewest, 2 * fewest + 1), key=lambda n: blocks % n)
-            return blocks // each, each, rows
-
-        def penalty(choice: tuple[int, int, int]) -> float:
-            parts, _, rows = choice
-            left = count - math.prod(choice)
-            # Leftover rows need kernels of their own, and run on one thread.
-            leftover = 0.1 + 2 * left / count if left else 0
-            uneven = parts % 2 / parts
-            return (
-                1 / lane_use(rows, lanes) + 0.1 * abs(math.log2(rows / wanted)) + leftover + uneven
-            )
-
-        sizes_to_try = range(max(lanes, wanted // 2), min(2 * wanted, count // 2) + 1)
-        return min(map(split, sizes_to_try), key=penalty)
-
-    def _run_blocks(
-        self, region: _Region, outputs: list[Node], parts: int, each: int, rows: int
-    ) -> None:
-        count, blocked = region.batch.size, parts * each * rows
-        leading = (parts, each) if each > 1 else (parts,)
+    def _run_blocks(self, region: _Region, results: list[_Result], split: Split) -> None:
+        count, blocked = region.batch.size, math.prod(split)
+        leading = split[:2] if split.blocks > 1 else split[:1]
         sliced = self._row_inputs(region)
-        axes = [self.rows[node].output for node in outputs]
-        operations = [REDUCTIONS.get(node.primitive, "add") for node in outputs]
 
-        def evaluate(size: int, pieces: Sequence[Value]) -> list[Value]:
-            return self._evaluate(region, outputs, size, dict(zip(sliced, pieces, strict=True)))
+        def evaluate(pieces: Sequence[Value], size: int = split.rows) -> list[Value]:
+            known = self._evaluate(region, size, dict(zip(sliced, pieces, strict=True)))
+            return [known[result[:2]] for result in results]
 
         def part(_: Any, pieces: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-            if each == 1:
-                return [], evaluate(rows, pieces)
-            return [], _fold_blocks(
-                lambda p: evaluate(rows, p), pieces, each, outputs, axes, operations
-            )
+            if split.blocks == 1:
+                return [], evaluate(pieces)
+            return [], _fold_blocks(evaluate, pieces, split.blocks, results)
 
-        stacks = [_stacked(self._value(v), axis, leading, rows) for v, axis in sliced]
-        _, results = plain_scan(part, [], stacks, parts)
-        results = [
-            _COMBINERS[operation].bind(result, axes=(0,))
-            if axis is None
-            else _unstacked(result, axis, len(leading))
-            for result, axis, operation in zip(results, axes, operations, strict=True)
-        ]
+        stacks = [_stacked(self._value(v), axis, leading, split.rows) for v, axis in sliced]
+        for (variable, axis, operation), value in zip(
+            results, plain_scan(part, [], stacks, split.parts)[1], strict=True
+        ):
+            self.known[variable] = (
+                _REDUCERS[operation].bind(value, axes=(0,))
+                if axis is None
+                else _unstacked(value, axis, len(leading))
+            )
         if blocked < count:
             rest = [P.take_range(self._value(v), axis, blocked, count) for v, axis in sliced]
-            results = [
-                getattr(P, operation)(*pair) if axis is None else P.concatenate(pair, axis)
-                for *pair, axis, operation in zip(
-                    results, evaluate(count - blocked, rest), axes, operations, strict=True
+            for (variable, axis, operation), value in zip(
+                results, evaluate(rest, count - blocked), strict=True
+            ):
+                pair = (self.known[variable], value)
+                self.known[variable] = (
+                    getattr(P, operation)(*pair) if axis is None else P.concatenate(pair, axis)
                 )
-            ]
-        self.known.update(zip((node.outputs[0] for node in outputs), results, strict=True))
 
     def _row_inputs(self, region: _Region) -> list[tuple[Variable, int]]:
         """The variables from outside that each block takes its rows of. This also computes what
         all blocks share, which has to happen outside their loop."""
-        inside = {node.outputs[0] for node in region.nodes}
+        inside = {variable for node in region.nodes for variable in node.outputs}
         found: dict[tuple[Variable, int], None] = {}
-        for node in region.nodes:
-            for variable, axis in zip(node.inputs, self.rows[node].inputs, strict=True):
+        for node, rows in region.nodes.items():
+            for variable, axis in zip(node.inputs, rows.inputs, strict=True):
                 while axis is not None and (view := self._own_view(variable, region)):
                     variable, axis = view.inputs[0], self.rows[view].inputs[0]
                 if variable not in inside:
                     self._value(variable)
-                    if axis is not None and not _repeats(variable, axis):
+                    if axis is not None and not repeats(variable, axis):
                         found[variable, axis] = None
         return list(found)
 
@@ -282,15 +203,13 @@ class _Blocker:
         view = self.floating.get(variable)
         return view if view and self.rows[view].batch is region.batch else None
 
-    def _evaluate(
-        self, region: _Region, outputs: list[Node], size: int, pieces: dict[Any, Value]
-    ) -> list[Value]:
+    def _evaluate(self, region: _Region, size: int, pieces: dict[Any, Value]) -> dict[Any, Value]:
         """The region on `size` rows. `pieces` holds values by (variable, row axis)."""
 
         def read(variable: Variable, axis: int | None) -> Value:
             if axis is None:
                 return self._value(variable)
-            if _repeats(variable, axis):
+            if repeats(variable, axis):
                 return P.take_range(variable.constant, axis, 0, size)
             if (variable, axis) not in pieces:
                 run(self.floating[variable])
@@ -299,30 +218,13 @@ class _Blocker:
         def run(node: Node) -> None:
             rows = self.rows[node]
             values = [read(*pair) for pair in zip(node.inputs, rows.inputs, strict=True)]
-            params = node.params if rows.output is None else _resized(node, rows.output, size)
-            pieces[node.outputs[0], rows.output] = node.primitive.bind(*values, **params)
+            resized = Node(node.primitive, (), (), resized_params(node, rows, size))
+            keys = zip(node.outputs, rows.outputs, strict=True)
+            pieces.update(zip(keys, replay(resized, values), strict=True))
 
         for node in region.nodes:
             run(node)
-        return [pieces[node.outputs[0], self.rows[node].output] for node in outputs]
-
-
-def _repeats(variable: Variable, axis: int) -> bool:
-    return isinstance(variable.constant, np.ndarray) and variable.constant.strides[axis] == 0
-
-
-def _resized(node: Node, axis: int, size: int) -> dict[str, Any]:
-    def swap(items: Sequence[Any], item: Any) -> tuple[Any, ...]:
-        return (*items[:axis], item, *items[axis + 1 :])
-
-    params = dict(node.params)
-    if "shape" in params:
-        params["shape"] = swap(params["shape"], size)
-    if "region" in params:
-        params["region"] = swap(params["region"], range(size))
-    if "regions" in params:
-        params["regions"] = tuple(swap(region, range(size)) for region in params["regions"])
-    return params
+        return pieces
 
 
 def _stacked(value: Value, axis: int, leading: tuple[int, ...], rows: int) -> Value:
@@ -344,22 +246,20 @@ def _fold_blocks(
     evaluate: Callable[[Sequence[Value]], list[Value]],
     stacks: Sequence[Value],
     length: int,
-    outputs: list[Node],
-    axes: list[int | None],
-    operations: list[str],
+    results: list[_Result],
 ) -> list[Value]:
     """One part: its blocks in turn, with reductions totalled and other results stacked."""
-    reduced = [i for i, axis in enumerate(axes) if axis is None]
+    reduced = {i: result for i, result in enumerate(results) if result.axis is None}
 
     def step(totals: Sequence[Value], pieces: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-        results = evaluate(pieces)
-        pairs = zip(reduced, totals, strict=True)
-        totals = [getattr(P, operations[i])(total, results[i]) for i, total in pairs]
-        return totals, list(P.without(results, reduced))
+        values = evaluate(pieces)
+        pairs = zip(reduced.items(), totals, strict=True)
+        totals = [getattr(P, result.operation)(total, values[i]) for (i, result), total in pairs]
+        return totals, list(P.without(values, list(reduced)))
 
-    starts = []
-    for i in reduced:
-        like = outputs[i].outputs[0]
-        starts.append(full(like.shape, P.reduction_identity(operations[i], like.dtype), like.dtype))
+    starts = [
+        full(like.shape, P.reduction_identity(operation, like.dtype), like.dtype)
+        for like, _, operation in reduced.values()
+    ]
     totals, stacked = map(iter, plain_scan(step, starts, stacks, length))
-    return [next(totals if axis is None else stacked) for axis in axes]
+    return [next(totals if result.axis is None else stacked) for result in results]

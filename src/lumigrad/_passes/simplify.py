@@ -9,7 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _primitives as P
-from .._core import BodyBuilder, Graph, GraphTracer, Primitive, Value, compact, full, type_of
+from .._core import (
+    BodyBuilder,
+    Graph,
+    GraphTracer,
+    Node,
+    Primitive,
+    Value,
+    active,
+    compact,
+    full,
+    type_of,
+)
 
 
 class _Definition(NamedTuple):
@@ -62,6 +73,13 @@ class Simplifier(BodyBuilder):
         flags = P.without([axis in params["axes"] for axis in range(value.ndim)], axes)
         kept = [axis for axis, flag in enumerate(flags) if flag]
         return P.broadcast(source, P.without(value.shape, axes), kept)
+
+
+def replay(node: Node, values: Sequence[Value]) -> Sequence[Value]:
+    """Like `Node.apply`, but a loop is recorded even if all its operands are constants."""
+    if node.primitive.multiple_results and active.body is not None:
+        return active.body.process(node.primitive, values, node.params)
+    return node.apply(values)
 
 
 def simplify(graph: Graph) -> Graph:

@@ -81,7 +81,9 @@ class NativeExecutable(Executable):
         words = [len(self._types), id(np.ndarray)]
         for position, (shape, dtype) in enumerate(self._types):
             flags = _CONTIGUOUS | _ALIGNED | _WRITEABLE * (position in self._updated)
-            spelling = int.from_bytes(f"{dtype.kind}{dtype.char}{dtype.byteorder}".encode(), "little")
+            spelling = int.from_bytes(
+                f"{dtype.kind}{dtype.char}{dtype.byteorder}".encode(), "little"
+            )
             words += (spelling, flags, len(shape), *shape)
         self.bindings = np.array(words, np.int64)
         self._idle: list[_Workspace] = []

@@ -31,25 +31,32 @@ def vector_label(
     total = math.prod(sizes.values())
     results = math.prod(sizes[label] for label in labels.result)
 
+    def longest(side: int, but: int) -> list[int]:
+        own = set(labels[side]) - set(labels[1 - side]) - {but}
+        return [*sorted((sizes[label] for label in own), reverse=True), 1, 1]
+
     def cycles(label: int) -> float:
-        vectors = math.ceil(sizes[label] / lanes) / sizes[label]
         sides = [side for side in (0, 1) if label in labels[side]]
         cost = sum(turning(side, labels[side].index(label)) for side in sides)
-        # A loaded vector is used again only across axes of the result that its factor lacks.
-        reuse = min(math.prod(sizes[n] for n in labels.result if n not in labels[s]) for s in sides)
-        rate = 0.5 + 0.6 / min(reuse, 6) ** 2
+        vectors = math.ceil(sizes[label] / lanes)
+        share = vectors / sizes[label]
+        (wide, *_), (tall, taller, *_) = longest(sides[0], label), longest(1 - sides[0], label)
         if label in labels.result:
-            # With one vector to a row, every multiplication needs a load of its own.
-            own = math.prod(sizes[n] for n in labels.result if n not in labels[1 - sides[0]])
-            rate = max(rate, 0.5 + 0.4 / max(own * vectors, 1) ** 2)
-            return cost + (total * rate + results) * vectors + storing(labels.result.index(label))
+            rate = _rate(min(wide * vectors, 4), tall * taller) if len(sides) == 1 else 1
+            return cost + (total * rate + results) * share + storing(labels.result.index(label))
         # Dot products load both factors as vectors, which hurts once neither stays in cache.
         smaller = min(math.prod(sizes[n] for n in own) for own in labels[:2]) * 64 // lanes
-        rate = max(rate, 0.55 if smaller <= 32 << 10 else 0.7 if smaller <= _CACHED_BYTES else 1.2)
-        return cost + total * vectors * rate + 2.2 * results
+        slowest = 0.55 if smaller <= 32 << 10 else 0.7 if smaller <= _CACHED_BYTES else 1
+        return cost + total * share * max(_rate(wide, tall), slowest) + 2.2 * results
 
     costs = {label: cycles(label) for label, size in sizes.items() if size > 1}
     return min((n for n in costs if costs[n] < math.inf), key=costs.__getitem__, default=None)
+
+
+def _rate(width: int, height: int) -> float:
+    """The cycles for each multiplication in a tile of at most these sides."""
+    width, height = min(width, 8), min(height, 12)
+    return max(0.5, 0.8 * (width + height) / (width * height), min(4 / (width * height), 1))
 
 
 def product_launch(
@@ -81,7 +88,10 @@ def product_launch(
     # The factor that changes along the columns is loaded as vectors, which the rows all reuse.
     side = 0 if column.strides[0] else 1
     row = _take(kept, lambda axis: not axis.strides[side]) or _take(kept, bool) or blank
-    layer = _take(kept, lambda axis: not axis.strides[1 - side]) or blank
+    # A third side of the tile: more vectors if there are any, or else more rows.
+    layer = _take(kept, lambda axis: not axis.strides[1 - side])
+    stacked = layer is None and row.size < 8
+    layer = layer or _take(kept, lambda axis: stacked and not axis.strides[side]) or blank
     dtype = refs[0].dtype
     lanes = lanes_for((summed[-1] if dot else column).size, target.lanes(dtype))
     depth = math.prod(axis.size for axis in summed)
@@ -96,6 +106,7 @@ def product_launch(
         spare,
         lanes if dot else 0,
         not row.strides[side],
+        stacked,
     )
     ordered = [*kept, layer, row, column, *summed]
     kernel = ProductKernel(
@@ -163,7 +174,14 @@ def _take(axes: list[Axis], suits: Callable[[Axis], bool]) -> Axis | None:
 
 @lru_cache(maxsize=4096)
 def _best_tile(
-    layers: int, rows: int, columns: int, steps: int, registers: int, dot_lanes: int, reuses: bool
+    layers: int,
+    rows: int,
+    columns: int,
+    steps: int,
+    registers: int,
+    dot_lanes: int,
+    reuses: bool,
+    stacked: bool,
 ) -> tuple[Tile, float]:
     """The tile, and its cycles on a core with two multipliers, two loads and a latency of four."""
 
@@ -176,17 +194,18 @@ def _best_tile(
 
     def cycles(tile: Tile) -> float:
         heights, widths = _cuts(rows, tile.rows), _cuts(columns, tile.columns)
-        total = sum(m * n * one_tile(h, w * tile.layers) for h, m in heights for w, n in widths)
+        tall, wide = (tile.layers, 1) if stacked else (1, tile.layers)
+        total = sum(m * n * one_tile(h * tall, w * wide) for h, m in heights for w, n in widths)
         # Each further shape of tile is another copy of the code to compile.
         return total * layers / tile.layers * (1 + 0.03 * (len(heights) * len(widths) - 1))
 
     tiles = [
         Tile(depth, height, width)
         for width in range(1, min(columns, dot_lanes or 8) + 1)
-        for depth in range(1, 8 // width + 1 if width == columns else 2)
+        for depth in range(1, 8 // width + 1 if width == columns or stacked else 2)
         if layers % depth == 0
         for height in range(1, min(rows, 12) + 1)
-        if (height + (height > 1)) * width * depth <= registers
+        if (height * depth + (1 if stacked else depth * (height > 1))) * width <= registers
     ] or [Tile(1, 1, 1)]
     best = min(tiles, key=cycles)
     return best, cycles(best)

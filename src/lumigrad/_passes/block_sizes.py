@@ -1,0 +1,119 @@
+"""Whether a region is worth running in blocks of rows, and how many rows a block has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .. import _primitives as P
+from .._core import Node, Variable
+from .axes import REDUCTIONS, VIEWS, product_sizes
+from .layout import lane_use
+from .rows import Rows
+
+_BLOCK_BYTES = 640 << 10
+_MOST_ROWS = 256
+_MOST_PARTS = 64
+_PARTIAL_BYTES = 16 << 20
+# In multiply-adds. Less than this stays on one thread and in cache as it is.
+_LEAST_WORK = 1_500_000
+
+
+class Split(NamedTuple):
+    """Threads share `parts`, each of which is `blocks` blocks of `rows` rows."""
+
+    parts: int
+    blocks: int
+    rows: int
+
+
+def _bytes(variable: Variable) -> int:
+    return math.prod(variable.shape) * variable.dtype.itemsize
+
+
+@dataclass
+class _Cost:
+    work: int = 0
+    matrix_work: int = 0  # in products whose tiles can only be wide along the batch
+    kernels: int = 0
+    activations: int = 0
+    weights: int = 0
+    partials: int = 0
+    itemsize: int = 8
+
+    def add(
+        self, nodes: Mapping[Node, Rows], source: Callable[[Variable], Variable], times: int
+    ) -> None:
+        for node, rows in nodes.items():
+            if node.primitive in VIEWS:
+                continue
+            self.kernels += not node.primitive.elementwise
+            for result, axis in zip(node.outputs, rows.outputs, strict=True):
+                if axis is None:
+                    self.partials += _bytes(result) * (times == 1)
+                elif node.primitive is not P.contract_p:
+                    # Most elementwise results never leave the registers.
+                    self.activations += _bytes(result) // (4 if node.primitive.elementwise else 1)
+            if rows.body is not None:
+                self.add(rows.body, source, times * node.params["length"])
+            elif node.primitive is P.contract_p:
+                self._add_product(node, rows, source, times)
+            else:
+                looped = node.inputs[0] if node.primitive in REDUCTIONS else node.outputs[0]
+                self.work += 2 * times * math.prod(looped.shape)
+
+    def _add_product(
+        self, node: Node, rows: Rows, source: Callable[[Variable], Variable], times: int
+    ) -> None:
+        work = times * math.prod(product_sizes(node).values())
+        self.work += work
+        self.matrix_work += work * (max(len(v.shape) for v in node.inputs) <= 3)
+        self.itemsize = min(self.itemsize, node.outputs[0].dtype.itemsize)
+        for variable, axis in zip(node.inputs, rows.inputs, strict=True):
+            if axis is None:
+                self.weights += _bytes(variable)
+            else:
+                self.activations += min(_bytes(variable), _bytes(source(variable))) // 2
+
+
+def choose_split(
+    nodes: Mapping[Node, Rows],
+    count: int,
+    source: Callable[[Variable], Variable],
+    vector_bytes: int,
+) -> Split | None:
+    """`source` gives the variable that a view shows. The thread count must play no part."""
+    cost = _Cost()
+    cost.add(nodes, source, 1)
+    if cost.work < _LEAST_WORK or cost.kernels < 2:
+        return None
+    lanes = vector_bytes // max(cost.itemsize, 4)
+    # A tile that is one vector wide spends a load on every multiplication.
+    narrowest = lanes * (2 if 2 * cost.matrix_work > cost.work else 1)
+    per_row = max(cost.activations // count, 1)
+    # Each block reads every weight and writes every partial sum, which its rows must repay.
+    least = max(narrowest, (cost.weights // 2 + cost.partials) // per_row)
+    if 2 * least > count:
+        return None
+    wanted = max(least, min(_BLOCK_BYTES // per_row, _MOST_ROWS, count // 4))
+    most_parts = max(2, min(_MOST_PARTS, _PARTIAL_BYTES // max(cost.partials, 1)))
+
+    def split(rows: int) -> Split:
+        total = count // rows
+        fewest = math.ceil(total / most_parts)
+        blocks = min(range(fewest, 2 * fewest + 1), key=lambda n: total % n)
+        return Split(total // blocks, blocks, rows)
+
+    def penalty(choice: Split) -> float:
+        left = count - math.prod(choice)
+        # Leftover rows need kernels of their own, and run on one thread.
+        leftover = 0.1 + 2 * left / count if left else 0
+        distance = 0.1 * abs(math.log2(choice.rows / wanted))
+        return (
+            1 / lane_use(choice.rows, lanes) + distance + leftover + choice.parts % 2 / choice.parts
+        )
+
+    sizes = range(max(narrowest, wanted // 2), min(2 * wanted, count // 2) + 1)
+    return min(map(split, sizes), key=penalty)

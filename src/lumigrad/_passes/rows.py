@@ -1,0 +1,169 @@
+"""Which nodes treat the rows of a batch independently, and the same nodes on fewer rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _primitives as P
+from .._control import scan_p
+from .._core import Graph, Node, Variable, compact
+from .axes import REDUCTIONS, AxisClass, AxisClasses, axis_labels
+from .loops import Scan
+
+# What may be done to sums over some rows, and still add up to the result for all rows.
+_ADDITIVE = (P.add, P.subtract, P.negative, P.reshape_p, P.transpose_p, P.assemble_p)
+
+
+class Rows(NamedTuple):
+    """The axis at which each input and output of a node has the batch, if it does."""
+
+    batch: AxisClass
+    inputs: list[int | None]
+    outputs: list[int | None]
+    # For each output without the batch, how the results for separate rows combine.
+    operations: list[str]
+    body: dict[Node, Rows] | None = None  # for a loop, its nodes that have the batch
+
+
+def repeats(variable: Variable, axis: int) -> bool:
+    """Whether `variable` is a constant whose rows are all alike."""
+    return isinstance(variable.constant, np.ndarray) and variable.constant.strides[axis] == 0
+
+
+def _axes(variable: Variable, classes: AxisClasses, batch: AxisClass) -> list[int]:
+    sizes = enumerate(variable.shape if variable.constant is None else ())
+    return [i for i, size in sizes if size == batch.size and classes.of(variable, i) is batch]
+
+
+def rows_of(node: Node, classes: AxisClasses, batch: AxisClass) -> Rows | None:
+    """None if the node does not have the batch, or mixes its rows."""
+    if node.primitive is scan_p:
+        return _rows_of_scan(node, classes, batch)
+    labels = axis_labels(node)
+    if labels is None or node.primitive is P.scatter_p:
+        return None
+    pairs = zip((*node.inputs, *node.outputs), labels, strict=True)
+    found = {own[axis] for variable, own in pairs for axis in _axes(variable, classes, batch)}
+    if len(found) != 1 or None in found:
+        return None
+    (label,) = found
+    *inputs, output = [list(own).index(label) if label in own else None for own in labels]
+    return Rows(batch, inputs, [output], [REDUCTIONS.get(node.primitive, "add")])
+
+
+def _rows_of_scan(node: Node, classes: AxisClasses, batch: AxisClass) -> Rows | None:
+    """A loop qualifies if its body does, and uses sums over rows only to total them."""
+    scan, body = Scan.of(node), node.params["body"]
+    inner: dict[Node, Rows] = {}
+    for step in body.nodes:
+        if any(_axes(v, classes, batch) for v in (*step.inputs, *step.outputs)):
+            rows = rows_of(step, classes, batch)
+            if rows is None or not all(map(_can_shrink, step.inputs, rows.inputs)):
+                return None
+            inner[step] = rows
+    sums = _sums_over_rows(scan, inner)
+    if sums is None or node.has_effect or not inner:
+        return None
+
+    def axis(variable: Variable) -> int | None:
+        found = _axes(variable, classes, batch)
+        return found[0] if len(found) == 1 else -1 if found else None
+
+    outputs = [axis(outer) for outer in node.outputs]
+    inputs = [None, *map(axis, body.inputs)]
+    if -1 in inputs or -1 in outputs:
+        return None
+    first_row = len(inputs) - len(scan.rows_in)
+    inputs[first_row:] = [None if i is None else i + 1 for i in inputs[first_row:]]
+    for outer, result, position in zip(node.outputs[1:], body.outputs, outputs[1:], strict=True):
+        own = position and position - (len(outer.shape) - len(result.shape))
+        if not _can_shrink(result, own) or (own is not None and own < 0):
+            return None
+    # Any other result is the same for all rows, and so is its maximum.
+    operations = ["add" if result in sums else "maximum" for result in (None, *body.outputs)]
+    return Rows(batch, inputs, outputs, operations, inner)
+
+
+def _can_shrink(variable: Variable, axis: int | None) -> bool:
+    return axis is None or variable.constant is None or repeats(variable, axis)
+
+
+def _sums_over_rows(scan: Scan, inner: dict[Node, Rows]) -> set[Variable] | None:
+    """The body's variables that are sums over rows, unless one of them is put to another use."""
+    sums: set[Variable] = set()
+    for step, rows in inner.items():
+        for variable, axis, operation in zip(step.outputs, *rows[2:4], strict=True):
+            if axis is None and operation == "add":
+                sums.add(variable)
+            elif axis is None and rows.body is None:
+                return None
+    carries = list(zip(scan.carried_in, scan.carried_out, strict=True))
+    count = -1
+    while count != len(sums):
+        count = len(sums)
+        for step in scan.nodes:
+            if not sums.isdisjoint(step.inputs):
+                sums.update(step.outputs)
+        sums.update(carried for (_, carried), (_, result) in carries if result in sums)
+    for step in scan.nodes:
+        if not sums.isdisjoint(step.inputs) and (
+            step in inner or step.primitive not in _ADDITIVE or not sums.issuperset(step.inputs)
+        ):
+            return None
+    for (start, carried), _ in carries:
+        if carried in sums and (start.constant is None or compact(start.constant).any()):
+            return None
+    return sums
+
+
+def resized_params(node: Node, rows: Rows, size: int) -> dict[str, Any]:
+    """The node's parameters for a batch of `size` rows."""
+    if rows.body is not None:
+        return node.params | {"body": _resized_body(node, rows, size)}
+    (axis,) = rows.outputs
+    if axis is None:
+        return node.params
+    params = dict(node.params)
+    if "shape" in params:
+        params["shape"] = _swapped(params["shape"], axis, size)
+    if "region" in params:
+        params["region"] = _swapped(params["region"], axis, range(size))
+    if "regions" in params:
+        params["regions"] = tuple(_swapped(r, axis, range(size)) for r in params["regions"])
+    return params
+
+
+def _swapped(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
+    return (*items[:axis], item, *items[axis + 1 :])
+
+
+def _resized_body(node: Node, rows: Rows, size: int) -> Graph:
+    body: Graph = node.params["body"]
+    copies: dict[Variable, Variable] = {}
+
+    def copy(variable: Variable, axis: int | None) -> Variable:
+        shape = variable.shape if axis is None else _swapped(variable.shape, axis, size)
+        if variable.constant is not None:
+            data = (
+                variable.constant
+                if axis is None
+                else P.take_range(variable.constant, axis, 0, size)
+            )
+            return Variable(shape, variable.dtype, data)
+        return copies.setdefault(variable, Variable(shape, variable.dtype))
+
+    def copy_ends(inner: Sequence[Variable], outer: Sequence[Variable], axes: Any) -> Any:
+        triples = zip(inner, outer[1:], axes[1:], strict=True)
+        return tuple(copy(v, i and i - len(o.shape) + len(v.shape)) for v, o, i in triples)
+
+    inputs, nodes = copy_ends(body.inputs, node.inputs, rows.inputs), []
+    for step in body.nodes:
+        own = (rows.body or {}).get(step)
+        reads = tuple(map(copy, step.inputs, own.inputs if own else [None] * len(step.inputs)))
+        writes = tuple(map(copy, step.outputs, own.outputs if own else [None] * len(step.outputs)))
+        params = resized_params(step, own, size) if own else step.params
+        nodes.append(Node(step.primitive, reads, writes, params))
+    return Graph(inputs, tuple(nodes), copy_ends(body.outputs, node.outputs, rows.outputs))
