@@ -88,15 +88,15 @@ class NativeExecutable(Executable):
         self.bindings = np.array(words, np.int64)
         self._idle: list[_Workspace] = []
         self._enter = self.pool.enter
-        self._shares_work = self.table.shares_work
+        self._most_threads = self.table.most_threads
 
     def __reduce__(self) -> tuple[Any, ...]:
         return NativeExecutable, (self.graph, self.updates)
 
     def __call__(self, inputs: Sequence[Any], repeat: int = 1) -> list[Any]:
         threads = 1
-        if self._shares_work:
-            threads = min(get_num_threads(), F.MOST_THREADS)
+        if self._most_threads > 1:
+            threads = min(get_num_threads(), self._most_threads)
             self.pool.wake(threads)
         try:
             workspace = self._idle.pop()

@@ -23,7 +23,7 @@ class Opcode(IntEnum):
     """An instruction is its opcode, its length in words, and then these fields. An address is two
     words, a slot and an offset; a jump counts words from its instruction."""
 
-    CALL = 0  # function, work items, the address of each operand
+    CALL = 0  # function, work items, the most threads worth using, the address of each operand
     SHARE = 1  # the same, with the work items shared among threads
     POINT = 2  # slot, address, the slot of a row number, bytes in a row
     START = 3  # the slot of a loop's three counters, length, address of the count or slot -1

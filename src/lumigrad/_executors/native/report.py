@@ -71,6 +71,7 @@ def describe_profile(table: Table, ticks: np.ndarray, ticks_a_second: float) -> 
     total = sum(row[0] for row in rows.values())
     lines = []
     for name, (seconds, calls, flops, moved) in sorted(rows.items(), key=lambda row: -row[1][0]):
-        rate = f"{(flops or moved) / max(seconds, 1e-9) / 1e9:7.1f} {'GFLOP/s' if flops else 'GB/s   '}"
+        unit = "GFLOP/s" if flops else "GB/s"
+        rate = f"{(flops or moved) / max(seconds, 1e-9) / 1e9:7.1f} {unit:7}"
         lines.append(f"  {seconds * 1e6:10.2f} us {int(calls):6} calls {rate}  {name}")
     return "\n".join([f"time in kernels on one thread: {total * 1e6:.1f} us", *_shortened(lines)])

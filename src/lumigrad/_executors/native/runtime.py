@@ -19,8 +19,8 @@ _DTYPE_CODE = _HEADER + 8  # a dtype's kind, type character and byte order
 # Idle turns before a worker sleeps: some hundreds of microseconds.
 _SPINS = 1 << 12
 # On a busy machine, a worker may lose its core in the middle of a job. The caller then works alone
-# for this many times as long as it had to wait, which changes no result.
-_ALONE_FACTOR = 16
+# for this many times as long as it had to wait, divided by the threads. That changes no result.
+_ALONE_FACTOR = 32
 
 
 class _Code(Function):
@@ -218,10 +218,10 @@ def _run() -> Function:
             with f.when(profiling):
                 f.put(began, 0, f.clock())
             if opcode is Opcode.CALL:
-                f.call(VOID, field(0, POINTER), frame, f.at(here, 4), _word(0), field(1), _word(0))
+                f.call(VOID, field(0, POINTER), frame, f.at(here, 5), _word(0), field(1), _word(0))
             else:
                 share = f.get(f.get(frame, F.POOL, POINTER), F.SHARE, POINTER)
-                f.call(VOID, share, frame, field(0, POINTER), f.at(here, 4), field(1))
+                f.call(VOID, share, frame, field(0, POINTER), f.at(here, 5), field(1), field(2))
             with f.when(profiling):
                 # The profile is an array like the table, `ticks` bytes away from it.
                 entry = f.offset(here, ticks)
@@ -285,12 +285,12 @@ def _blocks() -> Function:
 
 
 def _share(target: Target) -> Function:
-    """share(frame, kernel, operands, items). The caller offers a seat to each worker and starts
-    work itself, so it finishes even if no worker ever comes."""
-    f = _Code(VOID, [POINTER, POINTER, POINTER, I64])
-    frame, kernel, operands, items = f.parameters
+    """share(frame, kernel, operands, items, most threads). The caller offers each worker a seat and
+    starts work itself, so it finishes even if no worker ever comes."""
+    f = _Code(VOID, [POINTER, POINTER, POINTER, I64, I64])
+    frame, kernel, operands, items, most = f.parameters
     pool = f.get(frame, F.POOL, POINTER)
-    threads = f.intrinsic("smin", f.get(frame, F.THREADS), items)
+    threads = f.intrinsic("smin", f.get(frame, F.THREADS), most)
     f.leave_if(f.compare("sle", threads, 1), "alone")
     began = f.clock()
     f.leave_if(f.compare("slt", began, f.acquire(f.at(pool, F.ALONE_UNTIL))), "alone")
@@ -314,7 +314,8 @@ def _share(target: Target) -> Function:
         now = f.clock()
         waited = f.subtract(now, worked)
         with f.when(f.compare("sgt", waited, f.subtract(worked, began))):
-            f.put(pool, F.ALONE_UNTIL, f.multiply_add(waited, _ALONE_FACTOR, now))
+            alone = f.binary("udiv", f.multiply(waited, _ALONE_FACTOR), threads)
+            f.put(pool, F.ALONE_UNTIL, f.add(now, alone))
     f.release(f.at(pool, F.OWNER), 0)
     f.finish()
     f.begin("alone")

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._core.errors import GraphError
-from .frame import Opcode
+from .frame import MOST_THREADS, Opcode
 from .kernels import Kernel
+from .launches import PARALLEL_CYCLES
 from .linker import Library, load
 from .memory import Ref
 from .program import Program
-from .steps import Branch, Check, HostCall, Launch, Loop, Step, walk
+from .steps import Branch, Check, HostCall, Launch, Loop, Step, estimated_cycles, walk
 from .target import Target
 
 
@@ -65,7 +66,7 @@ class Table:
         self._blocks, self._slots = blocks, program.slots
         self._words: list[int] = []
         self.steps: dict[int, Step] = {}  # by the word at which their instruction starts
-        self.shares_work = False
+        self.most_threads = 1
         self._write(program.steps, False)
         self._add(Opcode.END)
         self.words = np.array(self._words, np.int64)
@@ -74,8 +75,14 @@ class Table:
     def _add(self, opcode: Opcode, *fields: int) -> int:
         start = len(self._words)
         self._words += (opcode, 2 + len(fields), *fields)
-        self.shares_work |= opcode is Opcode.SHARE
         return start
+
+    def _call(self, function: int, items: int, cycles: float, *operands: int) -> int:
+        """Each thread gets enough work to repay its waking."""
+        threads = max(min(items, int(2 * cycles / PARALLEL_CYCLES), MOST_THREADS), 1)
+        self.most_threads = max(self.most_threads, threads)
+        opcode = Opcode.SHARE if threads > 1 else Opcode.CALL
+        return self._add(opcode, function, items, threads, *operands)
 
     def _land(self, start: int, field: int) -> None:
         """Make a jump of the instruction at `start` come here."""
@@ -85,9 +92,9 @@ class Table:
         for step in steps:
             if isinstance(step, Launch):
                 items = math.prod(step.kernel.counts[: step.kernel.shared])
-                opcode = Opcode.SHARE if items > 1 and not in_parallel else Opcode.CALL
+                cycles = 0 if in_parallel else step.cycles
                 operands = [word for ref in step.refs for word in address(ref)]
-                self.steps[self._add(opcode, self.code[step].address, items, *operands)] = step
+                self.steps[self._call(self.code[step].address, items, cycles, *operands)] = step
             elif isinstance(step, Check):
                 self.steps[self._add(Opcode.REQUIRE, *address(step.refs[0]))] = step
             elif isinstance(step, HostCall):
@@ -100,9 +107,8 @@ class Table:
                 self._write(step.if_false, in_parallel)
                 self._land(skip, 0)
             elif step.parallel:
-                start = self._add(
-                    Opcode.SHARE, self._blocks, step.length, self._slots, step.counters
-                )
+                cycles = estimated_cycles([step])
+                start = self._call(self._blocks, step.length, cycles, self._slots, step.counters)
                 self._write_body(step, True)
                 self._add(Opcode.END)
                 self._words[start + 1] = len(self._words) - start

@@ -67,7 +67,7 @@ def product_launch(
     formula: Formula,
     label: str,
 ) -> Launch:
-    """`refs` are the two factors, and then the formula's operands, which have the result's shape."""
+    """`refs` are the two factors, then the formula's operands, of the result's shape."""
     sizes = P.contraction.label_sizes(refs[0], refs[1], labels)
     owners = [labels.left, labels.right, *[labels.result] * (len(refs) - 2)]
     strides = [

@@ -16,7 +16,6 @@ class Term(NamedTuple):
     """An elementwise primitive applied to earlier terms, or one of:
 
     "load": operand `detail`.  "literal": the number `detail`.  "product": a contraction's sum.
-    "multiply_add": of its three arguments.
     "gather": operand `detail[0]`, further on by the arguments times the strides in `detail[1]`.
     """
 
@@ -45,7 +44,7 @@ class Formula(NamedTuple):
     @property
     def cost(self) -> int:
         """Roughly, the instructions for one vector."""
-        simple = ("load", "literal", "product", "multiply_add", "gather")
+        simple = ("load", "literal", "product", "gather")
         return len(self.stores) + sum(
             1
             if term.name in simple
@@ -100,8 +99,6 @@ class Evaluator:
             elif name == "product":
                 assert product is not None
                 value = product
-            elif name == "multiply_add":
-                value = f.multiply_add(*operands)
             elif name == "gather":
                 value = self._gather(pointers, arguments, values, lanes, *detail)
             else:
