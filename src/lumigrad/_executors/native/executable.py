@@ -74,8 +74,8 @@ class NativeExecutable(Executable):
         code = compile_kernels(program.steps, self.target)
         self.table = Table(program, code, self.pool.blocks)
         returned = [v for position, v in enumerate(graph.outputs) if position not in updates]
-        # Going through the name gives the spelling of each dtype that NumPy's own arrays have.
-        self._types = [(v.shape, np.dtype(v.dtype.name)) for v in (*graph.inputs, *returned)]
+        # Going through the string gives the spelling of each dtype that NumPy's own arrays have.
+        self._types = [(v.shape, np.dtype(v.dtype.str)) for v in (*graph.inputs, *returned)]
         self._returned = self._types[len(graph.inputs) :]
         self._updated = set(updates.values())
         words = [len(self._types), id(np.ndarray)]

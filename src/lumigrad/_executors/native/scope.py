@@ -19,7 +19,7 @@ from .target import Target
 
 
 def is_native_dtype(dtype: np.dtype) -> bool:
-    return dtype.kind in "biu" or dtype.char in "fd"
+    return dtype.isnative and (dtype.kind in "biu" or dtype.char in "fd")
 
 
 @dataclass

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
-from ...._core import Shape
+from ...._core import FLOAT32, Shape
 from ..ir import Function, Operand, constant, register_type
 from ..target import Target
 from .access import Access, Emitter, Lanes, exchange, lanes_for, pieces
@@ -15,6 +16,8 @@ from .packing import Packer, Panel
 
 # A longer epilogue runs as a loop over the tile, which keeps the code short and quick to compile.
 _MOST_UNROLLED_INSTRUCTIONS = 120
+# A float32 sum of a million terms in one accumulator can be wrong by a hundredth.
+_MOST_NARROW_TERMS = 4096
 
 
 class Tile(NamedTuple):
@@ -168,18 +171,40 @@ class _Writer:
         zeros = [constant(self.kind, 0)] * len(cells)
         return self._sweep(kernel.kept, pointers[:2], cells, zeros)
 
+    def _accumulate(
+        self, count: int, terms: int, totals: list[Operand], add: Callable[..., list[Operand]]
+    ) -> list[Operand]:
+        """`totals = add(index, totals)` for each index, which adds `terms` products to each."""
+        f = self.f
+
+        def run(start: Operand | int, stop: Operand | int, totals: list[Operand]) -> list[Operand]:
+            with f.loop(start, stop, carried=totals) as loop:
+                loop.carried = add(loop.index, loop.carried)
+            return loop.carried
+
+        length = max(_MOST_NARROW_TERMS // terms, 1)
+        if self.dtype != FLOAT32 or count <= length:
+            return run(0, count, totals)
+        with f.loop(0, count, length, carried=totals) as loop:
+            stop = f.intrinsic("smin", f.add(loop.index, length), count)
+            parts = run(loop.index, stop, [constant(self.kind, 0)] * len(totals))
+            loop.carried = list(map(f.add, loop.carried, parts))
+        return loop.carried
+
     def _sweep(
         self, axis: int, factors: list[Operand], cells: list, totals: list[Operand]
     ) -> list[Operand]:
         """The summed axes from `axis` on."""
         kernel = self.kernel
         extent = kernel.shape[axis]
-        if axis < len(kernel.shape) - 1:
-            with self.f.loop(0, extent, carried=totals) as loop:
-                moved = self._advance(factors, axis, loop.index)
-                loop.carried = self._sweep(axis + 1, moved, cells, loop.carried)
-            return loop.carried
         width = kernel.lanes if kernel.dot else 1
+
+        def inner_axes(index: Operand, totals: list[Operand]) -> list[Operand]:
+            return self._sweep(axis + 1, self._advance(factors, axis, index), cells, totals)
+
+        if axis < len(kernel.shape) - 1:
+            terms = math.ceil(math.prod(kernel.shape[axis + 1 :]) / width)
+            return self._accumulate(extent, terms, totals, inner_axes)
         steps = pieces(extent, width)
         unroll = len(steps) if len(steps) * len(cells) <= 64 else max(16 // len(cells), 1)
         whole = extent // (width * unroll)
@@ -189,11 +214,11 @@ class _Writer:
                 totals = self._step(self._advance(base, axis, i * width), cells, steps[i], totals)
             return totals
 
+        def unrolled(index: Operand, totals: list[Operand]) -> list[Operand]:
+            return run(self._advance(factors, axis, index, width * unroll), 0, unroll, totals)
+
         if whole:
-            with self.f.loop(0, whole, carried=totals) as loop:
-                moved = self._advance(factors, axis, loop.index, width * unroll)
-                loop.carried = run(moved, 0, unroll, loop.carried)
-            totals = loop.carried
+            totals = self._accumulate(whole, unroll, totals, unrolled)
         return run(factors, whole * unroll, len(steps), totals)
 
     def _step(
