@@ -12,6 +12,7 @@ _HOMES = {
     "autodiff_split Const Active Duplicated BatchDuplicated",
     "_control": "scan cond while_loop",
     "_components": "ComponentArray Axes",
+    "_devices": "Device device cpu_device gpu_device get_device available_devices",
     "_tape": "jit",
     "_executors.threads": "set_num_threads get_num_threads",
     "nn": "setup testmode trainmode",

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._core import Level, Primitive, Tracer, Value, peek
+from .._core import DeviceLevel, Level, Primitive, Tracer, Value, device_of, peek
 from .._core.errors import TraceError
 from .forward import ValueFunction, require_below
 
@@ -23,6 +23,10 @@ class BatchTracer(Tracer):
         self.lanes = lanes
         self.shape = lanes.shape[1:]
         self.dtype = lanes.dtype
+
+    @property
+    def device(self) -> DeviceLevel | None:
+        return device_of(self.lanes)
 
     def concrete(self, use: str) -> np.ndarray:
         raise TraceError(

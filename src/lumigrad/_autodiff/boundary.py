@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _primitives as P
-from .._core import ArrayType, Value, is_differentiable, is_tracing, trees, type_of
+from .._core import (
+    ArrayType,
+    DeviceLevel,
+    Value,
+    device_of,
+    is_differentiable,
+    is_tracing,
+    trees,
+    type_of,
+)
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._numpy_api import Traced, TracedArray, is_numeric, is_weak, unwrap, wrap, wrap_array
 
@@ -49,6 +58,8 @@ class Layout:
     structure: trees.Structure
     slots: tuple[Kind | Static, ...]  # one for each leaf
     types: tuple[ArrayType, ...]  # one for each value
+    # Where each value is, and so where its derivative belongs. Empty if that does not matter.
+    devices: tuple[DeviceLevel | None, ...] = field(default=(), compare=False)
 
     @property
     def kinds(self) -> list[Kind]:
@@ -63,7 +74,8 @@ class Layout:
 
     def unpack_derivatives(self, values: Iterable[Value | None]) -> Any:
         pairs = zip(values, self.types, strict=True)
-        return self.strong().unpack([P.instantiate(value, like) for value, like in pairs])
+        dense = [P.instantiate(value, like) for value, like in pairs]
+        return self.strong().unpack(map(P.transfer, dense, self.devices) if self.devices else dense)
 
     def strong(self) -> Layout:
         """The layout with NumPy scalars in place of Python numbers."""
@@ -148,7 +160,8 @@ def pack_leaves(
     pairs = list(zip(leaves, picked, strict=True))
     values = [value_of(leaf, what) for leaf, flag in pairs if flag]
     slots = tuple([Kind.of(leaf) if flag else Static(leaf) for leaf, flag in pairs])
-    return values, Layout(structure, slots, tuple(map(type_of, values)))
+    devices = tuple(map(device_of, values)) if DeviceLevel.in_use else ()
+    return values, Layout(structure, slots, tuple(map(type_of, values)), devices)
 
 
 def pack_differentiable(tree: Any, what: str) -> tuple[list[Value], Layout]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core import Level, Primitive, Tracer, Value, peek
+from .._core import DeviceLevel, Level, Primitive, Tracer, Value, device_of, peek
 from .._core.errors import TraceError
 
 ValueFunction = Callable[..., Sequence[Value]]
@@ -41,6 +41,10 @@ class JVPTracer(Tracer):
         self.tangent = tangent
         self.shape = primal.shape
         self.dtype = primal.dtype
+
+    @property
+    def device(self) -> DeviceLevel | None:
+        return device_of(self.primal)
 
     def concrete(self, use: str) -> np.ndarray:
         raise TraceError(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from .. import _primitives as P
-from .._core import ArrayType, concrete, trees, zeros
+from .._core import ArrayType, DeviceLevel, concrete, trees, zeros
 from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError, ShapeError
 from .._numpy_api import unwrap, wrap_array
 from .boundary import value_of
@@ -49,6 +49,11 @@ class OneElement(NDArrayOperatorsMixin):
 
     def as_cotangent(self, dtype: np.dtype) -> P.IndexedCotangent:
         return self._part._replace(value=P.cast(self._part.value, dtype))
+
+    def dense_on(self, device: DeviceLevel | None) -> Any:
+        """The dense array, made on `device`."""
+        value, *indices = [P.transfer(x, device) for x in (self._part.value, *self._part.indices)]
+        return wrap_array(P.scatter("set", zeros(self), value, indices))
 
     def __lumigrad_array__(self) -> Any:
         return wrap_array(P.scatter("set", zeros(self), self._part.value, self._part.indices))

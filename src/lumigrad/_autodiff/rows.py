@@ -17,6 +17,7 @@ import numpy as np
 
 from .. import _primitives as P
 from .._core import (
+    DeviceLevel,
     Graph,
     Level,
     Primitive,
@@ -25,6 +26,7 @@ from .._core import (
     Value,
     compact,
     concrete,
+    device_of,
     full,
     is_differentiable,
     peek,
@@ -48,6 +50,10 @@ class RowTracer(Tracer):
         self.span = span
         self.shape = value.shape
         self.dtype = value.dtype
+
+    @property
+    def device(self) -> DeviceLevel | None:
+        return device_of(self.value)
 
     def concrete(self, use: str) -> np.ndarray:
         return concrete(self.value, use)

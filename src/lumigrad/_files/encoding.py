@@ -13,6 +13,7 @@ import numpy as np
 from .._components import Axes, ComponentArray
 from .._core import trees
 from .._core.errors import ArgumentTypeError
+from .._numpy_api import TracedArray, is_resident
 from .container import METADATA
 
 Tensors = dict[str, np.ndarray]
@@ -31,6 +32,8 @@ class Encoder:
     def _node(self, node: Any, path: tuple[str, ...]) -> Any:
         if isinstance(node, ComponentArray):
             return self._components(node, path)
+        if is_resident(node):
+            node = np.asarray(node) if isinstance(node, TracedArray) else np.asarray(node)[()]
         if isinstance(node, np.ndarray | np.generic) and not isinstance(node, str):
             kind = "array" if isinstance(node, np.ndarray) else "scalar"
             return {"type": kind, **self._array(np.asarray(node), path)}

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from .._core import trees
+from .._devices import get_device
+from .._numpy_api import is_resident
+from .._core.errors import ArgumentTypeError
 from . import container
 from .container import FileError, Path
 from .naming import leaves_by_name, place_of
@@ -15,17 +19,26 @@ from .naming import leaves_by_name, place_of
 Rename = Mapping[str, str | None] | Callable[[str], str | None]
 MOST_NAMES_SHOWN = 8
 
+_RECURRENT = re.compile(r"((?:weight|bias)_(?:ih|hh))(?:_l(\d+)(_reverse)?)?")
+_PARAMETRIZED = re.compile(r"parametrizations\.(\w+)\.original([01])$")
+
 
 def load_weights(
     path: Path, params: Any, state: Any, *, rename: Rename | None = None, skip: Iterable[str] = ()
 ) -> tuple[Any, Any]:
     """Copies of `params` and `state`, filled from a PyTorch safetensors file.
 
-    A position such as `0` also matches `layer_0`. `rename` maps the file's names, or their dotted
-    prefixes, to the model's; it may be a function of the whole name. Entries under a path in
-    `skip`, spelled as in the file or as in the model, keep their values. Any other entry that is
-    missing, extra or misshapen raises. Values take the model's dtypes.
+    A position such as `0` also matches `layer_0`, and the names in PyTorch's recurrent modules and
+    weight norm match our layers'. `rename` maps the file's names, or their dotted prefixes, to the
+    model's; it may be a function of the whole name. Entries under a path in `skip`, spelled as in
+    the file or as in the model, keep their values. Any other entry that is missing, extra or
+    misshapen raises. Values take the model's dtypes.
     """
+    if not (rename is None or callable(rename) or isinstance(rename, Mapping)):
+        raise ArgumentTypeError(
+            f"load_weights: rename must be a dict such as {{'fc': 'head'}} or a function of a "
+            f"name, got {rename!r}."
+        )
     tensors = container.read(path).tensors
     filled = trees.map_leaves(_copied, (params, state))
     # Flags, counters and random keys are not weights, so a file need not have them.
@@ -33,7 +46,13 @@ def load_weights(
     required = _targets(filled[0]) | {n: a for n, a in optional.items() if a.dtype.kind == "f"}
     targets = optional | required
     by_position = {_positional(name): name for name in targets}
-    skipped = [_positional(prefix) for prefix in ([skip] if isinstance(skip, str) else skip)]
+    skipped = [_positional(prefix) for prefix in ([skip] if isinstance(skip, str) else skip or ())]
+
+    def model_name(name: str) -> str:
+        if name in targets:
+            return name
+        spellings = map(_positional, _spellings(name))
+        return next((by_position[other] for other in spellings if other in by_position), name)
 
     def is_skipped(name: str) -> bool:
         return any(_is_under(_positional(name), prefix) for prefix in skipped)
@@ -45,7 +64,7 @@ def load_weights(
         renamed = _renamed(original, rename)
         if renamed is None or original.rpartition(".")[2] == "num_batches_tracked":
             continue
-        name = renamed if renamed in targets else by_position.get(_positional(renamed), renamed)
+        name = model_name(renamed)
         if is_skipped(original) or is_skipped(name):
             kept.add(name)
         elif name not in targets:
@@ -71,11 +90,16 @@ def load_weights(
             f"load_weights: {container.file_name(path)} does not fit the model ({listed}). "
             "Map names with rename=, or leave entries out with skip=."
         )
-    return filled
+    return trees.map_leaves(_beside, filled, (params, state))
 
 
 def _copied(leaf: Any) -> Any:
-    return np.array(leaf, order="C") if isinstance(leaf, np.ndarray | np.generic) else leaf
+    is_array = isinstance(leaf, np.ndarray | np.generic) or is_resident(leaf)
+    return np.array(leaf, order="C") if is_array else leaf
+
+
+def _beside(filled: Any, original: Any) -> Any:
+    return get_device(original)(filled) if is_resident(original) else filled
 
 
 def _targets(tree: Any) -> dict[str, np.ndarray]:
@@ -88,6 +112,24 @@ def _positional(name: str) -> str:
     """`name` with each `layer_3` written as `3`."""
     parts = [(part, part.removeprefix("layer_")) for part in name.split(".")]
     return ".".join(number if number.isdecimal() else part for part, number in parts)
+
+
+def _spellings(name: str) -> Iterator[str]:
+    """`name`, then what it is called where our layer holds as a child what PyTorch's holds flat."""
+    yield name
+    name = _PARAMETRIZED.sub(lambda found: f"{found[1]}_{'gv'[int(found[2])]}", name)
+    module, dot, entry = name.rpartition(".")
+    prefix, recurrent = module + dot, _RECURRENT.fullmatch(entry)
+    if recurrent is None:
+        yield f"{prefix}layer.{entry}"
+        return
+    entry, level = recurrent[1], recurrent[2] or "0"
+    cell = "backward_cell" if recurrent[3] else "cell"
+    yield f"{prefix}{level}.{cell}.{entry}"
+    if level == "0":
+        yield f"{prefix}{cell}.{entry}"
+        if cell == "cell":
+            yield prefix + entry
 
 
 def _is_under(name: str, prefix: str) -> bool:

@@ -32,6 +32,7 @@ from .convert import (
     wrap_array,
     wrap_like,
 )
+from .resident import is_resident
 from .storage import View
 
 methods.attach()
@@ -46,6 +47,7 @@ __all__ = [
     "assign",
     "broadcast_together",
     "is_numeric",
+    "is_resident",
     "is_weak",
     "promote",
     "unwrap",

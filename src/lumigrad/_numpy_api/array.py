@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._core import Shape, Value, peek, type_of
+from .._core import DeviceValue, Shape, Value, peek, type_of
 from .storage import View
 
 
@@ -37,6 +37,9 @@ class Traced:
 
     def __repr__(self) -> str:
         known = peek(self.value)
+        if type(self.value) is DeviceValue:
+            shown = np.array2string(np.asarray(known), separator=", ", prefix="DeviceArray(")
+            return f"DeviceArray({shown}, dtype={self.dtype}, device='{self.value.device}')"
         return f"Traced({type_of(self)}{'' if known is None else f', {known}'})"
 
     if TYPE_CHECKING:

@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._core import concrete
+from .._core import DeviceLevel, concrete
 from .array import Traced, TracedArray
 from .convert import assign, holds_traced, store_result, unwrap, wrap_array
 from .errors import NUMPY_ERRORS, NoRule, raise_as_ours
+from .resident import beside
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -49,7 +50,10 @@ def keeps_layout(kind: type) -> bool:
 def array_function(self: Traced, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
     if any(map(keeps_layout, types)):
         return NotImplemented
-    return call(function, args, kwargs)
+    result = call(function, args, kwargs)
+    if not DeviceLevel.in_use or any(result is item for item in (*args, *kwargs.values())):
+        return result
+    return beside(result, self)
 
 
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

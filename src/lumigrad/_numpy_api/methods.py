@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core import concrete
-from .._core.errors import TraceError
-from . import indexing
+from . import indexing, resident
 from .array import Traced, TracedArray, TracedScalar
 from .convert import assign, wrap, wrap_like
 from .creation import astype
@@ -66,10 +65,6 @@ def _in_place(function: Callable[..., Any]) -> Callable[..., None]:
     return lambda self, *args, **options: assign(self, function(self, *args, **options))
 
 
-def _refuse_pickling(self: Traced, protocol: Any) -> Any:
-    raise TraceError("a traced value cannot be pickled. Return it from the function first.")
-
-
 class _Flags(NamedTuple):
     c_contiguous: bool
     f_contiguous: bool
@@ -122,7 +117,10 @@ def attach() -> None:
         "__array_ufunc__": array_ufunc,
         "__copy__": _copy,
         "__deepcopy__": _copy,
-        "__reduce_ex__": _refuse_pickling,
+        "__reduce_ex__": resident.reduce_for_pickle,
+        "__dlpack__": resident.to_dlpack,
+        "__dlpack_device__": resident.dlpack_device,
+        "device": property(resident.device_name),
         "astype": _astype,
         "clip": _clip,
         "compress": lambda self, condition, *args, **options: np.compress(

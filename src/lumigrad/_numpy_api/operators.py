@@ -18,6 +18,7 @@ from .array import Traced, TracedArray, TracedScalar
 from .convert import concrete_if_possible, is_weak, wrap
 from .dispatch import keeps_layout
 from .products import matmul
+from .resident import is_resident
 from .ufunc_protocol import array_ufunc
 from .ufunc_rules import truth
 from .ufuncs import apply
@@ -139,11 +140,13 @@ def _to_index(self: Traced) -> int:
 def _stays_an_object(scalar: Traced, use: str) -> bool:
     """Whether NumPy should hold a value without axes as it is, so that np.array([a, b]) is traced.
     An integer is given up if it can be: np.arange(n) would otherwise be an array of objects."""
+    if is_resident(scalar):
+        return False
     return scalar.dtype.kind not in "iu" or concrete_if_possible(scalar.value, use) is None
 
 
 def _scalar_to_array(self: TracedScalar) -> Any:
-    if self.dtype.kind not in "iu":
+    if self.dtype.kind not in "iu" and not is_resident(self):
         raise AttributeError("__array__")
     return partial(_to_array, self)
 

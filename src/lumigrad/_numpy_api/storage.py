@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .. import _primitives as P
-from .._core import Shape, Value, active
+from .._core import DeviceValue, Shape, Value, active, common_device, concrete, device_of
 from .._core.errors import ArgumentError, TraceError
 from .._core.strides import is_row_major, reshaped_strides, row_major_strides
 from .pending import PendingWrites
@@ -30,12 +30,14 @@ _SMALL = 4
 class Cell:
     """The current value of one buffer."""
 
-    __slots__ = ("_body", "_frame", "_framed", "_pending", "_value", "dtype", "version")
+    __slots__ = ("_body", "_frame", "_framed", "_home", "_pending", "_value", "dtype", "version")
 
     def __init__(self, value: Value) -> None:
         self.dtype = value.dtype
         self.version = 0  # counts writes
         self._body = active.body
+        # A device array that was made outside every transformation stays where it is.
+        self._home = value.level if type(value) is DeviceValue and not active.levels else None
         self._set(value)
 
     def _set(self, value: Value) -> None:
@@ -56,8 +58,7 @@ class Cell:
         return value
 
     def write(self, value: Value) -> None:
-        self._before_write()
-        self._set(value)
+        self._set(self._admitted(value))
 
     def read_region(self, frame: Frame, region: P.Region) -> Value:
         if frame == self._frame:
@@ -68,7 +69,7 @@ class Cell:
         return P.take_region(self._enter(frame), region)
 
     def write_region(self, frame: Frame, region: P.Region, value: Value) -> None:
-        self._before_write()
+        value = self._admitted(value)
         if 0 in value.shape:
             return
         if frame != self._frame:
@@ -93,13 +94,19 @@ class Cell:
             self._frame, self._framed = frame, value
         return value
 
-    def _before_write(self) -> None:
+    def _admitted(self, value: Value) -> Value:
+        """Count a write of `value`, and give what to store."""
         if active.body is not self._body:
             raise TraceError(
                 "the body of lg.scan, lg.cond or lg.while_loop wrote to an array made outside it. "
                 "Pass the array in the carry or the arguments and return it, or write to a copy."
             )
+        if self._home is not None:
+            common_device([self._home, device_of(value)], "assignment")
+            if type(value) is not DeviceValue:
+                value = self._home.receive(concrete(value, "assignment into an outer device array"))
         self.version += 1
+        return value
 
 
 def _is_small(region: P.Region, shape: Shape) -> bool:

@@ -10,7 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _primitives as P
-from .._core import BOOL, INT64, Shape, Tracer, Value, full, zeros
+from .._core import (
+    BOOL,
+    INT64,
+    DeviceLevel,
+    Shape,
+    Tracer,
+    Value,
+    common_device,
+    device_of,
+    full,
+    zeros,
+)
 from .._core.errors import ArgumentTypeError, ShapeError
 from .array import Held, Traced, TracedArray
 from .convert import assign, common_shape, converted, unwrap, wrap
@@ -131,6 +142,9 @@ def apply(ufunc: np.ufunc, *inputs: Any) -> Any:
     if loop.rule is None:
         return on_real_values(ufunc, inputs, {}, _detail(loop))
     result = _run(ufunc, loop, operands)
+    if DeviceLevel.in_use and isinstance(result, np.ndarray):  # x ** 0 still belongs beside x
+        devices = [device_of(item.value) for item in operands if isinstance(item, Traced)]
+        result = P.transfer(result, common_device(devices, loop.name))
     return tuple(map(wrap, result)) if type(result) is tuple else wrap(result)
 
 

@@ -130,6 +130,7 @@ from .transcendental import (
     tan,
     tanh,
 )
+from .transfer import transfer, transfer_p
 from .windows import Window, fold, fold_p, unfold, unfold_p
 
 __all__ = [
@@ -257,6 +258,8 @@ __all__ = [
     "take_region",
     "tan",
     "tanh",
+    "transfer",
+    "transfer_p",
     "transpose",
     "transpose_p",
     "trunc",

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .._core import ArrayType, Primitive, Shape, Value
+from .._core import ArrayType, Primitive, Shape, Value, device_of
 from .._core.errors import GraphError
 from .convolution import Sliding
 from .elementwise import equal, select
 from .reductions import attains, reduce_max, reduce_min
 from .rules import from_tangent
-from .shapes import broadcast, broadcast_to, reduce_sum, reduction_identity
+from .shapes import broadcast, broadcast_to, reduce_sum, reduction_identity, with_batch
 
 
 def max_pool(x: Value, sliding: Sliding) -> Value:
@@ -40,8 +40,8 @@ def _infer(x: ArrayType, *, sliding: Sliding) -> ArrayType:
     return ArrayType((*x.shape[:leading], *sliding.counts), x.dtype)
 
 
-def _tangent(result: Value, primals: Any, tangents: Any, *, sliding: Sliding) -> Value:
-    (x,), (t,) = primals, tangents
+def _first_maxima(x: Value, result: Value, sliding: Sliding) -> Value:
+    """Which element of each window gave `result`."""
     windows, axes = _windows(x, sliding), window_axes(x, sliding)
     count = math.prod(sliding.window.size)
     places = candidates = np.arange(count, dtype=np.int32).reshape(sliding.window.size)
@@ -50,8 +50,25 @@ def _tangent(result: Value, primals: Any, tangents: Any, *, sliding: Sliding) ->
         candidates = np.where(sliding.windows(np.ones(sliding.lengths, bool)), places, count)
     is_maximum = attains(windows, broadcast(result, windows.shape, axes))
     first = reduce_min(select(is_maximum, broadcast_to(candidates, windows.shape), count), axes)
-    is_first = equal(broadcast_to(places, windows.shape), broadcast(first, windows.shape, axes))
-    return reduce_sum(select(is_first, sliding.windows(t), 0), axes)
+    return equal(broadcast_to(places, windows.shape), broadcast(first, windows.shape, axes))
+
+
+def _select(x: Value, t: Value, *, sliding: Sliding, result: Value = None) -> Value:
+    is_first = _first_maxima(x, _expand(x, sliding=sliding) if result is None else result, sliding)
+    return reduce_sum(select(is_first, sliding.windows(t), 0), window_axes(x, sliding))
+
+
+def _spread(x: Value, c: Value, *, sliding: Sliding) -> Value:
+    is_first = _first_maxima(x, _expand(x, sliding=sliding), sliding)
+    spread = broadcast(c, is_first.shape, window_axes(x, sliding))
+    return sliding.overlaid(select(is_first, spread, 0))
+
+
+def _tangent(result: Value, primals: Any, tangents: Any, *, sliding: Sliding) -> Value:
+    (x,), (t,) = primals, tangents
+    if device_of(x) is None:
+        return _select(x, t, sliding=sliding, result=result)
+    return max_pool_select_p.bind(x, t, sliding=sliding)
 
 
 max_pool_p = Primitive(
@@ -61,4 +78,34 @@ max_pool_p = Primitive(
     jvp=from_tangent(_tangent),
     batch=lambda _, values, batched, *, sliding: max_pool(values[0], sliding),
     expand=_expand,
+)
+
+
+def _routing(name: str, expand: Any, infer: Any, transposed: Any) -> Primitive:
+    """A primitive of `x` and a second operand, in which it is linear."""
+
+    def tangent(result: Value, primals: Any, tangents: Any, **params: Any) -> Value:
+        return None if tangents[1] is None else primitive.bind(primals[0], tangents[1], **params)
+
+    primitive = Primitive(
+        name,
+        evaluate=expand,
+        infer=infer,
+        jvp=from_tangent(tangent),
+        transpose=lambda c, x, _, **params: [None, transposed().bind(x, c, **params)],
+        batch=lambda self, *operands, **params: self.bind(*with_batch(*operands), **params),
+        expand=expand,
+    )
+    return primitive
+
+
+# The derivative and its transpose in one piece each, since devices have kernels for them.
+max_pool_select_p: Primitive = _routing(
+    "max_pool_select",
+    _select,
+    lambda x, t, **params: _infer(x, **params),
+    lambda: max_pool_spread_p,
+)
+max_pool_spread_p: Primitive = _routing(
+    "max_pool_spread", _spread, lambda x, c, **params: x, lambda: max_pool_select_p
 )

@@ -20,6 +20,7 @@ from .._core import (
     ArrayType,
     Value,
     active,
+    device_of,
     is_differentiable,
     is_tracing,
     trace,
@@ -77,7 +78,7 @@ def odeint(
     numbers = {"rtol": rtol, "atol": atol, "dt": 1.0 if dt is None else dt}
     operands = [_times(ts), *[_number(*item) for item in numbers.items()], *state]
     field = _trace_field(f, layout, args)
-    if not is_tracing():
+    if not (is_tracing() or field.consts or any(map(device_of, operands))):
         rows = run_compiled(_solve, field.graph, settings, operands)
     else:
         rows = _solve(field, settings, operands)

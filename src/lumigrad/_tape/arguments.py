@@ -12,7 +12,7 @@ from .._components import ComponentArray
 from .._core import trees
 from .._core.errors import ArgumentTypeError
 from .._core.levels import escaped_error
-from .._numpy_api import Traced
+from .._numpy_api import Traced, TracedArray, is_resident
 from .contents import constant_token
 from .source import Source
 
@@ -80,6 +80,8 @@ class Arguments:
             role, array = Role.SCALAR, np.asarray(value)
         elif kind is float or (kind is int and value in _INTEGERS):
             role, array = Role.NUMBER, np.array(value, np.float64 if kind is float else np.int64)
+        elif is_resident(value):
+            role, array = Role.ARRAY if isinstance(value, TracedArray) else Role.SCALAR, value
         elif isinstance(value, Traced):
             raise escaped_error("jit")
         elif (token := constant_token(value)) is not None:
@@ -89,7 +91,7 @@ class Arguments:
         if role is Role.OBJECT:
             self.roots.append(value)
             return Node(role, object)
-        self.inputs.append(np.asarray(array))
+        self.inputs.append(array if isinstance(array, Traced) else np.asarray(array))
         self.sources.append(position)
         return Node(role, kind)
 
@@ -112,7 +114,7 @@ class Arguments:
                 source.add(f"if {name} != {{}}: {miss}", value)
             elif node.role is Role.CONSTANT:
                 source.add(f"if {{}}({name}) != {{}}: {miss}", constant_token, node.detail)
-            elif node.kind is np.ndarray:
+            elif node.kind is np.ndarray or issubclass(node.kind, Traced):
                 inputs.append(name)
             else:  # an integer that is too large gets another dtype, which the executable refuses
                 inputs.append(f"{source.constant(np.asarray)}({name})")

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from .._autodiff.buffers import Placement
 from .._core import Value, trees
 from .._core.errors import ArgumentTypeError
 from .._numpy_api import Traced, TracedArray, View, is_numeric, unwrap
@@ -47,8 +48,13 @@ class Plan(NamedTuple):
 
 
 def _captured_overlap(values: Sequence[Any], written: Sequence[int], watch: Watch) -> str | None:
-    for label, array in watch.arrays:
-        if any(np.shares_memory(values[position], array) for position in written):
+    for position in written:
+        array = values[position]
+        if isinstance(array, TracedArray):
+            labels = (label for label, cell in watch.cells if cell is array.view.cell)
+        else:
+            labels = (label for label, other in watch.arrays if np.shares_memory(array, other))
+        for label in labels:
             return spell(label)
     return None
 
@@ -231,9 +237,12 @@ def _is_immutable(item: Any) -> bool:
     return isinstance(item, tuple | frozenset) and all(map(_is_immutable, item))
 
 
-def _view(array: np.ndarray, shape: Any, offset: int, strides: Any, writeable: bool) -> np.ndarray:
+def _view(array: Any, shape: Any, offset: int, strides: Any, writeable: bool) -> Any:
     """The part of `array` that a traced view showed: a view of it, if its elements lie evenly."""
     flat = array.reshape(-1)
+    if isinstance(flat, TracedArray):
+        view = Placement(shape, offset, strides).view(flat.view)
+        return TracedArray(view._replace(writeable=writeable), array.dtype)
     steps = [stride * flat.strides[0] for stride in strides]
     return as_strided(flat[offset:], shape, steps, writeable=writeable)
 

@@ -9,7 +9,19 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._core import GraphBuilder, GraphTracer, Primitive, Value, Variable
+from .._core import (
+    DeviceLevel,
+    DeviceValue,
+    Graph,
+    GraphBuilder,
+    GraphTracer,
+    Primitive,
+    Value,
+    Variable,
+    common_device,
+    device_of,
+)
+from .._executors.accelerator import Placement, value_of
 from .._primitives.host import untraced
 from .refusal import Unrecordable
 
@@ -55,17 +67,38 @@ class Recorder(GraphBuilder):
     def __init__(self, large_arrays: Sequence[np.ndarray]) -> None:
         super().__init__()
         self.guards: list[Guard] = []
-        self.live: list[np.ndarray] = []  # the inputs that follow the caller's
+        self.live: list[Any] = []  # the inputs that follow the caller's
         self._large_arrays = large_arrays
         self._live_inputs: dict[Hashable, GraphTracer] = {}
         self._values: dict[Variable, Any] = {}
         self._guarded: set[Variable] = set()
         self._evaluated = 0  # nodes
+        self._shared: set[int] = set()  # the inputs that are users' device arrays
 
     def input(self, array: Any) -> GraphTracer:
         tracer = self.new_input(array)
-        self._values[tracer.variable] = array
+        value = self._values[tracer.variable] = value_of(array)
+        if type(value) is DeviceValue:
+            self.devices[tracer.variable] = value.level
+            if value is not array:
+                self._shared.add(len(self.inputs) - 1)
         return tracer
+
+    def variable(self, value: Value) -> Variable:
+        if type(value) is not DeviceValue:
+            return super().variable(value)
+        if value not in self._live_inputs:  # a captured device array is read where it is
+            self.live.append(value)
+            self._live_inputs[value] = self.input(value)
+        return self._live_inputs[value].variable
+
+    def placement(self, graph: Graph) -> Placement | None:
+        """Where the finished tape's values are, unless all are on the CPU."""
+        if not self.devices:
+            return None
+        inputs, outputs = (tuple(map(self.devices.get, v)) for v in (graph.inputs, graph.outputs))
+        used = tuple(dict.fromkeys(self.devices.values()))
+        return Placement(inputs, outputs, used, frozenset(self._shared))
 
     def capture(self, array: np.ndarray) -> GraphTracer | None:
         """An input for a large captured array or a view of one, which each replay reads afresh."""
@@ -86,17 +119,26 @@ class Recorder(GraphBuilder):
     def add_node(self, primitive: Primitive, values: Sequence[Value], params: dict) -> Any:
         if len(self.nodes) >= MOST_OPERATIONS:
             raise Unrecordable(f"its tape is longer than {MOST_OPERATIONS} operations", _USE_A_LOOP)
-        return super().add_node(primitive, values, params)
+        result = super().add_node(primitive, values, params)
+        if DeviceLevel.in_use:
+            device = common_device(map(device_of, values), primitive.name)
+            if (device := params["to"] if primitive is P.transfer_p else device) is not None:
+                for tracer in result if primitive.multiple_results else [result]:
+                    self.devices[tracer.variable] = device
+        return result
 
     def evaluate(self, value: Value) -> np.ndarray:
-        """The real value. The whole tape so far runs first, so an earlier check fails first."""
+        return np.asarray(self.real_value(value))
+
+    def real_value(self, value: Value) -> Value:
+        """On its device. The whole tape so far runs first, so an earlier check fails first."""
         variable = self.variable(value)
         known = self._values
         if variable.constant is not None:
             return variable.constant
         if variable not in known:
             self.catch_up()
-        return np.asarray(known[variable])
+        return known[variable]
 
     def catch_up(self) -> None:
         known = self._values

@@ -12,6 +12,7 @@ from .. import _executors  # noqa: F401  (registers them)
 from .. import _primitives as P
 from .._core import FLOAT32, FLOAT64, ArrayType, Graph, Value, compile_graph, type_of
 from .._core.errors import LumigradError
+from .._executors.accelerator import Placement, compile_placed
 from .recorder import Guard, GuardFailure
 from .watch import Fingerprint
 
@@ -34,6 +35,7 @@ class Key(NamedTuple):
     captured: Fingerprint
     executor: str
     subject: str  # describes the inputs to the user, if their types alone would not
+    devices: tuple[Any, ...] = ()  # of the inputs, unless all are on the CPU
 
 
 class Recording:
@@ -46,11 +48,16 @@ class Recording:
         self.guards = guards
         self.extra = extra
         self.reusable = False
-        self.live: list[np.ndarray] = []
+        self.live: list[Any] = []
+        self.placement: Placement | None = None
         self.path = [guard.expected.tobytes() for guard in guards]
 
     def compile(self, graph: Graph, updates: Mapping[int, int], live: list[np.ndarray]) -> None:
-        executable = self.executable = compile_graph(graph, self.key.executor, updates)
+        executable = self.executable = (
+            compile_graph(graph, self.key.executor, updates)
+            if self.placement is None
+            else compile_placed(graph, updates, self.placement)
+        )
         self.graph, self.live, self.reusable = graph, live, True
         if live:
             self.run = lambda inputs, repeat=1: executable([*inputs, *live], repeat)
@@ -73,7 +80,8 @@ class Recording:
     def keep_example(self, inputs: Sequence[Any]) -> None:
         """Copy the small inputs, which decide branches and trip counts, for `profile`."""
         self._example = [
-            np.array(item) if item.nbytes <= _LARGEST_EXAMPLE else None for item in inputs
+            None if self.placement or item.nbytes > _LARGEST_EXAMPLE else np.array(item)
+            for item in inputs
         ]
 
     def profile(self) -> str:

@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from .._core import Graph, Tracer, Value, type_of
+from .._core import Graph, Tracer, Value, device_of, type_of
 from .._core.errors import FallbackWarning, TraceError
+from .._executors.accelerator import deliver, store, value_of
 from .._numpy_api import Traced, TracedArray
+from .._primitives.host import untraced
 from .cache import Accepts, Cache, Search
 from .effects import Effects
 from .recorder import GuardFailure, Recorder
@@ -30,6 +32,7 @@ MOST_WATCHES = 8
 THRASHING_VALUES = (20, 24)
 THRASHING_ANYTHING = (48, 56)
 _MOST_ROUNDING_ADJUSTMENTS = 8
+_REUSED = "reused from an equal function"
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 Body = Callable[[list[Value]], Outcome]
@@ -93,10 +96,12 @@ class Replayer:
         recording that gave them. `key` holds whatever else `body` depends on, and `accepts` may
         rule out recordings with that key. Raises Fallback if the caller has to run eagerly."""
         types = tuple([type_of(item) for item in inputs])
+        devices = tuple([device_of(value_of(item)) for item in inputs])
+        devices = devices if any(devices) else ()
         done = 0
         try:
             while True:
-                full_key = Key(key, types, watch.fingerprint, self.executor, subject)
+                full_key = Key(key, types, watch.fingerprint, self.executor, subject, devices)
                 outputs, recording = self._run_once(full_key, watch, body, inputs, accepts)
                 done += 1
                 if done < repeat and not recording.reusable:
@@ -117,6 +122,14 @@ class Replayer:
             fallback.done = done
             raise
 
+    def adopt(self, recording: Recording) -> None:
+        """Count a call that another function's recording has served."""
+        self.calls += 1
+        with self._lock:
+            self._count(recording, _REUSED)
+            self._cache.touch(recording)
+            self._last_key = recording.key
+
     def _run_once(
         self, key: Key, watch: Watch, body: Body, inputs: Sequence[Any], accepts: Accepts | None
     ) -> tuple[list[Any], Recording]:
@@ -129,7 +142,7 @@ class Replayer:
             # Another thread may have recorded this path while we waited.
             found = found or search.among(self._cache.get(key))
             if found is None and (found := search.among(_shared.get(key))):
-                self._count(found[1], "reused from an equal function")
+                self._count(found[1], _REUSED)
             if found is None:
                 try:
                     found = self._record(key, watch, body, inputs, search)
@@ -157,6 +170,7 @@ class Replayer:
                     effects.realise_stored(lambda traced: _realise(recorder, traced))
                 graph, _ = recorder.finish([*outcome.outputs, *outcome.updates.values()])
             recording = Recording(key, recorder.guards, outcome.extra)
+            recording.placement = recorder.placement(graph)
             outputs = None
             if (refusal := effects.refusal()) is not None:
                 self._give_up(watch.codes, refusal)
@@ -177,8 +191,8 @@ class Replayer:
         """Why a recording is needed, and the histories that it belongs in. Raises Unrecordable
         if one is needed all the time."""
         last = self._last_key
-        similar = [r.key for r in self._cache.all() if r.key[:2] == key[:2]]
-        if last is not None and last[:2] == key[:2]:
+        similar = [r.key for r in self._cache.all() if _same_arguments(r.key, key)]
+        if last is not None and _same_arguments(last, key):
             similar.append(last)
         if search.last_guard is not None:
             reason = f"a guard failed: {search.last_guard} met a new value"
@@ -196,6 +210,8 @@ class Replayer:
             fix = "Pad the inputs to a few shapes, and keep strings and structure the same."
             if last is not None and last.types != key.types:
                 reason = f"new shapes or dtypes: {subject}"
+            elif last is not None and last.devices != key.devices:
+                reason = f"other devices: {subject}"
             elif last is not None:
                 reason = f"a new tree structure, string or boolean: {subject}"
         histories = [(self._recent, THRASHING_ANYTHING)]
@@ -237,6 +253,10 @@ class Replayer:
         return "\n".join(lines + [f"runs eagerly: {text}" for text in self._refusals.values()])
 
 
+def _same_arguments(first: Key, second: Key) -> bool:
+    return first[:2] == second[:2] and first.devices == second.devices
+
+
 def _first_run(
     recording: Recording,
     graph: Graph,
@@ -259,10 +279,10 @@ def _first_run(
 def _evaluated(recorder: Recorder, outcome: Outcome, inputs: Sequence[Any]) -> list[Any]:
     """The outputs and updates of a tape that NumPy runs just this once."""
     recorder.catch_up()
-    outputs = [np.array(recorder.evaluate(value), order="C") for value in outcome.outputs]
-    updates = [np.array(recorder.evaluate(value)) for value in outcome.updates.values()]
-    # One call into C, which Ctrl-C cannot split.
-    list(map(np.copyto, [inputs[position] for position in outcome.updates], updates))
+    with untraced():
+        outputs = [deliver(recorder.real_value(value)) for value in outcome.outputs]
+        updates = [recorder.real_value(value) for value in outcome.updates.values()]
+        store([inputs[position] for position in outcome.updates], updates)
     return outputs
 
 
@@ -270,7 +290,8 @@ def _realise(recorder: Recorder, traced: Traced) -> Any:
     value = traced.value
     if isinstance(value, Tracer) and not recorder.owns(value):
         return traced  # it escaped from an inner transformation, as it would in a plain call
-    real = np.array(recorder.evaluate(value))
+    with untraced():
+        real = deliver(recorder.real_value(value))
     if isinstance(traced, TracedArray):
         return real
     return real.item() if traced.weak else real[()]

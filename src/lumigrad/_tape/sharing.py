@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .._autodiff.buffers import Placement, connected, overlapping_pairs, placements
+from .._autodiff.buffers import Placement, connected, footprints, overlapping_pairs, placements
 from .._core import Value, full
 from .._core.errors import ArgumentError
 from .._numpy_api import View
@@ -55,18 +55,21 @@ def sharing_of(values: Sequence[Any], arrays: Sequence[int], editable: Sequence[
         if (earlier := first.setdefault(id(values[position]), position)) != position
     ]
     read_only = [position for position in arrays if not values[position].flags.writeable]
-    if not (repeats or read_only or any(values[position].base is not None for position in arrays)):
+    # A device array has no `base`, and may always be a view.
+    views = any(getattr(values[position], "base", True) is not None for position in arrays)
+    if not (repeats or read_only or views):
         return SEPARATE
-    groups = connected(len(arrays), overlapping_pairs([values[position] for position in arrays]))
+    prints = dict(zip(arrays, footprints([values[position] for position in arrays]), strict=True))
+    groups = connected(len(arrays), overlapping_pairs(list(prints.values())))
     overlaps = [
-        _overlap(values, tuple([arrays[member] for member in group]))
+        _overlap(prints, tuple([arrays[member] for member in group]))
         for group in groups
         if len(group) > 1
     ]
     return Sharing(tuple(repeats), tuple(overlaps), tuple(read_only))
 
 
-def _overlap(values: Sequence[Any], positions: tuple[int, ...]) -> Overlap:
+def _overlap(values: dict[int, Any], positions: tuple[int, ...]) -> Overlap:
     try:
         size, places = placements([values[position] for position in positions], "jit")
     except ArgumentError:

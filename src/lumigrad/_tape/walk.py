@@ -21,6 +21,8 @@ from typing import Any
 
 import numpy as np
 
+from .._core import DeviceValue
+from .._numpy_api import TracedArray, is_resident
 from .bytecode import (
     ANY_KEY,
     COLLECTING_METHODS,
@@ -82,6 +84,7 @@ class Walk:
         self.positions: dict[int, int] = {}  # in `objects`, by id
         self.codes: dict[types.CodeType, None] = {}
         self.arrays: list[tuple[Label, np.ndarray]] = []
+        self.cells: list[tuple[Label, Any]] = []  # of device arrays
         self.foreign: list[tuple[Label, Any]] = []
         # Cells, dicts, lists and objects that the code may store into, with the names if known.
         self.holders: list[tuple[Label, Any, Iterable[Any] | None]] = []
@@ -147,6 +150,8 @@ class Walk:
             self._class(value, label, constructed=use != UPDATED)
         elif kind is np.ndarray:
             self._array(value, label)
+        elif kind is DeviceValue or is_resident(value):
+            self._device_array(value, label)
         elif kind in _DICTS or kind is list or kind is tuple:
             self._container(value, use, label)
         elif kind in (set, deque) and not reads(use):
@@ -281,6 +286,22 @@ class Walk:
         if array.dtype == object:
             for position, item in enumerate(array.flat):
                 self._reach(item, WHOLE, (label, ".flat[{}]", position))
+
+    def _device_array(self, array: Any, label: Label) -> None:
+        """Its contents are never read: a write shows in a count, or replaces the data."""
+        held = getattr(array, "array", array)  # a ComponentArray's scalar entry holds a view
+        if isinstance(held, TracedArray):
+            view, cell = held.view, held.view.cell
+            self.cells.append((label, cell))
+            self._token((Same(cell), cell.version, view.shape, view.offset, view.strides), label)
+            self.checks.append(
+                ("{}.view is {} and {}.version == {}", held, view, cell, cell.version)
+            )
+        elif type(array) is DeviceValue:
+            self._token(Same(array.data), label)
+            self.checks.append(("{}.data is {}", array, array.data))
+        else:
+            self._token(Same(array), label)
 
     def _container(self, container: Any, use: Use, label: Label) -> None:
         is_dict = isinstance(container, dict)

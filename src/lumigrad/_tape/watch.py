@@ -52,7 +52,7 @@ class Watch:
         self.codes = codes
         self.vocabulary = vocabulary_of(codes)
         self.objects, self.positions = walk.objects, walk.positions
-        self.holders, self.foreign = walk.holders, walk.foreign
+        self.holders, self.foreign, self.cells = walk.holders, walk.foreign, walk.cells
         self.arrays = list({id(array): (label, array) for label, array in walk.arrays}.values())
         self.large: list[tuple[Label, np.ndarray]] = []
         self._checks, self._labels = walk.checks, walk.labels

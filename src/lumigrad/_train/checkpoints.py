@@ -9,7 +9,9 @@ import numpy as np
 from .._autodiff.boundary import Layout
 from .._components import ComponentArray
 from .._core import trees
+from .._devices import cpu_device
 from .._files import FileError, Path, file_name, leaves_by_name, place_of, read_document
+from .._numpy_api import is_resident
 from ..optim import Optimizer
 from .optimizers import kind_of
 from .packing import Packed, pack
@@ -28,7 +30,9 @@ def outline(tree: Any) -> dict[str, str]:
     """The dtype and shape of each array by dotted path, and what it is tied to."""
     found: dict[str, str] = {}
     first_names: dict[Any, str] = {}
-    for name, leaf in leaves_by_name(tree).items():
+    for name, leaf in leaves_by_name(
+        cpu_device()(tree) if any(map(is_resident, trees.leaves(tree))) else tree
+    ).items():
         is_array = isinstance(leaf, np.ndarray | np.generic)
         found[name] = f"{leaf.dtype} {leaf.shape}" if is_array else f"a {type(leaf).__name__}"
         if isinstance(leaf, np.ndarray) and leaf.size:

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._core import trees
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from .._numpy_api import Traced
+from .._numpy_api import Traced, TracedArray
 
 NUMERIC_KINDS = "biuf"
 SCAN_ELEMENTS = 1 << 18
@@ -44,7 +44,7 @@ def is_array_like(item: Any) -> bool:
 
 
 def has_rows(leaf: Any) -> bool:
-    return isinstance(leaf, np.ndarray) and leaf.ndim > 0
+    return isinstance(leaf, np.ndarray | TracedArray) and leaf.ndim > 0
 
 
 def _converted(leaf: Any, name: str) -> Any:
@@ -147,7 +147,7 @@ def find_nonfinite(leaves: list[Any], structure: trees.Structure, root: str) -> 
         if has_rows(leaf) and leaf.dtype.kind == "f" and leaf.size:
             stride = max(1, SCAN_ELEMENTS * len(leaf) // leaf.size)
             for start in range(0, len(leaf), stride):
-                found = np.argwhere(~np.isfinite(leaf[start : start + stride]))
+                found = np.argwhere(~np.isfinite(np.asarray(leaf[start : start + stride])))
                 if len(found):
                     row = start + found[0, 0]
                     return f"{name} has missing (NaN) or infinite values, first in row {row}."

@@ -13,10 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import _primitives as P
 from .._autodiff.boundary import Layout
-from .._core import InputMismatch, Value, is_tracing
-from .._core.errors import TraceError
-from .._tape import Fallback, GuardFailure, Outcome, Replayer
+from .._core import InputMismatch, Value, device_of, is_tracing
+from .._core.errors import DeviceMismatchError, TraceError
+from .._executors.accelerator import deliver, value_of
+from .._tape import Fallback, GuardFailure, Outcome, Replayer, are_twins
 from .batching import Cursor, LoopStep
 from .objectives import Supervised
 from .packing import Builder, Packed, builder, key_of, objects_in, pack_data, reader, same_layout
@@ -62,11 +64,14 @@ class Engine:
     __lumigrad_watch__ = ("store",)
 
     def __init__(self, method: Method, variables: Variables, executor: str | None) -> None:
+        self.device = method.device
         self.steps = Replayer(name="TrainState", executor=executor or "native")
         self.predictions = Replayer(name="predict", executor=executor or "native")
         self.compiled = executor is not None
         schema = Schema(method, variables.layouts)
-        self.store = Store(schema, [buffer for part in variables for buffer in part.owned().values])
+        self.store = Store(
+            schema, [buffer for part in variables for buffer in part.owned(self.device).values]
+        )
 
     @property
     def method(self) -> Method:
@@ -81,13 +86,16 @@ class Engine:
     def replace(self, variables: Variables, method: Method | None = None) -> None:
         """Go on from `variables`. Whichever values are not the present buffers are copied."""
         held = set(map(id, self.store.buffers))
-        parts = [p if held.issuperset(map(id, p.values)) else p.owned() for p in variables]
+        parts = [
+            p if held.issuperset(map(id, p.values)) else p.owned(self.device) for p in variables
+        ]
         self._adopt(Variables(*parts), method or self.method)
 
     def advance(self, variables: Variables) -> None:
         """Go on from what a program computed."""
         # Eager steps never write in place, so only what may be a view of a batch needs a copy.
-        parts = [p.owned() if self.compiled or p is variables.state else p for p in variables]
+        copies = self.compiled or self.device
+        parts = [p.owned(self.device) if copies or p is variables.state else p for p in variables]
         self._adopt(Variables(*parts), self.method)
 
     def _adopt(self, variables: Variables, method: Method) -> None:
@@ -102,7 +110,7 @@ class Engine:
         for job in schema.jobs:
             recording = job.recording
             if recording is not None and job.program is program:
-                if job.objective is not objective and not _alike(job.objective, objective):
+                if job.objective is not objective and not are_twins(job.objective, objective):
                     continue
                 values = job.read(batch)
                 if values is not None and job.watch.unchanged():
@@ -116,7 +124,17 @@ class Engine:
                     job.replayer.calls += 1
                     return job.build(outputs)
         values, layout = pack_data(batch, what)
-        return self.job(program, objective, layout).run(values)
+        return self.job(program, objective, layout).run(self.placed(values, what))
+
+    def placed(self, values: list[Value], what: str) -> list[Value]:
+        """A user's values, on the device that trains."""
+        for other in filter(None, map(device_of, values)):
+            if other is not self.device:
+                raise DeviceMismatchError(
+                    f"{what}: expected arrays for this TrainState on {self.device or 'cpu'}, got "
+                    f'some on {other}. Move them, or build the TrainState with device="{other}".'
+                )
+        return [P.transfer(value, self.device) for value in values] if self.device else values
 
     def job(self, program: Program, objective: Any, layout: Layout) -> Job:
         jobs = self.store.schema.jobs
@@ -207,7 +225,7 @@ class Job:
         outputs, recording = self.replayer.run(key, watch, self._record, inputs, subject=subject)
         build, returned, changed = recording.extra
         if changed is not None:
-            self.engine.advance(Variables.split(changed, outputs[returned:]))
+            self.engine.advance(Variables.split(changed, [*map(value_of, outputs[returned:])]))
         elif recording.reusable:
             self.watch, self.build = watch, build
             self.recording = recording
@@ -230,7 +248,7 @@ class Job:
         now, batch = self.engine.variables, Packed(values, self.layout)
         with np.errstate(all="ignore"):
             then, returned, _ = self.program(self.schema.method, self.objective, now, batch)
-        result = builder(returned.layout)([np.array(value, order="C") for value in returned.values])
+        result = builder(returned.layout)([deliver(value) for value in returned.values])
         if then is not now:
             self.engine.advance(then)
         return result

@@ -60,12 +60,14 @@ def empty_epoch(epoch: int) -> Exception:
     )
 
 
-def can_gather_from(leaf: Any) -> bool:
+def can_gather_from(leaf: Any, on_device: bool) -> bool:
     """Whether native code can take rows from the leaf, as it is or after a copy that fits."""
     if not isinstance(leaf, np.ndarray) or not is_mapped(leaf):
         return True
     dense = leaf.flags.c_contiguous or leaf.flags.f_contiguous
-    return dense and leaf.flags.aligned and leaf.dtype == portable_dtype(leaf.dtype)
+    return (
+        not on_device and dense and leaf.flags.aligned and leaf.dtype == portable_dtype(leaf.dtype)
+    )
 
 
 class NativeEpochs:
@@ -95,9 +97,10 @@ class NativeEpochs:
         dtype = engine.method.dtype if split is None else None
         dense = [_dense(leaf, dtype) for leaf in leaves]
         self._copies = [pair for pair in zip(dense, leaves, strict=True) if pair[0] is not pair[1]]
-        given = pack_data((tuple(self._cursor), structure.unflatten(dense)), "data")
-        arrays = given.values[len(self._cursor) :]
-        transposed = tuple(not a.flags.c_contiguous and a.flags.f_contiguous for a in arrays)
+        self._data = structure.unflatten(dense)
+        given = pack_data((tuple(self._cursor), self._data), "data")
+        arrays = engine.placed(given.values[len(self._cursor) :], "data")
+        transposed = tuple(isinstance(a, np.ndarray) and a.flags.fnc for a in arrays)
         arrays = [
             array.T if flag else array for array, flag in zip(arrays, transposed, strict=True)
         ]
@@ -115,6 +118,9 @@ class NativeEpochs:
             # A callback may have edited the data in place, to draw new points for example.
             for copy, original in self._copies:
                 copy[...] = original
+            if self._engine.device is not None:
+                del self._values[len(self._cursor) :]
+                self._values += self._engine.placed(pack_data(self._data, "data").values, "data")
         end = epochs * self._per_epoch
         summed = time.perf_counter()
         while self._steps < end:

@@ -75,7 +75,7 @@ def checked_count(name: str, value: Any, least: int) -> int:
 
 def _is_stream(item: Any) -> bool:
     """Whether `item` gives batches, and is not itself a tree of data."""
-    is_tree = trees.container_of(type(item)) is not None or is_array_like(item)
+    is_tree = trees.container_of(type(item)) is not None or is_array_like(item) or has_rows(item)
     return isinstance(item, Iterable) and not is_tree and not isinstance(item, str | bytes)
 
 
@@ -107,13 +107,18 @@ class Fit:
 
     def _use_dataset(self, data: Dataset, seed: np.ndarray | None) -> None:
         engine = self._engine
-        if engine.compiled and (data.split is None or all(map(can_gather_from, data.leaves))):
+        gathers = all(can_gather_from(leaf, engine.device is not None) for leaf in data.leaves)
+        if engine.compiled and (data.split is None or gathers):
             parts = (data.leaves, data.structure)
             self._epochs = NativeEpochs(
                 engine, self._objective, parts, data.split, seed, self._history
             )
         else:
-            self._feed(lambda: data.batches(seed, int(sum(engine.variables.counts.values))))
+            self._feed(
+                lambda: data.batches(
+                    seed, int(sum(map(np.asarray, engine.variables.counts.values)))
+                )
+            )
 
     def use_stream(self, batches: Any) -> None:
         if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):

@@ -10,8 +10,8 @@ import numpy as np
 
 from .. import _primitives as P
 from .._autodiff.boundary import Kind, Layout, Static, is_operand
-from .._core import FLOAT64, Value, is_differentiable, trees, type_of
-from .._numpy_api import is_weak, unwrap
+from .._core import FLOAT64, DeviceLevel, DeviceValue, Value, is_differentiable, trees, type_of
+from .._numpy_api import is_weak, unwrap, wrap_array
 from .data import flatten_data
 
 ALIGNMENT = 64
@@ -30,17 +30,27 @@ class Packed(NamedTuple):
 
     def view(self) -> Any:
         """The tree over the values themselves, which must not be traced."""
-        return builder(self.layout)([np.asarray(value) for value in self.values])
+        return builder(self.layout)(
+            [wrap_array(v) if type(v) is DeviceValue else np.asarray(v) for v in self.values]
+        )
 
     def snapshot(self) -> Any:
         """The tree, with read-only copies of the arrays."""
-        copies = [np.array(value) for value in self.values]
-        for copy in copies:
-            copy.flags.writeable = False
-        return builder(self.layout)(copies)
+        return builder(self.layout)([_read_only_copy(value) for value in self.values])
 
-    def owned(self) -> Packed:
-        return Packed([aligned_copy(value) for value in self.values], self.layout)
+    def owned(self, device: DeviceLevel | None = None) -> Packed:
+        copy = aligned_copy if device is None else device.receive
+        return Packed([copy(value) for value in self.values], self.layout)
+
+
+def _read_only_copy(value: Value) -> Any:
+    if type(value) is DeviceValue:
+        array = wrap_array(value.level.receive(value))
+        array.view = array.view._replace(writeable=False)
+    else:
+        array = np.array(value)
+        array.flags.writeable = False
+    return array
 
 
 def pack(tree: Any, what: str) -> Packed:
@@ -51,8 +61,13 @@ def pack(tree: Any, what: str) -> Packed:
 def pack_data(tree: Any, what: str) -> Packed:
     """Like `pack`, for a user's data. Each value is an array in a dtype that executors take."""
     values, layout = _packed(*flatten_data(tree, what), what)
-    values = [np.asarray(value, portable_dtype(value.dtype)) for value in values]
+    values = [_portable(value) for value in values]
     return Packed(values, retyped(layout, values))
+
+
+def _portable(value: Value) -> Value:
+    dtype = portable_dtype(value.dtype)
+    return P.cast(value, dtype) if type(value) is DeviceValue else np.asarray(value, dtype)
 
 
 def _packed(leaves: list[Any], structure: trees.Structure, what: str) -> Packed:
@@ -89,6 +104,7 @@ def cast_floats(packed: Packed, dtype: np.dtype) -> Packed:
 
 def aligned_copy(value: Value) -> np.ndarray:
     """A C-contiguous copy that starts on a cache line."""
+    value = np.asarray(value)
     memory = np.empty(value.nbytes + ALIGNMENT, np.uint8)
     copy = np.ndarray(value.shape, _canonical(value.dtype), memory, -memory.ctypes.data % ALIGNMENT)
     copy[...] = value

@@ -12,7 +12,7 @@ import numpy as np
 from .. import _tape
 from .._core import trees
 from .._core.errors import ShapeError
-from .._numpy_api import Traced, is_numeric
+from .._numpy_api import Traced, is_numeric, is_resident
 from ..nn import testmode
 from .batching import take_rows
 from .data import count_rows, flatten_data
@@ -63,7 +63,7 @@ def in_batches(run: Callable[[Any], Any], x: Any, batch_size: int | None) -> Any
         return run(x)
     size = checked_count("predict: batch_size", batch_size, 1)
     leaves, structure = flatten_data(x, "x")
-    if any(isinstance(leaf, Traced) for leaf in leaves):
+    if any(isinstance(leaf, Traced) and not is_resident(leaf) for leaf in leaves):
         return run(x)
     starts = range(0, max(count_rows(leaves, structure, "x"), 1), size)
     parts = [run(structure.unflatten(take_rows(leaves, slice(s, s + size)))) for s in starts]

@@ -49,6 +49,7 @@ def compute_gradients(
     gradient, (loss, state, stats) = method.gradient(
         objective, now, cast_floats(batch, method.dtype)
     )
+    gradient = [P.transfer(part, method.device) for part in gradient]  # even a constant one
     finite = method.finite(now, gradient, loss)
     then = method.accepted(finite, now, now._replace(state=state), count=False)
     if method.skips:
@@ -111,6 +112,7 @@ def joined(*parts: Packed) -> Packed:
 def _reported(evaluation: Evaluation, counts: Value, batch: Packed) -> Packed:
     """The pair of a batch's report and its Header."""
     vector, columns = evaluation.report(counts)
+    vector = P.transfer(vector, None)  # histories are kept on the CPU
     rows = next((value.shape[0] for value in batch.values if value.shape), 0) or 1
     array = single(vector, Kind.ARRAY)
     return joined(array, pack(Header(columns, vector.shape[0], rows), "a report"))

@@ -14,14 +14,25 @@ from .. import _autodiff
 from .. import _primitives as P
 from .._autodiff.boundary import Layout, Static
 from .._components import Axes
-from .._core import FLOAT64, INT64, Value, concrete, full, is_differentiable, is_tracing
+from .._core import (
+    FLOAT64,
+    INT64,
+    DeviceLevel,
+    Value,
+    concrete,
+    device_of,
+    full,
+    is_differentiable,
+    is_tracing,
+)
 from .._core.errors import ArgumentTypeError, NonFiniteError
-from .._numpy_api import unwrap, wrap
+from .._numpy_api import unwrap, wrap, wrap_array
 from ..nn import testmode
 from ..optim import Optimizer
 from ..optim._hyperparameters import with_hyperparameters
 from .freezing import Ranges, mask_of
 from .history import Columns
+from .large_updates import natively
 from .objectives import Objective, call_objective, describe
 from .optimizers import is_built_in
 from .packing import Packed, pack, same_layout
@@ -91,7 +102,7 @@ class IntoShadow:
     """Differentiates with `lg.autodiff`, into one shadow that is cleared and reused."""
 
     def __init__(self, params: list[Value]) -> None:
-        self.shadow = [np.zeros_like(value) for value in params]
+        self.shadow = [np.zeros_like(wrap_array(value)) for value in params]
 
     def __call__(self, function: ValueFunction, params: list[Value]) -> tuple[Any, list[Value]]:
         results: list[Value] = []
@@ -103,8 +114,9 @@ class IntoShadow:
 
         for part in self.shadow:
             part.fill(0)
-        _autodiff.autodiff(kernel, _autodiff.Duplicated(list(map(np.asarray, params)), self.shadow))
-        return results, list(self.shadow)
+        arrays = [wrap_array(value) if device_of(value) else np.asarray(value) for value in params]
+        _autodiff.autodiff(kernel, _autodiff.Duplicated(arrays, self.shadow))
+        return results, list(map(unwrap, self.shadow))
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +129,7 @@ class Method:
     skips: bool  # whether a step that is not finite is dropped, in place of an error
     dtype: np.dtype
     differentiate: Differentiate
+    device: DeviceLevel | None = None
 
     def evaluate(self, objective: Objective, now: Variables, batch: Packed) -> Evaluation:
         """The objective in test mode."""
@@ -169,6 +182,9 @@ class Method:
 
     def update(self, now: Variables, gradient: list[Value]) -> Variables:
         """The second half of a step."""
+        return natively(self, self._update, now, gradient) or self._update(now, gradient)
+
+    def _update(self, now: Variables, gradient: list[Value]) -> Variables:
         params, (step, skipped) = now.params, now.counts.values
         optimizer = with_hyperparameters(self.optimizer, now.hyperparameters.tree())
         # Copies would take a tenth of an eager step on a large model.
@@ -201,7 +217,8 @@ class Method:
         if count:
             skipped = P.add(skipped, np.ones((), INT64))
         now = now._replace(counts=Packed([step, skipped], now.counts.layout))
-        if not all(map(same_layout, now.layouts, then.layouts)):
+        is_known = isinstance(finite, np.ndarray | np.generic)
+        if is_known or not all(map(same_layout, now.layouts, then.layouts)):
             return then if concrete(finite, "skipping a step") else now
         values = [
             new if new is old else P.select(P.broadcast_to(finite, new.shape), new, old)

@@ -7,10 +7,14 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
+from .. import _devices
 from .._autodiff.boundary import pack_differentiable
 from .._core import FLOAT64, is_tracing, trees
 from .._core.errors import ArgumentError, ArgumentTypeError, LumigradError
 from .._files import Document, Path, write_document
+from .._numpy_api import is_resident
 from ..optim import Optimizer
 from ..optim._hyperparameters import adjusted
 from . import prediction, programs
@@ -39,6 +43,7 @@ class TrainState:
     backend: "compiled" replays each step as one native call; "eager" records it anew each time;
         "inplace" does so with `lg.autodiff` into one reused shadow.
     frozen: dotted paths of parameters that stay as they are.
+    device: where everything is kept and computed. By default, where `params` are.
     comm: an mpi4py communicator, whose ranks then train one model on their parts of the data.
     nonfinite: a NaN or infinite loss or gradient raises, or with "skip" drops that step.
     """
@@ -63,13 +68,13 @@ class TrainState:
         with together(ranks):
             _require_choice("backend", backend, tuple(EXECUTORS))
             _require_choice("nonfinite", nonfinite, ("raise", "skip"))
-            _require_choice("device", device, (None,))
+            place = _chosen_device(device, params)
             if not isinstance(optimizer, Optimizer):
                 raise ArgumentTypeError(
                     f"TrainState: optimizer must be an instance of optim.Optimizer, such as "
                     f"optim.Adam(), got {optimizer!r}."
                 )
-            packed, dtype = _packed_params(params)
+            packed, dtype = _packed_params(params, place)
             variables = Variables(
                 packed,
                 pack(state, "state"),
@@ -87,6 +92,7 @@ class TrainState:
                 nonfinite == "skip",
                 dtype,
                 IntoShadow(packed.values) if backend == "inplace" else by_linearization,
+                _devices.level_of(place),
             )
             self._engine = (
                 Engine(method, variables, EXECUTORS[backend])
@@ -166,6 +172,10 @@ class TrainState:
         return self._optimizer
 
     @property
+    def device(self) -> _devices.Device:
+        return _devices.Device(self._engine.device)
+
+    @property
     def backend(self) -> str:
         return self._backend
 
@@ -197,12 +207,12 @@ class TrainState:
     @property
     def step(self) -> int:
         """The number of updates so far."""
-        return int(self._read().counts.values[0])
+        return int(np.asarray(self._read().counts.values[0]))
 
     @property
     def skipped(self) -> int:
         """The number of steps that `nonfinite="skip"` has dropped."""
-        return int(self._read().counts.values[1])
+        return int(np.asarray(self._read().counts.values[1]))
 
     @property
     def frozen(self) -> tuple[str, ...]:
@@ -238,7 +248,7 @@ class TrainState:
     def explain(self, **options: Any) -> str:
         """Why each recording was made, its kernels and memory, and what is not native code."""
         if not self._engine.compiled:
-            return f"The {self._backend!r} backend keeps no recordings: every step runs in NumPy."
+            return f"The {self._backend!r} backend keeps no recordings: the objective runs eagerly."
         return self._engine.steps.explain(**options)
 
     def save(self, path: Path) -> None:
@@ -336,13 +346,19 @@ def _require_choice(name: str, given: Any, choices: tuple[str | None, ...]) -> N
         raise ArgumentError(f"TrainState: {name} must be {listed}, got {given!r}.")
 
 
-def _packed_params(params: Any) -> tuple[Packed, Any]:
+def _chosen_device(device: Any, params: Any) -> _devices.Device:
+    if device is not None:
+        return _devices.device(device)
+    return _devices.get_device([leaf for leaf in trees.leaves(params) if is_resident(leaf)])
+
+
+def _packed_params(params: Any, device: _devices.Device) -> tuple[Packed, Any]:
     """The parameters and the dtype of batches, which Python's floats among them adopt."""
     dtype = floating_dtype(trees.leaves(params)) or FLOAT64
     params = trees.map_leaves(
         lambda leaf: dtype.type(leaf) if type(leaf) is float else leaf, params
     )
-    return Packed(*pack_differentiable(params, "TrainState: params")), dtype
+    return Packed(*pack_differentiable(device(params), "TrainState: params")), dtype
 
 
 def _counts(step: int, skipped: int) -> Packed:

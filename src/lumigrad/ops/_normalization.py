@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _primitives as P
-from .._core import Shape, Value
+from .._core import Shape, Tracer, Value, device_of
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._numpy_api import wrap
+from .._primitives.standardizing import standardize
 from ._operands import (
     as_tuple,
     deliver_all,
@@ -117,6 +118,16 @@ def _by_channel(
     return _affine(what, centered, scale, bias, [1])
 
 
+def _by_batch(what: str, x: Value, axes: Shape, weight: Any, bias: Any, eps: Any) -> list[Value]:
+    """The result, and the batch's means and variances."""
+    # A device has one kernel for this, which takes a fixed `eps`.
+    if device_of(x) is None or isinstance(fixed := non_negative(what, "eps", eps), Tracer):
+        centered, means, variances = _moments(x, axes)
+        return [_by_channel(what, centered, variances, weight, bias, eps), means, variances]
+    y, *moments = standardize(P.reshape(x, (*x.shape[:2], math.prod(x.shape[2:]))), float(fixed))
+    return [_affine(what, P.reshape(y, x.shape), weight, bias, [1]), *moments]
+
+
 def _by_running(what: str, x: Value, running: list[Value], weight: Any, bias: Any, eps: Any) -> Any:
     means, variances = (P.cast(value, x.dtype) for value in running)
     centered = P.subtract(x, spread_along(means, x.shape, [1]))
@@ -152,8 +163,7 @@ def batch_norm(
     if training:
         axes = (0, *range(2, len(x.shape)))
         unbiasing = _unbiasing(what, x, axes)
-        centered, means, variances = _moments(x, axes)
-        y = _by_channel(what, centered, variances, weight, bias, eps)
+        y, means, variances = _by_batch(what, x, axes, weight, bias, eps)
         if running_mean is not None:
             running = _moved(what, running, [means, P.multiply(variances, unbiasing)], momentum)
     else:

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..._core import is_tracing
 from ..._core.errors import ArgumentError
+from ..._devices import Device, cpu_device
 from .. import programs
 from ..engine import Engine
 from ..objectives import Objective
@@ -105,7 +106,9 @@ class ParallelEngine(Engine):
 
     def _contribution(self, objective: Objective, shard: Shard) -> tuple[Any, ...]:
         if shard.rows:
-            return super().call(self._contribute, objective, shard.batch)
+            *arrays, stats, manifest = super().call(self._contribute, objective, shard.batch)
+            # Ranks exchange plain arrays, so MPI need not know about devices.
+            return (*(cpu_device()(arrays) if self.device else arrays), stats, manifest)
         now, dtype = self.variables, self.method.dtype
         gradient = np.zeros(sum(like.size for like in now.params.layout.types), dtype)
         state = [np.array(value) for value in now.state.values]
@@ -129,7 +132,7 @@ class ParallelEngine(Engine):
             if any(doubts):
                 self._require_in_step(what)
             if len(set(sums)) > 1:
-                flat = flattened(parts.values, self.method.dtype) / self.ranks.size
+                flat = np.asarray(flattened(parts.values, self.method.dtype)) / self.ranks.size
                 self.ranks.add_up(flat)
                 grads = self._tree_of(flat)
             self._in_doubt = True
@@ -138,7 +141,8 @@ class ParallelEngine(Engine):
 
     def _tree_of(self, flat: np.ndarray) -> Any:
         layout = self.variables.params.layout
-        return builder(layout)([np.asarray(part) for part in unflattened(flat, layout)])
+        tree = builder(layout)([np.asarray(part) for part in unflattened(flat, layout)])
+        return Device(self.device)(tree) if self.device else tree
 
     def require_one_checkpoint(self, variables: Variables, method: Method) -> None:
         with uninterrupted():
@@ -147,7 +151,7 @@ class ParallelEngine(Engine):
     def _require_same(self, what: str, variables: Variables, method: Method, fix: str) -> None:
         """Raise on every rank unless all would go on alike from these."""
         facts = {
-            "the step": int(variables.counts.values[0]),
+            "the step": int(np.asarray(variables.counts.values[0])),
             **settings_of(method, variables),
             "the parameters' checksum": checksum(variables.params.values),
             "the optimiser state's checksum": checksum(variables.opt_state.values),

@@ -110,7 +110,9 @@ def require_alike(ranks: Ranks, what: str, facts: Mapping[str, Any], fix: str) -
 def settings_of(method: Method, variables: Variables) -> dict[str, Any]:
     return {
         "the optimiser": kind_of(method.optimizer),
-        "the list of hyperparameters": [value.item() for value in variables.hyperparameters.values],
+        "the list of hyperparameters": [
+            np.asarray(value).item() for value in variables.hyperparameters.values
+        ],
         "the frozen range": method.frozen,
         "nonfinite": "skip" if method.skips else "raise",
     }

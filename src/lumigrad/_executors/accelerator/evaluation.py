@@ -1,0 +1,93 @@
+"""Walks a graph through a table of lowerings, and the facts about regions that both tables use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ... import _primitives as P
+from ..._core import Graph, Node, Shape, Variable
+from ..._primitives.linalg import LinAlgError
+
+# lowering(run, node, *arrays) gives the node's array, or a sequence if it has multiple results.
+Lowering = Callable[..., Any]
+
+_LINALG_FAILURES = {
+    "solve": "Singular matrix",
+    "cholesky": "Matrix is not positive definite",
+    "eigh": "Eigenvalues did not converge",
+    "svd": "SVD did not converge",
+}
+
+
+class Run:
+    """One pass over a graph, on real arrays or on the library's tracers."""
+
+    table: Mapping[str, Lowering]
+
+    def constant(self, variable: Variable) -> Any:
+        raise NotImplementedError
+
+    def evaluate(self, graph: Graph, arrays: Sequence[Any]) -> list[Any]:
+        known = dict(zip(graph.inputs, arrays, strict=True))
+        table, constant = self.table, self.constant
+        for node, dying in zip(graph.nodes, graph.last_uses, strict=True):
+            operands = [known[v] if v.constant is None else constant(v) for v in node.inputs]
+            result = table[node.primitive.name](self, node, *operands)
+            if node.primitive.multiple_results:
+                known.update(zip(node.outputs, result, strict=True))
+            else:
+                known[node.outputs[0]] = result
+            for variable in dying:
+                del known[variable]
+        return [known[v] if v.constant is None else constant(v) for v in graph.outputs]
+
+
+def simple(function: Callable[..., Any]) -> Lowering:
+    """The lowering that is just `function` of the operands and the node's parameters."""
+    return lambda run, node, *arrays: function(*arrays, **node.params)
+
+
+def failure_of(node: Node) -> Callable[..., BaseException]:
+    """What a check or a factorisation raises, given its details."""
+    if node.primitive is P.check_p:
+        return node.params["failure"]
+    name, shape = node.primitive.name, node.inputs[0].shape
+    message = f"np.linalg.{name}: {_LINALG_FAILURES[name]}, in an operand of shape {shape}."
+    return P.Failure(LinAlgError, message)
+
+
+def host_calls(graph: Graph) -> list[str]:
+    """A line for `explain`."""
+    names = [node.params["name"] for node in graph.walk() if node.primitive.name == "host_call"]
+    calls = ", ".join(f"host call to {name}" for name in dict.fromkeys(names))
+    return [f"outside the device: {calls or 'nothing'}"]
+
+
+def scan_parts(node: Node, items: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    """The constants, carries and xs among a scan's operands, less its count."""
+    consts, end = node.params["consts"], node.params["consts"] + node.params["carries"]
+    return list(items[:consts]), list(items[consts:end]), list(items[end:])
+
+
+def ascending(region: P.Region) -> tuple[P.Region, list[int]]:
+    """The same positions with positive steps, and the axes that this reverses."""
+    reversed_axes = [axis for axis, r in enumerate(region) if r.step < 0 and len(r) > 1]
+    ranges = [range(min(r[0], r[-1]), max(r[0], r[-1]) + 1, abs(r.step)) for r in region]
+    return tuple(ranges), reversed_axes
+
+
+def as_concatenation(shape: Shape, regions: Sequence[P.Region]) -> tuple[int, list[int]] | None:
+    """The axis along which, and the order in which, the regions tile `shape`, if they do."""
+    for axis in range(len(shape)):
+        order = sorted(range(len(regions)), key=lambda place: regions[place][axis].start)
+        end = 0
+        for place in order:
+            stop = end + len(regions[place][axis])
+            if regions[place] != P.along(shape, axis, range(end, stop)):
+                break
+            end = stop
+        else:
+            if end == shape[axis]:
+                return axis, order
+    return None

@@ -1,0 +1,120 @@
+"""A device that runs graphs. One operation is the smallest graph, so eager and compiled code go
+through the same lowerings."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from ... import _primitives as P
+from ..._core import (
+    ArrayType,
+    DeviceLevel,
+    DeviceValue,
+    Graph,
+    Node,
+    Primitive,
+    Shape,
+    Value,
+    Variable,
+    common_device,
+    compact,
+    device_of,
+)
+from ..._primitives.host import host_call_p, untraced
+
+MOST_OPERATIONS = 2048  # the single operations that stay compiled, on all devices together
+
+# An operand's shape and dtype, and its shape without the axes along which a constant repeats.
+_Operand = tuple[Shape, np.dtype, Shape]
+
+
+class Program(Protocol):
+    """A graph on one device, as a function of the device library's arrays."""
+
+    def __call__(self, arrays: list[Any]) -> list[Any]:
+        """Give the outputs that are not updates, and put the updates into `arrays`. After a failed
+        check, `arrays` holds the values that it held before, though perhaps in new arrays."""
+
+    def describe(self) -> list[str]:
+        """Lines for `explain`."""
+
+
+class Accelerator(DeviceLevel):
+    # Without it, float64 values are held and computed in float32.
+    has_float64 = True
+
+    def upload(self, array: np.ndarray) -> Any:
+        """A copy of a plain array, as one of the device library's."""
+        raise NotImplementedError
+
+    def copy(self, value: DeviceValue) -> Any:
+        """The data of a value on a device of this library, in a buffer of its own here."""
+        raise NotImplementedError
+
+    def import_array(self, foreign: Any) -> DeviceValue:
+        """A copy here of another library's array, taken through DLPack."""
+        raise NotImplementedError
+
+    def build(
+        self, graph: Graph, updates: Mapping[int, int], donated: Collection[int], repeats: bool
+    ) -> Program:
+        """The inputs at the positions `donated` are not needed after a call. `repeats` is false
+        for a single operation, which is not worth capturing."""
+        raise NotImplementedError
+
+    def receive(self, value: Value) -> DeviceValue:
+        same_library = type(device_of(value)) is type(self)
+        data = self.copy(value) if same_library else self.upload(np.asarray(value))
+        return DeviceValue(self, data, value.shape, np.dtype(value.dtype.name))
+
+    def process(self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
+        if primitive is P.transfer_p:
+            return primitive.evaluate(*values, **params)
+        if primitive is P.check_p and np.asarray(values[0]):
+            return []
+        arrays, operands = [], []
+        common_device(map(device_of, values), primitive.name)
+        if primitive is P.check_p or primitive is host_call_p:
+            return list(map(self.receive, primitive.evaluate(*map(np.asarray, values), **params)))
+        for value in values:
+            data = None if type(value) is DeviceValue else compact(np.asarray(value))
+            arrays.append(value.data if data is None else self.upload(data))
+            operands.append((value.shape, value.dtype, value.shape if data is None else data.shape))
+        program, types = _operation(self, primitive, tuple(operands), tuple(params.items()))
+        pairs = zip(program(arrays), types, strict=True)
+        results = [DeviceValue(self, data, *like) for data, like in pairs]
+        return results if primitive.multiple_results else results[0]
+
+
+@functools.lru_cache(MOST_OPERATIONS)
+def _operation(
+    device: Accelerator,
+    primitive: Primitive,
+    operands: tuple[_Operand, ...],
+    params: tuple[tuple[str, Hashable], ...],
+) -> tuple[Program, list[ArrayType]]:
+    nodes: list[Node] = []
+
+    def add(primitive: Primitive, inputs: Sequence[Variable], params: Any) -> tuple[Variable, ...]:
+        inferred = primitive.infer(*[ArrayType(v.shape, v.dtype) for v in inputs], **params)
+        types = inferred if primitive.multiple_results else [inferred]
+        nodes.append(Node(primitive, tuple(inputs), tuple(Variable(*t) for t in types), params))
+        return nodes[-1].outputs
+
+    def repeated(given: Variable, shape: Shape) -> Variable:
+        axes = tuple(axis for axis, size in enumerate(shape) if size != given.shape[axis])
+        if not axes:
+            return given
+        squeezed = add(P.reshape_p, [given], {"shape": P.without(shape, axes)})
+        return add(P.broadcast_p, squeezed, {"shape": shape, "axes": axes})[0]
+
+    inputs = tuple(Variable(stored, dtype) for _, dtype, stored in operands)
+    whole = [repeated(given, shape) for given, (shape, _, _) in zip(inputs, operands, strict=True)]
+    outputs = add(primitive, whole, dict(params))
+    graph = Graph(inputs, tuple(nodes), outputs)
+    with untraced():
+        return device.build(graph, {}, (), repeats=False), graph.output_types

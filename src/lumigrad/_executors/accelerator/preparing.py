@@ -1,0 +1,75 @@
+"""Brings a graph down to the primitives that a device's table has."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ... import _primitives as P
+from ..._core import Graph, Node, Primitive, Value, full
+from ..._passes import simplify
+from ..._primitives import linalg
+
+KERNEL = "_kernel"
+
+
+def prepare(graph: Graph, has_kernel: Callable[[Node], bool]) -> Graph:
+    """The simplified graph. A node that could be expanded stays whole if it `has_kernel`, and its
+    primitive's name then ends in KERNEL."""
+
+    def marked(graph: Graph) -> Graph:
+        return Graph(graph.inputs, tuple(map(mark, graph.nodes)), graph.outputs)
+
+    def mark(node: Node) -> Node:
+        primitive = node.primitive
+        if primitive in COMPOSITES:
+            primitive = _variant(primitive, "_composite", COMPOSITES[primitive])
+        elif primitive.expand is not None and _is_floating_work(node) and has_kernel(node):
+            primitive = _variant(primitive, KERNEL, None)
+        params = {k: marked(v) if isinstance(v, Graph) else v for k, v in node.params.items()}
+        return Node(primitive, node.inputs, node.outputs, params)
+
+    return simplify(marked(graph))
+
+
+def _is_floating_work(node: Node) -> bool:
+    variables = (*node.inputs, *node.outputs)
+    return all(v.dtype in (np.float32, np.float64) and 0 not in v.shape for v in variables)
+
+
+@functools.cache
+def _variant(primitive: Primitive, suffix: str, expand: Any) -> Primitive:
+    return dataclasses.replace(primitive, name=primitive.name + suffix, expand=expand)
+
+
+def _cofactors(x: Value) -> Value:
+    """From the singular values, so that singular matrices need no care."""
+    *stack, rows, columns = range(len(x.shape))
+    finite = P.broadcast(P.reduce_min(P.is_finite(x), [rows, columns]), x.shape, [rows, columns])
+    left, values, right = linalg.svd_p.bind(P.select(finite, x, 0))
+    diagonal = P.broadcast_to(np.eye(x.shape[-1], dtype=bool), x.shape)
+    others = P.reduce_product(
+        P.select(diagonal, 1, P.broadcast(values, x.shape, [rows])), [columns]
+    )
+    orientation = P.sign(P.multiply(linalg.det_p.bind(left), linalg.det_p.bind(right)))
+    scales = P.multiply(others, P.broadcast(orientation, others.shape, [rows]))
+    scaled = P.multiply(left, P.broadcast(scales, x.shape, [rows]))
+    product = P.contract(scaled, right, [*stack, *"ik"], [*stack, *"kj"], [*stack, *"ij"])
+    return P.select(finite, product, np.nan)
+
+
+def _spacing(x: Value) -> Value:
+    outward = P.select(P.less(x, 0), -np.inf, full(x.shape, np.inf, x.dtype))
+    return P.subtract(P.nextafter(x, outward), x)
+
+
+# Rare primitives that neither library has, written once in terms of the others.
+COMPOSITES: dict[Primitive, Callable[..., Value]] = {
+    linalg.cofactors_p: _cofactors,
+    linalg.pseudo_inverse_p: lambda x, known: known,
+    P.spacing: _spacing,
+}

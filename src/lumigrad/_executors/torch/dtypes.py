@@ -1,0 +1,37 @@
+"""How NumPy's dtypes are held in tensors.
+
+PyTorch has almost no kernels for unsigned integers wider than a byte, so those are held as the
+signed integers with the same bits. Most arithmetic cannot tell the difference.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+Tensor = Any
+
+
+def is_disguised(dtype: np.dtype) -> bool:
+    return dtype.kind == "u" and dtype.itemsize > 1
+
+
+def held_as(dtype: np.dtype, has_float64: bool) -> np.dtype:
+    if is_disguised(dtype):
+        return np.dtype(f"i{dtype.itemsize}")
+    return np.dtype(np.float32 if dtype == np.float64 and not has_float64 else dtype.name)
+
+
+def converted(x: Tensor, dtype: Any) -> Tensor:
+    return x if x.dtype == dtype else torch.ops.aten._to_copy(x, dtype=dtype)
+
+
+def ordered(x: Tensor, dtype: np.dtype) -> Tensor:
+    """A tensor that compares as `x` does in `dtype`. Applying it again gives `x` back."""
+    return torch.bitwise_xor(x, -(1 << (8 * dtype.itemsize - 1))) if is_disguised(dtype) else x
+
+
+def widened(x: Tensor, dtype: np.dtype) -> Tensor:
+    """An unsigned `x` as int64: its value, or for uint64 its bits."""
+    wide = converted(x, torch.int64)
+    return wide if dtype.itemsize == 8 else torch.bitwise_and(wide, (1 << 8 * dtype.itemsize) - 1)

@@ -1,0 +1,161 @@
+"""Lowerings that move, reduce, index and multiply whole arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy.linalg import lu_solve
+
+from ... import _primitives as P
+from ..._core import Node, Shape
+from ..._primitives.regions import as_slices, coverage
+from ..accelerator.evaluation import Lowering, as_concatenation, ascending, simple
+
+
+def _slice(x: Any, *, region: P.Region) -> Any:
+    region, axes = ascending(region)
+    starts, stops, steps = ([getattr(r, end) for r in region] for end in ("start", "stop", "step"))
+    return lax.rev(lax.slice(x, starts, stops, steps), axes)
+
+
+def _update(x: Any, update: Any, *, region: P.Region) -> Any:
+    if all(r.step == 1 or len(r) == 1 for r in region):
+        return lax.dynamic_update_slice(x, update, [r.start for r in region])
+    return x.at[as_slices(region)].set(update)
+
+
+def _assemble(*pieces: Any, shape: Shape, regions: tuple[P.Region, ...]) -> Any:
+    if tiling := as_concatenation(shape, regions):
+        return jnp.concatenate([pieces[place] for place in tiling[1]], tiling[0])
+    result, disjoint = jnp.zeros(shape, pieces[0].dtype), coverage(shape, regions)[0]
+    for piece, region in zip(pieces, regions, strict=True):
+        total = piece if disjoint else _slice(result, region=region) + piece
+        result = _update(result, total, region=region)
+    return result
+
+
+def _unfold(run: Any, node: Node, x: Any) -> Any:
+    window = node.params["window"]
+    for axis, (size, stride, dilation) in enumerate(
+        zip(*window, strict=True), x.ndim - len(window.size)
+    ):
+        reach = (node.outputs[0].shape[axis] - 1) * stride + 1
+        starts = range(0, size * dilation, dilation)
+        x = jnp.stack([lax.slice_in_dim(x, s, s + reach, stride, axis) for s in starts], -1)
+    return x
+
+
+def _fold(run: Any, node: Node, x: Any) -> Any:
+    window, shape = node.params["window"], node.outputs[0].shape
+    first, zero = len(shape) - len(window.size), jnp.zeros((), x.dtype)
+    for axis in reversed(range(first, len(shape))):
+        size, stride, dilation = (field[axis - first] for field in window)
+        spare = shape[axis] - (x.shape[axis] - 1) * stride - 1
+        widths, parts = [(0, 0, 0)] * (x.ndim - 1), []
+        for offset in range(size):
+            widths[axis] = (offset * dilation, spare - offset * dilation, stride - 1)
+            parts.append(lax.pad(x[..., offset], zero, widths))
+        x = sum(parts[1:], parts[0])
+    return x
+
+
+def _reduction(function: Any) -> Lowering:
+    return simple(lambda x, *, axes: function(x, axes).astype(x.dtype))
+
+
+def _cumulative(x: Any, *, operation: str, axis: int) -> Any:
+    if x.dtype == bool:
+        either = operation in ("add", "maximum")
+        return (lax.cummax if either else lax.cummin)(x.astype(np.uint8), axis) != 0
+    functions = {"add": "cumsum", "multiply": "cumprod", "maximum": "cummax", "minimum": "cummin"}
+    return getattr(lax, functions[operation])(x, axis)
+
+
+def _contract(left: Any, right: Any, *, labels: P.Labels) -> Any:
+    both = [label for label in labels.left if label in labels.right]
+    shared = [label for label in both if label in labels.result]
+    summed = [label for label in both if label not in labels.result]
+    numbers = tuple(
+        tuple(tuple(own.index(label) for label in group) for own in labels[:2])
+        for group in (summed, shared)
+    )
+    product = lax.dot_general(left, right, numbers, precision=lax.Precision.HIGHEST)
+    order = shared + [label for label in labels.left + labels.right if label not in both]
+    return product.transpose([order.index(label) for label in labels.result])
+
+
+def _clamped(x: Any, indices: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(jnp.clip(index, 0, n - 1) for index, n in zip(indices, x.shape, strict=False))
+
+
+def _gather(x: Any, *indices: Any) -> Any:
+    return x.at[_clamped(x, indices)].get(mode="promise_in_bounds")
+
+
+def _scatter(x: Any, updates: Any, *indices: Any, operation: str) -> Any:
+    where = _clamped(x, indices)
+    if operation == "set" and where[0].size > 1:
+        # XLA writes in any order, so each write to a slot is given the last one's value.
+        order = jnp.arange(where[0].size).reshape(where[0].shape)
+        last = jnp.zeros(x.shape[: len(where)], order.dtype).at[where].max(order)
+        updates = updates.reshape(order.size, *x.shape[len(where) :])[last[where]]
+    if x.dtype == bool:
+        operation = {"add": "maximum", "multiply": "minimum"}.get(operation, operation)
+    method = {"maximum": "max", "minimum": "min"}.get(operation, operation)
+    return getattr(x.at[where], method)(updates, mode="promise_in_bounds")
+
+
+def _solve(run: Any, node: Node, matrix: Any, right: Any) -> Any:
+    factors, pivots, _ = lax.linalg.lu(matrix)
+    run.defer(jnp.all(jnp.diagonal(factors, axis1=-2, axis2=-1) != 0), node, ())
+    solver = jnp.vectorize(lambda a, p, b: lu_solve((a, p), b), signature="(n,n),(n),(n,k)->(n,k)")
+    return solver(factors, pivots, right)
+
+
+def _cholesky(run: Any, node: Node, x: Any) -> Any:
+    factor = jnp.tril(lax.linalg.cholesky(x, symmetrize_input=False))
+    run.defer(~jnp.isnan(factor).any() | jnp.isnan(x).any(), node, ())
+    return factor
+
+
+def _eigh(run: Any, node: Node, x: Any) -> Any:
+    vectors, values = lax.linalg.eigh(x, lower=node.params["lower"], symmetrize_input=False)
+    run.defer(~jnp.isnan(values).any(), node, ())
+    return values, vectors
+
+
+def _svd(run: Any, node: Node, x: Any) -> Any:
+    run.defer(finite := jnp.isfinite(x).all(), node, ())
+    return tuple(jnp.linalg.svd(jnp.where(finite, x, 0), full_matrices=False))
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "reshape": simple(lambda x, *, shape: x.reshape(shape)),
+    "transpose": simple(lambda x, *, order: x.transpose(order)),
+    "broadcast": simple(
+        lambda x, *, shape, axes: lax.broadcast_in_dim(x, shape, P.without(range(len(shape)), axes))
+    ),
+    "slice": simple(_slice),
+    "update": simple(_update),
+    "assemble": simple(_assemble),
+    "unfold": _unfold,
+    "fold": _fold,
+    "reduce_sum": _reduction(jnp.sum),
+    "reduce_product": _reduction(jnp.prod),
+    "reduce_max": _reduction(jnp.max),
+    "reduce_min": _reduction(jnp.min),
+    "cumulative": simple(_cumulative),
+    "argsort": simple(lambda x, *, axis: jnp.argsort(x, axis, stable=True).astype(np.int64)),
+    "contract": simple(_contract),
+    "gather": simple(_gather),
+    "scatter": simple(_scatter),
+    "solve": _solve,
+    "cholesky": _cholesky,
+    "eigh": _eigh,
+    "svd": _svd,
+    "det": simple(jnp.linalg.det),
+    "slogdet": simple(jnp.linalg.slogdet),
+    "qr": simple(jnp.linalg.qr),
+}

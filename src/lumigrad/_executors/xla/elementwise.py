@@ -1,0 +1,64 @@
+"""Elementwise lowerings, with NumPy's answers where JAX's differ."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.random import threefry2x32_p
+from jax.scipy import special
+
+from ..accelerator.evaluation import Lowering, simple
+
+_SAME_NAME = (
+    "add subtract negative multiply divide equal not_equal less less_equal bitwise_and bitwise_or "
+    "bitwise_xor invert left_shift right_shift sign floor ceil trunc rint absolute copysign gcd "
+    "bitwise_count nextafter maximum minimum sqrt cbrt exp expm1 log log2 log10 log1p sin cos tan "
+    "sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh power hypot arctan2"
+)
+
+
+def _floor_divide(x: Any, y: Any) -> Any:
+    if x.dtype.kind != "f":
+        return jnp.where(y == 0, 0, jnp.floor_divide(x, y))
+    quotient = x / y
+    whole = jnp.where(y == 0, quotient, jnp.floor_divide(x, y))
+    return jnp.where(whole == 0, jnp.copysign(whole, quotient), whole)
+
+
+def _remainder(x: Any, y: Any) -> Any:
+    rest = jnp.remainder(x, y)
+    return jnp.copysign(rest, y) if x.dtype.kind == "f" else rest
+
+
+def _cast(x: Any, *, to: np.dtype) -> Any:
+    # XLA saturates, where NumPy wraps a number that fits a wider integer.
+    if x.dtype.kind == "f" and to.kind in "iu" and to != np.uint64:
+        x = x.astype(np.int64)
+    return x.astype(to)
+
+
+def _bitcast(x: Any, *, to: np.dtype) -> Any:
+    return x.astype(to) if "b" in (x.dtype.kind, to.kind) else lax.bitcast_convert_type(x, to)
+
+
+_OTHERS = {
+    "floor_divide": _floor_divide,
+    "remainder": _remainder,
+    "fmod": jnp.fmod,
+    "exp2": lambda x: lax.pow(jnp.full_like(x, 2), x),  # jnp.exp2 is not exact at integers
+    "binary_exponent": lambda x: jnp.frexp(x)[1],
+    "select": lax.select,
+    "cast": _cast,
+    "bitcast": _bitcast,
+    "erf": special.erf,
+    "erfc": special.erfc,
+    "gammaln": special.gammaln,
+    "logistic": special.expit,
+    "polygamma": lambda x, *, order: special.polygamma(order, x) if order else special.digamma(x),
+    "random_bits": lambda *words: jnp.bitwise_xor(*threefry2x32_p.bind(*words)),
+}
+LOWERINGS: dict[str, Lowering] = {
+    **{name: simple(getattr(jnp, name)) for name in _SAME_NAME.split()},
+    **{name: simple(function) for name, function in _OTHERS.items()},
+}
