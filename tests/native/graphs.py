@@ -14,7 +14,7 @@ import numpy as np
 from lumigrad import _primitives as P
 from lumigrad._control.branch import cond_values
 from lumigrad._control.loop import Loop, scan_values
-from lumigrad._core import BOOL, INT64, BodyBuilder, Graph, Tracer, full, type_of
+from lumigrad._core import BOOL, INT64, BodyBuilder, Graph, Tracer, full, type_of, zeros
 from lumigrad._primitives.host import host_call
 
 from .harness import Case, Planted, with_gradients
@@ -395,6 +395,9 @@ class Generator:
         xs = [wrapped(x).value] if over_rows else []
         starts = [self.recent(self.items) for _ in range(self.pick([0, 1, 1, 2, 3]))]
         carry = [wrapped(start).value for start in starts]
+        carry = [zeros(start) if self.chance(0.15) else start for start in carry]
+        if self.chance(0.4) and length * math.prod(x.shape) <= self.most_elements:
+            xs.append(wrapped(self.like((length, *x.shape), x.dtype)).value)
         conditional = self.chance(0.15)
         count = P.bitwise_and(self.flag(x)[1], 7) if self.chance(0.2) else None
         reverse = not conditional and self.chance(0.3)
@@ -457,12 +460,19 @@ class RowGenerator(Generator):
         shape = [batch, *(self.new_shape(batch, 2) or [5])]
         return [self.new_input(self.shuffled(shape) if self.chance(0.3) else shape, self.float)]
 
-    def dense(self, x):
+    def next_carry(self, value, carry):
+        if not self.depth or self.chance(0.4):
+            return super().next_carry(value, carry)
+        state = self.dense(Item(value), square=True) or Item(value)
+        return wrapped(Item(self.elementwise(state).value, math.inf)).value
+
+    def dense(self, x, square=False):
         if len(x.shape) < 2 or 0 in x.shape or x.dtype == np.float16:
             return None
         axis = self.pick([i for i in range(len(x.shape)) if i != x.shape.index(max(x.shape))])
         depth, left = x.shape[axis], list(range(len(x.shape)))
         (width,) = self.new_shape(math.prod(x.shape) // depth, 1) or self.sizes[:1]
+        width = depth if square else width
         weight, x = wrapped(self.like((width, depth), x.dtype)), within(x, SMALL * depth)
         result = [-1 if label == axis else label for label in left]
         value = P.contract(x.value, weight.value, left, [-1, axis], result)
@@ -490,6 +500,16 @@ class BlockGenerator(RowGenerator):
 
     def case(self):
         return replace(super().case(), split_early=True)
+
+
+class RecurrenceGenerator(BlockGenerator):
+    """Loops that mostly keep their rows apart, and so may run a block of rows at a time."""
+
+    STEPS = {  # noqa: RUF012
+        **{"scan": 8, "dense": 5, "elementwise": 6, "reduce": 3, "contract": 1, "transpose": 1},
+        **{"centre": 0.5, "broadcast": 0.5, "concatenate": 0.5, "slice": 0.5, "cond": 0.2},
+    }
+    length = (2, 5)
 
 
 class ProductGenerator(Generator):
@@ -540,6 +560,7 @@ GENERATORS = {
     "loops": LoopGenerator,
     "rows": RowGenerator,
     "blocks": BlockGenerator,
+    "recurrences": RecurrenceGenerator,
     "products": ProductGenerator,
 }
 

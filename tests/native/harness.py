@@ -43,7 +43,7 @@ class Case:
 
 
 class Memory:
-    """Hands out poisoned arrays that touch a forbidden page at one end and canaries at the other."""
+    """Hands out poisoned arrays with a forbidden page at one end and canaries at the other."""
 
     def __init__(self, at_end):
         self.at_end = at_end

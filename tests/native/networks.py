@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 
+import lumigrad as lg
 from lumigrad import losses, ops
 from lumigrad._numpy_api import unwrap, wrap
 
@@ -29,7 +30,14 @@ class Network:
         pick = self.pick = self.random.choice
         self.outputs = []
         loss = pick(
-            [self.perceptron, self.perceptron, self.two_batches, self.images, self.sequences]
+            [
+                self.perceptron,
+                self.perceptron,
+                self.two_batches,
+                self.images,
+                self.sequences,
+                self.recurrent,
+            ]
         )()
         return [loss, *self.outputs]
 
@@ -108,6 +116,26 @@ class Network:
             if min(x.shape[2:]) >= 3 and self.pick([True, True, False]):
                 x = pool(x, self.pick([2, 3]), stride=self.pick([1, 2]), padding=self.pick([0, 1]))
         return self.loss(x.reshape(len(x), -1))
+
+    def recurrent(self):
+        rows, steps, width = self.pick([64, 131, 512]), self.pick([3, 8, 20]), self.pick([17, 64])
+        xs = self.dense(self.array(rows, steps, 5), width).transpose(1, 0, 2)
+        weight, bias = self.array(width, width, scale=width**-0.5), self.array(width)
+        observe = self.pick(
+            [lambda h: h, np.sum, lambda h: h.sum(0), lambda h: h.max(), np.transpose]
+        )
+        inner = self.pick([0, 0, 2])
+
+        def cell(h, x):
+            h = np.tanh(h @ weight + bias + x)
+            return h, observe(h)
+
+        def step(h, x):
+            return lg.scan(lambda h, _: cell(h, x), h, length=inner) if inner else cell(h, x)
+
+        end, observed = lg.scan(step, np.zeros((rows, width), self.dtype), xs)
+        self.outputs += [observed] * self.pick([0, 1])
+        return self.loss(end)
 
     def sequences(self):
         rows, steps = self.pick([3, 32, 67]), self.pick([5, 16, 32])

@@ -17,7 +17,8 @@ SAMPLES = {
     "graphs": (4, 20),
     "loops": (3, 20),
     "rows": (2, 6),
-    "blocks": (2, 12),
+    "blocks": (1, 16),
+    "recurrences": (1, 16),
     "products": (1, 12),
     "networks": (6, 1),
 }

@@ -84,3 +84,27 @@ def test_a_float32_sum_of_a_million_terms_keeps_its_accuracy(left, right):
     result = "ij" if "j" in right else "i"
     graph = graph_of(lambda x, y: [P.contract(x, y, left, right, result)], x, y)
     np.testing.assert_allclose(compile_graph(graph)([x, y])[0], x.size / 40, rtol=1e-4)
+
+
+def time_is_the_batch_of_a_result(h, xs):
+    _, (end,), (ys,) = scan_values(
+        lambda c, x: [P.negative(c[0]), P.negative(x[0])], [h], [xs], Loop(64)
+    )
+    return [P.reduce_sum(P.multiply(P.add(end, ys), h), [1])]
+
+
+def time_is_the_batch_of_an_inner_loop(h, _):
+    def outer(carry, _):
+        def inner(own, row):
+            return [P.add(own[0], P.broadcast(row[0], h.shape, [0]))]
+
+        return scan_values(inner, carry, [P.negative(carry[0])], Loop(64)).carry
+
+    return [P.reduce_sum(P.multiply(scan_values(outer, [h], [], Loop(2)).carry[0], h), [1])]
+
+
+@pytest.mark.parametrize(
+    "function", [time_is_the_batch_of_a_result, time_is_the_batch_of_an_inner_loop]
+)
+def test_a_loop_over_the_rows_of_a_batch_is_not_cut_into_blocks(function):
+    check_function(function, ramp(64, 5), ramp(64, 5) + 1, split_early=True)

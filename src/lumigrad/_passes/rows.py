@@ -57,6 +57,9 @@ def rows_of(node: Node, classes: AxisClasses, batch: AxisClass) -> Rows | None:
 def _rows_of_scan(node: Node, classes: AxisClasses, batch: AxisClass) -> Rows | None:
     """A loop qualifies if its body does, and uses sums over rows only to total them."""
     scan, body = Scan.of(node), node.params["body"]
+    # The steps of a loop cannot be cut into blocks.
+    if any(0 in _axes(stack, classes, batch) for stack, _ in scan.rows_in + scan.rows_out):
+        return None
     inner: dict[Node, Rows] = {}
     for step in body.nodes:
         if any(_axes(v, classes, batch) for v in (*step.inputs, *step.outputs)):
@@ -80,7 +83,7 @@ def _rows_of_scan(node: Node, classes: AxisClasses, batch: AxisClass) -> Rows | 
     inputs[first_row:] = [None if i is None else i + 1 for i in inputs[first_row:]]
     for outer, result, position in zip(node.outputs[1:], body.outputs, outputs[1:], strict=True):
         own = position and position - (len(outer.shape) - len(result.shape))
-        if not _can_shrink(result, own) or (own is not None and own < 0):
+        if not _can_shrink(result, own):
             return None
     # Any other result is the same for all rows, and so is its maximum.
     operations = ["add" if result in sums else "maximum" for result in (None, *body.outputs)]
