@@ -5,6 +5,7 @@ from .recorder import GuardFailure
 from .recording import Outcome, Recording
 from .refusal import Fallback
 from .replayer import Replayer
+from .twins import are_twins
 from .watch import Watch
 
 __all__ = [
@@ -15,5 +16,6 @@ __all__ = [
     "Recording",
     "Replayer",
     "Watch",
+    "are_twins",
     "jit",
 ]

@@ -13,13 +13,16 @@ from .._core.errors import ArgumentTypeError
 from .arguments import MISS, Arguments, names_of
 from .call import record_call
 from .recorder import GuardFailure
-from .recording import Recording
+from .recording import Outcome, Recording
 from .refusal import Fallback
 from .replayer import Replayer
 from .source import Source
+from .twins import Offer, offers_for
 from .watch import Watch
 
 _MOST_SHORTCUTS = 4
+# What values can make a replay raise. LinAlgError is a ValueError.
+_CAUGHT_BY_USERS = (ArithmeticError, IndexError, ValueError, RuntimeError)
 
 # Replays one recording if the arguments and captured values are still its own, or returns MISS.
 Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -38,6 +41,7 @@ class Compiled:
         self._shortcuts: tuple[Shortcut, ...] = ()  # the last used comes first
         self._is_method = False
         self._eager = False
+        self._handles_errors = False
 
     @property
     def recordings(self) -> int:
@@ -52,35 +56,56 @@ class Compiled:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if active.levels or self._eager:
             return self.__wrapped__(*args, **kwargs)
-        shortcuts = self._shortcuts
-        for shortcut in shortcuts:
-            result = shortcut(args, kwargs)
-            if result is not MISS:
-                self._replayer.calls += 1
-                if shortcut is not shortcuts[0]:
-                    self._prefer(shortcut)
-                return result
         try:
+            shortcuts = self._shortcuts
+            for shortcut in shortcuts:
+                result = shortcut(args, kwargs)
+                if result is not MISS:
+                    self._replayer.calls += 1
+                    if shortcut is not shortcuts[0]:
+                        self._prefer(shortcut)
+                    return result
+            # A twin's shortcut watches the twin's variables, so it is borrowed for one call only.
+            if not self._replayer.calls and not self._is_method:
+                for offer in offers_for(self.__wrapped__):
+                    result = offer.replay(args, kwargs)
+                    if result is not MISS:
+                        self._replayer.adopt(offer.recording)
+                        return result
             return self._find_or_record(args, kwargs)
         except Fallback:
             self._eager, self._shortcuts = True, ()
+        except _CAUGHT_BY_USERS:
+            # A tape has no `except`. Nothing has changed yet, so the plain call can stand in.
+            if not self._handles_errors:
+                raise
         return self.__wrapped__(*args, **kwargs)
 
     def _find_or_record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         function = self.__wrapped__
         arguments = Arguments(args, kwargs, self._is_method and bool(args))
         watch = self._replayer.watch([function, *arguments.roots])
+        self._handles_errors |= watch.vocabulary.handles_errors
 
         def accepts(recording: Recording) -> bool:
             demands = recording.extra.demands
             return demands is None or demands.are_met(arguments.values, watch)
 
-        body = functools.partial(record_call, function, arguments, watch)
+        def body(inputs: list[Any]) -> Outcome:
+            recorded.append(True)
+            return record_call(function, arguments, watch, inputs)
+
+        recorded: list[bool] = []
+        is_first = not self._replayer.calls
         outputs, recording = self._replayer.run(
             arguments.nodes, watch, body, arguments.inputs, accepts=accepts
         )
         if recording.reusable:
-            self._prefer(_shortcut(arguments, watch, recording))
+            shortcut = _shortcut(arguments, watch, recording)
+            self._prefer(shortcut)
+            # If it is new and needed no recording, it is being made again and again.
+            if is_first and not (recorded or self._is_method or self._handles_errors):
+                Offer(function, shortcut, recording)
         return recording.extra.finish(arguments.values, outputs, watch.objects)
 
     def _prefer(self, shortcut: Shortcut) -> None:
