@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core import Graph, GraphBuilder, GraphTracer, Linear, Value, Variable
+from .. import _primitives as P
+from .._core import Graph, GraphBuilder, GraphTracer, Linear, Node, Value, Variable, is_tracing
 from .._core.errors import TraceError
 from .batching import BatchTracer
 from .cotangents import Cotangent
@@ -98,6 +99,8 @@ def transpose_graph(
                 known.update((v, Linear(v.shape, v.dtype)) for v in node.outputs)
             else:
                 known.update(zip(node.outputs, node.apply(values), strict=True))
+        if not is_tracing():
+            linear_nodes = _with_transposes_in_products(linear_nodes)
         if totals is not None:
             give(graph.inputs, totals)
         give(graph.outputs, cotangents)
@@ -114,3 +117,21 @@ def transpose_graph(
             cotangent = incoming if primitive.multiple_results else incoming[0]
             give(node.inputs, primitive.transpose(cotangent, *read(node.inputs), **node.params))
         return take(graph.inputs)
+
+
+def _with_transposes_in_products(nodes: list[Node]) -> list[Node]:
+    """Let each product read what its operand is a transpose of. NumPy then writes the gradient of
+    `x @ w.T` in w's order, where reordering it would take longer than computing it."""
+    transposes = {node.outputs[0]: node for node in nodes if node.primitive is P.transpose_p}
+    result = []
+    for node in nodes:
+        if node.primitive is P.contract_p:
+            inputs, labels = list(node.inputs), list(node.params["labels"])
+            for side in (0, 1):
+                while (source := transposes.get(inputs[side])) is not None:
+                    order = P.inverse_order(source.params["order"])
+                    inputs[side] = source.inputs[0]
+                    labels[side] = tuple([labels[side][axis] for axis in order])
+            node = Node(P.contract_p, tuple(inputs), node.outputs, {"labels": P.Labels(*labels)})
+        result.append(node)
+    return result

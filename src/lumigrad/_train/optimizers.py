@@ -24,9 +24,21 @@ def kind_of(optimizer: Optimizer) -> str:
 
 def is_built_in(optimizer: Optimizer) -> bool:
     """Whether it is made of our rules alone, which never write into their arguments."""
+    return _is_ours(optimizer) and all(map(is_built_in, _links(optimizer)))
+
+
+def is_self_contained(item: object) -> bool:
+    """Whether an optimiser, with its links and schedules, reaches nothing that can change."""
+    if isinstance(item, tuple):
+        return all(map(is_self_contained, item))
+    if _is_ours(item):
+        return is_self_contained(tuple(vars(item).values()))
+    return item is None or isinstance(item, int | float | str)
+
+
+def _is_ours(item: object) -> bool:
     package = Optimizer.__module__.rpartition(".")[0]
-    own = type(optimizer).__module__.startswith(f"{package}.")
-    return own and all(map(is_built_in, _links(optimizer)))
+    return type(item).__module__.startswith(f"{package}.")
 
 
 def _links(optimizer: Optimizer) -> list[Optimizer]:
