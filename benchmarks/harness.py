@@ -105,22 +105,23 @@ def _prepare(workers: list[Worker], forms: Mapping, workload: Workload) -> dict:
         return {key: value for part in pool.map(prepare, workers) for key, value in part.items()}
 
 
-def _check_agreement(losses: dict) -> None:
+def check_agreement(losses: dict) -> None:
     """The first loss checks the model. The next check the gradient and the update, more loosely,
     since Adam's first steps magnify the rounding of gradients near zero."""
     expected = next(iter(losses.values()))
     for found in losses.values():
         for step, pair in enumerate(zip(found, expected, strict=True)):
             if not math.isclose(*pair, rel_tol=5e-3 if step else 1e-4, abs_tol=1e-5):
-                named = {f"{worker.library} {form}": row for (worker, form), row in losses.items()}
-                raise Failure(f"the losses differ from the same weights: {named}")
+                raise Failure(f"the losses differ from the same weights: {losses}")
 
 
 def compare(workers: list[Worker], forms: Mapping, workload: Workload, settings: Settings) -> dict:
     """Time each form of each library. Gives {"library form": its figures}, where "seconds" is the
     median over the rounds, on whichever number of cores did better."""
     entrants = _prepare(workers, forms, workload._replace(dropout=0.0))
-    _check_agreement(entrants)
+    check_agreement(
+        {f"{w.library} {form} on {w.cores}": row for (w, form), row in entrants.items()}
+    )
     if workload.dropout:
         entrants = _prepare(workers, forms, workload)
     rounds = {entrant: [] for entrant in entrants}

@@ -67,6 +67,11 @@ def _endurance(name: str, row: dict) -> dict:
     return {"Step, µs": _number(1e6 * row["step"]), "Resident, MB": f"{row['resident']:.1f}"}
 
 
+def _ranks(name: str, row: dict) -> dict:
+    one, two = _number(1e6 * row["one"]), _number(1e6 * row["two"])
+    return {"One process, µs": one, "Two ranks, µs": two, "Gain": _ratio(row["one"] / row["two"])}
+
+
 _CELLS = {
     **dict.fromkeys(("eager", "predict", "sweep", "avx2"), _comparison),
     **dict.fromkeys(("scaling", "loops"), _growth),
@@ -75,6 +80,7 @@ _CELLS = {
     "startup": _startup,
     "memory": _memory,
     "endurance": _endurance,
+    "ranks": _ranks,
 }
 
 

@@ -1,9 +1,12 @@
 """The measurements. A suite yields (row's name, a function that measures the row)."""
 
+import json
+import statistics
 import tempfile
 from functools import partial
 
-from .harness import Settings, Worker, compare, start_workers
+from .harness import Failure, Settings, Worker, check_agreement, compare, start_workers
+from .launcher import find_mpiexec, run_ranks
 from .workloads import WORKLOADS, Workload
 
 _HELD_TO_AVX2 = {
@@ -186,5 +189,28 @@ def loops(settings: Settings):
             yield f"{name}: {size}", partial(measure, name, size)
 
 
+def ranks(settings: Settings):
+    """A step of `fit` in one process, and split between two MPI ranks; one thread each"""
+
+    def once(name, count):
+        arguments = ("-m", "benchmarks.on_ranks", name, str(settings.rounds), str(settings.seconds))
+        threads = {f"{prefix}_NUM_THREADS": "1" for prefix in ("LUMIGRAD", "OMP", "OPENBLAS")}
+        limit = 120 + 5 * settings.rounds * settings.seconds
+        result = run_ranks(count, *arguments, seconds=limit, environment=threads)
+        if result.returncode:
+            raise Failure(result.stdout)
+        return json.loads(result.stdout.splitlines()[-1])
+
+    def measure(name):
+        if find_mpiexec() is None:
+            raise Failure("there is no mpiexec beside Python: pip install mpi4py mpich")
+        one, two = once(name, 1), once(name, 2)
+        check_agreement({"one process": one["losses"], "two ranks": two["losses"]})
+        return {"one": statistics.median(one["rounds"]), "two": statistics.median(two["rounds"])}
+
+    for name in _chosen(settings, "fullbatch", "lenet"):
+        yield name, partial(measure, name)
+
+
 _IN_ORDER = (steps, peak, calls, startup, memory, eager, predict, scaling, endurance, loops)
-SUITES = {suite.__name__: suite for suite in (*_IN_ORDER, sweep, avx2)}
+SUITES = {suite.__name__: suite for suite in (*_IN_ORDER, sweep, avx2, ranks)}

@@ -255,7 +255,7 @@ def failures_between_the_steps_of_fit():
         ts.fit(pull, np.ones(6), epochs=3, callbacks=[lambda *_: 1 / rank])
     with pytest.raises(lg.LumigradError, match="epochs must be"):
         ts.fit(pull, np.ones(6), epochs=rank - 1)
-    with pytest.raises(lg.LumigradError, match="data of 8 rows.*data of 9 rows"):
+    with pytest.raises(lg.LumigradError, match=r"data of 8 rows.*data of 9 rows"):
         ts.fit(pull, np.ones(8 + rank), epochs=1, batch_size=4)
     with pytest.raises(lg.LumigradError, match="same calls"):
         ts.fit(pull, batches=[np.ones(6)] * (1 + rank), epochs=1)
@@ -334,7 +334,7 @@ def ranks_that_disagree():
     ts, other = (scalar(backend="eager", comm=comm) for _ in range(2))
     with pytest.raises(lg.LumigradError, match="same calls"):
         (ts if rank else other).train_step(pull, np.ones(2))
-    with pytest.raises(lg.LumigradError, match="train_step.*compute_gradients"):
+    with pytest.raises(lg.LumigradError, match=r"train_step.*compute_gradients"):
         (ts.compute_gradients if rank else ts.train_step)(pull, np.ones(2))
     for who in (0, *range(1, comm.size)):
         if rank == who:
@@ -363,6 +363,24 @@ def communicators_of_the_users_own():
     ts.train_step(pull, np.full(2, float(rank > 0)))
     assert ts.params.w == pytest.approx(2.6 if rank else 2.4)
     part.Free()
+
+
+@scenario
+def on_a_device():
+    data, host = regression(14), lg.cpu_device()
+    for backend in ("compiled", "eager"):
+        results = []
+        for device in ("torch:cpu", None):
+            ts = network(NOISY, dtype=np.float64, backend=backend, comm=comm, device=device)
+            steps = [ts.train_step(with_stats, own(data, s)) for s in ((4, 3, 3), (0, 3, 3))]
+            grads = ts.compute_gradients(MSE, own(data, (4, 3, 3)))[0]
+            assert lg.get_device(grads) == lg.get_device(ts.params) == lg.device(device or "cpu")
+            ts.apply_gradients(grads)
+            ts.adjust(lr=0.02)
+            history = ts.fit(MSE, data, epochs=1, batch_size=7, validation=data)
+            stats = [float(stats["error"]) for _, stats in steps]
+            results.append((host(ts.params), host(ts.state), stats, history.loss))
+        assert_close(*results, 1e-6)
 
 
 @scenario

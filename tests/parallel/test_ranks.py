@@ -7,15 +7,17 @@ from tests.train.helpers import scalar
 
 pytestmark = pytest.mark.skipif(not find_mpiexec(), reason="the mpich wheel is not installed")
 
-# Three ranks add no new compiled code to what two run.
-RUNS = {2: list(SCENARIOS), 3: [n for n in SCENARIOS if not n.endswith(("compiled", "inplace"))]}
-ALL_CORES = {"OMP_NUM_THREADS": "", "LUMIGRAD_NUM_THREADS": "", "OPENBLAS_NUM_THREADS": "1"}
+# A third rank tests the exchange, which is the same for every backend and device.
+_ALIKE = ("compiled", "inplace", "device")
+RUNS = {2: list(SCENARIOS), 3: [name for name in SCENARIOS if not name.endswith(_ALIKE)]}
 
 
 @pytest.mark.parametrize("size", RUNS)
-def test_scenarios(size, tmp_path):
+def test_scenarios(size, tmp_path, monkeypatch):
+    for name in ("OMP_NUM_THREADS", "LUMIGRAD_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
     arguments = ("-m", "tests.parallel.scenarios", str(tmp_path), *RUNS[size])
-    result = run_ranks(size, *arguments, seconds=180, environment=ALL_CORES)
+    result = run_ranks(size, *arguments, seconds=180, environment={"OPENBLAS_NUM_THREADS": "1"})
     outcomes = {file.stem: file.read_text() for file in sorted(tmp_path.glob("*.outcome"))}
     failures = [f"{name}:\n{text}" for name, text in outcomes.items() if text]
     assert not failures, "\n".join(failures)

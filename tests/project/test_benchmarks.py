@@ -26,11 +26,8 @@ def test_operations_are_counted():
 
 
 def test_differing_losses_stop_a_comparison():
-    class Worker:
-        library = "lumigrad"
-
     with pytest.raises(harness.Failure, match="losses differ"):
-        harness._check_agreement({(Worker, "a"): [1.0, 0.9], (Worker, "b"): [1.0, 1.0]})
+        harness.check_agreement({"a": [1.0, 0.9], "b": [1.0, 1.0]})
 
 
 def test_from_the_command_line_to_a_table_and_a_chart(tmp_path, capsys):

@@ -119,7 +119,7 @@ class ParallelEngine(Engine):
         mine = None
         if shard.rows:
             vector, header = super().call(programs.validate, objective, shard.batch, "validation")
-            mine = (shard.rows, header.columns, vector.tobytes())
+            mine = (shard.rows, header.columns, cpu_device()(vector).tobytes())
         return [Report(*item) for item in self.ranks.exchange(what + self._name, mine) if item]
 
     def _apply(self, grads: Any) -> None:

@@ -64,7 +64,9 @@ class ParallelFit(Fit):
 
         def batches() -> Iterable[tuple[Shard, int]]:
             assert split is not None
-            for rows in host_rows(split, seed, int(sum(engine.variables.counts.values))):
+            for rows in host_rows(
+                split, seed, int(sum(map(np.asarray, engine.variables.counts.values)))
+            ):
                 rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
                 own = rows[bounds(len(rows), rank, size)]
                 yield (

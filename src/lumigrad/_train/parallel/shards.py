@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._core import trees
+from ... import _primitives as P
+from ..._core import device_of, trees
+from ..._numpy_api import unwrap, wrap_like
 from ..batching import take_rows
 from ..data import flatten_data, has_rows, is_array_like
 from ..history import Columns
@@ -44,10 +46,14 @@ class Report(NamedTuple):
 
 def as_shard(batch: Any) -> Shard:
     """A batch that is this rank's own. Its rows are the commonest leading length of its arrays."""
-    arrays = [leaf for leaf in trees.leaves(batch) if is_array_like(leaf) and np.ndim(leaf)]
+    arrays = [leaf for leaf in trees.leaves(batch) if has_rows(leaf) or _is_table(leaf)]
     lengths = [len(array) for array in arrays if not _is_key(array)] or [1]
     alike = lengths.count(lengths[0]) == len(lengths)
     return Shard(batch, lengths[0] if alike else Counter(lengths).most_common(1)[0][0])
+
+
+def _is_table(leaf: Any) -> bool:
+    return is_array_like(leaf) and np.ndim(leaf) > 0
 
 
 def _is_key(array: Any) -> bool:
@@ -96,7 +102,6 @@ def with_means(stats: Any, means: dict[str, np.ndarray]) -> Any:
     leaves, structure = trees.flatten(stats)
     for place, path in enumerate(structure.paths()):
         leaf, mean = leaves[place], means.get(path or "value")
-        if mean is not None and np.asarray(leaf).dtype.kind == "f":
-            is_array = isinstance(leaf, np.ndarray)
-            leaves[place] = np.asarray(mean, leaf.dtype) if is_array else type(leaf)(mean)
+        if mean is not None and (own := unwrap(leaf)).dtype.kind == "f":
+            leaves[place] = wrap_like(P.transfer(np.asarray(mean, own.dtype), device_of(own)), leaf)
     return structure.unflatten(leaves)
