@@ -1,7 +1,9 @@
 import io
+import itertools
 import os
 import signal
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -95,7 +97,11 @@ def test_backends_agree_and_learn():
         assert_close(results[-1], results[0], 1e-10)
 
 
-def test_the_grouping_of_steps_changes_no_bits():
+@pytest.mark.parametrize("tick", [1e-6, 0.011, 1.0])
+def test_the_grouping_of_steps_changes_no_bits(tick, monkeypatch):
+    # The clock decides how many steps make one native call, and when their reports are summed.
+    clock = SimpleNamespace(perf_counter=itertools.count(0, tick).__next__)
+    monkeypatch.setattr("lumigrad._train.epochs.time", clock)
     data, results = regression(32), []
     for splits in ([60], [1] * 60, [7, 53]):
         ts = network(NOISY, dtype=np.float64)
