@@ -1,35 +1,102 @@
 """Neural networks in plain NumPy, trained as native code."""
 
-import importlib
-from typing import Any
-
+from . import init, losses, nn, ops, optim, random, testing
+from ._autodiff import (
+    Active,
+    BatchDuplicated,
+    Const,
+    Duplicated,
+    OneElement,
+    autodiff,
+    autodiff_split,
+    batched_jacobian,
+    custom_jvp,
+    custom_vjp,
+    derivative,
+    grad,
+    hessian,
+    hvp,
+    jacobian,
+    jvp,
+    laplacian,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+    vmap,
+)
+from ._components import Axes, ComponentArray
+from ._control import cond, scan, while_loop
 from ._core.errors import FallbackWarning, LumigradError, NonFiniteError, TraceError
+from ._devices import Device, available_devices, cpu_device, device, get_device, gpu_device
+from ._executors.threads import get_num_threads, set_num_threads
+from ._files import load, load_weights, save
+from ._solve.ode import odeint
+from ._solve.optimize import least_squares, minimize
+from ._tape import jit
+from ._train import EarlyStopping, History, TrainState, predict, supervised
 from ._version import __version__
+from .nn import setup, testmode, trainmode
 
-_HOMES = {
-    "_autodiff": "grad value_and_grad vjp jvp jacobian hessian hvp vmap derivative "
-    "batched_jacobian laplacian custom_vjp custom_jvp stop_gradient OneElement autodiff "
-    "autodiff_split Const Active Duplicated BatchDuplicated",
-    "_control": "scan cond while_loop",
-    "_components": "ComponentArray Axes",
-    "_devices": "Device device cpu_device gpu_device get_device available_devices",
-    "_tape": "jit",
-    "_executors.threads": "set_num_threads get_num_threads",
-    "nn": "setup testmode trainmode",
-    "_train": "TrainState History EarlyStopping supervised predict",
-    "_files": "save load load_weights",
-    "_solve.ode": "odeint",
-    "_solve.optimize": "minimize least_squares",
-}
-_PACKAGES = ("nn", "ops", "optim", "losses", "init", "random", "testing")
-
-__all__ = ["FallbackWarning", "LumigradError", "NonFiniteError", "TraceError", "__version__"]
-
-
-def __getattr__(name: str) -> Any:
-    if name in _PACKAGES:
-        return importlib.import_module(f".{name}", __name__)
-    for home, names in _HOMES.items():
-        if name in names.split():
-            return getattr(importlib.import_module(f".{home}", __name__), name)
-    raise AttributeError(name)
+__all__ = [
+    "Active",
+    "Axes",
+    "BatchDuplicated",
+    "ComponentArray",
+    "Const",
+    "Device",
+    "Duplicated",
+    "EarlyStopping",
+    "FallbackWarning",
+    "History",
+    "LumigradError",
+    "NonFiniteError",
+    "OneElement",
+    "TraceError",
+    "TrainState",
+    "__version__",
+    "autodiff",
+    "autodiff_split",
+    "available_devices",
+    "batched_jacobian",
+    "cond",
+    "cpu_device",
+    "custom_jvp",
+    "custom_vjp",
+    "derivative",
+    "device",
+    "get_device",
+    "get_num_threads",
+    "gpu_device",
+    "grad",
+    "hessian",
+    "hvp",
+    "init",
+    "jacobian",
+    "jit",
+    "jvp",
+    "laplacian",
+    "least_squares",
+    "load",
+    "load_weights",
+    "losses",
+    "minimize",
+    "nn",
+    "odeint",
+    "ops",
+    "optim",
+    "predict",
+    "random",
+    "save",
+    "scan",
+    "set_num_threads",
+    "setup",
+    "stop_gradient",
+    "supervised",
+    "testing",
+    "testmode",
+    "trainmode",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+    "while_loop",
+]

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
+from .diagnosis import clearer
 from .errors import TraceError
 from .types import Shape
 
@@ -69,10 +70,9 @@ class Level:
         active.body = self._outer_body
         del active.levels[active.levels.index(self) :]
         self._quiet.__exit__(None, None, None)
-        # NumPy hides an error that it meets while storing an element behind one of its own.
         error = exception[1]
-        if type(error) is ValueError and isinstance(error.__cause__, TraceError):
-            raise error.__cause__ from None
+        if isinstance(error, Exception) and (better := clearer(error)) is not None:
+            raise better from better.__cause__
 
 
 class Tracer:

@@ -21,6 +21,7 @@ from .._core import (
     full,
     type_of,
 )
+from .unread import without_unread_pieces
 
 
 class _Definition(NamedTuple):
@@ -83,6 +84,7 @@ def replay(node: Node, values: Sequence[Value]) -> Sequence[Value]:
 
 
 def simplify(graph: Graph) -> Graph:
+    graph = without_unread_pieces(graph)
     uses = Counter(variable for node in graph.nodes for variable in node.inputs)
     uses.update(graph.outputs)
     with Simplifier() as builder:

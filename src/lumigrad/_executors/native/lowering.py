@@ -7,7 +7,8 @@ from typing import Any
 
 from ... import _primitives as P
 from ..._control import cond_p, scan_p
-from ..._core import Graph, Node, Primitive, Variable
+from ..._core import Graph, Node, Primitive, Variable, type_of
+from ..._core.errors import GraphError
 from ..._passes import REDUCTIONS, VIEWS, Scan, fuse
 from . import elementwise
 from .fused import lower_fused
@@ -50,6 +51,10 @@ def lower(
     """Steps that fill `outputs`. Those in `reused` buffers overwrite inputs; if `atomic`, only
     after everything that can fail."""
     pairs = list(zip(graph.outputs, outputs, strict=True))
+    for variable, ref in (*zip(graph.inputs, inputs, strict=True), *pairs):
+        # The rows of a loop have no size of their own that the table could check.
+        if type_of(variable) != type_of(ref):
+            raise GraphError(f"a body expects {type_of(variable)}, but gets {type_of(ref)}")
     late = [variable for variable, ref in pairs if ref.buffer in reused] if atomic else []
     schedule = fuse(graph, _is_native, late)
     # An input that is only passed on leaves first, so that it need not outlive its overwriting.
@@ -263,6 +268,8 @@ def _scan(scope: Scope, node: Node) -> None:
         (loop.taken,) = _results(scope, [scan.steps])
 
     def row(stack: Ref) -> Ref:
+        if stack.shape[0] != loop.length:
+            raise GraphError(f"a loop of {loop.length} steps has {stack.shape[0]} rows")
         loop.rows.append((Buffer(None, context.new_slots(1)), stack))
         return Ref(loop.rows[-1][0], 0, stack.shape[1:], stack.strides[1:], stack.dtype)
 

@@ -1,0 +1,52 @@
+"""Errors that NumPy raises about traced values without asking them, and what to do about each."""
+
+from .errors import LumigradError, TraceError
+
+_OBJECT_ARRAY = (
+    "an array of objects, such as np.array([a, b]) of traced numbers, reached a function that "
+    "NumPy cannot run on objects",
+    "Build it with np.stack([a, b]) or np.array([a, b], like=x), where x is a traced array.",
+)
+_PLAIN_INDEX = (
+    "a plain array was indexed by something that is not a plain integer",
+    "For a traced index, write ops.gather(table, index), or pass the table in.",
+)
+_SIGNS = (
+    (TypeError, "which has no callable", _OBJECT_ARRAY),
+    (TypeError, "from dtype('O')", _OBJECT_ARRAY),
+    (TypeError, "not supported for the input types", _OBJECT_ARRAY),
+    (IndexError, "only integers", _PLAIN_INDEX),
+)
+
+
+class Untraceable(TraceError):
+    """The program is sound on plain arrays, but cannot be traced as it is written."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(cause, fix)
+        self.cause, self.fix = cause, fix
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.fix}"
+
+
+class _UntraceableIndex(Untraceable, IndexError):
+    pass
+
+
+def clearer(error: BaseException) -> BaseException | None:
+    """The error to raise in place of one that ended a traced function, if there is a better one."""
+    if isinstance(error, LumigradError):
+        return None
+    # NumPy hides an error that it meets while storing an element behind one of its own.
+    hidden = error.__cause__
+    if type(error) is ValueError and hidden is not None and "with a sequence" in str(error):
+        ours = isinstance(hidden, LumigradError) or not isinstance(hidden, Exception)
+        return hidden if ours else None
+    for kind, sign, (cause, fix) in _SIGNS:
+        if isinstance(error, kind) and sign in str(error):
+            ours = _UntraceableIndex if kind is IndexError else Untraceable
+            better = ours(f"{cause} ({error})", fix)
+            better.__cause__ = error
+            return better
+    return None
