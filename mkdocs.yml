@@ -1,0 +1,72 @@
+site_name: Lumigrad
+site_description: Neural networks in plain NumPy, trained as native code
+strict: true
+use_directory_urls: false # so that the built pages also work from the file system
+
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src] # read, not imported
+          options:
+            show_root_toc_entry: false
+            show_source: false
+            show_bases: false
+            separate_signature: true
+            merge_init_into_class: true
+            members_order: __all__
+            filters: ["!^_", "^__call__$"]
+
+nav:
+  - Start:
+      - Lumigrad: index.md
+      - A tour: tour.md
+      - From Lux, PyTorch and JAX: coming-from.md
+      - Examples: examples.md
+      - FAQ by symptom: faq.md
+  - Models:
+      - Layers: layers.md
+      - Parameters: parameters.md
+      - Kernels: kernels.md
+      - Losses: losses.md
+      - Optimisers: optimisers.md
+      - Training: training.md
+      - Files: files.md
+  - Functions:
+      - Differentiation: differentiation.md
+      - NumPy on traced values: numpy.md
+      - Compilation: compilation.md
+      - Differential equations: odes.md
+      - Solvers: solvers.md
+  - Hardware:
+      - Performance: performance.md
+      - Processors: processors.md
+      - Devices: devices.md
+      - MPI: mpi.md
+  - API reference:
+      - lumigrad: reference/lumigrad.md
+      - nn: reference/nn.md
+      - ops: reference/ops.md
+      - optim: reference/optim.md
+      - losses: reference/losses.md
+      - init: reference/init.md
+      - random: reference/random.md
+      - testing: reference/testing.md
+  - Contributing:
+      - Architecture: architecture.md
