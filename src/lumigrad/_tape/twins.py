@@ -25,7 +25,7 @@ def are_twins(old: Any, new: Any, depth: int = MOST_DEPTH) -> bool:
     """Whether calling `new` at this moment would do just what calling `old` would."""
     if old is new:
         return True
-    kind = type(old)
+    kind: Any = type(old)
     if type(new) is not kind or not depth:
         return False
     depth -= 1

@@ -88,7 +88,7 @@ def mean_stats(reports: Sequence[Report]) -> dict[str, np.ndarray]:
     """The stats that all ranks have in one shape, except those with an entry for each row."""
     total = sum([report.rows for report in reports])
     pairs = [(report.rows, report.stats()) for report in reports]
-    means = {}
+    means: dict[str, Any] = {}
     for name, first in pairs[0][1].items():
         if all(name in stats and stats[name].shape == first.shape for _, stats in pairs) and any(
             first.shape[:1] != (rows,) for rows, _ in pairs

@@ -11,7 +11,7 @@ import numpy as np
 from ... import _primitives as P
 from ... import random
 from ..._autodiff.boundary import Kind, Layout, Static
-from ..._core import Value, compact
+from ..._core import Value
 from ..._core.errors import ArgumentError
 from ..._primitives.host import untraced
 from ..checkpoints import outline
@@ -88,7 +88,7 @@ def merged(versions: Sequence[bytes], weights: Sequence[float], like: np.ndarray
 def checksum(values: Sequence[Value]) -> int:
     total = 0
     for value in values:
-        total = zlib.crc32(np.ascontiguousarray(compact(np.asarray(value))), total)
+        total = zlib.crc32(np.asarray(value).tobytes(), total)
     return total
 
 
