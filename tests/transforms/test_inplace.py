@@ -213,7 +213,11 @@ BAD_CALLS = {
     "lg.Active for a number": lambda y, dy, x, dx: (copy, Duplicated(y, dy), Duplicated(1.0, 0.0)),
     "int64": lambda y, dy, x, dx: (copy, Duplicated(y, dy), Active(1)),
     "Wrap it": lambda y, dy, x, dx: (copy, Duplicated(y, dy), x),
-    "same number": lambda y, dy, x, dx: (copy, Duplicated(y, dy), BatchDuplicated(x, [dx, dx + 1])),
+    "same number": lambda y, dy, x, dx: (
+        copy,
+        BatchDuplicated(y, [dy]),
+        BatchDuplicated(x, [dx, dx + 1]),
+    ),
     "one scalar or nothing": lambda y, dy, x, dx: (np.add, Duplicated(y, dy), Duplicated(x, dx)),
     "out of bounds": lambda y, dy, x, dx: (failing, Duplicated(y, dy), Duplicated(x, dx)),
     "shares memory": lambda y, dy, x, dx: (copy, Active(y), Const(y[::-1])),
@@ -237,3 +241,29 @@ def test_forward_mode_refuses_what_has_no_single_tangent():
         lg.autodiff(np.sin, Active(1.0), mode="forward")
     with pytest.raises(ValueError, match="mode"):
         lg.autodiff(np.sin, Active(1.0), mode="backward")
+
+
+@backends
+def test_a_single_shadow_beside_batched_ones(run):
+    def kernel(y, total, x, w):
+        y[:] = w * x
+        total += x
+
+    def f(kinds, mode, values, shadows):
+        wrappers = [Duplicated if kind == "D" else BatchDuplicated for kind in kinds]
+        lg.autodiff(
+            kernel, *[w(v, s) for w, v, s in zip(wrappers, values, shadows, strict=True)], mode=mode
+        )
+
+    def check(kinds, mode, shadows, expected):
+        shadows = arrays(*shadows)
+        run(f)(kinds, mode, arrays([0], [0], [2], [3]), shadows)
+        assert [shadow.tolist() for shadow in shadows] == expected
+
+    # An input's single shadow gathers every lane.
+    given = [[[1], [10]], [[0], [5]], [[1], [1]], [1]]
+    check("BBBD", "reverse", given, [[[0], [0]], [[0], [5]], [[4], [36]], [23]])
+    # An output's single shadow seeds every lane, and counts once for the other single shadows.
+    check("DDBD", "reverse", [[1], [5], [[0], [1]], [1]], [[0], [5], [[8], [9]], [3]])
+    given = [[[0], [0]], [0], [[1], [10]], [1]]
+    check("BDBD", "forward", given, [[[5], [32]], [11], [[1], [10]], [1]])

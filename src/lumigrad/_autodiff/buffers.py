@@ -106,14 +106,14 @@ def placements(prints: Sequence[np.ndarray], what: str) -> tuple[int, list[Place
     return (max(high for _, high in bounds) - start) // width, places
 
 
-class _SameElements:
-    """The step to a view that differs from its parent only in its strides."""
-
-    def read(self, parent: Value) -> Value:
-        return parent
-
-    def write(self, parent: Value, value: Value) -> Value:
-        return value
+def view_like(value: Value, footprint: np.ndarray) -> View:
+    """A new buffer that holds `value`, with the strides of `footprint`. They decide whether a
+    reshape is a view or a copy."""
+    view = View.of(value)
+    if footprint.flags.c_contiguous or not footprint.flags.aligned:
+        return view
+    _, offset, strides = placements([footprint], "a strided array")[1][0]
+    return view._replace(offset=offset, strides=strides)
 
 
 class Buffer:
@@ -122,23 +122,17 @@ class Buffer:
     def __init__(self, arrays: Sequence[Any], prints: Sequence[np.ndarray], what: str) -> None:
         self.type = ArrayType(arrays[0].shape, arrays[0].dtype.newbyteorder("="))
         self._places = None
-        self._alone = None  # the place of a single array that is not in C order
+        self._prints = prints
         if len(arrays) > 1:
             size, self._places = placements(prints, what)
             self.type = ArrayType((size,), self.type.dtype)
-        elif prints and prints[0].flags.aligned and not prints[0].flags.c_contiguous:
-            (self._alone,) = placements(prints, what)[1]
         self.value = self.join({i: value_of(array, what) for i, array in enumerate(arrays)})
 
     def views(self, value: Value) -> list[View]:
         """The arrays' views of a new buffer that holds `value`."""
-        whole = View.of(value)
-        if self._alone is not None:
-            # The strides decide whether a reshape is a view or a copy.
-            shape, offset, strides = self._alone
-            return [whole.derived(_SameElements(), shape, strides)._replace(offset=offset)]
         if self._places is None:
-            return [whole]
+            return [view_like(value, self._prints[0]) if self._prints else View.of(value)]
+        whole = View.of(value)
         return [place.view(whole) for place in self._places]
 
     def join(self, parts: dict[int, Value]) -> Value:

@@ -32,7 +32,7 @@ class Entry:
     leaf: Any
     name: str
     is_active: bool
-    shadows: list[Any]  # one for each lane, if it is duplicated
+    shadows: list[Any]  # one for each lane, or one for all, if it is duplicated
     buffer: int | None = None
     member: int = 0
 
@@ -47,7 +47,10 @@ class Frame:
         self.entries: list[Entry] = []
         self.actives: list[Layout] = []
         self.width = _batch_width(args, what)  # None without BatchDuplicated
-        self.lanes = self.width or 1
+        # Beside batched shadows a single one seeds every lane. It receives the result of one more
+        # lane, in which it counts once and the batched seeds are summed.
+        self._mixed = (self.width or 1) > 1 and any(isinstance(arg, Duplicated) for arg in args)
+        self.lanes = (self.width or 1) + self._mixed
         self._forward = forward
         self._structure = trees.Structure(
             tuple, None, tuple([self._add(arg, position) for position, arg in enumerate(args)])
@@ -142,13 +145,16 @@ class Frame:
 
     def _accept_shared_shadows(self, first: Any, second: Any, prints: dict[Any, Any]) -> None:
         (one, lane), (other, other_lane) = first, second
-        if lane == other_lane and one in prints and other in prints:
+        count = len(self.entries[one].shadows)
+        alike = lane == other_lane and count == len(self.entries[other].shadows)
+        if alike and one in prints and other in prints:
             arrays, shadows = [prints[one], prints[other]], [prints[first], prints[second]]
             if np.shares_memory(*arrays) and (
                 placements(arrays, self.what) == placements(shadows, self.what)
                 or all(len(set(placements(both, self.what)[1])) == 1 for both in (arrays, shadows))
             ):
-                self._mirrored[lane].append((one, other))
+                for each in range(self.lanes) if count == 1 else [lane]:
+                    self._mirrored[each].append((one, other))
                 return
         raise ArgumentError(
             f"{self.entries[other].name}: the shadow overlaps another shadow, but their arrays do "
@@ -156,7 +162,7 @@ class Frame:
         )
 
     def _require_mirrored(self, pair: tuple[int, int]) -> None:
-        if not all(pair in pairs for pairs in self._mirrored):
+        if not all(pair in pairs for pairs in self._mirrored[: self.width or 1]):
             raise ArgumentError(
                 f"{self.entries[pair[1]].name} overlaps another duplicated array, so in forward "
                 "mode their shadows must overlap in the same way. Use views of one shadow."
@@ -196,14 +202,17 @@ class Frame:
     def seeds(self, lane: int) -> list[Value | None]:
         """For each buffer, what the shadows hold now. Memory that two shadows share counts once."""
         seeds: list[Value | None] = [None] * len(self.buffers)
-        for group in connected(len(self.entries), self._mirrored[lane]):
-            members = [self.entries[i] for i in group]
-            index = members[0].buffer
-            if index is not None and members[0].shadows:
+        summed = self._mixed and lane == self.width
+        for source in range(lane) if summed else [lane]:
+            for group in connected(len(self.entries), self._mirrored[source]):
+                members = [self.entries[i] for i in group]
+                index, count = members[0].buffer, len(members[0].shadows)
+                if index is None or not count or (summed and source >= count):
+                    continue
                 buffer = self.buffers[index]
                 parts = {
                     entry.member: P.cast(
-                        value_of(entry.shadows[lane], self.what), buffer.type.dtype
+                        value_of(entry.shadows[source % count], self.what), buffer.type.dtype
                     )
                     for entry in members
                 }
@@ -225,10 +234,13 @@ class Frame:
 
     def shadow_writes(self, derivatives: Sequence[Value | None], lane: int) -> list[Write]:
         views = self._views(derivatives)
+        count = 1 if self._mixed and lane == self.width else self.width or 1
         return [
-            (entry.shadows[lane], views[entry.buffer][entry.member].read())
+            (shadow, views[entry.buffer][entry.member].read())
             for entry in self.entries
-            if entry.buffer is not None and entry.shadows and _has_memory(entry.shadows[lane])
+            if entry.buffer is not None
+            and len(entry.shadows) == count
+            and _has_memory(shadow := entry.shadows[lane % count])
         ]
 
     def active_derivatives(self, derivatives: Sequence[Value | None]) -> list[Any]:
@@ -258,10 +270,9 @@ def _batch_width(args: Sequence[Any], what: str) -> int | None:
             "the shadows."
         )
     widths = {len(batch) for batch in batches}
-    widths.update(1 for arg in args if isinstance(arg, Duplicated))
     if len(widths) > 1 or 0 in widths:
         raise ArgumentError(
-            f"{what}: every duplicated argument needs the same number of shadows, at least one, "
-            f"got {sorted(widths)}. Use lg.BatchDuplicated for all of them."
+            f"{what}: every BatchDuplicated needs the same number of shadows, at least one, "
+            f"got {sorted(widths)}. Use lg.Duplicated for one that serves them all."
         )
     return widths.pop()

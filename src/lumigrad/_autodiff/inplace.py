@@ -122,7 +122,7 @@ class _Run:
         ]
 
     def _by_lane(self, items: Sequence[Any]) -> Any:
-        return items[0] if self.frame.width is None else tuple(items)
+        return items[0] if self.frame.width is None else tuple(items[: self.frame.width])
 
     def forward(self) -> tuple[Any, Any]:
         def push(seeds: Derivatives) -> Derivatives:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from .._core import Shape, Value, trees
+from .._core import Shape, trees
 from .._core.errors import ArgumentError, ArgumentTypeError, LumigradError, ShapeError
-from .._numpy_api import TracedArray, TracedScalar, assign
+from .._numpy_api import assign
 from .axes import Axes, Span, UnknownEntryError
 from .packing import as_array, named_entries, pack
 
@@ -88,9 +88,11 @@ class ComponentArray(NDArrayOperatorsMixin):
         return _group(self.data, self.axes.tied(first, second)).copy()
 
     def copy(self) -> ComponentArray:
+        """The same layout over a new buffer."""
         return _over(self.data.copy(), self.axes)
 
     def astype(self, dtype: Any, *, copy: bool = True) -> ComponentArray:
+        """The same layout over the data converted to `dtype`."""
         return _over(self.data.astype(dtype, copy=copy), self.axes)
 
     def keys(self) -> list[str]:
@@ -106,7 +108,7 @@ class ComponentArray(NDArrayOperatorsMixin):
 
         def copied(entry: Span | Axes) -> Any:
             if isinstance(entry, Span):
-                return _flat(_entry(self._buffer, entry)).copy()
+                return _entry(self._buffer, entry).copy()
             parts = {name: copied(part) for name, part in entry.entries.items()}
             return list(parts.values()) if entry.is_list else parts
 
@@ -114,18 +116,22 @@ class ComponentArray(NDArrayOperatorsMixin):
 
     @property
     def dtype(self) -> np.dtype:
+        """The one dtype of all entries."""
         return self._buffer.dtype
 
     @property
     def shape(self) -> Shape:
+        """The shape of `data`."""
         return (*self._buffer.shape[:-1], self._placement.size)
 
     @property
     def ndim(self) -> int:
+        """The number of axes of `data`: 1, unless it has been batched."""
         return self._buffer.ndim
 
     @property
     def size(self) -> int:
+        """The number of elements in `data`. Tied entries count once."""
         return self.data.size
 
     def __getattr__(self, name: str) -> Any:
@@ -279,22 +285,6 @@ class EntryList(tuple[Any, ...]):
         _store(self[position], value, str(position))
 
 
-class _ScalarEntry(TracedScalar):
-    """A traced view with no axes. Unlike a traced array, it may stand in `np.array([p.a, p.b])`."""
-
-    __slots__ = ("array",)
-
-    def __init__(self, array: TracedArray) -> None:
-        self.array, self.shape, self.dtype, self.weak = array, (), array.dtype, False
-
-    @property
-    def value(self) -> Value:
-        return self.array.value
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self.array.__setitem__(key, value)
-
-
 def _over(data: Any, axes: Axes) -> ComponentArray:
     array = object.__new__(ComponentArray)
     array._become(data, axes)
@@ -316,8 +306,7 @@ def _entry(buffer: Any, entry: Span | Axes) -> Any:
     start, stop, shape = entry
     if buffer.ndim > 1:  # lg.vmap and lg.scan stack flat vectors
         return buffer[..., start:stop].reshape(buffer.shape[:-1] + shape)
-    view = buffer[start:stop] if len(shape) == 1 else buffer[start:stop].reshape(shape)
-    return view if shape or not isinstance(view, TracedArray) else _ScalarEntry(view)
+    return buffer[start:stop] if len(shape) == 1 else buffer[start:stop].reshape(shape)
 
 
 def _gathered(buffer: Any, placement: Axes) -> Any:
@@ -358,8 +347,6 @@ def _paired(target: Any, value: Any, path: str) -> Iterator[tuple[Any, Any, str]
 def _flat(item: Any) -> Any:
     if type(item) in (list, tuple):
         return type(item)([_flat(part) for part in item])
-    if isinstance(item, _ScalarEntry):
-        return item.array
     return item.data if isinstance(item, ComponentArray) else item
 
 

@@ -3,12 +3,11 @@
 from .branch import cond_p
 from .invariants import hoisted
 from .loop import Loop, scan_p, scan_values
-from .structured import LoopError, as_body, cond, scan, step_count, while_loop
+from .structured import LoopError, cond, scan, step_count, while_loop
 
 __all__ = [
     "Loop",
     "LoopError",
-    "as_body",
     "cond",
     "cond_p",
     "hoisted",

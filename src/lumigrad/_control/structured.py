@@ -23,7 +23,7 @@ from .._autodiff.boundary import (
     same_static,
 )
 from .._core import BOOL, Graph, Tracer, Value, trace, trees
-from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError, TraceError
+from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._numpy_api import is_numeric, unwrap
 from .branch import cond_values
 from .carry import Carry, adopted
@@ -39,24 +39,6 @@ class LoopError(ArgumentError, RuntimeError):
     """A loop or a solver could not reach its end."""
 
 
-def as_body(f: Function, what: str) -> Function:
-    """`f`, with the fix added where NumPy replaces our error about an index with its own."""
-    require_callable(f, what)
-
-    def body(*args: Any) -> Any:
-        try:
-            return f(*args)
-        except IndexError as error:
-            if type(error) is not IndexError or not str(error).startswith("only integers"):
-                raise
-            raise TraceError(
-                f"{what}: a plain array was indexed by something that is not a plain integer. "
-                "For a traced index, write ops.gather(table, index), or pass the table in."
-            ) from error
-
-    return body
-
-
 def scan(
     f: Function, init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
 ) -> tuple[Any, Any]:
@@ -64,7 +46,7 @@ def scan(
 
     Returns the last carry and the stacked `y`s. `f` is traced, not run once a step.
     """
-    f = as_body(f, "lg.scan")
+    require_callable(f, "lg.scan")
     stacked, inputs = pack(xs, "lg.scan: xs", lambda leaf: True)
     loop = Loop(_common_length(stacked, inputs, length), reverse=bool(reverse))
     kinds = tuple(Kind.ARRAY if len(x.shape) > 1 else Kind.SCALAR for x in stacked)
@@ -117,7 +99,8 @@ def while_loop(cond: Function, body: Function, init: Any, max_steps: int) -> Any
 
     Raises if `cond` still holds after `max_steps` steps. Reverse mode reserves room for them all.
     """
-    cond, body = as_body(cond, "lg.while_loop"), as_body(body, "lg.while_loop")
+    require_callable(cond, "lg.while_loop")
+    require_callable(body, "lg.while_loop")
     loop = Loop(step_count(max_steps, "lg.while_loop: max_steps"), conditional=True)
     carry = Carry(init, "lg.while_loop: the state")
 
@@ -165,7 +148,8 @@ class _Branch(NamedTuple):
 
 def cond(pred: Any, f: Function, g: Function, *args: Any) -> Any:
     """`f(*args)` if `pred` holds, else `g(*args)`. Both are traced, and only one is run."""
-    f, g = as_body(f, "lg.cond"), as_body(g, "lg.cond")
+    require_callable(f, "lg.cond")
+    require_callable(g, "lg.cond")
     predicate = _predicate(pred, "lg.cond: pred")
     values, arguments = pack(args, "lg.cond", is_operand)
     branches: list[_Branch] = []

@@ -6,12 +6,31 @@ Their methods and operators are attached by the modules that implement them.
 from __future__ import annotations
 
 import math
+import sys
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._core import DeviceValue, Shape, Value, peek, type_of
+from .._core import DeviceLevel, DeviceValue, Shape, Value, active, device_of, peek, type_of
+from .._core.origins import is_users
 from .storage import View
+
+_NUMPY_MEANS = vars(sys.modules["numpy._core._methods"])
+
+
+def _apparent_class(self: Traced) -> type:
+    """`isinstance(x, np.ndarray)` takes the plain call's branch in the user's code. NumPy and this
+    library must see the real class: they act on what they find."""
+    frame = sys._getframe(1)
+    module = frame.f_globals.get("__name__")
+    if module == "abc" and frame.f_back is not None:
+        module = frame.f_back.f_globals.get("__name__")
+    if not (is_users[module] and active.levels) or (DeviceLevel.in_use and device_of(self.value)):
+        return type(self)
+    if type(self) is TracedArray:
+        return np.ndarray
+    return type(self.dtype.type(0).item()) if self.weak else self.dtype.type
 
 
 class Traced:
@@ -22,6 +41,8 @@ class Traced:
     dtype: np.dtype
     # True for what stands for a Python number, which adopts the dtype of what it meets.
     weak = False
+    if not TYPE_CHECKING:
+        __class__ = property(_apparent_class)
 
     @property
     def value(self) -> Value:
@@ -72,7 +93,7 @@ class TracedArray(Traced):
 class TracedScalar(Traced):
     """Stands for a NumPy scalar or a Python number.
 
-    It has no `__len__` or `__getitem__`, and `__array__` only where that cannot raise. Otherwise
+    It has no `__len__`, and `__array__` only where that cannot raise. Otherwise
     `np.array([a, b])` would fail and NumPy would hide our errors behind its own.
     """
 
@@ -81,8 +102,16 @@ class TracedScalar(Traced):
     def __init__(self, value: Value, weak: bool = False) -> None:
         self._value = value
         self.shape = ()
-        self.dtype = value.dtype
         self.weak = weak
+
+    @property
+    def dtype(self) -> Any:  # type: ignore[override]
+        # np.mean and np.std of an array of objects end in `total.dtype.type(result)`, which would
+        # need a real number.
+        dtype = self._value.dtype
+        if sys._getframe(1).f_globals is not _NUMPY_MEANS:
+            return dtype
+        return SimpleNamespace(type=lambda mean: mean.astype(dtype if dtype.kind == "f" else float))
 
     @property
     def value(self) -> Value:

@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import _primitives as P
 from .._core import INT64, Shape, Tracer, Value, active, compact, concrete, full, is_tracing
+from .._core.diagnosis import Untraceable
 from .._core.errors import ArgumentTypeError, ShapeError, TraceError
 from .array import Traced, TracedArray, TracedScalar
 from .errors import RangeError
@@ -44,6 +45,11 @@ def unwrap(item: Any, what: str = "an operand") -> Value:
     if holds_traced(item):
         return _stacked(item, what)
     array = np.asarray(item)
+    if array is not item and isinstance(item, np.ndarray) and hasattr(item, "mask"):
+        raise Untraceable(
+            f"{what} is a masked array, whose mask would be lost",
+            "Use x.filled(value), or np.where(x.mask, ...) on x.data.",
+        )
     if array.dtype == object and isinstance(item, np.ndarray):
         array = np.array(array.tolist())
     if array.dtype.kind not in "biufc":

@@ -26,6 +26,7 @@ from .convert import (
 )
 from .dispatch import implements
 from .errors import NoRule
+from .ordering import ordered
 
 
 def _real_dtype(dtype: Any) -> np.dtype:
@@ -40,7 +41,7 @@ def _full(
     shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None
 ) -> Any:
     value = unwrap(fill_value) if dtype is None else converted(fill_value, _real_dtype(dtype))
-    return wrap_array(fitted(value, as_shape(shape), "np.full"))
+    return ordered(wrap_array(fitted(value, as_shape(shape), "np.full")), order)
 
 
 @implements(np.full_like)
@@ -55,14 +56,15 @@ def _full_like(
     device: Any = None,
 ) -> Any:
     model = np.asarray(stand_in(a))
-    return _full(model.shape if shape is None else shape, fill_value, dtype or model.dtype)
+    filled = _full(model.shape if shape is None else shape, fill_value, dtype or model.dtype)
+    return ordered(filled, order, a)
 
 
 def _filled(number: int) -> Callable[..., Any]:
     def rule(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Any:
         if np.dtype(dtype).kind == "c":
             return np.full(as_shape(shape), number, dtype)
-        return wrap_array(full(as_shape(shape), number, _real_dtype(dtype)))
+        return ordered(wrap_array(full(as_shape(shape), number, _real_dtype(dtype))), order)
 
     return rule
 
@@ -78,7 +80,8 @@ def _filled_like(number: int) -> Callable[..., Any]:
         device: Any = None,
     ) -> Any:
         model = np.asarray(stand_in(a))
-        return _filled(number)(model.shape if shape is None else shape, dtype or model.dtype)
+        filled = _filled(number)(model.shape if shape is None else shape, dtype or model.dtype)
+        return ordered(filled, order, a)
 
     return rule
 
@@ -114,9 +117,9 @@ def _array(
 ) -> Any:
     value = unwrap(object) if dtype is None else converted(object, _real_dtype(dtype))
     shared = not copy and isinstance(object, TracedArray) and object.dtype == value.dtype
-    if shared and order == "C":
-        shared = object.view.contiguous
-    array = object if shared else wrap_array(value)
+    if shared and order in ("C", "F"):
+        shared = object.flags[f"{order}_contiguous"]
+    array = object if shared else ordered(wrap_array(value), order, object)
     return array.reshape((1,) * (ndmin - array.ndim) + array.shape) if ndmin else array
 
 
@@ -132,7 +135,7 @@ def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
 
 @implements(np.copy)
 def _copy(a: Any, order: str = "K", subok: bool = False) -> Any:
-    return wrap_array(unwrap(a))
+    return ordered(wrap_array(unwrap(a)), order, a)
 
 
 @implements(np.astype)
@@ -150,7 +153,7 @@ def astype(
     if not copy and x.dtype == dtype:
         return x
     value = P.cast(x.value, _real_dtype(dtype))
-    return wrap(value) if isinstance(x, TracedScalar) else wrap_array(value)
+    return wrap(value) if isinstance(x, TracedScalar) else ordered(wrap_array(value), order, x)
 
 
 @implements(np.linspace)

@@ -14,6 +14,8 @@ from .convert import assign, wrap, wrap_like
 from .creation import astype
 from .dispatch import array_function, call, on_real_values
 from .errors import NoRule
+from .ordering import ordered
+from .storage import View
 from .ufunc_protocol import array_ufunc
 from .ufunc_rules import NUMPY_RULES
 from .ufuncs import apply
@@ -105,6 +107,19 @@ def _set_flat(self: TracedArray, source: Any) -> None:
     _Flat(self)[:] = source
 
 
+def _new_view(view: View, dtype: Any = None) -> Any:
+    """`x.view(...)`. The attribute `view` is also the array's way into its cell."""
+    array = TracedArray(view, view.cell.dtype)
+    if dtype is None or dtype is np.ndarray or np.dtype(dtype) == array.dtype:
+        return array
+    reread = on_real_values(lambda x: x.view(dtype), [array], {}, f" as {np.dtype(dtype)}", "view")
+    return np.broadcast_to(reread, reread.shape)  # a write would not reach `array`
+
+
+def _flags(self: TracedArray) -> _Flags:
+    return _Flags(self.view.contiguous, self.T.view.contiguous, self.view.writeable)
+
+
 def _ufunc_method(ufunc: np.ufunc) -> Callable[..., Any]:
     return lambda *operands: apply(ufunc, *operands)
 
@@ -121,6 +136,7 @@ def attach() -> None:
         "__dlpack__": resident.to_dlpack,
         "__dlpack_device__": resident.dlpack_device,
         "device": property(resident.device_name),
+        "__array_namespace__": lambda self, api_version=None: np,
         "astype": _astype,
         "clip": _clip,
         "compress": lambda self, condition, *args, **options: np.compress(
@@ -128,7 +144,7 @@ def attach() -> None:
         ),
         "conj": _copy,
         "conjugate": _copy,
-        "copy": _copy,
+        "copy": lambda self, order="C": ordered(_copy(self), order, self),
         "flatten": lambda self, order="C": self.ravel(order).copy(),
         "reshape": _reshape,
         "transpose": _transpose,
@@ -148,9 +164,7 @@ def attach() -> None:
         "partition": _in_place(np.partition),
         "sort": _in_place(np.sort),
         "flat": property(_Flat, _set_flat),
-        "flags": property(
-            lambda self: _Flags(self.view.contiguous, self.T.view.contiguous, self.view.writeable)
-        ),
+        "flags": property(_flags),
         "mT": property(np.matrix_transpose),
         "strides": property(lambda self: tuple(n * self.itemsize for n in self.view.strides)),
     }
@@ -160,3 +174,4 @@ def attach() -> None:
     for kind, members in ((TracedScalar, scalars), (Traced, common), (TracedArray, arrays)):
         for name, member in members.items():
             setattr(kind, name, member)
+    View.__call__ = _new_view  # type: ignore[method-assign]

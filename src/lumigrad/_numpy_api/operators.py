@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._core import Tracer, concrete, full, peek
+from .._core import Tracer, concrete, full
 from .._core.errors import ArgumentError, ArgumentTypeError
-from . import python_numbers
+from . import python_numbers, text
 from .array import Traced, TracedArray, TracedScalar
-from .convert import concrete_if_possible, is_weak, wrap
+from .convert import concrete_if_possible, is_weak, wrap, wrap_array
 from .dispatch import keeps_layout
 from .products import matmul
 from .resident import is_resident
@@ -164,17 +164,18 @@ def _to_array(self: Traced, dtype: Any = None, copy: bool | None = None) -> np.n
     return array
 
 
-def _format(self: Traced, spec: str) -> str:
-    known = peek(self.value)
-    return format(known[()], spec) if spec and known is not None else repr(self)
-
-
 def _round(self: TracedScalar, digits: int | None = None) -> Any:
     if digits is None:
         return python_numbers.rounded(P.rint, self)
     if self.weak:  # Python rounds the exact decimal expansion, which no formula reproduces
         return round(concrete(self.value, "round(x, digits)").item(), digits)
     return np.round(self, digits)
+
+
+def _scalar_item(self: TracedScalar, index: Any) -> Any:
+    if self.weak:
+        raise ArgumentTypeError("a Python number cannot be indexed. Use np.reshape(x, 1).")
+    return wrap_array(self.value)[index]
 
 
 def _divmod(left: Any, right: Any) -> Any:
@@ -194,12 +195,15 @@ def attach() -> None:
         "float": _to_float,
         "complex": lambda self: complex(_to_float(self)),
         "index": _to_index,
-        "format": _format,
+        "format": text.formatted,
     }
     arrays: dict[str, Any] = {"array": _to_array, "hash": None}
     scalars = {
         "array": property(_scalar_to_array),
         "hash": lambda self: hash(concrete(self.value, "hash(x)").item()),
+        "str": text.scalar_text,
+        "getitem": _scalar_item,
+        "iter": None,
         "round": _round,
         "floor": _rounding(P.floor),
         "ceil": _rounding(P.ceil),

@@ -58,6 +58,7 @@ def _reshape(
 @implements(np.ravel)
 def _ravel(a: Any, order: str = "C") -> Any:
     view, _ = _in_order(view_of(a), order)
+    view.cell.flattened = True
     view = view if view.contiguous else View.of(view.read())
     return wrap_view(view.reshaped((math.prod(view.shape),)))
 

@@ -30,11 +30,22 @@ _SMALL = 4
 class Cell:
     """The current value of one buffer."""
 
-    __slots__ = ("_body", "_frame", "_framed", "_home", "_pending", "_value", "dtype", "version")
+    __slots__ = (
+        "_body",
+        "_frame",
+        "_framed",
+        "_home",
+        "_pending",
+        "_value",
+        "dtype",
+        "flattened",
+        "version",
+    )
 
     def __init__(self, value: Value) -> None:
         self.dtype = value.dtype
         self.version = 0  # counts writes
+        self.flattened = False  # whether its strides decided between a view and a copy
         self._body = active.body
         # A device array that was made outside every transformation stays where it is.
         self._home = value.level if type(value) is DeviceValue and not active.levels else None
@@ -263,6 +274,7 @@ class View(NamedTuple):
             axes = tuple([None if axis is None else window.axes[axis] for axis in old])
             same = tuple([1 if axis is None else self.strides[axis] for axis in old])
             return self._through(Window(window.region, axes), shape, self.offset, same)
+        self.cell.flattened |= len(kept) > 1
         strides = reshaped_strides(self.shape, self.strides, shape)
         if strides is None:
             return View.of(P.reshape(self.read(), shape))

@@ -27,6 +27,7 @@ from .array import Held, Traced, TracedArray
 from .convert import assign, common_shape, converted, unwrap, wrap
 from .dispatch import display_name, on_real_values
 from .errors import raise_as_ours
+from .ordering import is_reordered, ordered_as_result
 from .ufunc_rules import Rule, find_rule
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
@@ -145,7 +146,11 @@ def apply(ufunc: np.ufunc, *inputs: Any) -> Any:
     if DeviceLevel.in_use and isinstance(result, np.ndarray):  # x ** 0 still belongs beside x
         devices = [device_of(item.value) for item in operands if isinstance(item, Traced)]
         result = P.transfer(result, common_device(devices, loop.name))
-    return tuple(map(wrap, result)) if type(result) is tuple else wrap(result)
+    if type(result) is tuple:
+        return tuple(map(wrap, result))
+    if len(result.shape) > 1 and any(map(is_reordered, inputs)):
+        return ordered_as_result(wrap(result), inputs)
+    return wrap(result)
 
 
 def _detail(loop: Loop) -> str:

@@ -11,10 +11,10 @@ import numpy as np
 from .. import _primitives as P
 from .._autodiff import JVPLevel
 from .._autodiff.batching import repeated
-from .._autodiff.boundary import Kind, Layout, is_array, pack
+from .._autodiff.boundary import Kind, Layout, is_array, pack, require_callable
 from .._autodiff.lists import cut
 from .._components import ComponentArray
-from .._control import as_body, hoisted, step_count
+from .._control import hoisted, step_count
 from .._core import (
     FLOAT64,
     ArrayType,
@@ -69,7 +69,7 @@ def odeint(
     interval of `ts` into equal steps no longer than `dt`, or takes one step an interval. A
     ComponentArray comes back as a dict of its entries. Raises if the end cannot be reached.
     """
-    f = as_body(f, _NAME)
+    require_callable(f, _NAME)
     if method not in ("tsit5", "rk4"):
         raise ArgumentError(f"{_NAME}: expected the method 'tsit5' or 'rk4', got {method!r}.")
     limit = step_count(max_steps, f"{_NAME}: max_steps")

@@ -56,6 +56,8 @@ class Names(NamedTuple):
     imports: tuple[str, ...]
     reflective: bool
     compares_identity: bool
+    environment: tuple[str, ...]  # strings that may name environment variables
+    handles_errors: bool
 
 
 class _Step(NamedTuple):
@@ -153,6 +155,8 @@ def names_in(code: CodeType) -> Names:
     }
     tables |= {"NAME": tables["GLOBAL"], "FAST": tables["DEREF"], "CLASSDEREF": tables["DEREF"]}
     imports, reflective, compares_identity = [], False, False
+    environment: list[str] = []
+    handles_errors = False
     for part in _nested(code):
         steps = [*_steps(part), *[_Step("", None)] * _PADDING]
         for at, (operation, argument) in enumerate(steps):
@@ -168,18 +172,24 @@ def names_in(code: CodeType) -> Names:
                 imports.append("." * _import_level(steps[at - 2]) + str(argument))
             elif operation == "IS_OP":
                 compares_identity |= steps[at - 1].operation not in _CONSTANTS
+            elif operation == "PUSH_EXC_INFO":  # a bare `except:` drops the error at once
+                handles_errors |= steps[at + 1].operation == "POP_TOP"
+            handles_errors |= operation == "CHECK_EXC_MATCH" or argument == "suppress"
             reflective |= operation == "MATCH_CLASS"
         reflective |= not _REFLECTIVE.isdisjoint(part.co_names)
         compares_identity |= not {"id", "shares_memory", "may_share_memory"}.isdisjoint(
             part.co_names
         )
         strings = [constant for constant in part.co_consts if isinstance(constant, str)]
+        if not {"environ", "getenv"}.isdisjoint(part.co_names):
+            environment += filter(str.isidentifier, strings)
         for kind, readers in (("ATTR", _LOOKUPS), ("GLOBAL", frozenset({"globals"}))):
             if not readers.isdisjoint(part.co_names):
                 for name in strings:
                     tables[kind][name] |= WHOLE
     found = [dict(tables[kind]) for kind in ("GLOBAL", "DEREF", "ATTR")]
-    return Names(found[0], found[1], found[2], tuple(imports), reflective, compares_identity)
+    facts = reflective, compares_identity, tuple(environment), handles_errors
+    return Names(found[0], found[1], found[2], tuple(imports), *facts)
 
 
 def _import_level(step: _Step) -> int:
@@ -193,6 +203,7 @@ class Vocabulary(NamedTuple):
     mentioned: frozenset[str]  # attributes and globals
     reflective: bool
     compares_identity: bool
+    handles_errors: bool
 
 
 @lru_cache(maxsize=256)
@@ -207,6 +218,7 @@ def vocabulary_of(codes: frozenset[CodeType]) -> Vocabulary:
         frozenset(attributes).union(*[names.globals for names in everything]),
         any(names.reflective for names in everything),
         any(names.compares_identity for names in everything),
+        any(names.handles_errors for names in everything),
     )
 
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from .._autodiff.buffers import Placement
-from .._core import Value, trees
+from .._autodiff.buffers import Placement, footprints, view_like
+from .._core import Shape, Value, trees
 from .._core.errors import ArgumentTypeError
-from .._numpy_api import Traced, TracedArray, View, is_numeric, unwrap
+from .._numpy_api import Traced, TracedArray, TracedScalar, View, is_numeric, unwrap
 from .arguments import Arguments, Role, container_of, is_editable
 from .contents import constant_token
 from .objects import spell
@@ -21,7 +21,6 @@ from .recording import Outcome
 from .refusal import Unrecordable
 from .sharing import SEPARATE, Sharing, sharing_of
 from .source import Source
-from .stand_ins import ArrayArgument, ScalarArgument
 from .watch import Watch
 
 
@@ -32,11 +31,13 @@ class Demands(NamedTuple):
     editable: tuple[int, ...]
     written: tuple[int, ...]
     sharing: Sharing
+    strides: tuple[tuple[int, Shape], ...]  # of the arrays that it flattens
 
     def are_met(self, values: Sequence[Any], watch: Watch) -> bool:
         return (
             sharing_of(values, self.arrays, self.editable) == self.sharing
             and _captured_overlap(values, self.written, watch) is None
+            and not (self.strides and any(values[p].strides != steps for p, steps in self.strides))
         )
 
 
@@ -71,15 +72,19 @@ def record_call(
     separate = SEPARATE._replace(read_only=sharing.read_only)
     call = _Call(function, arguments, watch, inputs, sharing if identity else separate)
     changes = bool(call.written or call.edited)
-    if changes and call.sharing != sharing:
-        call = _Call(function, arguments, watch, inputs, sharing)
+    # Nor do their strides matter, unless it may write through a reshape or a ravel.
+    flattened = [p for p in arrays if call.flattens(p)] if changes else []
+    strided = [p for p in flattened if not values[p].flags.c_contiguous]
+    if strided or (changes and call.sharing != sharing):
+        call = _Call(function, arguments, watch, inputs, sharing, strided)
     if name := _captured_overlap(values, call.written, watch):
         raise Unrecordable(
             f"it writes to an argument that shares memory with the captured array {name}",
             "Pass both as arguments.",
         )
+    strides = tuple([(position, values[position].strides) for position in flattened])
     return call.outcome(
-        Demands(arrays, editable, call.written, sharing) if changes or identity else None
+        Demands(arrays, editable, call.written, sharing, strides) if changes or identity else None
     )
 
 
@@ -93,8 +98,9 @@ class _Call:
         watch: Watch,
         inputs: list[Value],
         sharing: Sharing,
+        strided: Sequence[int] = (),
     ) -> None:
-        self.sharing = sharing
+        self.sharing, self._strided = sharing, strided
         self._overlapping = {position for group in sharing.overlaps for position in group.positions}
         self._arguments, self._watch = arguments, watch
         self._traced = traced = self._stand_ins(dict(zip(arguments.sources, inputs, strict=True)))
@@ -112,9 +118,12 @@ class _Call:
         self._names = {id(item): f"nodes[{p}]" for p, item in enumerate(traced) if p > 1}
         self._made: list[Any] = []  # keeps alive the objects whose ids are in `_names`
 
+    def flattens(self, position: int) -> bool:
+        return self._traced[position].view.cell.flattened
+
     def _stand_ins(self, inputs: dict[int, Value]) -> list[Any]:
         nodes, values, sharing = self._arguments.nodes, self._arguments.values, self.sharing
-        views: dict[int, View] = {}
+        views = {p: view_like(inputs[p], footprints([values[p]])[0]) for p in self._strided}
         for group in sharing.overlaps:
             shared = group.views([inputs[position] for position in group.positions])
             views.update(zip(group.positions, shared, strict=True))
@@ -132,9 +141,9 @@ class _Call:
             elif role is Role.ARRAY:
                 view = views.get(position) or View.of(inputs[position])
                 view = view._replace(writeable=position not in sharing.read_only)
-                traced[position] = ArrayArgument(view, kind)
+                traced[position] = TracedArray(view, view.cell.dtype)
             elif position in inputs:
-                traced[position] = ScalarArgument(inputs[position], kind)
+                traced[position] = TracedScalar(inputs[position], weak=role is Role.NUMBER)
             made[first] = traced[position]
         self._children = [
             list(container_of(node.kind).split(item)[0]) if is_editable(node) else []
@@ -218,6 +227,7 @@ class _Call:
         for position in self._arguments.sources:
             owner = self._traced[position]
             whole = isinstance(owner, TracedArray) and position not in self._overlapping
+            whole = whole and position not in self._strided
             if whole and owner.view.cell is view.cell and 0 not in view.shape:
                 place = self._source.constant(
                     (view.shape, view.offset, view.strides, view.writeable)

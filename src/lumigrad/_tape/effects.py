@@ -18,12 +18,13 @@ import numpy as np
 from .._core import trees
 from .._core.errors import ArgumentTypeError
 from .._numpy_api import Traced
-from .objects import Label, spell
+from .objects import Label, spell, stored_attributes
 from .refusal import Unrecordable
 from .watch import Watch
 
 _USE_KEYS = "Draw from lg.random with a key, or draw outside and pass the numbers in."
 _RETURN_IT = "Return the new value, or pass the array as an argument and write into that."
+_GENERATOR_DEPTH = 2
 # Code that names none of these cannot make a generator of its own.
 _ENTROPY_SOURCES = frozenset(
     {"default_rng", "RandomState", "SeedSequence", "PCG64", "PCG64DXSM", "MT19937", "Philox"}
@@ -43,6 +44,16 @@ def _random_state(source: Any) -> Any:
     if isinstance(source, random.SystemRandom):
         return object()  # it has no state to compare, so assume that it is used
     return source.getstate() if source is random or isinstance(source, random.Random) else None
+
+
+def _generators_in(item: Any, depth: int) -> Iterator[Any]:
+    """Those that a third party's object holds, as a frozen distribution of SciPy's does."""
+    if depth and not isinstance(item, type | types.ModuleType):
+        for _, value, _ in stored_attributes(item):
+            if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
+                yield value
+            else:
+                yield from _generators_in(value, depth - 1)
 
 
 def _comparable(state: Any) -> list[Any]:
@@ -65,6 +76,11 @@ class Effects:
         self._watch = watch
         sources = [("np.random", np.random), ("Python's random", random)]
         sources += [(f"the generator {spell(label)}", item) for label, item in watch.foreign]
+        sources += [
+            (f"a generator inside {spell(label)}", held)
+            for label, item in watch.foreign
+            for held in _generators_in(item, _GENERATOR_DEPTH)
+        ]
         self._states = [(name, item, _random_state(item)) for name, item in sources]
         self._checksums = [
             (label, array, _checksum(array))
@@ -112,7 +128,8 @@ class Effects:
         for label, array, checksum in self._checksums:
             if _checksum(array) != checksum:
                 return Unrecordable(f"it writes into the captured array {spell(label)}", _RETURN_IT)
-        if "next" in self._watch.vocabulary.mentioned:
+        # Reflection reaches iterators that the code may never touch.
+        if "next" in self._watch.vocabulary.mentioned or not self._watch.vocabulary.reflective:
             for label, item in self._watch.foreign:
                 if isinstance(item, Iterator) and not isinstance(item, io.IOBase):
                     return Unrecordable(

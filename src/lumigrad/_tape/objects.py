@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import threading
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -21,7 +22,10 @@ def spell(label: Label | None) -> str:
 def is_record(value: Any) -> bool:
     """Whether this standard object is just a bag of the user's values."""
     kind = type(value)
-    return kind is types.SimpleNamespace or kind.__module__ in ("argparse", "collections")
+    return kind in (types.SimpleNamespace, threading.local) or kind.__module__ in (
+        "argparse",
+        "collections",
+    )
 
 
 def is_generated(kind: type, method: Any) -> bool:
@@ -33,13 +37,24 @@ def is_generated(kind: type, method: Any) -> bool:
 def stored_attributes(owner: Any) -> Iterator[tuple[str, Any, bool]]:
     """Each attribute's name and value, and whether it is a slot. No property runs."""
     kind = type(owner)
-    if kind.__dictoffset__:
+    if kind.__dictoffset__ or isinstance(owner, threading.local):
         for name, value in list(getattr(owner, "__dict__", {}).items()):
             if isinstance(name, str):
                 yield name, value, False
+    for name, member in _slots(kind):
+        with contextlib.suppress(AttributeError):
+            yield name, member.__get__(owner), True
+
+
+def empty_slots(owner: Any) -> list[str]:
+    names = [name for name, _ in _slots(type(owner))]
+    filled = {name for name, _, _ in stored_attributes(owner)} if names else set()
+    return [name for name in names if name not in filled]
+
+
+def _slots(kind: type) -> Iterator[tuple[str, Any]]:
     for base in kind.__mro__:
         if "__slots__" in vars(base):
             for name, member in vars(base).items():
                 if isinstance(member, types.MemberDescriptorType):
-                    with contextlib.suppress(AttributeError):
-                        yield name, member.__get__(owner), True
+                    yield name, member

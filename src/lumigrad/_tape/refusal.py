@@ -1,5 +1,10 @@
 """How recording says no."""
 
+import numpy as np
+
+from .._core.diagnosis import Untraceable, clearer
+from .._numpy_api import Traced
+
 
 class Unrecordable(BaseException):
     """A replay could not stand in for this function. It passes through the user's code, whose
@@ -15,3 +20,21 @@ class Fallback(Exception):
     """The caller has to run eagerly, and the user has been warned. `done` runs were completed."""
 
     done = 0
+
+
+def obstacle_behind(error: Exception) -> Unrecordable | None:
+    """A refusal, if a function raised `error` only because its values were traced."""
+    found = clearer(error) or error
+    # One that a transformation inside has diagnosed would come again in an eager run.
+    is_new = found is not error or error.__cause__ is None
+    if isinstance(found, Untraceable) and is_new and not isinstance(found, IndexError):
+        return Unrecordable(found.cause, found.fix)
+    if type(error) is AttributeError and isinstance(error.obj, Traced):
+        if hasattr(np.ndarray, error.name or "") and error.obj.shape:
+            return Unrecordable(f"a traced array has no {error.name!r}", "Use it outside.")
+    elif type(error) is ValueError and "read-only" in str(error):
+        return Unrecordable(
+            "it writes to a read-only array, which np.asarray of a traced array is",
+            "Leave out np.asarray, or write np.asarray(x, like=x).",
+        )
+    return None

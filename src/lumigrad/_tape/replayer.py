@@ -21,7 +21,7 @@ from .cache import Accepts, Cache, Search
 from .effects import Effects
 from .recorder import GuardFailure, Recorder
 from .recording import Key, Outcome, Recording
-from .refusal import Fallback, Unrecordable
+from .refusal import Fallback, Unrecordable, obstacle_behind
 from .watch import Watch
 
 MOST_RECORDINGS = 128  # for each function
@@ -166,6 +166,10 @@ class Replayer:
             with recorder, effects.listening():
                 try:
                     outcome = body([recorder.input(item) for item in inputs])
+                except Exception as error:
+                    if (obstacle := obstacle_behind(error)) is not None:
+                        raise obstacle from error
+                    raise
                 finally:
                     effects.realise_stored(lambda traced: _realise(recorder, traced))
                 graph, _ = recorder.finish([*outcome.outputs, *outcome.updates.values()])

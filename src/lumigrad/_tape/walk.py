@@ -7,10 +7,12 @@ which tell cheaply on a later call that the tokens would come out the same.
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import dataclasses
 import functools
 import importlib.util
 import operator
+import os
 import sys
 import types
 import weakref
@@ -22,6 +24,7 @@ from typing import Any
 import numpy as np
 
 from .._core import DeviceValue
+from .._core.origins import LIBRARY_NAME, Origin, may_be_users, module_of, origin_of, package_of
 from .._numpy_api import TracedArray, is_resident
 from .bytecode import (
     ANY_KEY,
@@ -38,13 +41,13 @@ from .bytecode import (
     uses_by_key,
 )
 from .contents import BUFFERS, Same, constant_token, table_contents
-from .objects import Label, is_generated, is_record, spell, stored_attributes
-from .origins import LIBRARY_NAME, Origin, may_be_users, module_of, origin_of, package_of
+from .objects import Label, empty_slots, is_generated, is_record, spell, stored_attributes
 from .refusal import Unrecordable
 
 MOST_OBJECTS = 50_000
 
 _DICTS = (dict, defaultdict, OrderedDict, Counter)
+_DICT_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
 _OPEN = (np.ndarray, dict, list, set, frozenset, deque)
 _MACHINERY = tuple(f"{LIBRARY_NAME}.{package}" for package in ("_core", "_executors", "_numpy_api"))
 _CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
@@ -165,6 +168,11 @@ class Walk:
             collects = value.__name__ in COLLECTING_METHODS
             self._reach(value.__self__, UPDATED if collects else WHOLE, label)
             self.foreign.append((label, value))
+        elif kind in _DICT_VIEWS:
+            self._items(value.mapping, label)
+        elif kind is contextvars.ContextVar:
+            self._token(Same(value), label)
+            self._slot(value.get(None), WHOLE, label, value, "{}.get(None) is {}", value)
         elif kind is weakref.ref:
             self._slot(value(), WHOLE, label, value, "{}() is {}", value)
         else:
@@ -189,6 +197,8 @@ class Walk:
             if origin is Origin.FOREIGN:
                 self._token(Same(function), label)
                 self.foreign.append((label, function))
+                if hasattr(function, "dispatch"):  # functools.singledispatch
+                    self._reach(getattr(function, "registry", None), WHOLE, label)
             for name, value in held.items():
                 if origin is Origin.LIBRARY or callable(value) or type(value) is np.ndarray:
                     self._reach(value, WHOLE, (None, "{}", name))
@@ -223,7 +233,9 @@ class Walk:
                 self.checks.append(("{} not in {}", name, namespace))
         for name in names.imports:
             self._import(name, namespace.get("__package__"))
-        if vars(function):
+        for name in names.environment:
+            self._snapshot(os.environ.get, name, (None, "os.environ[{!r}]", name))
+        if vars(function) or not {"getattr", "hasattr"}.isdisjoint(names.globals):
             self._namespace(function, vars(function), label)
 
     def _import(self, name: str, package: str | None) -> None:
@@ -256,6 +268,8 @@ class Walk:
     def _class(self, kind: type, label: Label, constructed: bool) -> None:
         self._token(Same(kind), label)
         self.foreign.append((label, kind))
+        if Origin.USER in self._origins(type(kind)):
+            self._reach(type(kind), UPDATED, label)
         origins = self._origins(kind)
         if Origin.USER not in origins:
             return
@@ -289,13 +303,12 @@ class Walk:
 
     def _device_array(self, array: Any, label: Label) -> None:
         """Its contents are never read: a write shows in a count, or replaces the data."""
-        held = getattr(array, "array", array)  # a ComponentArray's scalar entry holds a view
-        if isinstance(held, TracedArray):
-            view, cell = held.view, held.view.cell
+        if isinstance(array, TracedArray):
+            view, cell = array.view, array.view.cell
             self.cells.append((label, cell))
             self._token((Same(cell), cell.version, view.shape, view.offset, view.strides), label)
             self.checks.append(
-                ("{}.view is {} and {}.version == {}", held, view, cell, cell.version)
+                ("{}.view is {} and {}.version == {}", array, view, cell, cell.version)
             )
         elif type(array) is DeviceValue:
             self._token(Same(array.data), label)
@@ -394,12 +407,16 @@ class Walk:
             self.holders.append((label, owner, self._stored_names()))
             if hasattr(owner, "__dict__"):
                 self.checks.append(("len({}.__dict__) == {}", owner, len(vars(owner))))
+            for name in filter(self._use_of, empty_slots(owner)):
+                self.checks.append(("{} in {}({})", name, empty_slots, owner))
         for name, value, in_slot in stored_attributes(owner):
             if chosen is not None:
                 use = WHOLE if name in chosen else None
             elif Origin.USER in origins or ours or is_record(owner):
                 # Whoever takes a dataclass apart as a tree reads its arrays without naming them.
-                tree = dataclasses.is_dataclass(kind) and hasattr(value, "__array__")
+                tree = dataclasses.is_dataclass(kind) and (
+                    hasattr(value, "__array__") or "ComponentArray" in self.vocabulary.mentioned
+                )
                 wrapped = Origin.FOREIGN in origins and name in ("data", "maps")
                 use = self._use_of(name, WHOLE if ours or frozen or tree or wrapped else None)
             elif isinstance(value, np.ndarray | types.FunctionType | types.MethodType):

@@ -1,0 +1,56 @@
+"""The order of a new array's axes in memory. It decides whether a reshape is a view or a copy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from .._core import Shape
+from .._core.strides import row_major_strides
+from .array import TracedArray
+
+
+def is_reordered(item: Any) -> bool:
+    """Whether `item` is an array with several axes that is not in C order."""
+    if type(item) is TracedArray:
+        view = item.view
+        return len(view.shape) > 1 and not view.contiguous
+    return type(item) is np.ndarray and item.ndim > 1 and not item.flags.c_contiguous
+
+
+def _model(item: Any) -> np.ndarray:
+    """An array with the strides of `item`, which is never read."""
+    if type(item) is TracedArray:
+        return as_strided(np.empty(1, np.int8), item.shape, item.view.strides, writeable=False)
+    return item
+
+
+def _in_order_of(array: TracedArray, strides: Shape) -> TracedArray:
+    axes = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+    dense = dict(zip(axes, row_major_strides(tuple([array.shape[a] for a in axes])), strict=True))
+    array.view = array.view._replace(strides=tuple([dense[axis] for axis in sorted(axes)]))
+    return array
+
+
+def ordered(array: Any, order: str | None, original: Any = None) -> Any:
+    """The new `array`, in the `order` that NumPy gives a copy of `original`."""
+    if type(array) is not TracedArray or array.ndim < 2:
+        return array
+    follows = order in ("K", "A", None) and is_reordered(original) and original.ndim == array.ndim
+    if order == "F" or (follows and _model(original).flags.f_contiguous):
+        return _in_order_of(array, tuple(range(array.ndim)))
+    return _in_order_of(array, _model(original).strides) if follows and order != "A" else array
+
+
+def ordered_as_result(array: Any, operands: Sequence[Any]) -> Any:
+    """The new `array`, in the order that NumPy gives an elementwise function of `operands`."""
+    if type(array) is not TracedArray or not array.size:
+        return array
+    models = [_model(item) for item in operands if type(item) in (TracedArray, np.ndarray)]
+    corners = [model[(slice(2),) * model.ndim] for model in models if model.ndim]
+    kinds: Any = [*[None] * len(corners), np.int8]
+    strides = np.nditer([*corners, None], ["refs_ok"], op_dtypes=kinds).operands[-1].strides
+    return _in_order_of(array, strides) if len(strides) == array.ndim else array
