@@ -11,7 +11,7 @@ import types
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from .._core.origins import Origin, origin_of, package_of
 from .bytecode import STORED, names_in
@@ -25,7 +25,7 @@ def are_twins(old: Any, new: Any, depth: int = MOST_DEPTH) -> bool:
     """Whether calling `new` at this moment would do just what calling `old` would."""
     if old is new:
         return True
-    kind: Any = type(old)
+    kind = type(old)
     if type(new) is not kind or not depth:
         return False
     depth -= 1
@@ -41,7 +41,7 @@ def are_twins(old: Any, new: Any, depth: int = MOST_DEPTH) -> bool:
             and are_twins(old.args, new.args, depth)
             and _twin_entries(old.keywords, new.keywords, depth)
         )
-    if _is_our_description(kind):
+    if _is_our_description(cast(Any, kind)):
         return _twin_entries(vars(old), vars(new), depth)
     token = constant_token(old)
     return token is not None and token == constant_token(new)
