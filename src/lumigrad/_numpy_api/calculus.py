@@ -118,6 +118,8 @@ def _interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
     x, xp, fp = (as_array(item).astype(FLOAT64) for item in (x, xp, fp))
+    if not x.size and xp.shape == fp.shape == (0,):  # NumPy 2.5 allows it
+        return x
     if xp.ndim != 1 or xp.shape != fp.shape or not len(xp):
         raise ShapeError(
             f"np.interp: xp and fp must be vectors of one length, got {xp.shape} and {fp.shape}."
