@@ -2,7 +2,7 @@
 PYTHON ?= python3
 ARGS ?=
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint docs bench clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/digits.py
@@ -16,16 +16,21 @@ lint: .venv/installed
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
+# Builds the manual into site/.
+docs: .venv-docs/installed
+	.venv-docs/bin/mkdocs build
+
 # For example: make bench ARGS="steps --workloads tiny mlp", or ARGS=all, or ARGS=--help
 bench: .venv/installed
 	.venv/bin/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf .venv .venv-demo build dist .mypy_cache .pytest_cache .ruff_cache .hypothesis
+	rm -rf .venv .venv-demo .venv-docs build dist site .mypy_cache .pytest_cache .ruff_cache .hypothesis
 
 .venv/installed: EXTRA = test
 .venv-demo/installed: EXTRA = demo
-.venv/installed .venv-demo/installed: pyproject.toml
+.venv-docs/installed: EXTRA = docs
+.venv/installed .venv-demo/installed .venv-docs/installed: pyproject.toml
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$(EXTRA)]"
 	touch $@

@@ -31,7 +31,12 @@ plugins:
             separate_signature: true
             merge_init_into_class: true
             members_order: __all__
-            filters: ["!^_", "^__call__$"]
+            show_overloads: false
+            filters:
+              - "!^_"
+              - "^__call__$"
+              # Methods that only the library's other packages call.
+              - "!^(as_cotangent|dense_on|from_plain|moved|packed|runs|tied|to_plain)$"
 
 nav:
   - Start:

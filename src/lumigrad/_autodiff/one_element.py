@@ -48,6 +48,7 @@ class OneElement(NDArrayOperatorsMixin):
         self.size = ArrayType(self.shape, self.dtype).size
 
     def as_cotangent(self, dtype: np.dtype) -> P.IndexedCotangent:
+        """The sparse form in `dtype`, which reverse mode adds in constant time."""
         return self._part._replace(value=P.cast(self._part.value, dtype))
 
     def dense_on(self, device: DeviceLevel | None) -> Any:

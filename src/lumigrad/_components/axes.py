@@ -77,6 +77,7 @@ class Axes:
 
     @cached_property
     def size(self) -> int:
+        """The number of elements. Tied entries count once."""
         return sum(span.stop - span.start for span in self._distinct)
 
     @cached_property
@@ -95,6 +96,7 @@ class Axes:
         return self.moved(lambda span: Span.at(starts.get(span, 0), span.shape))
 
     def moved(self, move: Callable[[Span], Span]) -> Axes:
+        """The same names, with `move` applied to each span."""
         entries = [
             (name, move(entry) if isinstance(entry, Span) else entry.moved(move))
             for name, entry in self.entries.items()
@@ -102,6 +104,7 @@ class Axes:
         return Axes(entries, self.is_list)
 
     def find(self, path: str) -> Span | Axes:
+        """The entry at a dotted path. An unknown path raises."""
         entry: Span | Axes = self
         names = path.split(".")
         for depth, name in enumerate(names):

@@ -155,6 +155,8 @@ def jit(f: Callable[..., Any] | None = None, strict: bool = False) -> Any:
     New shapes, structures, branches and captured values are noticed, and recorded beside the
     first. If `f` cannot be replayed, it runs eagerly after one FallbackWarning; with `strict`,
     that is a TraceError. Under another transformation, `jit(f)` just calls `f`.
+
+    The result has `recordings`, a count, and `explain()`, which says why each was made.
     """
     if f is None:
         return functools.partial(jit, strict=strict)

@@ -56,6 +56,7 @@ class EarlyStopping:
         return True
 
     def on_fit_end(self, ts: TrainState, history: History) -> None:
+        """Put the best epoch's parameters and state back, if `restore_best` is set."""
         if self._best is not None and history is self._history:
             ts.params, ts.state = self._best
             self._best = None
