@@ -15,8 +15,8 @@ import lumigrad._executors
 from lumigrad._autodiff import linearize
 from lumigrad._core import Graph, compile_graph, is_differentiable, trace
 from lumigrad._executors.native import executable as native
-from lumigrad._executors.native import launches, lowering, table
-from lumigrad._passes import block_sizes
+from lumigrad._executors.native import launches, lowering, program, table
+from lumigrad._passes import block_rows, block_sizes
 
 # As a float of any width, bytes like this are NaN.
 POISON = 0xFF
@@ -115,6 +115,12 @@ def splitting_early():
         yield
 
 
+def _checked_blocks(graph, vector_bytes):
+    graph = block_rows(graph, vector_bytes)
+    graph.check()
+    return graph
+
+
 def _assert_close(actual, expected, allowed, what):
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), what
     if allowed:
@@ -145,7 +151,10 @@ def check(case):
     """Native code gives NumPy's results, and the same on one thread and on three."""
     oracle = compile_graph(case.graph, "numpy", case.updates)
     expected, expected_inputs = _outcome(oracle, [np.array(x) for x in case.inputs], case.repeat)
-    with splitting_early() if case.split_early else contextlib.nullcontext():
+    with (
+        splitting_early() if case.split_early else contextlib.nullcontext(),
+        mock.patch.object(program, "block_rows", _checked_blocks),
+    ):
         executable = compile_graph(case.graph, "native", case.updates)
     with threads(1):
         results, inputs = Memory(at_end=True).run(executable, case.inputs, case.repeat)

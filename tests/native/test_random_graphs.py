@@ -1,5 +1,7 @@
 """A sample of what tools/fuzz.py runs at length, for each generation of processor."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from lumigrad import LumigradError
@@ -9,7 +11,7 @@ from lumigrad._executors.native.steps import Branch, Check, HostCall, Launch, Lo
 from lumigrad._executors.native.target import CROSS_TARGETS, named_target
 
 from . import graphs, networks
-from .harness import check
+from .harness import check, splitting_early
 
 PROCESSORS = ["native", "haswell", "x86-64"]
 # For each processor: (tests, seeds in a test). Each processor gets seeds of its own.
@@ -48,8 +50,15 @@ def test_random_graphs_give_numpys_results(processor, family, part, monkeypatch)
 
 def features(step):
     if isinstance(step, Loop):
-        flags = {"parallel": step.parallel, "reverse": step.reverse, "counted": step.count}
-        return {name for name, flag in {**flags, "conditional": step.proceed}.items() if flag}
+        looping = any(isinstance(inner, Loop) and inner.reverse for inner in walk(step.body))
+        flags = {
+            "parallel": step.parallel,
+            "reverse": step.reverse,
+            "counted": step.count,
+            "conditional": step.proceed,
+            "backward loop in a block": step.parallel and looping,
+        }
+        return {name for name, flag in flags.items() if flag}
     if isinstance(step, Launch):
         packed = isinstance(step.kernel, ProductKernel) and step.kernel.panels
         return {step.label, "shared" * bool(step.kernel.shared), "packed" * bool(packed)}
@@ -62,6 +71,8 @@ def features(step):
         ("graphs", {"gather", "scatter add", "cumulative add", "transpose", HostCall, Check}),
         ("loops", {"reverse", "counted", "conditional", Branch}),
         ("rows", {"parallel", "shared"}),
+        ("blocks", {"parallel", "shared"}),
+        ("recurrences", {"backward loop in a block"}),
         ("products", {"packed", "shared"}),
         ("networks", {"parallel"}),
     ],
@@ -71,7 +82,8 @@ def test_the_sample_reaches_what_it_is_meant_to(family, wanted):
     missing = set(wanted)
     for seed in range(len(PROCESSORS) * parts * size):
         case = generate(family, seed)
-        program = build_program(case.graph, case.updates, CROSS_TARGETS["x86-64-windows"])
+        with splitting_early() if case.split_early else nullcontext():
+            program = build_program(case.graph, case.updates, CROSS_TARGETS["x86-64-windows"])
         missing.difference_update(*map(features, walk(program.steps)))
         if not missing:
             break
