@@ -28,7 +28,7 @@ class Executable:
         self.updates = dict(updates)
 
     def __call__(self, inputs: Sequence[Any], repeat: int = 1) -> list[Any]:
-        """Run `repeat` times, each run seeing the last one's updates; give the last run's outputs
+        """Run `repeat` >= 1 times, each seeing the last one's updates; give the last outputs
         as fresh arrays. Inputs are arrays or NumPy scalars with any strides. Raises InputMismatch,
         before anything runs, if they do not have the graph's types."""
         self.check_inputs(inputs)
