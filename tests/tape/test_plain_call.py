@@ -4,6 +4,7 @@ import contextvars
 import dataclasses
 import functools
 import itertools
+import logging
 import os
 import threading
 
@@ -122,6 +123,19 @@ def test_printing_a_number_costs_no_guard(capsys):
 
     assert [f(X, step)[0] for step in (1, 2, 3)] == [1, 2, 3]
     assert capsys.readouterr().out == "step 1, total 2.0 1\n"
+
+
+def test_percent_formatting_for_a_log_cuts_nothing_and_costs_no_guard(capsys, caplog):
+    def loss(x, step):
+        template = "step %d, total %.1f"
+        print(template % (step, x.sum()))
+        logging.getLogger(__name__).warning(template, step, x.sum())
+        return x.sum() * step
+
+    gradient = lg.jit(lg.grad(loss))
+    assert [gradient(X * step, step)[0] for step in (1, 2, 3)] == [1, 2, 3]
+    assert capsys.readouterr().out == "step 1, total 2.0\n"
+    assert caplog.text.endswith("step 1, total 2.0\n")
 
 
 @pytest.mark.parametrize("scales", [(1, -1, 4), (-1, 4, -1)])

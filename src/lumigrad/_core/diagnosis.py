@@ -45,8 +45,8 @@ def clearer(error: BaseException) -> BaseException | None:
         return hidden if ours else None
     for kind, sign, (cause, fix) in _SIGNS:
         if isinstance(error, kind) and sign in str(error):
-            ours = _UntraceableIndex if kind is IndexError else Untraceable
-            better = ours(f"{cause} ({error})", fix)
+            error_class = _UntraceableIndex if kind is IndexError else Untraceable
+            better = error_class(f"{cause} ({error})", fix)
             better.__cause__ = error
             return better
     return None

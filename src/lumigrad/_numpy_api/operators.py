@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import operator
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -121,12 +122,16 @@ def _single(self: Traced, use: str) -> Any:
 def _to_int(self: Traced) -> int:
     # Only the whole part matters, and that has no derivative to cut.
     value = _single(self, "int(x)")
+    if (shown := text.number_to_show(value, sys._getframe(1))) is not None:
+        return int(shown)
     return int(concrete(P.trunc(value) if value.dtype.kind == "f" else value, "int(x)"))
 
 
 def _to_float(self: Traced) -> float:
     use = "float(x), a math function or storing into a plain array"
-    return float(concrete(_single(self, "float(x)"), use))
+    value = _single(self, "float(x)")
+    shown = text.number_to_show(value, sys._getframe(1))
+    return float(concrete(value, use) if shown is None else shown)
 
 
 def _to_index(self: Traced) -> int:

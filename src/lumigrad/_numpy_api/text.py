@@ -8,7 +8,7 @@ from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any
 
-from .._core import DeviceValue, peek
+from .._core import DeviceValue, Value, peek
 from .._core.origins import is_users
 from .array import Traced
 from .convert import concrete_if_possible
@@ -27,6 +27,18 @@ def _only_shows(code: CodeType, offset: int) -> bool:
             if step.opname.startswith(_USES) or step.argrepr == "[]":
                 break
     return False
+
+
+@lru_cache(maxsize=1024)
+def _only_shows_with_percent(code: CodeType, offset: int) -> bool:
+    steps = dis.get_instructions(code)
+    return any(s.offset == offset and s.argrepr == "%" for s in steps) and _only_shows(code, offset)
+
+
+def number_to_show(value: Value, caller: FrameType) -> Any:
+    """The real value, if `%` converts it only for a log or a statement such as `print(...)`."""
+    logs = caller.f_globals.get("__name__") == "logging"
+    return peek(value) if logs or _only_shows_with_percent(caller.f_code, caller.f_lasti) else None
 
 
 def _number_for_text(scalar: Traced, caller: FrameType) -> Any:

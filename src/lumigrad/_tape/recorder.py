@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import contextlib
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +26,7 @@ from .._executors.accelerator import Placement, value_of
 from .._primitives.host import untraced
 from .refusal import Unrecordable
 
-MOST_OPERATIONS = 1_000_000
+MOST_OPERATIONS = 400_000
 MOST_GUARDS = 20_000
 _USE_A_LOOP = "Write the loop with lg.scan or lg.while_loop, or use whole-array operations."
 
@@ -166,6 +167,22 @@ class Recorder(GraphBuilder):
             self._guarded.add(tracer.variable)
             self._add_guard(tracer, Guard(len(self.guards), use, value.copy()))
         return value
+
+    def unless_numbers_needed(self, function: Callable[[], Any]) -> Any:
+        """Record `function()`. If it turns a traced value into a Python number, as `math.cos(x)`
+        and `table[x]` do, or fails, take it off the tape again and give None. A branch does not
+        count, since it has few outcomes."""
+        nodes, guards, results = len(self.nodes), len(self.guards), len(self._results)
+        guarded = self._guarded.copy()
+        with contextlib.suppress(Exception):
+            result = function()
+            if all(guard.expected.dtype == bool for guard in self.guards[guards:]):
+                return result
+        del self.nodes[nodes:], self.guards[guards:]
+        while len(self._results) > results:
+            self._results.popitem()
+        self._guarded, self._evaluated = guarded, min(self._evaluated, nodes)
+        return None
 
     def _add_guard(self, tracer: GraphTracer, guard: Guard) -> None:
         self.guards.append(guard)

@@ -47,7 +47,7 @@ from .refusal import Unrecordable
 MOST_OBJECTS = 50_000
 
 _DICTS = (dict, defaultdict, OrderedDict, Counter)
-_DICT_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _OPEN = (np.ndarray, dict, list, set, frozenset, deque)
 _MACHINERY = tuple(f"{LIBRARY_NAME}.{package}" for package in ("_core", "_executors", "_numpy_api"))
 _CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
