@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lumigrad as lg
-from lumigrad import init, nn
+from lumigrad import init, losses, nn
 from tests.layers.helpers import assert_trees_close, normal
 
 
@@ -24,7 +24,7 @@ from tests.layers.helpers import assert_trees_close, normal
         (lambda: nn.MaxPool((2, 0)), ValueError, "MaxPool: each of window"),
         (lambda: nn.Dropout(1.5), ValueError, r"Dropout: p must be a number in \[0, 1\]"),
         (lambda: nn.AlphaDropout(np.nan), ValueError, "AlphaDropout: p"),
-        (lambda: nn.GroupNorm(2, 4), ValueError, "groups must divide channels"),
+        (lambda: nn.GroupNorm(6, 4), ValueError, "groups must divide channels"),
         (lambda: nn.MultiHeadAttention(6, 4), ValueError, "heads must divide size"),
         (lambda: nn.RotaryPositionEmbedding(3), ValueError, "even"),
         (lambda: nn.Embedding(3, 2, padding_index=3), ValueError, "padding_index"),
@@ -202,3 +202,52 @@ def test_debug_changes_nothing_else():
     params.layer_2.bias = np.inf
     with pytest.raises(lg.NonFiniteError, match=r"^layer_2 \(Dense\).*neither are its parameters"):
         checked(x, params, state)
+
+
+@dataclass(frozen=True)
+class Gain(nn.Layer):
+    size: int
+
+    def __call__(self, x, params, state):
+        return x * np.ones(self.size), state
+
+
+@dataclass(frozen=True)
+class Tower(nn.Layer):
+    floors: tuple
+
+    def __call__(self, x, params, state):
+        for number, floor in enumerate(self.floors):
+            x, _ = floor(x, params.floors[str(number)], state["floors"][str(number)])
+        return x, state
+
+
+@pytest.mark.parametrize(
+    ("model", "start"),
+    [
+        (Gain(5), "Gain: "),
+        (Tower((Gain(3), Tower((Gain(5),)))), r"floors\.1\.floors\.0 \(Gain\): "),
+    ],
+)
+@pytest.mark.parametrize("wrap", [lambda f: f, lg.jit], ids=["eager", "compiled"])
+def test_the_path_needs_no_built_in_layer(model, start, wrap):
+    with pytest.raises(ValueError, match=f"^{start}[^:]*(: )?operands could not"):
+        wrap(lambda *arguments: model(*arguments))(normal(2, 3), *lg.setup(model))
+
+
+def test_a_tape_sees_what_a_users_layer_captures():
+    settings = {"scale": 2.0}
+
+    class Scaled(nn.Layer):
+        def __call__(self, x, params, state):
+            return settings["scale"] * x, state
+
+    model = Scaled()
+    for settings["scale"] in (2.0, 2.0, 5.0):
+        assert lg.predict(model, np.ones(1), *lg.setup(model)) == settings["scale"]
+
+
+def test_a_loss_given_a_layers_whole_result_says_so():
+    model = nn.Dense(3, 1)
+    with pytest.raises(TypeError, match=r"mse: .* pair \(y, state\)"):
+        losses.mse(model(normal(2, 3), *lg.setup(model)), normal(2, 1))

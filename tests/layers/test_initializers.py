@@ -80,3 +80,10 @@ def test_identity():
 def test_bad_arguments_are_named(call, words):
     with pytest.raises(lg.LumigradError, match=words):
         call()
+
+
+def test_options_alone_give_an_initialiser():
+    assert_array_equal(init.normal(std=3)(0, (2, 2)), init.normal(0, (2, 2), std=3))
+    assert_array_equal(init.glorot_uniform()(0, (2, 2)), init.glorot_uniform(rng=0, shape=(2, 2)))
+    with pytest.raises(TypeError, match="deviation"):
+        init.normal(deviation=3)

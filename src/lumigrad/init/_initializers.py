@@ -1,14 +1,16 @@
 """Each initialiser takes a seed or a generator and a shape `(out, in, *kernel)`, and gives float64.
 
-Options are keywords, to be fixed with `functools.partial`.
+Options are keywords. Given options alone, it returns itself with those fixed.
 """
 
 from __future__ import annotations
 
+import functools
+import inspect
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,6 +18,8 @@ from .._core import Shape
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 
 Initializer: TypeAlias = Callable[[np.random.Generator, Shape], np.ndarray]
+"""The type of an initialiser: any function `(rng, shape) -> array`."""
+
 Seed: TypeAlias = int | np.random.Generator
 ShapeLike: TypeAlias = int | Sequence[int]
 
@@ -29,6 +33,19 @@ def generator(rng: Seed | None, what: str) -> np.random.Generator:
         raise kind(
             f"{what}: rng must be a non-negative integer or a np.random.Generator, got {rng!r}."
         ) from None
+
+
+def _configurable(function: Callable[..., np.ndarray]) -> Callable[..., Any]:
+    """Let `normal(std=0.1)` mean `functools.partial(normal, std=0.1)`."""
+
+    @functools.wraps(function)
+    def initializer(*args: Any, **options: Any) -> Any:
+        if args or "rng" in options or "shape" in options:
+            return function(*args, **options)
+        inspect.signature(function).bind_partial(**options)
+        return functools.partial(initializer, **options)
+
+    return initializer
 
 
 def _shape(shape: ShapeLike, what: str, least_axes: int = 0) -> Shape:
@@ -59,16 +76,19 @@ def _uniform_of_deviation(rng: Seed, shape: ShapeLike, deviation: float) -> np.n
     return uniform(rng, shape, low=-bound, high=bound)
 
 
+@_configurable
 def zeros(rng: Seed, shape: ShapeLike) -> np.ndarray:
     """All zeros."""
     return np.zeros(_shape(shape, "zeros"))
 
 
+@_configurable
 def ones(rng: Seed, shape: ShapeLike) -> np.ndarray:
     """All ones."""
     return np.ones(_shape(shape, "ones"))
 
 
+@_configurable
 def uniform(rng: Seed, shape: ShapeLike, *, low: float = 0.0, high: float = 1.0) -> np.ndarray:
     """Uniform on [low, high)."""
     if not low <= high:
@@ -76,6 +96,7 @@ def uniform(rng: Seed, shape: ShapeLike, *, low: float = 0.0, high: float = 1.0)
     return generator(rng, "uniform").uniform(low, high, _shape(shape, "uniform"))
 
 
+@_configurable
 def normal(rng: Seed, shape: ShapeLike, *, mean: float = 0.0, std: float = 1.0) -> np.ndarray:
     """Normal with the given mean and standard deviation."""
     if not std >= 0:
@@ -83,6 +104,7 @@ def normal(rng: Seed, shape: ShapeLike, *, mean: float = 0.0, std: float = 1.0) 
     return generator(rng, "normal").normal(mean, std, _shape(shape, "normal"))
 
 
+@_configurable
 def truncated_normal(
     rng: Seed,
     shape: ShapeLike,
@@ -105,16 +127,19 @@ def truncated_normal(
     return np.clip(values, low, high)
 
 
+@_configurable
 def glorot_uniform(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
     """Uniform with variance `2 gain² / (fan_in + fan_out)`; also known as Xavier's."""
     return _uniform_of_deviation(rng, shape, _deviation(shape, "fan_avg", gain, "glorot_uniform"))
 
 
+@_configurable
 def glorot_normal(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
     """Normal with variance `2 gain² / (fan_in + fan_out)`; also known as Xavier's."""
     return normal(rng, shape, std=_deviation(shape, "fan_avg", gain, "glorot_normal"))
 
 
+@_configurable
 def kaiming_uniform(
     rng: Seed, shape: ShapeLike, *, gain: float = math.sqrt(2), mode: str = "fan_in"
 ) -> np.ndarray:
@@ -122,6 +147,7 @@ def kaiming_uniform(
     return _uniform_of_deviation(rng, shape, _deviation(shape, mode, gain, "kaiming_uniform"))
 
 
+@_configurable
 def kaiming_normal(
     rng: Seed, shape: ShapeLike, *, gain: float = math.sqrt(2), mode: str = "fan_in"
 ) -> np.ndarray:
@@ -129,16 +155,19 @@ def kaiming_normal(
     return normal(rng, shape, std=_deviation(shape, mode, gain, "kaiming_normal"))
 
 
+@_configurable
 def lecun_uniform(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
     """Uniform with variance `gain² / fan_in`."""
     return _uniform_of_deviation(rng, shape, _deviation(shape, "fan_in", gain, "lecun_uniform"))
 
 
+@_configurable
 def lecun_normal(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
     """Normal with variance `gain² / fan_in`."""
     return normal(rng, shape, std=_deviation(shape, "fan_in", gain, "lecun_normal"))
 
 
+@_configurable
 def orthogonal(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
     """Orthonormal rows or columns, whichever are fewer, with the axes after the first as one."""
     sizes = _shape(shape, "orthogonal", least_axes=2)
@@ -149,6 +178,7 @@ def orthogonal(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
     return np.ascontiguousarray(basis.T if rows < columns else basis).reshape(sizes)
 
 
+@_configurable
 def sparse(rng: Seed, shape: ShapeLike, *, sparsity: float = 0.9, std: float = 0.01) -> np.ndarray:
     """Normal, with the fraction `sparsity` of each column, rounded up, set to zero."""
     sizes = _shape(shape, "sparse", least_axes=2)
@@ -159,6 +189,7 @@ def sparse(rng: Seed, shape: ShapeLike, *, sparsity: float = 0.9, std: float = 0
     return np.where(ranks < math.ceil(sparsity * sizes[0]), 0.0, normal(rng, sizes, std=std))
 
 
+@_configurable
 def identity(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
     """A weight that passes its input on: the identity matrix, at the centre of any kernel."""
     weight = np.zeros(_shape(shape, "identity", least_axes=2))

@@ -24,7 +24,7 @@ from ._inputs import (
 )
 from ._layer import Layer
 from ._linear import Dense
-from ._paths import call_child, names_errors
+from ._paths import call_child
 
 _SEPARATE_WEIGHTS = ("q_proj_weight", "k_proj_weight", "v_proj_weight")
 _FORMS = "(query, memory), (query, key, value) or (query, key, value, mask)"
@@ -104,7 +104,6 @@ class MultiHeadAttention(Layer):
             projected.append(np.swapaxes(y.reshape(*y.shape[:-1], rows // width, width), -2, -3))
         return projected
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         given = several(x, (2, 3, 4), _FORMS) if isinstance(x, tuple) else (x,)
         query, key, value = self._projected((*given, given[-1], given[-1])[:3], params)

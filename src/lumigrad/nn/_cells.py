@@ -23,7 +23,6 @@ from ._inputs import (
     several,
 )
 from ._layer import Layer
-from ._paths import names_errors
 
 
 class RecurrentCell(Layer):
@@ -52,7 +51,6 @@ class RecurrentCell(Layer):
     def _start(self, x: Any, carry: Any, params: Any) -> Any:
         return self.initial_carry(x, params) if carry is None else self._fitted(carry, x, params)
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         x, carry = with_carry(x)
         y, carry, state = self.step(x, self._start(x, carry, params), params, state)

@@ -13,7 +13,7 @@ import numpy as np
 from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError
 from ._inputs import as_array, check_functions, check_sizes, set_field, several
 from ._layer import Layer
-from ._paths import call_child, names_errors
+from ._paths import call_child
 
 LayerLike = Layer | Callable[[Any], Any]
 
@@ -27,7 +27,6 @@ class Lambda(Layer):
     def __post_init__(self) -> None:
         check_functions(self, "function")
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         return self.function(x), state
 
@@ -134,7 +133,6 @@ class Chain(_Group):
             return Chain(**dict(list(self._named())[index]))
         return super().__getitem__(index)
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         for name, layer in self._named():
             x, state = call_child(name, layer, x, params, state)
@@ -145,7 +143,6 @@ class Chain(_Group):
 class Branch(_Group):
     """Gives the same input to every layer, and returns the tuple of their outputs."""
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         return self._call_each([x] * len(self), params, state)
 
@@ -154,7 +151,6 @@ class Branch(_Group):
 class Maxout(_Group):
     """The elementwise maximum of the layers' outputs on the same input."""
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         outputs, state = self._call_each([x] * len(self), params, state)
         return functools.reduce(np.maximum, outputs), state
@@ -203,7 +199,6 @@ class Parallel(_ConnectedGroup):
     `connection` is a function, a layer that takes the tuple of outputs, or None for that tuple.
     """
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         outputs, state = self._call_each(self._one_input_each(x), params, state)
         return _connect(self.connection, outputs, params, state)
@@ -216,7 +211,6 @@ class PairwiseFusion(_ConnectedGroup):
     The input is a tuple with one item more than there are layers, or one array for them all.
     """
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         count = len(self) + 1
         inputs = x if isinstance(x, tuple) else (x,) * count
@@ -238,7 +232,6 @@ class SkipConnection(Layer):
         set_field(self, "layer", as_layer(self.layer, self, "layer"))
         _check_connection(self)
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         y, state = call_child("layer", self.layer, x, params, state)
         # The layer may have cast its input, and the path around it must not undo that.
@@ -263,7 +256,6 @@ class Repeated(Layer):
         set_field(self, "layer", as_layer(self.layer, self, "layer"))
         check_sizes(self, "repeats", least=0)
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         y = x
         for _ in range(self.repeats):

@@ -26,7 +26,6 @@ from ._inputs import (
     freeze,
 )
 from ._layer import Layer
-from ._paths import names_errors
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,6 @@ class Conv(_Convolution):
     def _weight_shape(self) -> Shape:
         return (self.out_channels, self.in_channels // self.groups, *self.kernel)
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         return self._apply(ops.conv, x, params), state
 
@@ -119,6 +117,5 @@ class ConvTranspose(_Convolution):
     def _weight_shape(self) -> Shape:
         return (self.in_channels, self.out_channels // self.groups, *self.kernel)
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         return self._apply(ops.conv_transpose, x, params, output_padding=self.output_padding), state

@@ -24,7 +24,7 @@ from ._inputs import (
     several,
 )
 from ._layer import Layer
-from ._paths import names_errors, running_layer
+from ._paths import running_layer
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,6 @@ class Embedding(Layer):
             weight[self.padding_index] = 0
         return {"weight": weight}
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         weight, index = entry(params, "weight"), unwrap(x, "the input")
         if index.dtype.kind not in "iu":
@@ -118,7 +117,6 @@ class SinusoidalPositionEmbedding(_PositionEmbedding):
     The input is `(..., T, size)`, or a pair of that and the positions `t`.
     """
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         x, sines, cosines = self._waves(x)
         return x + _interleave(sines, cosines), state
@@ -135,7 +133,6 @@ class RotaryPositionEmbedding(_PositionEmbedding):
     _: KW_ONLY
     interleaved: bool = False
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         x, sines, cosines = self._waves(x)
         half = self.size // 2

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,14 @@ class Layer:
     Subclass it as a frozen dataclass. Fields that hold layers, or tuples, lists or dicts of
     them, are children, and have an entry under their name in the parameters and in the state.
     """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        from ._paths import names_errors  # It is written in terms of this class.
+
+        super().__init_subclass__(**options)
+        call = vars(cls).get("__call__")
+        if isinstance(call, FunctionType):
+            cls.__call__ = names_errors(call)  # type: ignore[method-assign]
 
     def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
         """The initial parameters by name. Children that it leaves out are added by `setup`."""

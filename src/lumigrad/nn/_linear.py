@@ -22,7 +22,6 @@ from ._inputs import (
     several,
 )
 from ._layer import Layer
-from ._paths import names_errors
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,6 @@ class Dense(Layer):
             params["bias"] = draw(self.init_bias, rng, (self.out_features,), fan_in)
         return params
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         weight = entry(params, "weight")
         y = features(x, self.in_features, weight.dtype) @ weight.T
@@ -82,7 +80,6 @@ class Bilinear(Layer):
             params["bias"] = draw(self.init_bias, rng, shape[:1], self.in1_features)
         return params
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         weight = entry(params, "weight")
         left, right = several(x, (2,), "(x1, x2)") if isinstance(x, tuple) else (x, x)
@@ -118,7 +115,6 @@ class Scale(Layer):
             params["bias"] = draw(self.init_bias or zeros, rng, self.shape)
         return params
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         weight = entry(params, "weight")
         x = as_array(x, weight.dtype)

@@ -19,9 +19,9 @@ from ._inputs import (
     check_shape,
     check_sizes,
     entry,
+    set_field,
 )
 from ._layer import Layer
-from ._paths import names_errors
 
 
 def _scale_and_shift(shape: Any, weight: bool, bias: bool) -> dict[str, Any]:
@@ -73,7 +73,6 @@ class _TrackingNorm(Layer):
     def _normalize(self, *operands: Any, **options: Any) -> tuple[Any, Any, Any]:
         raise NotImplementedError
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         x, weight, bias = _operands(x, params, self.affine, self.affine)
         _check_channels(x, self.channels)
@@ -115,7 +114,10 @@ class InstanceNorm(_TrackingNorm):
 
 @dataclass(frozen=True)
 class GroupNorm(Layer):
-    """Standardises each sample over each of `groups` runs of channels and the spatial axes."""
+    """Standardises each sample over each of `groups` runs of channels and the spatial axes.
+
+    PyTorch's order, `GroupNorm(groups, channels)`, works too: the larger size is the channels.
+    """
 
     channels: int
     groups: int
@@ -126,6 +128,10 @@ class GroupNorm(Layer):
 
     def __post_init__(self) -> None:
         check_sizes(self, "channels", "groups")
+        if self.groups % self.channels == 0:
+            groups, channels = self.channels, self.groups
+            set_field(self, "channels", channels)
+            set_field(self, "groups", groups)
         check_divides(self, "groups", "channels")
         check_functions(self, "activation")
         check_number(self, "eps")
@@ -133,7 +139,6 @@ class GroupNorm(Layer):
     def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
         return _scale_and_shift(self.channels, self.affine, self.affine)
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         x, weight, bias = _operands(x, params, self.affine, self.affine)
         _check_channels(x, self.channels)
@@ -160,7 +165,6 @@ class LayerNorm(Layer):
     def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
         return _scale_and_shift(self.shape, self.affine, self.affine and self.bias)
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         x, weight, bias = _operands(x, params, self.affine, self.bias)
         y = ops.layer_norm(x, self.shape, weight, bias, self.eps)
@@ -189,7 +193,6 @@ class RMSNorm(Layer):
     def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
         return _scale_and_shift(self.shape, self.affine, False)
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         x, weight, _ = _operands(x, params, self.affine, False)
         return activate(self.activation, ops.rms_norm(x, self.shape, weight, self.eps)), state

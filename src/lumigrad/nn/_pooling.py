@@ -11,7 +11,6 @@ from typing import Any
 from .. import ops
 from ._inputs import as_array, check_number, check_steps, freeze
 from ._layer import Layer
-from ._paths import names_errors
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,6 @@ class MaxPool(Layer):
         check_steps(self, "window", "stride", "dilation")
         freeze(self, "padding")
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         y = ops.max_pool(
             as_array(x),
@@ -57,7 +55,6 @@ class MeanPool(Layer):
         check_steps(self, "window", "stride")
         freeze(self, "padding")
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         y = ops.mean_pool(
             as_array(x),
@@ -83,7 +80,6 @@ class LPPool(Layer):
         check_number(self, "p")
         check_steps(self, "window", "stride")
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         return ops.lp_pool(as_array(x), self.p, self.window, stride=self.stride), state
 
@@ -95,7 +91,6 @@ class GlobalMaxPool(Layer):
     _: KW_ONLY
     keepdims: bool = True
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         return ops.global_max_pool(as_array(x), keepdims=self.keepdims), state
 
@@ -107,7 +102,6 @@ class GlobalMeanPool(Layer):
     _: KW_ONLY
     keepdims: bool = True
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         return ops.global_mean_pool(as_array(x), keepdims=self.keepdims), state
 
@@ -123,7 +117,6 @@ class GlobalLPPool(Layer):
     def __post_init__(self) -> None:
         check_number(self, "p")
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         return ops.global_lp_pool(as_array(x), self.p, keepdims=self.keepdims), state
 
@@ -137,7 +130,6 @@ class AdaptiveMaxPool(Layer):
     def __post_init__(self) -> None:
         check_steps(self, "size")
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         return ops.adaptive_max_pool(as_array(x), self.size), state
 
@@ -151,7 +143,6 @@ class AdaptiveMeanPool(Layer):
     def __post_init__(self) -> None:
         check_steps(self, "size")
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         return ops.adaptive_mean_pool(as_array(x), self.size), state
 
@@ -167,6 +158,5 @@ class AdaptiveLPPool(Layer):
         check_number(self, "p")
         check_steps(self, "size")
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         return ops.adaptive_lp_pool(as_array(x), self.p, self.size), state

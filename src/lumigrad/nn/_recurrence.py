@@ -13,7 +13,7 @@ from .._core.errors import ArgumentTypeError, ShapeError
 from ._cells import RecurrentCell, with_carry
 from ._inputs import as_array, check_functions, entry, set_field
 from ._layer import Layer
-from ._paths import call_child, child_entry, names_errors
+from ._paths import call_child, child_entry
 
 
 def _check_cell(layer: Layer, name: str) -> None:
@@ -85,7 +85,6 @@ class Recurrence(Layer):
     def __post_init__(self) -> None:
         _check_cell(self, "cell")
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         x, carry = with_carry(x)
         y, carry, state = _run(
@@ -122,7 +121,6 @@ class Bidirectional(Layer):
         _check_cell(self, "backward_cell")
         check_functions(self, "merge")
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         halves, whole = [], self.return_sequence
         for name, reverse in (("cell", False), ("backward_cell", True)):
@@ -147,7 +145,6 @@ class StatefulRecurrentCell(Layer):
     def init_state(self, rng: np.random.Generator) -> dict[str, Any]:
         return {"carry": None}
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         (y, carry), state = call_child("cell", self.cell, (x, entry(state, "carry")), params, state)
         # The output is often the carry itself, and the caller is free to write to it.

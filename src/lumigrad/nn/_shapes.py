@@ -10,7 +10,6 @@ from .. import ops
 from .._core.errors import ArgumentError, ShapeError
 from ._inputs import as_array, check_shape, check_sizes, check_steps, freeze
 from ._layer import Layer
-from ._paths import names_errors
 
 
 def _reshape_rows(x: Any, shape: tuple[int, ...]) -> Any:
@@ -40,7 +39,6 @@ class Identity(Layer):
 class Flatten(Layer):
     """Joins all axes after the batch into one."""
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         return _reshape_rows(x, (-1,)), state
 
@@ -58,7 +56,6 @@ class Reshape(Layer):
                 f"Reshape: expected positive sizes and at most one -1, got {self.shape}."
             )
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         return _reshape_rows(x, self.shape), state
 
@@ -81,7 +78,6 @@ class Upsample(Layer):
         freeze(self, "scale")
         check_steps(self, "size")
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         y = ops.upsample(
             as_array(x),
@@ -102,6 +98,5 @@ class PixelShuffle(Layer):
     def __post_init__(self) -> None:
         check_sizes(self, "factor")
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         return ops.pixel_shuffle(as_array(x), self.factor), state

@@ -11,7 +11,7 @@ from .._components import ComponentArray
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ._inputs import entry, set_field
 from ._layer import Layer, initial
-from ._paths import call_child, child_entry, names_errors
+from ._paths import call_child, child_entry
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,6 @@ class WeightNorm(Layer):
             group |= {f"{name}_g": length, f"{name}_v": weight}
         return {"layer": params}
 
-    @names_errors
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         given = entry(params, "layer")
         plain = (given if isinstance(given, ComponentArray) else ComponentArray(given)).to_dict()

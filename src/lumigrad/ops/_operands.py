@@ -17,6 +17,11 @@ quiet = np.errstate(all="ignore")
 
 
 def real(what: str, item: Any) -> Value:
+    if type(item) is tuple and len(item) == 2 and isinstance(item[1], dict):
+        raise ArgumentTypeError(
+            f"{what}: expected an array, got a layer's pair (y, state). "
+            "Write y, state = model(x, params, state), and pass y."
+        )
     value = unwrap(item, what)
     if value.dtype.kind == "c":
         raise ArgumentTypeError(
