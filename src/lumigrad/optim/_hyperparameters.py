@@ -10,8 +10,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from .._core import FLOAT64, ArrayType
 from .._core.errors import ArgumentError, ArgumentTypeError
-from ._optimizer import Optimizer, checked_number, choose, rate_at
+from .._numpy_api import Traced, unwrap, wrap
+from .._primitives.host import host_call
+from .._tape.recorder import Recorder
+from ._optimizer import Optimizer, checked_number, choose, rate_at, scalar
 
 # No learning rate is negative, so this one can mean "follow the schedule".
 SCHEDULED = -1.0
@@ -25,7 +31,24 @@ class Overridable:
     override: Any
 
     def __call__(self, step: Any) -> Any:
-        return choose(self.override == SCHEDULED, rate_at(self.schedule, step), self.override)
+        if not isinstance(self.override, Traced):
+            return rate_at(self.schedule, step) if self.override == SCHEDULED else self.override
+        tape = getattr(self.override.value, "level", None)
+
+        def traced() -> Any:
+            return choose(self.override == SCHEDULED, rate_at(self.schedule, step), self.override)
+
+        if not isinstance(tape, Recorder):
+            return traced()
+        if (rate := tape.unless_numbers_needed(traced)) is not None:
+            return rate
+        # A guard on the step would fail every time, so the schedule alone is left to Python.
+        operands = [unwrap(step), unwrap(self.override)]
+        (rate,) = host_call(self._in_python, operands, [ArrayType((), FLOAT64)], "the schedule")
+        return scalar(wrap(rate))
+
+    def _in_python(self, step: np.ndarray, override: np.ndarray) -> list[np.ndarray]:
+        return [np.asarray(Overridable(self.schedule, float(override))(step.item()), FLOAT64)]
 
 
 def hyperparameters(optimizer: Optimizer) -> dict[str, float | int]:
