@@ -67,3 +67,8 @@ def test_tied_entries_need_one_value(tmp_path):
     np.testing.assert_array_equal(loaded(tmp_path, once, tied).layer_0.bias, 4)
     with pytest.raises(ValueError, match="differ"):
         loaded(tmp_path, TENSORS, tied)
+
+
+def test_rename_must_be_a_mapping_or_a_function(tmp_path):
+    with pytest.raises(TypeError, match="rename must be a dict"):
+        loaded(tmp_path, TENSORS, rename=[("0", "1")])

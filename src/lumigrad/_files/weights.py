@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from .._core import trees
+from .._core.errors import ArgumentTypeError
 from .._devices import get_device
 from .._numpy_api import is_resident
-from .._core.errors import ArgumentTypeError
 from . import container
 from .container import FileError, Path
 from .naming import leaves_by_name, place_of
