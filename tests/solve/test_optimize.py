@@ -121,3 +121,11 @@ def test_least_squares_matches_the_normal_equations():
     assert found.w.min() < 0 <= bounded.w.min()
     with pytest.raises(lg.NonFiniteError):
         lg.least_squares(ridge, params, args=(a, b * np.nan))
+
+
+@pytest.mark.parametrize(
+    ("f", "kind"), [(lambda x: x**2, ValueError), (lambda x: (np.sum(x**2), {}), TypeError)]
+)
+def test_minimize_needs_the_loss_alone(f, kind):
+    with pytest.raises(kind, match="minimize: f must return the loss alone"):
+        lg.minimize(f, np.ones(2))

@@ -127,3 +127,29 @@ def test_predict_reuses_its_tape(capsys):
         result = lg.predict(model, X, params, state, batch_size=4)
         np.testing.assert_allclose(result["double"], expected, atol=1e-6)
     assert capsys.readouterr().out == "recorded\n"
+
+
+@pytest.mark.parametrize("batch_size", [5, 12])
+@pytest.mark.parametrize("kind", [list, tuple])
+def test_a_sequence_with_an_item_a_row_is_shuffled_with_the_arrays(kind, batch_size):
+    ours, expected = network(), network()
+    for ts, y in ((ours, kind(Y.tolist())), (expected, Y)):
+        ts.fit(MSE, (X, y), epochs=2, batch_size=batch_size, validation=(X, y))
+    assert_same(everything(ours), everything(expected))
+
+
+def test_other_sequences_go_to_each_batch():
+    def objective(model, params, state, batch):
+        x, (first, second) = batch
+        return first * params.w + second * np.sum(0 * x), state, {}
+
+    assert scalar(lr=0).fit(objective, (X, [2.0, 1.0]), epochs=1, batch_size=4).loss == [6]
+
+
+@pytest.mark.parametrize(
+    ("column", "words"),
+    [(["a"] * 12, r"data\[1\].*text"), ([[1], [1, 2]] * 6, r"data\[1\] differ")],
+)
+def test_a_bad_list_is_named(column, words):
+    with pytest.raises(ValueError, match=words):
+        network().fit(MSE, (X, column), epochs=1, batch_size=4)

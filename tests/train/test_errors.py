@@ -9,6 +9,7 @@ from tests.files.helpers import assert_same
 from tests.train.helpers import (
     MSE,
     NOISY,
+    assert_close,
     everything,
     network,
     on_every_backend,
@@ -33,6 +34,8 @@ STEPS = [
         lg.NonFiniteError,
         r"gradient of 'layer_3\.bias' holds nan",
     ),
+    (lambda m, p, s, b: (np.sum(p.data), {"a": 1.0}, s), None, TypeError, "state came last"),
+    (lambda m, p, s, b: (np.sum(p.data), None, {}), None, TypeError, "would be lost"),
     (losses.mse, None, TypeError, r"called as objective\(model"),
     ((X, Y), MSE, TypeError, "expected a function"),
 ]
@@ -149,3 +152,42 @@ def test_an_interrupt_at_any_line_leaves_a_whole_step(backend):
         if countdown > 0:
             break
     assert lines > 5 and ts.step > 1
+
+
+@on_every_backend
+def test_running_out_of_memory_changes_nothing(backend):
+    def all_triples(model, params, state, x):
+        y, state = model(x, params, state)
+        triples = np.cumsum(np.broadcast_to(y[:, 0], (len(y),) * 3), axis=0)
+        return np.mean(np.tanh(triples)), state, {}
+
+    ts, twin = network(NOISY, backend=backend), network(NOISY, backend=backend)
+    ts.train_step(all_triples, X)
+    before = everything(ts)
+    huge = np.tile(X, (1 << 14, 1))  # its triples would not fit in the address space
+    with pytest.raises(MemoryError):
+        ts.train_step(all_triples, huge)
+    with pytest.raises(MemoryError):
+        ts.fit(all_triples, huge, epochs=2)
+    assert_same(everything(ts), before)
+    ts.train_step(all_triples, X)
+    twin.fit(all_triples, X, epochs=2)
+    assert_close(everything(ts), everything(twin), 1e-6)
+
+
+def test_parameters_and_gradients_may_come_as_dicts():
+    ts = network(optimizer=optim.SGD(1.0))
+    start = ts.params
+    ts.params = (3 * start).to_dict()
+    ts.apply_gradients(start.to_dict())
+    np.testing.assert_allclose(ts.params, 2 * start, rtol=1e-6)
+    with pytest.raises(ValueError, match="layout"):
+        ts.params = {"layer_0": start.layer_0}
+
+
+def test_frozen_names_itself_and_takes_none():
+    ts = network(frozen="layer_0")
+    with pytest.raises(ValueError, match=r"frozen: .*'layer_9'"):
+        ts.frozen = ["layer_9"]
+    ts.frozen = None
+    assert ts.frozen == ()

@@ -9,7 +9,8 @@ import numpy as np
 
 from .._autodiff import grad, hessian, jacobian, value_and_grad
 from .._core import trees
-from .._core.errors import ArgumentError, NonFiniteError
+from .._core.errors import ArgumentError, ArgumentTypeError, NonFiniteError, ShapeError
+from .._numpy_api import is_numeric
 from .._tape import jit
 from .optimize_problem import Parameters, Progress
 
@@ -93,7 +94,14 @@ def minimize(
     shaped = parameters.shaped
 
     def loss(vector: Any, *args: Any) -> Any:
-        return f(shaped(vector), *args)
+        value = f(shaped(vector), *args)
+        if not is_numeric(value) or np.shape(value):
+            came = f"the shape {np.shape(value)}" if is_numeric(value) else type(value).__name__
+            raise (ShapeError if is_numeric(value) else ArgumentTypeError)(
+                f"minimize: f must return the loss alone, as a scalar, got {came}. Reduce it with "
+                "np.sum or np.mean, or give residuals to lg.least_squares."
+            )
+        return value
 
     options = {**options.pop("options", {}), **options}
     extras: dict[str, Any] = {

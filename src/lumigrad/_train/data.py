@@ -39,6 +39,32 @@ def flatten_data(tree: Any, root: str) -> tuple[list[Any], trees.Structure]:
     return leaves, structure
 
 
+def flatten_rows(tree: Any, root: str) -> tuple[list[Any], trees.Structure]:
+    """Like `flatten_data`, for data that is cut into batches. A list or tuple with an item for
+    each row of the arrays, such as a list of labels, is one of the arrays."""
+    lengths = {leaf.shape[0] for leaf in trees.leaves(tree) if getattr(leaf, "shape", ())}
+
+    def is_column(node: Any) -> bool:
+        return (
+            type(node) in (list, tuple)
+            and len(node) in lengths
+            and all(map(np.isscalar, found := trees.leaves(node)))
+            and bool(found)
+        )
+
+    leaves, structure = trees.flatten(tree, is_column)
+    named = zip(leaves, leaf_names(structure, root), strict=True)
+    arrays = [_stacked(leaf, name) if is_column(leaf) else leaf for leaf, name in named]
+    return flatten_data(structure.unflatten(arrays), root)
+
+
+def _stacked(column: Any, name: str) -> np.ndarray:
+    try:
+        return np.array(column)
+    except ValueError:
+        raise ShapeError(f"the rows of {name} differ in length. Pad them to one length.") from None
+
+
 def is_array_like(item: Any) -> bool:
     return hasattr(type(item), "__array__") and not isinstance(item, np.generic | Traced)
 

@@ -17,6 +17,7 @@ from .data import (
     find_nonfinite,
     find_unequal_lengths,
     flatten_data,
+    flatten_rows,
     has_rows,
     is_array_like,
 )
@@ -41,7 +42,8 @@ class Dataset:
     """A tree of arrays, and how it is cut into batches. With no `batch_size` it stays whole."""
 
     def __init__(self, tree: Any, name: str, batch_size: int | None, drop_last: bool) -> None:
-        self.leaves, self.structure = flatten_data(tree, name)
+        flatten = flatten_data if batch_size is None else flatten_rows
+        self.leaves, self.structure = flatten(tree, name)
         self.split = None
         if batch_size is None:
             lengths = {len(leaf) for leaf in self.leaves if has_rows(leaf)}

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .._core import is_differentiable
+from .._core import is_differentiable, trees
 from .._core.errors import ArgumentTypeError, ShapeError
 from .._numpy_api import is_numeric, unwrap
+from ..nn import Layer
 
 Objective = Callable[[Any, Any, Any, Any], tuple[Any, Any, Any]]
 SIGNATURE = "objective(model, params, state, batch)"
@@ -77,6 +78,7 @@ def call_objective(objective: Objective, *arguments: Any) -> tuple[Any, Any, Any
         raise ArgumentTypeError(
             f"the objective must return (loss, state, stats), but its loss is {describe(loss)}."
         )
+    _require_model_state(arguments[0], arguments[2], state, stats)
     value = unwrap(loss)
     if value.shape:
         raise ShapeError(
@@ -89,6 +91,27 @@ def call_objective(objective: Objective, *arguments: Any) -> tuple[Any, Any, Any
             f"the objective's loss must be float32 or float64, got {value.dtype}."
         )
     return loss, state, stats
+
+
+def _require_model_state(model: Any, given: Any, state: Any, stats: Any) -> None:
+    """Refuse a result that would drop a layer's state, or take the stats for it."""
+
+    def continues(tree: Any) -> bool:
+        return isinstance(tree, dict) and not given.keys().isdisjoint(tree)
+
+    if not isinstance(model, Layer) or not isinstance(given, dict) or continues(state):
+        return
+    if continues(stats) and given.keys() == stats.keys():
+        raise ArgumentTypeError(
+            "the objective must return (loss, state, stats), but the model's state came last. "
+            "Swap the last two."
+        )
+    if trees.leaves(given):
+        raise ArgumentTypeError(
+            f"the objective must return (loss, state, stats), but its state, {describe(state)}, "
+            f"has none of the model's entries {list(given)}, which would be lost. Return the state "
+            "from `pred, state = model(x, params, state)`."
+        )
 
 
 def _accepts(function: Callable[..., Any], arguments: tuple[Any, ...]) -> bool:

@@ -15,7 +15,7 @@ from .._core.errors import ShapeError
 from .._numpy_api import Traced, is_numeric, is_resident
 from ..nn import testmode
 from .batching import take_rows
-from .data import count_rows, flatten_data
+from .data import count_rows, flatten_data, flatten_rows
 from .fitting import checked_count
 from .objectives import apply_model
 from .packing import cast_floats, floating_dtype, pack
@@ -62,7 +62,7 @@ def in_batches(run: Callable[[Any], Any], x: Any, batch_size: int | None) -> Any
     if batch_size is None:
         return run(x)
     size = checked_count("predict: batch_size", batch_size, 1)
-    leaves, structure = flatten_data(x, "x")
+    leaves, structure = flatten_rows(x, "x")
     if any(isinstance(leaf, Traced) and not is_resident(leaf) for leaf in leaves):
         return run(x)
     starts = range(0, max(count_rows(leaves, structure, "x"), 1), size)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .. import _primitives as P
 from .._autodiff.boundary import Kind, Layout
-from .._components import Axes
+from .._components import Axes, ComponentArray
 from .._core import Value, full, trees, type_of
 from .._core.errors import ShapeError
 from ..nn import testmode
@@ -88,6 +88,8 @@ def predict(method: Method, _: None, now: Variables, x: Packed) -> Result:
 
 def fitted(tree: Any, layout: Layout, what: str) -> Packed:
     """`tree` in the parameters' layout and dtypes."""
+    if layout.structure.kind is ComponentArray and isinstance(tree, Mapping):
+        tree = ComponentArray(tree)
     structure = trees.flatten(tree)[1]
     expected, given = layout.structure.extra, structure.extra
     if isinstance(expected, Axes) and isinstance(given, Axes) and given is not expected:
