@@ -319,6 +319,12 @@ def test_explain_gives_reasons_and_promotions():
         assert part in text
 
 
+def test_a_profile_survives_large_inputs_for_which_ones_fail():
+    f = lg.jit(lambda x: 2 * x if np.sum(x) < 100 else x)
+    f(np.full(100_000, 1e-6))
+    assert "no profile" not in f.explain(profile=True)
+
+
 def test_repeated_updates_cross_a_guard():
     def body(values):
         (x,) = values

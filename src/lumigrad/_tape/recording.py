@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -85,14 +86,15 @@ class Recording:
         ]
 
     def profile(self) -> str:
-        inputs = [
-            np.ones(*kind) if example is None else example
-            for example, kind in zip(self._example, self.key.types, strict=True)
-        ]
-        try:
-            return self.executable.profile([*inputs, *self.live])
-        except (GuardFailure, LumigradError):
-            return "no profile: this path depends on the values of large inputs, which are not kept"
+        # Ones overflow as the weights of a deep network, and zeros fail as divisors.
+        for stand_in in (np.ones, np.zeros):
+            inputs = [
+                stand_in(*kind) if example is None else example
+                for example, kind in zip(self._example, self.key.types, strict=True)
+            ]
+            with contextlib.suppress(GuardFailure, LumigradError):
+                return self.executable.profile([*inputs, *self.live])
+        return "no profile: this path depends on the values of large inputs, which are not kept"
 
     def describe(self) -> list[str]:
         uses = Counter(guard.use for guard in self.guards)
