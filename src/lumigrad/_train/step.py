@@ -30,7 +30,7 @@ from .._numpy_api import unwrap, wrap, wrap_array
 from ..nn import testmode
 from ..optim import Optimizer
 from ..optim._hyperparameters import with_hyperparameters
-from .freezing import Ranges, mask_of
+from .freezing import Ranges, mask_of, zeroed
 from .history import Columns
 from .large_updates import natively
 from .objectives import Objective, call_objective, describe
@@ -178,7 +178,7 @@ class Method:
     def _thawed(self, gradient: list[Value]) -> list[Value]:
         """The gradient with zeros for what is frozen, which then adds nothing to its norm."""
         pairs = zip(gradient, self.frozen, strict=True)
-        return [P.select(mask_of(r, part), 0, part) if r else part for part, r in pairs]
+        return [zeroed(ranges, part) if ranges else part for part, ranges in pairs]
 
     def update(self, now: Variables, gradient: list[Value]) -> Variables:
         """The second half of a step."""
