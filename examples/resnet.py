@@ -6,6 +6,7 @@ Get the weights (from timm, Apache-2.0) with `pip install huggingface_hub`, then
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from common import make_figure, make_parser, save_figure
@@ -106,9 +107,11 @@ def fine_tune(weights, training, test, epochs, seed):
 
 def main():
     parser = make_parser(__doc__)
-    parser.add_argument("--weights", default="build/resnet18/model.safetensors")
+    parser.add_argument("--weights", type=Path, default="build/resnet18/model.safetensors")
     parser.add_argument("--data", default=DEBIAN_FOLDER, help="IDX files (default: %(default)s)")
     options = parser.parse_args()
+    if not options.weights.is_file():
+        parser.error(f"there is no file {options.weights}. --help says how to download it.")
     try:
         training, test = read_split(options.data, "train"), read_split(options.data, "t10k")
     except (OSError, ValueError) as error:

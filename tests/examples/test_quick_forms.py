@@ -14,12 +14,12 @@ from tests.examples.helpers import run_quick
 
 def test_the_exact_solution_of_burgers_matches_finite_differences():
     problem = importlib.import_module("burgers_problem")
-    x, spacing = np.linspace(-1, 1, 4000, endpoint=False, retstep=True)
+    x, spacing = np.linspace(-1, 1, 4001, retstep=True)
 
     def rate(t, u):
-        left, right = np.roll(u, 1), np.roll(u, -1)
+        left, middle, right = u[:-2], u[1:-1], u[2:]
         transport = (right**2 - left**2) / (4 * spacing)
-        return 0.01 / np.pi * (left - 2 * u + right) / spacing**2 - transport
+        return np.pad(0.01 / np.pi * (left - 2 * middle + right) / spacing**2 - transport, 1)
 
     times = [0.0, 0.3, 0.6]
     settings = {"method": "LSODA", "lband": 1, "uband": 1, "rtol": 1e-7, "atol": 1e-9}
