@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ...._core import FLOAT32, Shape
 from ..ir import Function, Operand, constant, register_type
 from ..target import Target
-from .access import Access, Emitter, Lanes, exchange, lanes_for, pieces
+from .access import Access, Emitter, Lanes, exchange, lanes_for
 from .formula import Evaluator, Formula
 from .packing import Packer, Panel
 
@@ -205,13 +205,14 @@ class _Writer:
         if axis < len(kernel.shape) - 1:
             terms = math.ceil(math.prod(kernel.shape[axis + 1 :]) / width)
             return self._accumulate(extent, terms, totals, inner_axes)
-        steps = pieces(extent, width)
-        unroll = len(steps) if len(steps) * len(cells) <= 64 else max(16 // len(cells), 1)
+        steps = math.ceil(extent / width)
+        unroll = steps if steps * len(cells) <= 64 else max(16 // len(cells), 1)
         whole = extent // (width * unroll)
 
         def run(base: list[Operand], first: int, last: int, totals: list[Operand]) -> list[Operand]:
             for i in range(first, last):
-                totals = self._step(self._advance(base, axis, i * width), cells, steps[i], totals)
+                lanes = Lanes(width, min(width, extent - i * width))
+                totals = self._step(self._advance(base, axis, i * width), cells, lanes, totals)
             return totals
 
         def unrolled(index: Operand, totals: list[Operand]) -> list[Operand]:
@@ -219,7 +220,7 @@ class _Writer:
 
         if whole:
             totals = self._accumulate(whole, unroll, totals, unrolled)
-        return run(factors, whole * unroll, len(steps), totals)
+        return run(factors, whole * unroll, steps, totals)
 
     def _step(
         self, factors: list[Operand], cells: list, summed: Lanes, totals: list[Operand]
