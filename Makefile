@@ -1,8 +1,9 @@
 # Each target sets up the virtual environment that it needs. Only Python 3.11+ and make are assumed.
 PYTHON ?= python3
 ARGS ?=
+DEVICE ?= cpu
 
-.PHONY: demo test lint docs bench clean
+.PHONY: demo test test-gpu lint docs bench clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/digits.py
@@ -10,6 +11,10 @@ demo: .venv-demo/installed
 # For example: make test ARGS="tests/machine -x"
 test: .venv/installed
 	.venv/bin/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+# The device tests on a real GPU. They are skipped where there is none.
+test-gpu: .venv/installed
+	.venv/bin/python -m pytest tests/devices -m gpu -rs $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -20,9 +25,9 @@ lint: .venv/installed
 docs: .venv-docs/installed
 	.venv-docs/bin/mkdocs build
 
-# For example: make bench ARGS="steps --workloads tiny mlp", or ARGS=all, or ARGS=--help
+# For example: make bench ARGS="steps --workloads tiny mlp", or ARGS=all, ARGS=--help or DEVICE=cuda
 bench: .venv/installed
-	.venv/bin/python -m benchmarks $(ARGS)
+	.venv/bin/python -m benchmarks $(ARGS) --device $(DEVICE)
 
 clean:
 	rm -rf .venv .venv-demo .venv-docs build dist site .mypy_cache .pytest_cache .ruff_cache .hypothesis

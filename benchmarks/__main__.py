@@ -3,13 +3,14 @@
 import argparse
 import importlib.metadata
 import json
+import os
 import platform
 import re
 import sys
 import time
 from pathlib import Path
 
-from . import report
+from . import devices, report
 from .harness import Failure, Settings
 from .suites import SUITES
 from .workloads import WORKLOADS
@@ -33,13 +34,20 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--rounds", type=int, default=7)
     add("--seconds", type=float, default=0.15, help="the length of one round")
     add("--torch-compile", action="store_true", help="adds up to a minute for each workload")
-    add("--results", type=Path, default=Path("build/benchmarks.json"), help="updated by suite")
+    add("--device", default="cpu", help="as for lg.device, such as cuda or xla")
+    add("--results", type=Path, help="updated by suite; by default build/benchmarks.json")
     add("--chart", type=Path, help="draw the results of steps into this PNG or SVG file")
     options = parser.parse_args(arguments)
     if unknown := set(options.commands) - set(commands):
         parser.error(f"unknown command {', '.join(unknown)}; choose from {', '.join(commands)}")
     if min(*options.cores, options.rounds, options.seconds) <= 0:
         parser.error("--cores, --rounds and --seconds must be positive")
+    os.environ[devices.VARIABLE] = options.device  # which the workers inherit
+    options.libraries = list(filter(devices.supports, options.libraries))
+    suffix = "" if options.device == "cpu" else f"-{options.device.replace(':', '-')}"
+    if suffix and not set(options.commands) <= {*devices.SUITES, "report"}:
+        parser.error(f"with --device, choose from {', '.join(devices.SUITES)} and report")
+    options.results = options.results or Path(f"build/benchmarks{suffix}.json")
     return options
 
 
@@ -48,6 +56,8 @@ def _machine(libraries: list[str]) -> str:
     name = re.search(r"model name\s*: (.*)", details.read_text()) if details.exists() else None
     versions = [f"{name} {importlib.metadata.version(name)}" for name in ("numpy", *libraries)]
     processor = name[1] if name else platform.processor()
+    if devices.name() != "cpu":
+        processor += f"; on {devices.name()}"
     return f"{processor}; Python {platform.python_version()}; {', '.join(versions)}"
 
 

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from . import devices
 from .workloads import Workload
 
 _THREAD_VARIABLES = ("LUMIGRAD", "OMP", "OPENBLAS", "MKL")
@@ -43,7 +44,7 @@ class Worker:
         variables = {
             **os.environ,
             **{f"{prefix}_NUM_THREADS": str(cores) for prefix in _THREAD_VARIABLES},
-            "JAX_PLATFORMS": "cpu",
+            **devices.environment(),
             "LUMIGRAD_CACHE_DIR": self._cache.name,
             **(environment or {}),
         }

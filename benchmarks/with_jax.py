@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from jax import lax
 
-from . import workloads
+from . import devices, workloads
 from .workloads import Runner, Workload
 
 _ADAM = optax.adam(workloads.LEARNING_RATE)
@@ -107,6 +107,8 @@ def _step(workload: Workload, carry, x, y):
 
 def build(workload: Workload) -> tuple:
     jax.config.update("jax_enable_x64", workload.dtype == "float64")
+    jax.config.update("jax_default_matmul_precision", "highest")  # no TF32, as in Lumigrad
+    jax.config.update("jax_default_device", jax.local_devices()[devices.number()])
     weights, (x, y) = workloads.make_weights(workload), workloads.make_batch(workload)
     if _features_first(workload):
         x, y = x.T, y.T

@@ -8,7 +8,7 @@ import numpy as np
 import lumigrad as lg
 from lumigrad import losses, nn, ops, optim
 
-from . import workloads
+from . import devices, workloads
 from .workloads import Runner, Workload
 
 
@@ -69,7 +69,8 @@ def build(workload: str | Workload) -> tuple:
     params, state = lg.setup(model, rng=0, dtype=np.dtype(workload.dtype))
     weights = np.concatenate([array.ravel() for array in workloads.make_weights(workload)])
     batch = workloads.make_batch(workload)
-    return model, params.with_data(weights), state, _objective(workload), batch
+    params, state, batch = lg.device(devices.name())((params.with_data(weights), state, batch))
+    return model, params, state, _objective(workload), batch
 
 
 def _train_state(built: tuple, backend: str = "compiled"):
@@ -88,7 +89,7 @@ def _train_step(workload: Workload, built: tuple, backend: str = "compiled") -> 
     def run(count):
         for _ in range(count):
             loss, _ = trainer.train_step(objective, batch)
-        return [loss]
+        return [float(loss)]
 
     return Runner(run)
 

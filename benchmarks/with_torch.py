@@ -6,7 +6,7 @@ import itertools
 import torch
 from torch import nn
 
-from . import workloads
+from . import devices, workloads
 from .workloads import Runner, Workload
 
 
@@ -63,7 +63,8 @@ def build(workload: Workload) -> tuple:
     x, y = map(torch.from_numpy, workloads.make_batch(workload))
     if workload.kind == "lenet":
         model, x = (item.to(memory_format=torch.channels_last) for item in (model, x))
-    return model, x, y
+    torch.backends.cudnn.allow_tf32 = False  # as in Lumigrad
+    return tuple(item.to(devices.for_torch()) for item in (model, x, y))
 
 
 def _train(workload: Workload, built: tuple, compiled: bool = False) -> Runner:

@@ -10,9 +10,9 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from .._core import Shape, trees
 from .._core.errors import ArgumentError, ArgumentTypeError, LumigradError, ShapeError
-from .._numpy_api import assign
+from .._numpy_api import assign, is_resident
 from .axes import Axes, Span, UnknownEntryError
-from .packing import as_array, named_entries, pack
+from .packing import as_real_array, named_entries, pack
 
 # Members of the flat vector that are offered too, unless an entry has the name.
 _VECTOR_MEMBERS = frozenset(
@@ -72,7 +72,7 @@ class ComponentArray(NDArrayOperatorsMixin):
     @staticmethod
     def from_data(data: Any, axes: Axes) -> ComponentArray:
         """`axes` over the flat vector `data`, which is not copied."""
-        vector = data.data if isinstance(data, ComponentArray) else as_array(data, "with_data")
+        vector = data.data if isinstance(data, ComponentArray) else as_real_array(data, "with_data")
         if vector.shape != (axes.size,):
             raise ShapeError(
                 f"with_data: the layout needs a vector of shape {(axes.size,)}, got {vector.shape}."
@@ -390,9 +390,9 @@ def _merged(axes: Axes) -> Axes:
 
 
 def _brief(entry: Any) -> str:
-    if not isinstance(entry, np.ndarray):
+    if not isinstance(entry, np.ndarray) and not is_resident(entry):
         return "traced"
-    text = np.array2string(entry, precision=4, separator=", ", threshold=8, edgeitems=2)
+    text = np.array2string(np.asarray(entry), precision=4, separator=", ", threshold=8, edgeitems=2)
     return " ".join(text.split())
 
 

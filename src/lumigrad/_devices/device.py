@@ -23,8 +23,8 @@ class Device:
     __slots__ = ("_level",)
     __lumigrad_watch__ = ("_level",)
 
-    def __init__(self, level: Accelerator | None) -> None:
-        self._level = level
+    def __init__(self, level: Any) -> None:
+        self._level: Accelerator | None = level
 
     @property
     def name(self) -> str:
@@ -131,7 +131,7 @@ def get_device(tree: Any) -> Device:
     leaves = [leaf.value if isinstance(leaf, OneElement) else leaf for leaf in trees.leaves(tree)]
     arrays = [leaf for leaf in leaves if is_numeric(leaf) and not is_weak(leaf)]
     places = [device_of(leaf.value) if isinstance(leaf, Traced) else None for leaf in arrays]
-    level: Any = common_device(places, "lg.get_device")
+    level = common_device(places, "lg.get_device")
     if level is not None and None in places:
         raise DeviceMismatchError(
             f"lg.get_device: expected arrays on one device, got cpu and {level}. "

@@ -47,7 +47,7 @@ def gpu_device(number: int | None = None, *, force: bool = False) -> Device:
     if number is not None and (type(number) is not int or number < 0):
         raise ArgumentError(f"lg.gpu_device: expected a device number from 0 up, got {number!r}.")
     preferred = os.environ.get(PREFERENCE, "").strip()
-    reasons = []
+    reasons: dict[str, list[str]] = {}  # the kinds that each applies to
     for name in dict.fromkeys([preferred, *GPU_KINDS] if preferred else GPU_KINDS):
         kind, own = _parsed(name, PREFERENCE)
         if kind == "cpu" and not force:
@@ -56,9 +56,10 @@ def gpu_device(number: int | None = None, *, force: bool = False) -> Device:
             if kind != "cpu" and _count(kind):
                 break
         except DeviceUnavailableError as error:
-            reasons.append(str(error))
+            reasons.setdefault(str(error).removeprefix(_absent(kind)), []).append(kind)
     else:
-        message = f"lg.gpu_device: found no GPU. {' '.join(dict.fromkeys(reasons))}"
+        listed = " ".join(f"For {', '.join(kinds)}: {why}" for why, kinds in reasons.items())
+        message = f"lg.gpu_device: found no GPU. {listed}"
         if force:
             raise DeviceUnavailableError(message)
         if not _warned:
@@ -116,8 +117,12 @@ def _count(kind: str) -> int:
     """Raises if there are none."""
     count, reason = _executor(kind).count_devices(kind)
     if not count:
-        raise DeviceUnavailableError(f"No {kind} device is available: {reason}.")
+        raise DeviceUnavailableError(f"{_absent(kind)}{reason}.")
     return count
+
+
+def _absent(kind: str) -> str:
+    return f"No {kind} device is available: "
 
 
 def _level(kind: str, number: int) -> Accelerator:

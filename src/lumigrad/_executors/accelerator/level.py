@@ -11,6 +11,7 @@ import numpy as np
 
 from ... import _primitives as P
 from ..._core import (
+    INT64,
     ArrayType,
     DeviceLevel,
     DeviceValue,
@@ -84,7 +85,9 @@ class Accelerator(DeviceLevel):
             data = None if type(value) is DeviceValue else compact(np.asarray(value))
             arrays.append(value.data if data is None else self.upload(data))
             operands.append((value.shape, value.dtype, value.shape if data is None else data.shape))
-        program, types = _operation(self, primitive, tuple(operands), tuple(params.items()))
+        # A loop whose count is known need not ask the device for it.
+        count = int(values[0]) if primitive.name == "scan" and not device_of(values[0]) else None
+        program, types = _operation(self, primitive, tuple(operands), tuple(params.items()), count)
         pairs = zip(program(arrays), types, strict=True)
         results = [DeviceValue(self, data, *like) for data, like in pairs]
         return results if primitive.multiple_results else results[0]
@@ -96,6 +99,7 @@ def _operation(
     primitive: Primitive,
     operands: tuple[_Operand, ...],
     params: tuple[tuple[str, Hashable], ...],
+    count: int | None,
 ) -> tuple[Program, list[ArrayType]]:
     nodes: list[Node] = []
 
@@ -114,6 +118,8 @@ def _operation(
 
     inputs = tuple(Variable(stored, dtype) for _, dtype, stored in operands)
     whole = [repeated(given, shape) for given, (shape, _, _) in zip(inputs, operands, strict=True)]
+    if count is not None:
+        whole[0] = Variable((), INT64, np.array(count, INT64))
     outputs = add(primitive, whole, dict(params))
     graph = Graph(inputs, tuple(nodes), outputs)
     with untraced():

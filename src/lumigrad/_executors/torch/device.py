@@ -35,8 +35,8 @@ def count_devices(kind: str) -> tuple[int, str]:
     }
     if not built[kind]:
         return 0, (
-            f"PyTorch {torch.__version__} was built without support for it, so it sees no such "
-            "hardware. If this machine has some, install the matching build of PyTorch"
+            f"PyTorch {torch.__version__} was built without support for such hardware. If this "
+            "machine has some, install the matching build of PyTorch"
         )
     module = getattr(torch, _TYPES[kind])
     count = module.device_count() if module.is_available() else 0

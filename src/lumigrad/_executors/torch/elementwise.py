@@ -115,11 +115,12 @@ def _remainder(function: Any, dtype: np.dtype, x: Tensor, y: Tensor) -> Tensor:
 
 def _gcd(dtype: np.dtype, x: Tensor, y: Tensor) -> Tensor:
     if dtype.kind == "i":
-        return torch.gcd(x, y)
+        # The lowest integer's absolute value fits only in an unsigned one.
+        return _gcd(np.dtype(f"u{dtype.itemsize}"), torch.abs(x), torch.abs(y))
     if dtype.itemsize < 8:
         return converted(torch.gcd(widened(x, dtype), widened(y, dtype)), x.dtype)
     # Three steps of Euclid's algorithm bring both below 2**63, unless they finish it.
-    for _ in range(4):
+    for _ in range(3):
         x, y = torch.where(y == 0, x, y), _remainder(None, dtype, x, y)
     return torch.where(y == 0, x, torch.gcd(torch.where(y == 0, 1, x), y))
 

@@ -109,9 +109,9 @@ def _standardize(x: Tensor, *, eps: float) -> list[Tensor]:
     channels, count = x.shape[1], x.shape[0] * x.shape[2]
     # With a momentum of 1, the running statistics become those of this batch. Backends differ in
     # what else they save.
-    mean, variance = x.new_zeros(channels), x.new_zeros(channels)
-    affine = x.new_ones(channels), x.new_zeros(channels)
-    y = torch.batch_norm(_dense(x), *affine, mean, variance, True, 1.0, eps, True)
+    ones, zeros = x.new_ones(channels), x.new_zeros(channels)
+    kernel = aten._batch_norm_with_update_functional
+    y, *_, mean, variance = kernel(_dense(x), ones, zeros, zeros, zeros, 1.0, eps)
     return [y, mean, variance * ((count - 1) / count)]
 
 

@@ -12,9 +12,9 @@ from ..accelerator.evaluation import Lowering, simple
 
 _SAME_NAME = (
     "add subtract negative multiply divide equal not_equal less less_equal bitwise_and bitwise_or "
-    "bitwise_xor invert left_shift right_shift sign floor ceil trunc rint absolute copysign gcd "
+    "bitwise_xor invert left_shift right_shift sign floor ceil trunc rint absolute copysign "
     "bitwise_count nextafter maximum minimum sqrt cbrt exp expm1 log log2 log10 log1p sin cos tan "
-    "sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh power hypot arctan2"
+    "sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh hypot arctan2"
 )
 
 
@@ -29,6 +29,24 @@ def _floor_divide(x: Any, y: Any) -> Any:
 def _remainder(x: Any, y: Any) -> Any:
     rest = jnp.remainder(x, y)
     return jnp.copysign(rest, y) if x.dtype.kind == "f" else rest
+
+
+def _gcd(x: Any, y: Any) -> Any:
+    # jnp.gcd never ends for the lowest integer, whose absolute value fits only in an unsigned one.
+    unsigned = np.dtype(f"u{x.dtype.itemsize}")
+    return jnp.gcd(jnp.abs(x).astype(unsigned), jnp.abs(y).astype(unsigned)).astype(x.dtype)
+
+
+def _power(x: Any, y: Any) -> Any:
+    if x.dtype.kind == "f":
+        return lax.pow(x, y)
+
+    # jnp.power reads only the lowest six bits of an integer exponent.
+    def step(_: Any, state: Any) -> Any:
+        result, base, bits = state
+        return jnp.where(bits & 1, result * base, result), base * base, bits >> 1
+
+    return lax.fori_loop(0, 8 * x.dtype.itemsize, step, (jnp.ones_like(x), x, y))[0]
 
 
 def _cast(x: Any, *, to: np.dtype) -> Any:
@@ -46,6 +64,8 @@ _OTHERS = {
     "floor_divide": _floor_divide,
     "remainder": _remainder,
     "fmod": jnp.fmod,
+    "gcd": _gcd,
+    "power": _power,
     "exp2": lambda x: lax.pow(jnp.full_like(x, 2), x),  # jnp.exp2 is not exact at integers
     "binary_exponent": lambda x: jnp.frexp(x)[1],
     "select": lax.select,
