@@ -14,6 +14,8 @@ from scipy import optimize
 
 import lumigrad as lg
 
+_BLOCK = 500  # points. All at once, JAX spends much of its time on page faults and cache misses.
+
 
 def train_in_jax(jax, optax, start, points, epochs, iterations, seed):
     from jax.flatten_util import ravel_pytree
@@ -57,10 +59,15 @@ def train_in_jax(jax, optax, start, points, epochs, iterations, seed):
     for _ in range(epochs):
         carry = epoch(carry, points[rng.permutation(len(points))])
 
-    compiled, columns = jax.jit(value_and_grad), jnp.asarray(points.T)
+    @jax.jit
+    def in_blocks(vector, blocks):
+        parts = jax.lax.map(partial(value_and_grad, vector), blocks)
+        return [part.mean(0) for part in parts]
+
+    blocks = jnp.asarray(points.reshape(-1, min(_BLOCK, len(points)), 2).swapaxes(1, 2))
 
     def for_scipy(vector):
-        value, slope = compiled(vector.astype(np.float32), columns)
+        value, slope = in_blocks(vector.astype(np.float32), blocks)
         return float(value), np.asarray(slope, np.float64)
 
     settings = {"maxiter": iterations, "maxcor": burgers.CORRECTIONS, "ftol": 0, "gtol": 0}

@@ -68,7 +68,8 @@ def main():
     params, state = trainer.params.outputs.logits, trainer.state["outputs"]["logits"]
     samples = ops.sigmoid(lg.predict(DECODER, rng.normal(size=(48, LATENT)), params, state))
     figure, axes = make_figure()
-    axes.imshow(samples.reshape(6, 8, 8, 8).swapaxes(1, 2).reshape(48, 64), cmap="gray_r")
+    tiles = np.pad(samples.reshape(6, 8, 8, 8), [(0, 0), (0, 0), (1, 1), (1, 1)])
+    axes.imshow(tiles.swapaxes(1, 2).reshape(60, 80), cmap="gray_r")
     axes.set(title="Digits drawn from the prior", xticks=[], yticks=[])
     save_figure(figure, options.output / "vae.png")
 
