@@ -80,6 +80,9 @@ class Cursor(NamedTuple):
     seed: Any
 
 
+_NUMBER, _DONE, _LOG = map(Cursor._fields.index, ("number", "done", "log"))
+
+
 @dataclass(frozen=True)
 class LoopStep:
     """The program for one step of `fit`. It is given a Cursor and the whole data, and moves the
@@ -105,7 +108,7 @@ class LoopStep:
             values = [P.gather(value, [rows]) if value.shape else value for value in values]
             if not self.is_last:
                 following = P.add(cursor.number, 1)
-                carried[0] = P.select(P.less(following, self.split.count), following, 0)
+                carried[_NUMBER] = P.select(P.less(following, self.split.count), following, 0)
         layout = given.layout
         data = Layout(layout.structure.children[1], layout.slots[count:], ())
         then, returned, _ = reported_step(
@@ -116,8 +119,8 @@ class LoopStep:
         if not self.is_last and width <= LOG_SIZE:
             start = P.broadcast_to(P.multiply(cursor.done, width), report.shape)
             places = P.add(start, np.arange(width, dtype=INT64))
-            carried[1] = P.add(cursor.done, 1)
-            carried[2] = P.scatter("set", cursor.log, report, [places])
+            carried[_DONE] = P.add(cursor.done, 1)
+            carried[_LOG] = P.scatter("set", cursor.log, report, [places])
         return Result(then, returned, carried)
 
     def __str__(self) -> str:

@@ -30,9 +30,9 @@ def outline(tree: Any) -> dict[str, str]:
     """The dtype and shape of each array by dotted path, and what it is tied to."""
     found: dict[str, str] = {}
     first_names: dict[Any, str] = {}
-    for name, leaf in leaves_by_name(
-        cpu_device()(tree) if any(map(is_resident, trees.leaves(tree))) else tree
-    ).items():
+    if any(map(is_resident, trees.leaves(tree))):
+        tree = cpu_device()(tree)
+    for name, leaf in leaves_by_name(tree).items():
         is_array = isinstance(leaf, np.ndarray | np.generic)
         found[name] = f"{leaf.dtype} {leaf.shape}" if is_array else f"a {type(leaf).__name__}"
         if isinstance(leaf, np.ndarray) and leaf.size:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from .._core import trees
 from .._core.errors import ArgumentError, ArgumentTypeError, NonFiniteError, ShapeError
+from .._core.options import checked_count
 from ..init._initializers import generator
 from .batching import Split, host_rows, take_rows
 from .data import (
@@ -66,15 +66,6 @@ class Dataset:
         return (self.structure.unflatten(take_rows(self.leaves, rows)) for rows in batches)
 
 
-def checked_count(name: str, value: Any, least: int) -> int:
-    wanted = f"{name} must be an integer of at least {least}, got {value!r}."
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise ArgumentTypeError(wanted)
-    if int(value) < least:
-        raise ArgumentError(wanted)
-    return int(value)
-
-
 def _is_stream(item: Any) -> bool:
     """Whether `item` gives batches, and is not itself a tree of data."""
     is_tree = trees.container_of(type(item)) is not None or is_array_like(item) or has_rows(item)
@@ -116,11 +107,7 @@ class Fit:
                 engine, self._objective, parts, data.split, seed, self._history
             )
         else:
-            self._feed(
-                lambda: data.batches(
-                    seed, int(sum(map(np.asarray, engine.variables.counts.values)))
-                )
-            )
+            self._feed(lambda: data.batches(seed, engine.variables.attempts))
 
     def use_stream(self, batches: Any) -> None:
         if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
@@ -150,9 +137,8 @@ class Fit:
                     f"fit: a callback is a function callback(ts, history), got {callback!r}."
                 )
         history = self._history
-        paused = self._on_any_rank(
-            f"fit (for {epochs} epochs)", bool(callbacks or self._validation)
-        )
+        needs_pauses = bool(callbacks or self._validation)
+        paused = self._on_any_rank(f"fit (for {epochs} epochs)", needs_pauses)
         pauses = range(1, epochs + 1) if paused else [epochs]
         with Progress(epochs, history, wants_progress) as progress:
             for epoch in pauses:

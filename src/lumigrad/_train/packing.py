@@ -11,10 +11,10 @@ import numpy as np
 from .. import _primitives as P
 from .._autodiff.boundary import Kind, Layout, Static, is_operand
 from .._core import FLOAT64, DeviceLevel, DeviceValue, Value, is_differentiable, trees, type_of
+from .._executors.native.memory import aligned_bytes
 from .._numpy_api import is_weak, unwrap, wrap_array
 from .data import flatten_data
 
-ALIGNMENT = 64
 _PLAIN = (bool, str, bytes)
 
 
@@ -105,8 +105,7 @@ def cast_floats(packed: Packed, dtype: np.dtype) -> Packed:
 def aligned_copy(value: Value) -> np.ndarray:
     """A C-contiguous copy that starts on a cache line."""
     value = np.asarray(value)
-    memory = np.empty(value.nbytes + ALIGNMENT, np.uint8)
-    copy = np.ndarray(value.shape, _canonical(value.dtype), memory, -memory.ctypes.data % ALIGNMENT)
+    copy = np.ndarray(value.shape, _canonical(value.dtype), aligned_bytes(value.nbytes))
     copy[...] = value
     return copy
 

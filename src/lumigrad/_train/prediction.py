@@ -12,11 +12,11 @@ import numpy as np
 from .. import _tape
 from .._core import trees
 from .._core.errors import ShapeError
+from .._core.options import checked_count
 from .._numpy_api import Traced, is_numeric, is_resident
 from ..nn import testmode
 from .batching import take_rows
 from .data import count_rows, flatten_data, flatten_rows
-from .fitting import checked_count
 from .objectives import apply_model
 from .packing import cast_floats, floating_dtype, pack
 

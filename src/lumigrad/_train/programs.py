@@ -46,9 +46,8 @@ def train_step(method: Method, objective: Objective, now: Variables, batch: Pack
 def compute_gradients(
     method: Method, objective: Objective, now: Variables, batch: Packed
 ) -> Result:
-    gradient, (loss, state, stats) = method.gradient(
-        objective, now, cast_floats(batch, method.dtype)
-    )
+    batch = cast_floats(batch, method.dtype)
+    gradient, (loss, state, stats) = method.gradient(objective, now, batch)
     gradient = [P.transfer(part, method.device) for part in gradient]  # even a constant one
     finite = method.finite(now, gradient, loss)
     then = method.accepted(finite, now, now._replace(state=state), count=False)
@@ -82,7 +81,7 @@ def validate(method: Method, objective: Objective, now: Variables, batch: Packed
 
 def predict(method: Method, _: None, now: Variables, x: Packed) -> Result:
     inputs, state = cast_floats(x, method.dtype).tree(), testmode(now.state.tree())
-    output, _state = apply_model(method.model, inputs, now.params.tree(), state)
+    output = apply_model(method.model, inputs, now.params.tree(), state)[0]
     return Result(now, pack(output, "the model's output"))
 
 

@@ -27,6 +27,7 @@ from .._core import (
 )
 from .._core.errors import ArgumentTypeError, NonFiniteError
 from .._numpy_api import unwrap, wrap, wrap_array
+from .._primitives.gradient_check import all_finite
 from ..nn import testmode
 from ..optim import Optimizer
 from ..optim._hyperparameters import with_hyperparameters
@@ -58,6 +59,11 @@ class Variables(NamedTuple):
     @property
     def layouts(self) -> tuple[Layout, ...]:
         return tuple([part.layout for part in self])
+
+    @property
+    def attempts(self) -> int:
+        """The steps so far, taken or skipped. An epoch's shuffling depends on this."""
+        return int(sum(map(np.asarray, self.counts.values)))
 
     @staticmethod
     def split(layouts: Sequence[Layout], values: Sequence[Value]) -> Variables:
@@ -168,7 +174,7 @@ class Method:
         for position, part in enumerate(self._thawed(gradient)):
             if 0 not in part.shape:
                 tests.append((part, _GradientFailure(*_entries_of(now.params.layout, position))))
-        verdicts = [P.reduce_min(P.is_finite(value), range(value.ndim)) for value, _ in tests]
+        verdicts = [all_finite(value) for value, _ in tests]
         if self.skips:
             return functools.reduce(P.bitwise_and, verdicts, np.asarray(True))
         for verdict, (value, failure) in zip(verdicts, tests, strict=True):

@@ -13,6 +13,7 @@ from .. import _devices
 from .._autodiff.boundary import pack_differentiable
 from .._core import FLOAT64, is_tracing, trees
 from .._core.errors import ArgumentError, ArgumentTypeError, LumigradError
+from .._core.options import checked_count
 from .._files import Document, Path, write_document
 from .._numpy_api import is_resident
 from ..optim import Optimizer
@@ -20,7 +21,7 @@ from ..optim._hyperparameters import adjusted
 from . import prediction, programs
 from .checkpoints import Checkpoint, outline
 from .engine import Engine
-from .fitting import Callback, Fit, checked_count
+from .fitting import Callback, Fit
 from .freezing import checked_paths, frozen_ranges
 from .history import History
 from .objectives import Objective
@@ -163,6 +164,7 @@ class TrainState:
 
     @property
     def model(self) -> Any:
+        """The model that is handed to the objective."""
         return self._model
 
     @property
@@ -173,10 +175,12 @@ class TrainState:
 
     @property
     def device(self) -> _devices.Device:
+        """Where the parameters and the optimiser's state are kept."""
         return _devices.Device(self._engine.device)
 
     @property
     def backend(self) -> str:
+        """How steps run: "compiled", "eager" or "inplace"."""
         return self._backend
 
     @property

@@ -16,6 +16,7 @@ from ._layer import Layer
 from ._paths import call_child
 
 LayerLike = Layer | Callable[[Any], Any]
+_OPERATORS = (operator.add, operator.sub, operator.mul)
 
 
 @dataclass(frozen=True)
@@ -102,9 +103,8 @@ class _Group(Layer):
     def __getitem__(self, index: Any) -> Layer:
         """A child by position or name."""
         try:
-            return self.layers[
-                self.names.index(index) if isinstance(index, str) else operator.index(index)
-            ]
+            position = self.names.index(index) if isinstance(index, str) else operator.index(index)
+            return self.layers[position]
         except (IndexError, ValueError):
             raise BoundsError(
                 f"{type(self).__name__}: there is no child {index!r}. It has {list(self.names)}."
@@ -166,9 +166,6 @@ def _connect(connection: Any, values: Sequence[Any], params: Any, state: Any) ->
     if (isinstance(connection, np.ufunc) and connection.nin == 2) or connection in _OPERATORS:
         return functools.reduce(connection, values), state
     return connection(*values), state
-
-
-_OPERATORS = (operator.add, operator.sub, operator.mul)
 
 
 def _check_connection(layer: Any) -> None:

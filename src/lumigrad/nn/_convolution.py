@@ -67,7 +67,7 @@ class _Convolution(Layer):
             params["bias"] = draw(self.init_bias, rng, (self.out_channels,), fan_in)
         return params
 
-    def _apply(self, kernel: Any, x: Any, params: Any, **options: Any) -> Any:
+    def _apply(self, operation: Any, x: Any, params: Any, **options: Any) -> Any:
         weight = entry(params, "weight")
         x = as_array(x, weight.dtype)
         if x.ndim != weight.ndim or x.shape[1] != self.in_channels:
@@ -76,7 +76,7 @@ class _Convolution(Layer):
                 f"expected an input of shape (N, {self.in_channels}, {axes}), got {x.shape}. "
                 "The batch comes first, and then the channels."
             )
-        y = kernel(
+        y = operation(
             x,
             weight,
             entry(params, "bias") if self.bias else None,

@@ -11,9 +11,10 @@ import numpy as np
 from .. import _primitives as P
 from .._core import Value, is_differentiable, is_tracing, trees
 from .._core.errors import ArgumentTypeError, NonFiniteError
+from .._core.options import attributes
 from .._numpy_api import Traced, unwrap, wrap_like
 from .._primitives.gradient_check import all_finite, check_gradient
-from ._layer import Layer, attributes, map_children, rebuilt
+from ._layer import Layer, map_children, rebuilt
 from ._paths import running_layer
 
 

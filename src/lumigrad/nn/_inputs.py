@@ -11,6 +11,7 @@ import numpy as np
 
 from .._core import Shape
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._core.options import checked_count
 from .._numpy_api import TracedArray, unwrap, wrap_array
 from ..init import Initializer, uniform
 from ._layer import Layer
@@ -23,12 +24,7 @@ def set_field(layer: Layer, name: str, value: Any) -> None:
 
 
 def _size(layer: Layer, name: str, value: Any, least: int) -> int:
-    wanted = f"{type(layer).__name__}: {name} must be an integer of at least {least}"
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise ArgumentTypeError(f"{wanted}, got {value!r}.")
-    if int(value) < least:
-        raise ArgumentError(f"{wanted}, got {value}.")
-    return int(value)
+    return checked_count(f"{type(layer).__name__}: {name}", value, least)
 
 
 def check_sizes(layer: Layer, *names: str, least: int = 1) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from types import FunctionType
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from .._components import ComponentArray
 from .._core import trees
 from .._core.errors import ArgumentTypeError
+from .._core.options import attributes
 
 
 class Layer:
@@ -61,11 +61,6 @@ class Layer:
 
 
 trees.register(Layer, None)
-
-
-def attributes(layer: Any) -> dict[str, Any]:
-    fields = dataclasses.fields(layer) if dataclasses.is_dataclass(layer) else ()
-    return {field.name: getattr(layer, field.name, None) for field in fields} | vars(layer)
 
 
 def rebuilt(kind: type[Layer], values: Mapping[str, Any]) -> Layer:
@@ -140,10 +135,9 @@ def initial(layer: Layer, method: str, rng: np.random.Generator) -> dict[str, An
 def _with_children(
     own: dict[str, Any], tree: dict[str, Any], method: str, rng: np.random.Generator
 ) -> dict[str, Any]:
-    return own | {
-        name: initial(item, method, rng)
-        if isinstance(item, Layer)
-        else _with_children({}, item, method, rng)
-        for name, item in tree.items()
-        if name not in own
-    }
+    def entry_for(item: Layer | dict[str, Any]) -> dict[str, Any]:
+        if isinstance(item, Layer):
+            return initial(item, method, rng)
+        return _with_children({}, item, method, rng)
+
+    return own | {name: entry_for(item) for name, item in tree.items() if name not in own}

@@ -11,18 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from ._checks import check_betas, check_numbers, check_rate
 from ._elementwise import apply_rule, average, buffers, decayed, state_entry
-from ._optimizer import (
-    Optimizer,
-    Rate,
-    check_betas,
-    check_numbers,
-    check_rate,
-    choose,
-    rate_at,
-    scalar,
-    wide,
-)
+from ._optimizer import Optimizer, Rate, choose, rate_at, scalar, wide
 
 
 @dataclass(frozen=True)

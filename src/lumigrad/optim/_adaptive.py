@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ._checks import check_numbers, check_rate
 from ._elementwise import apply_rule, average, buffers, decayed
-from ._optimizer import Optimizer, Rate, check_numbers, check_rate, rate_at, scalar, wide
+from ._optimizer import Optimizer, Rate, rate_at, scalar, wide
 
 
 @dataclass(frozen=True)

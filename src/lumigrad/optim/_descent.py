@@ -9,18 +9,9 @@ import numpy as np
 
 from .._core.errors import ArgumentError
 from .._numpy_api import Traced
+from ._checks import check_betas, check_numbers, check_pair, check_rate
 from ._elementwise import apply_rule, average, buffers, decayed, state_entry
-from ._optimizer import (
-    Optimizer,
-    Rate,
-    check_betas,
-    check_numbers,
-    check_pair,
-    check_rate,
-    choose,
-    rate_at,
-    scalar,
-)
+from ._optimizer import Optimizer, Rate, choose, rate_at, scalar
 
 
 @dataclass(frozen=True)

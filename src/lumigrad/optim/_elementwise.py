@@ -17,6 +17,7 @@ Rule: TypeAlias = Callable[..., Sequence[Any]]
 
 # Elements that plain NumPy takes through a rule at a time, so that its temporaries stay in cache.
 BLOCK = 1 << 15
+_DTYPES = (np.float32, np.float64)
 
 
 def buffers(params: Any, *names: str, fill: float = 0.0) -> dict[str, Any]:
@@ -29,9 +30,6 @@ def buffers(params: Any, *names: str, fill: float = 0.0) -> dict[str, Any]:
         return np.zeros_like(leaf) if is_known_zero(fill) else np.full_like(leaf, fill)
 
     return {name: trees.map_leaves(filled, params) for name in names}
-
-
-_DTYPES = (np.float32, np.float64)
 
 
 def state_entry(owner: Optimizer, opt_state: Any, name: str) -> Any:
@@ -48,10 +46,10 @@ def decayed(gradient: Any, parameter: Any, weight_decay: Any) -> Any:
     if is_known_zero(weight_decay):
         return gradient
     total = gradient + scalar(weight_decay) * parameter
-    # A traced zero has to act as a known one does, also on an infinite parameter.
-    return (
-        np.where(weight_decay == 0, gradient, total) if isinstance(weight_decay, Traced) else total
-    )
+    if isinstance(weight_decay, Traced):
+        # A traced zero has to act as a known one does, also on an infinite parameter.
+        return np.where(weight_decay == 0, gradient, total)
+    return total
 
 
 def average(old: Any, new: Any, beta: Any) -> Any:

@@ -14,10 +14,12 @@ import numpy as np
 
 from .._core import FLOAT64, ArrayType
 from .._core.errors import ArgumentError, ArgumentTypeError
+from .._core.options import attributes
 from .._numpy_api import Traced, unwrap, wrap
 from .._primitives.host import host_call
 from .._tape.recorder import Recorder
-from ._optimizer import Optimizer, checked_number, choose, rate_at, scalar
+from ._checks import checked_number
+from ._optimizer import Optimizer, choose, rate_at, scalar
 
 # No learning rate is negative, so this one can mean "follow the schedule".
 SCHEDULED = -1.0
@@ -82,12 +84,6 @@ def adjusted(optimizer: Optimizer, changes: Mapping[str, Any]) -> Optimizer:
     return result
 
 
-def _attributes(optimizer: Any) -> dict[str, Any]:
-    fields = dataclasses.fields(optimizer) if dataclasses.is_dataclass(optimizer) else ()
-    declared = {field.name: getattr(optimizer, field.name, None) for field in fields}
-    return declared | vars(optimizer)
-
-
 def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
@@ -96,16 +92,16 @@ def _is_schedule(name: str, value: Any) -> bool:
     return name == "lr" and callable(value)
 
 
-def _counts(owner: Optimizer, name: str, value: Any) -> bool:
+def _is_count(owner: Optimizer, name: str, value: Any) -> bool:
     """Whether a number is an integer by intent, unlike the 0 in `momentum: float = 0`."""
     field = getattr(owner, "__dataclass_fields__", {}).get(name)
     declared_float = name == "lr" or (field is not None and "float" in str(field.type))
     return isinstance(value, numbers.Integral) and not declared_float
 
 
-def _with_attributes(optimizer: Optimizer, attributes: Mapping[str, Any]) -> Optimizer:
+def _with_attributes(optimizer: Optimizer, values: Mapping[str, Any]) -> Optimizer:
     result = copy.copy(optimizer)
-    for name, value in attributes.items():
+    for name, value in values.items():
         object.__setattr__(result, name, value)
     return result
 
@@ -125,11 +121,11 @@ def _map_numbers(owner: Optimizer, prefix: str, function: Callable[[str, Any], A
         if _is_schedule(name, value):
             return Overridable(value, function(path, SCHEDULED))
         if _is_number(value):
-            return function(path, int(value) if _counts(owner, name, value) else float(value))
+            return function(path, int(value) if _is_count(owner, name, value) else float(value))
         return value
 
-    attributes = _attributes(owner).items()
-    return _with_attributes(owner, {name: visit(name, v, prefix + name) for name, v in attributes})
+    mapped = {name: visit(name, value, prefix + name) for name, value in attributes(owner).items()}
+    return _with_attributes(owner, mapped)
 
 
 def _adjust(node: Any, changes: Mapping[str, Any], known: dict[str, None]) -> Any:
@@ -139,7 +135,7 @@ def _adjust(node: Any, changes: Mapping[str, Any], known: dict[str, None]) -> An
     if not isinstance(node, Optimizer):
         return node
     new = {}
-    for name, old in _attributes(node).items():
+    for name, old in attributes(node).items():
         parts = old if isinstance(old, tuple | list) and old else [old]
         if _is_schedule(name, old) or all(map(_is_number, parts)):
             known[name] = None
@@ -167,7 +163,7 @@ def _replacement(owner: Optimizer, name: str, old: Any, new: Any) -> Any:
             raise ArgumentTypeError(f"adjust: {name} must be {len(old)} numbers, got {new!r}.")
         return _like(old, [_replacement(owner, name, *pair) for pair in zip(old, new, strict=True)])
     number = checked_number(owner, name, new, -math.inf, math.inf, "[]")
-    if not _counts(owner, name, old):
+    if not _is_count(owner, name, old):
         return number
     if not number.is_integer():
         raise ArgumentTypeError(

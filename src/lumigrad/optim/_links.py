@@ -11,8 +11,9 @@ import numpy as np
 from .._core import trees
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._numpy_api import is_numeric
+from ._checks import check_count, check_numbers
 from ._elementwise import apply_rule, buffers, decayed, state_entry
-from ._optimizer import Optimizer, check_count, check_numbers, scalar, wide
+from ._optimizer import Optimizer, scalar, wide
 
 
 class _Link(Optimizer):
@@ -30,8 +31,8 @@ class ClipNorm(_Link):
 
     def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
         # The squares of exploding float32 gradients, which are what it is for, overflow.
-        wide = [np.multiply(leaf, np.float64(1)) for leaf in trees.leaves(grads)]
-        norm = np.sqrt(sum(np.sum(leaf * leaf) for leaf in wide))
+        widened = [np.multiply(leaf, np.float64(1)) for leaf in trees.leaves(grads)]
+        norm = np.sqrt(sum(np.sum(leaf * leaf) for leaf in widened))
         factor = scalar(np.minimum(scalar(self.max_norm) / (norm + 1e-6), 1.0))
         return trees.map_leaves(lambda leaf: factor * leaf, grads), opt_state
 
@@ -108,7 +109,8 @@ class Accumulate(Optimizer):
 
         means, held = apply_rule(self, rule, grads, params, opt_state, "sum")
         updates, inner = self._inner().update(means, opt_state["inner"], params, inner_step)
-        return trees.map_leaves(lambda update: if_due(update, -0.0), updates), held | {
+        updates = trees.map_leaves(lambda update: if_due(update, -0.0), updates)
+        return updates, held | {
             "pending": np.where(due, 0, pending),
             "step": if_due(inner_step + 1, inner_step),
             "inner": trees.map_leaves(if_due, inner, opt_state["inner"]),

@@ -1,8 +1,7 @@
-"""The optimiser contract, and the scalars and checks that all optimisers share."""
+"""The optimiser contract, and the scalars that all optimisers share."""
 
 from __future__ import annotations
 
-import math
 import numbers
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -11,7 +10,7 @@ import numpy as np
 
 from .. import _primitives as P
 from .._core import FLOAT64
-from .._core.errors import ArgumentError, ArgumentTypeError
+from .._core.errors import ArgumentTypeError
 from .._numpy_api import Traced, TracedScalar
 
 Rate: TypeAlias = float | Callable[[Any], Any]
@@ -38,9 +37,9 @@ class Optimizer:
 
 def scalar(number: Any) -> Any:
     """`number` as a Python float, traced or not: 64 bits wide, yet it never widens an array."""
-    return (
-        TracedScalar(wide(number).value, weak=True) if isinstance(number, Traced) else float(number)
-    )
+    if isinstance(number, Traced):
+        return TracedScalar(wide(number).value, weak=True)
+    return float(number)
 
 
 def wide(number: Any) -> Any:
@@ -68,65 +67,3 @@ def rate_at(lr: Rate, step: Any) -> Any:
 def is_known_zero(number: Any) -> bool:
     """Whether a term can be left out. A traced zero cannot: it may be adjusted later."""
     return not isinstance(number, Traced) and number == 0
-
-
-def checked_number(
-    owner: object, name: str, value: Any, low: float = 0, high: float = math.inf, ends: str = "[)"
-) -> Any:
-    """`value` as a float, if it lies in the interval whose brackets are `ends`."""
-    if isinstance(value, Traced) and not value.shape:
-        return value
-    if isinstance(value, np.ndarray) and not value.shape:
-        value = value[()]
-    wanted = f"{type(owner).__name__}: {name} must be a number in {ends[0]}{low}, {high}{ends[1]}"
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise ArgumentTypeError(f"{wanted}, got {value!r}.")
-    number = float(value)
-    above = number >= low if ends[0] == "[" else number > low
-    below = number <= high if ends[1] == "]" else number < high
-    if not (above and below):
-        raise ArgumentError(f"{wanted}, got {value}.")
-    return number
-
-
-def check_numbers(
-    owner: object, *names: str, low: float = 0, high: float = math.inf, ends: str = "[)"
-) -> None:
-    for name in names:
-        number = checked_number(owner, name, getattr(owner, name), low, high, ends)
-        object.__setattr__(owner, name, number)
-
-
-def check_pair(
-    owner: object, name: str, first: tuple[float, float, str], second: tuple[float, float, str]
-) -> None:
-    """The field must be two numbers, each in an interval `(low, high, ends)`."""
-    pair = getattr(owner, name)
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
-        raise ArgumentTypeError(f"{type(owner).__name__}: {name} must be a pair, got {pair!r}.")
-    checked = (
-        checked_number(owner, f"{name}[0]", pair[0], *first),
-        checked_number(owner, f"{name}[1]", pair[1], *second),
-    )
-    object.__setattr__(owner, name, checked)
-
-
-def check_betas(owner: object) -> None:
-    check_pair(owner, "betas", (0, 1, "[)"), (0, 1, "[)"))
-
-
-def check_rate(owner: Any) -> None:
-    if not callable(owner.lr) or isinstance(owner.lr, type):
-        check_numbers(owner, "lr")
-
-
-def check_count(owner: object, name: str, least: int = 1) -> None:
-    value = getattr(owner, name)
-    if isinstance(value, Traced):
-        return
-    wanted = f"{type(owner).__name__}: {name} must be an integer of at least {least}"
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise ArgumentTypeError(f"{wanted}, got {value!r}.")
-    if int(value) < least:
-        raise ArgumentError(f"{wanted}, got {value}.")
-    object.__setattr__(owner, name, int(value))

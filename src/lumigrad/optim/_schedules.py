@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ._optimizer import Rate, check_count, check_numbers, check_rate
+from ._checks import check_count, check_numbers, check_rate
+from ._optimizer import Rate
 
 
 def _half_cosine(start: float, end: float, progress: Any) -> Any:

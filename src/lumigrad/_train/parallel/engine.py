@@ -29,8 +29,8 @@ from .sharing import PRIVATE, checksum, merged, require_alike, settings_of
 _UPDATE, _ADVANCE = Commit(updates=True), Commit(updates=False)
 
 
-class Shared(NamedTuple):
-    """The outcome of a step."""
+class StepOutcome(NamedTuple):
+    """What a rank knows after a step."""
 
     gradient: np.ndarray  # flat
     loss: Any
@@ -72,7 +72,9 @@ class ParallelEngine(Engine):
                 gradient[:] = np.nan
             return self._tree_of(gradient), loss, stats
 
-    def step(self, what: str, objective: Objective, shard: Shard, updates: bool = True) -> Shared:
+    def step(
+        self, what: str, objective: Objective, shard: Shard, updates: bool = True
+    ) -> StepOutcome:
         """One step on all ranks. The caller must be `together` with them."""
         what += self._name
         gradient, vector, state, stats, manifest = self._contribution(objective, shard)
@@ -102,7 +104,7 @@ class ParallelEngine(Engine):
             given = (gradient, loss, manifest.build_state(state))
             counts = super().call(_UPDATE if updates else _ADVANCE, None, given, "the state")
             self._in_doubt = False
-        return Shared(gradient, loss, bool(counts), reports, stats)
+        return StepOutcome(gradient, loss, bool(counts), reports, stats)
 
     def _contribution(self, objective: Objective, shard: Shard) -> tuple[Any, ...]:
         if shard.rows:

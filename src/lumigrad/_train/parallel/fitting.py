@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..batching import host_rows, take_rows
-from ..epochs import empty_epoch
+from ..epochs import FedEpochs, empty_epoch
 from ..fitting import Dataset, Fit, empty_validation
-from ..history import History, Tally
-from ..objectives import Objective
+from ..history import History
 from ..progress import Progress
 from .engine import ParallelEngine
 from .shards import Shard, bounds, cut
@@ -19,19 +18,11 @@ from .shards import Shard, bounds, cut
 if TYPE_CHECKING:
     from ..train_state import TrainState
 
-# An epoch's shards, each with the rows of its whole batch.
-Source = Callable[[], Iterable[tuple[Shard, int]]]
 
+class SharedEpochs(FedEpochs):
+    """Its source gives an epoch's shards, each with the rows of its whole batch."""
 
-class SharedEpochs:
-    def __init__(
-        self, engine: ParallelEngine, objective: Objective, source: Source, history: History
-    ) -> None:
-        self._engine = engine
-        self._objective = objective
-        self._source = source
-        self._tally = Tally(history.loss, history.stats)
-        self._epoch = 0
+    _engine: ParallelEngine
 
     def run_until(self, epochs: int, progress: Progress) -> None:
         while self._epoch < epochs:
@@ -58,21 +49,16 @@ class ParallelFit(Fit):
         engine, split = self._engine, data.split
         rank, size = engine.ranks.rank, engine.ranks.size
         # Rank 0 chooses the order, since `rng` may be a generator that each rank seeded itself.
-        seed = engine.ranks.exchange(f"fit (data of {split.rows if split else 'any'} rows)", seed)[
-            0
-        ]
+        what = f"fit (data of {split.rows if split else 'any'} rows)"
+        seed = engine.ranks.exchange(what, seed)[0]
 
         def batches() -> Iterable[tuple[Shard, int]]:
             assert split is not None
-            for rows in host_rows(
-                split, seed, int(sum(map(np.asarray, engine.variables.counts.values)))
-            ):
+            for rows in host_rows(split, seed, engine.variables.attempts):
                 rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
                 own = rows[bounds(len(rows), rank, size)]
-                yield (
-                    Shard(data.structure.unflatten(take_rows(data.leaves, own)), len(own)),
-                    len(rows),
-                )
+                batch = data.structure.unflatten(take_rows(data.leaves, own))
+                yield Shard(batch, len(own)), len(rows)
 
         def whole() -> Iterable[tuple[Shard, int]]:
             return [cut(data.structure.unflatten(data.leaves), rank, size, "data")]

@@ -90,9 +90,9 @@ def mean_stats(reports: Sequence[Report]) -> dict[str, np.ndarray]:
     pairs = [(report.rows, report.stats()) for report in reports]
     means: dict[str, Any] = {}
     for name, first in pairs[0][1].items():
-        if all(name in stats and stats[name].shape == first.shape for _, stats in pairs) and any(
-            first.shape[:1] != (rows,) for rows, _ in pairs
-        ):
+        alike = all(name in stats and stats[name].shape == first.shape for _, stats in pairs)
+        by_row = all(first.shape[:1] == (rows,) for rows, _ in pairs)
+        if alike and not by_row:
             means[name] = sum([rows / total * stats[name] for rows, stats in pairs])
     return means
 
