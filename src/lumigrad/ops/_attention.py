@@ -10,17 +10,8 @@ from .._core import BOOL, ArrayType, Shape, Value
 from .._core.errors import ArgumentTypeError, ShapeError
 from .._numpy_api import wrap
 from ._dropout import dropout_of
-from ._operands import (
-    broadcast_option,
-    deliver,
-    floating,
-    quiet,
-    rate,
-    real,
-    require,
-    scalar,
-    scaled,
-)
+from ._operands import broadcast_option, floating, quiet, rate, real, require, scalar, scaled
+from ._results import deliver
 from ._softmax import softmax_of
 
 _ATTENTION = "scaled_dot_product_attention"

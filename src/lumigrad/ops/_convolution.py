@@ -19,8 +19,6 @@ from ._geometry import (
 )
 from ._operands import (
     as_tuple,
-    check_out,
-    deliver,
     expect_shape,
     floating,
     is_constant,
@@ -31,6 +29,7 @@ from ._operands import (
     spread_along,
     whole_number,
 )
+from ._results import check_out, deliver
 
 
 def _kernel_window(what: str, x: Shape, w: Shape, stride: Any, dilation: Any) -> P.Window:

@@ -7,17 +7,8 @@ from .._core import Shape, Value
 from .._numpy_api import unwrap, wrap
 from ..random import bernoulli
 from ._activations import SELU_ALPHA, SELU_SCALE
-from ._operands import (
-    deliver,
-    floating,
-    is_constant,
-    quiet,
-    rate,
-    scaled,
-    some_axes,
-    spread,
-    spread_along,
-)
+from ._operands import floating, is_constant, quiet, rate, scaled, some_axes, spread, spread_along
+from ._results import deliver
 
 
 def _dropped(key: Any, p: Value, shape: Shape, axes: Shape) -> Value:

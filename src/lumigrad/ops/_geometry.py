@@ -71,10 +71,12 @@ def read_padding(what: str, padding: Any, lengths: Shape, window: P.Window) -> P
 
 
 def read_sliding(what: str, lengths: Shape, window: P.Window, padding: Any) -> Sliding:
-    return fitting(what, Sliding(lengths, window, read_padding(what, padding, lengths, window)))
+    return checked_sliding(
+        what, Sliding(lengths, window, read_padding(what, padding, lengths, window))
+    )
 
 
-def fitting(what: str, sliding: Sliding) -> Sliding:
+def checked_sliding(what: str, sliding: Sliding) -> Sliding:
     if 0 in sliding.counts:
         raise ShapeError(
             f"{what}: the kernel spans {spans(sliding.window)}, which is larger than the padded "

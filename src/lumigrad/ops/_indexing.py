@@ -8,16 +8,8 @@ from .. import _primitives as P
 from .._core import INT64, Shape, Value, concrete, full
 from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError, ShapeError
 from .._numpy_api import is_weak, unwrap, wrap
-from ._operands import (
-    check_out,
-    deliver,
-    integers,
-    one_axis,
-    quiet,
-    real,
-    spread_along,
-    whole_number,
-)
+from ._operands import integers, one_axis, quiet, real, spread_along, whole_number
+from ._results import check_out, deliver
 
 # The operation that combines the values bound for one slot.
 _COMBINED_BY = {

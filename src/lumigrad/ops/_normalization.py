@@ -13,7 +13,6 @@ from .._numpy_api import wrap
 from .._primitives.standardizing import standardize
 from ._operands import (
     as_tuple,
-    deliver_all,
     expect_shape,
     floating,
     mean,
@@ -25,6 +24,7 @@ from ._operands import (
     spread_along,
     whole_number,
 )
+from ._results import deliver_all
 
 
 class _Moments(NamedTuple):

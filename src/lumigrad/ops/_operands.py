@@ -1,4 +1,4 @@
-"""From a caller's arguments to checked values, and from a value to the caller's result."""
+"""From a caller's arguments to checked values, and small operations on those."""
 
 import math
 import operator
@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._core import FLOAT64, Shape, Tracer, Value, concrete
+from .._core import FLOAT64, Shape, Tracer, Value
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from .._numpy_api import TracedArray, assign, is_weak, unwrap, wrap, wrap_array
+from .._numpy_api import is_weak, unwrap
 
 # A decorator. Both sides of a `select` are computed, and the unused one may overflow.
 quiet = np.errstate(all="ignore")
@@ -165,36 +165,3 @@ def some_axes(what: str, axes: Any, shape: Shape) -> Shape:
 def expect_shape(what: str, name: str, value: Value | None, shape: Shape) -> None:
     if value is not None and value.shape != shape:
         raise ShapeError(f"{what}: expected {name} of shape {shape}, got {value.shape}.")
-
-
-def check_out(what: str, out: Any, shape: Shape, dtype: np.dtype) -> None:
-    if not isinstance(out, np.ndarray | TracedArray):
-        raise ArgumentTypeError(f"{what}: expected an array for out, got {type(out).__name__}.")
-    expect_shape(what, "out", out, shape)
-    if not np.can_cast(dtype, out.dtype, "same_kind") or out.dtype.kind not in "biuf":
-        raise ArgumentTypeError(f"{what}: expected out of dtype {dtype}, got {out.dtype}.")
-    if not (out.view if isinstance(out, TracedArray) else out.flags).writeable:
-        raise ArgumentError(f"{what}: out is read-only. Pass a writable array.")
-
-
-def deliver(what: str, value: Value, out: Any) -> Any:
-    """The caller's result: `value` as a new array, or written into `out`."""
-    return wrap(value) if out is None else deliver_all(what, [value], [out])[0]
-
-
-def deliver_all(what: str, values: Sequence[Value | None], outs: Sequence[Any]) -> tuple[Any, ...]:
-    """Several results. All that can fail comes before the first write, and so does a copy of each
-    value, which may be a view of another's `out`."""
-    results = []
-    for value, out in zip(values, outs, strict=True):
-        if out is not None:
-            if value is None:
-                raise ArgumentError(f"{what}: got an out for a result that is None. Pass None.")
-            check_out(what, out, value.shape, value.dtype)
-            if isinstance(out, np.ndarray):
-                value = concrete(value, f"{what} into a plain array")
-        results.append(None if value is None else wrap_array(value))
-    for result, out in zip(results, outs, strict=True):
-        if out is not None:
-            assign(out, result, what)
-    return tuple(result if out is None else out for result, out in zip(results, outs, strict=True))

@@ -12,8 +12,8 @@ from .._core import Shape, Tracer, Value
 from .._primitives import pooling
 from .._primitives.convolution import Sliding
 from ._geometry import (
+    checked_sliding,
     each_axis,
-    fitting,
     read_padding,
     read_window,
     spans,
@@ -21,7 +21,6 @@ from ._geometry import (
     taken,
 )
 from ._operands import (
-    deliver,
     floating,
     is_constant,
     positive,
@@ -31,6 +30,7 @@ from ._operands import (
     spread_along,
     whole_number,
 )
+from ._results import deliver
 
 
 def _sliding(
@@ -109,7 +109,7 @@ def max_pool(
     what = "max_pool"
     x = real(what, x)
     sliding = _sliding(what, x, window, stride, padding, dilation)
-    sliding = fitting(what, _rounded_up(sliding) if ceil_mode else sliding)
+    sliding = checked_sliding(what, _rounded_up(sliding) if ceil_mode else sliding)
     return deliver(what, pooling.max_pool(x, sliding), out)
 
 
@@ -128,7 +128,7 @@ def mean_pool(
     what = "mean_pool"
     (x,) = floating(what, x)
     given = _sliding(what, x, window, stride, padding)
-    sliding = fitting(what, _rounded_up(given) if ceil_mode else given)
+    sliding = checked_sliding(what, _rounded_up(given) if ceil_mode else given)
     counts = []
     for axis, (before, after) in enumerate(given.padding):
         starts = np.arange(sliding.counts[axis]) * sliding.window.stride[axis] - before
@@ -146,7 +146,7 @@ def lp_pool(x: Any, p: Any, window: Any, *, stride: Any = None, out: Any = None)
     """
     what = "lp_pool"
     (x,) = floating(what, x)
-    sliding = fitting(what, _sliding(what, x, window, stride))
+    sliding = checked_sliding(what, _sliding(what, x, window, stride))
     total = functools.partial(_sum_pool, sliding=sliding)
     peak = functools.partial(pooling.max_pool, sliding=sliding)
     return deliver(what, _norm(what, x, p, total, peak), out)
@@ -194,9 +194,8 @@ class _Adaptive:
         for axis, (starts, stops) in reversed(list(enumerate(self.bounds, 2))):
             index = starts[:, None] + np.arange((stops - starts).max())
             # A short window repeats its last element.
-            windows = P.move_axis(
-                taken(x, axis, np.minimum(index, stops[:, None] - 1)), axis + 1, -1
-            )
+            clamped = np.minimum(index, stops[:, None] - 1)
+            windows = P.move_axis(taken(x, axis, clamped), axis + 1, -1)
             inside = spread_along(index < stops[:, None], windows.shape, [axis, len(x.shape)])
             x = reduce(windows, inside)
         return x

@@ -9,7 +9,8 @@ from .. import _primitives as P
 from .._core import Shape, Value, concrete
 from .._core.errors import ArgumentError, ShapeError
 from ._geometry import each_axis, per_axis, spatial_lengths, taken
-from ._operands import deliver, floating, quiet, real, scalar, spread_along, whole_number
+from ._operands import floating, quiet, real, scalar, spread_along, whole_number
+from ._results import deliver
 
 
 def _targets(lengths: Shape, scale: Any, size: Any) -> list[tuple[int, float]]:
