@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._control import scan_p
+from .._control import cond_p, scan_p
 from .._core import INT64, Graph, Node, Value, Variable
 from .axes import VIEWS
 from .simplify import Simplifier
@@ -114,7 +114,7 @@ def _pruned(graph: Graph) -> Graph:
             continue
         if node.primitive is scan_p:
             node = _pruned_scan(Scan.of(node), needed).node()
-        elif node.primitive.name == "cond":
+        elif node.primitive is cond_p:
             live = [i for i, variable in enumerate(node.outputs) if variable in needed]
             branches = {
                 name: _pruned(Graph(body.inputs, body.nodes, tuple(body.outputs[i] for i in live)))
@@ -244,16 +244,13 @@ def _take_accumulated_products(scan: Scan) -> list[Node]:
             continue
         term = adder.inputs[adder.inputs[0] is carried]
         product = producers.get(term)
-        if (
-            not product
-            or product.primitive is not P.contract_p
-            or (uses[carried], uses[total], uses[term]) != (1, 1, 1)
-            or not all(
-                v in stacks or v not in producers or _is_stored(producers[v])
-                for v in product.inputs
-            )
-            or not _fits_stacked(scan, [v for v in product.inputs if v not in stacks])
-        ):
+        if not product or product.primitive is not P.contract_p:
+            continue
+        if (uses[carried], uses[total], uses[term]) != (1, 1, 1):
+            continue
+        unstacked = [v for v in product.inputs if v not in stacks]
+        stored = all(v not in producers or _is_stored(producers[v]) for v in unstacked)
+        if not stored or not _fits_stacked(scan, unstacked):
             continue
         for operand in product.inputs:
             if operand not in stacks:

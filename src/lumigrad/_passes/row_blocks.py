@@ -166,9 +166,8 @@ class _Blocker:
             return [], _fold_blocks(evaluate, pieces, split.blocks, results)
 
         stacks = [_stacked(self._value(v), axis, leading, split.rows) for v, axis in sliced]
-        for (variable, axis, operation), value in zip(
-            results, plain_scan(part, [], stacks, split.parts)[1], strict=True
-        ):
+        _, by_part = plain_scan(part, [], stacks, split.parts)
+        for (variable, axis, operation), value in zip(results, by_part, strict=True):
             self.known[variable] = (
                 _REDUCERS[operation].bind(value, axes=(0,))
                 if axis is None
@@ -176,9 +175,8 @@ class _Blocker:
             )
         if blocked < count:
             rest = [P.take_range(self._value(v), axis, blocked, count) for v, axis in sliced]
-            for (variable, axis, operation), value in zip(
-                results, evaluate(rest, count - blocked), strict=True
-            ):
+            leftovers = evaluate(rest, count - blocked)
+            for (variable, axis, operation), value in zip(results, leftovers, strict=True):
                 pair = (self.known[variable], value)
                 self.known[variable] = (
                     getattr(P, operation)(*pair) if axis is None else P.concatenate(pair, axis)

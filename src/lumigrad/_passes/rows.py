@@ -98,7 +98,9 @@ def _sums_over_rows(scan: Scan, inner: dict[Node, Rows]) -> set[Variable] | None
     """The body's variables that are sums over rows, unless one of them is put to another use."""
     sums: set[Variable] = set()
     for step, rows in inner.items():
-        for variable, axis, operation in zip(step.outputs, *rows[2:4], strict=True):
+        for variable, axis, operation in zip(
+            step.outputs, rows.outputs, rows.operations, strict=True
+        ):
             if axis is None and operation == "add":
                 sums.add(variable)
             elif axis is None and rows.body is None:
@@ -150,11 +152,9 @@ def _resized_body(node: Node, rows: Rows, size: int) -> Graph:
     def copy(variable: Variable, axis: int | None) -> Variable:
         shape = variable.shape if axis is None else _swapped(variable.shape, axis, size)
         if variable.constant is not None:
-            data = (
-                variable.constant
-                if axis is None
-                else P.take_range(variable.constant, axis, 0, size)
-            )
+            data = variable.constant
+            if axis is not None:
+                data = P.take_range(data, axis, 0, size)
             return Variable(shape, variable.dtype, data)
         return copies.setdefault(variable, Variable(shape, variable.dtype))
 

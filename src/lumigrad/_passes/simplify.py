@@ -96,9 +96,8 @@ def simplify(graph: Graph) -> Graph:
             if product and (definition := builder.made_by(values[0], P.contract_p)):
                 left, right, result = definition.params["labels"]
                 order = [result[axis] for axis in node.params["order"]]
-                results = [
-                    P.contract(definition.values[0], definition.values[1], left, right, order)
-                ]
+                first, second = definition.values
+                results = [P.contract(first, second, left, right, order)]
             elif node.primitive.multiple_results:
                 params = {
                     name: simplify(param) if isinstance(param, Graph) else param
@@ -119,15 +118,14 @@ def _with_empty(primitive: Primitive, values: Sequence[Value], params: dict[str,
         return None
     if primitive in (P.update_p, P.scatter_p):
         return values[0]
-    if primitive is P.assemble_p and (
-        kept := [i for i, v in enumerate(values) if 0 not in v.shape]
-    ):
+    kept = [i for i, value in enumerate(values) if 0 not in value.shape]
+    if primitive is P.assemble_p and kept:
         regions = [params["regions"][i] for i in kept]
         return P.assemble(params["shape"], regions, [values[i] for i in kept])
     if primitive in (P.assemble_p, P.contract_p, P.gather_p, P.fold_p):
         shape, dtype = primitive.infer(*map(type_of, values), **params)
         return full(shape, 0, dtype)
-    if all(0 in value.shape for value in values):
+    if not kept:
         return primitive.evaluate(*[np.zeros(v.shape, v.dtype) for v in values], **params)
     return None
 
@@ -151,16 +149,16 @@ def _elementwise(builder: Simplifier, primitive: Primitive, *values: Value, **pa
     return None
 
 
-def _reshape(builder: Simplifier, primitive: Primitive, x: Value, *, shape: Any) -> Value:
+def _reshape(builder: Simplifier, _: Primitive, x: Value, *, shape: Any) -> Value:
     inner = builder.made_by(x, P.reshape_p)
     return P.reshape(inner.values[0], shape) if inner else None
 
 
-def _transpose(builder: Simplifier, primitive: Primitive, x: Value, *, order: Any) -> Value:
+def _transpose(builder: Simplifier, _: Primitive, x: Value, *, order: Any) -> Value:
     inner = builder.made_by(x, P.transpose_p)
-    return (
-        P.transpose(inner.values[0], [inner.params["order"][i] for i in order]) if inner else None
-    )
+    if inner is None:
+        return None
+    return P.transpose(inner.values[0], [inner.params["order"][i] for i in order])
 
 
 def _broadcast(builder: Simplifier, _: Primitive, x: Value, *, shape: Any, axes: Any) -> Value:
@@ -173,7 +171,7 @@ def _broadcast(builder: Simplifier, _: Primitive, x: Value, *, shape: Any, axes:
     )
 
 
-def _slice(builder: Simplifier, primitive: Primitive, x: Value, *, region: P.Region) -> Value:
+def _slice(builder: Simplifier, _: Primitive, x: Value, *, region: P.Region) -> Value:
     if inner := builder.made_by(x, P.slice_p):
         pairs = zip(inner.params["region"], P.regions.as_slices(region), strict=True)
         return P.take_region(inner.values[0], [outer[part] for outer, part in pairs])
@@ -199,10 +197,8 @@ def _contract(builder: Simplifier, primitive: Primitive, *pair: Value, labels: P
         if own := sorted(axis for axis in own if operand.shape[axis] > 1):
             axes = sorted(labels.result.index(labels[side][axis]) for axis in own)
             operands[side] = builder.squeezed(operand, own)
-            parts[side], parts[2] = (
-                list(P.without(parts[side], own)),
-                list(P.without(parts[2], axes)),
-            )
+            parts[side] = list(P.without(parts[side], own))
+            parts[2] = list(P.without(parts[2], axes))
             shape = primitive.infer(*map(type_of, pair), labels=labels).shape
             return P.broadcast(P.contract(operands[0], operands[1], *parts), shape, axes)
     summed = [label for label in labels.left if label not in labels.result]

@@ -12,7 +12,7 @@ from .._core import trees
 from .._core.errors import ArgumentError, ArgumentTypeError, NonFiniteError, ShapeError
 from .._numpy_api import is_numeric
 from .._tape import jit
-from .optimize_problem import Parameters, Progress
+from .optimize_problem import Monitor, Parameters
 
 
 class _Method(NamedTuple):
@@ -116,7 +116,7 @@ def minimize(
     if traits.curvature is not None:
         extras[traits.curvature] = _curvature(traits.curvature, loss, parameters, args)
     objective = _Objective(loss, parameters, args)
-    progress = None if callback is None else Progress(parameters, callback)
+    monitor = None if callback is None else Monitor(parameters, callback)
     start = np.clip(parameters.start, *limits)
     defaults = {} if "tol" in extras else _default_tolerances(traits, parameters, *objective(start))
     restarts = _MOST_RESTARTS if name == "L-BFGS-B" and defaults and "ftol" not in options else 0
@@ -124,7 +124,7 @@ def minimize(
 
     def solve(x: np.ndarray, **more: Any) -> Any:
         return optimize.minimize(
-            objective, x, jac=True, method=name, callback=progress, options=options | more, **extras
+            objective, x, jac=True, method=name, callback=monitor, options=options | more, **extras
         )
 
     try:
@@ -139,10 +139,10 @@ def minimize(
                 {count: result[count] + earlier[count] for count in ("nit", "nfev", "njev")}
             )
     except StopIteration:  # some methods do not catch it themselves
-        if progress is None:
+        if monitor is None:
             raise
         stopped = {"status": 99, "success": False, "message": "`callback` stopped the solver."}
-        result = optimize.OptimizeResult(x=progress.x, nit=progress.iterations, **stopped)
+        result = optimize.OptimizeResult(x=monitor.x, nit=monitor.iterations, **stopped)
     result.fun, result.jac = objective(result.x)
     # Tolerances at the dtype's precision can end in a failed line search at the very minimum.
     stalled = result.status in traits.stalled and "constraints" not in extras
@@ -208,7 +208,7 @@ def least_squares(
         options["bounds"] = parameters.limits(bounds, by_element=False)
         start = np.clip(start, *options["bounds"])
     if (callback := options.pop("callback", None)) is not None:
-        options["callback"] = Progress(parameters, callback)
+        options["callback"] = Monitor(parameters, callback)
     if "maxiter" in options:
         options["max_nfev"] = options.pop("maxiter")
     if not (finite := np.isfinite(values(start))).all():

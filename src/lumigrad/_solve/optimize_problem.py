@@ -114,7 +114,7 @@ def _dotted(bounds: Mapping[str, Any], prefix: str = "") -> list[tuple[str, Any]
     return found
 
 
-class Progress:
+class Monitor:
     """Hands each iterate to the user's callback, which stops the solver by returning True or by
     raising StopIteration."""
 

@@ -94,10 +94,8 @@ class _Holes:
 
     def _remove(self, start: int) -> int:
         end = self._ends.pop(start)
-        del (
-            self._starts[end],
-            self._by_size[bisect.bisect_left(self._by_size, (end - start, start))],
-        )
+        del self._starts[end]
+        del self._by_size[bisect.bisect_left(self._by_size, (end - start, start))]
         return end
 
     def give(self, start: int, size: int) -> None:

@@ -22,6 +22,7 @@ from .table import Table, address, compile_kernels
 from .target import current_target
 
 _CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
+_HOST_INSTRUCTION_BYTES = 16  # an opcode and a length
 MOST_ARENA_BYTES = 1 << 40
 
 
@@ -81,10 +82,8 @@ class NativeExecutable(Executable):
         words = [len(self._types), id(np.ndarray)]
         for position, (shape, dtype) in enumerate(self._types):
             flags = _CONTIGUOUS | _ALIGNED | _WRITEABLE * (position in self._updated)
-            spelling = int.from_bytes(
-                f"{dtype.kind}{dtype.char}{dtype.byteorder}".encode(), "little"
-            )
-            words += (spelling, flags, len(shape), *shape)
+            spelling = f"{dtype.kind}{dtype.char}{dtype.byteorder}".encode()
+            words += (int.from_bytes(spelling, "little"), flags, len(shape), *shape)
         self.bindings = np.array(words, np.int64)
         self._idle: list[_Workspace] = []
         self._enter = self.pool.enter
@@ -127,9 +126,8 @@ class NativeExecutable(Executable):
         arrays = []
         for position, (given, (_, dtype)) in enumerate(zip(inputs, self._types, strict=False)):
             array = np.asarray(given)
-            if position in self._updated and not (
-                array.flags.writeable and isinstance(given, np.ndarray)
-            ):
+            writeable = isinstance(given, np.ndarray) and array.flags.writeable
+            if position in self._updated and not writeable:
                 raise ArgumentError(f"input {position} is updated in place, but is read-only.")
             if not (array.flags.c_contiguous and array.flags.aligned):
                 array = array.copy()
@@ -161,7 +159,7 @@ class NativeExecutable(Executable):
                 array[...] = result
             if workspace.threads > 1:
                 self.pool.wake(workspace.threads)
-            status = self.pool.resume(workspace.address, status + 16)
+            status = self.pool.resume(workspace.address, status + _HOST_INSTRUCTION_BYTES)
 
     def describe(self) -> str:
         return describe(self.program, self.table, self.target)

@@ -204,14 +204,6 @@ class Function:
             return vector
         return self.emit(Type(vector.type.element), f"extractelement {vector}, i32 {lane}")
 
-    def from_lanes(self, values: Sequence[Operand]) -> Operand:
-        if len(values) == 1:
-            return values[0]
-        vector = Operand(Type(values[0].type.element, len(values)), "poison")
-        for lane, value in enumerate(values):
-            vector = self.emit(vector.type, f"insertelement {vector}, {value}, i32 {lane}")
-        return vector
-
     def any_lane(self, mask: Operand) -> Operand:
         bits = self.convert("bitcast", mask, Type(f"i{mask.type.lanes}"))
         return self.compare("ne", bits, 0)

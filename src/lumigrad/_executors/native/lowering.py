@@ -190,14 +190,8 @@ def _scatter(scope: Scope, node: Node) -> None:
     result = scope.overwritable(node.inputs[0], node.outputs[0], [updates, *indices])
     refs, axes = _indexed(result, indices, updates.shape)
     operation, count = node.params["operation"], len(indices)
-    store = Store(
-        0,
-        count + 1,
-        None if operation == "set" else operation,
-        False,
-        tuple(range(1, count + 1)),
-        axes,
-    )
+    combine = None if operation == "set" else operation
+    store = Store(0, count + 1, combine, indices=tuple(range(1, count + 1)), axes=axes)
     formula = Formula(tuple(_loads([updates, *indices])), (store,))
     vector, name = refs[-1].unit_axis, f"scatter {operation}"
     scope.steps += loop_launches(
@@ -249,9 +243,8 @@ def _scan(scope: Scope, node: Node) -> None:
     scan, context, params = Scan.of(node), scope.context, node.params
     operands = list(map(scope.ref, node.inputs))
     carries = []
-    for i, ((start, _), (final, _)) in enumerate(
-        zip(scan.carried_in, scan.carried_out, strict=True)
-    ):
+    carried = zip(scan.carried_in, scan.carried_out, strict=True)
+    for i, ((start, _), (final, _)) in enumerate(carried):
         others = P.without(operands, [1 + len(scan.consts) + i])
         carries.append(scope.overwritable(start, final, others))
         scope.define(final, carries[-1])

@@ -32,15 +32,14 @@ class Pool:
         self._worker = ctypes.CFUNCTYPE(None, _ADDRESS, _WORD)(code["worker"])
         self._clock = ctypes.CFUNCTYPE(_WORD)(code["clock"])
         self._started_at = (self._clock(), time.perf_counter())
-        self._words = aligned_bytes(8 * (F.FIRST_SEAT + F.SEAT_WORDS * F.MOST_THREADS)).view(
-            np.int64
-        )
+        words = F.FIRST_SEAT + F.SEAT_WORDS * F.MOST_THREADS
+        self._words = aligned_bytes(8 * words).view(np.int64)
         self.address = self._words.ctypes.data
         self._fixed = {
             F.RUN: code["run"],
             F.SHARE: code["share"],
             F.WORK: code["work"],
-            F.YIELD: _yield(),
+            F.YIELD: _yield_address(),
         }
         self.reset()
         # Workers may still be spinning in this code while the interpreter shuts down.
@@ -93,7 +92,7 @@ class Pool:
                 alarm.acquire()
 
 
-def _yield() -> int:
+def _yield_address() -> int:
     if sys.platform == "win32":
         function = ctypes.windll.kernel32.SwitchToThread
     else:

@@ -26,7 +26,7 @@ def _name(step: Launch) -> str:
     return f"{step.label} [{', '.join(filter(None, (str(step.refs[-1].dtype), shape, how)))}]"
 
 
-def _bytes(count: int) -> str:
+def _size_text(count: int) -> str:
     return f"{count / 2**20:.1f} MiB" if count >= 2**20 else f"{count / 2**10:.1f} KiB"
 
 
@@ -47,9 +47,9 @@ def describe(program: Program, table: Table, target: Target) -> str:
         f"native loop of {loop.length} steps{', shared among threads' * loop.parallel}"
         for loop in loops[:8]
     ]
-    memory = f"memory: an arena of {_bytes(program.arena_bytes)}"
+    memory = f"memory: an arena of {_size_text(program.arena_bytes)}"
     if any(loop.parallel for loop in loops):
-        memory += f", and {_bytes(program.scratch_bytes)} for each thread"
+        memory += f", and {_size_text(program.scratch_bytes)} for each thread"
     outside = ", ".join(f"host call to {name} ({count}x)" for name, count in hosts.items())
     return "\n".join([*lines, memory, f"outside native code: {outside or 'nothing'}"])
 

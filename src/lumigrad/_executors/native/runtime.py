@@ -329,7 +329,8 @@ def _work() -> Function:
     cache, and then helps with the ranges of the others."""
     f = _Code(VOID, [POINTER, I64])
     pool, seat = f.parameters
-    kernel, frame, operands = (f.get(pool, F.JOB_FUNCTION + i, POINTER) for i in range(3))
+    pointers = (F.JOB_FUNCTION, F.JOB_FRAME, F.JOB_OPERANDS)
+    kernel, frame, operands = (f.get(pool, word, POINTER) for word in pointers)
     items, threads = f.get(pool, F.JOB_ITEMS), f.get(pool, F.JOB_THREADS)
     grain = f.intrinsic("smax", f.binary("udiv", items, f.multiply(threads, 8)), 1)
     with f.loop(0, threads) as loop:

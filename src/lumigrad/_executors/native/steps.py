@@ -74,14 +74,20 @@ def bodies(step: Step) -> list[list[Step]]:
 
 
 def walk(steps: Sequence[Step]) -> list[Step]:
-    return [part for step in steps for part in (step, *(s for b in bodies(step) for s in walk(b)))]
+    """Each step, followed by those nested in it."""
+    found = []
+    for step in steps:
+        found.append(step)
+        for body in bodies(step):
+            found += walk(body)
+    return found
 
 
 def estimated_cycles(steps: Sequence[Step]) -> float:
-    return sum(
-        step.cycles
-        if isinstance(step, Launch)
-        else sum(map(estimated_cycles, bodies(step)))
-        * (step.length if isinstance(step, Loop) else 1)
-        for step in steps
-    )
+    def cycles(step: Step) -> float:
+        if isinstance(step, Launch):
+            return step.cycles
+        repeats = step.length if isinstance(step, Loop) else 1
+        return sum(map(estimated_cycles, bodies(step))) * repeats
+
+    return sum(map(cycles, steps))

@@ -44,13 +44,13 @@ class Formula(NamedTuple):
     @property
     def cost(self) -> int:
         """Roughly, the instructions for one vector."""
-        simple = ("load", "literal", "product", "gather")
-        return len(self.stores) + sum(
-            1
-            if term.name in simple
-            else elementwise.cost(term.name, self.terms[term.arguments[-1]].dtype)
-            for term in self.terms
-        )
+        total = len(self.stores)
+        for term in self.terms:
+            if term.name in ("load", "literal", "product", "gather"):
+                total += 1
+            else:
+                total += elementwise.cost(term.name, self.terms[term.arguments[-1]].dtype)
+        return total
 
     @property
     def dtype(self) -> np.dtype:

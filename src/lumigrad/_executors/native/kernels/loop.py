@@ -98,9 +98,8 @@ class _Writer:
         for i, lanes in enumerate(tile):
             here = self.emitter.advance(pointers, self.kernel.vector, i * lanes.width)
             terms = []
-            for term, identity in zip(
-                self.evaluator.run(here, lanes), self._identities(), strict=True
-            ):
+            computed = self.evaluator.run(here, lanes)
+            for term, identity in zip(computed, self._identities(), strict=True):
                 term = self.f.convert("fpext", term, identity.type)
                 if self.across_lanes and not lanes.is_full:
                     term = self.f.select(lanes.predicate, term, identity)

@@ -88,11 +88,10 @@ class _Writer:
             lanes_for(kernel.tile.columns, kernel.lanes) if kernel.dot else kernel.lanes
         )
         self.evaluator = Evaluator(self.emitter, kernel.formula, self.column, self.stored_lanes)
+        ends = itertools.accumulate(kernel.panel_sizes)
         self.packers = [
             Packer(self.emitter, panel, kernel.shape, kernel.lanes, self.emitter.scratch(end))
-            for panel, end in zip(
-                kernel.panels, itertools.accumulate(kernel.panel_sizes), strict=True
-            )
+            for panel, end in zip(kernel.panels, ends, strict=True)
         ]
         # The factors as the sums see them, which is in their panels if they have any.
         self.factors = list(kernel.operands[:2])
