@@ -3,6 +3,8 @@
 Statements may come first, separated by semicolons. The last expression is the result.
 """
 
+import numpy as np
+
 
 def each(template, names):
     return [template.replace("$", name) for name in names.split()]
@@ -10,6 +12,11 @@ def each(template, names):
 
 def lines(text):
     return [line.strip() for line in text.strip().splitlines()]
+
+
+def since(version, cases):
+    """Cases that an older NumPy cannot run, and so cannot judge."""
+    return cases if np.lib.NumpyVersion(np.__version__) >= version else []
 
 
 UFUNCS = [
@@ -77,7 +84,7 @@ REDUCTIONS = [
         "nancumprod nanmedian",
     ),
     *each("np.$(m), np.$(m, 0), np.$(flags, 1)", "argmax argmin cumsum cumprod"),
-    *each("np.$(m, axis=1, include_initial=True)", "cumulative_sum cumulative_prod"),
+    *since("2.1.0", each("np.cumulative_$(m, axis=1, include_initial=True)", "sum prod")),
     *each("m.$(), m.$(1)", "sum prod mean var std max min argmax argmin cumsum cumprod any all"),
     *lines("""
         np.sum(m, where=flags), np.max(m, 0, where=flags, initial=-0.3), np.sum(m, initial=s)
@@ -102,7 +109,7 @@ PRODUCTS = lines("""
     np.dot(m, v), np.dot(cube, cube.mT), np.dot(s, m), m.dot(m.T), np.dot(m, 2.0)
     np.inner(m, cube), np.vdot(m, m), np.outer(v, m), np.kron(m, square), np.kron(v, m)
     np.tensordot(cube, m), np.tensordot(m, cube, ([0], [1])), np.tensordot(v, v, 0)
-    np.vecdot(m, v), np.vecdot(m, m, axis=0), np.matvec(cube, v), np.vecmat(v, m.T)
+    np.vecdot(m, v), np.vecdot(m, m, axis=0)
     np.cross(square, square[::-1]), np.cross(m, m * m, axis=0), np.cross(m[:, 0], square)
     np.linalg.matmul(m, v), np.linalg.vecdot(m, v), np.linalg.outer(v, w)
     np.linalg.tensordot(m, m), np.linalg.cross(square, square.T)
@@ -164,7 +171,7 @@ SHAPES = lines("""
     np.common_type(m) == np.float32, np.diag_indices_from(square)
     np.tril_indices_from(m), np.triu_indices_from(m)
     np.concatenate([m, whole, np.ones((1, 4), np.float32)]), np.concatenate([m, v], None)
-    np.concatenate(cube, 1), np.stack([m, unit], -1), np.stack([s, 1.0]), np.unstack(m, axis=1)
+    np.concatenate(cube, 1), np.stack([m, unit], -1), np.stack([s, 1.0])
     np.hstack([v, s]), np.hstack([m, m]), np.vstack([m, v]), np.dstack([m, m])
     np.column_stack([v, m.T]), np.append(m, v), np.append(m, m, 1)
     np.block([[m, square], [v, w[:3]]])
@@ -205,7 +212,7 @@ CHOOSING = lines("""
     np.where(flags, m, v), np.where(m > 0, m, 0), np.where(m, 1.0, 2), np.where(flags, whole, s)
     np.select([m > 0.5, flags], [m, v], 2.0), np.piecewise(m, [m > 0], [np.sqrt, lambda x: -x])
     np.clip(m, -0.5, 0.5), np.clip(m, None, v), m.clip(min=s), np.clip(0.1, -abs(m), abs(m))
-    np.clip(whole.astype(np.int8), -1000, 2), np.clip(whole, 0, 2.5)
+    np.clip(whole, 0, 2.5)
     np.round(m), np.around(m, 1), (m * 100).round(-1), np.round(whole * 7, -1), np.fix(m)
     np.nan_to_num(gaps), np.nan_to_num(np.where(flags, m, np.inf), posinf=2.0)
     np.real(m), np.imag(m), np.real_if_close(m), np.isposinf(m), np.isneginf(m), m.conj()
@@ -258,11 +265,11 @@ LINALG = [
 FAMILIES = {
     "ufuncs": UFUNCS,
     "reductions": REDUCTIONS,
-    "products": PRODUCTS,
+    "products": PRODUCTS + since("2.2.0", ["np.matvec(cube, v), np.vecmat(v, m.T)"]),
     "indexing": INDEXING,
-    "shapes": SHAPES,
+    "shapes": SHAPES + since("2.1.0", ["np.unstack(m, axis=1)"]),
     "creation": CREATION,
-    "choosing": CHOOSING,
+    "choosing": CHOOSING + since("2.1.0", ["np.clip(whole.astype(np.int8), -1000, 2)"]),
     "calculus": CALCULUS,
     "linalg": LINALG,
 }

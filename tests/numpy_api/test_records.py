@@ -5,6 +5,7 @@ import inspect
 import pkgutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from lumigrad import _control, _primitives, ops  # noqa: F401
@@ -30,4 +31,7 @@ def test_the_record_is_complete(name):
 
 def test_the_manual_lists_the_supported_functions():
     manual = (Path(__file__).parents[2] / "docs" / "numpy.md").read_text(encoding="utf-8")
+    for name in ("cumulative_prod", "cumulative_sum", "unstack"):  # new in NumPy 2.1
+        if not hasattr(np, name):
+            manual = manual.replace(f"`{name}`, ", "")
     assert markdown_table() in manual, "paste in `python -m lumigrad._numpy_api.catalogue`"

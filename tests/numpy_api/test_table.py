@@ -165,6 +165,8 @@ def test_every_supported_function_has_a_case():
     ]
     used = {id(eval(name, NAMESPACE)) for name in set(named) if _is_dotted_name(name)}
     listed = [name for family in supported_functions().values() for name in family]
+    absent = {f"np.{name}" for name in ("matvec", "vecmat") if not hasattr(np, name)}
+    listed = [name for name in listed if name not in absent]
     assert len(listed) > 300
     scope = {"np": np, "scipy": __import__("scipy")}
     assert [name for name in listed if id(eval(name, scope)) not in used] == []

@@ -125,7 +125,7 @@ def _round(a: Any, decimals: int = 0) -> Any:
     return wrap(P.cast(back(P.rint(there(value, scale)), scale), x.dtype))
 
 
-implements(np.fix)(lambda x: apply(np.trunc, x))
+implements("fix")(lambda x: apply(np.trunc, x))  # deprecated, so it may be missing
 implements(np.real)(lambda val: val)
 implements(np.real_if_close)(lambda a, tol=100: as_array(a))
 implements(np.imag)(lambda val: wrap_like(np.zeros(val.shape, val.dtype), val))
