@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import lumigrad as lg
-from lumigrad._autodiff.boundary import Call, pack
+from lumigrad._autodiff.boundary import pack
+from lumigrad._autodiff.calls import Call
 from lumigrad._core import trace, trees
 
 

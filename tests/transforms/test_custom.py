@@ -178,8 +178,16 @@ def doubled(x):
     return 2 * x
 
 
+class Activations:
+    @staticmethod
+    @lg.custom_vjp
+    def tripled(x):
+        return 3 * x
+
+
 def test_a_decorated_function_can_be_pickled():
     assert pickle.loads(pickle.dumps(doubled)) is doubled
+    assert pickle.loads(pickle.dumps(Activations.tripled)) is Activations.tripled
     assert pickle.loads(pickle.dumps(lg.custom_vjp(np.sin, opaque=True)))(0.0) == 0
 
 

@@ -2,13 +2,13 @@
 
 from .activities import Active, BatchDuplicated, Const, Duplicated
 from .custom import custom_jvp, custom_vjp
-from .forward import JVPLevel, JVPTracer, NoForwardMode, jvp_values
+from .forward import JVPLevel, NoForwardMode, jvp_values
 from .gradients import grad, jvp, stop_gradient, value_and_grad, vjp
 from .inplace import autodiff, autodiff_split
 from .jacobians import hessian, hvp, jacobian
 from .one_element import OneElement
 from .pointwise import batched_jacobian, derivative, laplacian
-from .reverse import Linearization, linearize, transpose_graph
+from .reverse import linearize, transpose_graph
 from .vectorize import vmap
 
 __all__ = [
@@ -17,8 +17,6 @@ __all__ = [
     "Const",
     "Duplicated",
     "JVPLevel",
-    "JVPTracer",
-    "Linearization",
     "NoForwardMode",
     "OneElement",
     "autodiff",

@@ -79,5 +79,9 @@ def repeated(value: Value, size: int) -> Value:
     return P.broadcast(value, (size, *value.shape), (0,))
 
 
-def lane(value: Value, index: int) -> Value:
-    return P.reshape(P.take_range(value, 0, index, index + 1), value.shape[1:])
+def widened(
+    values: Sequence[Value], batched: Sequence[bool], wanted: Sequence[bool], size: int
+) -> list[Value]:
+    """`values`, with the batch axis added to those that are `wanted` with one and lack it."""
+    triples = zip(values, batched, wanted, strict=True)
+    return [repeated(x, size) if wants and not has else x for x, has, wants in triples]

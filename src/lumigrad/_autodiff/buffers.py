@@ -21,7 +21,7 @@ def is_writeable(array: Any) -> bool:
     return array.view.writeable if isinstance(array, TracedArray) else array.flags.writeable
 
 
-def footprints(arrays: Sequence[Any]) -> list[np.ndarray]:
+def footprints_of(arrays: Sequence[Any]) -> list[np.ndarray]:
     """Plain arrays that overlap exactly as these do. A traced array's is never read."""
     ends: dict[Any, int] = {}
     for view in [array.view for array in arrays if isinstance(array, TracedArray)]:
@@ -42,15 +42,15 @@ def footprints(arrays: Sequence[Any]) -> list[np.ndarray]:
     return [footprint(array) for array in arrays]
 
 
-def overlapping_pairs(prints: Sequence[np.ndarray]) -> list[tuple[int, int]]:
+def overlapping_pairs(footprints: Sequence[np.ndarray]) -> list[tuple[int, int]]:
     """The positions of each two footprints that share an element, the lower one first."""
-    spans = sorted((*byte_bounds(x), position) for position, x in enumerate(prints) if x.size)
+    spans = sorted((*byte_bounds(x), position) for position, x in enumerate(footprints) if x.size)
     pairs = []
     open_spans: list[tuple[int, int]] = []
     for start, end, position in spans:
         open_spans = [(stop, other) for stop, other in open_spans if stop > start]
         for _, other in open_spans:
-            if np.shares_memory(prints[position], prints[other]):
+            if np.shares_memory(footprints[position], footprints[other]):
                 pairs.append((min(position, other), max(position, other)))
         open_spans.append((end, position))
     return pairs
@@ -66,7 +66,7 @@ def connected(count: int, pairs: Sequence[tuple[int, int]]) -> list[list[int]]:
     return [group for position, group in groups.items() if group[0] == position]
 
 
-class Placement(NamedTuple):
+class Place(NamedTuple):
     """Where an array lies in a flat buffer, in elements."""
 
     shape: Shape
@@ -89,20 +89,20 @@ class Placement(NamedTuple):
         return P.scatter("set", parent, value, [self._addresses()])
 
 
-def placements(prints: Sequence[np.ndarray], what: str) -> tuple[int, list[Placement]]:
+def places_of(footprints: Sequence[np.ndarray], what: str) -> tuple[int, list[Place]]:
     """The size of one buffer that holds all these overlapping footprints, and their places."""
-    bounds = [byte_bounds(x) for x in prints]
-    start, width = min(low for low, _ in bounds), prints[0].itemsize
+    bounds = [byte_bounds(x) for x in footprints]
+    start, width = min(low for low, _ in bounds), footprints[0].itemsize
     places = []
-    for x in prints:
+    for x in footprints:
         offset = x.__array_interface__["data"][0] - start
         strides = [step if n > 1 else 0 for n, step in zip(x.shape, x.strides, strict=True)]
-        if x.dtype != prints[0].dtype or math.gcd(offset, *strides) % width:
+        if x.dtype != footprints[0].dtype or math.gcd(offset, *strides) % width:
             raise ArgumentError(
                 f"{what}: arrays that overlap must have one dtype and whole elements in common, "
-                f"got {prints[0].dtype} and {x.dtype}. Pass a copy of one."
+                f"got {footprints[0].dtype} and {x.dtype}. Pass a copy of one."
             )
-        places.append(Placement(x.shape, offset // width, tuple(s // width for s in strides)))
+        places.append(Place(x.shape, offset // width, tuple(s // width for s in strides)))
     return (max(high for _, high in bounds) - start) // width, places
 
 
@@ -112,26 +112,26 @@ def view_like(value: Value, footprint: np.ndarray) -> View:
     view = View.of(value)
     if footprint.flags.c_contiguous or not footprint.flags.aligned:
         return view
-    _, offset, strides = placements([footprint], "a strided array")[1][0]
+    _, offset, strides = places_of([footprint], "a strided array")[1][0]
     return view._replace(offset=offset, strides=strides)
 
 
 class Buffer:
     """One array, or several that overlap, as one immutable value and a view for each."""
 
-    def __init__(self, arrays: Sequence[Any], prints: Sequence[np.ndarray], what: str) -> None:
+    def __init__(self, arrays: Sequence[Any], footprints: Sequence[np.ndarray], what: str) -> None:
         self.type = ArrayType(arrays[0].shape, arrays[0].dtype.newbyteorder("="))
         self._places = None
-        self._prints = prints
+        self._footprints = footprints
         if len(arrays) > 1:
-            size, self._places = placements(prints, what)
+            size, self._places = places_of(footprints, what)
             self.type = ArrayType((size,), self.type.dtype)
         self.value = self.join({i: value_of(array, what) for i, array in enumerate(arrays)})
 
     def views(self, value: Value) -> list[View]:
         """The arrays' views of a new buffer that holds `value`."""
         if self._places is None:
-            return [view_like(value, self._prints[0]) if self._prints else View.of(value)]
+            return [view_like(value, self._footprints[0]) if self._footprints else View.of(value)]
         whole = View.of(value)
         return [place.view(whole) for place in self._places]
 

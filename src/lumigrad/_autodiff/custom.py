@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-import sys
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core.errors import ArgumentError, ArgumentTypeError
-from .boundary import require_callable
-from .gradients import Function
+from .._core.origins import importable_name
+from .calls import Function, require_callable
 from .invocation import Invocation
 from .opaque import KnownResults, OpaqueInvocation
 
@@ -42,11 +41,7 @@ class _CustomFunction:
         self._define()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        # A decorated function's name now means this object, so it is pickled as functions are.
-        name = getattr(self, "__qualname__", "")
-        if getattr(sys.modules.get(self.__module__), name, None) is self:
-            return name
-        return super().__reduce_ex__(protocol)
+        return importable_name(self) or super().__reduce_ex__(protocol)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

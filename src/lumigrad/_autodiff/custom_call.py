@@ -21,7 +21,7 @@ from .._core import (
     type_of,
 )
 from .._primitives.rules import batch_size
-from .batching import batch_all, batch_values, repeated
+from .batching import batch_all, batch_values, widened
 from .cotangents import densified
 from .forward import NoForwardMode, ValueFunction, closure_error
 from .lists import cut, pick, place, present
@@ -127,8 +127,7 @@ def _batch(
 
         results, has_axis = batch_values(one_lane, primals, flags)
         count, backward, types = found
-        pairs = zip(results[:count], has_axis, strict=False)
-        outputs = [x if flag else repeated(x, size) for x, flag in pairs]
+        outputs = widened(results[:count], has_axis[:count], [True] * count, size)
         return outputs, results[count:], _batched(backward, has_axis[count:], types, flags, size)
 
     batched_rules = Rules(rules.name, jvp if rules.jvp else None, vjp if rules.vjp else None)

@@ -10,11 +10,11 @@ import numpy as np
 
 from .. import _primitives as P
 from .._core import Value, concrete, trees, type_of
-from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._core.errors import ArgumentError, ArgumentTypeError, mismatch_error
 from .._numpy_api import TracedArray, View, assign, is_numeric, is_weak
 from .activities import Active, BatchDuplicated, Const, Duplicated
 from .boundary import Kind, Layout, pack_differentiable, value_of
-from .buffers import Buffer, connected, footprints, is_writeable, overlapping_pairs, placements
+from .buffers import Buffer, connected, footprints_of, is_writeable, overlapping_pairs, places_of
 
 Write = tuple[Any, Value]
 
@@ -104,9 +104,11 @@ class Frame:
         elif not is_writeable(shadow):
             raise ArgumentError(f"{name}: the shadow is read-only. Pass a writable array.")
         if type_of(shadow) != like:
-            raise (ArgumentTypeError if shadow.shape == like.shape else ShapeError)(
+            raise mismatch_error(
+                type_of(shadow),
+                like,
                 f"{name}: expected a shadow of {like} (shape {like.shape}), got "
-                f"{type_of(shadow)} (shape {shadow.shape}). Use np.zeros_like(value)."
+                f"{type_of(shadow)} (shape {shadow.shape}). Use np.zeros_like(value).",
             )
 
     def _sort_into_buffers(self) -> None:
@@ -118,15 +120,15 @@ class Frame:
             for lane, shadow in enumerate(entry.shadows)
             if _has_memory(shadow)
         ]
-        found = footprints(
+        found = footprints_of(
             [*(entries[i].leaf for i in held), *(entries[i].shadows[lane] for i, lane in shadows)]
         )
         owners: list[Any] = [*held, *shadows]
-        prints = dict(zip(owners, found, strict=True))
+        footprints = dict(zip(owners, found, strict=True))
         linked = []
         for first, second in [(owners[a], owners[b]) for a, b in overlapping_pairs(found)]:
             if isinstance(first, tuple):
-                self._accept_shared_shadows(first, second, prints)
+                self._accept_shared_shadows(first, second, footprints)
             elif isinstance(second, tuple):
                 raise ArgumentError(
                     f"{entries[second[0]].name}: the shadow overlaps an array that is passed as "
@@ -141,17 +143,20 @@ class Frame:
             if self._forward and all(entries[i].shadows for i in pair):
                 self._require_mirrored(pair)
         for group in connected(len(entries), linked):
-            self._add_buffer(group, prints)
+            self._add_buffer(group, footprints)
 
-    def _accept_shared_shadows(self, first: Any, second: Any, prints: dict[Any, Any]) -> None:
+    def _accept_shared_shadows(self, first: Any, second: Any, footprints: dict[Any, Any]) -> None:
         (one, lane), (other, other_lane) = first, second
         count = len(self.entries[one].shadows)
         alike = lane == other_lane and count == len(self.entries[other].shadows)
-        if alike and one in prints and other in prints:
-            arrays, shadows = [prints[one], prints[other]], [prints[first], prints[second]]
+        if alike and one in footprints and other in footprints:
+            arrays, shadows = (
+                [footprints[one], footprints[other]],
+                [footprints[first], footprints[second]],
+            )
             if np.shares_memory(*arrays) and (
-                placements(arrays, self.what) == placements(shadows, self.what)
-                or all(len(set(placements(both, self.what)[1])) == 1 for both in (arrays, shadows))
+                places_of(arrays, self.what) == places_of(shadows, self.what)
+                or all(len(set(places_of(both, self.what)[1])) == 1 for both in (arrays, shadows))
             ):
                 for each in range(self.lanes) if count == 1 else [lane]:
                     self._mirrored[each].append((one, other))
@@ -168,16 +173,18 @@ class Frame:
                 "mode their shadows must overlap in the same way. Use views of one shadow."
             )
 
-    def _add_buffer(self, group: list[int], prints: dict[Any, Any]) -> None:
+    def _add_buffer(self, group: list[int], footprints: dict[Any, Any]) -> None:
         members = [self.entries[i] for i in group]
         arrays = [entry.leaf for entry in members]
-        if group[0] not in prints:
+        if group[0] not in footprints:
             if not members[0].has_derivative:
                 return
             arrays = [Kind.ARRAY.wrap(value_of(arrays[0], self.what))]
         for member, entry in enumerate(members):
             entry.buffer, entry.member = len(self.buffers), member
-        self.buffers.append(Buffer(arrays, [prints[i] for i in group if i in prints], self.what))
+        self.buffers.append(
+            Buffer(arrays, [footprints[i] for i in group if i in footprints], self.what)
+        )
         self.members.append(members)
 
     def arguments(self, values: Sequence[Value]) -> tuple[tuple[Any, ...], list[Any]]:

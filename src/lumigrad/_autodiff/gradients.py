@@ -2,26 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from .. import _primitives as P
 from .._core import full, is_differentiable
 from .._core.errors import ArgumentTypeError, ShapeError
-from .boundary import (
-    Call,
-    Layout,
-    is_array,
-    named_after,
-    pack,
-    pack_arguments,
-    require_callable,
-    select_arguments,
-)
+from .boundary import Layout, is_array, pack, pack_arguments
+from .calls import Call, Function, named_after, require_callable, select_arguments
 from .forward import jvp_values
 from .reverse import linearize
-
-Function = Callable[..., Any]
 
 
 def grad(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:

@@ -12,8 +12,9 @@ from .. import _primitives as P
 from .._core import Value, full, is_differentiable, trees
 from .._core.errors import ArgumentError, ShapeError
 from .._numpy_api import TracedArray, is_numeric
-from .batching import batch_values, lane
-from .boundary import Layout, is_array, pack, require_callable, split_aux
+from .batching import batch_values
+from .boundary import Layout, is_array, pack
+from .calls import require_callable, split_aux
 from .forward import jvp_values
 from .frame import Frame, Write
 from .lists import cut, pick, place, present
@@ -112,7 +113,7 @@ class _Run:
         stacked = [P.stack(column) for column in pick(zip(*lanes, strict=True), given)]
         pairs = list(zip(*batch_values(dense, stacked, [True] * len(stacked)), strict=True))
         return [
-            place([lane(x, index) if batched else x for x, batched in pairs], live)
+            place([P.take_row(x, index) if batched else x for x, batched in pairs], live)
             for index in range(len(lanes))
         ]
 

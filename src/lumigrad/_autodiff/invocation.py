@@ -7,11 +7,11 @@ from typing import Any
 
 from .. import _primitives as P
 from .._core import Value, is_differentiable, is_tracing, trees, type_of
-from .._core.errors import ArgumentTypeError, ShapeError, TraceError
+from .._core.errors import ArgumentTypeError, TraceError, mismatch_error
 from .._numpy_api import is_numeric
-from .boundary import Kind, Layout, Static, as_pair, is_array, pack, protected, value_of
+from .boundary import Kind, Layout, Static, is_array, pack, value_of
+from .calls import Function, as_pair, protected
 from .custom_call import Backward, Rules, Tangents, custom_call
-from .gradients import Function
 from .lists import negated, pick
 from .one_element import OneElement
 
@@ -59,9 +59,11 @@ class Invocation:
         outputs = [value_of(leaf, what) for leaf, slot in pairs if isinstance(slot, Kind)]
         for position, (output, like) in enumerate(zip(outputs, self.result.types, strict=True)):
             if type_of(output) != like:
-                raise (ArgumentTypeError if output.shape == like.shape else ShapeError)(
+                raise mismatch_error(
+                    type_of(output),
+                    like,
                     f"{self.result.name(position, what)} was {like} and is now {type_of(output)}. "
-                    "The function and its rules must give one shape and dtype for all values."
+                    "The function and its rules must give one shape and dtype for all values.",
                 )
         return outputs
 

@@ -13,17 +13,11 @@ from .._core import ArrayType, Value, full, is_differentiable, trees
 from .._core.errors import ArgumentError
 from .._numpy_api import wrap
 from .batching import batch_values, repeated
-from .boundary import (
-    Call,
-    Kind,
-    named_after,
-    pack_differentiable,
-    require_callable,
-    select_arguments,
-)
+from .boundary import Kind, pack_differentiable
+from .calls import Call, Function, named_after, require_callable, select_arguments
 from .custom_call import custom_tangent_p
 from .forward import NoForwardMode, jvp_values
-from .gradients import Function, grad, jvp, vjp
+from .gradients import grad, jvp, vjp
 from .lists import pick, place
 from .reverse import linearize
 

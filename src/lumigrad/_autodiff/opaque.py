@@ -11,8 +11,9 @@ import numpy as np
 from .. import _primitives as P
 from .._core import ArrayType, Tracer, Value, active, is_differentiable, is_tracing, peek
 from .._core.errors import TraceError
-from .._primitives.host import host_call, recording, untraced
-from .boundary import Layout, is_array, pack, protected
+from .._primitives.host import active_tape, host_call, untraced
+from .boundary import Layout, is_array, pack
+from .calls import protected
 from .cotangents import densified
 from .custom_call import Backward, Rules, Tangents
 from .invocation import Invocation
@@ -64,7 +65,7 @@ class OpaqueInvocation(Invocation):
         with the user's arguments, and `types` gives the outputs' from the result's layout."""
         if (
             active.body is None
-            and not recording()
+            and not active_tape()
             and not any(isinstance(x, Tracer) for x in operands)
         ):
             with untraced():

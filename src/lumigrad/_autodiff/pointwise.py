@@ -18,9 +18,9 @@ from .._core import Value, zeros
 from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError, ShapeError
 from .._numpy_api import unwrap, wrap_array
 from .batching import batch_all
-from .boundary import Call, pack_arguments, require_callable
+from .boundary import pack_arguments
+from .calls import Call, Function, require_callable
 from .forward import jvp_values
-from .gradients import Function
 from .rows import RowLevel
 
 # Up to this many columns each get a pass of their own, which `derivative` calls can share.

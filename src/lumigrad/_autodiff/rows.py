@@ -122,7 +122,7 @@ def _follow(
     elif primitive in _MOVES:
         found = primitive.evaluate(*marks, **params)
     elif primitive.expand is not None:
-        found = _expanded(primitive, marks, operands, results, params)
+        found = _expanded(primitive, marks, operands, params)
     else:
         # Stacks of matrices and opaque functions. Inside the latter nothing can be seen.
         leading = 1 if primitive.name == "host_call" else marks[0].ndim - 2
@@ -149,7 +149,7 @@ def _through(graph: Graph, marks: Sequence[Marks]) -> list[Marks]:
     return read(graph.outputs)
 
 
-def _expanded(primitive: Primitive, marks: Any, operands: Any, results: Any, params: Any) -> Any:
+def _expanded(primitive: Primitive, marks: Any, operands: Any, params: Any) -> Any:
     def expansion(*inputs: Value) -> Sequence[Value]:
         assert primitive.expand is not None
         outputs = primitive.expand(*inputs, **params)

@@ -13,7 +13,8 @@ from .._core import Value, trees
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._numpy_api import is_numeric
 from .batching import batch_values, repeated
-from .boundary import Kind, Layout, Static, is_array, named_after, pack_leaves, require_callable
+from .boundary import Kind, Layout, Static, is_array, pack_leaves
+from .calls import named_after, require_callable
 from .lists import pick
 
 

@@ -23,6 +23,10 @@ class UnknownEntryError(LumigradError, KeyError, ValueError):
         return str(self.args[0])  # KeyError would quote the message
 
 
+class EntryNameError(ArgumentError, TypeError):
+    """A name is not a string, or is one that no entry can have."""
+
+
 class Span(NamedTuple):
     """Where one array entry lies. Tied entries have equal spans."""
 
@@ -192,7 +196,3 @@ def checked_name(name: Any) -> str:
             "Nest mappings to make a dotted path."
         )
     return str(name)
-
-
-class EntryNameError(ArgumentError, TypeError):
-    """A name is not a string, or is one that no entry can have."""

@@ -39,7 +39,7 @@ def _shape_of_numbers(node: Any, depth: int) -> tuple[int, ...] | None:
     return None if shapes or shape is None else (len(node), *shape)
 
 
-def as_array(item: Any, what: str) -> Any:
+def as_real_array(item: Any, what: str) -> Any:
     """`item` as a plain or traced array, without a copy if it is one."""
     if isinstance(item, TracedArray) or (type(item) is np.ndarray and item.dtype.kind in "biuf"):
         return item
@@ -84,7 +84,7 @@ class _Packer:
 
     def _add_array(self, node: Any, path: tuple[str, ...]) -> tuple[int, ...]:
         name = ".".join(path)
-        array = as_array(node, f"ComponentArray entry {name!r}")
+        array = as_real_array(node, f"ComponentArray entry {name!r}")
         if array.dtype.kind == "f" and not isinstance(node, list | tuple) and not is_weak(node):
             dtype = array.dtype.newbyteorder("=")
             if array.shape:

@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import _primitives as P
 from .._autodiff import jvp_values, transpose_graph
-from .._autodiff.batching import batch_values, repeated
+from .._autodiff.batching import batch_values, repeated, widened
 from .._autodiff.lists import cut, either, pick, place, present
 from .._autodiff.reverse import will_transpose
 from .._core import BOOL, ArrayType, Graph, Primitive, Tracer, Value, Variable, trace, zeros
@@ -131,8 +131,7 @@ def _batch(_: Primitive, values: Any, batched: Any, *, if_true: Graph, if_false:
     def run(graph: Graph) -> list[Value]:
         outputs, has_axis = batch_values(graph, operands, flags)
         wanted[:] = either(wanted, has_axis)
-        triples = zip(outputs, has_axis, wanted, strict=True)
-        return [repeated(x, size) if want and not has else x for x, has, want in triples]
+        return widened(outputs, has_axis, wanted, size)
 
     trace(partial(run, if_false), [])
     return _either_branch(predicate, run, if_true, if_false), wanted

@@ -11,7 +11,7 @@ import numpy as np
 from .. import _primitives as P
 from .._autodiff.boundary import Kind, Layout, Static, is_operand, pack, same_static, value_of
 from .._core import BOOL, ArrayType, Graph, Value, type_of
-from .._core.errors import ArgumentTypeError, ShapeError
+from .._core.errors import ArgumentTypeError, mismatch_error
 from .._numpy_api import is_numeric, is_weak
 
 
@@ -90,9 +90,10 @@ class Carry:
     def _require_types(self, results: Sequence[Value]) -> None:
         for position, (result, like) in enumerate(zip(results, self.layout.types, strict=True)):
             if type_of(result) != like:
-                error = ArgumentTypeError if result.shape == like.shape else ShapeError
-                raise error(
+                raise mismatch_error(
+                    type_of(result),
+                    like,
                     f"{self.layout.name(position, self._what)} went from {like} to "
                     f"{type_of(result)}, but must keep its shape and dtype. Start it with those "
-                    "that the body gives, or convert the body's result."
+                    "that the body gives, or convert the body's result.",
                 )

@@ -10,8 +10,8 @@ import numpy as np
 
 from .. import _primitives as P
 from .._core import Graph, Value
+from .residuals import VIEWS
 
-_REARRANGEMENTS = {P.slice_p, P.reshape_p, P.transpose_p, P.broadcast_p}
 # These cost nothing where they are used, and might be copies as operands.
 _REPEATED_INSIDE = {P.transpose_p, P.broadcast_p}
 
@@ -24,7 +24,7 @@ def hoisted(body: Graph, consts: Sequence[Value], always_runs: bool) -> tuple[Gr
     outside, inside = [], []
     for node in body.nodes:
         moves = (
-            (always_runs or node.primitive in _REARRANGEMENTS)
+            (always_runs or node.primitive in VIEWS)
             and all(v in invariant or v.constant is not None for v in node.inputs)
             and not node.has_effect
         )

@@ -18,7 +18,7 @@ import numpy as np
 
 from .. import _primitives as P
 from .._autodiff import jvp_values, transpose_graph
-from .._autodiff.batching import batch_values, repeated
+from .._autodiff.batching import batch_values, repeated, widened
 from .._autodiff.lists import cut, either, negated, pick, place, present
 from .._autodiff.reverse import will_transpose
 from .._core import INT64, ArrayType, Graph, Linear, Primitive, Tracer, Value, full, trace, zeros
@@ -40,7 +40,7 @@ class Loop:
     padded: bool = False
 
 
-class Outcome(NamedTuple):
+class LoopResult(NamedTuple):
     steps: Value
     carry: list[Value]
     ys: list[Value]
@@ -61,16 +61,16 @@ def bind_scan(
     xs: Sequence[Value],
     loop: Loop,
     count: Value | None = None,
-) -> Outcome:
+) -> LoopResult:
     count = full((), loop.length, INT64) if count is None else count
     params = {"body": body, "consts": len(consts), "carries": len(carry), **asdict(loop)}
     steps, *results = bind_every_time(scan_p, [count, *consts, *carry, *xs], params)
-    return Outcome(steps, *cut(results, len(carry)))
+    return LoopResult(steps, *cut(results, len(carry)))
 
 
 def scan_values(
     step: Step, carry: Sequence[Value], xs: Sequence[Value], loop: Loop, count: Value | None = None
-) -> Outcome:
+) -> LoopResult:
     """Trace `step`, which reaches loop-invariant values by closure, and run it as a loop."""
     return bind_scan(*trace_step(step, carry, xs), carry, xs, loop, count)
 
@@ -293,27 +293,23 @@ def _batch(body: Graph, loop: Loop, values: _Operands, batched: _Operands) -> An
     xs = [_swap(x) if flag else x for x, flag in zip(values.xs, batched.xs, strict=True)]
     flags = list(batched.carry)  # of the body's outputs
 
-    def widened(items: Sequence[Value], has: Sequence[bool], wanted: Sequence[bool]) -> list[Value]:
-        triples = zip(items, has, wanted, strict=True)
-        return [repeated(x, size) if want and not flag else x for x, flag, want in triples]
-
     def step(carry: list[Value], x: list[Value]) -> list[Value]:
         outputs, has = batch_values(
             body, [*values.consts, *carry, *x], [*batched.consts, *flags[:carries], *batched.xs]
         )
         flags[:] = [*either(flags[:carries], has[:carries]), *has[carries:]]
-        return widened(outputs, has, flags)
+        return widened(outputs, has, flags, size)
 
     while not (batched.limit or (loop.conditional and flags[0])):
         before = flags[:carries]
-        carry = widened(values.carry, batched.carry, before)
+        carry = widened(values.carry, batched.carry, before, size)
         graph, captured = trace_step(step, carry, xs)
         if flags[:carries] == before:
             outcome = bind_scan(graph, captured, carry, xs, loop, values.limit)
             pairs = zip(outcome.ys, flags[carries:], strict=True)
             ys = [_swap(y) if flag else y for y, flag in pairs]
             return [outcome.steps, *outcome.carry, *ys], [False, *flags]
-    carry = widened(values.carry, batched.carry, [True] * carries)
+    carry = widened(values.carry, batched.carry, [True] * carries, size)
     outcome = _uneven_lanes(body, loop, values._replace(carry=carry, xs=xs), batched, size)
     results = [outcome.steps, *outcome.carry, *map(_swap, outcome.ys)]
     return results, [True] * len(results)
@@ -321,7 +317,7 @@ def _batch(body: Graph, loop: Loop, values: _Operands, batched: _Operands) -> An
 
 def _uneven_lanes(
     body: Graph, loop: Loop, values: _Operands, batched: _Operands, size: int
-) -> Outcome:
+) -> LoopResult:
     """Loop until the last lane is done. Every carry has the batch axis."""
     flags = [*batched.consts, *[True] * len(values.carry), *batched.xs]
 
@@ -342,7 +338,7 @@ def _uneven_lanes(
 
         start = [any_lane(values.carry[0]), full((size,), 0, INT64), *values.carry]
         _, (_, steps, *carry), ys = scan_values(while_any, start, values.xs, loop, values.limit)
-        return Outcome(steps, carry, ys)
+        return LoopResult(steps, carry, ys)
 
     steps = P.minimum(P.maximum(values.limit, 0), loop.length)
 

@@ -10,9 +10,9 @@ from .. import _primitives as P
 from .._autodiff import linearize
 from .._core import Graph, Value, Variable, trace
 
-_VIEWS = {P.broadcast_p, P.reshape_p, P.transpose_p, P.slice_p}
+VIEWS = {P.broadcast_p, P.reshape_p, P.transpose_p, P.slice_p}
 # Doing one of these again costs less than writing its result to memory and reading it back.
-_CHEAP = _VIEWS | {
+_CHEAP = VIEWS | {
     *(P.add, P.subtract, P.multiply, P.divide, P.negative, P.absolute, P.sign, P.cast_p),
     *(P.equal, P.not_equal, P.less, P.less_equal, P.select_p, P.maximum, P.minimum),
     *(P.bitwise_and, P.bitwise_or, P.invert, P.stop_gradient, P.gather_p),
@@ -43,7 +43,7 @@ def split_derivative(body: Graph, wanted: Sequence[bool]) -> Split:
     return Split(primal_graph, captured, graph.outputs[count:], found[0].graph, found[0].live)
 
 
-class Plan(NamedTuple):
+class ResidualPlan(NamedTuple):
     """`restore(*sources)` gives the residuals. Its inputs are variables of the primal graph: the
     `invariant` ones, then those that were at hand, then the `stored` ones."""
 
@@ -55,7 +55,7 @@ class Plan(NamedTuple):
 
 def plan_residuals(
     split: Split, fixed: Collection[Variable], at_hand: Collection[Variable]
-) -> Plan:
+) -> ResidualPlan:
     """Choose what to store. `fixed` inputs are the same at every step, and variables `at_hand`
     are kept anyway."""
     graph, residuals = split.primal, set(split.residuals)
@@ -69,7 +69,7 @@ def plan_residuals(
         if invariant.issuperset(inputs) and not node.has_effect:
             invariant.update(node.outputs)
             # A view is free inside the loop, and would be a copy as its operand.
-            hoisted.update(() if node.primitive in _VIEWS else node.outputs)
+            hoisted.update(() if node.primitive in VIEWS else node.outputs)
             needs.update((v, set()) for v in node.outputs)
         elif node.primitive in _CHEAP and node.outputs[0] not in free:
             sources = set().union(*[needs.get(v, {v}) for v in inputs]) - stored
@@ -88,7 +88,7 @@ def plan_residuals(
         tuple(v for v in used if v in free and v not in hoisted),
         tuple(v for v in used if v in stored),
     )
-    return Plan(*groups, Graph(sum(groups, ()), needed, split.residuals))
+    return ResidualPlan(*groups, Graph(sum(groups, ()), needed, split.residuals))
 
 
 def subgraph(graph: Graph, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Graph:

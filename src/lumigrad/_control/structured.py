@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,25 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _primitives as P
-from .._autodiff.boundary import (
-    Kind,
-    Layout,
-    Static,
-    as_pair,
-    is_operand,
-    pack,
-    require_callable,
-    same_static,
-)
+from .._autodiff.boundary import Kind, Layout, Static, is_operand, pack, same_static
+from .._autodiff.calls import Function, as_pair, require_callable
 from .._core import BOOL, Graph, Tracer, Value, trace, trees
-from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError, mismatch_error
 from .._numpy_api import is_numeric, unwrap
 from .branch import cond_values
 from .carry import Carry, adopted
 from .invariants import hoisted
 from .loop import Loop, bind_scan, trace_step
-
-Function = Callable[..., Any]
 
 _VALUE_ERRORS = (IndexError, ArithmeticError, np.linalg.LinAlgError)
 
@@ -212,9 +202,11 @@ def _common_dtypes(first: Layout, second: Layout) -> list[np.dtype]:
         if second.kinds[position] is Kind.WEAK:
             options |= {adopted(other.dtype, one.dtype)} & {one.dtype}
         if one.shape != other.shape or not options:
-            raise (ArgumentTypeError if one.shape == other.shape else ShapeError)(
+            raise mismatch_error(
+                one,
+                other,
                 f"{first.name(position, 'lg.cond: the result')}: both branches must give one shape "
-                f"and dtype, got {one} and {other}."
+                f"and dtype, got {one} and {other}.",
             )
         dtypes.append(options.pop())
     return dtypes

@@ -1,5 +1,7 @@
 """The errors and warnings that the library raises."""
 
+from .types import ArrayType
+
 
 class LumigradError(Exception):
     """The base of every error that Lumigrad raises."""
@@ -47,3 +49,8 @@ class GraphError(LumigradError, TypeError):
 
 class FallbackWarning(UserWarning):
     """A compiled function cannot be replayed safely and runs eagerly."""
+
+
+def mismatch_error(first: ArrayType, second: ArrayType, message: str) -> LumigradError:
+    """The error for two types that should be equal. It blames the dtype if the shapes agree."""
+    return (ArgumentTypeError if first.shape == second.shape else ShapeError)(message)

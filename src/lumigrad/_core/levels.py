@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 Value: TypeAlias = Any
 
 
-class _Active(threading.local):
+class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.levels: list[Level] = []
         # The innermost control-flow body. Work on outer values has to stay inside it, or a
@@ -34,7 +34,7 @@ class _Active(threading.local):
         self.body: Level | None = None
 
 
-active = _Active()
+active = _ThreadState()
 _ranks = itertools.count(1)
 
 

@@ -41,7 +41,7 @@ class _UserModules(dict[Any, bool]):
         return self.setdefault(name, origin_of(package_of(name)) is Origin.USER)
 
 
-is_users = _UserModules()  # by a module's name
+is_user_module = _UserModules()  # by a module's name
 
 
 def _location(package: str) -> str:
@@ -63,6 +63,16 @@ def module_of(kind: type) -> str:
     return "__main__" if mutable and stray else name
 
 
-def may_be_users(package: str) -> bool:
+def may_be_user_package(package: str) -> bool:
     """Whether an installed package could be the user's own project."""
     return package not in ("numpy", "scipy") and package not in sys.stdlib_module_names
+
+
+def importable_name(item: Any) -> str | None:
+    """The name under which its module holds `item`. A decorator's result takes over the name of
+    its function, and can then be pickled only by that name."""
+    name = getattr(item, "__qualname__", "")
+    found = sys.modules.get(item.__module__)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return name if found is item else None

@@ -157,13 +157,17 @@ def _flatten(node: Any, found: list[Any], is_leaf: Any, depth: int) -> Structure
         found.append(node)
         return LEAF
     if depth > MAXIMUM_DEPTH:
-        raise ArgumentTypeError(
-            f"a tree is nested more than {MAXIMUM_DEPTH} deep, or contains itself. "
-            "Keep long sequences in a flat list or an array."
-        )
+        raise too_deep_error("a tree")
     children, extra = container.split(node)
     parts = tuple([_flatten(child, found, is_leaf, depth + 1) for child in children])
     return Structure(type(node), extra, parts)
+
+
+def too_deep_error(what: str) -> ArgumentTypeError:
+    return ArgumentTypeError(
+        f"{what} is nested more than {MAXIMUM_DEPTH} deep, or contains itself. "
+        "Keep long sequences in a flat list or an array."
+    )
 
 
 def leaves(tree: Any) -> list[Any]:

@@ -15,6 +15,7 @@ from .errors import RangeError
 from .storage import View
 
 PYTHON_NUMBERS = (bool, int, float)
+_IMMUTABLE = (*PYTHON_NUMBERS, np.generic)
 
 
 def is_numeric(item: Any) -> bool:
@@ -59,9 +60,6 @@ def unwrap(item: Any, what: str = "an operand") -> Value:
     if not array.dtype.isnative:
         return array.astype(array.dtype.newbyteorder("="))
     return snapshot(array) if is_tracing() and not isinstance(item, _IMMUTABLE) else array
-
-
-_IMMUTABLE = (*PYTHON_NUMBERS, np.generic)
 
 
 def snapshot(array: np.ndarray) -> Value:

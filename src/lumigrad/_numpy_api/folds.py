@@ -78,17 +78,16 @@ def reduce(
             raise ArgumentError(f"{name} is not reorderable, so it reduces one axis, not {axes}.")
         if start is None and ufunc.identity is not None:
             start = full(shape, np.array(ufunc.identity).astype(x.dtype), x.dtype)
-        rows = [_leading(value, axes, (count, *shape)) for value in (x, mask) if value is not None]
+        rows = [as_rows(value, axes) for value in (x, mask) if value is not None]
         result = _reduce_rows(ufunc, start, *rows)
     return P.reshape(result, kept_shape(x.shape, axes)) if keepdims else result
 
 
-def _leading(x: Value, axes: Shape, shape: Shape) -> Value:
-    return P.reshape(P.transpose(x, (*axes, *P.without(range(len(x.shape)), axes))), shape)
-
-
-def _row(x: Value, position: int) -> Value:
-    return P.reshape(P.take_range(x, 0, position, position + 1), x.shape[1:])
+def as_rows(x: Value, axes: Shape) -> Value:
+    """`x` with `axes` merged into one, which comes first."""
+    order = (*axes, *P.without(range(len(x.shape)), axes))
+    count = math.prod(x.shape[axis] for axis in axes)
+    return P.reshape(P.transpose(x, order), (count, *P.without(x.shape, axes)))
 
 
 def _reduce_rows(
@@ -102,9 +101,9 @@ def _reduce_rows(
         pairs = combine(P.take_range(x, 0, 0, half), P.take_range(x, 0, half, 2 * half))
         x = P.concatenate([pairs, P.take_range(x, 0, size - 1, size)], 0) if size % 2 else pairs
     for position in range(x.shape[0]):
-        row = _row(x, position)
+        row = P.take_row(x, position)
         combined = row if total is None else P.cast(combine(total, row), x.dtype)
-        total = combined if mask is None else P.select(_row(mask, position), combined, total)
+        total = combined if mask is None else P.select(P.take_row(mask, position), combined, total)
     return total
 
 

@@ -36,10 +36,6 @@ def _matrices(a: Any, name: str, square: bool = True) -> Value:
     return x if x.dtype.kind == "f" else P.cast(x, FLOAT64)
 
 
-def _flipped(x: Value) -> Value:
-    return P.move_axis(x, -1, -2)
-
-
 @implements(np.linalg.solve)
 def _solve(a: Any, b: Any) -> Any:
     is_vector = np.ndim(b) == 1
@@ -68,9 +64,9 @@ def _slogdet(a: Any) -> Any:
 @implements(np.linalg.cholesky)
 def _cholesky(a: Any, *, upper: bool = False) -> Any:
     x = _matrices(a, "cholesky")
-    return wrap(
-        _flipped(linalg.cholesky_p.bind(_flipped(x))) if upper else linalg.cholesky_p.bind(x)
-    )
+    if upper:
+        return wrap(linalg.transposed(linalg.cholesky_p.bind(linalg.transposed(x))))
+    return wrap(linalg.cholesky_p.bind(x))
 
 
 @implements(np.linalg.eigh)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,8 @@ from .axes import kept_shape, one_axis, reduced_axes
 from .convert import converted, fitted, unwrap, wrap
 from .dispatch import implements
 from .folds import accumulate, reduce
-from .ufunc_rules import truth
+from .ufunc_rules import Rule, truth
 from .ufuncs import apply, as_mask
-
-Rule = Callable[..., Any]
 
 
 def _without_nan(x: Value, fill: float) -> Value:
@@ -83,7 +80,7 @@ def _position(ufunc: np.ufunc, skip_nan: bool = False) -> Rule:
             if skip_nan:
                 some = P.reduce_max(P.equal(x, x), [along])
                 failure = P.Failure(ArgumentError, "All-NaN slice encountered")
-                P.check(P.reduce_min(some, range(len(some.shape))), failure)
+                P.check(P.all_true(some), failure)
                 x = _without_nan(x, P.reduction_identity(ufunc.__name__, x.dtype).item())
         extreme = P.broadcast(reduce(ufunc, x, along), x.shape, [along])
         result = P.first_position(P.attains(x, extreme), along)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from .axes import kept_shape, reduced_axes
 from .convert import as_array, is_weak, unwrap, wrap
 from .dispatch import implements
 from .errors import NoRule
+from .folds import as_rows
 from .products import operands
 from .reductions import along_axis
 
@@ -80,10 +80,8 @@ def _sorted_samples(a: Any, axis: Any, keepdims: bool) -> tuple[Any, tuple[int, 
     """The reduced axes as one, first and sorted; and the shape of one statistic."""
     x = unwrap(a)
     axes = reduced_axes(axis, len(x.shape))
-    rest = P.without(range(len(x.shape)), axes)
-    shape = P.without(x.shape, axes)
-    rows = P.reshape(P.transpose(x, (*axes, *rest)), (math.prod(x.shape[i] for i in axes), *shape))
-    return wrap(_sorted(rows, 0)), kept_shape(x.shape, axes) if keepdims else shape
+    shape = kept_shape(x.shape, axes) if keepdims else P.without(x.shape, axes)
+    return wrap(_sorted(as_rows(x, axes), 0)), shape
 
 
 def _finished(statistic: Any, samples: Any, shape: tuple[int, ...]) -> Any:

@@ -9,7 +9,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from .._core import DeviceValue, Value, peek
-from .._core.origins import is_users
+from .._core.origins import is_user_module
 from .array import Traced
 from .convert import concrete_if_possible
 
@@ -44,7 +44,7 @@ def number_to_show(value: Value, caller: FrameType) -> Any:
 def _number_for_text(scalar: Traced, caller: FrameType) -> Any:
     """Text that the program goes on to use, as in `layers[f"layer_{i}"]`, needs a guard."""
     value = scalar.value
-    if is_users[caller.f_globals.get("__name__")] and not (
+    if is_user_module[caller.f_globals.get("__name__")] and not (
         type(value) is DeviceValue or _only_shows(caller.f_code, caller.f_lasti)
     ):
         concrete_if_possible(value, "text made from a traced number")

@@ -49,7 +49,7 @@ _PYTHON_KINDS: dict[type, Any] = {bool: BOOL} | {kind.value: kind for kind in _W
 _WEAK_KINDS = {"b": BOOL, "i": _Weak.INTEGER, "f": _Weak.FLOAT}
 
 
-class Loop(NamedTuple):
+class UfuncLoop(NamedTuple):
     """How a ufunc runs on operands of given dtypes. `rule` is None if only NumPy can run it."""
 
     name: str
@@ -61,7 +61,7 @@ class Loop(NamedTuple):
 @lru_cache(maxsize=4096)
 def find_loop(
     ufunc: np.ufunc, kinds: tuple[Any, ...], signature: Any = None, casting: Any = "same_kind"
-) -> Loop:
+) -> UfuncLoop:
     name = display_name(ufunc)
     given = [kind.value if type(kind) is _Weak else kind for kind in kinds]
     if ufunc in COMPARISONS and all(np.dtype(kind).kind in "biu" for kind in given):
@@ -73,7 +73,9 @@ def find_loop(
     except TypeError as error:
         raise_as_ours(error, name)
     real = all(dtype.kind in "biuf" and dtype.itemsize <= 8 for dtype in dtypes)
-    return Loop(name, find_rule(ufunc) if real else None, dtypes[: ufunc.nin], dtypes[ufunc.nin :])
+    return UfuncLoop(
+        name, find_rule(ufunc) if real else None, dtypes[: ufunc.nin], dtypes[ufunc.nin :]
+    )
 
 
 def _classified(inputs: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
@@ -97,7 +99,7 @@ def _known_number(item: Any) -> Any:
     return None if item.shape or isinstance(item.value, Tracer) else item.value.item()
 
 
-def _constant_power(base: Any, exponent: Any, loop: Loop) -> Value | None:
+def _constant_power(base: Any, exponent: Any, loop: UfuncLoop) -> Value | None:
     number, dtype = _known_number(exponent), loop.outputs[0]
     if number is None or not abs(number) <= _LARGEST_UNROLLED_EXPONENT:
         return None
@@ -108,7 +110,7 @@ def _constant_power(base: Any, exponent: Any, loop: Loop) -> Value | None:
     return None
 
 
-def _run(ufunc: np.ufunc, loop: Loop, operands: list[Any]) -> Any:
+def _run(ufunc: np.ufunc, loop: UfuncLoop, operands: list[Any]) -> Any:
     if ufunc is np.power or ufunc is np.float_power:
         result = _constant_power(operands[0], operands[1], loop)
         if result is not None:
@@ -153,7 +155,7 @@ def apply(ufunc: np.ufunc, *inputs: Any) -> Any:
     return wrap(result)
 
 
-def _detail(loop: Loop) -> str:
+def _detail(loop: UfuncLoop) -> str:
     return f" in {loop.inputs[0]}"
 
 

@@ -50,6 +50,7 @@ from .elementwise import (
 from .indexing import IndexedCotangent, checked_index, gather, gather_p, scatter, scatter_p
 from .random_bits import random_bits
 from .reductions import (
+    all_true,
     argsort,
     argsort_p,
     attains,
@@ -78,6 +79,7 @@ from .regions import (
     stack,
     take_range,
     take_region,
+    take_row,
     update_p,
     update_region,
     whole,
@@ -96,7 +98,6 @@ from .shapes import (
     reshape_p,
     transpose,
     transpose_p,
-    with_batch,
     without,
 )
 from .transcendental import (
@@ -143,6 +144,7 @@ __all__ = [
     "absolute",
     "add",
     "add_tangents",
+    "all_true",
     "along",
     "arccos",
     "arccosh",
@@ -256,6 +258,7 @@ __all__ = [
     "subtract",
     "take_range",
     "take_region",
+    "take_row",
     "tan",
     "tanh",
     "transfer",
@@ -268,6 +271,5 @@ __all__ = [
     "update_p",
     "update_region",
     "whole",
-    "with_batch",
     "without",
 ]

@@ -72,14 +72,6 @@ def _evaluate(left: np.ndarray, right: np.ndarray, *, labels: Labels) -> np.ndar
     return product.transpose([order.index(label) for label in labels.result])
 
 
-def bilinear_tangent(primitive: Primitive, primals: Any, tangents: Any, **params: Any) -> Value:
-    (left, right), (left_tangent, right_tangent) = primals, tangents
-    return add_tangents(
-        None if left_tangent is None else primitive.bind(left_tangent, right, **params),
-        None if right_tangent is None else primitive.bind(left, right_tangent, **params),
-    )
-
-
 def _transpose(cotangent: Value, left: Any, right: Any, *, labels: Labels) -> list[Value]:
     if isinstance(left, Linear):
         return [contract(cotangent, right, labels.result, labels.right, labels.left), None]
@@ -93,8 +85,11 @@ def _batch(_: Primitive, values: Any, batched: Any, *, labels: Labels) -> Value:
 
 def bilinear(primitive: Primitive, primals: Any, tangents: Any, **params: Any) -> Any:
     """The JVP of a primitive that is linear in each of its two operands."""
-    result = primitive.bind(*primals, **params)
-    return result, bilinear_tangent(primitive, primals, tangents, **params)
+    (left, right), (left_tangent, right_tangent) = primals, tangents
+    return primitive.bind(left, right, **params), add_tangents(
+        None if left_tangent is None else primitive.bind(left_tangent, right, **params),
+        None if right_tangent is None else primitive.bind(left, right_tangent, **params),
+    )
 
 
 contract_p = Primitive(

@@ -1,6 +1,6 @@
 """Elementwise arithmetic, comparison and logic.
 
-Operands have one shape and one dtype; `numpy_api` inserts the casts and broadcasts. For the
+Operands have one shape and one dtype; `_numpy_api` inserts the casts and broadcasts. For the
 convenience of rules, calling a primitive turns Python numbers into constants of that type.
 """
 

@@ -5,13 +5,13 @@ from typing import Any
 from .._core import ArrayType, Primitive, Value
 from .checks import Failure, check
 from .elementwise import is_finite
-from .reductions import reduce_min
+from .reductions import all_true
 from .rules import linear
 
 
 def all_finite(x: Value) -> Value:
     """A boolean scalar, for an `x` that is floating and not empty."""
-    return reduce_min(is_finite(x), range(len(x.shape)))
+    return all_true(is_finite(x))
 
 
 def check_gradient(x: Value, failure: Failure) -> Value:

@@ -22,7 +22,7 @@ def host_call(
     return bind_every_time(host_call_p, operands, params)
 
 
-def recording() -> GraphBuilder | None:
+def active_tape() -> GraphBuilder | None:
     """The tape that is being recorded, if there is one."""
     outermost = active.levels[0] if active.levels else None
     # Only a tape captures arrays. Other builders record a derivative or a body.
@@ -32,7 +32,7 @@ def recording() -> GraphBuilder | None:
 
 def bind_every_time(primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
     """`bind`, except that a tape keeps a host call even if all its operands are constants."""
-    tape = recording()
+    tape = active_tape()
     if tape is None or active.body is not None or any(isinstance(v, Tracer) for v in values):
         return primitive.bind(*values, **params)
     graphs = [param for param in params.values() if isinstance(param, Graph)]

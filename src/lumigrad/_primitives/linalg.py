@@ -39,7 +39,7 @@ def _last_two(x: Any) -> tuple[int, int]:
     return len(x.shape) - 2, len(x.shape) - 1
 
 
-def _transposed(x: Value) -> Value:
+def transposed(x: Value) -> Value:
     rows, columns = _last_two(x)
     return transpose(x, (*range(rows), columns, rows))
 
@@ -72,7 +72,7 @@ def _inner(left: Value, right: Value) -> Value:
 
 def _from_lower(x: Value) -> Value:
     """The symmetric matrix that LAPACK sees in the lower triangle."""
-    return select(broadcast_to(np.tri(x.shape[-1], dtype=bool), x.shape), x, _transposed(x))
+    return select(broadcast_to(np.tri(x.shape[-1], dtype=bool), x.shape), x, transposed(x))
 
 
 def _scalars(x: ArrayType) -> ArrayType:
@@ -94,7 +94,7 @@ def _solve_tangent(result: Value, primals: Any, tangents: Any) -> Value:
 
 
 def _solve_transpose(cotangent: Value, matrix: Value, right: Linear) -> list[Value | None]:
-    return [None, solve(_transposed(matrix), cotangent)]
+    return [None, solve(transposed(matrix), cotangent)]
 
 
 solve_p = _define(
@@ -145,7 +145,7 @@ def _slogdet_jvp(self: Primitive, primals: Any, tangents: Any) -> Any:
     sign, logarithm = self.bind(x)
     # The logarithm of a singular matrix is -inf, not an error, and its slope is NaN.
     singular = _per_matrix(equal(sign, 0), x)
-    slope = _transposed(inverse(select(singular, _constant(np.eye(x.shape[-1]), x), x)))
+    slope = transposed(inverse(select(singular, _constant(np.eye(x.shape[-1]), x), x)))
     return [sign, logarithm], [None, _inner(select(singular, np.nan, slope), t)]
 
 
@@ -159,7 +159,7 @@ slogdet_p = _define(
 
 
 def _cholesky_tangent(factor: Value, primals: Any, tangents: Any) -> Value:
-    whitened = solve(factor, _transposed(solve(factor, _from_lower(tangents[0]))))
+    whitened = solve(factor, transposed(solve(factor, _from_lower(tangents[0]))))
     size = factor.shape[-1]
     return _product(factor, multiply(whitened, _constant(np.tri(size) - np.eye(size) / 2, factor)))
 
@@ -180,11 +180,11 @@ def _reciprocal_or_zero(x: Value) -> Value:
 
 def _eigh_jvp(self: Primitive, primals: Any, tangents: Any, *, lower: bool) -> Any:
     values, vectors = self.bind(*primals, lower=lower)
-    symmetric = _from_lower(tangents[0] if lower else _transposed(tangents[0]))
+    symmetric = _from_lower(tangents[0] if lower else transposed(tangents[0]))
     rotated = _product(vectors, _product(symmetric, vectors), "ki")
     columns = _per_column(values, vectors)
     # Vectors of equal eigenvalues have no derivative; they are taken not to turn into each other.
-    turns = multiply(rotated, _reciprocal_or_zero(subtract(columns, _transposed(columns))))
+    turns = multiply(rotated, _reciprocal_or_zero(subtract(columns, transposed(columns))))
     return [values, vectors], [_diagonal(rotated), _product(vectors, turns)]
 
 
@@ -204,9 +204,9 @@ def _svd_jvp(self: Primitive, primals: Any, tangents: Any) -> Any:
     by_right, by_left = _product(t, right, "ik", "jk"), _product(left, t, "ki")
     core = _product(left, by_right, "ki")
     columns = _per_column(values, core)
-    rows = _transposed(columns)
-    even = multiply(add(core, _transposed(core)), _reciprocal_or_zero(subtract(columns, rows)))
-    odd = multiply(subtract(core, _transposed(core)), _reciprocal_or_zero(add(columns, rows)))
+    rows = transposed(columns)
+    even = multiply(add(core, transposed(core)), _reciprocal_or_zero(subtract(columns, rows)))
+    odd = multiply(subtract(core, transposed(core)), _reciprocal_or_zero(add(columns, rows)))
     of_left = _product(left, multiply(add(even, odd), 0.5))
     of_right = _product(multiply(subtract(even, odd), 0.5), right, "ki")
     scales = _reciprocal_or_zero(values)
@@ -238,7 +238,7 @@ svd_p = _define(
 def _pseudo_inverse_tangent(result: Value, primals: Any, tangents: Any) -> Value:
     # At constant rank. Unlike the singular vectors' derivatives, this holds at repeated values.
     x, t = primals[0], tangents[0]
-    across = _transposed(t)
+    across = transposed(t)
     of_range = subtract(across, _product(_product(across, x), result))
     of_kernel = subtract(across, _product(result, _product(x, across)))
     outside = add(
@@ -259,10 +259,10 @@ pseudo_inverse_p = _define(
 
 def _qr_jvp(self: Primitive, primals: Any, tangents: Any) -> Any:
     q, r = self.bind(*primals)
-    scaled = _transposed(solve(_transposed(r), _transposed(tangents[0])))
+    scaled = transposed(solve(transposed(r), transposed(tangents[0])))
     core = _product(q, scaled, "ki")
     below = multiply(core, _constant(np.tri(r.shape[-1], k=-1), core))
-    upper = add(subtract(core, below), _transposed(below))
+    upper = add(subtract(core, below), transposed(below))
     return [q, r], [subtract(scaled, _product(q, upper)), _product(upper, r)]
 
 

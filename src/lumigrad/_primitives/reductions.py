@@ -77,6 +77,11 @@ reduce_min = _reducer(reduce_min_p)
 reduce_product = _reducer(reduce_product_p)
 
 
+def all_true(mask: Value) -> Value:
+    """A boolean scalar, as `check` takes."""
+    return reduce_min(mask, range(len(mask.shape)))
+
+
 def first_position(mask: Value, axis: int) -> Value:
     """The first true position along `axis`, or that axis's length."""
     return reduce_min(select(mask, positions(mask.shape, axis), mask.shape[axis]), [axis])

@@ -58,6 +58,11 @@ def take_range(x: Value, axis: int, start: int, stop: int, step: int = 1) -> Val
     return take_region(x, along(x.shape, axis, range(start, stop, step)))
 
 
+def take_row(x: Value, position: int) -> Value:
+    """x[position]"""
+    return reshape(take_range(x, 0, position, position + 1), x.shape[1:])
+
+
 def flip(x: Value, axes: Sequence[int]) -> Value:
     return take_region(x, [r[::-1] if i in axes else r for i, r in enumerate(whole(x.shape))])
 

@@ -11,7 +11,8 @@ import numpy as np
 from .. import _primitives as P
 from .._autodiff import JVPLevel
 from .._autodiff.batching import repeated
-from .._autodiff.boundary import Kind, Layout, is_array, pack, require_callable
+from .._autodiff.boundary import Kind, Layout, is_array, pack
+from .._autodiff.calls import require_callable
 from .._autodiff.lists import cut
 from .._components import ComponentArray
 from .._control import hoisted, step_count
@@ -124,10 +125,8 @@ def _trace_field(f: Callable[..., Any], layout: Layout, args: tuple[Any, ...]) -
     extras, arguments = pack(args, f"{_NAME}: args", is_array)
     # f gets the time in the state's precision, so that float32 stays float32.
     precision = np.result_type(*[like.dtype for like in layout.types])
-    is_list_of_numbers = set(layout.slots) == {Kind.SCALAR} and layout.structure.kind in (
-        list,
-        tuple,
-    )
+    is_sequence = layout.structure.kind in (list, tuple)
+    is_list_of_numbers = is_sequence and set(layout.slots) == {Kind.SCALAR}
 
     def slope(t: Value, *y: Value) -> list[Value]:
         time = Kind.SCALAR.wrap(P.cast(t, precision))

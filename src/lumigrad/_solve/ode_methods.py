@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _primitives as P
-from .._autodiff.batching import lane
 from .._autodiff.lists import cut
 from .._control import Loop, LoopError, scan_values
 from .._core import FLOAT64, INT64, Graph, Tracer, Value, full
+from .._primitives.gradient_check import all_finite
 
 State = Sequence[Value]
 
@@ -116,8 +116,7 @@ def _choose(condition: Value, chosen: State, otherwise: State) -> list[Value]:
 
 
 def _all_finite(y: State) -> Value:
-    parts = [P.reduce_min(P.is_finite(part), range(len(part.shape))) for part in y]
-    return functools.reduce(P.bitwise_and, parts)
+    return functools.reduce(P.bitwise_and, [all_finite(part) for part in y])
 
 
 def fixed_steps(f: Field, y0: State, times: Value, dt: Value | None, max_steps: int) -> list[Value]:
@@ -205,7 +204,7 @@ def adaptive_steps(
         position = P.select(arrives, target, P.add(t, h)), P.add(index, P.cast(arrives, INT64))
         return [*position, *y, *_stored(rows, y, index)]
 
-    start = [lane(times, 0), full((), 1, INT64), *y0, *_first_rows(y0, times)]
+    start = [P.take_row(times, 0), full((), 1, INT64), *y0, *_first_rows(y0, times)]
     return scan_values(step, start, schedule, Loop(loop.length), count).carry[-len(y0) :]
 
 
@@ -215,7 +214,7 @@ def _search(
     """The solution, or else the schedule: for each trial its signed size, which is zero if it was
     rejected, and whether it arrived at an output time. Also the number of trials."""
     (count,) = times.shape
-    begin, end = lane(times, 0), lane(times, count - 1)
+    begin, end = P.take_row(times, 0), P.take_row(times, count - 1)
     direction = P.sign(P.subtract(end, begin))
 
     def trial(carry: list[Value], _: list[Value]) -> list[Value]:

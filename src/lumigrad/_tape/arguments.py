@@ -10,7 +10,6 @@ import numpy as np
 
 from .._components import ComponentArray
 from .._core import trees
-from .._core.errors import ArgumentTypeError
 from .._core.levels import escaped_error
 from .._numpy_api import Traced, TracedArray, is_resident
 from .contents import constant_token
@@ -30,7 +29,7 @@ class Role(Enum):
     CONTAINER = "container"
 
 
-class Node(NamedTuple):
+class ArgumentNode(NamedTuple):
     role: Role
     kind: type
     detail: Hashable = None  # a constant's token, or what a container holds besides its children
@@ -46,7 +45,7 @@ class Arguments:
         self.inputs: list[Any] = []
         self.sources: list[int] = []  # the node of each input
         self.roots: list[Any] = []  # objects, and classes whose methods the function may call
-        nodes: list[Node] = []
+        nodes: list[ArgumentNode] = []
         classes: dict[type, None] = {}
         depths = [0, 0]
         for position, value in enumerate(self.values):  # which grows on the way
@@ -56,21 +55,20 @@ class Arguments:
                 nodes.append(self._leaf(position, value))
                 continue
             if depths[position] > trees.MAXIMUM_DEPTH:
-                raise ArgumentTypeError(
-                    f"jit: an argument is nested more than {trees.MAXIMUM_DEPTH} deep, or contains "
-                    "itself. Keep long sequences in a flat list or an array."
-                )
+                raise trees.too_deep_error("jit: an argument")
             children, extra = container.split(value)
             first = len(self.values)
             self.values += children
             depths += [depths[position] + 1] * (len(self.values) - first)
-            nodes.append(Node(Role.CONTAINER, kind, extra, tuple(range(first, len(self.values)))))
+            nodes.append(
+                ArgumentNode(Role.CONTAINER, kind, extra, tuple(range(first, len(self.values))))
+            )
             if kind not in _BUILT_IN:
                 classes[kind] = None
         self.nodes = tuple(nodes)
         self.roots += classes
 
-    def _leaf(self, position: int, value: Any) -> Node:
+    def _leaf(self, position: int, value: Any) -> ArgumentNode:
         kind = type(value)
         if kind in (np.ndarray, np.memmap) and value.dtype.kind in "biufc":
             role, array = Role.ARRAY, value
@@ -85,15 +83,15 @@ class Arguments:
         elif isinstance(value, Traced):
             raise escaped_error("jit")
         elif (token := constant_token(value)) is not None:
-            return Node(Role.CONSTANT, kind, token)
+            return ArgumentNode(Role.CONSTANT, kind, token)
         else:
             role = Role.OBJECT
         if role is Role.OBJECT:
             self.roots.append(value)
-            return Node(role, object)
+            return ArgumentNode(role, object)
         self.inputs.append(array if isinstance(array, Traced) else np.asarray(array))
         self.sources.append(position)
-        return Node(role, kind)
+        return ArgumentNode(role, kind)
 
     def write_unpacking(self, source: Source) -> str:
         """Add code that binds `n0`, `n1`, ... to the nodes of `args` and `kwargs`, and returns
@@ -121,7 +119,7 @@ class Arguments:
         return f"[{', '.join(inputs)}]"
 
 
-def _write_split(source: Source, name: str, node: Node, miss: str) -> None:
+def _write_split(source: Source, name: str, node: ArgumentNode, miss: str) -> None:
     if node.kind in (tuple, list):
         source.add(f"if len({name}) != {len(node.children)}: {miss}")
         children = name
@@ -134,7 +132,7 @@ def _write_split(source: Source, name: str, node: Node, miss: str) -> None:
         source.add(f"if {name}.axes is not {{}}: {miss}", node.detail)
         children = f"{name}.data,"
     else:
-        source.add(f"children, extra = {{}}({name})", container_of(node.kind).split)
+        source.add(f"children, extra = {{}}({name})", known_container(node.kind).split)
         source.add("children = tuple(children)")
         source.add(
             f"if extra != {{}} or len(children) != {len(node.children)}: {miss}", node.detail
@@ -148,13 +146,13 @@ def names_of(positions: Sequence[int]) -> str:
     return "".join(f"n{position}, " for position in positions)
 
 
-def container_of(kind: type) -> trees.Container:
+def known_container(kind: type) -> trees.Container:
     container = trees.container_of(kind)
     assert container is not None
     return container
 
 
-def is_editable(node: Node) -> bool:
+def is_editable(node: ArgumentNode) -> bool:
     """Whether the node is a list, a dict or a dataclass, whose children can be replaced."""
     fixed = issubclass(node.kind, tuple | ComponentArray) or node.kind is type(None)
     return node.role is Role.CONTAINER and not fixed

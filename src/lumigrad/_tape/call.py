@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from .._autodiff.buffers import Placement, footprints, view_like
+from .._autodiff.buffers import Place, footprints_of, view_like
 from .._core import Shape, Value, trees
-from .._core.errors import ArgumentTypeError
 from .._numpy_api import Traced, TracedArray, TracedScalar, View, is_numeric, unwrap
-from .arguments import Arguments, Role, container_of, is_editable
+from .arguments import Arguments, Role, is_editable, known_container
 from .contents import constant_token
-from .objects import spell
+from .objects import is_frozen_dataclass, spell
 from .recording import Outcome
 from .refusal import Unrecordable
 from .sharing import SEPARATE, Sharing, sharing_of
@@ -41,7 +40,7 @@ class Demands(NamedTuple):
         )
 
 
-class Plan(NamedTuple):
+class CallPlan(NamedTuple):
     """`finish(nodes, outputs, captured objects)` does the rest of a call, and gives its result."""
 
     finish: Callable[[Sequence[Any], list[Any], list[Any]], Any]
@@ -123,7 +122,7 @@ class _Call:
 
     def _stand_ins(self, inputs: dict[int, Value]) -> list[Any]:
         nodes, values, sharing = self._arguments.nodes, self._arguments.values, self.sharing
-        views = {p: view_like(inputs[p], footprints([values[p]])[0]) for p in self._strided}
+        views = {p: view_like(inputs[p], footprints_of([values[p]])[0]) for p in self._strided}
         for group in sharing.overlaps:
             shared = group.views([inputs[position] for position in group.positions])
             views.update(zip(group.positions, shared, strict=True))
@@ -137,7 +136,7 @@ class _Call:
                 traced[position] = made[first]
             elif role is Role.CONTAINER:
                 parts = [traced[child] for child in children]
-                traced[position] = container_of(kind).join(kind, extra, parts)
+                traced[position] = known_container(kind).join(kind, extra, parts)
             elif role is Role.ARRAY:
                 view = views.get(position) or View.of(inputs[position])
                 view = view._replace(writeable=position not in sharing.read_only)
@@ -146,7 +145,7 @@ class _Call:
                 traced[position] = TracedScalar(inputs[position], weak=role is Role.NUMBER)
             made[first] = traced[position]
         self._children = [
-            list(container_of(node.kind).split(item)[0]) if is_editable(node) else []
+            list(known_container(node.kind).split(item)[0]) if is_editable(node) else []
             for node, item in zip(nodes, traced, strict=True)
         ]
         return traced
@@ -155,7 +154,7 @@ class _Call:
         node, before = self._arguments.nodes[position], self._children[position]
         if not is_editable(node):
             return False
-        children, extra = container_of(node.kind).split(self._traced[position])
+        children, extra = known_container(node.kind).split(self._traced[position])
         return extra != node.detail or list(map(id, children)) != list(map(id, before))
 
     def outcome(self, demands: Demands | None) -> Outcome:
@@ -167,11 +166,11 @@ class _Call:
             else:
                 updates[self._arguments.sources.index(position)] = traced[position].value
         for position in self.edited:
-            children, extra = container_of(type(traced[position])).split(traced[position])
+            children, extra = known_container(type(traced[position])).split(traced[position])
             parts = ", ".join([self._expression(child, 0) for child in children])
             source.add(f"{{}}(nodes[{position}], {{}}, [{parts}])", _refill, extra)
         source.add(f"return {self._expression(self._result, 0)}")
-        return Outcome(self._outputs, updates, Plan(source.function(), demands))
+        return Outcome(self._outputs, updates, CallPlan(source.function(), demands))
 
     def _output(self, value: Value) -> str:
         self._outputs.append(value)
@@ -209,10 +208,7 @@ class _Call:
                 "Return arrays and numbers, in tuples, lists, dicts or dataclasses.",
             )
         if depth > trees.MAXIMUM_DEPTH:
-            raise ArgumentTypeError(
-                f"jit: the result is nested more than {trees.MAXIMUM_DEPTH} deep, or contains "
-                "itself. Keep long sequences in a flat list or an array."
-            )
+            raise trees.too_deep_error("jit: the result")
         children, extra = container.split(item)
         parts = [self._expression(child, depth + 1) for child in children]
         listed = "".join(f"{part}, " for part in parts)
@@ -242,7 +238,7 @@ def _is_immutable(item: Any) -> bool:
         return True
     if isinstance(item, slice):
         return _is_immutable((item.start, item.stop, item.step))
-    if getattr(getattr(item, "__dataclass_params__", None), "frozen", False):
+    if is_frozen_dataclass(item):
         return _is_immutable(tuple(getattr(item, f.name) for f in dataclasses.fields(item)))
     return isinstance(item, tuple | frozenset) and all(map(_is_immutable, item))
 
@@ -251,7 +247,7 @@ def _view(array: Any, shape: Any, offset: int, strides: Any, writeable: bool) ->
     """The part of `array` that a traced view showed: a view of it, if its elements lie evenly."""
     flat = array.reshape(-1)
     if isinstance(flat, TracedArray):
-        view = Placement(shape, offset, strides).view(flat.view)
+        view = Place(shape, offset, strides).view(flat.view)
         return TracedArray(view._replace(writeable=writeable), array.dtype)
     steps = [stride * flat.strides[0] for stride in strides]
     return as_strided(flat[offset:], shape, steps, writeable=writeable)
@@ -260,7 +256,7 @@ def _view(array: Any, shape: Any, offset: int, strides: Any, writeable: bool) ->
 def _refill(container: Any, extra: Any, children: list[Any]) -> None:
     """Give a list, dict or dataclass new children in place."""
     kind = type(container)
-    names = container_of(kind).names(kind, extra, len(children))
+    names = known_container(kind).names(kind, extra, len(children))
     if isinstance(container, list):
         container[:] = children
     elif isinstance(container, dict):

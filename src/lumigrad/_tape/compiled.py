@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import sys
 import types
 from collections.abc import Callable
 from typing import Any, overload
 
+from .._autodiff.calls import require_callable
 from .._core import InputMismatch, active
-from .._core.errors import ArgumentTypeError
+from .._core.origins import importable_name
 from .arguments import MISS, Arguments, names_of
 from .call import record_call
 from .recorder import GuardFailure
@@ -120,12 +120,7 @@ class Compiled:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> Any:
-        # Used as a decorator, this object has taken the function's name, and is pickled by it.
-        name = getattr(self, "__qualname__", "")
-        found = sys.modules.get(self.__module__)
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        return name if found is self else (Compiled, (self.__wrapped__, self._replayer.strict))
+        return importable_name(self) or (Compiled, (self.__wrapped__, self._replayer.strict))
 
     def __repr__(self) -> str:
         return f"<{self._replayer.name}, {self.recordings} recorded>"
@@ -160,6 +155,5 @@ def jit(f: Callable[..., Any] | None = None, strict: bool = False) -> Any:
     """
     if f is None:
         return functools.partial(jit, strict=strict)
-    if not callable(f):
-        raise ArgumentTypeError(f"jit: expected a function, got {type(f).__name__}.")
+    require_callable(f, "jit")
     return Compiled(f, strict)

@@ -28,6 +28,11 @@ def is_record(value: Any) -> bool:
     )
 
 
+def is_frozen_dataclass(item: Any) -> bool:
+    """For a class or an instance."""
+    return getattr(getattr(item, "__dataclass_params__", None), "frozen", False)
+
+
 def is_generated(kind: type, method: Any) -> bool:
     """Whether `dataclass` wrote the method; its `__eq__` names fields that nothing else reads."""
     code = getattr(method, "__code__", None)

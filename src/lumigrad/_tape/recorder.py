@@ -190,7 +190,7 @@ class Recorder(GraphBuilder):
         expected = GraphTracer(self, Variable(tracer.shape, tracer.dtype, guard.expected))
         with untraced():  # a guard belongs to the tape, even inside a loop's body
             same = P.equal(_bits(tracer), _bits(expected))
-            P.check(P.reduce_min(same, range(same.ndim)) if same.shape else same, guard, tracer)
+            P.check(P.all_true(same), guard, tracer)
 
     def release(self) -> None:
         """Drop the intermediate values, which a leaked tracer would otherwise keep alive."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .._autodiff.buffers import Placement, connected, footprints, overlapping_pairs, placements
+from .._autodiff.buffers import Place, connected, footprints_of, overlapping_pairs, places_of
 from .._core import Value, full
 from .._core.errors import ArgumentError
 from .._numpy_api import View
@@ -18,7 +18,7 @@ class Overlap(NamedTuple):
 
     positions: tuple[int, ...]
     size: int = 0
-    places: tuple[Placement, ...] = ()
+    places: tuple[Place, ...] = ()
 
     def views(self, inputs: Sequence[Value]) -> list[View]:
         """Views of one cell that overlap likewise, and start with the values of `inputs`."""
@@ -59,19 +59,21 @@ def sharing_of(values: Sequence[Any], arrays: Sequence[int], editable: Sequence[
     views = any(getattr(values[position], "base", True) is not None for position in arrays)
     if not (repeats or read_only or views):
         return SEPARATE
-    prints = dict(zip(arrays, footprints([values[position] for position in arrays]), strict=True))
-    groups = connected(len(arrays), overlapping_pairs(list(prints.values())))
+    footprints = dict(
+        zip(arrays, footprints_of([values[position] for position in arrays]), strict=True)
+    )
+    groups = connected(len(arrays), overlapping_pairs(list(footprints.values())))
     overlaps = [
-        _overlap(prints, tuple([arrays[member] for member in group]))
+        _overlap(footprints, tuple([arrays[member] for member in group]))
         for group in groups
         if len(group) > 1
     ]
     return Sharing(tuple(repeats), tuple(overlaps), tuple(read_only))
 
 
-def _overlap(values: dict[int, Any], positions: tuple[int, ...]) -> Overlap:
+def _overlap(footprints: dict[int, Any], positions: tuple[int, ...]) -> Overlap:
     try:
-        size, places = placements([values[position] for position in positions], "jit")
+        size, places = places_of([footprints[position] for position in positions], "jit")
     except ArgumentError:
         return Overlap(positions)
     return Overlap(positions, size, tuple(places))

@@ -16,6 +16,7 @@ from typing import Any, cast
 from .._core.origins import Origin, origin_of, package_of
 from .bytecode import STORED, names_in
 from .contents import constant_token
+from .objects import is_frozen_dataclass
 
 MOST_DEPTH = 8  # which also ends the comparison of closures that hold themselves
 MOST_OFFERS = 8
@@ -89,7 +90,7 @@ def _assigned(code: types.CodeType, module: Any) -> tuple[bool, ...] | None:
 @functools.lru_cache(maxsize=256)
 def _is_our_description(kind: type) -> bool:
     """Whether it is a frozen dataclass of this library, such as what `lg.supervised` makes."""
-    frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
+    frozen = is_frozen_dataclass(kind)
     ours = origin_of(package_of(kind.__module__)) is Origin.LIBRARY
     return frozen and ours and bool(kind.__dictoffset__)
 

@@ -24,7 +24,14 @@ from typing import Any
 import numpy as np
 
 from .._core import DeviceValue
-from .._core.origins import LIBRARY_NAME, Origin, may_be_users, module_of, origin_of, package_of
+from .._core.origins import (
+    LIBRARY_NAME,
+    Origin,
+    may_be_user_package,
+    module_of,
+    origin_of,
+    package_of,
+)
 from .._numpy_api import TracedArray, is_resident
 from .bytecode import (
     ANY_KEY,
@@ -41,7 +48,15 @@ from .bytecode import (
     uses_by_key,
 )
 from .contents import BUFFERS, Same, constant_token, table_contents
-from .objects import Label, empty_slots, is_generated, is_record, spell, stored_attributes
+from .objects import (
+    Label,
+    empty_slots,
+    is_frozen_dataclass,
+    is_generated,
+    is_record,
+    spell,
+    stored_attributes,
+)
 from .refusal import Unrecordable
 
 MOST_OBJECTS = 50_000
@@ -181,7 +196,7 @@ class Walk:
     def _function(self, function: types.FunctionType, label: Label) -> None:
         code, namespace = function.__code__, function.__globals__
         package = package_of(namespace.get("__name__"))
-        if self._own_package is None and package != LIBRARY_NAME and may_be_users(package):
+        if self._own_package is None and package != LIBRARY_NAME and may_be_user_package(package):
             self._own_package = package
         origin = self._origin(package)
         self._token(code, label)
@@ -398,7 +413,7 @@ class Walk:
     def _attributes(self, owner: Any, origins: set[Origin], label: Label) -> None:
         kind = type(owner)
         ours = Origin.LIBRARY in origins
-        frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
+        frozen = is_frozen_dataclass(kind)
         fixed = frozen and Origin.USER not in origins
         chosen = getattr(kind, "__lumigrad_watch__", None)
         if chosen is None and fixed:

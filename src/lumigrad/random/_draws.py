@@ -60,7 +60,7 @@ def integers(key: Any, low: Any, high: Any, shape: Any = None) -> Any:
     start, stop = _spread([P.cast(bound, INT64) for bound in bounds], None, what)
     span = P.subtract(stop, start)
     valid = P.bitwise_and(P.less(start, stop), P.less(0, span))
-    P.check(P.reduce_min(valid, range(len(valid.shape))), _BAD_RANGE)
+    P.check(P.all_true(valid), _BAD_RANGE)
     start, span = _spread([start, span], shape, what)
     bits = _wide(key_value(key, what), start.shape, 63, (Stream.FIRST, Stream.SECOND))
     return wrap(P.add(start, P.remainder(bits, span)))

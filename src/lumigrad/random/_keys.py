@@ -93,5 +93,5 @@ def words(key: Value, shape: Shape, stream: Stream) -> Value:
 
 
 def _encrypt(key: Value, low: Value, high: Value) -> Value:
-    halves = [P.reshape(P.take_range(key, 0, i, i + 1), ()) for i in range(2)]
+    halves = [P.take_row(key, i) for i in range(2)]
     return P.random_bits(*[P.broadcast_to(half, low.shape) for half in halves], low, high)

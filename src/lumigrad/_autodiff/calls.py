@@ -1,0 +1,120 @@
+"""Calling a user's function from a transformation: its arguments, its result and its aux."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core import Value, trees
+from .._core.errors import ArgumentError, ArgumentTypeError
+from .._numpy_api import TracedArray, wrap_array
+from .boundary import Layout, is_array, pack, pack_arguments
+
+Function = Callable[..., Any]
+
+# Up to this many bytes, an array that is only passed along is protected by a copy.
+_COPY_LIMIT = 1 << 22
+
+
+def protected(tree: Any) -> Any:
+    """`tree`, with arrays through which a function cannot change the caller's."""
+    leaves, structure = trees.flatten(tree)
+    shielded = [_protected_leaf(leaf) for leaf in leaves]
+    return tree if all(map(operator.is_, leaves, shielded)) else structure.unflatten(shielded)
+
+
+def _protected_leaf(leaf: Any) -> Any:
+    if isinstance(leaf, TracedArray):
+        return wrap_array(leaf.value)
+    if not isinstance(leaf, np.ndarray) or not leaf.flags.writeable:
+        return leaf
+    if leaf.nbytes <= _COPY_LIMIT:
+        return leaf.copy("K")
+    view = leaf.view()
+    view.flags.writeable = False
+    return view
+
+
+class Call:
+    """A user's function as a function of values: those of its result, then those of its aux."""
+
+    result: Layout  # known once it has run
+    aux: Layout
+
+    def __init__(
+        self, function: Function, arguments: Layout, what: str, has_aux: bool = False
+    ) -> None:
+        self._function = function
+        self._arguments = arguments
+        self._what = what
+        self._has_aux = has_aux
+
+    def __call__(self, *values: Value) -> list[Value]:
+        returned = self._function(*self._arguments.unpack(values))
+        result, aux = split_aux(returned, self._has_aux, self._what)
+        outputs, layout = pack(result, f"{self._what}: the result")
+        self.result = layout.strong()
+        extras, self.aux = pack(aux, f"{self._what}: aux", is_array)
+        return outputs + extras
+
+    def split(self, outputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        count = len(self.result.types)
+        return list(outputs[:count]), list(outputs[count:])
+
+
+def as_pair(returned: Any, requirement: str) -> tuple[Any, Any]:
+    if not isinstance(returned, tuple | list) or len(returned) != 2:
+        structure = trees.flatten(returned)[1]
+        raise ArgumentTypeError(
+            f"{requirement}, got {structure if structure.kind else 'one value'}."
+        )
+    return returned[0], returned[1]
+
+
+def split_aux(returned: Any, has_aux: bool, what: str) -> tuple[Any, Any]:
+    if not has_aux:
+        return returned, None
+    return as_pair(returned, f"{what}: with has_aux=True the function must return (result, aux)")
+
+
+def require_callable(function: Any, what: str) -> None:
+    if not callable(function):
+        raise ArgumentTypeError(f"{what}: expected a function, got {type(function).__name__}.")
+
+
+def select_arguments(
+    function: Function,
+    argnums: int | Sequence[int],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    what: str,
+) -> tuple[Function, list[Value], Layout]:
+    """`function` of only the arguments that `argnums` names, and those arguments, packed."""
+    numbers = list(argnums) if isinstance(argnums, Sequence) else [argnums]
+    if not all(isinstance(number, int | np.integer) for number in numbers):
+        raise ArgumentTypeError(f"{what}: argnums must be an int or ints, got {argnums!r}.")
+    if not all(-len(args) <= number < len(args) for number in numbers):
+        raise ArgumentError(
+            f"{what}: argnums={argnums!r}, but the call has {len(args)} positional arguments. "
+            "Pass the arguments to differentiate by position."
+        )
+    positions = [number % len(args) for number in numbers]
+    if len(set(positions)) < len(positions):
+        raise ArgumentError(f"{what}: argnums={argnums!r} names an argument twice.")
+
+    def partial(*chosen: Any) -> Any:
+        given = dict(zip(positions, chosen, strict=True))
+        arguments = [given[i] if i in given else protected(arg) for i, arg in enumerate(args)]
+        return function(*arguments, **{key: protected(arg) for key, arg in kwargs.items()})
+
+    return partial, *pack_arguments([args[position] for position in positions], what, positions)
+
+
+def named_after(function: Any, wrapper: Function, what: str) -> Function:
+    """Name `wrapper` for tracebacks and reports. It takes none of the function's attributes: those
+    of a compiled function would describe the wrong thing."""
+    wrapper.__name__ = wrapper.__qualname__ = f"{what}({getattr(function, '__name__', 'f')})"
+    return wrapper
