@@ -24,7 +24,7 @@ class FakeDevice(TorchDevice):
     """Fake tensors have a place but no values. Only the flags of checks may be read."""
 
     def download(self, data, dtype):
-        assert dtype == bool or self.may_be_read, "a value was read from the device"
+        assert dtype.kind == "b" or self.may_be_read, "a value was read from the device"
         return np.ones(data.shape, dtype)
 
 

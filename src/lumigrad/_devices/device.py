@@ -56,7 +56,7 @@ class Device:
     def _moved(self, leaf: Any) -> Any:
         if isinstance(leaf, OneElement):
             if self._level is None:
-                return OneElement(*self((leaf.value, leaf.index)), leaf.shape)
+                return OneElement(self(leaf.value), self(leaf.index), leaf.shape)
             self._require_dtype(leaf.dtype)
             return leaf.dense_on(self._level)
         if is_weak(leaf) or not (is_numeric(leaf) or _is_foreign(leaf)):

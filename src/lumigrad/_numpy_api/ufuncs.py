@@ -146,7 +146,7 @@ def apply(ufunc: np.ufunc, *inputs: Any) -> Any:
         return on_real_values(ufunc, inputs, {}, _detail(loop))
     result = _run(ufunc, loop, operands)
     if DeviceLevel.in_use and isinstance(result, np.ndarray):  # x ** 0 still belongs beside x
-        devices = [device_of(item.value) for item in operands if isinstance(item, Traced)]
+        devices = [device_of(item.value) for item in inputs if isinstance(item, Traced)]
         result = P.transfer(result, common_device(devices, loop.name))
     if type(result) is tuple:
         return tuple(map(wrap, result))

@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ..._core import Graph, Variable
 from ..accelerator.evaluation import host_calls
 from ..accelerator.preparing import prepare
@@ -25,7 +27,9 @@ class TorchProgram:
     ) -> None:
         self._device, self._updates = device, updates
         self._graph = prepare(graph, has_kernel)
-        self._constants = {v: device.upload(v.constant) for v in _constants(self._graph)}
+        self._constants = {
+            v: device.upload(np.asarray(v.constant)) for v in _constants(self._graph)
+        }
         self._capture: _Capture | None = None
         self._first: list[Any] | None = None  # weak references to the first call's inputs
         self._changing: set[int] = set(updates.values())
