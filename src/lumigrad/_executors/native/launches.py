@@ -108,6 +108,13 @@ def loop_launches(
     extent = (summed if across else kept)[-1].size
     lanes = lanes_for(extent, target.lanes(formula.dtype))
     cost = formula.cost
+    if (
+        not summed
+        and target.registers >= 32
+        and any(t.name == "random_bits" for t in formula.terms)
+    ):
+        # The cipher is one long chain. LLVM splits a wider vector and interleaves the parts.
+        lanes = lanes_for(extent, 4 * lanes)
     unroll = 4 if cost <= 8 else 2 if cost <= 24 or (summed and cost <= 48) else 1
     unroll = max(min(unroll, extent // lanes), 1)
     ordered = kept + summed

@@ -79,6 +79,11 @@ class _Code(Function):
     def seat(self, pool: Operand, number: Operand) -> Operand:
         return self.at(pool, self.multiply_add(number, F.SEAT_WORDS, F.FIRST_SEAT))
 
+    def call_whole(
+        self, kernel: Operand, frame: Operand, operands: Operand, items: Operand
+    ) -> None:
+        self.call(VOID, kernel, frame, operands, _word(0), items, _word(0), _word(0))
+
     def clock(self) -> Operand:
         return self.call(I64, "llvm.readcyclecounter")
 
@@ -218,7 +223,7 @@ def _run() -> Function:
             with f.when(profiling):
                 f.put(began, 0, f.clock())
             if opcode is Opcode.CALL:
-                f.call(VOID, field(0, POINTER), frame, f.at(here, 5), _word(0), field(1), _word(0))
+                f.call_whole(field(0, POINTER), frame, f.at(here, 5), field(1))
             else:
                 share = f.get(f.get(frame, F.POOL, POINTER), F.SHARE, POINTER)
                 f.call(VOID, share, frame, field(0, POINTER), f.at(here, 5), field(1), field(2))
@@ -268,7 +273,7 @@ def _blocks() -> Function:
     """The kernel that runs steps of a parallel loop. Its operands are the slots in a frame, the
     slot of the row number, and then the body's instructions."""
     f = _Code(VOID, SIGNATURE)
-    frame, operands, begin, end, seat = f.parameters
+    frame, operands, begin, end, seat, _ = f.parameters
     own = f.offset(
         f.get(frame, F.SCRATCH, POINTER), f.multiply(seat, f.get(frame, F.SCRATCH_BYTES))
     )
@@ -319,7 +324,7 @@ def _share(target: Target) -> Function:
     f.release(f.at(pool, F.OWNER), 0)
     f.finish()
     f.begin("alone")
-    f.call(VOID, kernel, frame, operands, _word(0), items, _word(0))
+    f.call_whole(kernel, frame, operands, items)
     f.finish()
     return f
 
@@ -333,6 +338,7 @@ def _work() -> Function:
     kernel, frame, operands = (f.get(pool, word, POINTER) for word in pointers)
     items, threads = f.get(pool, F.JOB_ITEMS), f.get(pool, F.JOB_THREADS)
     grain = f.intrinsic("smax", f.binary("udiv", items, f.multiply(threads, 8)), 1)
+    calls = f.variable(0)
     with f.loop(0, threads) as loop:
         owner = f.binary("urem", f.add(seat, loop.index), threads)
         limit = f.binary("udiv", f.multiply(items, f.add(owner, 1)), threads)
@@ -342,7 +348,8 @@ def _work() -> Function:
             first = f.increase(cursor, grain)
             f.leave_if(f.compare("sge", first, limit), end)
             last = f.intrinsic("smin", f.add(first, grain), limit)
-            f.call(VOID, kernel, frame, operands, first, last, seat)
+            f.call(VOID, kernel, frame, operands, first, last, seat, f.get(calls))
+            f.put(calls, 0, f.add(f.get(calls), 1))
     f.finish()
     return f
 

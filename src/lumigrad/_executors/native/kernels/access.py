@@ -25,8 +25,9 @@ from ..ir import (
 )
 from ..target import Target
 
-# (frame, operands, first work item, end of the work items, the thread's seat)
-SIGNATURE = (POINTER, POINTER, I64, I64, I64)
+# (frame, operands, first work item, end of the work items, the thread's seat, and how many
+# times this thread has called the kernel already in the same launch)
+SIGNATURE = (POINTER, POINTER, I64, I64, I64, I64)
 
 
 class Access(NamedTuple):
@@ -69,7 +70,7 @@ class Emitter:
         self.target = target
         self.operands = operands
         self.function = f = Function(VOID, SIGNATURE)
-        frame, table, self.begin, self.end, _ = f.parameters
+        frame, table, self.begin, self.end, _, self.earlier_calls = f.parameters
         # Each operand is a slot of the frame, which holds an address, and an offset from that.
         self.pointers = []
         for i in range(len(operands)):
@@ -79,7 +80,7 @@ class Emitter:
     def scratch(self, size: int) -> Operand:
         """The last `size` bytes of the running thread's private memory."""
         f = self.function
-        frame, *_, seat = f.parameters
+        frame, *_, seat, _ = f.parameters
         each = f.load(I64, f.offset(frame, SCRATCH_BYTES, "i64"))
         start = f.load(POINTER, f.offset(frame, SCRATCH, "i64"))
         return f.offset(start, f.subtract(f.multiply(f.add(seat, 1), each), size))

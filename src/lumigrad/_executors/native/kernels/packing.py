@@ -13,6 +13,8 @@ from typing import NamedTuple
 from ..ir import I64, Operand, constant
 from .access import Emitter, Lanes
 
+TAG_BYTES = 64
+
 
 class Panel(NamedTuple):
     """`width` neighbouring positions along `axis` of factor `side`, for each summed position."""
@@ -27,10 +29,11 @@ class Packer:
         self, emitter: Emitter, panel: Panel, shape: tuple[int, ...], lanes: int, start: Operand
     ) -> None:
         self.emitter, self.panel, self.shape, self.lanes = emitter, panel, shape, lanes
-        self.start = start
         f = emitter.function
-        self._held = f.stack(8)
-        f.store(constant(I64, 0), self._held)
+        # The panel's first line says where it came from, which holds until the launch ends.
+        self._held, self.start = start, f.offset(start, TAG_BYTES)
+        with f.when(f.compare("eq", emitter.earlier_calls, 0)):
+            f.store(constant(I64, 0), self._held)
 
     @contextmanager
     def _unless_held(self, source: Operand) -> Iterator[None]:

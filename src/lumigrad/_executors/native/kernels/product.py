@@ -12,7 +12,7 @@ from ..ir import Function, Operand, constant, register_type
 from ..target import Target
 from .access import Access, Emitter, Lanes, exchange, lanes_for
 from .formula import Evaluator, Formula
-from .packing import Packer, Panel
+from .packing import TAG_BYTES, Packer, Panel
 
 # A longer epilogue runs as a loop over the tile, which keeps the code short and quick to compile.
 _MOST_UNROLLED_INSTRUCTIONS = 120
@@ -65,7 +65,7 @@ class ProductKernel(NamedTuple):
     @property
     def panel_sizes(self) -> list[int]:
         line = self.shape[-1] * self.operands[0].dtype.itemsize
-        return [math.ceil(panel.width * line / 64) * 64 for panel in self.panels]
+        return [TAG_BYTES + math.ceil(panel.width * line / 64) * 64 for panel in self.panels]
 
     @property
     def panel_bytes(self) -> int:
