@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ... import _primitives as P
-from ..._core import Graph, Node, Primitive, Value, full
+from ..._core import PRIMITIVES, Graph, Node, Primitive, Value, full
 from ..._passes import simplify
 from ..._primitives import linalg
 
@@ -43,7 +43,10 @@ def _is_floating_work(node: Node) -> bool:
 
 @functools.cache
 def _variant(primitive: Primitive, suffix: str, expand: Any) -> Primitive:
-    return dataclasses.replace(primitive, name=primitive.name + suffix, expand=expand)
+    """A marked copy for this pass alone, which stays out of the set that executors must cover."""
+    variant = dataclasses.replace(primitive, name=primitive.name + suffix, expand=expand)
+    PRIMITIVES.pop(variant.name, None)
+    return variant
 
 
 def _cofactors(x: Value) -> Value:
