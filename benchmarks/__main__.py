@@ -1,6 +1,7 @@
 """The command line of the benchmarks."""
 
 import argparse
+import compileall
 import importlib.metadata
 import json
 import os
@@ -77,6 +78,8 @@ def _measure(suite: str, settings: Settings) -> dict:
 
 def main(arguments: list[str] | None = None) -> int:
     options = _parse(arguments)
+    # An installed package has its bytecode, as the peers do. A checkout may not have it yet.
+    compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)
     settings = Settings(**{name: getattr(options, name) for name in Settings.__annotations__})
     results = json.loads(options.results.read_text()) if options.results.exists() else {}
     suites = [name for name in SUITES if name in options.commands or "all" in options.commands]

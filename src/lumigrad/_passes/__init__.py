@@ -6,6 +6,7 @@ from .layout import lane_axes
 from .loops import Scan, trim_loops
 from .row_blocks import block_rows
 from .simplify import simplify
+from .underflow import flush_vanishing_gradients
 
 __all__ = [
     "REDUCTIONS",
@@ -15,6 +16,7 @@ __all__ = [
     "Schedule",
     "axis_labels",
     "block_rows",
+    "flush_vanishing_gradients",
     "fuse",
     "lane_axes",
     "product_sizes",

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..._core import Graph, type_of
-from ..._passes import block_rows, lane_axes, simplify, trim_loops
+from ..._passes import block_rows, flush_vanishing_gradients, lane_axes, simplify, trim_loops
 from .arena import plan
 from .frame import FIRST_ARGUMENT
 from .lowering import lower
@@ -26,7 +26,8 @@ class Program(NamedTuple):
 
 
 def build_program(graph: Graph, updates: Mapping[int, int], target: Target) -> Program:
-    graph = block_rows(trim_loops(simplify(graph)), target.vector_bytes)
+    graph = flush_vanishing_gradients(trim_loops(simplify(graph)))
+    graph = block_rows(graph, target.vector_bytes)
     returned = [v for position, v in enumerate(graph.outputs) if position not in updates]
     arguments = [
         whole_buffer(Buffer(like.size * like.dtype.itemsize, slot), like)
