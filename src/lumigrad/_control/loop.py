@@ -1,11 +1,12 @@
 """The "scan" primitive, which is every loop.
 
     bind(count, *consts, *carry, *xs, body=, length=, consts=, carries=, reverse=, conditional=,
-         padded=) -> [steps, *carry, *ys]
+         padded=, backward=) -> [steps, *carry, *ys]
 
 The body maps `(*consts, *carry, *x)` to `(*carry, *y)`. The loop visits the first `count` rows of
 the xs and ys, last first if `reverse`. If `conditional`, it stops before any step at which the
 first carry is false. Rows of the ys that it did not visit are zero if `padded`, else unspecified.
+A `backward` loop is the transpose of another, so it carries cotangents.
 """
 
 from __future__ import annotations
@@ -38,6 +39,7 @@ class Loop:
     reverse: bool = False
     conditional: bool = False
     padded: bool = False
+    backward: bool = False
 
 
 class LoopResult(NamedTuple):
@@ -278,7 +280,7 @@ def _transpose(
             break
         summed, seeded = (added if grown == seeded else summed), grown
     visits_all = not isinstance(count, Tracer) and count >= loop.length
-    returning = Loop(loop.length, reverse=not loop.reverse, padded=not visits_all)
+    returning = Loop(loop.length, reverse=not loop.reverse, padded=not visits_all, backward=True)
     outcome = bind_scan(graph, captured, start, rows, returning, count)
     seeds, totals = cut(outcome.carry, sum(seeded))
     return [None, *place(totals, summed), *place(seeds, seeded), *place(outcome.ys, stacked)]

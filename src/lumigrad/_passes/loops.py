@@ -95,6 +95,7 @@ def plain_scan(
         reverse=False,
         conditional=False,
         padded=False,
+        backward=False,
     )
     return results[: len(carry)], results[len(carry) :]
 

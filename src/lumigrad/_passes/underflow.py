@@ -23,10 +23,9 @@ def flush_vanishing_gradients(graph: Graph) -> Graph:
 
 
 def _flushing(node: Node) -> Node:
-    # Only differentiation makes loops that run in reverse.
     if (
         node.primitive is not scan_p
-        or not node.params["reverse"]
+        or not node.params["backward"]
         or node.params["length"] < _LEAST_STEPS
     ):
         return node
