@@ -108,11 +108,7 @@ def loop_launches(
     extent = (summed if across else kept)[-1].size
     lanes = lanes_for(extent, target.lanes(formula.dtype))
     cost = formula.cost
-    if (
-        not summed
-        and target.registers >= 32
-        and any(t.name == "random_bits" for t in formula.terms)
-    ):
+    if not summed and any(term.name == "random_bits" for term in formula.terms):
         # The cipher is one long chain. LLVM splits a wider vector and interleaves the parts.
         lanes = lanes_for(extent, 4 * lanes)
     unroll = 4 if cost <= 8 else 2 if cost <= 24 or (summed and cost <= 48) else 1

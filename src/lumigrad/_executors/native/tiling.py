@@ -98,6 +98,9 @@ def product_launch(
     steps = depth // summed[-1].size * math.ceil(summed[-1].size / lanes) if dot else depth
     columns = column.size if dot else math.ceil(column.size / lanes)
     spare = target.registers - (1 if target.has_fma else 2)
+    if steps <= 8 and formula.cost >= 16:
+        # The formula's constants would push the accumulators of so short a sum out to memory.
+        spare -= 7
     tile, cycles = _best_tile(
         layer.size,
         row.size,
