@@ -1,4 +1,6 @@
+import gc
 import math
+import tracemalloc
 from collections import namedtuple
 from dataclasses import dataclass
 
@@ -192,3 +194,36 @@ def test_check_grads_passes_right_rules_and_finds_wrong_ones(dtype):
         for slope in (lambda x: 2 * x**2, lambda x: x * np.nan):
             with pytest.raises(AssertionError, match=mode):
                 check_grads(with_slope(slope), args, order=1, modes=[mode])
+
+
+def test_an_eager_gradient_frees_its_arrays_without_the_cycle_collector():
+    x = normal(300, 300)
+    gradient = lg.grad(lambda w: np.sum(np.tanh(np.tanh(x @ w) @ w)))
+    gradient(x)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        gradient(x)
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held < x.nbytes
+
+
+@backends
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("constant", [0.0, -0.0, 2.0])
+def test_a_large_choice_against_a_constant_keeps_every_bit(run, dtype, constant):
+    rng = np.random.default_rng(0)
+    x = rng.choice(np.array([np.nan, np.inf, -np.inf, -0.0, 0.0, -1.5], dtype), (40, 50)).T
+    mask = rng.random(x.shape) < 0.5
+
+    def choose(x, mask):
+        return np.where(mask, x, constant), np.where(mask, constant, x)
+
+    def traced(x, mask):
+        return lg.jvp(lambda x: choose(x, mask), (x,), (x,))[0]
+
+    for found, expected in zip(run(traced)(x, mask), choose(x, mask), strict=True):
+        assert found.dtype == dtype and found.tobytes() == expected.tobytes()

@@ -52,6 +52,11 @@ class GraphBuilder(Level):
         self._constants: dict[Hashable, Variable] = {}
         self._results: dict[Hashable, Any] = {}
 
+    def __exit__(self, *exception: object) -> None:
+        # These tracers point back here, and the cycle would keep every activation alive.
+        self._results.clear()
+        super().__exit__(*exception)
+
     def new_input(self, like: Any) -> GraphTracer:
         """An input with the shape and dtype of `like`."""
         self.inputs.append(Variable(like.shape, like.dtype))

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core import ArrayType, Linear, Primitive, Value
+from .._core import ArrayType, Linear, Primitive, Value, type_of
 from .._core.errors import GraphError
 from .elementwise import add_tangents
 
@@ -51,25 +52,43 @@ def _infer(left: ArrayType, right: ArrayType, *, labels: Labels) -> ArrayType:
     return ArrayType(tuple(sizes[label] for label in labels.result), left.dtype)
 
 
-def _evaluate(left: np.ndarray, right: np.ndarray, *, labels: Labels) -> np.ndarray:
+class _Matrices(NamedTuple):
+    """A contraction as one product of two stacks of matrices."""
+
+    orders: list[list[int]]  # of each factor's axes, and then of the product's
+    shapes: list[list[int]]
+    swapped: bool
+
+
+@lru_cache(maxsize=1024)
+def _as_matrices(left: ArrayType, right: ArrayType, labels: Labels) -> _Matrices:
     sizes = label_sizes(left, right, labels)
     shared = [n for n in labels.result if n in labels.left and n in labels.right]
     rows = [n for n in labels.result if n not in labels.right]
     columns = [n for n in labels.result if n not in labels.left]
     summed = [n for n in labels.left if n not in labels.result]
+    orders, shapes = [], []
+    for own, groups in (
+        (labels.left, (shared, rows, summed)),
+        (labels.right, (shared, summed, columns)),
+    ):
+        orders.append([own.index(label) for group in groups for label in group])
+        shapes.append([math.prod(sizes[label] for label in group) for group in groups])
+    # Produce the result in the order in which it is wanted, which saves a slow copy later.
+    position = labels.result.index
+    swapped = bool(rows and columns) and position(columns[0]) < position(rows[0])
+    made = shared + (columns + rows if swapped else rows + columns)
+    orders.append([made.index(label) for label in labels.result])
+    shapes.append([sizes[label] for label in made])
+    return _Matrices(orders, shapes, swapped)
 
-    def matrices(x: np.ndarray, own: Sequence[int], *groups: list[int]) -> np.ndarray:
-        order = [own.index(label) for group in groups for label in group]
-        return x.transpose(order).reshape([math.prod(sizes[n] for n in g) for g in groups])
 
-    first = matrices(left, labels.left, shared, rows, summed)
-    second = matrices(right, labels.right, shared, summed, columns)
-    if rows and columns and labels.result.index(columns[0]) < labels.result.index(rows[0]):
-        # Produce the result in the order in which it is wanted, which saves a slow copy later.
-        first, second, rows, columns = second.mT, first.mT, columns, rows
-    order = shared + rows + columns
-    product = np.matmul(first, second).reshape([sizes[label] for label in order])
-    return product.transpose([order.index(label) for label in labels.result])
+def _evaluate(left: np.ndarray, right: np.ndarray, *, labels: Labels) -> np.ndarray:
+    orders, shapes, swapped = _as_matrices(type_of(left), type_of(right), labels)
+    first = left.transpose(orders[0]).reshape(shapes[0])
+    second = right.transpose(orders[1]).reshape(shapes[1])
+    product = np.matmul(second.mT, first.mT) if swapped else np.matmul(first, second)
+    return product.reshape(shapes[2]).transpose(orders[2])
 
 
 def _transpose(cotangent: Value, left: Any, right: Any, *, labels: Labels) -> list[Value]:

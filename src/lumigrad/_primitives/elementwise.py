@@ -187,9 +187,21 @@ def _select_type(condition: ArrayType, chosen: ArrayType, otherwise: ArrayType) 
     return chosen
 
 
+def _where(condition: np.ndarray, chosen: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+    """np.where branches on each element, which makes a relu as slow as a matrix product. Choosing
+    between an array and zero is a multiplication of its bits."""
+    if chosen.size >= 1024 and is_differentiable(chosen.dtype) and chosen.shape == otherwise.shape:
+        bits = f"u{chosen.itemsize}"
+        for kept, zero in ((chosen, otherwise), (otherwise, chosen)):
+            if not any(zero.strides) and zero.view(bits).flat[0] == 0:
+                mask = condition if kept is chosen else ~condition
+                return (kept.view(bits) * mask).view(kept.dtype)
+    return np.where(condition, chosen, otherwise)
+
+
 select_p = define(
     "select",
-    np.where,
+    _where,
     infer=_select_type,
     jvp=from_tangent(
         lambda r, primals, t: select(primals[0], instantiate(t[1], r), instantiate(t[2], r))
