@@ -13,6 +13,7 @@ from .. import _primitives as P
 from .._core import (
     ArrayType,
     DeviceLevel,
+    Shape,
     Value,
     device_of,
     is_differentiable,
@@ -21,7 +22,17 @@ from .._core import (
     type_of,
 )
 from .._core.errors import ArgumentTypeError, ShapeError
-from .._numpy_api import Traced, TracedArray, is_numeric, is_weak, unwrap, wrap, wrap_array
+from .._numpy_api import (
+    Traced,
+    TracedArray,
+    is_numeric,
+    is_weak,
+    uneven_strides,
+    unwrap,
+    with_strides,
+    wrap,
+    wrap_array,
+)
 
 
 class Kind(Enum):
@@ -56,6 +67,8 @@ class Layout:
     types: tuple[ArrayType, ...]  # one for each value
     # Where each value is, and so where its derivative belongs. Empty if that does not matter.
     devices: tuple[DeviceLevel | None, ...] = field(default=(), compare=False)
+    # Those of each value that was not in C order. Empty if that does not matter.
+    strides: tuple[Shape | None, ...] = field(default=(), compare=False)
 
     @property
     def kinds(self) -> list[Kind]:
@@ -66,6 +79,18 @@ class Layout:
         rest = iter(values)
         return self.structure.unflatten(
             [slot.wrap(next(rest)) if isinstance(slot, Kind) else slot.leaf for slot in self.slots]
+        )
+
+    def unpack_arguments(self, values: Iterable[Value]) -> Any:
+        """The tree for a user's function, whose arrays lie in memory as in the plain call."""
+        rest, strides = iter(values), iter(self.strides)
+        return self.structure.unflatten(
+            [
+                with_strides(slot.wrap(next(rest)), next(strides, None))
+                if isinstance(slot, Kind)
+                else slot.leaf
+                for slot in self.slots
+            ]
         )
 
     def unpack_derivatives(self, values: Iterable[Value | None]) -> Any:
@@ -157,7 +182,8 @@ def pack_leaves(
     values = [value_of(leaf, what) for leaf, flag in pairs if flag]
     slots = tuple([Kind.of(leaf) if flag else Static(leaf) for leaf, flag in pairs])
     devices = tuple(map(device_of, values)) if DeviceLevel.in_use else ()
-    return values, Layout(structure, slots, tuple(map(type_of, values)), devices)
+    strides = tuple([uneven_strides(leaf) for leaf, flag in pairs if flag])
+    return values, Layout(structure, slots, tuple(map(type_of, values)), devices, strides)
 
 
 def pack_differentiable(tree: Any, what: str) -> tuple[list[Value], Layout]:
@@ -190,4 +216,5 @@ def pack_arguments(
         tuple(slot for layout in layouts for slot in layout.slots),
         tuple(like for layout in layouts for like in layout.types),
         tuple(device for layout in layouts for device in layout.devices),
+        tuple(steps for layout in layouts for steps in layout.strides),
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._core import Value, trees
 from .._core.errors import ArgumentError, ArgumentTypeError
-from .._numpy_api import TracedArray, wrap_array
+from .._numpy_api import TracedArray, uneven_strides, with_strides, wrap_array
 from .boundary import Layout, is_array, pack, pack_arguments
 
 Function = Callable[..., Any]
@@ -28,7 +28,7 @@ def protected(tree: Any) -> Any:
 
 def _protected_leaf(leaf: Any) -> Any:
     if isinstance(leaf, TracedArray):
-        return wrap_array(leaf.value)
+        return with_strides(wrap_array(leaf.value), uneven_strides(leaf))
     if not isinstance(leaf, np.ndarray) or not leaf.flags.writeable:
         return leaf
     if leaf.nbytes <= _COPY_LIMIT:
@@ -53,7 +53,7 @@ class Call:
         self._has_aux = has_aux
 
     def __call__(self, *values: Value) -> list[Value]:
-        returned = self._function(*self._arguments.unpack(values))
+        returned = self._function(*self._arguments.unpack_arguments(values))
         result, aux = split_aux(returned, self._has_aux, self._what)
         outputs, layout = pack(result, f"{self._what}: the result")
         self.result = layout.strong()

@@ -68,10 +68,10 @@ class Invocation:
         return outputs
 
     def evaluate(self, *operands: Value) -> list[Value]:
-        return self.accept(self.function(*self.arguments.unpack(operands)))
+        return self.accept(self.function(*self.arguments.unpack_arguments(operands)))
 
     def jvp(self, primals: list[Value], tangents: Tangents) -> tuple[list[Value], Tangents]:
-        args = self.arguments.unpack(primals)
+        args = self.arguments.unpack_arguments(primals)
         rest = map(P.instantiate, tangents, primals)
         slopes = self.arguments.structure.unflatten(
             [
@@ -94,11 +94,13 @@ class Invocation:
     def forward(self, primals: Sequence[Value]) -> tuple[list[Value], Any]:
         """The outputs, and the arguments that `bwd` takes before the cotangent."""
         result, residuals = as_pair(
-            self.rules["fwd"](*self.arguments.unpack(primals)),
+            self.rules["fwd"](*self.arguments.unpack_arguments(primals)),
             f"{self.name}: fwd must return (result, residuals)",
         )
         leading = (
-            [] if all(self.moving) else pick(self.arguments.unpack(primals), negated(self.moving))
+            []
+            if all(self.moving)
+            else pick(self.arguments.unpack_arguments(primals), negated(self.moving))
         )
         return self.accept(result), (*leading, residuals)
 

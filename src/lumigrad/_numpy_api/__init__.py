@@ -30,8 +30,9 @@ from .convert import (
     wrap_array,
     wrap_like,
 )
+from .ordering import uneven_strides, with_strides
 from .resident import is_resident
-from .storage import View
+from .storage import View, order_uses
 
 methods.attach()
 operators.attach()
@@ -46,7 +47,10 @@ __all__ = [
     "is_numeric",
     "is_resident",
     "is_weak",
+    "order_uses",
+    "uneven_strides",
     "unwrap",
+    "with_strides",
     "wrap",
     "wrap_array",
     "wrap_like",

@@ -14,6 +14,7 @@ from .._core.errors import ShapeError
 from .axes import integers
 from .convert import as_array, unwrap, wrap, wrap_view
 from .dispatch import implements
+from .storage import View
 
 
 def last_diagonal(x: Value) -> Value:
@@ -28,6 +29,18 @@ class _Diagonal:
     def read(self, parent: Value) -> Value:
         return last_diagonal(parent)
 
+    def write(self, parent: Value, value: Value) -> Value:
+        *stack, rows, columns = parent.shape
+        places = range(0, min(rows, columns) * (columns + 1), columns + 1)
+        flat = P.reshape(parent, (*stack, rows * columns))
+        return P.reshape(P.update_region(flat, value, (*map(range, stack), places)), parent.shape)
+
+
+def diagonal_view(view: View) -> View:
+    """The writable view of the diagonal of the last two axes."""
+    shape = (*view.shape[:-2], min(view.shape[-2:]))
+    return view.derived(_Diagonal(), shape, (*view.strides[:-2], sum(view.strides[-2:])))
+
 
 def _matrices(a: Any) -> Any:
     array = as_array(a)
@@ -40,8 +53,7 @@ def _matrices(a: Any) -> Any:
 def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     (offset,), array = integers(offset), np.moveaxis(_matrices(a), (axis1, axis2), (-2, -1))
     view = array[..., max(-offset, 0) :, max(offset, 0) :].view
-    shape = (*view.shape[:-2], min(view.shape[-2:]))
-    return wrap_view(view.derived(_Diagonal(), shape, (*view.strides[:-2], sum(view.strides[-2:]))))
+    return wrap_view(diagonal_view(view)._replace(writeable=False))
 
 
 @implements(np.trace)

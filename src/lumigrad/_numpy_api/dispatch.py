@@ -13,6 +13,8 @@ from .._core import DeviceLevel, concrete
 from .array import Traced, TracedArray
 from .convert import assign, holds_traced, store_result, unwrap, wrap_array
 from .errors import NUMPY_ERRORS, NoRule, raise_as_ours
+from .ordering import ordered
+from .rehearsal import ordered_as_numpy
 from .resident import beside
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -71,7 +73,9 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if type(error) is not TypeError or _accepts(rule, operands, options):
             raise_as_ours(error, display_name(function))
     else:
-        return result if out is None else store_result(out, result, display_name(function))
+        if out is None:
+            return ordered_as_numpy(result, function, operands, options)
+        return store_result(out, result, display_name(function))
     return on_real_values(function, args, kwargs, " with these options")
 
 
@@ -122,7 +126,7 @@ def on_real_values(function: Any, args: Any, kwargs: Any, detail: str = "", name
         if type(item) is not np.ndarray or item.dtype.kind not in "biuf":
             return item
         owner = next((traced for traced, array, _ in lent if array is item), None)
-        return wrap_array(item.copy()) if owner is None else owner
+        return ordered(wrap_array(item.copy()), "K", item) if owner is None else owner
 
     result = function(*lower(tuple(args)), **{key: lower(item) for key, item in kwargs.items()})
     for traced, array, before in lent:

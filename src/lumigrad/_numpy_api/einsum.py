@@ -14,10 +14,11 @@ from .._core import Value
 from .._core.errors import ArgumentError, ShapeError
 from .array import TracedArray
 from .convert import wrap, wrap_view
-from .diagonals import last_diagonal
+from .diagonals import diagonal_view, last_diagonal
 from .dispatch import implements
 from .folds import reduce
 from .products import contract, operands
+from .storage import View
 
 
 class _Term(NamedTuple):
@@ -130,6 +131,15 @@ def _contract_cheapest(terms: list[_Term], result: list[Any], sizes: dict[Any, i
     return [_Term(product, labels), *P.without(terms, pair)]
 
 
+def _rearranged(view: View, labels: list[Any], result: list[Any]) -> View:
+    """Where nothing is summed, NumPy gives a view, and writes to it reach the operand."""
+    while repeated := [label for label in labels if labels.count(label) > 1]:
+        pair = [axis for axis, label in enumerate(labels) if label == repeated[0]][:2]
+        view = diagonal_view(view.transposed((*P.without(range(len(labels)), pair), *pair)))
+        labels = [*P.without(labels, pair), repeated[0]]
+    return view.transposed(tuple(map(labels.index, result)))
+
+
 @implements(np.einsum)
 def _einsum(
     *arguments: Any,
@@ -143,8 +153,8 @@ def _einsum(
     terms = _terms([P.cast(value, dtype or value.dtype) for value in values], subscripts)
     result, sizes = _result_labels(terms, given), _sizes(terms)
     alone = len(items) == 1 and isinstance(items[0], TracedArray) and dtype is None
-    if alone and result and len(result) == len(terms[0].labels):
-        return wrap_view(items[0].view.transposed(tuple(map(terms[0].labels.index, result))))
+    if alone and result and set(result) == set(terms[0].labels):
+        return wrap_view(_rearranged(items[0].view, terms[0].labels, result))
     terms = [_simplified(term, sizes) for term in terms]
     while len(terms) > 1:
         terms = _contract_cheapest(terms, result, sizes)

@@ -27,6 +27,7 @@ from .convert import (
 )
 from .dispatch import implements
 from .errors import NoRule
+from .ordering import ordered
 from .ufunc_rules import truth
 from .ufuncs import apply
 
@@ -82,7 +83,7 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) 
         inside = where(condition, x, Held(P.stop_gradient(unwrap(x))))
         value = piece(inside, *args, **kwargs) if callable(piece) else piece
         result = where(condition, Held(converted(value, x.dtype)), result)
-    return result
+    return ordered(result, "K", x)
 
 
 @implements(np.clip)

@@ -19,6 +19,7 @@ from .array import Held, Traced, TracedArray, TracedScalar
 from .convert import converted, fitted, unwrap, wrap
 from .errors import NUMPY_ERRORS, raise_as_ours
 from .folds import primitive_operation
+from .rehearsal import ordered_as_numpy
 from .storage import View
 from .ufuncs import apply
 
@@ -182,7 +183,8 @@ def get_item(self: TracedArray, index: Any) -> Any:
     selection = _select(self.view, _entries(index, self.shape))
     if selection.indices:
         gathered = P.gather(selection.view.read(), selection.indices)
-        return wrap(P.transpose(gathered, selection.order))
+        result = wrap(P.transpose(gathered, selection.order))
+        return ordered_as_numpy(result, operator.getitem, (self, index), {}, selection.position > 0)
     if selection.element:
         return wrap(selection.view.read())
     return TracedArray(selection.view, self.dtype)

@@ -15,7 +15,7 @@ from .creation import astype
 from .dispatch import array_function, call, on_real_values
 from .errors import NoRule
 from .ordering import ordered
-from .storage import View
+from .storage import View, order_uses
 from .ufunc_protocol import array_ufunc
 from .ufunc_rules import NUMPY_RULES
 from .ufuncs import apply
@@ -61,6 +61,10 @@ def _astype(self: Traced, dtype: Any, *args: Any, **options: Any) -> Any:
 
 def _copy(self: Traced, *_: Any, **options: Any) -> Any:
     return wrap_like(self.value, self)
+
+
+def _kept_copy(self: Traced, *_: Any) -> Any:
+    return ordered(_copy(self), "K", self)
 
 
 def _in_place(function: Callable[..., Any]) -> Callable[..., None]:
@@ -116,7 +120,13 @@ def _new_view(view: View, dtype: Any = None) -> Any:
     return np.broadcast_to(reread, reread.shape)  # a write would not reach `array`
 
 
+def _strides(self: TracedArray) -> tuple[int, ...]:
+    order_uses.count += 1
+    return tuple(step * self.itemsize for step in self.view.strides)
+
+
 def _flags(self: TracedArray) -> _Flags:
+    order_uses.count += 1
     return _Flags(self.view.contiguous, self.T.view.contiguous, self.view.writeable)
 
 
@@ -130,8 +140,8 @@ def attach() -> None:
         **{name: _on_real_value(name) for name in ("item", "tolist", "tobytes")},
         "__array_function__": array_function,
         "__array_ufunc__": array_ufunc,
-        "__copy__": _copy,
-        "__deepcopy__": _copy,
+        "__copy__": _kept_copy,
+        "__deepcopy__": _kept_copy,
         "__reduce_ex__": resident.reduce_for_pickle,
         "__dlpack__": resident.to_dlpack,
         "__dlpack_device__": resident.dlpack_device,
@@ -142,8 +152,8 @@ def attach() -> None:
         "compress": lambda self, condition, *args, **options: np.compress(
             condition, self, *args, **options
         ),
-        "conj": _copy,
-        "conjugate": _copy,
+        "conj": _kept_copy,
+        "conjugate": _kept_copy,
         "copy": lambda self, order="C": ordered(_copy(self), order, self),
         "flatten": lambda self, order="C": self.ravel(order).copy(),
         "reshape": _reshape,
@@ -166,7 +176,7 @@ def attach() -> None:
         "flat": property(_Flat, _set_flat),
         "flags": property(_flags),
         "mT": property(np.matrix_transpose),
-        "strides": property(lambda self: tuple(n * self.itemsize for n in self.view.strides)),
+        "strides": property(_strides),
     }
     # On an array of objects, np.sin calls each element's `sin`.
     common = {name: _ufunc_method(getattr(np, name)) for name in NUMPY_RULES} | common

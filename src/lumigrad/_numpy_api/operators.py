@@ -18,7 +18,9 @@ from . import python_numbers, text
 from .array import Traced, TracedArray, TracedScalar
 from .convert import concrete_if_possible, is_weak, wrap, wrap_array
 from .dispatch import keeps_layout
+from .ordering import ordered
 from .products import matmul
+from .rehearsal import ordered_as_numpy
 from .resident import is_resident
 from .ufunc_protocol import array_ufunc
 from .ufunc_rules import truth
@@ -69,11 +71,15 @@ def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[...
     def method(self: Traced, other: Any) -> Any:
         if not _accepts(self, other):
             if name in ("eq", "ne") and self.shape and isinstance(other, str | None):
-                return wrap(full(self.shape, name == "ne", bool))
+                return ordered(wrap(full(self.shape, name == "ne", bool)), "K", self)
             return NotImplemented
         left, right = (other, self) if reflected else (self, other)
         if ufunc is np.matmul:
-            return matmul(left, right)
+            product = matmul(left, right)
+            # Only stacking axes follow the operands' order.
+            if len(product.shape) > 3:
+                return ordered_as_numpy(product, np.matmul, (left, right), {})
+            return product
         if self.weak and is_weak(other):
             return python_numbers.evaluate(ufunc, python, left, right)
         if (

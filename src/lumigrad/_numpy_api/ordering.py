@@ -28,10 +28,31 @@ def _model(item: Any) -> np.ndarray:
     return item
 
 
-def _in_order_of(array: TracedArray, strides: Shape) -> TracedArray:
-    axes = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+def axes_by_stride(strides: Shape) -> list[int]:
+    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+
+
+def in_order_of(array: TracedArray, strides: Shape) -> TracedArray:
+    axes = axes_by_stride(strides)
     dense = dict(zip(axes, row_major_strides(tuple([array.shape[a] for a in axes])), strict=True))
     array.view = array.view._replace(strides=tuple([dense[axis] for axis in sorted(axes)]))
+    return array
+
+
+def uneven_strides(item: Any) -> Shape | None:
+    """The strides in elements, if `item` is an array that is not in C order."""
+    if type(item) is TracedArray:
+        return None if item.view.contiguous else item.view.strides
+    if not isinstance(item, np.ndarray) or item.flags.c_contiguous:
+        return None
+    return tuple([step // item.itemsize for step in item.strides])
+
+
+def with_strides(array: Any, strides: Shape | None) -> Any:
+    """The new `array`, as the stand-in for one with these `uneven_strides`."""
+    if strides is not None and type(array) is TracedArray:
+        offset = sum((1 - n) * min(step, 0) for n, step in zip(array.shape, strides, strict=True))
+        array.view = array.view._replace(offset=offset, strides=strides)
     return array
 
 
@@ -41,8 +62,8 @@ def ordered(array: Any, order: str | None, original: Any = None) -> Any:
         return array
     follows = order in ("K", "A", None) and is_reordered(original) and original.ndim == array.ndim
     if order == "F" or (follows and _model(original).flags.f_contiguous):
-        return _in_order_of(array, tuple(range(array.ndim)))
-    return _in_order_of(array, _model(original).strides) if follows and order != "A" else array
+        return in_order_of(array, tuple(range(array.ndim)))
+    return in_order_of(array, _model(original).strides) if follows and order != "A" else array
 
 
 def ordered_as_result(array: Any, operands: Sequence[Any]) -> Any:
@@ -53,4 +74,4 @@ def ordered_as_result(array: Any, operands: Sequence[Any]) -> Any:
     corners = [model[(slice(2),) * model.ndim] for model in models if model.ndim]
     kinds: Any = [*[None] * len(corners), np.int8]
     strides = np.nditer([*corners, None], ["refs_ok"], op_dtypes=kinds).operands[-1].strides
-    return _in_order_of(array, strides) if len(strides) == array.ndim else array
+    return in_order_of(array, strides) if len(strides) == array.ndim else array

@@ -14,7 +14,8 @@ from .array import Traced
 from .axes import as_shape, integers, many_axes, one_axis
 from .convert import as_array, common_shape, stand_in, view_of, wrap_view
 from .dispatch import implements
-from .storage import View
+from .ordering import axes_by_stride
+from .storage import View, order_uses
 
 
 def _resolved(shape: Any, old: Shape) -> Shape:
@@ -34,9 +35,10 @@ def _in_order(view: View, order: str | None) -> tuple[View, bool]:
     """The view whose C order is `order`, and whether that took reversing the axes."""
     if order not in (None, "C", "F", "A", "K"):
         raise ArgumentError(f"order must be one of 'C', 'F', 'A' or 'K', got {order!r}.")
+    if order in ("A", "K"):
+        order_uses.count += 1
     if order == "K":
-        axes = sorted(range(len(view.shape)), key=lambda axis: -abs(view.strides[axis]))
-        return view.transposed(tuple(axes)), False
+        return view.transposed(tuple(axes_by_stride(view.strides))), False
     if order == "F" or (order == "A" and not view.contiguous and _reversed(view).contiguous):
         return _reversed(view), True
     return view, False
@@ -50,8 +52,10 @@ def _reshape(
     shape = _resolved(newshape if shape is None else shape, view.shape)
     view, backwards = _in_order(view, order)
     result = (View.of(view.read()) if copy else view).reshaped(shape[::-1] if backwards else shape)
-    if copy is False and result.cell is not view.cell:
-        raise ArgumentError(f"np.reshape: the shape {shape} needs a copy, but copy=False.")
+    if copy is False:
+        order_uses.count += 1
+        if result.cell is not view.cell:
+            raise ArgumentError(f"np.reshape: the shape {shape} needs a copy, but copy=False.")
     return wrap_view(_reversed(result) if backwards else result, a)
 
 
@@ -170,6 +174,7 @@ def _broadcast_arrays(*args: Any, subok: bool = False) -> Any:
 @implements(np.shares_memory, np.may_share_memory)
 def _shares_memory(a: Any, b: Any, max_work: Any = None) -> bool:
     first, second = view_of(a), view_of(b)
+    order_uses.count += 1
     return first.cell is second.cell and np.intersect1d(_offsets(first), _offsets(second)).size > 0
 
 

@@ -10,6 +10,7 @@ was; slicing and transposing only move the window. So `x.T[2][1:]` is still one 
 from __future__ import annotations
 
 import math
+import threading
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,6 +26,15 @@ Frame = tuple[Any, ...]
 
 # A region is small, and its writes wait, if this many of it fit in the frame.
 _SMALL = 4
+
+
+class _OrderUses(threading.local):
+    """Counts the times that an array's order in memory may have shown in a result."""
+
+    count = 0
+
+
+order_uses = _OrderUses()
 
 
 class Cell:
@@ -45,7 +55,7 @@ class Cell:
     def __init__(self, value: Value) -> None:
         self.dtype = value.dtype
         self.version = 0  # counts writes
-        self.flattened = False  # whether its strides decided between a view and a copy
+        self.flattened = False  # whether strides decided if another array is a view of it
         self._body = active.body
         # A device array that was made outside every transformation stays where it is.
         self._home = value.level if type(value) is DeviceValue and not active.levels else None
@@ -117,6 +127,8 @@ class Cell:
             if type(value) is not DeviceValue:
                 value = self._home.receive(concrete(value, "assignment into an outer device array"))
         self.version += 1
+        if self.flattened:
+            order_uses.count += 1
         return value
 
 
@@ -277,7 +289,9 @@ class View(NamedTuple):
         self.cell.flattened |= len(kept) > 1
         strides = reshaped_strides(self.shape, self.strides, shape)
         if strides is None:
-            return View.of(P.reshape(self.read(), shape))
+            copy = View.of(P.reshape(self.read(), shape))
+            copy.cell.flattened = True
+            return copy
         return self.derived(_Reshape(shape), shape, strides)
 
     def broadcast(self, shape: Shape) -> View:

@@ -17,6 +17,7 @@ from .errors import NUMPY_ERRORS, NoRule, raise_as_ours
 from .folds import accumulate, reduce
 from .indexing import combine_at
 from .products import GENERALIZED_UFUNCS
+from .rehearsal import ordered_as_numpy
 from .ufunc_rules import find_rule
 from .ufuncs import apply, apply_with_options, check_target
 
@@ -25,8 +26,17 @@ def array_ufunc(self: Traced, ufunc: np.ufunc, method: str, *inputs: Any, **opti
     for item in (*inputs, *options.get("out", ())):
         if not isinstance(item, Traced) and keeps_layout(type(item)):
             return NotImplemented
+    if method == "__call__" and ufunc.signature is None and not options:
+        return apply(ufunc, *inputs)
+    result = _dispatch(ufunc, method, inputs, options)
+    if "out" in options:
+        return result
+    return ordered_as_numpy(result, getattr(ufunc, method), inputs, options, "order" in options)
+
+
+def _dispatch(ufunc: np.ufunc, method: str, inputs: Any, options: dict[str, Any]) -> Any:
     if method == "__call__" and ufunc.signature is None:
-        return apply_with_options(ufunc, *inputs, **options) if options else apply(ufunc, *inputs)
+        return apply_with_options(ufunc, *inputs, **options)
     name = display_name(ufunc) + ("" if method == "__call__" else f".{method}")
     try:
         if method == "__call__":

@@ -149,7 +149,7 @@ def apply(ufunc: np.ufunc, *inputs: Any) -> Any:
         devices = [device_of(item.value) for item in inputs if isinstance(item, Traced)]
         result = P.transfer(result, common_device(devices, loop.name))
     if type(result) is tuple:
-        return tuple(map(wrap, result))
+        return tuple([ordered_as_result(wrap(part), inputs) for part in result])
     if len(result.shape) > 1 and any(map(is_reordered, inputs)):
         return ordered_as_result(wrap(result), inputs)
     return wrap(result)

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from .._autodiff.buffers import Place, footprints_of, view_like
 from .._core import Shape, Value, trees
-from .._numpy_api import Traced, TracedArray, TracedScalar, View, is_numeric, unwrap
+from .._numpy_api import Traced, TracedArray, TracedScalar, View, is_numeric, order_uses, unwrap
 from .arguments import Arguments, Role, is_editable, known_container
 from .contents import constant_token
 from .objects import is_frozen_dataclass, spell
@@ -30,7 +30,7 @@ class Demands(NamedTuple):
     editable: tuple[int, ...]
     written: tuple[int, ...]
     sharing: Sharing
-    strides: tuple[tuple[int, Shape], ...]  # of the arrays that it flattens
+    strides: tuple[tuple[int, Shape], ...]  # of the arrays whose order in memory may show
 
     def are_met(self, values: Sequence[Any], watch: Watch) -> bool:
         return (
@@ -71,9 +71,10 @@ def record_call(
     separate = SEPARATE._replace(read_only=sharing.read_only)
     call = _Call(function, arguments, watch, inputs, sharing if identity else separate)
     changes = bool(call.written or call.edited)
-    # Nor do their strides matter, unless it may write through a reshape or a ravel.
-    flattened = [p for p in arrays if call.flattens(p)] if changes else []
-    strided = [p for p in flattened if not values[p].flags.c_contiguous]
+    # Nor do their strides matter, unless it looks at them or may write through a reshape or a
+    # ravel. What it computes from an argument inherits that one's order, so any may be the cause.
+    ordered = [p for p in arrays if call.uses_order or (changes and call.flattens(p))]
+    strided = [p for p in ordered if not values[p].flags.c_contiguous]
     if strided or (changes and call.sharing != sharing):
         call = _Call(function, arguments, watch, inputs, sharing, strided)
     if name := _captured_overlap(values, call.written, watch):
@@ -81,10 +82,9 @@ def record_call(
             f"it writes to an argument that shares memory with the captured array {name}",
             "Pass both as arguments.",
         )
-    strides = tuple([(position, values[position].strides) for position in flattened])
-    return call.outcome(
-        Demands(arrays, editable, call.written, sharing, strides) if changes or identity else None
-    )
+    strides = tuple([(position, values[position].strides) for position in ordered])
+    demands = Demands(arrays, editable, call.written, sharing, strides)
+    return call.outcome(demands if changes or identity or ordered else None)
 
 
 class _Call:
@@ -103,7 +103,9 @@ class _Call:
         self._overlapping = {position for group in sharing.overlaps for position in group.positions}
         self._arguments, self._watch = arguments, watch
         self._traced = traced = self._stand_ins(dict(zip(arguments.sources, inputs, strict=True)))
+        uses = order_uses.count
         self._result = function(*traced[0], **traced[1])
+        self.uses_order = order_uses.count != uses
         self.written = tuple(
             position
             for position in arguments.sources
