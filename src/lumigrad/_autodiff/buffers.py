@@ -13,7 +13,7 @@ from .. import _primitives as P
 from .._core import INT64, ArrayType, Shape, Value, zeros
 from .._core.errors import ArgumentError
 from .._core.strides import is_row_major
-from .._numpy_api import TracedArray, View
+from .._numpy_api import TracedArray, View, uneven_strides
 from .boundary import value_of
 
 
@@ -106,16 +106,6 @@ def places_of(footprints: Sequence[np.ndarray], what: str) -> tuple[int, list[Pl
     return (max(high for _, high in bounds) - start) // width, places
 
 
-def view_like(value: Value, footprint: np.ndarray) -> View:
-    """A new buffer that holds `value`, with the strides of `footprint`. They decide whether a
-    reshape is a view or a copy."""
-    view = View.of(value)
-    if footprint.flags.c_contiguous or not footprint.flags.aligned:
-        return view
-    _, offset, strides = places_of([footprint], "a strided array")[1][0]
-    return view._replace(offset=offset, strides=strides)
-
-
 class Buffer:
     """One array, or several that overlap, as one immutable value and a view for each."""
 
@@ -131,7 +121,8 @@ class Buffer:
     def views(self, value: Value) -> list[View]:
         """The arrays' views of a new buffer that holds `value`."""
         if self._places is None:
-            return [view_like(value, self._footprints[0]) if self._footprints else View.of(value)]
+            strides = uneven_strides(self._footprints[0]) if self._footprints else None
+            return [View.of(value).strided(strides)]
         whole = View.of(value)
         return [place.view(whole) for place in self._places]
 

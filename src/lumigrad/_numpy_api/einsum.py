@@ -14,7 +14,7 @@ from .._core import Value
 from .._core.errors import ArgumentError, ShapeError
 from .array import TracedArray
 from .convert import wrap, wrap_view
-from .diagonals import diagonal_view, last_diagonal
+from .diagonals import diagonal_view
 from .dispatch import implements
 from .folds import reduce
 from .products import contract, operands
@@ -98,12 +98,17 @@ def _simplified(term: _Term, sizes: dict[Hashable, int]) -> _Term:
     """Without the axes that are broadcast, and with the diagonal for a repeated label."""
     value, labels = term
     labels = [n for n, size in zip(labels, value.shape, strict=True) if size == sizes[n]]
-    value = P.reshape(value, [sizes[label] for label in labels])
+    view, labels = _diagonals(View.of(P.reshape(value, [sizes[n] for n in labels])), labels)
+    return _Term(view.read(), labels)
+
+
+def _diagonals(view: View, labels: list[Any]) -> tuple[View, list[Any]]:
+    """The view with one axis for each label, and those axes' labels."""
     while repeated := [label for label in labels if labels.count(label) > 1]:
         pair = [axis for axis, label in enumerate(labels) if label == repeated[0]][:2]
-        value = last_diagonal(P.transpose(value, [*P.without(range(len(labels)), pair), *pair]))
+        view = diagonal_view(view.transposed((*P.without(range(len(labels)), pair), *pair)))
         labels = [*P.without(labels, pair), repeated[0]]
-    return _Term(value, labels)
+    return view, labels
 
 
 def _summed(term: _Term, needed: set[Any]) -> _Term:
@@ -131,15 +136,6 @@ def _contract_cheapest(terms: list[_Term], result: list[Any], sizes: dict[Any, i
     return [_Term(product, labels), *P.without(terms, pair)]
 
 
-def _rearranged(view: View, labels: list[Any], result: list[Any]) -> View:
-    """Where nothing is summed, NumPy gives a view, and writes to it reach the operand."""
-    while repeated := [label for label in labels if labels.count(label) > 1]:
-        pair = [axis for axis, label in enumerate(labels) if label == repeated[0]][:2]
-        view = diagonal_view(view.transposed((*P.without(range(len(labels)), pair), *pair)))
-        labels = [*P.without(labels, pair), repeated[0]]
-    return view.transposed(tuple(map(labels.index, result)))
-
-
 @implements(np.einsum)
 def _einsum(
     *arguments: Any,
@@ -154,7 +150,9 @@ def _einsum(
     result, sizes = _result_labels(terms, given), _sizes(terms)
     alone = len(items) == 1 and isinstance(items[0], TracedArray) and dtype is None
     if alone and result and set(result) == set(terms[0].labels):
-        return wrap_view(_rearranged(items[0].view, terms[0].labels, result))
+        # Where nothing is summed, NumPy gives a view, and writes to it reach the operand.
+        view, labels = _diagonals(items[0].view, terms[0].labels)
+        return wrap_view(view.transposed(tuple(map(labels.index, result))))
     terms = [_simplified(term, sizes) for term in terms]
     while len(terms) > 1:
         terms = _contract_cheapest(terms, result, sizes)

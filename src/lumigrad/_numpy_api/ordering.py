@@ -40,19 +40,18 @@ def in_order_of(array: TracedArray, strides: Shape) -> TracedArray:
 
 
 def uneven_strides(item: Any) -> Shape | None:
-    """The strides in elements, if `item` is an array that is not in C order."""
+    """The strides in elements, if `item` is an aligned array that is not in C order."""
     if type(item) is TracedArray:
         return None if item.view.contiguous else item.view.strides
-    if not isinstance(item, np.ndarray) or item.flags.c_contiguous:
+    if not isinstance(item, np.ndarray) or item.flags.c_contiguous or not item.flags.aligned:
         return None
     return tuple([step // item.itemsize for step in item.strides])
 
 
 def with_strides(array: Any, strides: Shape | None) -> Any:
     """The new `array`, as the stand-in for one with these `uneven_strides`."""
-    if strides is not None and type(array) is TracedArray:
-        offset = sum((1 - n) * min(step, 0) for n, step in zip(array.shape, strides, strict=True))
-        array.view = array.view._replace(offset=offset, strides=strides)
+    if type(array) is TracedArray:
+        array.view = array.view.strided(strides)
     return array
 
 

@@ -226,6 +226,14 @@ class View(NamedTuple):
     def contiguous(self) -> bool:
         return is_row_major(self.shape, self.strides)
 
+    def strided(self, strides: Shape | None) -> View:
+        """This view of a new buffer, as the stand-in for an array with `strides`. They decide
+        whether a reshape is a view or a copy. None leaves it in C order."""
+        if strides is None:
+            return self
+        offset = sum((1 - n) * min(step, 0) for n, step in zip(self.shape, strides, strict=True))
+        return self._replace(offset=offset, strides=strides)
+
     def read(self) -> Value:
         if self.window is not None:
             return self.window.arrange(self.cell.read_region(self.frame, self.window.region))

@@ -10,9 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from .._autodiff.buffers import Place, footprints_of, view_like
+from .._autodiff.buffers import Place
 from .._core import Shape, Value, trees
-from .._numpy_api import Traced, TracedArray, TracedScalar, View, is_numeric, order_uses, unwrap
+from .._numpy_api import (
+    Traced,
+    TracedArray,
+    TracedScalar,
+    View,
+    is_numeric,
+    order_uses,
+    uneven_strides,
+    unwrap,
+)
 from .arguments import Arguments, Role, is_editable, known_container
 from .contents import constant_token
 from .objects import is_frozen_dataclass, spell
@@ -124,7 +133,7 @@ class _Call:
 
     def _stand_ins(self, inputs: dict[int, Value]) -> list[Any]:
         nodes, values, sharing = self._arguments.nodes, self._arguments.values, self.sharing
-        views = {p: view_like(inputs[p], footprints_of([values[p]])[0]) for p in self._strided}
+        views = {p: View.of(inputs[p]).strided(uneven_strides(values[p])) for p in self._strided}
         for group in sharing.overlaps:
             shared = group.views([inputs[position] for position in group.positions])
             views.update(zip(group.positions, shared, strict=True))
