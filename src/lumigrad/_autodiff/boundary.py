@@ -74,24 +74,21 @@ class Layout:
     def kinds(self) -> list[Kind]:
         return [slot for slot in self.slots if isinstance(slot, Kind)]
 
-    def unpack(self, values: Iterable[Value]) -> Any:
-        """The tree, with new arrays that share no memory."""
-        rest = iter(values)
-        return self.structure.unflatten(
-            [slot.wrap(next(rest)) if isinstance(slot, Kind) else slot.leaf for slot in self.slots]
-        )
-
-    def unpack_arguments(self, values: Iterable[Value]) -> Any:
-        """The tree for a user's function, whose arrays lie in memory as in the plain call."""
-        rest, strides = iter(values), iter(self.strides)
+    def unpack(self, values: Iterable[Value], strides: Iterable[Shape | None] = ()) -> Any:
+        """The tree, with new arrays that share no memory. They are in C order unless told."""
+        rest, steps = iter(values), iter(strides)
         return self.structure.unflatten(
             [
-                with_strides(slot.wrap(next(rest)), next(strides, None))
+                with_strides(slot.wrap(next(rest)), next(steps, None))
                 if isinstance(slot, Kind)
                 else slot.leaf
                 for slot in self.slots
             ]
         )
+
+    def unpack_arguments(self, values: Iterable[Value]) -> Any:
+        """The tree for a user's function, whose arrays lie in memory as in the plain call."""
+        return self.unpack(values, self.strides)
 
     def unpack_derivatives(self, values: Iterable[Value | None]) -> Any:
         pairs = zip(values, self.types, strict=True)

@@ -17,17 +17,12 @@ from .dispatch import implements
 from .storage import View
 
 
-def last_diagonal(x: Value) -> Value:
-    """The diagonal of the last two axes."""
-    *stack, rows, columns = x.shape
-    flat = P.reshape(x, (*stack, rows * columns))
-    return P.take_range(flat, len(stack), 0, min(rows, columns) * (columns + 1), columns + 1)
-
-
 @dataclass(frozen=True)
 class _Diagonal:
     def read(self, parent: Value) -> Value:
-        return last_diagonal(parent)
+        *stack, rows, columns = parent.shape
+        flat = P.reshape(parent, (*stack, rows * columns))
+        return P.take_range(flat, len(stack), 0, min(rows, columns) * (columns + 1), columns + 1)
 
     def write(self, parent: Value, value: Value) -> Value:
         *stack, rows, columns = parent.shape
