@@ -24,6 +24,12 @@ def package_of(module_name: Any) -> str:
     return module_name.partition(".")[0] if isinstance(module_name, str) else "__main__"
 
 
+def is_internal(module_name: object) -> bool:
+    """Whether the module is NumPy's, SciPy's or our own. Such code sees traced values as they
+    are, while all other code must not be able to tell them from plain ones."""
+    return package_of(module_name) in ("numpy", "scipy", LIBRARY_NAME)
+
+
 @lru_cache(maxsize=1024)
 def origin_of(package: str) -> Origin:
     if package == LIBRARY_NAME:
