@@ -15,7 +15,6 @@ from lumigrad._executors.native.program import build_program
 from lumigrad._executors.native.runtime import runtime_functions
 from lumigrad._executors.native.steps import HostCall, Launch, walk
 from lumigrad._executors.native.target import CROSS_TARGETS, current_target
-from lumigrad._passes import REDUCTIONS, VIEWS
 
 from . import graphs, networks
 from .harness import ramp, with_gradients
@@ -157,7 +156,8 @@ def test_every_primitive_has_a_kernel_or_an_expansion_or_is_meant_for_the_host()
         if primitive.elementwise:
             dtypes = map(np.dtype, ("float32", "uint32"))
             return any(elementwise.supports(primitive.name, [dtype], {}) for dtype in dtypes)
-        return primitive in {*VIEWS, *REDUCTIONS, *lowering._LOWERINGS, P.contract_p}
+        fused = primitive.view or primitive.reduces or primitive is P.contract_p
+        return fused or primitive in lowering._LOWERINGS
 
     others = {name for name, primitive in PRIMITIVES.items() if not is_native(primitive)}
     assert others == HOST_CALLS | NEVER_COMPILED

@@ -16,6 +16,7 @@ from .._core.errors import GraphError
 from .._primitives.host import bind_every_time
 from .._primitives.rules import batch_size
 from .lanes import any_lane, run_on_lanes, select_lanes
+from .reach import cond_reach
 from .residuals import plan_residuals, split_derivative, with_outputs
 
 Branch = Callable[[], Sequence[Value]]
@@ -146,5 +147,6 @@ cond_p = Primitive(
     jvp=_jvp,
     transpose=_transpose,
     batch=_batch,
+    reach=cond_reach,
     multiple_results=True,
 )

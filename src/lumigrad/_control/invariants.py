@@ -10,10 +10,9 @@ import numpy as np
 
 from .. import _primitives as P
 from .._core import Graph, Value
-from .residuals import VIEWS
 
 # These cost nothing where they are used, and might be copies as operands.
-_REPEATED_INSIDE = {P.transpose_p, P.broadcast_p}
+_REPEATED_INSIDE = {P.transpose_p, P.broadcast_p, P.unfold_p}
 
 
 def hoisted(body: Graph, consts: Sequence[Value], always_runs: bool) -> tuple[Graph, list[Value]]:
@@ -24,7 +23,7 @@ def hoisted(body: Graph, consts: Sequence[Value], always_runs: bool) -> tuple[Gr
     outside, inside = [], []
     for node in body.nodes:
         moves = (
-            (always_runs or node.primitive in VIEWS)
+            (always_runs or node.primitive.view)
             and all(v in invariant or v.constant is not None for v in node.inputs)
             and not node.has_effect
         )

@@ -27,6 +27,7 @@ from .._core.errors import GraphError
 from .._primitives.host import bind_every_time
 from .._primitives.rules import batch_size
 from .lanes import any_lane, run_on_lanes, select_lanes
+from .reach import scan_reach
 from .residuals import plan_residuals, split_derivative, subgraph, with_outputs
 
 # From the carry and a row of each x to the next carry and then a row of each y.
@@ -365,5 +366,6 @@ scan_p = Primitive(
     jvp=_rule(_jvp),
     transpose=_transpose,
     batch=_rule(_batch),
+    reach=scan_reach,
     multiple_results=True,
 )

@@ -10,9 +10,8 @@ from .. import _primitives as P
 from .._autodiff import linearize
 from .._core import Graph, Value, Variable, trace
 
-VIEWS = {P.broadcast_p, P.reshape_p, P.transpose_p, P.slice_p}
-# Doing one of these again costs less than writing its result to memory and reading it back.
-_CHEAP = VIEWS | {
+# Repeating one of these, or a view, costs less than storing its result and reading it back.
+_CHEAP = {
     *(P.add, P.subtract, P.multiply, P.divide, P.negative, P.absolute, P.sign, P.cast_p),
     *(P.equal, P.not_equal, P.less, P.less_equal, P.select_p, P.maximum, P.minimum),
     *(P.bitwise_and, P.bitwise_or, P.invert, P.stop_gradient, P.gather_p),
@@ -69,9 +68,9 @@ def plan_residuals(
         if invariant.issuperset(inputs) and not node.has_effect:
             invariant.update(node.outputs)
             # A view is free inside the loop, and would be a copy as its operand.
-            hoisted.update(() if node.primitive in VIEWS else node.outputs)
+            hoisted.update(() if node.primitive.view else node.outputs)
             needs.update((v, set()) for v in node.outputs)
-        elif node.primitive in _CHEAP and node.outputs[0] not in free:
+        elif (node.primitive.view or node.primitive in _CHEAP) and node.outputs[0] not in free:
             sources = set().union(*[needs.get(v, {v}) for v in inputs]) - stored
             if _bytes(sources) <= _bytes(node.outputs):
                 needs[node.outputs[0]] = sources

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +12,8 @@ from .levels import Tracer, Value, active, escaped_error
 from .types import Shape
 
 Rule = Callable[..., Any]
+# A label for each axis of a value. None is an axis whose positions a primitive mixes or moves.
+AxisLabels = Sequence[Hashable]
 
 PRIMITIVES: dict[str, Primitive] = {}
 
@@ -37,6 +39,13 @@ class Primitive:
     expand(*values, **params): the same result from simpler primitives, for executors that have
         no kernel for this one.
     stage(builder, values, params): replaces the recording of one node in a graph.
+    labels(operands, result, **params): from their shapes, AxisLabels for each operand and then the
+        one result. Positions along axes with one label are independent, and the primitive sums, or
+        `reduces`, over a label that the result lacks. The compiler may then cut such an axis into
+        blocks. Without this rule it cuts none.
+    reach(marks, operands, shapes, **params): for each result, what its elements depend on (see
+        `_primitives/reach.py`). Without this rule the other fields decide, and failing those,
+        every element depends on every other.
     """
 
     name: str
@@ -47,11 +56,17 @@ class Primitive:
     transpose: Rule | None = None
     expand: Rule | None = None
     stage: Rule | None = None
+    labels: Rule | None = None
+    reach: Rule | None = None
     multiple_results: bool = False
     # It may raise or be observed, so it is never dropped, merged or moved past another effect.
     effect: bool = False
     elementwise: bool = False
     commutative: bool = False
+    # Its result shows the elements of its one operand through other strides, and costs nothing.
+    view: bool = False
+    # For a reduction over `axes`: "add", "multiply", "maximum" or "minimum".
+    reduces: str | None = None
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self

@@ -1,6 +1,6 @@
 """Rewrites and analyses of graphs. None of them knows any particular model."""
 
-from .axes import REDUCTIONS, VIEWS, axis_labels, product_sizes
+from .axes import axis_labels, product_sizes
 from .fusion import Group, Schedule, fuse
 from .layout import lane_axes
 from .loops import Scan, trim_loops
@@ -9,8 +9,6 @@ from .simplify import simplify
 from .underflow import flush_vanishing_gradients
 
 __all__ = [
-    "REDUCTIONS",
-    "VIEWS",
     "Group",
     "Scan",
     "Schedule",

@@ -4,74 +4,26 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from .. import _primitives as P
 from .._core import Graph, Node, Variable
-from .._core.strides import reshape_groups
-
-VIEWS = frozenset({P.reshape_p, P.transpose_p, P.broadcast_p, P.slice_p, P.unfold_p})
-REDUCTIONS = {
-    P.reduce_sum_p: "add",
-    P.reduce_product_p: "multiply",
-    P.reduce_max_p: "maximum",
-    P.reduce_min_p: "minimum",
-}
-
-# A label for each axis of a variable. None is an axis whose positions the node mixes or moves.
-AxisLabels = Sequence[Hashable]
+from .._core.primitive import AxisLabels
 
 
 def axis_labels(node: Node) -> list[AxisLabels] | None:
-    """Labels for each input and then the output. The node treats the positions along axes with
-    one label independently, and reduces over a label that the output lacks."""
-    primitive, params = node.primitive, node.params
-    if primitive.multiple_results:
+    """Labels for each input and then the output, if the primitive's record has that rule."""
+    rule = node.primitive.labels
+    if rule is None:
         return None
-    source, result = node.inputs[0].shape, node.outputs[0].shape
-    own = range(len(result))
-    if primitive.elementwise:
-        return [own] * (len(node.inputs) + 1)
-    if primitive is P.contract_p:
-        return list(params["labels"])
-    if primitive in REDUCTIONS:
-        return [range(len(source)), P.without(range(len(source)), params["axes"])]
-    if primitive is P.broadcast_p:
-        return [P.without(own, params["axes"]), own]
-    if primitive is P.transpose_p:
-        return [own, params["order"]]
-    if primitive is P.reshape_p:
-        kept = {a[0]: b[0] for a, b in reshape_groups(source, result) if len(a) == len(b) == 1}
-        return [[kept.get(i) for i in range(len(source))], _only(own, set(kept.values()))]
-    if primitive in (P.slice_p, P.update_p, P.assemble_p):
-        regions = params.get("regions") or [params["region"]]
-        full = result if primitive is P.assemble_p else source
-        uncut = {i for i in own if all(region[i] == range(full[i]) for region in regions)}
-        return [_only(own, uncut)] * (len(node.inputs) + 1)
-    if primitive in (P.unfold_p, P.fold_p):
-        leading = set(range(min(len(source), len(result)) - len(params["window"].size)))
-        return [_only(range(len(source)), leading), _only(own, leading)]
-    if primitive is P.cumulative_p:
-        return [_only(own, set(own) - {params["axis"]})] * 2
-    if primitive is P.gather_p:
-        count, rank = len(node.inputs) - 1, len(node.inputs[1].shape)
-        return [[*[None] * count, *own[rank:]], *[own[:rank]] * count, own]
-    if primitive is P.scatter_p:
-        count, rank = len(node.inputs) - 2, len(node.inputs[2].shape)
-        table = _only(own, set(own[count:]))
-        return [table, [*[None] * rank, *own[count:]], *[[None] * rank] * count, table]
-    return None
+    return rule([v.shape for v in node.inputs], node.outputs[0].shape, **node.params)
 
 
 def product_sizes(node: Node) -> dict[int, int]:
     """The length of each label of a contraction."""
     left, right = node.inputs
     return P.contraction.label_sizes(left, right, node.params["labels"])
-
-
-def _only(axes: range, kept: set[int]) -> AxisLabels:
-    return [axis if axis in kept else None for axis in axes]
 
 
 @dataclass(eq=False)

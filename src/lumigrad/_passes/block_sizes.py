@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .. import _primitives as P
 from .._core import Node, Variable
-from .axes import REDUCTIONS, VIEWS, product_sizes
+from .axes import product_sizes
 from .layout import lane_use
 from .rows import Rows
 
@@ -47,7 +47,7 @@ class _Cost:
         self, nodes: Mapping[Node, Rows], source: Callable[[Variable], Variable], times: int
     ) -> None:
         for node, rows in nodes.items():
-            if node.primitive in VIEWS:
+            if node.primitive.view:
                 continue
             self.kernels += not node.primitive.elementwise
             for result, axis in zip(node.outputs, rows.outputs, strict=True):
@@ -61,7 +61,7 @@ class _Cost:
             elif node.primitive is P.contract_p:
                 self._add_product(node, rows, source, times)
             else:
-                looped = node.inputs[0] if node.primitive in REDUCTIONS else node.outputs[0]
+                looped = node.inputs[0] if node.primitive.reduces else node.outputs[0]
                 self.work += 2 * times * math.prod(looped.shape)
 
     def _add_product(

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 
 from .. import _primitives as P
 from .._core import Graph, Node, Shape, Variable
-from .axes import REDUCTIONS, VIEWS
 
 # Beyond these a kernel runs out of registers, and is less likely to be found again in a loop.
 _MOST_NODES = 96
@@ -56,11 +55,11 @@ def fuse(graph: Graph, is_native: Callable[[Node], bool], late: Collection[Varia
 class _Fusion:
     def __init__(self, graph: Graph, is_native: Callable[[Node], bool], late: Collection[Variable]):
         self.graph = graph
-        self.views = {node.outputs[0]: node for node in graph.nodes if node.primitive in VIEWS}
+        self.views = {node.outputs[0]: node for node in graph.nodes if node.primitive.view}
         self.sources: dict[Variable, Variable] = {}
         for variable, node in self.views.items():
             self.sources[variable] = self.sources.get(node.inputs[0], node.inputs[0])
-        self.native = {n for n in graph.nodes if n.primitive in VIEWS or is_native(n)}
+        self.native = {n for n in graph.nodes if n.primitive.view or is_native(n)}
         self.failing = {n for n in graph.nodes if n.has_effect or n not in self.native}
         self.late = {self.sources.get(variable, variable) for variable in late}
         self.users: dict[Variable, list[Node | None]] = defaultdict(list)
@@ -111,7 +110,7 @@ class _Fusion:
         trees: list[list[Node]] = []
         open_trees: dict[Node | None, list[Node]] = {}
         for node in reversed(nodes):
-            if node.primitive in VIEWS:
+            if node.primitive.view:
                 continue
             native = node in self.native
             tree = None
@@ -122,7 +121,7 @@ class _Fusion:
             if tree is None:
                 trees.append(tree := [])
             tree.append(node)
-            if native and (node.primitive.elementwise or node.primitive in REDUCTIONS):
+            if native and (node.primitive.elementwise or node.primitive.reduces):
                 open_trees[node] = tree
         return [tree[::-1] for tree in reversed(trees)]
 
@@ -143,7 +142,7 @@ class _Fusion:
         homes = [home for v in inputs if (home := self.homes.get(self.sources.get(v, v)))]
         host = None
         if root in self.native:
-            if root.primitive in REDUCTIONS:
+            if root.primitive.reduces:
                 group.shape, group.reduced = root.inputs[0].shape, root.params["axes"]
             elif root.primitive.elementwise or root.primitive is P.contract_p:
                 group.shape = root.outputs[0].shape
@@ -197,7 +196,7 @@ class _Fusion:
         for variable in group.inputs:
             # What it takes from the host has to be in registers, at the same position.
             if self.homes.get(self.sources.get(variable, variable)) is host and (
-                variable in self.views or self.producers[variable].primitive in REDUCTIONS
+                variable in self.views or self.producers[variable].primitive.reduces
             ):
                 return False
         return len(host.inputs.keys() | group.inputs.keys()) <= _MOST_INPUTS

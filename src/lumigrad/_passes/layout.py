@@ -8,7 +8,7 @@ import math
 
 from .. import _primitives as P
 from .._core import Graph, Variable
-from .axes import REDUCTIONS, AxisClass, AxisClasses, product_sizes
+from .axes import AxisClass, AxisClasses, product_sizes
 
 # Turning an array round costs about as much as this many elementwise passes over it.
 _TRANSPOSE_PASSES = 8
@@ -35,13 +35,13 @@ def _pays(graph: Graph, classes: AxisClasses, batch: AxisClass, vector_bytes: in
     has_product = mixes_columns = False
     for node in classes.nodes:
         primitive = node.primitive
-        variable = node.inputs[0] if primitive in REDUCTIONS else next(iter(node.outputs), None)
+        variable = node.inputs[0] if primitive.reduces else next(iter(node.outputs), None)
         if variable is None or variable not in members:
             continue
         is_product = primitive is P.contract_p
         has_product |= is_product
         mixes_columns |= not primitive.elementwise
-        if is_product or primitive.elementwise or primitive in REDUCTIONS:
+        if is_product or primitive.elementwise or primitive.reduces:
             lanes = max(vector_bytes // max(variable.dtype.itemsize, 4), 1)
             work = math.prod(variable.shape)
             if is_product:

@@ -14,7 +14,6 @@ import numpy as np
 from .. import _primitives as P
 from .._control import cond_p, scan_p
 from .._core import INT64, Graph, Node, Value, Variable
-from .axes import VIEWS
 from .simplify import Simplifier
 
 # Batching over time trades memory for speed, up to this much for one product.
@@ -183,7 +182,7 @@ def _take_invariants(scan: Scan) -> list[Node]:
         inputs = tuple(outside.get(v, v) for v in node.inputs)
         before.append(Node(node.primitive, inputs, outputs, node.params))
         outside.update(zip(node.outputs, outputs, strict=True))
-        if node.primitive in VIEWS:
+        if node.primitive.view:
             kept.append(node)
         else:
             scan.consts += zip(outputs, node.outputs, strict=True)

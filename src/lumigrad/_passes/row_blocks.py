@@ -14,13 +14,15 @@ from typing import Any, NamedTuple
 
 from .. import _primitives as P
 from .._core import Graph, Node, Value, Variable, full
-from .axes import REDUCTIONS, VIEWS, AxisClass, AxisClasses
+from .axes import AxisClass, AxisClasses
 from .block_sizes import Split, choose_split
 from .loops import plain_scan
 from .rows import Rows, repeats, resized_params, rows_of
 from .simplify import Simplifier, replay
 
-_REDUCERS = {name: primitive for primitive, name in REDUCTIONS.items()}
+_REDUCERS = {
+    p.reduces: p for p in (P.reduce_sum_p, P.reduce_product_p, P.reduce_max_p, P.reduce_min_p)
+}
 
 
 @dataclass(eq=False)
@@ -54,7 +56,7 @@ class _Blocker:
                     break
         self._leave_out_light_reductions()
         # Views cost nothing, so each region that needs one makes its own.
-        self.floating = {n.outputs[0]: n for n in self.rows if n.primitive in VIEWS}
+        self.floating = {n.outputs[0]: n for n in self.rows if n.primitive.view}
         self.known: dict[Variable, Value] = {}
 
     def _leave_out_light_reductions(self) -> None:
@@ -75,7 +77,7 @@ class _Blocker:
         for node in reversed(self.graph.nodes):
             if node in totals or not needed.isdisjoint(node.outputs):
                 needed.update(node.inputs)
-                if node.primitive not in VIEWS:
+                if not node.primitive.view:
                     self.rows.pop(node, None)
 
     def _stages(self) -> list[Node | _Region]:
@@ -87,7 +89,7 @@ class _Blocker:
         for node in self.graph.nodes:
             rows = self.rows.get(node)
             states = [ready.get(variable, (0, None)) for variable in node.inputs]
-            if rows and node.primitive in VIEWS:
+            if rows and node.primitive.view:
                 time, batch = states[0]
                 flows = batch is rows.batch and rows.inputs[0] is not None
                 ready[node.outputs[0]] = (time, batch if flows else None)

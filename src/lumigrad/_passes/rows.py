@@ -10,7 +10,7 @@ import numpy as np
 from .. import _primitives as P
 from .._control import scan_p
 from .._core import Graph, Node, Variable, compact
-from .axes import REDUCTIONS, AxisClass, AxisClasses, axis_labels
+from .axes import AxisClass, AxisClasses, axis_labels
 from .loops import Scan
 
 # What may be done to sums over some rows, and still add up to the result for all rows.
@@ -51,7 +51,7 @@ def rows_of(node: Node, classes: AxisClasses, batch: AxisClass) -> Rows | None:
         return None
     (label,) = found
     *inputs, output = [list(own).index(label) if label in own else None for own in labels]
-    return Rows(batch, inputs, [output], [REDUCTIONS.get(node.primitive, "add")])
+    return Rows(batch, inputs, [output], [node.primitive.reduces or "add"])
 
 
 def _rows_of_scan(node: Node, classes: AxisClasses, batch: AxisClass) -> Rows | None:

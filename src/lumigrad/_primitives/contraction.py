@@ -112,5 +112,11 @@ def bilinear(primitive: Primitive, primals: Any, tangents: Any, **params: Any) -
 
 
 contract_p = Primitive(
-    "contract", evaluate=_evaluate, infer=_infer, jvp=bilinear, transpose=_transpose, batch=_batch
+    "contract",
+    evaluate=_evaluate,
+    infer=_infer,
+    jvp=bilinear,
+    transpose=_transpose,
+    batch=_batch,
+    labels=lambda operands, result, *, labels: list(labels),
 )

@@ -5,12 +5,12 @@ convenience of rules, calling a primitive turns Python numbers into constants of
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._core import BOOL, ArrayType, Linear, Primitive, Value, full, is_differentiable
+from .._core import BOOL, ArrayType, Linear, Primitive, Shape, Value, full, is_differentiable
 from .._core.errors import GraphError, TraceError
 from .rules import from_tangent, instantiate, no_derivative
 from .shapes import with_batch
@@ -33,6 +33,10 @@ def _filled(operands: tuple[Any, ...]) -> list[Value]:
 
 def _batch(primitive: Primitive, values: Any, batched: Any, **params: Any) -> Value:
     return primitive.bind(*with_batch(values, batched), **params)
+
+
+def _labels(operands: Sequence[Shape], result: Shape, **params: object) -> list[range]:
+    return [range(len(result))] * (len(operands) + 1)
 
 
 def define(
@@ -58,7 +62,7 @@ def define(
 
     fields.setdefault("jvp", from_tangent(tangent) if partials else no_derivative)
     fields.setdefault("infer", infer)
-    return Elementwise(name, evaluate, batch=_batch, elementwise=True, **fields)
+    return Elementwise(name, evaluate, batch=_batch, labels=_labels, elementwise=True, **fields)
 
 
 def add_tangents(first: Value | None, second: Value | None) -> Value | None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._core import ArrayType, Graph, GraphBuilder, Primitive, Tracer, Value, active
 from .._core.errors import TraceError
+from .reach import by_leading_axes
 from .rules import batch_size
 
 HostFunction = Callable[..., Sequence[np.ndarray]]
@@ -86,6 +87,8 @@ host_call_p = Primitive(
     infer=lambda *operands, function, types, name: list(types),
     jvp=_jvp,
     batch=_batch,
+    # Nothing can be seen inside the function, which is trusted to keep rows apart.
+    reach=lambda marks, operands, shapes, **params: [by_leading_axes(marks, s, 1) for s in shapes],
     multiple_results=True,
     effect=True,
 )

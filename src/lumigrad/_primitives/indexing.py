@@ -4,14 +4,28 @@ Both take one int64 index array for each leading axis of the operand, all of one
 fail: an index out of range is clamped. `checked_index` is what raises.
 """
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core import INT64, ArrayType, Linear, Primitive, Shape, Value, full, zeros
-from .._core.errors import BoundsError, GraphError
+from .._core import (
+    INT64,
+    ArrayType,
+    Linear,
+    Primitive,
+    Shape,
+    Tracer,
+    Value,
+    compact,
+    concrete,
+    full,
+    zeros,
+)
+from .._core.errors import BoundsError, GraphError, TraceError
+from .._core.primitive import AxisLabels
 from .checks import check
 from .elementwise import (
     add,
@@ -26,9 +40,10 @@ from .elementwise import (
     multiply,
     select,
 )
+from .reach import MARK, Marks, largest, varies
 from .reductions import attains, positions, reduce_max, reduce_min
 from .rules import from_tangent, instantiate
-from .shapes import broadcast, move_axis, with_batch
+from .shapes import broadcast, labelled, move_axis, with_batch
 
 
 class IndexedCotangent(NamedTuple):
@@ -95,6 +110,31 @@ def _gather_batch(_: Primitive, values: Any, batched: Any) -> Value:
     return gather(x, [positions(indices[0].shape, 0), *indices] if batched[0] else indices)
 
 
+def _gather_labels(operands: Sequence[Shape], result: Shape) -> list[AxisLabels]:
+    count, rank, own = len(operands) - 1, len(operands[1]), range(len(result))
+    return [[*[None] * count, *own[rank:]], *[own[:rank]] * count, own]
+
+
+def _known(index: Value, matters: bool) -> np.ndarray | None:
+    """An index's value. Under `jit` it is asked for, and so guarded, only if it matters."""
+    if isinstance(index, np.ndarray | np.generic):
+        return np.asarray(index)
+    if isinstance(index, Tracer) and matters:
+        with contextlib.suppress(TraceError):
+            return concrete(index, "lg.derivative: an index of rows")
+    return None
+
+
+def _gather_reach(marks: Sequence[Marks], operands: Sequence[Value], _: object) -> list[Marks]:
+    source, indices = marks[0], []
+    for axis, index in enumerate(operands[1:]):
+        known = _known(index, varies(source, axis))
+        if known is None:
+            source = np.broadcast_to(largest(source, [axis]), source.shape)
+        indices.append(np.zeros(index.shape, np.int64) if known is None else known)
+    return [_gather_evaluate(source, *indices)]
+
+
 gather_p = Primitive(
     "gather",
     evaluate=_gather_evaluate,
@@ -102,6 +142,8 @@ gather_p = Primitive(
     jvp=from_tangent(lambda result, primals, tangents: gather(tangents[0], primals[1:])),
     transpose=lambda c, x, *indices: [IndexedCotangent(indices, c), *[None] * len(indices)],
     batch=_gather_batch,
+    labels=_gather_labels,
+    reach=_gather_reach,
 )
 
 
@@ -220,6 +262,29 @@ def _scatter_batch(_: Primitive, values: Any, batched: Any, *, operation: str) -
     return move_axis(scatter(operation, x, updates, indices), len(indices), 0)
 
 
+def _scatter_labels(
+    operands: Sequence[Shape], result: Shape, *, operation: str
+) -> list[AxisLabels]:
+    count, rank = len(operands) - 2, len(operands[2])
+    trailing = range(count, len(result))
+    table = labelled(result, trailing)
+    return [table, [*[None] * rank, *trailing], *[[None] * rank] * count, table]
+
+
+def _scatter_reach(
+    marks: Sequence[Marks], operands: Sequence[Value], _: object, *, operation: str
+) -> list[Marks]:
+    target, updates = marks[:2]
+    known = [_known(index, i == 0 and index.shape != ()) for i, index in enumerate(operands[2:])]
+    # What lands at an unknown position may land anywhere along that axis.
+    shape = [
+        1 if axis < len(known) and known[axis] is None else n for axis, n in enumerate(target.shape)
+    ]
+    indices = [np.zeros(operands[2].shape, np.int64) if index is None else index for index in known]
+    landed = _scatter_evaluate(np.zeros(shape, MARK), updates, *indices, operation="maximum")
+    return [np.maximum(compact(target), landed)]
+
+
 scatter_p = Primitive(
     "scatter",
     evaluate=_scatter_evaluate,
@@ -227,4 +292,6 @@ scatter_p = Primitive(
     jvp=from_tangent(_scatter_tangent),
     transpose=_scatter_transpose,
     batch=_scatter_batch,
+    labels=_scatter_labels,
+    reach=_scatter_reach,
 )

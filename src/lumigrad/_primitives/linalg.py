@@ -9,6 +9,7 @@ from .._core import ArrayType, Linear, Primitive, Value
 from .._core.errors import LumigradError
 from .contraction import contract
 from .elementwise import add, add_tangents, divide, equal, multiply, negative, select, subtract
+from .reach import by_matrix, largest
 from .rules import from_tangent
 from .shapes import broadcast, broadcast_to, reduce_sum, transpose, with_batch
 
@@ -32,6 +33,7 @@ def _define(name: str, evaluate: Callable[..., Any], **rules: Any) -> Primitive:
         result = self.bind(*with_batch(values, batched), **params)
         return (result, [True] * len(result)) if self.multiple_results else result
 
+    rules.setdefault("reach", by_matrix)
     return Primitive(name, evaluate=guarded, batch=batch, **rules)
 
 
@@ -103,6 +105,7 @@ solve_p = _define(
     infer=lambda matrix, right: right,
     jvp=from_tangent(_solve_tangent),
     transpose=_solve_transpose,
+    reach=lambda marks, *_: [np.maximum(largest(marks[0], (-2, -1)), largest(marks[1], [-2]))],
     effect=True,
 )
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core import INT64, ArrayType, Primitive, Shape, Value
+from .._core import INT64, ArrayType, Primitive, Shape, Value, compact
 from .elementwise import (
     add,
     bitwise_or,
@@ -19,7 +19,7 @@ from .elementwise import (
 )
 from .regions import flip, pad, take_range
 from .rules import from_tangent, linear, no_derivative
-from .shapes import broadcast, reduce_sum, reduction, reshape, transpose, without
+from .shapes import broadcast, labelled, reduce_sum, reduction, reshape, transpose, without
 
 
 def attains(x: Value, extreme: Value) -> Value:
@@ -130,6 +130,10 @@ cumulative_p = Primitive(
         flip(cumulative(operation, flip(cotangent, [axis]), axis), [axis])
     ],
     batch=_batch_along,
+    labels=lambda operands, result, *, operation, axis: (
+        [labelled(result, without(range(len(result)), [axis]))] * 2
+    ),
+    reach=lambda marks, *_, operation, axis: [np.maximum.accumulate(compact(marks[0]), axis)],
 )
 
 

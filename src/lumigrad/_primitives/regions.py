@@ -9,8 +9,10 @@ import numpy as np
 
 from .._core import ArrayType, Linear, Primitive, Shape, Value, full, zeros
 from .._core.errors import GraphError
+from .._core.primitive import AxisLabels
+from .reach import MARK, Marks
 from .rules import from_tangent, linear
-from .shapes import reshape, with_batch
+from .shapes import labelled, reshape, with_batch
 
 # The positions taken along each axis. Steps may be negative.
 Region = tuple[range, ...]
@@ -72,6 +74,16 @@ def _slice_type(x: ArrayType, *, region: Region) -> ArrayType:
     return ArrayType(region_shape(region), x.dtype)
 
 
+def _uncut(shape: Shape, regions: Sequence[Region], operands: int) -> list[AxisLabels]:
+    """The labels of a primitive that keeps apart only the axes that no region cuts."""
+    axes = {i for i, size in enumerate(shape) if all(r[i] == range(size) for r in regions)}
+    return [labelled(shape, axes)] * (operands + 1)
+
+
+def _region_labels(operands: Sequence[Shape], result: Shape, *, region: Region) -> list[AxisLabels]:
+    return _uncut(operands[0], [region], len(operands))
+
+
 slice_p = Primitive(
     "slice",
     evaluate=lambda x, *, region: x[as_slices(region)],
@@ -81,6 +93,8 @@ slice_p = Primitive(
     batch=lambda _, values, batched, *, region: take_region(
         values[0], (range(values[0].shape[0]), *region)
     ),
+    labels=_region_labels,
+    view=True,
 )
 
 
@@ -120,6 +134,8 @@ update_p = Primitive(
     jvp=linear,
     transpose=_update_transpose,
     batch=_update_batch,
+    labels=_region_labels,
+    reach=lambda marks, *_, region: [_update_evaluate(*marks, region=region)],
 )
 
 
@@ -200,6 +216,15 @@ def _assemble_batch(_: Primitive, values: Any, batched: Any, *, shape: Shape, re
     return assemble((size, *shape), [(range(size), *region) for region in regions], pieces)
 
 
+def _assemble_reach(
+    marks: Sequence[Marks], *_: object, shape: Shape, regions: Sequence[Region]
+) -> list[Marks]:
+    result = np.zeros(shape, MARK)
+    for part, region in zip(marks, regions, strict=True):
+        result[as_slices(region)] = np.maximum(result[as_slices(region)], part)
+    return [result]
+
+
 assemble_p = Primitive(
     "assemble",
     evaluate=_assemble_evaluate,
@@ -210,4 +235,6 @@ assemble_p = Primitive(
         for piece, region in zip(pieces, regions, strict=True)
     ],
     batch=_assemble_batch,
+    labels=lambda operands, result, *, shape, regions: _uncut(shape, regions, len(operands)),
+    reach=_assemble_reach,
 )

@@ -1,13 +1,15 @@
 """Primitives that rearrange axes: reshape, transpose and broadcast, and broadcast's transpose."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._core import BOOL, ArrayType, Primitive, Shape, Value, full
 from .._core.errors import GraphError
+from .._core.primitive import AxisLabels
+from .._core.strides import reshape_groups
 from .rules import batch_size, linear, shifted
 
 
@@ -22,6 +24,17 @@ def _reshape_type(x: ArrayType, *, shape: Shape) -> ArrayType:
     return ArrayType(shape, x.dtype)
 
 
+def labelled(shape: Shape, kept: Container[int]) -> AxisLabels:
+    """Each of the `kept` axes is labelled with its own number, and the others are mixed."""
+    return [axis if axis in kept else None for axis in range(len(shape))]
+
+
+def _reshape_labels(operands: Sequence[Shape], result: Shape, *, shape: Shape) -> list[AxisLabels]:
+    (source,) = operands
+    kept = {a[0]: b[0] for a, b in reshape_groups(source, result) if len(a) == len(b) == 1}
+    return [[kept.get(axis) for axis in range(len(source))], labelled(result, set(kept.values()))]
+
+
 reshape_p = Primitive(
     "reshape",
     evaluate=lambda x, *, shape: x.reshape(shape),
@@ -29,6 +42,8 @@ reshape_p = Primitive(
     jvp=linear,
     transpose=lambda cotangent, x, *, shape: [reshape(cotangent, x.shape)],
     batch=lambda _, values, batched, *, shape: reshape(values[0], (values[0].shape[0], *shape)),
+    labels=_reshape_labels,
+    view=True,
 )
 
 
@@ -54,6 +69,8 @@ transpose_p = Primitive(
     jvp=linear,
     transpose=lambda cotangent, x, *, order: [transpose(cotangent, inverse_order(order))],
     batch=lambda _, values, batched, *, order: transpose(values[0], (0, *shifted(order))),
+    labels=lambda operands, result, *, order: [range(len(order)), order],
+    view=True,
 )
 
 
@@ -108,6 +125,11 @@ broadcast_p = Primitive(
     batch=lambda _, values, batched, *, shape, axes: broadcast(
         values[0], (values[0].shape[0], *shape), shifted(axes)
     ),
+    labels=lambda operands, result, *, shape, axes: [
+        without(range(len(shape)), axes),
+        range(len(shape)),
+    ],
+    view=True,
 )
 
 
@@ -118,11 +140,17 @@ def reduction(name: str, ufunc: np.ufunc, **rules: Any) -> Primitive:
         start = reduction_identity(ufunc.__name__, x.dtype)
         return ufunc.reduce(x, axis=axes, dtype=x.dtype, initial=start)
 
+    def labels(operands: Sequence[Shape], result: Shape, *, axes: Shape) -> list[AxisLabels]:
+        own = range(len(operands[0]))
+        return [own, without(own, axes)]
+
     return Primitive(
         name,
         evaluate=evaluate,
         infer=lambda x, *, axes: ArrayType(without(x.shape, axes), x.dtype),
         batch=lambda self, values, batched, *, axes: self.bind(values[0], axes=shifted(axes)),
+        labels=labels,
+        reduces=ufunc.__name__,
         **rules,
     )
 

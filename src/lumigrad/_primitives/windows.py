@@ -1,13 +1,16 @@
 """Sliding windows over the trailing axes, and their transpose. Convolution and pooling reduce to
 these, and the native executor reads and writes them in place, without copies."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core import ArrayType, Primitive, Shape, Value
 from .._core.errors import GraphError
+from .._core.primitive import AxisLabels
 from .rules import linear
+from .shapes import labelled
 
 
 class Window(NamedTuple):
@@ -76,6 +79,13 @@ def _batch(self: Primitive, values: Any, batched: Any, **params: Any) -> Value:
     return self.bind(values[0], **params)
 
 
+def _labels(
+    operands: Sequence[Shape], result: Shape, *, window: Window, lengths: Shape = ()
+) -> list[AxisLabels]:
+    leading = range(min(len(operands[0]), len(result)) - len(window.size))
+    return [labelled(operands[0], leading), labelled(result, leading)]
+
+
 unfold_p = Primitive(
     "unfold",
     evaluate=_unfold_evaluate,
@@ -83,6 +93,8 @@ unfold_p = Primitive(
     jvp=linear,
     transpose=lambda c, x, *, window: [fold(c, window, x.shape[len(x.shape) - len(window.size) :])],
     batch=_batch,
+    labels=_labels,
+    view=True,
 )
 fold_p = Primitive(
     "fold",
@@ -91,4 +103,5 @@ fold_p = Primitive(
     jvp=linear,
     transpose=lambda c, x, *, window, lengths: [unfold(c, window)],
     batch=_batch,
+    labels=_labels,
 )

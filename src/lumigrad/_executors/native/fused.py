@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ... import _primitives as P
 from ..._core import Node, Variable
-from ..._passes import REDUCTIONS, Group, product_sizes
+from ..._passes import Group, product_sizes
 from .kernels import Formula, Store, Term
 from .launches import loop_launches
 from .memory import Ref
@@ -21,7 +21,7 @@ def lower_fused(scope: Scope, group: Group) -> None:
     made = {variable for node in group.nodes for variable in node.outputs}
     inputs = [v for v in dict.fromkeys(v for node in nodes for v in node.inputs) if v not in made]
     loaded = [variable for variable in inputs if literal_of(variable) is None]
-    reductions = {node.outputs[0]: node for node in nodes if node.primitive in REDUCTIONS}
+    reductions = {node.outputs[0]: node for node in nodes if node.primitive.reduces}
     full_size = [variable for variable in group.outputs if variable not in reductions]
     assert group.shape is not None
     axis = _vector_axis(scope, group, loaded, full_size)
@@ -42,7 +42,7 @@ def lower_fused(scope: Scope, group: Group) -> None:
             kept = P.without(range(len(group.shape)), group.reduced)
             ref = scope.destination(variable, kept.index(axis) if axis in kept else None)
             store = Store(
-                numbers[reduction.inputs[0]], len(refs), REDUCTIONS[reduction.primitive], True
+                numbers[reduction.inputs[0]], len(refs), reduction.primitive.reduces, True
             )
             refs.append(ref.broadcast(group.shape, group.reduced))
         elif (windows := scope.folds.get(variable)) and windows.runs_along(axis):
@@ -76,7 +76,7 @@ def _wanted(scope: Scope, variables: Sequence[Variable]) -> list[Ref]:
 
 def _lane_axis(scope: Scope, group: Group) -> int | None:
     for node in group.nodes:
-        variable = node.inputs[0] if node.primitive in REDUCTIONS else node.outputs[0]
+        variable = node.inputs[0] if node.primitive.reduces else node.outputs[0]
         if variable in scope.context.lane_axes:
             return scope.context.lane_axes[variable]
     return None
@@ -158,7 +158,7 @@ def _terms(group: Group, operands: dict[Variable, int]) -> tuple[list[Term], dic
     for node in group.nodes:
         if node.primitive is P.contract_p:
             add(node.outputs[0], "product")
-        elif node.primitive in REDUCTIONS:
+        elif node.primitive.reduces:
             number(node.inputs[0])
         else:
             arguments = tuple([number(variable) for variable in node.inputs])

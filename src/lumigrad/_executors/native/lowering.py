@@ -9,7 +9,7 @@ from ... import _primitives as P
 from ..._control import cond_p, scan_p
 from ..._core import Graph, Node, Primitive, Variable, type_of
 from ..._core.errors import GraphError
-from ..._passes import REDUCTIONS, VIEWS, Scan, fuse
+from ..._passes import Scan, fuse
 from . import elementwise
 from .fused import lower_fused
 from .kernels import Formula, Store, Term
@@ -21,7 +21,7 @@ from .steps import Branch, Check, HostCall, Loop, Step, estimated_cycles, walk
 
 def has_kernel(node: Node) -> bool:
     primitive = node.primitive
-    if primitive in VIEWS or primitive in (scan_p, cond_p, P.check_p):
+    if primitive.view or primitive in (scan_p, cond_p, P.check_p):
         return True
     dtypes = [variable.dtype for variable in node.inputs]
     if not all(map(is_native_dtype, [*dtypes, *(variable.dtype for variable in node.outputs)])):
@@ -30,7 +30,7 @@ def has_kernel(node: Node) -> bool:
         return elementwise.supports(primitive.name, dtypes, node.params)
     if primitive is P.contract_p:
         return dtypes[0].kind != "b"
-    return primitive in REDUCTIONS or primitive in _LOWERINGS
+    return primitive.reduces is not None or primitive in _LOWERINGS
 
 
 def _is_native(node: Node) -> bool:
