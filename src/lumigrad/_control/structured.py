@@ -15,17 +15,23 @@ from .. import _primitives as P
 from .._autodiff.boundary import Kind, Layout, Static, is_operand, pack, same_static
 from .._autodiff.calls import Function, as_pair, require_callable
 from .._core import BOOL, Graph, Tracer, Value, trace, trees
-from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError, mismatch_error
+from .._core.errors import (
+    NUMERICAL_FAILURES,
+    ArgumentError,
+    ArgumentTypeError,
+    ShapeError,
+    mismatch_error,
+)
 from .._numpy_api import is_numeric, unwrap
 from .branch import cond_values
 from .carry import Carry, adopted
 from .invariants import hoisted
 from .loop import Loop, bind_scan, trace_step
 
-_VALUE_ERRORS = (IndexError, ArithmeticError, np.linalg.LinAlgError)
+_VALUE_ERRORS = (IndexError, *NUMERICAL_FAILURES)
 
 
-class LoopError(ArgumentError, RuntimeError):
+class LoopError(ArgumentError, RuntimeError, ArithmeticError):
     """A loop or a solver could not reach its end."""
 
 

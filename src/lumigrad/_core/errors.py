@@ -1,5 +1,7 @@
 """The errors and warnings that the library raises."""
 
+import numpy as np
+
 from .types import ArrayType
 
 
@@ -49,6 +51,11 @@ class GraphError(LumigradError, TypeError):
 
 class FallbackWarning(UserWarning):
     """A compiled function cannot be replayed safely and runs eagerly."""
+
+
+# What the values cause and the program does not: a failed factorisation, a loop or a solver that
+# cannot reach its end, NaN, overflow, division by zero. A shorter step may avoid these.
+NUMERICAL_FAILURES = (ArithmeticError, np.linalg.LinAlgError)
 
 
 def mismatch_error(first: ArrayType, second: ArrayType, message: str) -> LumigradError:
