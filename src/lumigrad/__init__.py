@@ -26,6 +26,7 @@ from ._autodiff import (
 )
 from ._components import Axes, ComponentArray
 from ._control import cond, scan, while_loop
+from ._core import tracebacks as _tracebacks
 from ._core.errors import FallbackWarning, LumigradError, NonFiniteError, TraceError
 from ._devices import Device, available_devices, cpu_device, device, get_device, gpu_device
 from ._executors.threads import get_num_threads, set_num_threads
@@ -100,3 +101,5 @@ __all__ = [
     "vmap",
     "while_loop",
 ]
+
+_tracebacks.shorten_public_tracebacks(globals())

@@ -70,8 +70,8 @@ for name in ("cuda", "xla"):
 print(lg.available_devices())
 """
     lines = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
-    assert lines[0].endswith('pip install "lumigrad[gpu]"')
-    assert lines[1].endswith('pip install "lumigrad[xla]"')
+    assert lines[0].endswith("pip install torch")
+    assert lines[1].endswith("pip install jax")
     assert lines[2] == "[lg.device('cpu')]"
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._core import Value, trees
 from .._core.errors import ArgumentError, ArgumentTypeError
+from .._core.tracebacks import with_short_traceback
 from .._numpy_api import TracedArray, uneven_strides, with_strides, wrap_array
 from .boundary import Layout, is_array, pack, pack_arguments
 
@@ -117,4 +118,4 @@ def named_after(function: Any, wrapper: Function, what: str) -> Function:
     """Name `wrapper` for tracebacks and reports. It takes none of the function's attributes: those
     of a compiled function would describe the wrong thing."""
     wrapper.__name__ = wrapper.__qualname__ = f"{what}({getattr(function, '__name__', 'f')})"
-    return wrapper
+    return with_short_traceback(wrapper)

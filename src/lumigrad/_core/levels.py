@@ -72,6 +72,8 @@ class Level:
         self._quiet.__exit__(None, None, None)
         error = exception[1]
         if isinstance(error, Exception) and (better := clearer(error)) is not None:
+            # The user's frames belong to the error that they will read, and are shown once.
+            better.__traceback__, error.__traceback__ = error.__traceback__, None
             raise better from better.__cause__
 
 

@@ -8,10 +8,10 @@ import importlib
 import os
 import re
 import threading
-import warnings
 from typing import Any
 
 from .._core.errors import ArgumentError, ArgumentTypeError, DeviceUnavailableError
+from .._core.tracebacks import warn
 from .._executors.accelerator import Accelerator
 from .device import Device
 
@@ -64,12 +64,12 @@ def gpu_device(number: int | None = None, *, force: bool = False) -> Device:
             raise DeviceUnavailableError(message)
         if not _warned:
             _warned = True
-            warnings.warn(f"{message} Using the CPU.", stacklevel=2)
+            warn(f"{message} Using the CPU.")
         return cpu_device()
     found = Device(_level(kind, own if number is None else number))
     if preferred and name != preferred and not _warned:
         _warned = True
-        warnings.warn(f"{PREFERENCE}={preferred} cannot be had. Using {found}.", stacklevel=2)
+        warn(f"{PREFERENCE}={preferred} cannot be had. Using {found}.")
     return found
 
 
@@ -101,15 +101,15 @@ def _level_named(name: str, what: str = "loading a device array") -> Accelerator
 
 
 def _executor(kind: str) -> Any:
-    package, library, extra = (
-        ("xla", "JAX", "xla") if kind == "xla" else ("torch", "PyTorch", "gpu")
+    package, library, needed = (
+        ("xla", "JAX", "jax") if kind == "xla" else ("torch", "PyTorch", "torch")
     )
     try:
         return importlib.import_module(f".._executors.{package}", __package__)
     except (ImportError, OSError) as error:
         raise DeviceUnavailableError(
             f"{'XLA needs' if kind == 'xla' else 'GPUs need'} {library}, which cannot be imported "
-            f'({error}). Install it with: pip install "lumigrad[{extra}]"'
+            f"({error}). Install it with: pip install {needed}"
         ) from None
 
 

@@ -1,10 +1,11 @@
 """Conditions that are tested whenever the program runs: errors and guards."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .._core import Primitive, Tracer, Value
+from .._core import Primitive, Tracer, Value, is_tracing
+from .._core.tracebacks import Line, traceback_through, user_lines
 from .elementwise import equal, invert, select
 from .reductions import first_position, positions, reduce_max, reduce_min
 from .rules import no_derivative
@@ -17,9 +18,14 @@ class Failure:
 
     kind: type[Exception]
     message: str
+    # Where the user's code recorded the check. A replay runs none of it, yet its error shows these.
+    lines: tuple[Line, ...] = field(default=(), kw_only=True, repr=False)
 
     def __call__(self, *details: Any) -> Exception:
-        return self.kind(self.message.format(*details))
+        return self.kind(self.text(*details)).with_traceback(traceback_through(self.lines))
+
+    def text(self, *details: Any) -> str:
+        return self.message.format(*details)
 
     def __str__(self) -> str:
         return self.kind.__name__
@@ -29,6 +35,8 @@ def check(holds: Value, failure: Callable[..., BaseException], *details: Value) 
     """Raise `failure(*details)` unless the boolean scalar `holds` is true. `failure` is hashable,
     and gets the details as NumPy values."""
     if isinstance(holds, Tracer) or not holds:
+        if isinstance(failure, Failure) and not failure.lines and is_tracing():
+            failure = replace(failure, lines=user_lines())
         check_p.bind(holds, *details, failure=failure)
 
 

@@ -26,7 +26,7 @@ from .._core import (
 )
 from .._core.errors import BoundsError, GraphError, TraceError
 from .._core.primitive import AxisLabels
-from .checks import check
+from .checks import Failure, check
 from .elementwise import (
     add,
     add_tangents,
@@ -54,17 +54,12 @@ class IndexedCotangent(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _OutOfBounds:
-    what: str
-    axis: int
+class _OutOfBounds(Failure):
     size: int
 
-    def __call__(self, lowest: int, highest: int) -> Exception:
-        index = highest if highest >= self.size else lowest
-        return BoundsError(
-            f"{self.what}: index {index} is out of bounds for axis {self.axis} "
-            f"with size {self.size}"
-        )
+    def text(self, *details: Any) -> str:
+        lowest, highest = details
+        return super().text(highest if highest >= self.size else lowest)
 
 
 def checked_index(index: Value, size: int, what: str, axis: int = 0, wrap: bool = True) -> Value:
@@ -77,7 +72,8 @@ def checked_index(index: Value, size: int, what: str, axis: int = 0, wrap: bool 
     axes = range(len(index.shape))
     lowest, highest = reduce_min(index, axes), reduce_max(index, axes)
     inside = bitwise_and(less_equal(-size if wrap else 0, lowest), less(highest, size))
-    check(inside, _OutOfBounds(what, axis, size), lowest, highest)
+    message = f"{what}: index {{}} is out of bounds for axis {axis} with size {size}"
+    check(inside, _OutOfBounds(BoundsError, message, size), lowest, highest)
     return select(less(index, 0), add(index, size), index) if wrap else index
 
 

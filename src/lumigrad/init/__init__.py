@@ -1,5 +1,6 @@
 """Initialisers: functions `(rng, shape) -> array` for a layer's `init_weight` and `init_bias`."""
 
+from .._core import tracebacks as _tracebacks
 from ._initializers import (
     Initializer,
     glorot_normal,
@@ -35,3 +36,5 @@ __all__ = [
     "uniform",
     "zeros",
 ]
+
+_tracebacks.shorten_public_tracebacks(globals())

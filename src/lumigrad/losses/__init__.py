@@ -1,5 +1,6 @@
 """Loss functions, `(pred, target, *, reduction="mean", sample_weight=None)`."""
 
+from .._core import tracebacks as _tracebacks
 from ._binary import (
     binary_cross_entropy_with_logits,
     binary_focal,
@@ -28,3 +29,5 @@ __all__ = [
     "poisson",
     "squared_hinge",
 ]
+
+_tracebacks.shorten_public_tracebacks(globals())

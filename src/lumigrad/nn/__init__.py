@@ -1,5 +1,6 @@
 """Layers: frozen descriptions of functions `(x, params, state) -> (y, state)`."""
 
+from .._core import tracebacks as _tracebacks
 from ._attention import MultiHeadAttention
 from ._cells import GRUCell, LSTMCell, RecurrentCell, RNNCell
 from ._containers import (
@@ -91,3 +92,5 @@ __all__ = [
     "testmode",
     "trainmode",
 ]
+
+_tracebacks.shorten_public_tracebacks(globals())

@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any, TypeVar, cast
 
 from .._core.errors import ArgumentTypeError
+from .._core.tracebacks import add_place, shorten_traceback
 from ._layer import Layer, children
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -51,6 +52,7 @@ def names_errors(function: Function) -> Function:
             return function(*args, **options)
         except Exception as error:
             _prefix_message(error)
+            shorten_traceback(error)
             raise
 
     return cast(Function, wrapper)
@@ -70,13 +72,8 @@ def _prefix_message(error: Exception) -> None:
         return
     catcher, *inner = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     where = vars(error)["layer"] = _describe(_callers(catcher) + inner)
-    if not where:
-        return
-    if len(error.args) == 1 and error.args[0] == str(error):
-        if not str(error).startswith(where):
-            error.args = (f"{where}: {error}",)
-    else:  # Such as KeyError, whose argument is data and not a message.
-        error.add_note(f"Raised in {where}.")
+    if where:
+        add_place(error, where)
 
 
 def _describe(frames: Iterable[FrameType]) -> str:

@@ -1,5 +1,6 @@
 """Neural-network kernels, as functions of plain or traced arrays."""
 
+from .._core import tracebacks as _tracebacks
 from ._activations import (
     celu,
     elu,
@@ -105,3 +106,5 @@ __all__ = [
     "unfold",
     "upsample",
 ]
+
+_tracebacks.shorten_public_tracebacks(globals())

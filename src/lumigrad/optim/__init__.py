@@ -1,5 +1,6 @@
 """Optimisers, links to chain them with, and learning-rate schedules."""
 
+from .._core import tracebacks as _tracebacks
 from ._adam import AdaBelief, Adam, Adamax, AdamW, NAdam, RAdam
 from ._adaptive import Adadelta, Adagrad, RMSprop
 from ._descent import SGD, Lion, Rprop
@@ -32,3 +33,5 @@ __all__ = [
     "WeightDecay",
     "chain",
 ]
+
+_tracebacks.shorten_public_tracebacks(globals())

@@ -4,7 +4,10 @@ A draw is a pure function of its key, so the same key gives the same numbers on 
 Split a key for each use.
 """
 
+from .._core import tracebacks as _tracebacks
 from ._draws import bernoulli, integers, normal, uniform
 from ._keys import fold_in, key, split
 
 __all__ = ["bernoulli", "fold_in", "integers", "key", "normal", "split", "uniform"]
+
+_tracebacks.shorten_public_tracebacks(globals())
