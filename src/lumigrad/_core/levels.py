@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
@@ -42,6 +42,8 @@ class Level:
     """One running transformation; a context manager."""
 
     is_body = False
+    # Called once the level has finished, with whether an error ended it.
+    finalizers: tuple[Callable[[bool], None], ...] = ()
 
     def __init__(self) -> None:
         self.rank = next(_ranks)
@@ -71,6 +73,8 @@ class Level:
         del active.levels[active.levels.index(self) :]
         self._quiet.__exit__(None, None, None)
         error = exception[1]
+        for finalizer in vars(self).pop("finalizers", ()):
+            finalizer(error is not None)
         if isinstance(error, Exception) and (better := clearer(error)) is not None:
             # The user's frames belong to the error that they will read, and are shown once.
             better.__traceback__, error.__traceback__ = error.__traceback__, None

@@ -1,0 +1,52 @@
+"""The calls that `lg.traceable` makes follow traced values, for it to install and errors to name.
+
+Besides these, it lets every function of NumPy take lists of traced values and give buffers.
+"""
+
+_DISTRIBUTIONS = (
+    "norm multivariate_normal lognorm t gamma beta expon uniform poisson bernoulli binom"
+)
+_TRANSFORMS = "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
+
+# For each module, its names that have a substitute.
+SUBSTITUTED: dict[str, list[str]] = {
+    module: names.split()
+    for module, names in {
+        "builtins": "float complex",
+        "math": "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh exp exp2 expm1 "
+        "log log2 log10 log1p sqrt cbrt pow hypot dist fabs copysign fmod fsum degrees radians "
+        "erf erfc gamma lgamma isnan isinf isfinite isclose",
+        "cmath": "sin cos tan sinh cosh tanh exp log sqrt phase rect",
+        "numpy": "zeros ones empty full eye identity zeros_like ones_like empty_like full_like "
+        "ndarray arange array asarray asanyarray ascontiguousarray asfortranarray copy "
+        "r_ c_ mgrid float16 float32 float64 double single complex64 complex128 "
+        "vectorize piecewise apply_along_axis",
+        "numpy.random": "default_rng RandomState",
+        "scipy.linalg": "solve solve_triangular cholesky cho_factor cho_solve lu_factor lu_solve "
+        "solve_banded inv det expm block_diag eigh eigvalsh svd svdvals norm toeplitz circulant",
+        "scipy.special": "logsumexp softmax log_softmax polygamma",
+        "scipy.fft": f"{_TRANSFORMS} dct idct dst idst dctn idctn dstn idstn",
+        "scipy.stats": _DISTRIBUTIONS,
+        "scipy.sparse": "",  # its matrices' products
+        "scipy.sparse.linalg": "spsolve",
+        "scipy.spatial.distance": "cdist pdist squareform",
+        "scipy.integrate": "trapezoid cumulative_trapezoid simpson",
+        "scipy.signal": "convolve convolve2d fftconvolve correlate correlate2d",
+    }.items()
+}
+DISTRIBUTION_METHODS = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf")
+
+WRAP_IT = "Wrap the function in lg.traceable, which makes such calls follow traced values."
+
+
+def has_substitute(name: str) -> bool:
+    """Whether `lg.traceable` cures a call such as "np.asarray", "math.sin", "float",
+    "scipy.linalg.expm" or "scipy.stats.norm.logpdf". A private part of the module's path, as in
+    "scipy.linalg._matfuncs.expm", does not count."""
+    *path, last = [part for part in name.split(".") if not part.startswith("_")] or [""]
+    if path[:2] == ["scipy", "stats"] and last in DISTRIBUTION_METHODS:
+        *path, last = path
+    module = ".".join(["numpy" if part == "np" else part for part in path]) or "builtins"
+    if module == "scipy.sparse":
+        return last in ("dot", "matmul")
+    return last in SUBSTITUTED.get(module, ())
