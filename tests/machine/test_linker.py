@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import special
 
 from lumigrad import LumigradError
 from lumigrad._core.primitive import PRIMITIVES
@@ -18,17 +19,18 @@ from lumigrad._executors.native import elementwise, ir, linker, objects
 from lumigrad._executors.native.target import CROSS_TARGETS, current_target
 from tests.machine.helpers import call, constant_function, loop_function, run, runnable
 
-# These are rare, and run as calls to NumPy or SciPy.
-ON_THE_HOST = {"polygamma", "gcd", "bitwise_count", "spacing", "nextafter", "binary_exponent"}
+# These are rare, and run as calls to NumPy.
+ON_THE_HOST = {"gcd", "bitwise_count", "spacing", "nextafter", "binary_exponent"}
 SINGLE = np.dtype(np.float32)
 
 
 def every_lowering(target, dtype):
     """One function for each primitive that takes `dtype`."""
     functions = {}
-    for name, primitive in PRIMITIVES.items():
+    for name in PRIMITIVES:
         params = {"to": np.dtype(f"i{dtype.itemsize}")} if name.endswith("cast") else {}
-        count = {"random_bits": 4, "select": 3}.get(name, getattr(primitive.evaluate, "nin", 1))
+        ufunc = getattr(np, name, None) or getattr(special, name, None)
+        count = {"random_bits": 4, "select": 3}.get(name, getattr(ufunc, "nin", 1))
         dtypes = [np.dtype(bool), dtype, dtype] if name == "select" else [dtype] * count
         if elementwise.supports(name, dtypes, params):
             functions[name] = loop_function(target, name, dtypes, params, target.lanes(dtype))
@@ -38,7 +40,8 @@ def every_lowering(target, dtype):
 def test_the_table_is_complete():
     target = current_target()
     lowered = {name for code in ("f4", "u4") for name in every_lowering(target, np.dtype(code))}
-    assert {name for name, p in PRIMITIVES.items() if p.elementwise} - lowered <= ON_THE_HOST
+    needed = {name for name, p in PRIMITIVES.items() if p.elementwise and p.expand is None}
+    assert needed - lowered <= ON_THE_HOST
     assert elementwise.cost("tanh", SINGLE) > elementwise.cost("add", SINGLE) > 0
 
 

@@ -140,7 +140,7 @@ def test_a_profile_names_the_kernels_and_changes_no_argument():
 HOST_CALLS = {
     *("host_call", "argsort"),
     *("solve", "cofactors", "det", "slogdet", "cholesky", "eigh", "svd", "pseudo_inverse", "qr"),
-    *("binary_exponent", "bitwise_count", "gcd", "nextafter", "polygamma", "spacing"),
+    *("binary_exponent", "bitwise_count", "gcd", "nextafter", "spacing"),
 }
 # Only ever seen by differentiation.
 NEVER_COMPILED = {"custom_tangent"}

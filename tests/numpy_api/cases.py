@@ -29,7 +29,11 @@ UFUNCS = [
     *each("np.$(unit)", "sqrt log log2 log10 log1p arcsin arccos arctanh"),
     *each("special.$(m)", "erf erfc expit log_expit ndtr expm1 cbrt"),
     *each("special.$(unit)", "logit gammaln psi log1p"),
-    *each("special.$(unit, positive)", "xlogy xlog1py betaln"),
+    *each("special.$(unit, positive)", "xlogy xlog1py betaln beta rel_entr"),
+    *each("special.$(m)", "erfcx log_ndtr i0 i1 i0e i1e j0 j1"),
+    *each("special.$(unit)", "gamma erfinv ndtri entr"),
+    *each("special.$(1.5, positive)", "jv gammainc"),
+    "special.betainc(2, [0.5, 1, 2, 3], unit), np.i0(m), np.i0(counts)",
     *each(
         "np.$(m, v)",
         "add subtract multiply divide floor_divide remainder fmod divmod maximum minimum fmax fmin "

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._core import DeviceLevel, Level, Primitive, Tracer, Value, device_of, peek
 from .._core.errors import TraceError
+from . import squares
 
 ValueFunction = Callable[..., Sequence[Value]]
 
@@ -33,12 +34,13 @@ def require_below(level: Level, values: Sequence[Value | None]) -> None:
 class JVPTracer(Tracer):
     """A value with a tangent. One whose tangent is zero is just its primal."""
 
-    __slots__ = ("primal", "tangent")
+    __slots__ = ("form", "primal", "tangent")
 
     def __init__(self, level: JVPLevel, primal: Value, tangent: Value) -> None:
         self.level = level
         self.primal = primal
         self.tangent = tangent
+        self.form: squares.Form | None = None
         self.shape = primal.shape
         self.dtype = primal.dtype
 
@@ -71,6 +73,18 @@ class JVPLevel(Level):
         return primals, tangents
 
     def process(self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
+        if not primitive.multiple_results:
+            for value in values:
+                if type(value) is JVPTracer and value.form is not None:
+                    return squares.process(self, primitive, values, params)
+            if squares.starts_form(primitive, values):
+                return squares.process(self, primitive, values, params)
+        return self.differentiate(primitive, values, params)
+
+    def differentiate(
+        self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]
+    ) -> Value:
+        """Apply the primitive's own rule."""
         result, tangent = primitive.jvp(primitive, *self.split(values), **params)
         if primitive.multiple_results:
             require_below(self, [*result, *tangent])

@@ -7,10 +7,13 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .. import _primitives as P
-from .._core import BOOL, INT64, Value
+from .._core import BOOL, FLOAT64, INT64
 from .._core.errors import ArgumentError, ArgumentTypeError
+from .._primitives import bessel
+from .._primitives.series import polynomial
 from .array import Held
 from .convert import (
     as_array,
@@ -153,13 +156,6 @@ def _nan_to_num(
     return x
 
 
-def _power_series(x: Value, coefficients: list[float]) -> Value:
-    total: Any = coefficients[-1]
-    for coefficient in reversed(coefficients[:-1]):
-        total = P.add(P.multiply(x, total), coefficient)
-    return total
-
-
 _SINC_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(14)]
 
 
@@ -169,8 +165,16 @@ def _sinc(x: Any) -> Any:
     # The quotient's derivatives cancel badly near zero, where the series is exact.
     small = P.less(P.absolute(angle), 1)
     near, far = P.select(small, angle, 0), P.select(small, 1, angle)
-    series = _power_series(P.square(near), _SINC_SERIES)
+    series = polynomial(P.square(near), _SINC_SERIES)
     return wrap(P.select(small, series, P.divide(P.sin(far), far)))
+
+
+@implements(np.i0)
+def _i0(x: ArrayLike) -> ArrayLike:
+    value = unwrap(x)
+    if value.dtype.kind == "c":
+        raise ArgumentTypeError("np.i0: expected real numbers, got complex ones.")
+    return wrap_array(bessel.i0(value if value.dtype.kind == "f" else P.cast(value, FLOAT64)))
 
 
 @implements(np.isclose)

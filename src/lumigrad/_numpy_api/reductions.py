@@ -10,6 +10,7 @@ import numpy as np
 from .. import _primitives as P
 from .._core import FLOAT32, FLOAT64, INT64, Shape, Value, full
 from .._core.errors import ArgumentError
+from .._primitives import root_of_squares
 from .array import Held
 from .axes import kept_shape, one_axis, reduced_axes
 from .convert import converted, fitted, unwrap, wrap
@@ -161,12 +162,6 @@ def _mean(skip_nan: bool) -> Rule:
         return sample.result(sample.mean(), keepdims)
 
     return rule
-
-
-def root_of_squares(total: Value) -> Value:
-    """The square root of a sum of squares: a norm, whose gradient at zero is zero."""
-    vanishes = P.equal(total, 0)
-    return P.select(vanishes, 0, P.sqrt(P.select(vanishes, 1, total)))
 
 
 def _spread(root: bool, skip_nan: bool) -> Rule:

@@ -15,6 +15,7 @@ import numpy as np
 from .. import _primitives as P
 from .._core import BOOL, FLOAT64, INT64, Value, full
 from .._core.errors import ArgumentError
+from .._primitives import bessel, special
 
 Rule = Callable[..., Any]
 
@@ -133,15 +134,6 @@ def _logit(x: Value) -> Value:
     return P.select(central, near, P.log(P.divide(x, P.subtract(1, x))))
 
 
-def _times_logarithm(logarithm: Rule, pole: int) -> Rule:
-    def rule(x: Value, y: Value) -> Value:
-        singular = P.bitwise_or(P.less_equal(y, pole), is_infinite(y))
-        vanishes = P.bitwise_and(P.equal(x, 0), singular)
-        return P.multiply(x, logarithm(P.select(vanishes, pole + 1, y)))
-
-    return rule
-
-
 _DIRECT = (
     "subtract negative divide floor_divide remainder fmod sign copysign rint invert bitwise_and "
     "bitwise_or bitwise_xor left_shift right_shift sqrt cbrt exp exp2 expm1 log log2 log10 log1p "
@@ -196,16 +188,18 @@ NUMPY_RULES: dict[str, Rule] = {
     "signbit": _signbit,
 }
 
+_SPECIAL = (
+    "erf erfc erfcx erfinv ndtr ndtri log_ndtr gamma gammaln psi gammainc beta betaln betainc "
+    "xlogy xlog1py entr rel_entr"
+)
+
 SCIPY_RULES: dict[str, Rule] = {
-    **{name: getattr(P, name) for name in ("erf", "erfc", "gammaln", "expm1", "log1p", "cbrt")},
+    **{name: getattr(P, name) for name in ("expm1", "log1p", "cbrt")},
+    **{name: getattr(special, name) for name in _SPECIAL.split()},
+    **{name: getattr(bessel, name) for name in ("i0", "i1", "i0e", "i1e", "j0", "j1", "jv")},
     "expit": P.logistic,
     "logit": _logit,
     "log_expit": _log_expit,
-    "xlogy": _times_logarithm(P.log, 0),
-    "xlog1py": _times_logarithm(P.log1p, -1),
-    "psi": lambda x: P.polygamma(x, order=0),
-    "betaln": lambda a, b: P.subtract(P.add(P.gammaln(a), P.gammaln(b)), P.gammaln(P.add(a, b))),
-    "ndtr": lambda x: P.multiply(P.erfc(P.multiply(x, -math.sqrt(0.5))), 0.5),
 }
 
 

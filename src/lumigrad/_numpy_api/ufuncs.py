@@ -122,7 +122,7 @@ def _run(ufunc: np.ufunc, loop: UfuncLoop, operands: list[Any]) -> Any:
     values = [
         converted(item, dtype, loop.name) for item, dtype in zip(operands, loop.inputs, strict=True)
     ]
-    if len(values) > 1 and values[0].shape != values[1].shape:
+    if len(values) > 1 and not values[0].shape == values[1].shape == values[-1].shape:
         shape = common_shape([value.shape for value in values], loop.name)
         values = [P.broadcast_to(value, shape) for value in values]
     assert loop.rule is not None

@@ -100,6 +100,8 @@ from .shapes import (
     transpose_p,
     without,
 )
+from .singular import root_of_squares, sqrt
+from .special import erf, erfc, gammaln, polygamma
 from .transcendental import (
     arccos,
     arccosh,
@@ -111,23 +113,18 @@ from .transcendental import (
     cbrt,
     cos,
     cosh,
-    erf,
-    erfc,
     exp,
     exp2,
     expm1,
-    gammaln,
     hypot,
     log,
     log1p,
     log2,
     log10,
     logistic,
-    polygamma,
     power,
     sin,
     sinh,
-    sqrt,
     tan,
     tanh,
 )
@@ -242,6 +239,7 @@ __all__ = [
     "reshape_p",
     "right_shift",
     "rint",
+    "root_of_squares",
     "scatter",
     "scatter_p",
     "select",

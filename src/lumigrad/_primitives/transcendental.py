@@ -1,25 +1,28 @@
 """Elementwise functions of floating values, beyond arithmetic."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._core import Value
+from .._core import Primitive, Tracer, Value, compact
 from .elementwise import (
     Elementwise,
     add,
+    add_tangents,
     bitwise_and,
     define,
     divide,
     equal,
+    less,
     multiply,
     negative,
     select,
     square,
     subtract,
 )
+from .singular import singular_at, sqrt, steep, strong_divide
 
 
 def _unary(name: str, slope: Callable[[Value, Value], Value], evaluate: Any = None) -> Elementwise:
@@ -27,25 +30,11 @@ def _unary(name: str, slope: Callable[[Value, Value], Value], evaluate: Any = No
     return define(name, evaluate or getattr(np, name), lambda t, r, x: multiply(t, slope(x, r)))
 
 
-def _special(name: str) -> Callable[[np.ndarray], np.ndarray]:
-    def evaluate(x: np.ndarray) -> np.ndarray:
-        import scipy.special
-
-        return getattr(scipy.special, name)(x).astype(x.dtype, copy=False)
-
-    return evaluate
-
-
 def _one_minus_square(x: Value) -> Value:
     return multiply(subtract(1, x), add(1, x))
 
 
-def _gaussian(x: Value, scale: float) -> Value:
-    return multiply(scale / math.sqrt(math.pi), exp(negative(square(x))))
-
-
-sqrt: Elementwise = _unary("sqrt", lambda x, r: divide(0.5, r))
-cbrt = _unary("cbrt", lambda x, r: divide(1 / 3, square(r)))
+cbrt = steep("cbrt", 1 / 3, lambda x, r: square(r))
 exp: Elementwise = _unary("exp", lambda x, r: r)
 exp2 = _unary("exp2", lambda x, r: multiply(r, math.log(2)))
 expm1 = _unary("expm1", lambda x, r: exp(x))
@@ -59,15 +48,12 @@ tan = _unary("tan", lambda x, r: add(square(r), 1))
 sinh: Elementwise = _unary("sinh", lambda x, r: cosh(x))
 cosh: Elementwise = _unary("cosh", lambda x, r: sinh(x))
 tanh = _unary("tanh", lambda x, r: subtract(1, square(r)))
-arcsin = _unary("arcsin", lambda x, r: divide(1, sqrt(_one_minus_square(x))))
-arccos = _unary("arccos", lambda x, r: divide(-1, sqrt(_one_minus_square(x))))
+arcsin = steep("arcsin", 1, lambda x, r: sqrt(_one_minus_square(x)))
+arccos = steep("arccos", -1, lambda x, r: sqrt(_one_minus_square(x)))
 arctan = _unary("arctan", lambda x, r: divide(1, add(square(x), 1)))
 arcsinh = _unary("arcsinh", lambda x, r: divide(1, hypot(x, 1)))
-arccosh = _unary("arccosh", lambda x, r: divide(1, multiply(sqrt(subtract(x, 1)), sqrt(add(x, 1)))))
+arccosh = steep("arccosh", 1, lambda x, r: multiply(sqrt(subtract(x, 1)), sqrt(add(x, 1))))
 arctanh = _unary("arctanh", lambda x, r: divide(1, _one_minus_square(x)))
-erf = _unary("erf", lambda x, r: _gaussian(x, 2), _special("erf"))
-erfc = _unary("erfc", lambda x, r: _gaussian(x, -2), _special("erfc"))
-gammaln = _unary("gammaln", lambda x, r: polygamma(x, order=0), _special("gammaln"))
 
 
 def _logistic_evaluate(x: np.ndarray) -> np.ndarray:
@@ -78,31 +64,34 @@ def _logistic_evaluate(x: np.ndarray) -> np.ndarray:
 logistic = _unary("logistic", lambda x, r: multiply(r, subtract(1, r)), _logistic_evaluate)
 
 
-def _polygamma_evaluate(x: np.ndarray, *, order: int) -> np.ndarray:
-    import scipy.special
-
-    return np.asarray(scipy.special.polygamma(order, x), x.dtype)
-
-
-polygamma: Elementwise = define(
-    "polygamma",
-    _polygamma_evaluate,
-    lambda t, r, x, *, order: multiply(t, polygamma(x, order=order + 1)),
-)
-
-
-def _power_by_base(t: Value, result: Value, x: Value, y: Value) -> Value:
-    # x ** 0 is constant, also at x = 0, where x ** -1 would turn its zero slope into NaN.
-    constant = bitwise_and(equal(y, 0), equal(x, 0))
-    return multiply(t, multiply(y, power(select(constant, 1, x), subtract(y, 1))))
-
-
-def _power_by_exponent(t: Value, result: Value, x: Value, y: Value) -> Value:
-    return multiply(t, multiply(result, log(select(equal(x, 0), 1, x))))
+def _power_jvp(
+    primitive: Primitive, primals: Sequence[Value], tangents: Sequence[Value | None]
+) -> tuple[Value, Value | None]:
+    (x, y), (dx, dy) = primals, tangents
+    result = primitive.bind(x, y)
+    # 0 ** y does not depend on y.
+    by_exponent = None if dy is None else multiply(dy, multiply(result, log(_nonzero(x))))
+    if dx is None:
+        return result, by_exponent
+    known = None if isinstance(y, Tracer) else compact(np.asarray(y))
+    if known is not None and (known >= 1).all():
+        return result, add_tangents(
+            multiply(dx, multiply(y, power(x, subtract(y, 1)))), by_exponent
+        )
+    if known is not None and ((known < 1) & (known != 0)).all():
+        factor, divisor = y, power(x, subtract(1, y))
+    else:
+        # x ** 0 is constant, also at x = 0, where x ** -1 would turn its zero slope into NaN.
+        base, is_steep = select(bitwise_and(equal(y, 0), equal(x, 0)), 1, x), less(y, 1)
+        magnitude = power(base, select(is_steep, subtract(1, y), subtract(y, 1)))
+        factor = multiply(y, select(is_steep, 1, magnitude))
+        divisor = select(is_steep, magnitude, 1)
+    by_base = strong_divide(multiply(dx, factor), divisor, strict=True)
+    return singular_at(result, divisor), add_tangents(by_base, by_exponent)
 
 
 # Also for integers, with an exponent that is not negative.
-power: Elementwise = define("power", np.power, _power_by_base, _power_by_exponent)
+power: Elementwise = define("power", np.power, jvp=_power_jvp)
 
 
 def _nonzero(x: Value) -> Value:
@@ -112,8 +101,8 @@ def _nonzero(x: Value) -> Value:
 hypot: Elementwise = define(
     "hypot",
     np.hypot,
-    lambda t, r, x, y: multiply(t, divide(x, _nonzero(r))),
-    lambda t, r, x, y: multiply(t, divide(y, _nonzero(r))),
+    lambda t, r, x, y: multiply(t, strong_divide(x, r, strict=False)),
+    lambda t, r, x, y: multiply(t, strong_divide(y, r, strict=False)),
 )
 
 

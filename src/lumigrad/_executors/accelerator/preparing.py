@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from ... import _primitives as P
-from ..._core import PRIMITIVES, Graph, Node, Primitive, Value, full
+from ..._core import PRIMITIVES, Graph, Node, Primitive, Value, full, type_of
 from ..._passes import simplify
-from ..._primitives import linalg
+from ..._primitives import bessel, linalg, special
+from ..._primitives.host import host_call
 
 KERNEL = "_kernel"
 
@@ -70,9 +71,28 @@ def _spacing(x: Value) -> Value:
     return P.subtract(P.nextafter(x, outward), x)
 
 
-# Rare primitives that neither library has, written once in terms of the others.
+def _on_the_host(primitive: Primitive) -> Callable[..., Value]:
+    def call(*arrays: np.ndarray) -> list[np.ndarray]:
+        return [np.asarray(primitive.evaluate(*arrays))]
+
+    name = f"scipy.special.{primitive.name}"
+    return lambda *values: host_call(call, values, [type_of(values[0])], name)[0]
+
+
+# Rare primitives that the libraries do not both have, written once in terms of the others.
 COMPOSITES: dict[Primitive, Callable[..., Value]] = {
     linalg.cofactors_p: _cofactors,
     linalg.pseudo_inverse_p: lambda x, known: known,
     P.spacing: _spacing,
+    special.erfcx: special.composed_erfcx,
+    special.log_ndtr: special.composed_log_ndtr,
+    special.gamma: special.composed_gamma,
+    special.beta: special.composed_beta,
+    special.betaln: special.composed_betaln,
+    special.betainc: _on_the_host(special.betainc),
+    bessel.i0: bessel.composed_unscaled(bessel.i0e),
+    bessel.i1: bessel.composed_unscaled(bessel.i1e),
+    bessel.j0: bessel.composed_first_kind(0),
+    bessel.j1: bessel.composed_first_kind(1),
+    bessel.jv: _on_the_host(bessel.jv),
 }

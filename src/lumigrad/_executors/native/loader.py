@@ -12,7 +12,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from ..._core.errors import GraphError, LumigradError
-from . import objects
+from . import objects, scipy_functions
 
 _ALLOCATED, _RELOCATIONS = 2, 4  # an ELF section's flag, and a kind of section
 # The kinds of x86-64 relocation
@@ -40,7 +40,9 @@ def _system_libraries() -> list[ctypes.CDLL]:
 
 @functools.cache
 def find_function(name: str) -> int | None:
-    """The address of a function of Python or of the C library."""
+    """The address of a function of Python, of the C library or of SciPy."""
+    if name.startswith(scipy_functions.PREFIX):
+        return scipy_functions.address(name.removeprefix(scipy_functions.PREFIX))
     for library in _system_libraries():
         if hasattr(library, name):
             return ctypes.cast(library[name], ctypes.c_void_p).value

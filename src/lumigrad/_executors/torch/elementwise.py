@@ -24,7 +24,10 @@ _OTHER_NAME = {
     "logistic": torch.sigmoid,
     "power": torch.pow,
     "select": torch.where,
-    "polygamma": lambda x, *, order: torch.polygamma(order, x),
+    "psi": torch.digamma,
+    **{
+        name: getattr(torch.special, name) for name in ("erfinv", "ndtri", "gammainc", "i0e", "i1e")
+    },
     "binary_exponent": lambda x: torch.frexp(x)[1],
 }
 

@@ -75,7 +75,8 @@ _OTHERS = {
     "erfc": special.erfc,
     "gammaln": special.gammaln,
     "logistic": special.expit,
-    "polygamma": lambda x, *, order: special.polygamma(order, x) if order else special.digamma(x),
+    "psi": special.digamma,
+    **{name: getattr(special, name) for name in ("erfinv", "ndtri", "gammainc", "i0e", "i1e")},
     "random_bits": lambda *words: jnp.bitwise_xor(*threefry2x32_p.bind(*words)),
 }
 LOWERINGS: dict[str, Lowering] = {

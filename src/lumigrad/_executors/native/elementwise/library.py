@@ -1,18 +1,24 @@
-"""Calls to the C library's mathematics, one lane at a time."""
+"""Calls to the C library's and SciPy's mathematics, one lane at a time."""
 
-from .. import ir
+import functools
+
+from .. import ir, scipy_functions
 from .lanes import Lanes, Lowering, where
 
 CALL_COST = 400
+_FROM_SCIPY = (
+    "erfcx erfinv ndtri log_ndtr gamma psi gammainc beta betaln betainc i0 i1 i0e i1e j0 j1 jv"
+)
 
 
-def call_by_lane(name: str, *operands: Lanes) -> Lanes:
-    """Floats go through the function for doubles, which every C library exports."""
+def call_by_lane(name: str, *operands: Lanes, flags: tuple[ir.Operand, ...] = ()) -> Lanes:
+    """Floats go through the function for doubles, which every C library exports. `flags` are
+    further arguments, the same for every lane."""
     first, double = operands[0], ir.Type("double")
     function = first.function
     widened = [operand.convert("fpext", "f8").operand for operand in operands]
     if first.count == 1:
-        result = function.call(double, name, *widened)
+        result = function.call(double, name, *widened, *flags)
     else:
         # A loop over the stack compiles much faster than a call for each lane.
         slots = [function.stack(8 * first.count) for _ in operands]
@@ -21,7 +27,7 @@ def call_by_lane(name: str, *operands: Lanes) -> Lanes:
         with function.loop(0, first.count) as lane:
             places = [function.offset(slot, lane.index, "double") for slot in slots]
             arguments = [function.load(double, place) for place in places]
-            function.store(function.call(double, name, *arguments), places[0])
+            function.store(function.call(double, name, *arguments, *flags), places[0])
         result = function.load(widened[0].type, slots[0])
     return first.new(result, "f8").convert("fptrunc", first.dtype)
 
@@ -47,7 +53,16 @@ def _gammaln(x: Lanes) -> Lanes:
     return where(abs(x).equals(float("inf")), x, call_by_lane("lgamma", x))
 
 
+def _call_scipy(name: str, *operands: Lanes) -> Lanes:
+    unused_flag = ir.constant(ir.Type("i32"), 0)
+    return call_by_lane(scipy_functions.PREFIX + name, *operands, flags=(unused_flag,))
+
+
 LOWERINGS = [
+    *(
+        Lowering(name, "f", functools.partial(_call_scipy, name), CALL_COST)
+        for name in _FROM_SCIPY.split()
+    ),
     Lowering("cbrt", "f", lambda x: call_by_lane("cbrt", x), CALL_COST),
     Lowering("gammaln", "f", _gammaln, CALL_COST),
 ]

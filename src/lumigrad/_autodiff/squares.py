@@ -1,0 +1,189 @@
+"""What forward mode remembers about squares and their roots, to get derivatives at zero right.
+
+The chain rule fails at the kink of `abs` or of a norm even if the whole function is smooth, as
+`norm(x) ** 2` is. So a value with a tangent may carry a *form*:
+
+- `Root`: it is `abs`, `hypot`, a norm or a square root, perhaps scaled or indexed. Its square takes
+  the derivatives of what was under the root.
+- `Squares`: it is a sum of squares. Its square root is then a norm, whose gradient at zero is zero.
+
+Forms change derivatives only, never values.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import Primitive, Value, compact
+from .._primitives.series import with_value
+from .._primitives.singular import norm_root_p, over_norm
+
+if TYPE_CHECKING:
+    from .forward import JVPLevel
+
+Params = dict[str, object]
+Step = Callable[[Value], Value]
+
+# A form keeps the values that it came from alive, so it ends after this many operations.
+_LONGEST_HISTORY = 8
+_REARRANGING = (P.reshape_p, P.transpose_p, P.broadcast_p, P.slice_p, P.gather_p, P.cast_p)
+
+
+class Squares(NamedTuple):
+    # The same sum over the squares of the tangents, which is zero only if every term stays put.
+    motion: Callable[[], Value] | None
+    age: int = 0
+
+
+class Root(NamedTuple):
+    # The values whose squares sum to the root's square, or if `squared`, that square itself.
+    parts: Callable[[], Sequence[Value]]
+    squared: bool
+    # Roots with the same source differ only in their `scalings`.
+    source: Sequence[object]
+    scalings: tuple[Step, ...] = ()
+    age: int = 0
+
+    def scaled(self, part: Value) -> Value:
+        return functools.reduce(lambda value, step: step(value), self.scalings, part)
+
+
+Form = Squares | Root
+
+
+def form_of(level: JVPLevel, value: Value) -> Form | None:
+    return value.form if level.owns(value) else None
+
+
+def process(
+    level: JVPLevel, primitive: Primitive, values: Sequence[Value], params: Params
+) -> Value:
+    """Differentiate a primitive that starts a form, or whose operands have one."""
+    forms = [form_of(level, value) for value in values]
+    if (smooth := _smooth_equivalent(primitive, forms)) is not None:
+        plain = primitive.bind(*level.split(values)[0])
+        result = level.pair(with_value(smooth.primal, plain), smooth.tangent)
+        result.form = smooth.form
+        return result
+    if primitive is P.sqrt and isinstance(forms[0], Squares):
+        primitive, params = norm_root_p, {"strict": True, "again": False}
+    if primitive is norm_root_p and params["again"] and _knows_motion(level, values[0]):
+        return _leaving_zero(level, values[0], bool(params["strict"]))
+    result = level.differentiate(primitive, values, params)
+    if level.owns(result):
+        result.form = _new_form(primitive, values, params) or _carried(
+            primitive, values, params, forms
+        )
+    return result
+
+
+def starts_form(primitive: Primitive, values: Sequence[Value]) -> bool:
+    if primitive is P.multiply or primitive is P.contract_p:
+        return values[0] is values[1]
+    return primitive in _ROOTS
+
+
+_ROOTS = {P.absolute: False, P.hypot: False, P.sqrt: True, norm_root_p: True}
+
+
+def _smooth_equivalent(primitive: Primitive, forms: Sequence[Form | None]) -> Value | None:
+    """The result of an even function of a root, computed without the root."""
+    first, last = forms[0], forms[-1]
+    if not isinstance(first, Root) or not isinstance(last, Root):
+        return None
+    if primitive in (P.cos, P.cosh) and not first.squared and len(parts := first.parts()) == 1:
+        return primitive.bind(first.scaled(parts[0]))
+    same = [*map(id, first.source), first.squared] == [*map(id, last.source), last.squared]
+    if primitive is not P.multiply or not same:
+        return None
+    if first.squared:
+        return last.scaled(first.scaled(*first.parts()))
+    terms = [
+        P.square(first.scaled(x)) if first is last else P.multiply(first.scaled(x), last.scaled(x))
+        for x in first.parts()
+    ]
+    return functools.reduce(P.add, terms)
+
+
+def _knows_motion(level: JVPLevel, total: Value) -> bool:
+    from .reverse import will_transpose  # reverse mode is built on this module's caller
+
+    form = form_of(level, total)
+    return isinstance(form, Squares) and bool(form.motion) and not will_transpose([total.tangent])
+
+
+def _leaving_zero(level: JVPLevel, total: Value, strict: bool) -> Value:
+    """A norm's tangent for a higher order: at zero, the speed at which it leaves. So a point's
+    distance from itself, which never does, has derivatives of every order."""
+    norm = norm_root_p(total.primal, strict=strict, again=True)
+    usual = over_norm(P.multiply(total.tangent, 0.5), norm, strict=strict)
+    speed = P.root_of_squares(total.form.motion())
+    return level.pair(norm, P.select(P.equal(norm, 0), speed, usual))
+
+
+def _new_form(primitive: Primitive, values: Sequence[Value], params: Params) -> Form | None:
+    if not starts_form(primitive, values) or values[0].dtype.kind != "f":
+        return None
+    if primitive in _ROOTS:
+        return Root(lambda: values, _ROOTS[primitive], values)
+    labels = params.get("labels")
+    if isinstance(labels, P.Labels) and labels.left != labels.right:
+        return None
+    tangent = values[0].tangent
+    return Squares(lambda: primitive.bind(tangent, tangent, **params))
+
+
+def _is_positive_number(value: Value) -> bool:
+    if not isinstance(value, np.ndarray | np.generic):
+        return False
+    data = compact(np.asarray(value))
+    return data.size == 1 and data.item() > 0
+
+
+def _carried(
+    primitive: Primitive, values: Sequence[Value], params: Params, forms: Sequence[Form | None]
+) -> Form | None:
+    """The form that a result inherits from an operand."""
+    if primitive is P.add:
+        return _sum_of(*forms)
+    place = int(primitive is P.multiply and forms[0] is None)
+    form, others = forms[place], [*values[:place], *values[place + 1 :]]
+    scales = primitive is P.multiply or primitive is P.divide
+    if form is None or (primitive is P.cast_p and np.dtype(params["to"]).kind != "f"):
+        return None
+
+    def step(value: Value) -> Value:
+        return primitive.bind(value, *others, **params)
+
+    age = form.age + 1
+    if isinstance(form, Squares):
+        keeps_sign = scales and _is_positive_number(others[0])
+        if not (keeps_sign or primitive is P.reduce_sum_p or primitive in _REARRANGING):
+            return None
+        motion = form.motion if age <= _LONGEST_HISTORY else None
+        return Squares(motion and (lambda: step(motion())), age)
+    if age > _LONGEST_HISTORY:
+        return None
+    if scales or primitive is P.negative:
+        return form._replace(scalings=(*form.scalings, step), age=age)
+    if primitive not in _REARRANGING:
+        return None
+
+    def parts() -> list[Value]:
+        return [step(form.scaled(form.scaled(x) if form.squared else x)) for x in form.parts()]
+
+    return Root(parts, form.squared, [parts], age=age)
+
+
+def _sum_of(first: Form | None, second: Form | None) -> Form | None:
+    if not isinstance(first, Squares) or not isinstance(second, Squares):
+        return None
+    left, right, age = first.motion, second.motion, first.age + second.age + 1
+    if left is None or right is None or age > _LONGEST_HISTORY:
+        return Squares(None)
+    return Squares(lambda: P.add(left(), right()), age)

@@ -1,0 +1,189 @@
+"""Derivatives at the points where a function is finite but its slope is not, as sqrt is at 0.
+
+There, an exact zero in a tangent or cotangent stays zero (a "strong zero"), so that an element that
+is masked afterwards puts no NaN into the gradient.
+
+That is not enough for second derivatives. The square of sqrt(x * x) bends at 0, though every
+tangent there is zero. So a rule gives its result through `singular_at`, which is an identity that
+only a further transformation can notice, and which then gives NaN. Indexing and `select` drop that
+NaN with the masked element, and any other use of the element shows it.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from .._core import Linear, Primitive, Value, full
+from .elementwise import (
+    Elementwise,
+    add,
+    add_tangents,
+    bitwise_and,
+    define,
+    divide,
+    equal,
+    multiply,
+    negative,
+    not_equal,
+    select,
+)
+from .rules import from_tangent
+
+Tangents = Sequence[Value | None]
+
+
+def _poison(t: Value, divisor: Value, *, backward: bool) -> Value:
+    return t if backward else select(equal(divisor, 0), math.nan, t)
+
+
+# A linear identity that gives NaN where `divisor` is zero, in only one of the two modes.
+poison: Elementwise = define(
+    "poison",
+    _poison,
+    lambda dt, result, t, divisor, *, backward: poison(dt, divisor, backward=backward),
+    None,
+    transpose=lambda c, t, divisor, *, backward: [poison(c, divisor, backward=not backward), None],
+    expand=_poison,
+)
+
+# singular_at(value, divisor) is `value`, whose slope is infinite where `divisor` is zero.
+singular_at = define(
+    "singular_at",
+    lambda value, divisor: value,
+    lambda t, result, value, divisor: poison(t, divisor, backward=False),
+    None,
+    expand=lambda value, divisor: value,
+)
+
+
+def _strong_divide_evaluate(t: np.ndarray, divisor: np.ndarray, *, strict: bool) -> np.ndarray:
+    quotient = t / divisor
+    return np.where(t == 0, t, quotient) if np.isnan(quotient).any() else quotient
+
+
+def _strong_divide_tangent(
+    quotient: Value, primals: Sequence[Value], tangents: Tangents, *, strict: bool
+) -> Value:
+    (t, divisor), (dt, change) = primals, tangents
+    if change is not None:
+        if strict and dt is not None:
+            dt = poison(dt, divisor, backward=True)
+        unused = bitwise_and(equal(t, 0), not_equal(multiply(divide(1, divisor), 0), 0))
+        dt = add_tangents(dt, multiply(select(unused, 0, change), negative(quotient)))
+    return strong_divide(dt, divisor, strict=strict)
+
+
+# t / divisor, but zero wherever t is. Unless `strict`, reverse mode over it adds no NaN.
+strong_divide: Elementwise = define(
+    "strong_divide",
+    _strong_divide_evaluate,
+    jvp=from_tangent(_strong_divide_tangent),
+    transpose=lambda c, t, divisor, *, strict: [strong_divide(c, divisor, strict=strict), None],
+    # The reciprocal is shared by all the tangents of a Jacobian.
+    expand=lambda t, divisor, *, strict: select(equal(t, 0), t, multiply(t, divide(1, divisor))),
+)
+
+
+def steep(name: str, factor: float, divisor_of: Callable[[Value, Value], Value]) -> Elementwise:
+    """NumPy's function `name`, whose slope is `factor / divisor_of(x, result)`."""
+
+    def jvp(
+        primitive: Primitive, primals: Sequence[Value], tangents: Tangents
+    ) -> tuple[Value, Value]:
+        result = primitive.bind(*primals)
+        divisor = divisor_of(*primals, result)
+        t = tangents[0] if factor == 1 else multiply(tangents[0], factor)
+        return singular_at(result, divisor), strong_divide(t, divisor, strict=True)
+
+    return define(name, getattr(np, name), jvp=jvp)
+
+
+sqrt = steep("sqrt", 0.5, lambda x, result: result)
+
+
+# The root of a sum of squares has a kink at zero, not an infinite slope, and there its gradient is
+# taken to be zero whatever the cotangent.
+
+
+def _alarm(dt: Value, change: Value, norm: Value, *, strict: bool) -> Value:
+    both = bitwise_and(bitwise_and(not_equal(dt, 0), not_equal(change, 0)), equal(norm, 0))
+    return select(both, math.nan, full(dt.shape, 0, dt.dtype))
+
+
+def _alarm_transpose(
+    _: Value, dt: Linear, change: Linear, norm: Value, *, strict: bool
+) -> list[Value | None]:
+    undefined = poison(full(dt.shape, 0, dt.dtype), norm, backward=False) if strict else None
+    return [undefined, None, None]
+
+
+# Zero, but NaN where a norm leaves zero and the factor `dt` of its slope changes too. Reverse mode
+# cannot tell whether the norm leaves zero: if `strict` it assumes so, and otherwise not.
+alarm = define(
+    "alarm",
+    _alarm,
+    lambda t, result, *_, strict: multiply(t, result),
+    None,
+    None,
+    transpose=_alarm_transpose,
+    expand=_alarm,
+)
+
+
+def _over_norm(t: Value, norm: Value, *, strict: bool) -> Value:
+    at_zero = equal(norm, 0)
+    return select(at_zero, 0, multiply(t, divide(1, select(at_zero, 1, norm))))
+
+
+def _over_norm_evaluate(t: np.ndarray, norm: np.ndarray, *, strict: bool) -> np.ndarray:
+    return t / norm if norm.all() else _over_norm(t, norm, strict=strict)
+
+
+def _over_norm_tangent(
+    quotient: Value, primals: Sequence[Value], tangents: Tangents, *, strict: bool
+) -> Value:
+    (t, norm), (dt, change) = primals, tangents
+    if change is None:
+        return over_norm(dt, norm, strict=strict)
+    total = over_norm(add_tangents(dt, multiply(change, negative(quotient))), norm, strict=strict)
+    if dt is not None:
+        total = add(total, alarm(dt, change, norm, strict=strict))
+    if strict:
+        total = add(total, alarm(select(equal(t, 0), 0, change), change, norm, strict=True))
+    return total
+
+
+# t / norm, but zero wherever the norm is.
+over_norm: Elementwise = define(
+    "over_norm",
+    _over_norm_evaluate,
+    jvp=from_tangent(_over_norm_tangent),
+    transpose=lambda c, t, norm, *, strict: [over_norm(c, norm, strict=strict), None],
+    expand=_over_norm,
+)
+
+
+def _norm_root_jvp(
+    _: Primitive, primals: Sequence[Value], tangents: Tangents, *, strict: bool, again: bool
+) -> tuple[Value, Value]:
+    norm, (t,) = norm_root_p(*primals, strict=strict, again=True), tangents
+    tangent = over_norm(multiply(t, 0.5), norm, strict=strict)
+    if strict and again:
+        undefined = poison(strong_divide(t, norm, strict=True), norm, backward=False)
+        tangent = select(equal(norm, 0), undefined, tangent)
+    return norm, tangent
+
+
+# `again` marks the result of its own JVP rule, so that differentiating it is a higher order.
+norm_root_p: Elementwise = define(
+    "norm_root",
+    lambda total, **_: np.sqrt(total),
+    jvp=_norm_root_jvp,
+    expand=lambda total, **_: sqrt(total),
+)
+
+
+def root_of_squares(total: Value) -> Value:
+    """The square root of a sum of squares: a norm, whose gradient at zero is zero."""
+    return norm_root_p(total, strict=False, again=False)
