@@ -15,7 +15,7 @@ import lumigrad._executors
 from lumigrad._autodiff import linearize
 from lumigrad._core import Graph, compile_graph, is_differentiable, trace
 from lumigrad._executors.native import executable as native
-from lumigrad._executors.native import launches, lowering, program, table
+from lumigrad._executors.native import launches, lowering, program, table, workspace
 from lumigrad._passes import block_rows, block_sizes
 
 # As a float of any width, bytes like this are NaN.
@@ -75,8 +75,12 @@ class Memory:
         return getattr(np, name)
 
     def run(self, executable, inputs, repeat):
-        executable._idle.clear()
-        with mock.patch.multiple(native, np=self, aligned_bytes=self.bytes):
+        # With no memory to spare, a stray access reaches the guards.
+        executable.shelf = workspace.Shelf(workspace.Sizes.of(executable.program))
+        with (
+            mock.patch.object(native, "np", self),
+            mock.patch.object(workspace, "aligned_bytes", self.bytes),
+        ):
             outcome = _outcome(executable, [self.copy(x) for x in inputs], repeat)
         assert all((margin == POISON).all() for margin in self.margins), "a canary was overwritten"
         return outcome

@@ -170,3 +170,21 @@ def test_code_lives_as_long_as_some_executable_needs_it():
     del second
     gc.collect()
     assert not any(library() for library in libraries)
+
+
+def test_executables_of_about_one_size_share_their_memory_and_the_last_frees_it():
+    def run(size):
+        x = ramp(size)
+        executable = compile_graph(graph_of(lambda x: [P.flip(P.cumulative("add", x, 0), [0])], x))
+        np.testing.assert_array_equal(executable([x])[0], np.cumsum(x)[::-1])
+        return executable
+
+    executables = [run(size) for size in range(3_000_000, 3_000_004)]
+    (memory,) = {
+        id(each.memory): each.memory for e in executables for each in e.shelf.idle
+    }.values()
+    assert memory.nbytes >= 8 * 3_000_003
+    freed = weakref.ref(memory)
+    del executables, memory
+    gc.collect()
+    assert freed() is None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,60 +9,19 @@ from typing import Any
 import numpy as np
 
 from ..._core import Executable, Graph
-from ..._core.errors import ArgumentError, GraphError, OutOfMemoryError
+from ..._core.errors import ArgumentError, GraphError
 from ..threads import get_num_threads
 from . import frame as F
-from .memory import Ref, aligned_bytes
 from .pool import shared_pool
 from .program import build_program
 from .report import describe, describe_profile
 from .steps import Check, HostCall
-from .table import Table, address, compile_kernels
+from .table import Table, compile_kernels
 from .target import current_target
+from .workspace import Workspace, shelf_for
 
 _CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
 _HOST_INSTRUCTION_BYTES = 16  # an opcode and a length
-MOST_ARENA_BYTES = 1 << 40
-
-
-class _Workspace:
-    """The frame and the memory of one call at a time."""
-
-    __slots__ = ("address", "frame", "memory", "threads")
-
-    def __init__(self, owner: NativeExecutable, threads: int) -> None:
-        program = owner.program
-        size = program.arena_bytes + threads * program.scratch_bytes
-        try:
-            if size > MOST_ARENA_BYTES:
-                raise MemoryError
-            self.memory = aligned_bytes(size)
-        except MemoryError:
-            raise OutOfMemoryError(
-                f"a compiled function needs {size / 2**30:,.1f} GiB for its intermediate arrays, "
-                "which is more than there is. Use a smaller batch."
-            ) from None
-        self.threads = threads
-        self.frame = frame = np.zeros(program.slots, np.int64)
-        self.address = ctypes.c_void_p(frame.ctypes.data)
-        frame[F.ARENA] = self.memory.ctypes.data
-        frame[F.SCRATCH] = frame[F.ARENA] + program.arena_bytes
-        frame[F.SCRATCH_BYTES] = program.scratch_bytes
-        frame[F.TABLE] = owner.table.words.ctypes.data
-        frame[F.BINDINGS] = owner.bindings.ctypes.data
-        frame[F.POOL] = owner.pool.address
-        frame[F.THREADS] = threads
-
-    def view(self, ref: Ref) -> np.ndarray:
-        """An array over memory that is only valid during this call."""
-        if 0 in ref.shape:
-            return np.empty(ref.shape, ref.dtype)
-        slot, offset = address(ref)
-        (low, high), size = ref.extent, ref.dtype.itemsize
-        before = (ref.offset - low) * size
-        start = int(self.frame[slot]) + offset - before
-        memory: Any = (ctypes.c_char * ((high - low + 1) * size)).from_address(start)
-        return np.ndarray(ref.shape, ref.dtype, memory, before, [s * size for s in ref.strides])
 
 
 class NativeExecutable(Executable):
@@ -73,19 +31,20 @@ class NativeExecutable(Executable):
         self.pool = shared_pool()
         self.program = program = build_program(graph, updates, self.target)
         code = compile_kernels(program.steps, self.target)
-        self.table = Table(program, code, self.pool.blocks)
+        self.table = Table(program, code, self.pool)
         returned = [v for position, v in enumerate(graph.outputs) if position not in updates]
         # Going through the string gives the spelling of each dtype that NumPy's own arrays have.
         self._types = [(v.shape, np.dtype(v.dtype.str)) for v in (*graph.inputs, *returned)]
         self._returned = self._types[len(graph.inputs) :]
         self._updated = set(updates.values())
-        words = [len(self._types), id(np.ndarray)]
+        words = [self.table.words.ctypes.data, len(self._types), id(np.ndarray)]
         for position, (shape, dtype) in enumerate(self._types):
             flags = _CONTIGUOUS | _ALIGNED | _WRITEABLE * (position in self._updated)
             spelling = f"{dtype.kind}{dtype.char}{dtype.byteorder}".encode()
             words += (int.from_bytes(spelling, "little"), flags, len(shape), *shape)
-        self.bindings = np.array(words, np.int64)
-        self._idle: list[_Workspace] = []
+        self._bindings = np.array(words, np.int64)
+        self._address = self._bindings.ctypes.data
+        self.shelf = shelf_for(program)
         self._enter = self.pool.enter
         self._most_threads = self.table.most_threads
 
@@ -97,23 +56,27 @@ class NativeExecutable(Executable):
         if self._most_threads > 1:
             threads = min(get_num_threads(), self._most_threads)
             self.pool.wake(threads)
+        idle = self.shelf.idle
         try:
-            workspace = self._idle.pop()
+            workspace = idle.pop()
         except IndexError:
-            workspace = _Workspace(self, threads)
+            workspace = Workspace(self.shelf.sizes, threads)
         if workspace.threads != threads:
-            workspace = _Workspace(self, threads)
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._returned]
+            workspace = workspace.for_threads(self.shelf.sizes, threads)
+        # Before Python 3.12, a comprehension is one more call.
+        outputs = []
+        for shape, dtype in self._returned:
+            outputs.append(np.empty(shape, dtype))
         try:
-            if status := self._enter(workspace.address, (*inputs, *outputs), repeat):
+            if status := self._enter(workspace.address, self._address, (*inputs, *outputs), repeat):
                 self._go_on(workspace, status, inputs, outputs, repeat)
         finally:
-            self._idle.append(workspace)
+            idle.append(workspace)
         return outputs
 
     def _go_on(
         self,
-        workspace: _Workspace,
+        workspace: Workspace,
         status: int,
         inputs: Sequence[Any],
         outputs: list[Any],
@@ -132,17 +95,17 @@ class NativeExecutable(Executable):
             if not (array.flags.c_contiguous and array.flags.aligned):
                 array = array.copy()
             arrays.append(array if array.dtype is dtype else array.view(dtype))
-        status = self._enter(workspace.address, (*arrays, *outputs), repeat)
-        if status == F.MISMATCH:
-            raise GraphError(f"NumPy {np.__version__} lays out its arrays in an unknown way.")
         try:
+            status = self._enter(workspace.address, self._address, (*arrays, *outputs), repeat)
+            if status == F.MISMATCH:
+                raise GraphError(f"NumPy {np.__version__} lays out its arrays in an unknown way.")
             self._serve(workspace, status)
         finally:
             copied = [i for i in self._updated if not np.may_share_memory(inputs[i], arrays[i])]
             # One call into C, which an interrupt cannot split.
             list(map(np.copyto, [inputs[i] for i in copied], [arrays[i] for i in copied]))
 
-    def _serve(self, workspace: _Workspace, status: int) -> None:
+    def _serve(self, workspace: Workspace, status: int) -> None:
         """Do what the program came back for, until it finishes."""
         start = int(workspace.frame[F.TABLE])
         while status != F.FINISHED:
@@ -165,7 +128,7 @@ class NativeExecutable(Executable):
         return describe(self.program, self.table, self.target)
 
     def profile(self, inputs: Sequence[Any]) -> str:
-        workspace = _Workspace(self, 1)
+        workspace = Workspace(self.shelf.sizes, 1)
         ticks = np.zeros_like(self.table.words)
         workspace.frame[F.TICKS] = ticks.ctypes.data - self.table.words.ctypes.data
         outputs = [np.empty(shape, dtype) for shape, dtype in self._returned]

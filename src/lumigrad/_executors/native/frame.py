@@ -10,25 +10,33 @@ from enum import IntEnum
     SCRATCH,  # the private memory of the thread that has this frame, and then of the others
     SCRATCH_BYTES,  # how much of it each thread has
     TABLE,
-    BINDINGS,
     POOL,
     THREADS,
     REPEATS,
     TICKS,  # where a profile is counted, or 0
+    UNPOLLED,  # the estimated cycles of work since the last poll for signals
+    CALL,  # the address of the call's frame, which has the next three, in each thread's copy too
+    THREAD_STATE,  # Python's, of the calling thread
+    PERIOD,  # when signals were last handled
+    STOPPED,  # 1 once a signal's handler has raised
     FIRST_ARGUMENT,
-) = range(11)
+) = range(15)
+
+# Some hundreds of microseconds: an estimate may be far too low, and a poll still comes in time.
+POLL_CYCLES = 1 << 20
 
 
 class Opcode(IntEnum):
     """An instruction is its opcode, its length in words, and then these fields. An address is two
     words, a slot and an offset; a jump counts words from its instruction."""
 
-    CALL = 0  # function, work items, the most threads worth using, the address of each operand
+    # function, work items, the most threads worth using, whether it polls, each operand's address
+    CALL = 0
     SHARE = 1  # the same, with the work items shared among threads
     POINT = 2  # slot, address, the slot of a row number, bytes in a row
     START = 3  # the slot of a loop's three counters, length, address of the count or slot -1
     NEXT = 4  # counters, jump when done, reverse, address to test or -1, address of the total or -1
-    JUMP = 5  # jump
+    JUMP = 5  # jump, cycles of work to count towards the next poll
     UNLESS = 6  # jump, address: jumps if the byte there is zero
     REQUIRE = 7  # address: returns to Python if the byte there is zero
     HOST = 8  # returns to Python
@@ -36,13 +44,15 @@ class Opcode(IntEnum):
 
 
 # What a call returns, other than the address of the instruction that stopped it.
-FINISHED, MISMATCH = 0, 1
+FINISHED, MISMATCH, INTERRUPTED = range(3)
 
 # The pool's words. Those that threads fight over are a cache line apart.
 LINE = 8
 OWNER, ALONE_UNTIL = 0, 1
-ACTIVE, SIZE, YIELD, RUN, SHARE, WORK = range(LINE, LINE + 6)  # the last four are functions
+ACTIVE, SIZE = range(LINE, LINE + 2)
 JOB_FUNCTION, JOB_FRAME, JOB_OPERANDS, JOB_ITEMS, JOB_THREADS = range(2 * LINE, 2 * LINE + 5)
+MAIN_THREAD = 3 * LINE
+YIELD, TIME, DRIVE, POLL, RUN, SHARE, WORK = range(3 * LINE + 1, 4 * LINE)  # functions
 FIRST_SEAT = 4 * LINE
 SEAT_WORDS = 2 * LINE  # a seat's state, and on the next line, its next work item
 IDLE, OFFERED, TAKEN = range(3)

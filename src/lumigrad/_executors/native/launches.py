@@ -25,6 +25,8 @@ from .target import Target
 
 # Waking other threads and moving data between their caches costs more than a shorter kernel.
 PARALLEL_CYCLES = 20_000
+# A longer kernel runs in pieces, between which it can be interrupted.
+LONG_CYCLES = 1 << 25
 _WORK_ITEMS = 256
 # Narrower than this, a transposition by squares of vectors loses to strided loads and stores.
 TRANSPOSE_WIDTH = 5
@@ -66,17 +68,18 @@ def accesses(refs: Sequence[Ref], axes: Sequence[Axis]) -> tuple[Access, ...]:
 def launch(
     kernel: Kernel, refs: Sequence[Ref], label: str, cycles: float, flops: int = 0
 ) -> Launch:
-    """A launch whose outer loops threads can share, if it is long enough and has no order."""
+    """A launch whose outer loops are work items, if it is long enough to share or to interrupt."""
     stores = kernel.formula.stores if isinstance(kernel, LoopKernel | ProductKernel) else ()
     in_order = any(
         store.indices or not (store.reduces or refs[store.operand].is_injective) for store in stores
     )
-    if cycles >= PARALLEL_CYCLES and not in_order:
+    if cycles >= (LONG_CYCLES if in_order else PARALLEL_CYCLES):
         counts, shared = kernel.counts, 0
-        while shared < len(counts) and math.prod(counts[:shared]) < _WORK_ITEMS:
+        items = max(_WORK_ITEMS, cycles / LONG_CYCLES)
+        while shared < len(counts) and math.prod(counts[:shared]) < items:
             shared += 1
         kernel = kernel._replace(shared=shared)
-    return Launch(kernel, refs, label, cycles, flops)
+    return Launch(kernel, refs, label, cycles, flops, in_order)
 
 
 def loop_launches(
@@ -142,7 +145,7 @@ def _in_parts(
     """A long reduction with few results, as partial results that threads can share. Their number
     depends on the shape alone."""
     axis, tile = kernel.kept, kernel.lanes * kernel.unroll
-    length = kernel.shape[axis] // 64 // tile * tile
+    length = max(kernel.shape[axis] // max(64, int(cycles / LONG_CYCLES)) // tile, 1) * tile
     parts, rest = divmod(kernel.shape[axis], length)
     reductions = {store.operand: store for store in kernel.formula.stores if store.reduces}
     kept, inner = kernel.shape[:axis], kernel.shape[axis + 1 :]

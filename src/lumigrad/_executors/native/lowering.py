@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from ... import _primitives as P
 from ..._control import cond_p, scan_p
 from ..._core import Graph, Node, Primitive, Variable, type_of
 from ..._core.errors import GraphError
-from ..._passes import Scan, fuse
+from ..._passes import Scan, Schedule, fuse, product_sizes
 from . import elementwise
 from .fused import lower_fused
 from .kernels import Formula, Store, Term
@@ -17,6 +18,9 @@ from .launches import PARALLEL_CYCLES, TRANSPOSE_WIDTH, cumulative_launch, loop_
 from .memory import Buffer, Ref, allocate
 from .scope import Context, Scope, is_native_dtype
 from .steps import Branch, Check, HostCall, Loop, Step, estimated_cycles, walk
+
+# Some tenths of a second, at the speed of memory.
+_MOST_UNINTERRUPTED_WORK = 1 << 30
 
 
 def has_kernel(node: Node) -> bool:
@@ -34,9 +38,35 @@ def has_kernel(node: Node) -> bool:
 
 
 def _is_native(node: Node) -> bool:
-    """Whether the node runs without returning to Python, where an interrupt could arrive."""
+    """Whether the node runs to its end without Python, whose host calls and signal handlers may
+    raise. Any loop may be long enough to meet a signal."""
     nested = [param for param in node.params.values() if isinstance(param, Graph)]
-    return has_kernel(node) and all(has_kernel(inner) for graph in nested for inner in graph.walk())
+    nodes = [node, *(inner for graph in nested for inner in graph.walk())]
+    return all(has_kernel(inner) and inner.primitive is not scan_p for inner in nodes)
+
+
+def _work(node: Node) -> int:
+    """Roughly, the node's arithmetic operations."""
+    if node.primitive is P.contract_p:
+        return math.prod(product_sizes(node).values())
+    nested = [param for param in node.params.values() if isinstance(param, Graph)]
+    # A write to part of an array costs only that part.
+    in_place = node.primitive in (P.update_p, P.scatter_p)
+    looped = (
+        node.inputs if node.primitive.reduces else node.inputs[1:] if in_place else node.outputs
+    )
+    own = sum(math.prod(variable.shape) for variable in looped)
+    return own + sum(_work(inner) for graph in nested for inner in graph.nodes)
+
+
+def _last_interruptible(schedule: Schedule) -> int:
+    """The position of the group after which the rest cannot fail, and is too short to interrupt."""
+    work = 0
+    for group in reversed(schedule.groups[schedule.last_failure + 1 :]):
+        work += sum(map(_work, group.nodes))
+        if work > _MOST_UNINTERRUPTED_WORK:
+            return group.position
+    return schedule.last_failure
 
 
 def lower(
@@ -49,7 +79,7 @@ def lower(
     invariant: dict[Variable, list[Step]] | None = None,
 ) -> list[Step]:
     """Steps that fill `outputs`. Those in `reused` buffers overwrite inputs; if `atomic`, only
-    after everything that can fail."""
+    after everything that can fail or be interrupted."""
     pairs = list(zip(graph.outputs, outputs, strict=True))
     for variable, ref in (*zip(graph.inputs, inputs, strict=True), *pairs):
         # The rows of a loop have no size of their own that the table could check.
@@ -63,7 +93,8 @@ def lower(
     pairs = [p for p in pairs if schedule.source(p[0]) not in own or p[1].buffer in reused]
     scope = Scope(context, schedule, [variable for variable, _ in pairs])
     scope.invariant, scope.reused = invariant or {}, set(reused)
-    scope.writable_after.update(dict.fromkeys(reused, schedule.last_failure if atomic else -1))
+    last_interruptible = _last_interruptible(schedule) if atomic else -1
+    scope.writable_after.update(dict.fromkeys(reused, last_interruptible))
     for variable, ref in zip(graph.inputs, inputs, strict=True):
         scope.define(variable, ref)
     for variable, ref in early:
@@ -76,6 +107,8 @@ def lower(
             lower_fused(scope, group)
         else:
             (_LOWERINGS[node.primitive] if has_kernel(node) else _host_call)(scope, node)
+        if group.position == last_interruptible:
+            context.interruptible = len(scope.steps)
     _finish(scope, [(scope.ref(variable), ref) for variable, ref in pairs], reused)
     return scope.steps
 

@@ -7,48 +7,83 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 
 import numpy as np
 
 from . import frame as F
+from .ir import Function
 from .linker import load
+from .loader import find_function
 from .memory import aligned_bytes
-from .runtime import runtime_functions
+from .runtime import core_functions, sharing_functions
 from .target import current_target
 
 _WORD, _ADDRESS = ctypes.c_int64, ctypes.c_void_p
+_FASTCALL = 0x80
+_SYSTEM_FUNCTIONS = (
+    {F.YIELD: "SwitchToThread", F.TIME: "_timespec64_get"}
+    if sys.platform == "win32"
+    else {F.YIELD: "sched_yield", F.TIME: "timespec_get"}
+)
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", _ADDRESS),
+        ("flags", ctypes.c_int),
+        ("documentation", ctypes.c_char_p),
+    )
 
 
 class Pool:
     def __init__(self) -> None:
-        target = current_target()
-        functions = runtime_functions(target)
-        self._library = load(list(functions.values()), target)
-        code = dict(zip(functions, self._library.addresses, strict=True))
-        # CFUNCTYPE releases the GIL for the length of the call.
-        self.enter = ctypes.CFUNCTYPE(_WORD, _ADDRESS, ctypes.py_object, _WORD)(code["enter"])
-        self.resume = ctypes.CFUNCTYPE(_WORD, _ADDRESS, _ADDRESS)(code["resume"])
-        self.blocks = code["blocks"]
-        self._worker = ctypes.CFUNCTYPE(None, _ADDRESS, _WORD)(code["worker"])
-        self._clock = ctypes.CFUNCTYPE(_WORD)(code["clock"])
-        self._started_at = (self._clock(), time.perf_counter())
+        self._target = current_target()
+        self._kept: list[object] = []
         words = F.FIRST_SEAT + F.SEAT_WORDS * F.MOST_THREADS
         self._words = aligned_bytes(8 * words).view(np.int64)
         self.address = self._words.ctypes.data
-        self._fixed = {
-            F.RUN: code["run"],
-            F.SHARE: code["share"],
-            F.WORK: code["work"],
-            F.YIELD: _yield_address(),
+        self._functions = {
+            place: find_function(name) or 0 for place, name in _SYSTEM_FUNCTIONS.items()
         }
+        code = self._load(core_functions(self._target), drive=F.DRIVE, poll=F.POLL, run=F.RUN)
+        self.enter = self._built_in(b"enter", code["enter"])
+        self.resume = self._built_in(b"resume", code["resume"])
+        self._clock = ctypes.CFUNCTYPE(_WORD)(code["clock"])
+        self._started_at = (self._clock(), time.perf_counter())
+        self._sharing: dict[str, int] = {}
         self.reset()
         # Workers may still be spinning in this code while the interpreter shuts down.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
+    def _load(self, functions: dict[str, Function], **places: int) -> dict[str, int]:
+        """The address of each function. Those that others call go to their `places` in the pool."""
+        self._kept.append(library := load(list(functions.values()), self._target))
+        code = dict(zip(functions, library.addresses, strict=True))
+        for name, place in places.items():
+            self._words[place] = self._functions[place] = code[name]
+        return code
+
+    def _built_in(self, name: bytes, address: int) -> Callable[..., int]:
+        """A function as an extension module would have it. Unlike one of ctypes, it converts no
+        argument, and can raise."""
+        self._kept.append(definition := _MethodDefinition(name, address, _FASTCALL))
+        signature = ctypes.PYFUNCTYPE(ctypes.py_object, _ADDRESS, _ADDRESS, _ADDRESS)
+        create = signature(("PyCFunction_NewEx", ctypes.pythonapi))
+        return create(ctypes.addressof(definition), None, None)
+
+    def sharing(self) -> dict[str, int]:
+        """The addresses of the functions that share work, which are compiled at their first use."""
+        if not self._sharing:
+            self._sharing = self._load(sharing_functions(self._target), share=F.SHARE, work=F.WORK)
+        return self._sharing
+
     def reset(self) -> None:
         """Forget all workers. After a fork, only the forking thread is left."""
         self._words[:] = 0
-        self._words[list(self._fixed)] = list(self._fixed.values())
+        self._words[list(self._functions)] = list(self._functions.values())
+        self._words.view(np.uint64)[F.MAIN_THREAD] = threading.main_thread().ident
         self._size = 1
         self._started = 1
         self._asleep: dict[int, threading.Lock] = {}
@@ -84,20 +119,14 @@ class Pool:
     def _serve(self, seat: int) -> None:
         alarm = threading.Lock()
         alarm.acquire()
+        # CFUNCTYPE releases the GIL for the length of the call.
+        worker = ctypes.CFUNCTYPE(None, _ADDRESS, _WORD)(self.sharing()["worker"])
         while True:
-            self._worker(self.address, seat)
+            worker(self.address, seat)
             # A program may have begun while this thread was waiting for the GIL.
             if not self._words[F.ACTIVE] or seat >= self._size:
                 self._asleep[seat] = alarm
                 alarm.acquire()
-
-
-def _yield_address() -> int:
-    if sys.platform == "win32":
-        function = ctypes.windll.kernel32.SwitchToThread
-    else:
-        function = ctypes.CDLL(None).sched_yield
-    return ctypes.cast(function, _ADDRESS).value or 0
 
 
 _pools: list[Pool] = []

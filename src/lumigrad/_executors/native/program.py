@@ -11,6 +11,7 @@ from .arena import plan
 from .frame import FIRST_ARGUMENT
 from .lowering import lower
 from .memory import Buffer, whole_buffer
+from .partial_updates import partial_updates_last
 from .scope import Context
 from .steps import Step
 from .target import Target
@@ -20,6 +21,7 @@ class Program(NamedTuple):
     """Its arguments are the graph's inputs, and then the outputs that update no input."""
 
     steps: list[Step]
+    interruptible: int  # how many of the first steps leave the inputs as they are
     slots: int
     arena_bytes: int
     scratch_bytes: int  # for each thread
@@ -28,6 +30,7 @@ class Program(NamedTuple):
 def build_program(graph: Graph, updates: Mapping[int, int], target: Target) -> Program:
     graph = flush_vanishing_gradients(trim_loops(simplify(graph)))
     graph = block_rows(graph, target.vector_bytes)
+    graph = partial_updates_last(graph, [graph.inputs[i] for i in updates.values()])
     returned = [v for position, v in enumerate(graph.outputs) if position not in updates]
     arguments = [
         whole_buffer(Buffer(like.size * like.dtype.itemsize, slot), like)
@@ -42,4 +45,5 @@ def build_program(graph: Graph, updates: Mapping[int, int], target: Target) -> P
     )
     reused = {inputs[position].buffer for position in updates.values()}
     steps = lower(context, graph, inputs, outputs, reused, atomic=True)
-    return Program(steps, context.slots, *plan(steps, 8 * context.slots))
+    interruptible = context.interruptible if updates else len(steps)
+    return Program(steps, interruptible, context.slots, *plan(steps, 8 * context.slots))

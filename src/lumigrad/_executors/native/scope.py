@@ -29,6 +29,8 @@ class Context:
     target: Target
     lane_axes: dict[Variable, int]
     slots: int
+    # How many of the program's first steps write no update, so that a signal may end them.
+    interruptible: int = 0
     constants: dict[tuple[Variable, int | None], Ref] = field(default_factory=dict)
 
     def new_slots(self, count: int) -> int:

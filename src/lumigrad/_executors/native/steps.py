@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,11 @@ class Launch:
     label: str
     cycles: float  # an estimate, for deciding on threads
     flops: int = 0
+    in_order: bool = False  # its work items write to the same places, so one thread takes them all
+
+    @property
+    def items(self) -> int:
+        return math.prod(self.kernel.counts[: self.kernel.shared])
 
 
 @dataclass(eq=False, slots=True)

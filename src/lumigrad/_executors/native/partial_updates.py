@@ -1,0 +1,44 @@
+"""Orders a graph so that writes to part of an updated input can be made in place."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Collection
+
+from ... import _primitives as P
+from ..._core import Graph, Node, Variable
+
+
+def partial_updates_last(graph: Graph, updated: Collection[Variable]) -> Graph:
+    """Such a write costs a copy of the whole array if anything reads the old one afterwards. So it
+    comes last, and what it takes from the `updated` inputs themselves is copied out beforehand."""
+    uses = Counter(variable for node in graph.nodes for variable in node.inputs)
+    last: dict[Node, None] = {}
+    for node in reversed(graph.nodes):
+        writes = node.primitive in (P.update_p, P.scatter_p)
+        if (writes or node.primitive.view) and not uses[node.outputs[0]]:
+            last[node] = None
+            uses[node.inputs[0]] -= 1
+    if all(node.primitive.view for node in last):
+        return graph
+    shown = set(updated)
+    early, late = [], []
+    for node in graph.nodes:
+        if node.primitive.view and node.inputs[0] in shown:
+            shown.add(node.outputs[0])
+        if node not in last:
+            early.append(node)
+            continue
+        target, *operands = node.inputs
+        for position, operand in enumerate(operands):
+            if operand in shown and 2 * math.prod(operand.shape) < math.prod(target.shape):
+                early.append(_copy(operand))
+                operands[position] = early[-1].outputs[0]
+        late.append(Node(node.primitive, (target, *operands), node.outputs, node.params))
+    return Graph(graph.inputs, (*early, *late), graph.outputs)
+
+
+def _copy(variable: Variable) -> Node:
+    params = {"shape": variable.shape, "regions": (tuple(map(range, variable.shape)),)}
+    return Node(P.assemble_p, (variable,), (Variable(variable.shape, variable.dtype),), params)

@@ -1,0 +1,28 @@
+"""The machine code that every program shares: it checks arguments, walks a table of instructions,
+and hands work to other threads. `frame.py` describes the words that it reads."""
+
+from ..ir import Function
+from ..target import Target
+from . import entry, interpreter, sharing
+
+
+def core_functions(target: Target) -> dict[str, Function]:
+    return {
+        "enter": entry.enter(),
+        "resume": entry.resume(),
+        "drive": entry.drive(),
+        "poll": entry.poll(target),
+        "run": interpreter.run(),
+        "clock": interpreter.clock(),
+    }
+
+
+def sharing_functions(target: Target) -> dict[str, Function]:
+    """What only programs with long steps need."""
+    return {
+        "blocks": sharing.blocks(),
+        "pieces": sharing.pieces(),
+        "share": sharing.share(target),
+        "work": sharing.work(),
+        "worker": sharing.worker(target),
+    }
