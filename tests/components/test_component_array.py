@@ -93,7 +93,6 @@ def test_dtype(entries, dtype):
         ({"a.b": 1}, "no dot"),
         ({0: 1}, "string"),
         ({"a": {"b": "text"}}, "'a.b'"),
-        ({"a": 1j}, "real"),
         (np.ones(2), "with_data"),
     ],
 )

@@ -266,6 +266,22 @@ LINALG = [
     """),
 ]
 
+COMPLEX = [
+    *each("np.fft.$(m), np.fft.$(w, norm='ortho')", "fft ifft rfft irfft hfft ihfft"),
+    *each("np.fft.$(m, 5, 0, 'forward'), np.fft.$(w, 2)", "fft ifft rfft irfft hfft ihfft"),
+    *each("np.fft.$(cube), np.fft.$(cube, (5, 3), (2, 0))", "fft2 ifft2 rfft2 irfft2"),
+    *each("np.fft.$(cube), np.fft.$(m, (-1, 7), (1, 0), 'ortho')", "fftn ifftn rfftn irfftn"),
+    *each("np.fft.$(m), np.fft.$(w), np.fft.$(cube, (0, 1))", "fftshift ifftshift"),
+    *lines("""
+        np.fft.fft(whole), np.fft.irfft(flags), np.fft.fftfreq(5, s), np.fft.rfftfreq(4, d=s)
+        np.angle(m), np.angle(m + 1j * v, deg=True), np.abs(m * 1j + 2), s * 1j, (s - 2j) ** 2
+        np.where(flags, m, 2j), m.astype(complex), np.full_like(m, 1j, dtype=complex)
+        z = m * (1 + 2j); z.real *= 2; z.imag[0] = v.real; z[1].real = 7; z.T.imag[1] += 1; z
+        z = np.zeros_like(v, complex); x = z.real; z += v * (2 - 1j); x, z.conj(), z[1].imag
+        z = (m * 1j).copy(); u = z.view(z.real.dtype); u[0, 2] = 3; z, u[:, 2:].view(z.dtype)
+    """),
+]
+
 FAMILIES = {
     "ufuncs": UFUNCS,
     "reductions": REDUCTIONS,
@@ -276,5 +292,6 @@ FAMILIES = {
     "choosing": CHOOSING + since("2.1.0", ["np.clip(whole.astype(np.int8), -1000, 2)"]),
     "calculus": CALCULUS,
     "linalg": LINALG,
+    "complex": COMPLEX,
 }
 CASES = [case for family in FAMILIES.values() for case in family]

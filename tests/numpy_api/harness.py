@@ -123,7 +123,7 @@ def leaves(result):
 
 
 def split_floats(inputs):
-    floats = {name: x for name, x in inputs.items() if np.result_type(x).kind == "f"}
+    floats = {name: x for name, x in inputs.items() if np.result_type(x).kind in "fc"}
     return floats, {name: x for name, x in inputs.items() if name not in floats}
 
 
@@ -136,7 +136,7 @@ def eager(function):
         def traced(floats):
             anchor = floats["s"]
             rest = {name: np.asarray(x, like=anchor) for name, x in others.items()}
-            return anchor * 1, function(floats | rest)
+            return anchor.real * 1, function(floats | rest)
 
         return lg.grad(traced, has_aux=True)(floats)[1]
 
@@ -153,8 +153,8 @@ def assert_matches(results, expected, source, tolerance=None):
         result, wanted = np.asarray(result), np.asarray(wanted)
         where = f"result {position} of: {source}"
         assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype), where
-        if wanted.dtype.kind == "f":
-            allowed = tolerance or (1e-11 if wanted.dtype == np.float64 else 2e-5)
+        if wanted.dtype.kind in "fc":
+            allowed = tolerance or (1e-11 if wanted.real.dtype == np.float64 else 2e-5)
             np.testing.assert_allclose(result, wanted, allowed, allowed, err_msg=where)
         else:
             np.testing.assert_array_equal(result, wanted, err_msg=where)

@@ -74,9 +74,11 @@ def scalar_loss(case, others):
     """A smooth function of all the floating results, which weighs each element differently."""
 
     def loss(floats):
-        total = 0.0 * np.sum(floats["s"])
+        total = 0.0 * np.sum(floats["s"].real)
         like = {name: np.asarray(x, like=np.ravel(floats["s"])) for name, x in others.items()}
         for result in case(floats | like):
+            if np.result_type(result).kind == "c":
+                result = np.stack([np.real(result), np.imag(result)])
             if np.result_type(result).kind == "f":
                 weights = np.cos(np.arange(np.size(result))).reshape(np.shape(result))
                 total = total + np.sum(weights * np.arctan(result))

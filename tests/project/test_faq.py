@@ -43,7 +43,7 @@ def call_on_each(f, arguments):
 
 MISTAKES = {
     "would cut the derivative of a traced value": lambda: lg.grad(math.sin)(1.0),
-    "has no rule for traced values": lambda: lg.jacobian(np.fft.fft)(X),
+    "has no rule for traced values": lambda: lg.jacobian(np.poly)(X),
     "can differentiate only by float32 and float64 values": lambda: lg.grad(np.sin)(2),
     "the function must return a scalar": lambda: lg.grad(np.sin)(X),
     "a Python branch on a traced value needs": lambda: lg.vmap(lambda x: x if x > 0 else -x)(X),

@@ -144,7 +144,7 @@ def test_tied_entries_add_and_keep_the_layout():
     [
         (lambda: lg.grad(np.sin)(1), TypeError, "int64"),
         (lambda: lg.grad(np.sum)(np.ones(2, np.float16)), TypeError, "float16"),
-        (lambda: lg.grad(np.sum)(np.ones(2, complex)), TypeError, "complex"),
+        (lambda: lg.grad(np.sum)(np.ones(2, complex)), TypeError, "real number"),
         (
             lambda: lg.grad(lambda p: p["w"])({"w": 1.0, "name": "a"}),
             TypeError,

@@ -136,7 +136,7 @@ class Layout:
             raise ShapeError(
                 f"{self.name(position, what)}: expected the shape {like.shape}, got {value.shape}."
             )
-        if value.dtype.kind == "c":
+        if value.dtype.kind == "c" and like.dtype.kind != "c":
             raise ArgumentTypeError(
                 f"{self.name(position, what)}: expected real numbers, got {value.dtype}."
             )
@@ -184,7 +184,7 @@ def pack_leaves(
 
 
 def pack_differentiable(tree: Any, what: str) -> tuple[list[Value], Layout]:
-    """Like `pack`, for a tree whose every leaf must be float32 or float64."""
+    """Like `pack`, for a tree whose every leaf must be differentiable."""
     values, layout = pack(tree, what)
     for position, slot in enumerate(layout.slots):
         if isinstance(slot, Static):
@@ -196,7 +196,7 @@ def pack_differentiable(tree: Any, what: str) -> tuple[list[Value], Layout]:
             continue
         raise ArgumentTypeError(
             f"{layout.leaf_name(position, what)}: can differentiate only by float32 and float64 "
-            f"values, got {found}. {fix}."
+            f"values and their complex forms, got {found}. {fix}."
         )
     return values, layout
 

@@ -29,7 +29,7 @@ def footprints_of(arrays: Sequence[Any]) -> list[np.ndarray]:
             max((n - 1) * step, 0) for n, step in zip(view.shape, view.strides, strict=True)
         )
         ends[view.cell] = max(ends.get(view.cell, 1), view.offset + reach + 1)
-    memory = {cell: np.empty(end, np.int8) for cell, end in ends.items()}
+    memory = {cell: np.empty(2 * end, np.int8) for cell, end in ends.items()}
 
     def footprint(array: Any) -> np.ndarray:
         if not isinstance(array, TracedArray):
@@ -37,7 +37,9 @@ def footprints_of(arrays: Sequence[Any]) -> list[np.ndarray]:
         view = array.view
         if 0 in view.shape:
             return np.empty(view.shape, np.int8)
-        return np.ndarray(view.shape, np.int8, memory[view.cell], view.offset, view.strides)
+        width = 1 + (view.dtype.kind == "c")  # a complex array overlaps the views of its parts
+        strides = [width * step for step in view.strides]
+        return np.ndarray(view.shape, f"i{width}", memory[view.cell], width * view.offset, strides)
 
     return [footprint(array) for array in arrays]
 

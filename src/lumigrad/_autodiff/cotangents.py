@@ -1,5 +1,6 @@
 """The sum of the cotangents that reach one value."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from .. import _primitives as P
@@ -58,3 +59,14 @@ def densified(part: Any, like: Any) -> Value:
     total = Cotangent(like)
     total.add(part)
     return P.instantiate(total.dense(), like)
+
+
+def conjugated(parts: Iterable[Any]) -> list[Any]:
+    """Cotangents, which may be None or sparse, with the complex ones conjugated."""
+
+    def one(part: Any) -> Any:
+        if type(part) in (P.RegionCotangent, P.IndexedCotangent):
+            return part._replace(value=P.conjugate(part.value))
+        return None if part is None else P.conjugate(part)
+
+    return list(map(one, parts))

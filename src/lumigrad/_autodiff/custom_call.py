@@ -22,13 +22,14 @@ from .._core import (
 )
 from .._primitives.rules import batch_size
 from .batching import batch_all, batch_values, widened
-from .cotangents import densified
+from .cotangents import conjugated, densified
 from .forward import NoForwardMode, ValueFunction, closure_error
 from .lists import cut, pick, place, present
 from .reverse import will_transpose
 
 Tangents = list[Value | None]
 # From the residuals and each output's cotangent to each operand's, which may be None or sparse.
+# Complex ones are gradients, as `pull_back` takes and gives them.
 Backward = Callable[[list[Value], list[Value]], Sequence[Any]]
 
 
@@ -171,7 +172,8 @@ def _transpose(
     cotangents: Any, *operands: Any, backward: Backward, live: Any, types: Any, name: str
 ) -> Any:
     residuals, tangents = cut(operands, len(operands) - sum(live))
-    parts = pick(backward(residuals, list(map(P.instantiate, cotangents, types))), live)
+    seeds = conjugated(map(P.instantiate, cotangents, types))
+    parts = conjugated(pick(backward(residuals, seeds), live))
     pairs = zip(parts, tangents, strict=True)
     return [*[None] * len(residuals), *[x if isinstance(t, Linear) else None for x, t in pairs]]
 

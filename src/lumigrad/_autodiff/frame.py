@@ -196,7 +196,7 @@ class Frame:
             if entry.buffer is not None:
                 view = views[entry.buffer][entry.member]
                 if _has_memory(leaf):
-                    leaf = TracedArray(view._replace(writeable=is_writeable(leaf)), view.cell.dtype)
+                    leaf = TracedArray(view._replace(writeable=is_writeable(leaf)), view.dtype)
                 else:
                     leaf = Kind.of(leaf).wrap(view.read())
             leaves.append(leaf)

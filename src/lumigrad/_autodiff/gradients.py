@@ -71,8 +71,13 @@ def _require_scalar(result: Layout, what: str) -> None:
             f"{what}: the function must return a scalar, got the shape {loss.shape}. "
             "Reduce it with np.sum or np.mean, or use lg.jacobian or lg.vjp."
         )
+    if loss.dtype.kind == "c":
+        raise ArgumentTypeError(
+            f"{what}: the function must return a real number, got {loss.dtype}. Return its .real "
+            "or its abs(), or use lg.jvp, lg.vjp or lg.jacobian."
+        )
     # A branch such as `return 0` gives an integer, and has a zero gradient.
-    if loss.dtype.kind in "fc" and not is_differentiable(loss.dtype):
+    if loss.dtype.kind == "f" and not is_differentiable(loss.dtype):
         raise ArgumentTypeError(
             f"{what}: the function must return float32 or float64, got {loss.dtype}."
         )

@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import _primitives as P
 from .._core import Value, full, is_differentiable, trees
-from .._core.errors import ArgumentError, ShapeError
+from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._numpy_api import TracedArray, is_numeric
 from .batching import batch_values
 from .boundary import Layout, is_array, pack
@@ -144,6 +144,11 @@ class _Run:
         rest: Derivatives = [None] * (len(linear.outputs) - len(self._starts))
         if self._result.structure.kind is None and self._result.types:
             (like,) = self._result.types
+            if not like.shape and like.dtype.kind == "c":
+                raise ArgumentTypeError(
+                    f"{self.frame.what}: in reverse mode a scalar result must be real, got "
+                    f"{like.dtype}. Return its .real, or write it into a Duplicated argument."
+                )
             if not like.shape and is_differentiable(like.dtype):
                 rest[0] = full((), 1, like.dtype)
 

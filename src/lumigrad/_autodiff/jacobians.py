@@ -15,6 +15,7 @@ from .._numpy_api import wrap
 from .batching import batch_values, repeated
 from .boundary import Kind, pack_differentiable
 from .calls import Call, Function, named_after, require_callable, select_arguments
+from .complex_jacobians import InReals
 from .custom_call import custom_tangent_p
 from .forward import NoForwardMode, jvp_values
 from .gradients import grad, jvp, vjp
@@ -31,6 +32,9 @@ def jacobian(
 
     For trees it is a tree like `y` of trees like `x`; a ComponentArray counts as its flat vector.
     `mode` is "forward", "reverse" or "auto", which takes the one with fewer passes.
+
+    By a complex `x`, the rows of a real `y` are gradients as `grad` gives them. A complex `y` must
+    be holomorphic in it, and its entries are the complex derivatives.
     """
     require_callable(f, "lg.jacobian")
     if mode not in _MODES:
@@ -44,7 +48,9 @@ def _jacobian(f: Function, argnums: Any, mode: str, has_aux: bool, what: str) ->
     def matrix(*args: Any, **kwargs: Any) -> Any:
         partial, primals, inputs = select_arguments(f, argnums, args, kwargs, what)
         call = Call(partial, inputs, what, has_aux)
-        blocks, extras = _blocks(call, primals, _MODES[mode])
+        in_reals = InReals(call, primals, what)
+        blocks, extras = _blocks(in_reals, in_reals.primals, _MODES[mode])
+        blocks = in_reals.joined(blocks)
         inner = _flat(inputs.structure)
         inner = inner if isinstance(argnums, Sequence) else inner.children[0]
         rows = (inner.unflatten(map(wrap, row)) for row in blocks)
@@ -88,14 +94,14 @@ def _flat(structure: trees.Structure) -> trees.Structure:
     return structure._replace(children=tuple(map(_flat, structure.children)))
 
 
-def _blocks(call: Call, primals: list[Value], forward: bool | None) -> tuple[Any, list[Value]]:
+def _blocks(call: InReals, primals: list[Value], forward: bool | None) -> tuple[Any, list[Value]]:
     """For each output a block for each input, and the aux's values."""
     inputs = [ArrayType(x.shape, x.dtype) for x in primals]
     if forward:
 
         def push(*seeds: Value) -> list[Value]:
             outputs, tangents = jvp_values(call, primals, seeds)
-            slopes = map(P.instantiate, call.split(tangents)[0], call.result.types)
+            slopes = map(P.instantiate, call.split(tangents)[0], call.types)
             return [*slopes, *call.split(outputs)[1]]
 
         results, batched = _over_basis(push, inputs)
@@ -103,7 +109,7 @@ def _blocks(call: Call, primals: list[Value], forward: bool | None) -> tuple[Any
         return _from_columns(stacks, call.split(batched)[0], inputs), extras
 
     linear = linearize(call, primals)
-    outputs, extras = call.result.types, call.split(linear.outputs)[1]
+    outputs, extras = call.types, call.split(linear.outputs)[1]
     reverse_only = any(node.primitive is custom_tangent_p for node in linear.graph.walk())
     if forward is None and not reverse_only and _size(inputs) < _size(outputs):
 

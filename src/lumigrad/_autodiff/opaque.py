@@ -140,11 +140,12 @@ class OpaqueInvocation(Invocation):
             results = [np.zeros(x.shape, x.dtype) for x in operands]
             for position, result in enumerate(results):
                 for index in np.ndindex(result.shape) if is_differentiable(result.dtype) else ():
-                    unit = np.zeros_like(result)
-                    unit[index] = 1
-                    tangents = [unit if i == position else None for i in range(len(operands))]
-                    slopes = self._dense_jvp(operands, tangents)[1]
-                    result[index] = sum(map(np.vdot, slopes, seeds))
+                    for direction in (1, 1j) if result.dtype.kind == "c" else (1,):
+                        unit = np.zeros_like(result)
+                        unit[index] = direction
+                        tangents = [unit if i == position else None for i in range(len(operands))]
+                        slopes = self._dense_jvp(operands, tangents)[1]
+                        result[index] += direction * sum(map(np.vdot, slopes, seeds)).real
             return results
 
         return self.evaluate(*primals), primals, self._pullback(transposed)
@@ -186,7 +187,7 @@ def _digest(arrays: Sequence[Value]) -> bytes:
 
 def _sample(like: Any) -> np.ndarray:
     """Values that few functions refuse: between 0 and 1, and positive definite if square."""
-    if like.dtype.kind != "f":
+    if like.dtype.kind not in "fc":
         return np.zeros(like.shape, like.dtype)
     if len(like.shape) > 1 and like.shape[-1] == like.shape[-2]:
         matrix = 0.25 + np.diag(np.linspace(0.25, 0.5, like.shape[-1]))

@@ -11,7 +11,7 @@ from .. import _primitives as P
 from .._core import Graph, GraphBuilder, GraphTracer, Linear, Node, Value, Variable, is_tracing
 from .._core.errors import TraceError
 from .batching import BatchTracer
-from .cotangents import Cotangent
+from .cotangents import Cotangent, conjugated
 from .forward import JVPTracer, ValueFunction, jvp_values
 
 
@@ -48,11 +48,12 @@ class Linearization(NamedTuple):
     residuals: list[Value]
 
     def pull_back(self, cotangents: Sequence[Value | None]) -> list[Value | None]:
-        """From a cotangent for each output to one for each differentiated input."""
+        """From a cotangent for each output to one for each differentiated input. Complex ones
+        are gradients, dL/dx + i dL/dy, and transposition works on their conjugates."""
         unknown = [Linear(v.shape, v.dtype) for v in self.graph.inputs[len(self.residuals) :]]
         seeds = [c for c, live in zip(cotangents, self.live, strict=True) if live]
-        results = transpose_graph(self.graph, [*self.residuals, *unknown], seeds)
-        return results[len(self.residuals) :]
+        results = transpose_graph(self.graph, [*self.residuals, *unknown], conjugated(seeds))
+        return conjugated(results[len(self.residuals) :])
 
 
 def linearize(

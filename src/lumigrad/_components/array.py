@@ -12,7 +12,7 @@ from .._core import Shape, trees
 from .._core.errors import ArgumentError, ArgumentTypeError, LumigradError, ShapeError
 from .._numpy_api import assign, is_resident
 from .axes import Axes, Span, UnknownEntryError
-from .packing import as_real_array, named_entries, pack
+from .packing import as_numeric_array, named_entries, pack
 
 # Members of the flat vector that are offered too, unless an entry has the name.
 _VECTOR_MEMBERS = frozenset(
@@ -22,7 +22,8 @@ _VECTOR_MEMBERS = frozenset(
 )
 # NumPy functions, ufuncs aside, that work element by element.
 _ELEMENTWISE = frozenset(
-    {np.where, np.clip, np.nan_to_num, np.round, np.around, np.isclose, np.real, np.sinc}
+    {np.where, np.clip, np.nan_to_num, np.round, np.around, np.isclose, np.sinc}
+    | {np.real, np.imag, np.angle}
     | {np.copy, np.astype, np.zeros_like, np.ones_like, np.empty_like, np.full_like}
 )
 _MOST_ENTRIES_SHOWN = 40
@@ -72,7 +73,9 @@ class ComponentArray(NDArrayOperatorsMixin):
     @staticmethod
     def from_data(data: Any, axes: Axes) -> ComponentArray:
         """`axes` over the flat vector `data`, which is not copied."""
-        vector = data.data if isinstance(data, ComponentArray) else as_real_array(data, "with_data")
+        vector = (
+            data.data if isinstance(data, ComponentArray) else as_numeric_array(data, "with_data")
+        )
         if vector.shape != (axes.size,):
             raise ShapeError(
                 f"with_data: the layout needs a vector of shape {(axes.size,)}, got {vector.shape}."
@@ -146,6 +149,10 @@ class ComponentArray(NDArrayOperatorsMixin):
             return _entry(self._buffer, entries[name])
         if name in _VECTOR_MEMBERS:
             return getattr(self.data, name)
+        if name in ("real", "imag"):
+            return _over(getattr(self.data, name), self.axes)
+        if name in ("conj", "conjugate"):
+            return lambda: np.conjugate(self)
         if name == "items":
             return lambda: [(key, self[key]) for key in entries]
         raise UnknownAttributeError(

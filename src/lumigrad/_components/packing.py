@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core import FLOAT64
+from .._core import FLOAT64, complex_dtype
 from .._core.errors import ArgumentTypeError
 from .._core.trees import MAXIMUM_DEPTH
 from .._numpy_api import Traced, TracedArray, is_weak, unwrap, wrap_array
@@ -31,7 +31,11 @@ def named_entries(node: Any) -> Mapping[Any, Any] | None:
 def _shape_of_numbers(node: Any, depth: int) -> tuple[int, ...] | None:
     """The shape of a regular nesting of scalars, which is one array and not a list of entries."""
     if not isinstance(node, list | tuple):
-        return () if isinstance(node, int | float) or getattr(node, "shape", None) == () else None
+        return (
+            ()
+            if isinstance(node, int | float | complex) or getattr(node, "shape", None) == ()
+            else None
+        )
     if depth > MAXIMUM_DEPTH or hasattr(node, "_fields"):
         return None
     shapes = {_shape_of_numbers(item, depth + 1) for item in node} or {()}
@@ -39,13 +43,11 @@ def _shape_of_numbers(node: Any, depth: int) -> tuple[int, ...] | None:
     return None if shapes or shape is None else (len(node), *shape)
 
 
-def as_real_array(item: Any, what: str) -> Any:
+def as_numeric_array(item: Any, what: str) -> Any:
     """`item` as a plain or traced array, without a copy if it is one."""
-    if isinstance(item, TracedArray) or (type(item) is np.ndarray and item.dtype.kind in "biuf"):
+    if isinstance(item, TracedArray) or (type(item) is np.ndarray and item.dtype.kind in "biufc"):
         return item
     value = unwrap(item, what)
-    if value.dtype.kind == "c":
-        raise ArgumentTypeError(f"{what}: expected real numbers, got {value.dtype}.")
     return wrap_array(value) if _is_traced(item) else np.asarray(value)
 
 
@@ -62,6 +64,7 @@ class _Packer:
         # The first path that has each floating dtype, among arrays with axes and without.
         self.array_dtypes: dict[np.dtype, str] = {}
         self.scalar_dtypes: dict[np.dtype, str] = {}
+        self.complex_entry: str | None = None
 
     def add(self, node: Any, path: tuple[str, ...]) -> Span | Axes:
         start = self.size
@@ -84,8 +87,10 @@ class _Packer:
 
     def _add_array(self, node: Any, path: tuple[str, ...]) -> tuple[int, ...]:
         name = ".".join(path)
-        array = as_real_array(node, f"ComponentArray entry {name!r}")
-        if array.dtype.kind == "f" and not isinstance(node, list | tuple) and not is_weak(node):
+        array = as_numeric_array(node, f"ComponentArray entry {name!r}")
+        if array.dtype.kind == "c":
+            self.complex_entry = name
+        if array.dtype.kind in "fc" and not isinstance(node, list | tuple) and not is_weak(node):
             dtype = array.dtype.newbyteorder("=")
             if array.shape:
                 self.array_dtypes.setdefault(dtype, name)
@@ -103,7 +108,16 @@ class _Packer:
                 "Convert them with astype."
             )
         dtypes = self.array_dtypes or self.scalar_dtypes
-        return next(iter(dtypes)) if len(dtypes) == 1 else FLOAT64
+        dtype = next(iter(dtypes)) if len(dtypes) == 1 else FLOAT64
+        if self.complex_entry is None:
+            return dtype
+        if self.array_dtypes and dtype.kind != "c":
+            raise ArgumentTypeError(
+                f"ComponentArray: {self.complex_entry!r} is complex, but the array "
+                f"{self.array_dtypes[dtype]!r} is {dtype}. Convert it with astype, or keep the "
+                "real and imaginary parts as two real entries."
+            )
+        return complex_dtype(dtype)
 
 
 def pack(entries: Mapping[Any, Any]) -> tuple[Any, Axes]:

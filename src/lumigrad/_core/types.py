@@ -11,6 +11,8 @@ BOOL = np.dtype(np.bool_)
 INT64 = np.dtype(np.int64)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
+COMPLEX64 = np.dtype(np.complex64)
+COMPLEX128 = np.dtype(np.complex128)
 
 
 class ArrayType(NamedTuple):
@@ -36,7 +38,22 @@ def type_of(value: Any) -> ArrayType:
 
 
 def is_differentiable(dtype: np.dtype) -> bool:
-    return dtype in (FLOAT32, FLOAT64)
+    return dtype in (FLOAT32, FLOAT64, COMPLEX64, COMPLEX128)
+
+
+def is_supported(dtype: np.dtype) -> bool:
+    """Whether primitives compute in `dtype`. NumPy alone has the extended precisions."""
+    return dtype.kind in "biufc" and real_dtype(dtype).itemsize <= 8
+
+
+def real_dtype(dtype: np.dtype) -> np.dtype:
+    """The dtype of a complex number's parts. Any other dtype stays."""
+    return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
+
+
+def complex_dtype(dtype: np.dtype) -> np.dtype:
+    """The narrowest complex dtype that holds `dtype`."""
+    return np.promote_types(dtype, COMPLEX64)
 
 
 def full(shape: Shape, fill: Any, dtype: Any) -> np.ndarray:

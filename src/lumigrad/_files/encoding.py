@@ -18,6 +18,8 @@ from .container import METADATA
 
 Tensors = dict[str, np.ndarray]
 
+_COMPLEX = ("complex64", "complex128")  # stored with their two parts along a last axis
+
 
 class Encoder:
     """Describes trees, and collects their arrays under dotted names."""
@@ -69,7 +71,7 @@ class Encoder:
         return self._node(key.item() if isinstance(key, np.generic) else key, (*path, "key"))
 
     def _array(self, array: np.ndarray, path: tuple[str, ...]) -> dict[str, Any]:
-        if array.dtype.name in ("complex64", "complex128"):
+        if array.dtype.name in _COMPLEX:
             pairs = np.stack([array.real, array.imag], axis=-1)
             return {**self._array(pairs, path), "complex": True}
         if array.dtype.kind not in "biuf" or array.itemsize > 8:
@@ -98,6 +100,10 @@ class Encoder:
         }
 
 
+def _from_pairs(pairs: np.ndarray) -> np.ndarray:
+    return pairs.view(f"c{2 * pairs.itemsize}").reshape(pairs.shape[:-1])
+
+
 def _unsupported(path: tuple[str, ...], found: str) -> Exception:
     return ArgumentTypeError(
         f"save: {repr('.'.join(path)) if path else 'the value'} is {found}, which a file cannot "
@@ -121,7 +127,7 @@ class Decoder:
         if kind in ("array", "scalar"):
             array = self.unused.pop(node["tensor"])
             if node.get("complex"):
-                array = array.view(f"c{2 * array.itemsize}").reshape(array.shape[:-1])
+                array = _from_pairs(array)
             return array if kind == "array" else array[()]
         if kind in ("int", "float", "complex"):
             return {"int": int, "float": float, "complex": complex}[kind](node["value"])
@@ -143,7 +149,10 @@ class Decoder:
         parts = [self.unused.pop(name) for name in node["tensors"]]
         spans = sorted({span for _, span in axes.spans()})
         if not parts and not spans:
-            return ComponentArray().astype({"float32": np.float32}.get(node["dtype"], np.float64))
+            known = node["dtype"] in ("float32", *_COMPLEX)
+            return ComponentArray().astype(node["dtype"] if known else np.float64)
+        if node["dtype"] in _COMPLEX:
+            parts = list(map(_from_pairs, parts))
         leading = parts[0].shape[: parts[0].ndim - len(spans[0].shape)]
         flat = []
         for part, span in zip(parts, spans, strict=True):

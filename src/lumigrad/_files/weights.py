@@ -43,7 +43,7 @@ def load_weights(
     filled = trees.map_leaves(_copied, (params, state))
     # Flags, counters and random keys are not weights, so a file need not have them.
     optional = _targets(filled[1])
-    required = _targets(filled[0]) | {n: a for n, a in optional.items() if a.dtype.kind == "f"}
+    required = _targets(filled[0]) | {n: a for n, a in optional.items() if a.dtype.kind in "fc"}
     targets = optional | required
     by_position = {_positional(name): name for name in targets}
     skipped = [_positional(prefix) for prefix in ([skip] if isinstance(skip, str) else skip or ())]
@@ -74,6 +74,9 @@ def load_weights(
             problems["misshapen"].append(
                 f"{original} is {tensor.shape} where {name} is {targets[name].shape}"
             )
+        elif tensor.dtype.kind == "c" and targets[name].dtype.kind != "c":
+            kept.add(name)
+            problems["misshapen"].append(f"{original} is complex where {name} is real")
         else:
             first = sources.setdefault(place_of(targets[name]), original)
             if first != original and tensors[first].tobytes() != tensor.tobytes():

@@ -3,10 +3,12 @@
 # Importing a family of functions registers its rules.
 from . import (  # noqa: F401
     calculus,
+    complex_numbers,
     creation,
     diagonals,
     einsum,
     elementwise,
+    fourier,
     joining,
     linalg,
     methods,

@@ -46,7 +46,7 @@ def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 @implements(np.gradient)
 def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     y = as_array(f)
-    y = y if y.dtype.kind == "f" else y.astype(FLOAT64)
+    y = y if y.dtype.kind in "fc" else y.astype(FLOAT64)
     axes, spacings = many_axes(axis, y.ndim), varargs or (1.0,)
     if len(spacings) == 1 and np.ndim(spacings[0]) == 0:
         spacings *= len(axes)
@@ -146,20 +146,20 @@ def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     if any(len(x.shape) != 1 or 0 in x.shape for x in (signal, kernel)):
         raise ShapeError(f"expected two vectors with elements, got {signal.shape}, {kernel.shape}.")
     if signal.shape < kernel.shape:
-        return _correlate(v, a, mode)[::-1].copy()
+        return _correlate(v, a, mode)[::-1].conj().copy()
     (size,) = kernel.shape
     widths = {"valid": (0, 0), "same": (size // 2, (size - 1) // 2), "full": (size - 1, size - 1)}
     if mode not in widths:
         raise ArgumentError(f"mode must be 'valid', 'same' or 'full', got {mode!r}.")
     windows = P.unfold(P.pad(signal, [widths[mode]]), P.Window((size,), (1,), (1,)))
-    return wrap(contract(windows, kernel, "ik", "k", "i"))
+    return wrap(contract(windows, P.conjugate(kernel), "ik", "k", "i"))
 
 
 @implements(np.convolve)
 def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
     a, v = np.atleast_1d(as_array(a), as_array(v))
     longer, shorter = (v, a) if len(v) > len(a) else (a, v)
-    return _correlate(longer, shorter[::-1], mode)
+    return _correlate(longer, shorter[::-1].conj(), mode)
 
 
 @implements(np.polyval)

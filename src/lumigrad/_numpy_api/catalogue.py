@@ -12,6 +12,8 @@ from .ufunc_rules import NUMPY_RULES, SCIPY_RULES
 # By the module that has the rule.
 _FAMILIES = {
     "elementwise": "Choosing and rounding",
+    "complex_numbers": "Complex numbers",
+    "fourier": "Fourier transforms",
     "reductions": "Reductions and running totals",
     "statistics": "Statistics",
     "sorting": "Sorting and order statistics",

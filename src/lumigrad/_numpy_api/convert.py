@@ -5,16 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.exceptions import ComplexWarning
 
 from .. import _primitives as P
 from .._core import INT64, Shape, Tracer, Value, active, compact, concrete, full, is_tracing
 from .._core.diagnosis import Untraceable
 from .._core.errors import ArgumentTypeError, ShapeError, TraceError
+from .._core.tracebacks import warn
 from .array import Traced, TracedArray, TracedScalar
 from .errors import RangeError
 from .storage import View
 
-PYTHON_NUMBERS = (bool, int, float)
+PYTHON_NUMBERS = (bool, int, float, complex)
 _IMMUTABLE = (*PYTHON_NUMBERS, np.generic)
 
 
@@ -104,7 +106,7 @@ def wrap_like(value: Value, original: Any) -> Any:
     """`value` as the same kind of thing as `original`: an array, a scalar or a Python number."""
     if isinstance(original, np.ndarray | TracedArray):
         return wrap_array(value)
-    return wrap(value, is_weak(original) and value.dtype.name in ("bool", "int64", "float64"))
+    return wrap(value, is_weak(original) and value.dtype in PYTHON_NUMBERS)
 
 
 def as_array(item: Any) -> Any:
@@ -122,7 +124,7 @@ def wrap_view(view: View, original: Any = None) -> Any:
     """The array that shows `view`; a scalar if it has no axes and `original` was one."""
     if not view.shape and isinstance(original, TracedScalar):
         return wrap(view.read())
-    return TracedArray(view, view.cell.dtype)
+    return TracedArray(view, view.dtype)
 
 
 def stand_in(item: Any) -> Any:
@@ -152,6 +154,8 @@ def concrete_if_possible(value: Value, use: str) -> np.ndarray | None:
 
 def converted(item: Any, dtype: np.dtype, what: str = "an operand") -> Value:
     """`item`'s value in `dtype`. A Python integer has to fit."""
+    if type(item) is complex and dtype.kind in "iuf":
+        raise ArgumentTypeError(f"{what}: the Python complex {item} does not fit {dtype}.")
     if type(item) in PYTHON_NUMBERS:
         try:
             return np.array(item, dtype)
@@ -160,6 +164,8 @@ def converted(item: Any, dtype: np.dtype, what: str = "an operand") -> Value:
     value = unwrap(item, what)
     if value.dtype == dtype:
         return value
+    if value.dtype.kind == "c" and dtype.kind in "iuf":
+        warn("Casting complex values to real discards the imaginary part", ComplexWarning)
     if dtype.kind in "iu" and value.dtype == INT64 and is_weak(item):
         limits = np.iinfo(dtype)
         highest = min(limits.max, np.iinfo(INT64).max)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._core import full
+from .._core import full, is_supported
 from .._core.errors import ArgumentError, ArgumentTypeError
-from .array import TracedArray, TracedScalar
+from .array import Held, TracedArray, TracedScalar
 from .axes import as_shape
 from .convert import (
     as_array,
@@ -29,9 +29,9 @@ from .errors import NoRule
 from .ordering import ordered
 
 
-def _real_dtype(dtype: Any) -> np.dtype:
+def _checked_dtype(dtype: Any) -> np.dtype:
     dtype = np.dtype(dtype)
-    if dtype.kind not in "biuf" or dtype.itemsize > 8 or not dtype.isnative:
+    if not is_supported(dtype) or not dtype.isnative:
         raise NoRule(f"in {dtype}")
     return dtype
 
@@ -40,7 +40,7 @@ def _real_dtype(dtype: Any) -> np.dtype:
 def _full(
     shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None
 ) -> Any:
-    value = unwrap(fill_value) if dtype is None else converted(fill_value, _real_dtype(dtype))
+    value = unwrap(fill_value) if dtype is None else converted(fill_value, _checked_dtype(dtype))
     return ordered(wrap_array(fitted(value, as_shape(shape), "np.full")), order)
 
 
@@ -62,9 +62,7 @@ def _full_like(
 
 def _filled(number: int) -> Callable[..., Any]:
     def rule(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Any:
-        if np.dtype(dtype).kind == "c":
-            return np.full(as_shape(shape), number, dtype)
-        return ordered(wrap_array(full(as_shape(shape), number, _real_dtype(dtype))), order)
+        return ordered(wrap_array(full(as_shape(shape), number, _checked_dtype(dtype))), order)
 
     return rule
 
@@ -115,7 +113,7 @@ def _array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Any:
-    value = unwrap(object) if dtype is None else converted(object, _real_dtype(dtype))
+    value = unwrap(object) if dtype is None else converted(object, _checked_dtype(dtype))
     shared = not copy and isinstance(object, TracedArray) and object.dtype == value.dtype
     if shared and order in ("C", "F"):
         shared = object.flags[f"{order}_contiguous"]
@@ -152,7 +150,7 @@ def astype(
         raise ArgumentTypeError(f"astype: cannot cast {x.dtype} to {np.dtype(dtype)} as {casting}.")
     if not copy and x.dtype == dtype:
         return x
-    value = P.cast(x.value, _real_dtype(dtype))
+    value = converted(Held(x.value), _checked_dtype(dtype))
     return wrap(value) if isinstance(x, TracedScalar) else ordered(wrap_array(value), order, x)
 
 
@@ -213,7 +211,7 @@ def _geomspace(
     failure = P.Failure(ArgumentError, "np.geomspace: a geometric sequence cannot include zero.")
     P.check(unwrap(np.all((start != 0) & (stop != 0))), failure)
     sign = np.sign(start)
-    samples = sign * _logspace(np.log10(start * sign), np.log10(stop * sign), num, endpoint)
+    samples = sign * _logspace(np.log10(start / sign), np.log10(stop / sign), num, endpoint)
     samples[:1] = start
     if endpoint and len(samples) > 1:
         samples[-1] = stop

@@ -21,6 +21,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # A rule has NumPy's parameters, less `out`, which `call` deals with.
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
+# The rules that replace those when an argument is complex.
+COMPLEX_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 # NumPy's default for options such as keepdims, which its Python code passes along.
 _NOT_GIVEN = inspect.signature(np.sum).parameters["keepdims"].default
@@ -37,6 +39,24 @@ def implements(*functions: Callable[..., Any] | str) -> Callable[[Function], Fun
         return rule
 
     return register
+
+
+def implements_complex(*functions: Callable[..., object]) -> Callable[[Function], Function]:
+    """Register a rule for calls that have a complex argument."""
+
+    def register(rule: Function) -> Function:
+        COMPLEX_FUNCTIONS.update(dict.fromkeys(functions, rule))
+        return rule
+
+    return register
+
+
+def _is_complex(item: object) -> bool:
+    if isinstance(item, list | tuple):
+        return any(map(_is_complex, item))
+    if holds_traced(item) or hasattr(item, "__lumigrad_array__"):
+        return unwrap(item).dtype.kind == "c"
+    return np.iscomplexobj(item)
 
 
 def display_name(function: Any) -> str:
@@ -63,6 +83,8 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     rule = FUNCTIONS.get(function)
     if rule is None:
         return on_real_values(function, args, kwargs)
+    if function in COMPLEX_FUNCTIONS and _is_complex([*args, *kwargs.values()]):
+        rule = COMPLEX_FUNCTIONS[function]
     operands, options = _with_out_by_name(function, args, kwargs)
     out = options.pop("out", None)
     try:
@@ -123,7 +145,7 @@ def on_real_values(function: Any, args: Any, kwargs: Any, detail: str = "", name
     def lift(item: Any) -> Any:
         if isinstance(item, list | tuple):
             return getattr(type(item), "_make", type(item))(map(lift, item))
-        if type(item) is not np.ndarray or item.dtype.kind not in "biuf":
+        if type(item) is not np.ndarray or item.dtype.kind not in "biufc":
             return item
         owner = next((traced for traced, array, _ in lent if array is item), None)
         return ordered(wrap_array(item.copy()), "K", item) if owner is None else owner

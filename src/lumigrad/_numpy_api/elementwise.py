@@ -26,7 +26,6 @@ from .convert import (
     unwrap,
     wrap,
     wrap_array,
-    wrap_like,
 )
 from .dispatch import implements
 from .errors import NoRule
@@ -41,8 +40,6 @@ def where(condition: Any, *choices: Any) -> Any:
         return np.nonzero(condition)
     if len(choices) != 2:
         raise ArgumentError("np.where: give both of the two choices, or neither.")
-    if any(isinstance(choice, complex) for choice in choices):
-        raise NoRule("of complex numbers")
     dtype = common_dtype(*choices)
     # Unlike a ufunc, np.where lets a Python integer wrap around.
     values = [
@@ -130,9 +127,6 @@ def _round(a: Any, decimals: int = 0) -> Any:
 
 
 implements("fix")(lambda x: apply(np.trunc, x))  # deprecated, so it may be missing
-implements(np.real)(lambda val: val)
-implements(np.real_if_close)(lambda a, tol=100: as_array(a))
-implements(np.imag)(lambda val: wrap_like(np.zeros(val.shape, val.dtype), val))
 implements(np.isposinf)(lambda x: apply(np.equal, x, math.inf))
 implements(np.isneginf)(lambda x: apply(np.equal, x, -math.inf))
 
@@ -163,7 +157,7 @@ _SINC_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(14)]
 def _sinc(x: Any) -> Any:
     angle = unwrap(apply(np.multiply, as_array(x), math.pi))
     # The quotient's derivatives cancel badly near zero, where the series is exact.
-    small = P.less(P.absolute(angle), 1)
+    small = P.less(P.magnitude(angle), 1)
     near, far = P.select(small, angle, 0), P.select(small, 1, angle)
     series = polynomial(P.square(near), _SINC_SERIES)
     return wrap(P.select(small, series, P.divide(P.sin(far), far)))

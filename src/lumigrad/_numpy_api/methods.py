@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import _primitives as P
 from .._core import concrete
 from . import indexing, resident
 from .array import Traced, TracedArray, TracedScalar
+from .complex_views import interleaved_view
 from .convert import assign, wrap, wrap_like
 from .creation import astype
 from .dispatch import array_function, call, on_real_values
@@ -67,6 +69,14 @@ def _kept_copy(self: Traced, *_: Any) -> Any:
     return ordered(_copy(self), "K", self)
 
 
+def _conjugate(self: Traced) -> object:
+    return ordered(wrap_like(P.conjugate(self.value), self), "K", self)
+
+
+def _part(function: Callable[..., Any]) -> property:
+    return property(function, lambda self, source: assign(function(self), source))
+
+
 def _in_place(function: Callable[..., Any]) -> Callable[..., None]:
     return lambda self, *args, **options: assign(self, function(self, *args, **options))
 
@@ -113,9 +123,11 @@ def _set_flat(self: TracedArray, source: Any) -> None:
 
 def _new_view(view: View, dtype: Any = None) -> Any:
     """`x.view(...)`. The attribute `view` is also the array's way into its cell."""
-    array = TracedArray(view, view.cell.dtype)
+    array = TracedArray(view, view.dtype)
     if dtype is None or dtype is np.ndarray or np.dtype(dtype) == array.dtype:
         return array
+    if (interleaved := interleaved_view(view, np.dtype(dtype))) is not None:
+        return TracedArray(interleaved, interleaved.dtype)
     reread = on_real_values(lambda x: x.view(dtype), [array], {}, f" as {np.dtype(dtype)}", "view")
     return np.broadcast_to(reread, reread.shape)  # a write would not reach `array`
 
@@ -152,15 +164,15 @@ def attach() -> None:
         "compress": lambda self, condition, *args, **options: np.compress(
             condition, self, *args, **options
         ),
-        "conj": _kept_copy,
-        "conjugate": _kept_copy,
+        "conj": _conjugate,
+        "conjugate": _conjugate,
         "copy": lambda self, order="C": ordered(_copy(self), order, self),
         "flatten": lambda self, order="C": self.ravel(order).copy(),
         "reshape": _reshape,
         "transpose": _transpose,
         "T": property(_transpose),
-        "real": property(np.real),
-        "imag": property(np.imag),
+        "real": _part(np.real),
+        "imag": _part(np.imag),
         "itemsize": property(lambda self: self.dtype.itemsize),
         "nbytes": property(lambda self: self.size * self.dtype.itemsize),
     }

@@ -82,7 +82,7 @@ def _side(x: Value, axis: int, end: int, width: int, mode: str, option: Any) -> 
         side = side[:: -1 if end else 1]
     else:
         side = _STATISTICS[mode](lines[:option], axis=0)
-        side = side if x.dtype.kind == "f" else np.round(side)
+        side = side if x.dtype.kind in "fc" else np.round(side)
     filled = P.broadcast_to(converted(side, x.dtype), (width, *lines.shape[1:]))
     return P.move_axis(filled, 0, axis)
 

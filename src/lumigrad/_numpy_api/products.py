@@ -81,7 +81,7 @@ def matmul(x1: Any, x2: Any) -> Any:
 @implements(np.linalg.vecdot)
 def _vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
     a, b = (P.move_axis(x, one_axis(axis, len(x.shape)), -1) for x in operands(x1, x2))
-    return _stacked_product("vecdot", a, b, "k", "k", "")
+    return _stacked_product("vecdot", P.conjugate(a), b, "k", "k", "")
 
 
 def _matvec(x1: Any, x2: Any) -> Any:
@@ -91,7 +91,7 @@ def _matvec(x1: Any, x2: Any) -> Any:
 
 def _vecmat(x1: Any, x2: Any) -> Any:
     a, b = operands(x1, x2)
-    return _stacked_product("vecmat", a, b, "k", "kj", "j")
+    return _stacked_product("vecmat", P.conjugate(a), b, "k", "kj", "j")
 
 
 GENERALIZED_UFUNCS: dict[str, Callable[..., Any]] = {
@@ -142,7 +142,7 @@ def _flat(a: Any, b: Any) -> list[Value]:
 @implements(np.vdot)
 def _vdot(a: Any, b: Any) -> Any:
     left, right = _flat(a, b)
-    return _over_axes("vdot", left, right, 0, 0)
+    return _over_axes("vdot", P.conjugate(left), right, 0, 0)
 
 
 @implements(np.outer, np.linalg.outer)

@@ -37,22 +37,26 @@ _COMPLEX_POWER = P.Failure(
 def _dtype(item: Any) -> np.dtype:
     if isinstance(item, Traced):
         return item.dtype
-    return {bool: BOOL, int: INT64, float: FLOAT64}[type(item)]
+    return np.dtype(type(item))
 
 
 def evaluate(ufunc: np.ufunc, python: Callable[..., Any], *operands: Any) -> Any:
     """`python(*operands)`, which is `ufunc` but for the cases above."""
     dtype = np.result_type(*map(_dtype, operands))
+    if dtype.kind == "c":
+        python(*[_dtype(item).type(1).item() for item in operands])  # Python cannot order them
     if dtype == BOOL and ufunc not in _BITWISE:
         dtype = INT64
-    if any(type(item) is int and abs(item) >= 2**63 for item in operands) and dtype != FLOAT64:
+    if any(type(item) is int and abs(item) >= 2**63 for item in operands) and dtype == INT64:
         return _in_python(python, operands)
     values = [converted(item, dtype) for item in operands]
     if ufunc in _DIVISIONS:
         _require_defined(P.not_equal(values[1], 0))
     if ufunc is np.power and dtype == INT64 and type(operands[1]) is int and operands[1] < 0:
         values = [P.cast(value, FLOAT64) for value in values]
-    if values[0].dtype == FLOAT64:
+    if dtype.kind == "c":
+        agrees = True
+    elif values[0].dtype == FLOAT64:
         agrees = ufunc is not np.power or _is_real_power(values, _dtype(operands[1]) != FLOAT64)
     else:
         agrees = _fits(ufunc, values, operands)

@@ -21,7 +21,7 @@ from .ufuncs import apply, as_mask
 
 
 def _without_nan(x: Value, fill: float) -> Value:
-    return P.select(P.is_nan(x), fill, x) if x.dtype.kind == "f" else x
+    return P.select(P.is_nan(x), fill, x) if x.dtype.kind in "fc" else x
 
 
 def _total(ufunc: np.ufunc, skip_nan: bool = False) -> Rule:
@@ -119,10 +119,10 @@ class _Sample:
     def __init__(self, a: Any, axis: Any, dtype: Any, where: Any, skip_nan: bool) -> None:
         x = unwrap(a)
         self.axes: Shape = reduced_axes(axis, len(x.shape))
-        self.dtype = np.dtype(dtype or (x.dtype if x.dtype.kind == "f" else FLOAT64))
+        self.dtype = np.dtype(dtype or (x.dtype if x.dtype.kind in "fc" else FLOAT64))
         self.x = P.cast(x, np.promote_types(self.dtype, FLOAT32))
         self.mask = None if where is True else fitted(as_mask(where, "mean"), x.shape, "where=")
-        if skip_nan and x.dtype.kind == "f":
+        if skip_nan and x.dtype.kind in "fc":
             known = P.equal(x, x)
             self.mask = known if self.mask is None else P.bitwise_and(self.mask, known)
         if self.mask is None:

@@ -33,7 +33,7 @@ def beside(result: Any, original: Traced) -> Any:
     else:
         return result
     device = device_of(original.value)
-    if device is None or value.dtype.kind not in "biuf":
+    if device is None or value.dtype.kind not in "biufc":
         return result
     return wrap_array(P.transfer(value, device))
 

@@ -179,8 +179,10 @@ def _shares_memory(a: Any, b: Any, max_work: Any = None) -> bool:
 
 
 def _offsets(view: View) -> Any:
+    """Counted in real numbers, since a view may show the parts of a complex array."""
     grid = np.indices(view.shape, sparse=True)
-    return view.offset + sum(at * stride for at, stride in zip(grid, view.strides, strict=True))
+    offsets = view.offset + sum(at * stride for at, stride in zip(grid, view.strides, strict=True))
+    return np.add.outer(2 * offsets, [0, 1]) if view.dtype.kind == "c" else offsets
 
 
 def _from_type_alone(function: Any) -> None:
@@ -192,7 +194,7 @@ def _from_type_alone(function: Any) -> None:
 
 for _query in (
     *(np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.common_type),
-    *(np.iscomplexobj, np.isrealobj, np.iscomplex, np.isreal),
+    *(np.iscomplexobj, np.isrealobj),
     *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from),
 ):
     _from_type_alone(_query)

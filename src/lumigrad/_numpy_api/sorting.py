@@ -85,8 +85,8 @@ def _sorted_samples(a: Any, axis: Any, keepdims: bool) -> tuple[Any, tuple[int, 
 
 
 def _finished(statistic: Any, samples: Any, shape: tuple[int, ...]) -> Any:
-    if samples.dtype.kind == "f" and len(samples):
-        statistic = np.where(np.isnan(samples[-1]), np.nan, statistic)
+    if samples.dtype.kind in "fc" and len(samples):
+        statistic = np.where(np.isnan(samples[-1]), samples[-1], statistic)
     return wrap(P.reshape(unwrap(statistic), shape))
 
 

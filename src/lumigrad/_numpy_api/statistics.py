@@ -28,7 +28,7 @@ def _average(
         total = wrap(full(mean.shape, x.size / max(mean.size, 1), mean.dtype))
         return (mean, total) if returned else mean
     w = as_array(weights)
-    dtype = np.result_type(x.dtype, w.dtype, *[FLOAT64] * (x.dtype.kind != "f"))
+    dtype = np.result_type(x.dtype, w.dtype, *[FLOAT64] * (x.dtype.kind not in "fc"))
     if w.shape != x.shape:
         axes = many_axes(axis, x.ndim)
         if axis is None or w.shape != tuple(x.shape[i] for i in axes):
@@ -65,12 +65,14 @@ def _cov(
         centred = weighted = x - x.mean(1, keepdims=True)
         freedom = x.shape[1] - ddof
     else:
-        counts, trust = (1.0 if w is None else as_array(w) * 1.0 for w in (fweights, aweights))
+        counts, trust = (
+            1.0 if w is None else as_array(w).astype(FLOAT64) for w in (fweights, aweights)
+        )
         weights: Any = counts * trust
         centred = x - _average(x, 1, weights, keepdims=True)
         weighted = centred * weights
         freedom = weights.sum() - ddof * (weights * trust).sum() / weights.sum()
-    return (centred @ weighted.T / np.maximum(freedom, 0).astype(x.dtype)).squeeze()
+    return (centred @ weighted.T.conj() / np.maximum(freedom, 0).astype(x.dtype)).squeeze()
 
 
 @implements(np.corrcoef)
@@ -78,8 +80,9 @@ def _corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) 
     covariance = _cov(x, y, rowvar, dtype=dtype)
     if covariance.ndim == 0:
         return covariance / covariance
-    deviation = np.sqrt(np.diag(covariance))
-    return np.clip(covariance / deviation[:, None] / deviation, -1, 1)
+    deviation = np.sqrt(np.diag(covariance).real)
+    scaled = unwrap(covariance / deviation[:, None] / deviation)
+    return wrap(P.by_parts(lambda part: P.minimum(P.maximum(part, -1), 1), scaled))
 
 
 @implements(np.bincount)

@@ -14,6 +14,8 @@ import threading
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .. import _primitives as P
 from .._core import DeviceValue, Shape, Value, active, common_device, concrete, device_of
 from .._core.errors import ArgumentError, TraceError
@@ -21,7 +23,7 @@ from .._core.strides import is_row_major, reshaped_strides, row_major_strides
 from .pending import PendingWrites
 
 # Steps from a cell's value. Each has `read(parent)`, and `write(parent, value)` unless its views
-# are read-only.
+# are read-only. One that changes the dtype has `dtype`.
 Frame = tuple[Any, ...]
 
 # A region is small, and its writes wait, if this many of it fit in the frame.
@@ -221,6 +223,13 @@ class View(NamedTuple):
     def of(value: Value) -> View:
         """A new buffer that holds `value`."""
         return View(Cell(value), (), None, value.shape, 0, row_major_strides(value.shape))
+
+    @property
+    def dtype(self) -> np.dtype:
+        for step in reversed(self.frame):
+            if hasattr(step, "dtype"):
+                return step.dtype
+        return self.cell.dtype
 
     @property
     def contiguous(self) -> bool:

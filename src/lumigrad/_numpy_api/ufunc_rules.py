@@ -29,7 +29,7 @@ def _same(x: Value) -> Value:
 
 
 def _by_kind(floating: Rule, integer: Rule, boolean: Rule | None = None) -> Rule:
-    rules = {"f": floating, "i": integer, "u": integer, "b": boolean or integer}
+    rules = {"f": floating, "c": floating, "i": integer, "u": integer, "b": boolean or integer}
     return lambda *values: rules[values[0].dtype.kind](*values)
 
 
@@ -59,7 +59,23 @@ def _scaled(factor: float) -> Rule:
 
 
 def is_infinite(x: Value) -> Value:
+    if x.dtype.kind == "c":
+        return P.bitwise_or(is_infinite(P.real(x)), is_infinite(P.imag(x)))
     return P.equal(P.absolute(x), math.inf)
+
+
+def _sign(x: Value) -> Value:
+    if x.dtype.kind != "c":
+        return P.sign(x)
+    # An infinite number points along its infinite part, and 0 has no direction.
+    size, vanishes = P.magnitude(x), P.equal(x, 0)
+
+    def direction(part: Value) -> Value:
+        far = P.select(is_infinite(part), P.sign(part), 0)
+        near = P.select(vanishes, 0, P.divide(part, P.select(vanishes, 1, size)))
+        return P.select(is_infinite(x), far, near)
+
+    return P.by_parts(direction, x)
 
 
 def _ignoring_nan(extreme: Rule) -> Rule:
@@ -135,7 +151,7 @@ def _logit(x: Value) -> Value:
 
 
 _DIRECT = (
-    "subtract negative divide floor_divide remainder fmod sign copysign rint invert bitwise_and "
+    "subtract negative divide floor_divide remainder fmod copysign invert bitwise_and "
     "bitwise_or bitwise_xor left_shift right_shift sqrt cbrt exp exp2 expm1 log log2 log10 log1p "
     "sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh arctan2 hypot "
     "gcd nextafter spacing bitwise_count"
@@ -149,10 +165,12 @@ NUMPY_RULES: dict[str, Rule] = {
     "minimum": _by_kind(P.minimum, P.minimum, P.bitwise_and),
     "fmax": _by_kind(_ignoring_nan(P.maximum), P.maximum, P.bitwise_or),
     "fmin": _by_kind(_ignoring_nan(P.minimum), P.minimum, P.bitwise_and),
-    "absolute": _by_kind(P.absolute, P.absolute, _same),
+    "sign": _sign,
+    "rint": lambda x: P.by_parts(P.rint, x),
+    "absolute": _by_kind(P.magnitude, P.absolute, _same),
     "fabs": P.absolute,
     "positive": _same,
-    "conjugate": _same,
+    "conjugate": P.conjugate,
     "square": P.square,
     "reciprocal": _by_kind(lambda x: P.divide(1, x), _integer_reciprocal),
     "power": _by_kind(P.power, _integer_power),

@@ -20,6 +20,7 @@ from .._core import (
     common_device,
     device_of,
     full,
+    is_supported,
     zeros,
 )
 from .._core.errors import ArgumentTypeError, ShapeError
@@ -46,7 +47,7 @@ class _Weak(Enum):
 
 
 _PYTHON_KINDS: dict[type, Any] = {bool: BOOL} | {kind.value: kind for kind in _Weak}
-_WEAK_KINDS = {"b": BOOL, "i": _Weak.INTEGER, "f": _Weak.FLOAT}
+_WEAK_KINDS = {"b": BOOL, "i": _Weak.INTEGER, "f": _Weak.FLOAT, "c": _Weak.COMPLEX}
 
 
 class UfuncLoop(NamedTuple):
@@ -72,10 +73,10 @@ def find_loop(
         dtypes = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), casting=casting, **options)
     except TypeError as error:
         raise_as_ours(error, name)
-    real = all(dtype.kind in "biuf" and dtype.itemsize <= 8 for dtype in dtypes)
-    return UfuncLoop(
-        name, find_rule(ufunc) if real else None, dtypes[: ufunc.nin], dtypes[ufunc.nin :]
-    )
+    rule = find_rule(ufunc) if all(map(is_supported, dtypes)) else None
+    if any(dtype.kind == "c" for dtype in dtypes) and not hasattr(np, ufunc.__name__):
+        rule = None  # the rules of SciPy's functions hold on the real axis only
+    return UfuncLoop(name, rule, dtypes[: ufunc.nin], dtypes[ufunc.nin :])
 
 
 def _classified(inputs: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
@@ -101,12 +102,13 @@ def _known_number(item: Any) -> Any:
 
 def _constant_power(base: Any, exponent: Any, loop: UfuncLoop) -> Value | None:
     number, dtype = _known_number(exponent), loop.outputs[0]
-    if number is None or not abs(number) <= _LARGEST_UNROLLED_EXPONENT:
+    if number is None or number.imag or not abs(number) <= _LARGEST_UNROLLED_EXPONENT:
         return None
     if number == 0.5:
         return P.sqrt(converted(base, dtype))
-    if number == int(number) and (number >= 0 or dtype.kind == "f"):
-        return P.integer_power(converted(base, dtype), int(number))
+    whole = int(number.real)
+    if number == whole and (whole >= 0 or dtype.kind in "fc"):
+        return P.integer_power(converted(base, dtype), whole)
     return None
 
 

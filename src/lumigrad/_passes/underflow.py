@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _primitives as P
 from .._control import scan_p
-from .._core import BOOL, Graph, Node, Variable, full, is_differentiable
+from .._core import BOOL, Graph, Node, Variable, full
 from .loops import Scan
 
 # A cotangent hardly falls through the whole range of float32 in fewer steps.
@@ -39,7 +39,7 @@ def _flushing(node: Node) -> Node:
         zip(scan.carried_in, scan.carried_out, strict=True)
     ):
         shape, dtype = result.shape, result.dtype
-        if carried in decaying and is_differentiable(dtype):
+        if carried in decaying and dtype.char in "fd":
             least, zero = (
                 Variable(shape, dtype, full(shape, x, dtype)) for x in (np.finfo(dtype).tiny, 0)
             )

@@ -1,6 +1,20 @@
 """The closed set of operations. Their rules are written with `bind` alone."""
 
 from .checks import Failure, check, check_p
+from .complex_numbers import (
+    by_parts,
+    complex_p,
+    conjugate,
+    conjugate_p,
+    imag,
+    imag_p,
+    join_parts,
+    magnitude,
+    make_complex,
+    real,
+    real_p,
+    split_parts,
+)
 from .contraction import Labels, contract, contract_p
 from .elementwise import (
     absolute,
@@ -47,6 +61,7 @@ from .elementwise import (
     subtract,
     trunc,
 )
+from .fourier import fft, fft_p
 from .indexing import IndexedCotangent, checked_index, gather, gather_p, scatter, scatter_p
 from .random_bits import random_bits
 from .reductions import (
@@ -164,6 +179,7 @@ __all__ = [
     "broadcast",
     "broadcast_p",
     "broadcast_to",
+    "by_parts",
     "cast",
     "cast_p",
     "cbrt",
@@ -171,7 +187,10 @@ __all__ = [
     "check",
     "check_p",
     "checked_index",
+    "complex_p",
     "concatenate",
+    "conjugate",
+    "conjugate_p",
     "contract",
     "contract_p",
     "copysign",
@@ -186,6 +205,8 @@ __all__ = [
     "exp",
     "exp2",
     "expm1",
+    "fft",
+    "fft_p",
     "first_position",
     "flip",
     "floor",
@@ -198,12 +219,15 @@ __all__ = [
     "gather_p",
     "gcd",
     "hypot",
+    "imag",
+    "imag_p",
     "instantiate",
     "integer_power",
     "inverse_order",
     "invert",
     "is_finite",
     "is_nan",
+    "join_parts",
     "left_shift",
     "less",
     "less_equal",
@@ -212,6 +236,8 @@ __all__ = [
     "log2",
     "log10",
     "logistic",
+    "magnitude",
+    "make_complex",
     "maximum",
     "minimum",
     "move_axis",
@@ -224,6 +250,8 @@ __all__ = [
     "positions",
     "power",
     "random_bits",
+    "real",
+    "real_p",
     "reduce_max",
     "reduce_max_p",
     "reduce_min",
@@ -249,6 +277,7 @@ __all__ = [
     "sinh",
     "slice_p",
     "spacing",
+    "split_parts",
     "sqrt",
     "square",
     "stack",

@@ -15,7 +15,7 @@ from .._core.errors import GraphError, TraceError
 from .rules import from_tangent, instantiate, no_derivative
 from .shapes import with_batch
 
-_NUMBERS = (int, float, bool)
+_NUMBERS = (int, float, bool, complex)
 
 
 class Elementwise(Primitive):
@@ -194,7 +194,7 @@ def _select_type(condition: ArrayType, chosen: ArrayType, otherwise: ArrayType) 
 def _where(condition: np.ndarray, chosen: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
     """np.where branches on each element, which makes a relu as slow as a matrix product. Choosing
     between an array and zero is a multiplication of its bits."""
-    if chosen.size >= 1024 and is_differentiable(chosen.dtype) and chosen.shape == otherwise.shape:
+    if chosen.size >= 1024 and chosen.dtype.char in "fd" and chosen.shape == otherwise.shape:
         bits = f"u{chosen.itemsize}"
         for kept, zero in ((chosen, otherwise), (otherwise, chosen)):
             if not any(zero.strides) and zero.view(bits).flat[0] == 0:
@@ -227,14 +227,20 @@ def _cast_tangent(t: Value, result: Value, x: Value, *, to: np.dtype) -> Value |
     if to.kind in "fc" and not is_differentiable(to):
         raise TraceError(
             f"a value that carries a derivative cannot become {to}: only float32 and float64 "
-            "are differentiable. Use one of those, or lg.stop_gradient first."
+            "are differentiable, and their complex forms. Use one of those, or "
+            "lg.stop_gradient first."
         )
     return cast(t, to) if is_differentiable(to) else None
 
 
+def _cast_evaluate(x: np.ndarray, *, to: np.dtype) -> np.ndarray:
+    # Whoever asks for the real part alone has had NumPy's warning, or is a transpose.
+    return (x.real if to.kind in "iuf" else x).astype(to)
+
+
 cast_p = define(
     "cast",
-    lambda x, *, to: x.astype(to),
+    _cast_evaluate,
     _cast_tangent,
     infer=lambda x, *, to: ArrayType(x.shape, to),
     transpose=lambda c, x, *, to: [cast(c, x.dtype)],
@@ -257,7 +263,7 @@ def is_nan(x: Value) -> Value:
 
 
 def is_finite(x: Value) -> Value:
-    return less(absolute(x), math.inf)
+    return equal(subtract(x, x), 0) if x.dtype.kind == "c" else less(absolute(x), math.inf)
 
 
 def integer_power(x: Value, exponent: int) -> Value:

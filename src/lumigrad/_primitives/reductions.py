@@ -24,7 +24,7 @@ from .shapes import broadcast, labelled, reduce_sum, reduction, reshape, transpo
 
 def attains(x: Value, extreme: Value) -> Value:
     """Where `x` is the maximum or minimum `extreme`; a NaN is both."""
-    return bitwise_or(equal(x, extreme), is_nan(x)) if x.dtype.kind == "f" else equal(x, extreme)
+    return bitwise_or(equal(x, extreme), is_nan(x)) if x.dtype.kind in "fc" else equal(x, extreme)
 
 
 def positions(shape: Shape, axis: int, dtype: Any = INT64) -> np.ndarray:

@@ -164,7 +164,8 @@ def reduction_identity(operation: str, dtype: np.dtype) -> Any:
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)
         return dtype.type(limits.max if operation == "minimum" else limits.min)
-    return dtype.type(np.inf if operation == "minimum" else -np.inf)
+    bound = np.inf if operation == "minimum" else -np.inf
+    return dtype.type(complex(bound, bound) if dtype.kind == "c" else bound)
 
 
 def reduce_sum(x: Value, axes: Sequence[int]) -> Value:

@@ -30,6 +30,10 @@ def _unary(name: str, slope: Callable[[Value, Value], Value], evaluate: Any = No
     return define(name, evaluate or getattr(np, name), lambda t, r, x: multiply(t, slope(x, r)))
 
 
+def _root_of_one_plus_square(x: Value) -> Value:
+    return sqrt(add(square(x), 1)) if x.dtype.kind == "c" else hypot(x, 1)
+
+
 def _one_minus_square(x: Value) -> Value:
     return multiply(subtract(1, x), add(1, x))
 
@@ -51,7 +55,7 @@ tanh = _unary("tanh", lambda x, r: subtract(1, square(r)))
 arcsin = steep("arcsin", 1, lambda x, r: sqrt(_one_minus_square(x)))
 arccos = steep("arccos", -1, lambda x, r: sqrt(_one_minus_square(x)))
 arctan = _unary("arctan", lambda x, r: divide(1, add(square(x), 1)))
-arcsinh = _unary("arcsinh", lambda x, r: divide(1, hypot(x, 1)))
+arcsinh = _unary("arcsinh", lambda x, r: divide(1, _root_of_one_plus_square(x)))
 arccosh = steep("arccosh", 1, lambda x, r: multiply(sqrt(subtract(x, 1)), sqrt(add(x, 1))))
 arctanh = _unary("arctanh", lambda x, r: divide(1, _one_minus_square(x)))
 

@@ -34,6 +34,7 @@ from ._pooling import (
 from ._recurrence import Bidirectional, Recurrence, StatefulRecurrentCell
 from ._setup import setup, testmode, trainmode
 from ._shapes import Flatten, Identity, PixelShuffle, Reshape, Upsample
+from ._spectral import SpectralConv
 from ._stateful import Stateful
 from ._weight_norm import WeightNorm
 
@@ -82,6 +83,7 @@ __all__ = [
     "Scale",
     "SinusoidalPositionEmbedding",
     "SkipConnection",
+    "SpectralConv",
     "Stateful",
     "StatefulRecurrentCell",
     "Upsample",

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .._components import ComponentArray
-from .._core import FLOAT32, FLOAT64, trees
+from .._core import FLOAT32, FLOAT64, complex_dtype, trees
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._numpy_api import TracedArray, is_numeric
 from ..init._initializers import generator
@@ -23,7 +23,8 @@ def setup(
 ) -> tuple[ComponentArray, dict[str, Any]]:
     """The initial parameters and state of `model`, in training mode.
 
-    `rng` is a seed or a generator. The parameters and all floating state have `dtype`.
+    `rng` is a seed or a generator. The parameters and all floating state have `dtype`, or its
+    complex form if the layers make them complex.
     """
     if not isinstance(model, Layer):
         raise ArgumentTypeError(
@@ -35,18 +36,21 @@ def setup(
     floating: np.dtype = np.dtype(dtype)
     rng = generator(rng, "setup")
 
+    def in_precision(leaf: Any) -> np.dtype:
+        return complex_dtype(floating) if np.iscomplexobj(leaf) else floating
+
     def parameter(leaf: Any) -> Any:
-        real = is_numeric(leaf) and not np.iscomplexobj(leaf)
-        return np.asarray(leaf, floating) if real else leaf  # ComponentArray refuses the rest.
+        # ComponentArray refuses what is not a number.
+        return np.asarray(leaf, in_precision(leaf)) if is_numeric(leaf) else leaf
 
     def item_of_state(leaf: Any) -> Any:
         if isinstance(leaf, np.ndarray):
-            return leaf.astype(floating if leaf.dtype.kind == "f" else leaf.dtype)
+            return leaf.astype(in_precision(leaf) if leaf.dtype.kind in "fc" else leaf.dtype)
         return floating.type(leaf) if isinstance(leaf, float | np.floating) else leaf
 
     params = ComponentArray(trees.map_leaves(parameter, initial(model, "init_params", rng)))
     state = trees.map_leaves(item_of_state, initial(model, "init_state", rng))
-    return params.astype(floating), trainmode(state)
+    return params.astype(in_precision(params)), trainmode(state)
 
 
 def testmode(state: Any, only: str | Iterable[str] | None = None) -> Any:

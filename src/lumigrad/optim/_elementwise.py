@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from .. import _primitives as P
 from .._core import is_tracing, trees
 from .._core.errors import ArgumentTypeError, ShapeError
-from .._numpy_api import Traced
+from .._numpy_api import Traced, unwrap, wrap_like
 from ._optimizer import Optimizer, is_known_zero, scalar
 
 # (gradient, parameter, *buffers) -> (update, *buffers)
@@ -17,17 +19,21 @@ Rule: TypeAlias = Callable[..., Sequence[Any]]
 
 # Elements that plain NumPy takes through a rule at a time, so that its temporaries stay in cache.
 BLOCK = 1 << 15
-_DTYPES = (np.float32, np.float64)
+_DTYPES = (np.float32, np.float64, np.complex64, np.complex128)
 
 
 def buffers(params: Any, *names: str, fill: float = 0.0) -> dict[str, Any]:
     """For each name, a tree like `params` that is full of `fill`."""
 
     def filled(leaf: Any) -> Any:
-        if not isinstance(leaf, float) and getattr(leaf, "dtype", None) not in _DTYPES:
+        if not isinstance(leaf, float | complex) and getattr(leaf, "dtype", None) not in _DTYPES:
             came = getattr(leaf, "dtype", type(leaf).__name__)
-            raise ArgumentTypeError(f"parameters must be float32 or float64, got {came}.")
-        return np.zeros_like(leaf) if is_known_zero(fill) else np.full_like(leaf, fill)
+            raise ArgumentTypeError(
+                f"parameters must be float32 or float64, or complex, got {came}."
+            )
+        if is_known_zero(fill):
+            return np.zeros_like(leaf)
+        return np.full_like(leaf, fill * (1 + 1j) if np.iscomplexobj(leaf) else fill)
 
     return {name: trees.map_leaves(filled, params) for name in names}
 
@@ -75,11 +81,20 @@ def apply_rule(
                     f"{kind}: a parameter of shape {np.shape(parameter)} needs a {name} of "
                     f"that shape, got {np.shape(other)}."
                 )
-        if hasattr(gradient, "astype") and gradient.dtype != getattr(parameter, "dtype", float):
-            gradient = gradient.astype(getattr(parameter, "dtype", float))
-        rows.append(_in_blocks(rule, gradient, parameter, *held))
+        dtype = np.result_type(parameter)
+        if hasattr(gradient, "astype") and gradient.dtype != dtype:
+            gradient = gradient.astype(dtype)
+        rows.append(by_parts(partial(_in_blocks, rule), gradient, parameter, *held))
     updates, *new = (structure.unflatten(row[i] for row in rows) for i in range(len(names) + 1))
     return updates, dict(zip(names, new, strict=True))
+
+
+def by_parts(rule: Rule, *leaves: Any) -> Sequence[Any]:
+    """`rule(*leaves)`. As in PyTorch, a complex parameter counts as two real ones."""
+    if not any(map(np.iscomplexobj, leaves)):
+        return rule(*leaves)
+    pairs = zip(rule(*map(np.real, leaves)), rule(*map(np.imag, leaves)), strict=True)
+    return [wrap_like(P.make_complex(unwrap(x), unwrap(y)), x) for x, y in pairs]
 
 
 def _in_blocks(rule: Rule, *leaves: Any) -> Sequence[Any]:

@@ -12,7 +12,7 @@ from .._core import trees
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._numpy_api import is_numeric
 from ._checks import check_count, check_numbers
-from ._elementwise import apply_rule, buffers, decayed, state_entry
+from ._elementwise import apply_rule, buffers, by_parts, decayed, state_entry
 from ._optimizer import Optimizer, scalar, wide
 
 
@@ -32,14 +32,14 @@ class ClipNorm(_Link):
     def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
         # The squares of exploding float32 gradients, which are what it is for, overflow.
         widened = [np.multiply(leaf, np.float64(1)) for leaf in trees.leaves(grads)]
-        norm = np.sqrt(sum(np.sum(leaf * leaf) for leaf in widened))
+        norm = np.sqrt(sum(np.sum((leaf * np.conj(leaf)).real) for leaf in widened))
         factor = scalar(np.minimum(scalar(self.max_norm) / (norm + 1e-6), 1.0))
         return trees.map_leaves(lambda leaf: factor * leaf, grads), opt_state
 
 
 @dataclass(frozen=True)
 class ClipValue(_Link):
-    """Limits each element to [-max_value, max_value]."""
+    """Limits each element, or each part of a complex one, to [-max_value, max_value]."""
 
     max_value: float
 
@@ -48,7 +48,11 @@ class ClipValue(_Link):
 
     def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
         limit = scalar(self.max_value)
-        return trees.map_leaves(lambda leaf: np.clip(leaf, -limit, limit), grads), opt_state
+
+        def clipped(leaf: Any) -> Any:
+            return by_parts(lambda part: [np.clip(part, -limit, limit)], leaf)[0]
+
+        return trees.map_leaves(clipped, grads), opt_state
 
 
 @dataclass(frozen=True)

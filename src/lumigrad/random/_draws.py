@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._core import FLOAT32, INT64, Shape, Value, is_differentiable
+from .._core import FLOAT32, FLOAT64, INT64, Shape, Value
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._numpy_api import unwrap, wrap
 from ._keys import Stream, as_shape, key_value, words
@@ -87,7 +87,7 @@ def _wide(key: Value, shape: Shape, count: int, streams: tuple[Stream, Stream]) 
 
 def _floating(dtype: Any, what: str) -> np.dtype:
     try:
-        if is_differentiable(np.dtype(dtype)):
+        if np.dtype(dtype) in (FLOAT32, FLOAT64):
             return np.dtype(dtype)
     except TypeError:
         pass

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._autodiff import NoForwardMode, jvp, vjp
 from .._autodiff.boundary import pack, pack_arguments
-from .._core import FLOAT32, is_differentiable
+from .._core import FLOAT32, FLOAT64, is_differentiable, real_dtype
 from .._core.errors import ArgumentError, ArgumentTypeError, LumigradError
 
 _MODES = {"forward": "forward", "fwd": "forward", "reverse": "reverse", "rev": "reverse"}
@@ -52,7 +52,7 @@ def check_grads(
         wrapped = [kind.wrap(x) for kind, x in zip(result.strong().kinds, outputs, strict=True)]
         return [x for x in wrapped if is_differentiable(x.dtype)]
 
-    single = any(x.dtype == FLOAT32 for x in [*primals, *flat(*primals)])
+    single = any(real_dtype(x.dtype) == FLOAT32 for x in [*primals, *flat(*primals)])
     tolerance = 2e-2 if single else 1e-5
     _Checker(
         modes={_MODES[mode] for mode in modes or _MODES},
@@ -96,17 +96,23 @@ class _Checker:
         if "reverse" in self.modes:
             label = f"reverse mode of {name}"
             # Errors of single elements add up like a random walk.
-            spread = np.sqrt(sum(np.sum((w * n) ** 2) for w, n in zip(weights, noise, strict=True)))
+            spread = np.sqrt(
+                sum(np.sum(np.abs(w * n) ** 2) for w, n in zip(weights, noise, strict=True))
+            )
             self._compare(_dot(reverse(*point), direction), _dot(expected, weights), spread, label)
             if order > 1:
                 self.check(reverse, point, order - 1, label)
 
     def _random(self, like: Sequence[Any]) -> list[Any]:
         # Sizes stay away from zero, where a wrong derivative would go unseen.
+        def draw(shape: tuple[int, ...]) -> Any:
+            return self.rng.uniform(0.5, 1.5, shape) * self.rng.choice([-1, 1], shape)
+
         return [
             np.asarray(
-                self.rng.uniform(0.5, 1.5, x.shape) * self.rng.choice([-1, 1], x.shape)
-            ).astype(x.dtype)
+                draw(x.shape) + 1j * draw(x.shape) if x.dtype.kind == "c" else draw(x.shape),
+                x.dtype,
+            )
             for x in like
         ]
 
@@ -114,8 +120,8 @@ class _Checker:
         """Central differences, and the size of their rounding errors."""
         pairs = list(zip(point, direction, strict=True))
         ahead, behind = (f(*[x + h * v for x, v in pairs]) for h in (self.step, -self.step))
-        slopes = [(np.float64(a) - b) / (2 * self.step) for a, b in zip(ahead, behind, strict=True)]
-        return slopes, [np.finfo(a.dtype).eps * np.abs(np.float64(a)) / self.step for a in ahead]
+        slopes = [(_wide(a) - b) / (2 * self.step) for a, b in zip(ahead, behind, strict=True)]
+        return slopes, [np.finfo(a.dtype).eps * np.abs(_wide(a)) / self.step for a in ahead]
 
     def _compare(self, got: Any, expected: Any, noise: Any, label: str) -> None:
         error = np.abs(got - expected)
@@ -130,5 +136,9 @@ class _Checker:
             )
 
 
+def _wide(x: Any) -> np.ndarray:
+    return np.asarray(x, np.promote_types(x.dtype, FLOAT64))
+
+
 def _dot(left: Sequence[Any], right: Sequence[Any]) -> np.float64:
-    return np.sum([np.sum(np.float64(a) * b) for a, b in zip(left, right, strict=True)])
+    return np.sum([np.vdot(_wide(a), _wide(b)).real for a, b in zip(left, right, strict=True)])

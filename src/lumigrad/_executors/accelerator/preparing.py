@@ -12,6 +12,7 @@ import numpy as np
 from ... import _primitives as P
 from ..._core import PRIMITIVES, Graph, Node, Primitive, Value, full, type_of
 from ..._passes import simplify
+from ..._passes.complex_pairs import split_complex
 from ..._primitives import bessel, linalg, special
 from ..._primitives.host import host_call
 
@@ -34,7 +35,7 @@ def prepare(graph: Graph, has_kernel: Callable[[Node], bool]) -> Graph:
         params = {k: marked(v) if isinstance(v, Graph) else v for k, v in node.params.items()}
         return Node(primitive, node.inputs, node.outputs, params)
 
-    return simplify(marked(graph))
+    return simplify(marked(split_complex(graph)))
 
 
 def _is_floating_work(node: Node) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ... import _primitives as P
 from ..._control import cond_p, scan_p
-from ..._core import Graph, Node, Primitive, Variable, type_of
+from ..._core import Graph, Node, Primitive, Variable, is_differentiable, type_of
 from ..._core.errors import GraphError
 from ..._passes import Scan, Schedule, fuse, product_sizes
 from . import elementwise
@@ -27,6 +27,8 @@ def has_kernel(node: Node) -> bool:
     primitive = node.primitive
     if primitive.view or primitive in (scan_p, cond_p, P.check_p):
         return True
+    if primitive in (P.real_p, P.imag_p, P.complex_p):
+        return is_differentiable(node.inputs[0].dtype)
     dtypes = [variable.dtype for variable in node.inputs]
     if not all(map(is_native_dtype, [*dtypes, *(variable.dtype for variable in node.outputs)])):
         return False
@@ -240,6 +242,19 @@ def _cumulative(scope: Scope, node: Node) -> None:
     scope.define(node.outputs[0], result)
 
 
+def _part(scope: Scope, node: Node) -> None:
+    """A copy, so that the kernels after it find neighbouring elements."""
+    source = scope.ref(node.inputs[0]).parts()[node.primitive is P.imag_p]
+    scope.copy(source, *_results(scope, node.outputs))
+
+
+def _complex(scope: Scope, node: Node) -> None:
+    (variable,) = node.outputs
+    scope.define(variable, result := scope.destination(variable))
+    for part, place in zip(node.inputs, result.parts(), strict=True):
+        scope.copy(scope.ref(part), place)
+
+
 def _check(scope: Scope, node: Node) -> None:
     scope.steps.append(Check(list(map(scope.ref, node.inputs)), node.params["failure"]))
 
@@ -321,6 +336,9 @@ _LOWERINGS: dict[Primitive, Callable[[Scope, Node], None]] = {
     P.gather_p: _gather,
     P.scatter_p: _scatter,
     P.cumulative_p: _cumulative,
+    P.real_p: _part,
+    P.imag_p: _part,
+    P.complex_p: _complex,
     P.check_p: _check,
     cond_p: _cond,
     scan_p: _scan,

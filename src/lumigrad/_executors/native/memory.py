@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import _primitives as P
-from ..._core import Node, Shape, compact
+from ..._core import Node, Shape, compact, real_dtype
 from ..._core.strides import reshaped_strides, row_major_strides
 
 ALIGNMENT = 64
@@ -97,6 +97,11 @@ class Ref(NamedTuple):
 
     def unfolded(self, window: P.Window) -> Ref:
         return self.viewed(window.shape(self.shape), window.strides(self.strides))
+
+    def parts(self) -> list[Ref]:
+        """The real and the imaginary parts of a complex array."""
+        strides, dtype = tuple([2 * stride for stride in self.strides]), real_dtype(self.dtype)
+        return [Ref(self.buffer, 2 * self.offset + i, self.shape, strides, dtype) for i in (0, 1)]
 
     def through(self, view: Node) -> Ref | None:
         """The view that a node makes of this array, unless it takes a copy."""

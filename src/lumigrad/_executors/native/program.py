@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..._core import Graph, type_of
 from ..._passes import block_rows, flush_vanishing_gradients, lane_axes, simplify, trim_loops
+from ..._passes.complex_pairs import split_complex
 from .arena import plan
 from .frame import FIRST_ARGUMENT
 from .lowering import lower
@@ -28,7 +29,9 @@ class Program(NamedTuple):
 
 
 def build_program(graph: Graph, updates: Mapping[int, int], target: Target) -> Program:
-    graph = flush_vanishing_gradients(trim_loops(simplify(graph)))
+    graph = flush_vanishing_gradients(
+        trim_loops(simplify(split_complex(graph, expands_transforms=True)))
+    )
     graph = block_rows(graph, target.vector_bytes)
     graph = partial_updates_last(graph, [graph.inputs[i] for i in updates.values()])
     returned = [v for position, v in enumerate(graph.outputs) if position not in updates]

@@ -170,6 +170,10 @@ def _scatter(run: Any, node: Node, x: Tensor, updates: Tensor, *indices: Tensor)
     return converted(result, x.dtype).reshape(x.shape)
 
 
+def _fft(x: Tensor, *, transform: str, axis: int, length: int, norm: str) -> Tensor:
+    return getattr(torch.fft, transform)(x, length, axis, norm)
+
+
 def _reporting(function: Any) -> Lowering:
     """For a solver that reports failure in a tensor, which then waits with the other checks."""
 
@@ -215,6 +219,11 @@ LOWERINGS: dict[str, Lowering] = {
     "reduce_min": _extreme(torch.amin),
     "cumulative": _cumulative,
     "argsort": _argsort,
+    "real": simple(torch.real),
+    "imag": simple(torch.imag),
+    "complex": simple(torch.complex),
+    "conjugate": simple(torch.conj_physical),
+    "fft": simple(_fft),
     "contract": _contract,
     "gather": _gather,
     "scatter": _scatter,

@@ -19,7 +19,8 @@ def is_disguised(dtype: np.dtype) -> bool:
 def held_as(dtype: np.dtype, has_float64: bool) -> np.dtype:
     if is_disguised(dtype):
         return np.dtype(f"i{dtype.itemsize}")
-    return np.dtype(np.float32 if dtype == np.float64 and not has_float64 else dtype.name)
+    narrower = {} if has_float64 else {"float64": "float32", "complex128": "complex64"}
+    return np.dtype(narrower.get(dtype.name, dtype.name))
 
 
 def converted(x: Tensor, dtype: Any) -> Tensor:

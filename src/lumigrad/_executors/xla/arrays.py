@@ -86,6 +86,10 @@ def _contract(left: Any, right: Any, *, labels: P.Labels) -> Any:
     return product.transpose([order.index(label) for label in labels.result])
 
 
+def _fft(x: Any, *, transform: str, axis: int, length: int, norm: str) -> Any:
+    return getattr(jnp.fft, transform)(x, length, axis, norm)
+
+
 def _clamped(x: Any, indices: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(jnp.clip(index, 0, n - 1) for index, n in zip(indices, x.shape, strict=False))
 
@@ -148,6 +152,11 @@ LOWERINGS: dict[str, Lowering] = {
     "reduce_min": _reduction(jnp.min),
     "cumulative": simple(_cumulative),
     "argsort": simple(lambda x, *, axis: jnp.argsort(x, axis, stable=True).astype(np.int64)),
+    "real": simple(lax.real),
+    "imag": simple(lax.imag),
+    "complex": simple(lax.complex),
+    "conjugate": simple(lax.conj),
+    "fft": simple(_fft),
     "contract": simple(_contract),
     "gather": simple(_gather),
     "scatter": simple(_scatter),
