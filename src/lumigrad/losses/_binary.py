@@ -15,7 +15,23 @@ from ..ops._operands import (
     some_axes,
     spread,
 )
-from ._reduction import paired, reduced, weighted
+from ._reduction import (
+    elementwise,
+    left_out,
+    paired,
+    reduced,
+    reduced_elementwise,
+    require_within,
+    weighted,
+)
+
+
+def _require_probabilities(what: str, target: Value, unweighted: Value | None) -> None:
+    message = (
+        f"{what}: targets must be in [0, 1], got {{}}. For labels such as -1 and 1, or 0 and 255, "
+        "pass `target == 1` or `target == 255`."
+    )
+    require_within(target, 0, 1, unweighted, message)
 
 
 def _binary_cross_entropy(logits: Value, target: Value, positive_share: Value) -> Value:
@@ -41,12 +57,22 @@ def binary_cross_entropy_with_logits(
     """
     what = "binary_cross_entropy_with_logits"
     logits, target = paired(what, pred, target)
-    share = target
+    unweighted = left_out(what, sample_weight, logits.shape)
     if pos_weight is not None:
-        share = P.multiply(target, broadcast_option(what, "pos_weight", pos_weight, target))
-    losses = _binary_cross_entropy(logits, target, share)
+        pos_weight = broadcast_option(what, "pos_weight", pos_weight, target)
     if weight is not None:
-        losses = P.multiply(losses, broadcast_option(what, "weight", weight, losses))
+        weight = broadcast_option(what, "weight", weight, target)
+        zero = P.equal(weight, 0)
+        unweighted = zero if unweighted is None else P.bitwise_or(unweighted, zero)
+    _require_probabilities(what, target, unweighted)
+
+    def formula(logits: Value, target: Value) -> Value:
+        share = target if pos_weight is None else P.multiply(target, pos_weight)
+        return _binary_cross_entropy(logits, target, share)
+
+    losses = elementwise(formula, (logits, target), unweighted)
+    if weight is not None:
+        losses = P.multiply(losses, weight)
     return reduced(what, losses, reduction, sample_weight)
 
 
@@ -80,20 +106,40 @@ def binary_focal(
     """
     what = "binary_focal"
     logits, target = paired(what, pred, target)
-    miss = _by_target(target, P.logistic(P.negative(logits)), P.logistic(logits))
-    factor = focusing(miss, non_negative(what, "gamma", gamma))
+    _require_probabilities(what, target, left_out(what, sample_weight, logits.shape))
+    gamma = non_negative(what, "gamma", gamma)
     if alpha is not None:
         alpha = spread(rate(what, "alpha", alpha), target)
-        factor = P.multiply(factor, _by_target(target, alpha, P.subtract(1, alpha)))
-    losses = P.multiply(factor, _binary_cross_entropy(logits, target, target))
-    return reduced(what, losses, reduction, sample_weight)
+
+    def formula(logits: Value, target: Value) -> Value:
+        miss = _by_target(target, P.logistic(P.negative(logits)), P.logistic(logits))
+        factor = focusing(miss, gamma)
+        if alpha is not None:
+            factor = P.multiply(factor, _by_target(target, alpha, P.subtract(1, alpha)))
+        return P.multiply(factor, _binary_cross_entropy(logits, target, target))
+
+    return reduced_elementwise(what, formula, (logits, target), reduction, sample_weight)
 
 
-def _shortfall(what: str, pred: Any, target: Any, margin: Any) -> Value:
+def _hinge(
+    what: str, pred: Value, target: Value, margin: object, sample_weight: object, power: int
+) -> Value:
     pred, target = paired(what, pred, target)
-    # Labels of 0 would give a constant loss and teach nothing, so they stand for -1.
-    agreement = P.multiply(pred, P.select(P.equal(target, 0), -1, target))
-    return rectified(P.subtract(spread(scalar(what, "margin", margin), pred), agreement))
+    unweighted = left_out(what, sample_weight, pred.shape)
+    message = (
+        f"{what}: targets must be 1 and -1, or 1 and 0, got {{}}. For two other labels, pass "
+        "`target == label`. For more classes, use cross_entropy."
+    )
+    require_within(target, -1, 1, unweighted, message)
+    wanted = spread(scalar(what, "margin", margin), pred)
+
+    def formula(pred: Value, target: Value) -> Value:
+        # Labels of 0 would give a constant loss and teach nothing, so they stand for -1.
+        agreement = P.multiply(pred, P.select(P.equal(target, 0), -1, target))
+        shortfall = rectified(P.subtract(wanted, agreement))
+        return P.square(shortfall) if power == 2 else shortfall
+
+    return elementwise(formula, (pred, target), unweighted)
 
 
 @quiet
@@ -101,7 +147,8 @@ def hinge(
     pred: Any, target: Any, *, margin: Any = 1.0, reduction: str = "mean", sample_weight: Any = None
 ) -> Any:
     """max(margin - pred * target, 0), for targets of 1 and -1. A target of 0 counts as -1."""
-    return reduced("hinge", _shortfall("hinge", pred, target, margin), reduction, sample_weight)
+    losses = _hinge("hinge", pred, target, margin, sample_weight, power=1)
+    return reduced("hinge", losses, reduction, sample_weight)
 
 
 @quiet
@@ -109,7 +156,7 @@ def squared_hinge(
     pred: Any, target: Any, *, margin: Any = 1.0, reduction: str = "mean", sample_weight: Any = None
 ) -> Any:
     """The square of the hinge loss."""
-    losses = P.square(_shortfall("squared_hinge", pred, target, margin))
+    losses = _hinge("squared_hinge", pred, target, margin, sample_weight, power=2)
     return reduced("squared_hinge", losses, reduction, sample_weight)
 
 
@@ -122,9 +169,13 @@ def contrastive(
     what = "contrastive"
     distance, target = paired(what, pred, target)
     margin = spread(non_negative(what, "margin", margin), distance)
-    lack = rectified(P.subtract(margin, distance))
-    losses = _by_target(target, P.square(distance), P.square(lack))
-    return reduced(what, losses, reduction, sample_weight)
+    _require_probabilities(what, target, left_out(what, sample_weight, distance.shape))
+
+    def formula(distance: Value, target: Value) -> Value:
+        lack = rectified(P.subtract(margin, distance))
+        return _by_target(target, P.square(distance), P.square(lack))
+
+    return reduced_elementwise(what, formula, (distance, target), reduction, sample_weight)
 
 
 @quiet
@@ -145,6 +196,14 @@ def dice(
     if axis is None and len(pred.shape) > 1:
         axis = range(1, len(pred.shape))
     axes = some_axes("dice", axis, pred.shape)
+    unweighted = left_out("dice", sample_weight, P.without(pred.shape, axes))
+    if unweighted is not None:
+        unweighted = P.broadcast(unweighted, pred.shape, axes)
+        hidden = P.bitwise_and(unweighted, P.invert(P.is_finite(P.multiply(pred, target))))
+        pred, target = P.select(hidden, 0, pred), P.select(hidden, 0, target)
+    _require_probabilities("dice", target, unweighted)
+    message = "dice: predictions must be in [0, 1], got {}. Apply ops.sigmoid to logits first."
+    require_within(pred, 0, 1, unweighted, message)
     overlap = P.reduce_sum(P.multiply(pred, target), axes)
     total = P.reduce_sum(P.add(pred, target), axes)
     smoothed = P.add(total, spread(non_negative("dice", "smooth", smooth), total))

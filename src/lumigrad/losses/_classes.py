@@ -9,6 +9,7 @@ import numpy as np
 from .. import _primitives as P
 from .._core import INT64, Value, full
 from .._core.errors import ArgumentTypeError, ShapeError
+from .._core.tracebacks import warn
 from ..ops._indexing import check_labels, matches_label
 from ..ops._operands import (
     expect_shape,
@@ -27,7 +28,7 @@ from ..ops._operands import (
 )
 from ..ops._softmax import log_softmax_of, log_softmax_parts
 from ._binary import focusing
-from ._reduction import paired, promoted, reduced, weighted
+from ._reduction import elementwise, left_out, paired, promoted, reduced, weighted
 
 
 class _Losses(NamedTuple):
@@ -43,6 +44,16 @@ def _blend(first: Value, second: Value, share: Value) -> Value:
     return P.add(scaled(first, P.subtract(1, share)), scaled(second, share))
 
 
+def _cleared(by_class: Value, axis: int, unweighted: Value | None) -> Value:
+    """Logits or probabilities, with zeros for each `unweighted` sample that holds NaN or has no
+    finite maximum. Those would put NaN in the gradient, whatever their weight."""
+    if unweighted is None or 0 in by_class.shape:
+        return by_class
+    broken = P.invert(P.is_finite(P.reduce_max(P.stop_gradient(by_class), [axis])))
+    hidden = P.broadcast(P.bitwise_and(unweighted, broken), by_class.shape, [axis])
+    return P.select(hidden, 0, by_class)
+
+
 class _Criterion(NamedTuple):
     """What cross-entropy and the focal loss have in common."""
 
@@ -51,19 +62,28 @@ class _Criterion(NamedTuple):
     penalty: Callable[[Value], Value]
     weight: Any
     smoothing: Value
+    sample_weight: object
 
     def __call__(self, pred: Any, target: Any, axis: Any, ignore_index: Any) -> _Losses:
         (logits,), labels = floating(self.what, pred), real(self.what, target)
         axis = one_axis(self.what, axis, logits.shape)
+        samples = P.without(logits.shape, [axis])
+        if logits.shape[axis] == 1:
+            warn(
+                f"{self.what}: logits of shape {logits.shape} have one class on axis {axis}, so "
+                "the loss is always 0 and nothing is learnt. Give the model one output a class, "
+                "or use losses.binary_cross_entropy_with_logits."
+            )
+        unweighted = left_out(self.what, self.sample_weight, samples)
         if labels.shape == logits.shape:
             if ignore_index is not None:
                 raise ArgumentTypeError(
                     f"{self.what}: ignore_index needs labels, got probabilities of shape "
                     f"{labels.shape}. Use sample_weight to leave samples out."
                 )
-            logits, probabilities = promoted(self.what, pred, target)
+            operands = promoted(self.what, pred, target)
+            logits, probabilities = (_cleared(x, axis, unweighted) for x in operands)
             return self._against_probabilities(logits, probabilities, axis)
-        samples = P.without(logits.shape, [axis])
         if labels.shape != samples:
             raise ShapeError(
                 f"{self.what}: for logits of shape {logits.shape} with classes on axis {axis}, "
@@ -74,7 +94,9 @@ class _Criterion(NamedTuple):
             raise ArgumentTypeError(
                 f"{self.what}: expected integer labels, got {labels.dtype}. Use .astype(int)."
             )
-        return self._against_labels(logits, labels, axis, ignore_index)
+        return self._against_labels(
+            _cleared(logits, axis, unweighted), labels, axis, ignore_index, unweighted
+        )
 
     def _class_weights(self, logits: Value, axis: int) -> Value:
         weights = P.cast(real(f"{self.what}: weight", self.weight), logits.dtype)
@@ -94,7 +116,9 @@ class _Criterion(NamedTuple):
         losses = P.reduce_sum(weighted(target, self._by_class(logits, axis)), [axis])
         return _Losses(self._smoothed(losses, logits, axis), None)
 
-    def _against_labels(self, logits: Value, labels: Value, axis: int, ignore: Any) -> _Losses:
+    def _against_labels(
+        self, logits: Value, labels: Value, axis: int, ignore: Any, unweighted: Value | None
+    ) -> _Losses:
         ignored = counts = None
         if ignore is not None:
             ignore = np.asarray(whole_number(self.what, "ignore_index", ignore, None), INT64)
@@ -103,7 +127,12 @@ class _Criterion(NamedTuple):
             labels = P.select(ignored, 0, labels)
             # Padding may hold anything, and must not reach the gradient.
             logits = P.select(P.broadcast(ignored, logits.shape, [axis]), 0, logits)
-        check_labels(self.what, labels, logits.shape[axis])
+        checked = (
+            labels
+            if unweighted is None
+            else P.select(unweighted, full(labels.shape, 0, labels.dtype), labels)
+        )
+        check_labels(self.what, checked, logits.shape[axis])
         chosen = matches_label(labels, logits.shape, axis)
 
         def of_label(by_class: Value) -> Value:
@@ -140,7 +169,7 @@ def cross_entropy(
     """
     what = "cross_entropy"
     smoothing = rate(what, "label_smoothing", label_smoothing)
-    criterion = _Criterion(what, lambda surprise: surprise, weight, smoothing)
+    criterion = _Criterion(what, lambda surprise: surprise, weight, smoothing, sample_weight)
     losses, counts = criterion(pred, target, axis, ignore_index)
     return reduced(what, losses, reduction, sample_weight, counts)
 
@@ -167,7 +196,7 @@ def focal(
         focused = P.multiply(focusing(miss, gamma), P.select(infinite, 0, surprise))
         return P.select(infinite, surprise, focused)
 
-    criterion = _Criterion("focal", penalty, weight, np.zeros(()))
+    criterion = _Criterion("focal", penalty, weight, np.zeros(()), sample_weight)
     losses, counts = criterion(pred, target, axis, ignore_index)
     return reduced("focal", losses, reduction, sample_weight, counts)
 
@@ -188,11 +217,15 @@ def kl_divergence(
     """
     what = "kl_divergence"
     pred, target = paired(what, pred, target)
-    if log_target:
-        target, log_of_target = P.exp(target), P.select(P.equal(target, -math.inf), 0, target)
-    else:
-        log_of_target = P.log(P.select(P.equal(target, 0), 1, target))
-    losses = weighted(target, P.subtract(log_of_target, pred))
+
+    def formula(pred: Value, target: Value) -> Value:
+        if log_target:
+            target, log_of_target = P.exp(target), P.select(P.equal(target, -math.inf), 0, target)
+        else:
+            log_of_target = P.log(P.select(P.equal(target, 0), 1, target))
+        return weighted(target, P.subtract(log_of_target, pred))
+
+    losses = elementwise(formula, (pred, target), left_out(what, sample_weight, pred.shape))
     if reduction == "batchmean":
         losses, reduction = P.reduce_sum(losses, range(1, len(losses.shape))), "mean"
     return reduced(what, losses, reduction, sample_weight)

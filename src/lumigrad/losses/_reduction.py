@@ -1,13 +1,18 @@
 """What all losses share: pairing predictions with targets, weighting, and reducing."""
 
+import functools
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _primitives as P
-from .._core import Value
+from .._core import Shape, Value
 from .._core.errors import ArgumentError, ShapeError
 from .._numpy_api import is_weak, wrap
 from ..ops._operands import floating, mean, real, spread, spread_along
+
+# How far rounding may take a probability past 0 or 1, as in mixed or resampled targets.
+_SLACK = 1e-3
 
 
 def promoted(what: str, pred: Any, target: Any) -> list[Value]:
@@ -35,17 +40,68 @@ def weighted(weights: Value, terms: Value) -> Value:
     return P.multiply(weights, P.select(hidden, 0, terms))
 
 
-def _sample_weights(what: str, item: Any, losses: Value) -> Value:
-    weights = P.cast(real(f"{what}: sample_weight", item), losses.dtype)
-    leading = losses.shape[: len(weights.shape)]
+def _sample_weights(what: str, item: object, shape: Shape) -> Value:
+    weights = real(f"{what}: sample_weight", item)
+    leading = shape[: len(weights.shape)]
     if len(leading) < len(weights.shape) or any(
         own not in (1, wanted) for own, wanted in zip(weights.shape, leading, strict=True)
     ):
         raise ShapeError(
             f"{what}: expected sample_weight to match the leading axes of the losses, "
-            f"{losses.shape}, got shape {weights.shape}."
+            f"{shape}, got shape {weights.shape}."
         )
-    return spread_along(P.broadcast_to(weights, leading), losses.shape, range(len(leading)))
+    return spread_along(P.broadcast_to(weights, leading), shape, range(len(leading)))
+
+
+def left_out(what: str, sample_weight: object, shape: Shape) -> Value | None:
+    """Which of the losses of this shape have a weight of 0, if there are weights."""
+    if sample_weight is None:
+        return None
+    return P.equal(_sample_weights(what, sample_weight, shape), 0)
+
+
+def elementwise(
+    formula: Callable[..., Value], operands: Sequence[Value], unweighted: Value | None
+) -> Value:
+    """`formula(*operands)`, with 0 for each `unweighted` loss that meets NaN or infinity.
+
+    Masking the result alone would leave 0 * NaN in the gradient, so the operands are replaced too.
+    Finite losses stay, since they are the derivative by their weights.
+    """
+    if unweighted is None:
+        return formula(*operands)
+    fixed = [P.stop_gradient(operand) for operand in operands]
+    finite = functools.reduce(P.bitwise_and, map(P.is_finite, [formula(*fixed), *fixed]))
+    hidden = P.bitwise_and(unweighted, P.invert(finite))
+    return P.select(hidden, 0, formula(*[P.select(hidden, 1, operand) for operand in operands]))
+
+
+def require_within(
+    values: Value, lowest: float, highest: float, unweighted: Value | None, message: str
+) -> None:
+    """Raise `message`, with an offending value for its {}, unless the values that have a weight
+    are in the range. NaN passes, since it shows in the loss."""
+    if 0 in values.shape:
+        return
+    values = P.stop_gradient(values)
+    outside = P.bitwise_or(P.less(values, lowest - _SLACK), P.less(highest + _SLACK, values))
+    if unweighted is not None:
+        outside = P.bitwise_and(outside, P.invert(unweighted))
+    axes = range(len(values.shape))
+    example = P.reduce_min(P.select(outside, values, math.inf), axes)
+    P.check(P.invert(P.reduce_max(outside, axes)), P.Failure(ArgumentError, message), example)
+
+
+def reduced_elementwise(
+    what: str,
+    formula: Callable[..., Value],
+    operands: Sequence[Value],
+    reduction: str,
+    sample_weight: object,
+) -> Value:
+    """The caller's result for a loss that is `formula` of each element of the operands."""
+    unweighted = left_out(what, sample_weight, operands[0].shape)
+    return reduced(what, elementwise(formula, operands, unweighted), reduction, sample_weight)
 
 
 def reduced(
@@ -57,7 +113,7 @@ def reduced(
             f'{what}: expected "mean", "sum" or "none" for reduction, got {reduction!r}.'
         )
     if sample_weight is not None:
-        weights = _sample_weights(what, sample_weight, losses)
+        weights = P.cast(_sample_weights(what, sample_weight, losses.shape), losses.dtype)
         losses = weighted(weights, losses)
         counts = weights if counts is None else P.multiply(counts, weights)
     axes = range(len(losses.shape))

@@ -7,28 +7,40 @@ from .. import _primitives as P
 from .._core import Value
 from .._core.errors import ShapeError
 from ..ops._operands import non_negative, positive, quiet, real, require, spread
-from ._reduction import paired, reduced
+from ._reduction import left_out, paired, reduced_elementwise, require_within
+
+
+def _squared_error(pred: Value, target: Value) -> Value:
+    return P.square(P.subtract(pred, target))
 
 
 @quiet
 def mse(pred: Any, target: Any, *, reduction: str = "mean", sample_weight: Any = None) -> Any:
     """The squared error."""
-    error = P.subtract(*paired("mse", pred, target))
-    return reduced("mse", P.square(error), reduction, sample_weight)
+    operands = paired("mse", pred, target)
+    return reduced_elementwise("mse", _squared_error, operands, reduction, sample_weight)
 
 
 @quiet
 def mae(pred: Any, target: Any, *, reduction: str = "mean", sample_weight: Any = None) -> Any:
     """The absolute error."""
-    error = P.subtract(*paired("mae", pred, target))
-    return reduced("mae", P.absolute(error), reduction, sample_weight)
+
+    def formula(pred: Value, target: Value) -> Value:
+        return P.absolute(P.subtract(pred, target))
+
+    operands = paired("mae", pred, target)
+    return reduced_elementwise("mae", formula, operands, reduction, sample_weight)
 
 
 @quiet
 def msle(pred: Any, target: Any, *, reduction: str = "mean", sample_weight: Any = None) -> Any:
     """The squared error between log(1 + pred) and log(1 + target)."""
-    error = P.subtract(*map(P.log1p, paired("msle", pred, target)))
-    return reduced("msle", P.square(error), reduction, sample_weight)
+
+    def formula(pred: Value, target: Value) -> Value:
+        return _squared_error(P.log1p(pred), P.log1p(target))
+
+    operands = paired("msle", pred, target)
+    return reduced_elementwise("msle", formula, operands, reduction, sample_weight)
 
 
 @quiet
@@ -36,11 +48,15 @@ def huber(
     pred: Any, target: Any, *, delta: Any = 1.0, reduction: str = "mean", sample_weight: Any = None
 ) -> Any:
     """Half the squared error up to `delta`, and a line of slope `delta` beyond."""
-    error = P.subtract(*paired("huber", pred, target))
-    delta = spread(positive("huber", "delta", delta), error)
-    slope = P.select(P.less(delta, P.absolute(error)), P.multiply(P.sign(error), delta), error)
-    losses = P.multiply(slope, P.subtract(error, P.multiply(slope, 0.5)))
-    return reduced("huber", losses, reduction, sample_weight)
+    pred, target = paired("huber", pred, target)
+    delta = spread(positive("huber", "delta", delta), pred)
+
+    def formula(pred: Value, target: Value) -> Value:
+        error = P.subtract(pred, target)
+        slope = P.select(P.less(delta, P.absolute(error)), P.multiply(P.sign(error), delta), error)
+        return P.multiply(slope, P.subtract(error, P.multiply(slope, 0.5)))
+
+    return reduced_elementwise("huber", formula, (pred, target), reduction, sample_weight)
 
 
 def _stirling_remainder(counts: Value) -> Value:
@@ -68,14 +84,16 @@ def poisson(
     approximation of the term that does not depend on it.
     """
     pred, target = paired("poisson", pred, target)
-    if log_input:
-        rate, log_rate = P.exp(pred), pred
-    else:
-        rate, log_rate = pred, P.log(P.add(pred, spread(non_negative("poisson", "eps", eps), pred)))
-    losses = P.subtract(rate, P.multiply(target, log_rate))
-    if full:
-        losses = P.add(losses, _stirling_remainder(target))
-    return reduced("poisson", losses, reduction, sample_weight)
+    message = "poisson: targets are counts of 0 or more, got {}. Do not centre or standardise them."
+    require_within(target, 0, math.inf, left_out("poisson", sample_weight, pred.shape), message)
+    floor = None if log_input else spread(non_negative("poisson", "eps", eps), pred)
+
+    def formula(pred: Value, target: Value) -> Value:
+        rate, log_rate = (P.exp(pred), pred) if log_input else (pred, P.log(P.add(pred, floor)))
+        losses = P.subtract(rate, P.multiply(target, log_rate))
+        return P.add(losses, _stirling_remainder(target)) if full else losses
+
+    return reduced_elementwise("poisson", formula, (pred, target), reduction, sample_weight)
 
 
 def _variances(what: str, var: Any, pred: Value) -> Value:
@@ -113,10 +131,14 @@ def gaussian_nll(
     what = "gaussian_nll"
     pred, target = paired(what, pred, target)
     var = _variances(what, var, pred)
-    floor, fixed = spread(non_negative(what, "eps", eps), var), P.stop_gradient(var)
-    var = P.select(P.less(var, floor), P.add(P.subtract(var, fixed), floor), var)
-    misfit = P.divide(P.square(P.subtract(pred, target)), spread(var, pred))
-    losses = P.multiply(P.add(spread(P.log(var), pred), misfit), 0.5)
-    if full:
-        losses = P.add(losses, 0.5 * math.log(2 * math.pi))
-    return reduced(what, losses, reduction, sample_weight)
+    eps = non_negative(what, "eps", eps)
+
+    def formula(pred: Value, target: Value, var: Value) -> Value:
+        floor, fixed = spread(eps, var), P.stop_gradient(var)
+        var = P.select(P.less(var, floor), P.add(P.subtract(var, fixed), floor), var)
+        misfit = P.divide(_squared_error(pred, target), spread(var, pred))
+        losses = P.multiply(P.add(spread(P.log(var), pred), misfit), 0.5)
+        return P.add(losses, 0.5 * math.log(2 * math.pi)) if full else losses
+
+    operands = (pred, target, var if sample_weight is None else spread(var, pred))
+    return reduced_elementwise(what, formula, operands, reduction, sample_weight)
