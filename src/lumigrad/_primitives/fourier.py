@@ -1,16 +1,14 @@
 """The discrete Fourier transform along one axis, which is linear."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from .._core import ArrayType, Linear, Primitive, Shape, Value, complex_dtype, real_dtype
 from .._core.errors import GraphError
-from .._core.primitive import AxisLabels
 from .complex_numbers import by_parts, conjugate
 from .elementwise import multiply
+from .reach import largest
 from .rules import linear
-from .shapes import broadcast, labelled, without
+from .shapes import broadcast, without
 
 # The `norm` under which the opposite transform has the same scale.
 OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
@@ -68,12 +66,6 @@ def _transpose(
     return [weighted(fft("rfft", cotangent, axis, length, norm), counts)]
 
 
-def _labels(
-    operands: Sequence[Shape], result: Shape, *, axis: int, **params: object
-) -> list[AxisLabels]:
-    return [labelled(result, without(range(len(result)), [axis]))] * 2
-
-
 fft_p = Primitive(
     "fft",
     evaluate=_evaluate,
@@ -83,5 +75,6 @@ fft_p = Primitive(
     batch=lambda self, values, batched, *, axis, **params: self.bind(
         values[0], axis=axis + 1, **params
     ),
-    labels=_labels,
+    # No labels: they would invite a return to Python for each block of rows.
+    reach=lambda marks, *_, axis, **params: [largest(marks[0], [axis])],
 )

@@ -15,9 +15,9 @@ from ... import _primitives as P
 from ..._core import Value, complex_dtype, real_dtype
 from ..._primitives.fourier import along_axis, half_spectrum_size, multiplicities
 
-_LONGEST = 4096
+_LONGEST = 1 << 15
 # Up to this length one product is faster than two with twiddle factors between them.
-_LONGEST_UNFACTORED = 32
+_LONGEST_UNFACTORED = 16
 _LARGEST_PRIME = 128
 
 
