@@ -9,7 +9,8 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from .._core import Shape, trees
-from .._core.errors import ArgumentError, ArgumentTypeError, LumigradError, ShapeError
+from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError, LumigradError, ShapeError
+from .._core.tracebacks import shorten_traceback, with_short_traceback
 from .._numpy_api import assign, is_resident
 from .axes import Axes, Span, UnknownEntryError
 from .packing import as_numeric_array, named_entries, pack
@@ -155,10 +156,16 @@ class ComponentArray(NDArrayOperatorsMixin):
             return lambda: np.conjugate(self)
         if name == "items":
             return lambda: [(key, self[key]) for key in entries]
-        raise UnknownAttributeError(
-            f"there is no entry {name!r}: the ComponentArray has {', '.join(entries) or 'none'}."
-        )
+        known = ", ".join(entries) or "none"
+        try:
+            raise UnknownAttributeError(
+                f"there is no entry {name!r}: the ComponentArray has {known}."
+            )
+        except UnknownAttributeError as error:
+            shorten_traceback(error)
+            raise
 
+    @with_short_traceback
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "data":
             _store(self, value, name)
@@ -172,13 +179,35 @@ class ComponentArray(NDArrayOperatorsMixin):
             )
 
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, str):
-            return _entry(self._buffer, self._placement.find(key))
-        return self.data[_flat(key)]
+        try:
+            if isinstance(key, str):
+                return _entry(self._buffer, self._placement.find(key))
+            if self._counts_groups(key):
+                return self._groups(key)
+            return self.data[_flat(key)]
+        except Exception as error:
+            shorten_traceback(error)
+            raise
 
+    def _counts_groups(self, key: object) -> bool:
+        """Whether `key` means some of a layer's tuple of children. `[:]` is the flat vector."""
+        return self._placement.numbered is not None and (
+            key != slice(None) if isinstance(key, slice) else isinstance(key, int | np.integer)
+        )
+
+    def _groups(self, key: int | slice) -> ComponentArray | EntryList:
+        assert self._placement.numbered is not None
+        groups = list(self._placement.numbered.entries.values())
+        if isinstance(key, slice):
+            return EntryList([_entry(self._buffer, group) for group in groups[key]])
+        if not -len(groups) <= key < len(groups):
+            raise BoundsError(f"there is no entry {key}: the ComponentArray has {len(groups)}.")
+        return _entry(self._buffer, groups[key])
+
+    @with_short_traceback
     def __setitem__(self, key: Any, value: Any) -> None:
-        if isinstance(key, str):
-            _store(self[key], value, key)
+        if isinstance(key, str) or self._counts_groups(key):
+            _store(self[key], value, str(key))
             return
         _common_layout([self, key, value], "assignment")
         data = self._writable()
@@ -203,10 +232,12 @@ class ComponentArray(NDArrayOperatorsMixin):
             return False
 
     def __len__(self) -> int:
-        return self.shape[0]
+        numbered = self._placement.numbered
+        return self.shape[0] if numbered is None else len(numbered.entries)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.data)
+        numbered = self._placement.numbered
+        return iter(self.data if numbered is None else _entry(self._buffer, numbered))
 
     def __bool__(self) -> bool:
         return bool(self.data) if self._placement.size else False
@@ -242,6 +273,7 @@ class ComponentArray(NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.data, dtype=dtype, copy=copy)
 
+    @with_short_traceback
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         outs = options.get("out", ())
         axes = _common_layout([*inputs, *outs, options.get("where")], ufunc.__name__)

@@ -39,6 +39,7 @@ class Span(NamedTuple):
         return Span(start, start + math.prod(shape), shape)
 
 
+_MOST_PLACES_A_GROUP = 8
 _interned: weakref.WeakValueDictionary[Any, Axes] = weakref.WeakValueDictionary()
 _interning = threading.Lock()
 
@@ -83,6 +84,21 @@ class Axes:
     def size(self) -> int:
         """The number of elements. Tied entries count once."""
         return sum(span.stop - span.start for span in self._distinct)
+
+    @cached_property
+    def numbered(self) -> Axes | None:
+        """The groups as a list, if they are named "0", "1", ... as a layer's tuple of children
+        is. A number that is left out, for an item that is no layer, gets an empty group."""
+        if not self.entries or not all(
+            name.isdecimal() and name == str(int(name)) and isinstance(entry, Axes)
+            for name, entry in self.entries.items()
+        ):
+            return None
+        count = max(map(int, self.entries)) + 1
+        if count > _MOST_PLACES_A_GROUP * len(self.entries):  # names such as years
+            return None
+        names = map(str, range(count))
+        return Axes([(name, self.entries.get(name, Axes(()))) for name in names], is_list=True)
 
     @cached_property
     def runs(self) -> tuple[tuple[int, int], ...]:

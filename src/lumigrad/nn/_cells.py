@@ -9,7 +9,9 @@ import numpy as np
 
 from .. import ops
 from .._components import ComponentArray
+from .._core import trees
 from .._core.errors import ArgumentTypeError, ShapeError
+from .._numpy_api import is_numeric, unwrap
 from ..init import Initializer
 from ._inputs import (
     Activation,
@@ -23,6 +25,11 @@ from ._inputs import (
     several,
 )
 from ._layer import Layer
+
+NO_MASKS = (
+    "Recurrent layers take no mask. For sequences that are padded at the end, set "
+    "return_sequence=True and take y[np.arange(len(y)), lengths - 1]."
+)
 
 
 class RecurrentCell(Layer):
@@ -49,12 +56,21 @@ class RecurrentCell(Layer):
         return params.copy() if isinstance(params, ComponentArray) else params
 
     def _start(self, x: Any, carry: Any, params: Any) -> Any:
-        return self.initial_carry(x, params) if carry is None else self._fitted(carry, x, params)
+        if carry is None:
+            return self.initial_carry(x, params)
+        if _is_mask(carry) and not _is_mask(self.initial_carry(x, params)):
+            raise ArgumentTypeError(f"in the input (x, carry), the carry is boolean. {NO_MASKS}")
+        return self._fitted(carry, x, params)
 
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         x, carry = with_carry(x)
         y, carry, state = self.step(x, self._start(x, carry, params), params, state)
         return (y, carry), state
+
+
+def _is_mask(carry: object) -> bool:
+    leaves = trees.leaves(carry)
+    return bool(leaves) and all(is_numeric(x) and unwrap(x).dtype == bool for x in leaves)
 
 
 def with_carry(x: Any) -> tuple[Any, Any]:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from .._control import scan
-from .._core import trees
+from .._core import Value, trees
 from .._core.errors import ArgumentTypeError, ShapeError
-from ._cells import RecurrentCell, with_carry
+from .._core.tracebacks import warn
+from ._cells import NO_MASKS, GRUCell, RecurrentCell, RNNCell, with_carry
 from ._inputs import as_array, check_functions, entry, set_field
 from ._layer import Layer
 from ._paths import call_child, child_entry
@@ -33,6 +34,11 @@ def _sequences(x: Any) -> Any:
             "x[None] adds a batch axis, and x[..., None] a feature axis."
         )
     return x
+
+
+def _may_be_mask(carry: Value, x: Value) -> bool:
+    """Whether the carry has an integer for each step of each sequence."""
+    return getattr(carry, "shape", None) == x.shape[:2] and carry.dtype.kind in "iu"
 
 
 def _run(
@@ -87,6 +93,12 @@ class Recurrence(Layer):
 
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         x, carry = with_carry(x)
+        if _may_be_mask(carry, x) and isinstance(self.cell, RNNCell | GRUCell):
+            warn(
+                f"Recurrence: in the input (x, carry), the carry is {carry.dtype} of shape "
+                f"{carry.shape}, which looks like a mask. If it is a carry, cast it to float. "
+                f"{NO_MASKS}"
+            )
         y, carry, state = _run(
             "cell",
             self.cell,
@@ -122,6 +134,10 @@ class Bidirectional(Layer):
         check_functions(self, "merge")
 
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+        if isinstance(x, tuple) and len({np.shape(item) for item in x}) > 1:
+            raise ArgumentTypeError(
+                "expected one array of sequences, got a tuple. This layer takes no mask or carry."
+            )
         halves, whole = [], self.return_sequence
         for name, reverse in (("cell", False), ("backward_cell", True)):
             cell = getattr(self, name)
