@@ -104,6 +104,11 @@ REDUCTIONS = [
         np.cov(m), np.cov(v), np.cov(m, unit, rowvar=False, bias=True), np.cov(m, aweights=v * v)
         np.corrcoef(m)
         np.bincount(index, w, minlength=6), np.bincount(index, minlength=4)
+        np.histogram(m, 3), np.histogram(m, 4, (-1, 1), weights=unit), np.histogram(whole, 5)
+        np.histogram(m, [-1, 0, 0.5, 2], weights=unit, density=True), np.histogram(v * 0, 2)[0]
+        np.unique(m), np.unique(whole, True, True, True), np.unique(np.append(v, v), True)
+        np.unique(flags, True, True, True, axis=1), np.unique(whole // 9, axis=0)
+        np.isin(whole, counts), np.isin(v, np.append(m, [v, w[1:]]), invert=True), np.isin(2, index)
     """),
 ]
 

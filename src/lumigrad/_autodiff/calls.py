@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ import numpy as np
 from .._core import Value, trees
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.tracebacks import with_short_traceback
-from .._numpy_api import TracedArray, uneven_strides, with_strides, wrap_array
-from .boundary import Layout, is_array, pack, pack_arguments
+from .._numpy_api import Traced, TracedArray, uneven_strides, with_strides, wrap_array
+from .boundary import Layout, Static, is_array, pack, pack_arguments
 
 Function = Callable[..., Any]
 
@@ -57,6 +58,7 @@ class Call:
         returned = self._function(*self._arguments.unpack_arguments(values))
         result, aux = split_aux(returned, self._has_aux, self._what)
         outputs, layout = pack(result, f"{self._what}: the result")
+        _require_no_hidden_numbers(layout, f"{self._what}: the result")
         self.result = layout.strong()
         extras, self.aux = pack(aux, f"{self._what}: aux", is_array)
         return outputs + extras
@@ -64,6 +66,21 @@ class Call:
     def split(self, outputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         count = len(self.result.types)
         return list(outputs[:count]), list(outputs[count:])
+
+
+def _require_no_hidden_numbers(layout: Layout, what: str) -> None:
+    """A leaf that is not numeric gets no derivative, which is right only if it holds no numbers."""
+    for index, slot in enumerate(layout.slots):
+        if not isinstance(slot, Static) or isinstance(slot.leaf, str | bytes):
+            continue
+        attributes = getattr(slot.leaf, "__dict__", {}).values()
+        holds_traced = any(isinstance(item, Traced) for item in trees.leaves(list(attributes)))
+        if holds_traced or isinstance(slot.leaf, Number | Iterable):
+            raise ArgumentTypeError(
+                f"{layout.leaf_name(index, what)}: cannot differentiate a "
+                f"{type(slot.leaf).__name__}. Return arrays and numbers, in tuples, lists, dicts "
+                "or dataclasses. Anything else can go in aux, with has_aux=True."
+            )
 
 
 def as_pair(returned: Any, requirement: str) -> tuple[Any, Any]:

@@ -1,10 +1,12 @@
 """The sum of the cotangents that reach one value."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .. import _primitives as P
 from .._core import Value, zeros
+from .._primitives.accumulation import accumulator
 
 
 class Cotangent:
@@ -36,7 +38,7 @@ class Cotangent:
             pieces = list(self._regions.values())
             total = P.add_tangents(total, P.assemble(self._like.shape, list(self._regions), pieces))
         for indices, value in self._merged():
-            total = P.scatter("add", zeros(self._like) if total is None else total, value, indices)
+            total = _scattered(zeros(self._like) if total is None else total, value, indices)
         return total
 
     def _merged(self) -> list[P.IndexedCotangent]:
@@ -52,6 +54,15 @@ class Cotangent:
                 parts = [P.IndexedCotangent(tuple(map(P.stack, columns)), values)]
             merged += parts
         return merged
+
+
+def _scattered(total: Value, value: Value, indices: Sequence[Value]) -> Value:
+    count, slots = math.prod(indices[0].shape), math.prod(total.shape[: len(indices)])
+    # How many terms a slot gets is not known yet. Allow for one that gets a 256th of them all.
+    dtype = accumulator(total.dtype, count // min(max(slots, 1), 256))
+    return P.cast(
+        P.scatter("add", P.cast(total, dtype), P.cast(value, dtype), indices), total.dtype
+    )
 
 
 def densified(part: Any, like: Any) -> Value:

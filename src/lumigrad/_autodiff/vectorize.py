@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import _primitives as P
 from .._core import Value, trees
+from .._core.draws import warning_of_draws
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._numpy_api import is_numeric
 from .batching import batch_values, repeated
@@ -25,6 +26,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     or the result's tree. Keyword arguments are mapped along axis 0.
     """
     require_callable(f, "lg.vmap")
+    watched = warning_of_draws(f, "lg.vmap")
 
     def mapped(*args: Any, **kwargs: Any) -> Any:
         values, axes, arguments = _pack_with_axes((args, kwargs), in_axes)
@@ -38,7 +40,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
 
         def call(*inputs: Value) -> list[Value]:
             positional, keywords = inner.unpack(inputs)
-            leaves, structure = trees.flatten(f(*positional, **keywords))
+            leaves, structure = trees.flatten(watched(*positional, **keywords))
             wanted = _axes_of_leaves(out_axes, structure, "out_axes")
             picked = _picked(leaves, wanted)
             outputs, layout = pack_leaves(leaves, structure, "lg.vmap: the result", picked)

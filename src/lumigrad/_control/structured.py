@@ -15,6 +15,7 @@ from .. import _primitives as P
 from .._autodiff.boundary import Kind, Layout, Static, is_operand, pack, same_static
 from .._autodiff.calls import Function, as_pair, require_callable
 from .._core import BOOL, Graph, Tracer, Value, trace, trees
+from .._core.draws import warning_of_draws
 from .._core.errors import (
     NUMERICAL_FAILURES,
     ArgumentError,
@@ -43,6 +44,7 @@ def scan(
     Returns the last carry and the stacked `y`s. `f` is traced, not run once a step.
     """
     require_callable(f, "lg.scan")
+    f = warning_of_draws(f, "lg.scan")
     stacked, inputs = pack(xs, "lg.scan: xs", lambda leaf: True)
     loop = Loop(_common_length(stacked, inputs, length), reverse=bool(reverse))
     kinds = tuple(Kind.ARRAY if len(x.shape) > 1 else Kind.SCALAR for x in stacked)
@@ -97,6 +99,7 @@ def while_loop(cond: Function, body: Function, init: Any, max_steps: int) -> Any
     """
     require_callable(cond, "lg.while_loop")
     require_callable(body, "lg.while_loop")
+    cond, body = (warning_of_draws(function, "lg.while_loop") for function in (cond, body))
     loop = Loop(step_count(max_steps, "lg.while_loop: max_steps"), conditional=True)
     carry = Carry(init, "lg.while_loop: the state")
 
@@ -146,6 +149,7 @@ def cond(pred: Any, f: Function, g: Function, *args: Any) -> Any:
     """`f(*args)` if `pred` holds, else `g(*args)`. Both are traced, and only one is run."""
     require_callable(f, "lg.cond")
     require_callable(g, "lg.cond")
+    f, g = (warning_of_draws(function, "lg.cond") for function in (f, g))
     predicate = _predicate(pred, "lg.cond: pred")
     values, arguments = pack(args, "lg.cond", is_operand)
     branches: list[_Branch] = []

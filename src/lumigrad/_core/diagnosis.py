@@ -1,6 +1,9 @@
 """Errors that NumPy raises about traced values without asking them, and what to do about each."""
 
+import traceback
+
 from .errors import LumigradError, TraceError
+from .origins import package_of
 
 _OBJECT_ARRAY = (
     "an array of objects, such as np.array([a, b]) of traced numbers, reached a function that "
@@ -49,4 +52,20 @@ def clearer(error: BaseException) -> BaseException | None:
             better = error_class(f"{cause} ({error})", fix)
             better.__cause__ = error
             return better
+    if (package := _data_frames_given_traced(error)) is not None:
+        cause = f"{package} cannot compute with a traced value ({type(error).__name__}: {error})"
+        better = Untraceable(cause, "Convert its objects to arrays first, with x.to_numpy().")
+        better.__cause__ = error
+        return better
+    return None
+
+
+def _data_frames_given_traced(error: BaseException) -> str | None:
+    """The library of data frames that raised `error` while it held a traced value, if one did."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        package = package_of(frame.f_globals.get("__name__"))
+        if package in ("pandas", "polars", "xarray"):
+            names = {type(item).__name__ for item in frame.f_locals.values()}
+            if names & {"TracedArray", "TracedScalar"}:
+                return package
     return None

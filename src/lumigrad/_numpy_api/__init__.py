@@ -16,6 +16,7 @@ from . import (  # noqa: F401
     padding,
     products,
     reductions,
+    sets,
     shapes,
     sorting,
     statistics,

@@ -16,6 +16,7 @@ _FAMILIES = {
     "fourier": "Fourier transforms",
     "reductions": "Reductions and running totals",
     "statistics": "Statistics",
+    "sets": "Sets and histograms",
     "sorting": "Sorting and order statistics",
     "products": "Products",
     "einsum": "Products",

@@ -9,11 +9,11 @@ from numpy.exceptions import ComplexWarning
 
 from .. import _primitives as P
 from .._core import INT64, Shape, Tracer, Value, active, compact, concrete, full, is_tracing
-from .._core.diagnosis import Untraceable
 from .._core.errors import ArgumentTypeError, ShapeError, TraceError
 from .._core.tracebacks import warn
 from .array import Traced, TracedArray, TracedScalar
 from .errors import RangeError
+from .foreign import is_altered_subclass, refusal
 from .storage import View
 
 PYTHON_NUMBERS = (bool, int, float, complex)
@@ -23,8 +23,15 @@ _IMMUTABLE = (*PYTHON_NUMBERS, np.generic)
 def is_numeric(item: Any) -> bool:
     """Whether a tree's leaf is an array or a number, traced or not."""
     if isinstance(item, np.ndarray | np.generic):
-        return item.dtype.kind in "biufc" or holds_traced(item)
+        return item.dtype.kind in "biufc" or holds_traced(item) or _lost_its_traced(item)
     return isinstance(item, Traced | int | float | complex)
+
+
+def _lost_its_traced(item: np.ndarray | np.generic) -> bool:
+    """Whether this may be np.array([a, b]) of traced numbers, after np.clip or the like has put a
+    constant in place of each."""
+    numbers = (*PYTHON_NUMBERS, np.number)
+    return item.dtype == object and is_tracing() and all(isinstance(x, numbers) for x in item.flat)
 
 
 def is_weak(item: Any) -> bool:
@@ -47,12 +54,9 @@ def unwrap(item: Any, what: str = "an operand") -> Value:
         return unwrap(item.__lumigrad_array__(), what)
     if holds_traced(item):
         return _stacked(item, what)
+    if is_altered_subclass(type(item)):
+        raise refusal(item, what)
     array = np.asarray(item)
-    if array is not item and isinstance(item, np.ndarray) and hasattr(item, "mask"):
-        raise Untraceable(
-            f"{what} is a masked array, whose mask would be lost",
-            "Use x.filled(value), or np.where(x.mask, ...) on x.data.",
-        )
     if array.dtype == object and isinstance(item, np.ndarray):
         array = np.array(array.tolist())
     if array.dtype.kind not in "biufc":

@@ -13,6 +13,7 @@ from .._core import DeviceLevel, concrete
 from .array import Traced, TracedArray
 from .convert import assign, holds_traced, store_result, unwrap, wrap_array
 from .errors import NUMPY_ERRORS, NoRule, raise_as_ours
+from .foreign import require_plain_arguments
 from .ordering import ordered
 from .rehearsal import ordered_as_numpy
 from .resident import beside
@@ -83,6 +84,7 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     rule = FUNCTIONS.get(function)
     if rule is None:
         return on_real_values(function, args, kwargs)
+    require_plain_arguments(function, [*args, *kwargs.values()])
     if function in COMPLEX_FUNCTIONS and _is_complex([*args, *kwargs.values()]):
         rule = COMPLEX_FUNCTIONS[function]
     operands, options = _with_out_by_name(function, args, kwargs)

@@ -14,6 +14,7 @@ from .._core.errors import ShapeError
 from .axes import integers, many_axes, one_axis
 from .convert import as_array, unwrap, wrap
 from .dispatch import implements
+from .foreign import require_plain
 
 Labels = Sequence[Hashable]
 
@@ -73,6 +74,7 @@ def _stacked_product(name: str, a: Value, b: Value, on_a: str, on_b: str, out: s
 
 @implements(np.linalg.matmul)
 def matmul(x1: Any, x2: Any) -> Any:
+    require_plain((x1, x2), "matmul")
     a, b = operands(x1, x2)
     rows, columns = "i" * (len(a.shape) > 1), "j" * (len(b.shape) > 1)
     return _stacked_product("matmul", a, b, f"{rows}k", f"k{columns}", rows + columns)

@@ -112,6 +112,8 @@ def _rollaxis(a: Any, axis: int, start: int = 0) -> Any:
 def _squeeze(a: Any, axis: Any = None) -> Any:
     view = view_of(a)
     units = [i for i, size in enumerate(view.shape) if size == 1]
+    if not view.shape and axis in (0, -1):  # NumPy allows these of an array with no axes
+        axis = None
     axes = units if axis is None else many_axes(axis, len(view.shape))
     if not set(axes) <= set(units):
         raise ShapeError(f"np.squeeze: axis {axis} of shape {view.shape} does not have length 1.")

@@ -15,6 +15,7 @@ from .convert import as_array, assign, real_value, store_result, unwrap, wrap
 from .dispatch import display_name, keeps_layout, on_real_values
 from .errors import NUMPY_ERRORS, NoRule, raise_as_ours
 from .folds import accumulate, reduce
+from .foreign import require_plain
 from .indexing import combine_at
 from .products import GENERALIZED_UFUNCS
 from .rehearsal import ordered_as_numpy
@@ -28,6 +29,7 @@ def array_ufunc(self: Traced, ufunc: np.ufunc, method: str, *inputs: Any, **opti
             return NotImplemented
     if method == "__call__" and ufunc.signature is None and not options:
         return apply(ufunc, *inputs)
+    require_plain(inputs, ufunc.__name__)
     result = _dispatch(ufunc, method, inputs, options)
     if "out" in options:
         return result

@@ -28,6 +28,7 @@ from .array import Held, Traced, TracedArray
 from .convert import assign, common_shape, converted, unwrap, wrap
 from .dispatch import display_name, on_real_values
 from .errors import raise_as_ours
+from .foreign import require_plain
 from .ordering import is_reordered, ordered_as_result
 from .ufunc_rules import Rule, find_rule
 
@@ -79,13 +80,14 @@ def find_loop(
     return UfuncLoop(name, rule, dtypes[: ufunc.nin], dtypes[ufunc.nin :])
 
 
-def _classified(inputs: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
+def _classified(ufunc: np.ufunc, inputs: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
     """The operands as Python numbers and traced objects, and what each is to promotion."""
     operands, kinds = [], []
     for item in inputs:
         if isinstance(item, Traced):
             kind = _WEAK_KINDS[item.dtype.kind] if item.weak else item.dtype
         elif (kind := _PYTHON_KINDS.get(type(item))) is None:
+            require_plain([item], ufunc.__name__)
             item = Held(unwrap(item))
             kind = item.dtype
         operands.append(item)
@@ -142,7 +144,7 @@ def _compared_with_large(ufunc: np.ufunc, operands: list[Any], position: int) ->
 
 def apply(ufunc: np.ufunc, *inputs: Any) -> Any:
     """`ufunc(*inputs)`"""
-    operands, kinds = _classified(inputs)
+    operands, kinds = _classified(ufunc, inputs)
     loop = find_loop(ufunc, kinds)
     if loop.rule is None:
         return on_real_values(ufunc, inputs, {}, _detail(loop))
@@ -172,7 +174,7 @@ def apply_with_options(
     order: str = "K",
     subok: bool = True,
 ) -> Any:
-    operands, kinds = _classified(inputs)
+    operands, kinds = _classified(ufunc, inputs)
     if dtype is not None:
         signature = (*[None] * ufunc.nin, *[np.dtype(dtype)] * ufunc.nout)
     loop = find_loop(ufunc, kinds, signature, casting)

@@ -9,7 +9,11 @@ import numpy as np
 
 from .._core import ArrayType, Linear, Primitive, Value, type_of
 from .._core.errors import GraphError
+from .accumulation import accumulator
 from .elementwise import add_tangents
+
+# Enough that adding the parts costs little beside computing them.
+_TERMS_IN_A_PART = 4096
 
 
 class Labels(NamedTuple):
@@ -83,11 +87,25 @@ def _as_matrices(left: ArrayType, right: ArrayType, labels: Labels) -> _Matrices
     return _Matrices(orders, shapes, swapped)
 
 
+def _product(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """np.matmul, with a long sum in single precision taken in parts. BLAS adds the terms of a
+    matrix-vector product in sequence, and so does NumPy for operands that BLAS cannot take."""
+    terms = first.shape[-1]
+    wider = accumulator(first.dtype, terms)
+    if terms <= _TERMS_IN_A_PART or wider == first.dtype:
+        return np.matmul(first, second)
+    parts = [slice(start, start + _TERMS_IN_A_PART) for start in range(0, terms, _TERMS_IN_A_PART)]
+    total = np.zeros((*first.shape[:-1], second.shape[-1]), wider)
+    for part in parts:
+        total += np.matmul(first[..., part], second[..., part, :])
+    return total.astype(first.dtype)
+
+
 def _evaluate(left: np.ndarray, right: np.ndarray, *, labels: Labels) -> np.ndarray:
     orders, shapes, swapped = _as_matrices(type_of(left), type_of(right), labels)
     first = left.transpose(orders[0]).reshape(shapes[0])
     second = right.transpose(orders[1]).reshape(shapes[1])
-    product = np.matmul(second.mT, first.mT) if swapped else np.matmul(first, second)
+    product = _product(second.mT, first.mT) if swapped else _product(first, second)
     return product.reshape(shapes[2]).transpose(orders[2])
 
 

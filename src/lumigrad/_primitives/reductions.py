@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core import INT64, ArrayType, Primitive, Shape, Value, compact
+from .._core import INT64, ArrayType, Linear, Primitive, Shape, Value, compact
+from .accumulation import accumulator
 from .elementwise import (
     add,
     bitwise_or,
@@ -107,6 +108,11 @@ def _cumulative_jvp(self: Primitive, primals: Any, tangents: Any, **params: Any)
     return result, divide(total, _linear_recurrence(carried, cast(chosen, x.dtype), axis))
 
 
+def _cumulative_transpose(cotangent: Value, x: Linear, *, operation: str, axis: int) -> list[Value]:
+    terms = cast(flip(cotangent, [axis]), accumulator(x.dtype, x.shape[axis]))
+    return [flip(cast(cumulative(operation, terms, axis), x.dtype), [axis])]
+
+
 def _linear_recurrence(factor: Value, term: Value, axis: int) -> Value:
     """y[i] = factor[i] * y[i - 1] + term[i], in a logarithmic number of steps."""
     distance = 1
@@ -126,9 +132,7 @@ cumulative_p = Primitive(
     evaluate=lambda x, *, operation, axis: getattr(np, operation).accumulate(x, axis, x.dtype),
     infer=lambda x, *, operation, axis: x,
     jvp=_cumulative_jvp,
-    transpose=lambda cotangent, x, *, operation, axis: [
-        flip(cumulative(operation, flip(cotangent, [axis]), axis), [axis])
-    ],
+    transpose=_cumulative_transpose,
     batch=_batch_along,
     labels=lambda operands, result, *, operation, axis: (
         [labelled(result, without(range(len(result)), [axis]))] * 2

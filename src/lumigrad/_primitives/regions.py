@@ -165,7 +165,7 @@ def pad(x: Value, widths: Sequence[tuple[int, int]], fill: Any = 0) -> Value:
     pairs = list(zip(x.shape, widths, strict=True))
     shape = tuple(before + size + after for size, (before, after) in pairs)
     region = tuple(range(before, before + size) for size, (before, _) in pairs)
-    if fill == 0:
+    if fill == 0 and math.copysign(1, fill.real) > 0:
         return assemble(shape, [region], [x])
     return update_region(full(shape, fill, x.dtype), x, region)
 

@@ -10,6 +10,7 @@ from .._core import BOOL, ArrayType, Primitive, Shape, Value, full
 from .._core.errors import GraphError
 from .._core.primitive import AxisLabels
 from .._core.strides import reshape_groups
+from .accumulation import MOST_NARROW_TERMS, accumulator
 from .rules import batch_size, linear, shifted
 
 
@@ -133,11 +134,20 @@ broadcast_p = Primitive(
 )
 
 
+def _sums_pairwise(x: np.ndarray, axes: Shape) -> bool:
+    return x.flags.c_contiguous and axes[0] == x.ndim - len(axes)
+
+
 def reduction(name: str, ufunc: np.ufunc, **rules: Any) -> Primitive:
     """A primitive that folds `axes` (ascending) away with `ufunc`, and keeps the dtype."""
 
     def evaluate(x: np.ndarray, *, axes: Shape) -> np.ndarray:
         start = reduction_identity(ufunc.__name__, x.dtype)
+        if ufunc is np.add and x.size > MOST_NARROW_TERMS and not _sums_pairwise(x, axes):
+            dtype = accumulator(x.dtype, math.prod(x.shape[axis] for axis in axes))
+            return ufunc.reduce(x, axis=axes, dtype=dtype, initial=start).astype(
+                x.dtype, copy=False
+            )
         return ufunc.reduce(x, axis=axes, dtype=x.dtype, initial=start)
 
     def labels(operands: Sequence[Shape], result: Shape, *, axes: Shape) -> list[AxisLabels]:

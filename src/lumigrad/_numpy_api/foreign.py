@@ -1,0 +1,74 @@
+"""Array types that NumPy treats differently from a plain array, and that cannot be traced.
+
+A Series aligns by its index, skips NaN and has another `std`. A matrix multiplies with `*`. Reading
+either as a plain array would give a finite wrong answer, so they are refused.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from .._core.diagnosis import Untraceable
+from .._core.origins import package_of
+from .array import Traced
+
+# A subclass that defines nothing else of ndarray's still computes as one does.
+_HARMLESS = {
+    *("__module__", "__doc__", "__new__", "__init__", "__array_finalize__", "__array_priority__"),
+    *("__repr__", "__str__", "__reduce__", "__setstate__", "__hash__", "__dict__"),
+}
+# These make a plain array of every argument, whatever its type, unless it is an ndarray already.
+_CONVERTING = {
+    *("array", "asarray", "asanyarray", "full", "full_like", "copyto", "put", "place", "putmask"),
+    *("concatenate", "stack", "hstack", "vstack", "column_stack", "append", "where", "select"),
+    *("dot", "vdot", "inner", "outer", "tensordot", "einsum", "convolve", "correlate", "interp"),
+    *("average", "cov", "corrcoef", "bincount", "histogram", "isin", "polyfit", "solve", "lstsq"),
+}
+
+
+@functools.lru_cache(maxsize=256)
+def is_altered_subclass(kind: type) -> bool:
+    """Whether this is a subclass of ndarray that redefines an operator, a method or a protocol."""
+    if not issubclass(kind, np.ndarray) or kind in (np.memmap, np.recarray):
+        return False
+    bases = [base for base in kind.__mro__ if base not in (np.ndarray, object)]
+    return any(
+        hasattr(np.ndarray, name) for base in bases for name in vars(base).keys() - _HARMLESS
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _is_other_container(kind: type) -> bool:
+    """Whether NumPy gives its results in this type, which is not an ndarray."""
+    if issubclass(kind, np.ndarray | np.generic | Traced) or hasattr(kind, "__lumigrad_array__"):
+        return False
+    return any(getattr(kind, name, None) for name in ("__array_ufunc__", "__array_wrap__"))
+
+
+def refusal(item: object, what: str) -> Untraceable:
+    kind = type(item)
+    if isinstance(item, np.ma.MaskedArray):
+        return Untraceable(
+            f"{what} is a masked array, whose mask would be lost",
+            "Use x.filled(value), or np.where(x.mask, ...) on x.data.",
+        )
+    fix = "x.to_numpy()" if hasattr(kind, "to_numpy") else "np.asarray(x)"
+    name = f"{package_of(kind.__module__)}.{kind.__name__}"
+    return Untraceable(
+        f"{what} is a {name}, which does not compute as a plain array does",
+        f"Convert it with {fix}" + (", and multiply with @." if kind is np.matrix else "."),
+    )
+
+
+def require_plain(operands: Iterable[object], name: str) -> None:
+    for item in operands:
+        if _is_other_container(type(item)):
+            raise refusal(item, f"an operand of np.{name}")
+
+
+def require_plain_arguments(function: Callable[..., object], arguments: Iterable[object]) -> None:
+    if function.__name__ not in _CONVERTING:
+        require_plain(arguments, function.__name__)

@@ -1,0 +1,144 @@
+"""Values that are not plain arrays get NumPy's own answer or a clear error."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import xarray as xr
+
+import lumigrad as lg
+from lumigrad import losses, nn
+
+VALUES = np.array([1.0, np.nan, 4.0])
+W = np.array([1.0, 2.0, 3.0])
+
+
+class Degrees(np.ndarray):
+    def __array_ufunc__(self, ufunc, method, *inputs, **options):
+        inputs = [np.radians(x.view(np.ndarray)) if x is self else x for x in inputs]
+        return getattr(ufunc, method)(*inputs, **options)
+
+
+class Tagged(np.ndarray):
+    def __array_finalize__(self, source):
+        self.tag = getattr(source, "tag", None)
+
+
+OTHERS = {
+    "Series": lambda: pd.Series(VALUES, index=[2, 1, 0]),
+    "DataFrame": lambda: pd.DataFrame([VALUES, 2 * W]),
+    "Index": lambda: pd.Index(W),
+    "polars": lambda: pl.Series(W),
+    "DataArray": lambda: xr.DataArray(VALUES),
+    "matrix": lambda: np.matrix(np.arange(9.0).reshape(3, 3)),
+    "masked": lambda: np.ma.array(W, mask=[0, 1, 0]),
+    "subclass": lambda: W.view(Degrees),
+}
+USES = [
+    "(w * s).std()",
+    "(s * w).std()",
+    "(w[0] * s).std()",
+    "(s * w[0]).std()",
+    "np.sum(s * w[:, None])",
+    "np.sum(w - s)",
+    "np.sum(np.maximum(w, s))",
+    "np.sum(np.add(s, w))",
+    "np.clip(w, s, None).std()",
+    "np.clip(s, w, None).std()",
+    "(s @ w).std()",
+    "(w @ s.T).std()",
+    "np.sum(np.dot(s, w) * w)",
+    "np.sum(np.where(w > 1, s, w))",
+    "np.sum(np.concatenate([w, s]))",
+    "np.average(s, weights=w)",
+    "np.sum(w.__imul__(s))",
+    "np.multiply.outer(w, s).std()",
+]
+
+
+def plain_answer(f):
+    try:
+        return float(np.sum(np.asarray(f(W.copy()), float)))
+    except Exception:
+        return None
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", OTHERS)
+def test_a_captured_value_gives_numpys_answer_or_a_clear_error(kind):
+    for use in USES:
+        f = eval(f"lambda w: {use}", {"np": np, "s": OTHERS[kind]()})
+        if (expected := plain_answer(f)) is None:
+            continue
+        runs = {
+            "jvp": lambda w, f=f: lg.jvp(f, (w,), (w,))[0],
+            "vmap": lambda w, f=f: lg.vmap(f)(w[None])[0],
+            "strict": lg.jit(f, strict=True),
+            "jit": lg.jit(f),
+        }
+        for name, run in runs.items():
+            try:
+                answer = plain_answer(lambda w, result=run(W.copy()): result)  # noqa: B008
+            except lg.LumigradError:
+                assert name != "jit", use
+            else:
+                np.testing.assert_allclose(answer, expected, err_msg=f"{use}, {name}")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", OTHERS)
+def test_an_argument_gives_numpys_answer_or_a_clear_error(kind):
+    s = OTHERS[kind]()
+
+    def f(s):
+        return np.sum(np.asarray((s * s).std()))
+
+    runs = [
+        lg.jit(f),
+        lambda s: lg.value_and_grad(f)(s)[0],
+        lambda s: lg.value_and_grad(lambda w, s: w * f(s))(1.0, s)[0],
+        lambda s: lg.cond(True, f, f, s),
+        lambda s: lg.vmap(lambda w, s: w * f(s), (0, None))(np.ones(1), s)[0],
+    ]
+    if plain_answer(lambda _: f(s)) is not None:
+        for run in runs:
+            try:
+                np.testing.assert_allclose(run(s), f(s))
+            except lg.LumigradError:
+                assert run is not runs[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "fix", "convert"),
+    [
+        *[(kind, "to_numpy", lambda s: s.to_numpy()) for kind in ("Series", "polars", "DataArray")],
+        ("matrix", "np.asarray", np.asarray),
+        ("masked", "filled", lambda s: s.filled(0)),
+    ],
+)
+def test_the_error_names_a_fix_that_works(kind, fix, convert):
+    s = OTHERS[kind]()
+    with pytest.raises(lg.TraceError, match=fix):
+        lg.grad(lambda w: (w * s).std())(W)
+    value = lg.value_and_grad(lambda w: (w * convert(s)).std())(W)[0]
+    np.testing.assert_allclose(value, (W * convert(s)).std())
+
+
+def test_what_numpy_reads_as_a_plain_array_is_still_traced():
+    series = pd.Series(W)
+    for f in (lambda w: np.sum(w * W.view(Tagged)), lambda w: np.dot(w, series)):
+        np.testing.assert_allclose(lg.jit(lg.grad(f), strict=True)(W), W)
+
+
+def test_layers_and_losses_take_frames():
+    frame, model = pd.DataFrame(np.eye(3)), nn.Dense(3, 1)
+    params, state = lg.setup(model, rng=0)
+
+    def gradient(x, y):
+        return lg.grad(lambda p: losses.mse(model(x, p, state)[0][:, 0], y))(params).data
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        np.testing.assert_allclose(gradient(frame, pd.Series(W)), gradient(np.eye(3), W))
