@@ -1,21 +1,38 @@
-"""Turns what users have (arrays, memory maps, pandas objects) into trees of numeric arrays."""
+"""Turns what users have (arrays, memory maps, data frames) into trees of numeric arrays."""
 
 from __future__ import annotations
 
+import decimal
 import itertools
 import mmap
 import numbers
-import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .._core import trees
+from .._core import FLOAT64, trees
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._core.tracebacks import warn
 from .._numpy_api import Traced, TracedArray
+from . import frames
+
+if TYPE_CHECKING:
+    import narwhals.stable.v2 as nw
 
 NUMERIC_KINDS = "biuf"
 SCAN_ELEMENTS = 1 << 18
+# More arrays of one kind than this in a list are taken for samples, and not for a model's inputs.
+MOST_ALIKE_INPUTS = 8
+
+
+class Reading(NamedTuple):
+    """What reading a data frame depends on."""
+
+    dtype: np.dtype = FLOAT64  # to which floating data will be cast
+    columns: frames.ColumnNames | None = None
+
+
+_UNTRAINED = Reading()
 
 
 def leaf_names(structure: trees.Structure, root: str) -> list[str]:
@@ -30,16 +47,21 @@ def leaf_names(structure: trees.Structure, root: str) -> list[str]:
     return names
 
 
-def flatten_data(tree: Any, root: str) -> tuple[list[Any], trees.Structure]:
+def flatten_data(
+    tree: Any, root: str, reading: Reading = _UNTRAINED
+) -> tuple[list[Any], trees.Structure]:
     """The leaves of `tree`, with everything array-like as a numeric ndarray. Arrays that are
     already numeric are not copied."""
     leaves, structure = trees.flatten(tree)
     if not all(type(leaf) is np.ndarray and leaf.dtype.kind in NUMERIC_KINDS for leaf in leaves):
-        leaves = list(map(_converted, leaves, leaf_names(structure, root)))
+        placed = zip(leaves, leaf_names(structure, ""), strict=True)
+        leaves = [_converted(leaf, root, place, reading) for leaf, place in placed]
     return leaves, structure
 
 
-def flatten_rows(tree: Any, root: str) -> tuple[list[Any], trees.Structure]:
+def flatten_rows(
+    tree: Any, root: str, reading: Reading = _UNTRAINED
+) -> tuple[list[Any], trees.Structure]:
     """Like `flatten_data`, for data that is cut into batches. A list or tuple with an item for
     each row of the arrays, such as a list of labels, is one of the arrays."""
     lengths = {leaf.shape[0] for leaf in trees.leaves(tree) if getattr(leaf, "shape", ())}
@@ -55,7 +77,50 @@ def flatten_rows(tree: Any, root: str) -> tuple[list[Any], trees.Structure]:
     leaves, structure = trees.flatten(tree, is_column)
     named = zip(leaves, leaf_names(structure, root), strict=True)
     arrays = [_stacked(leaf, name) if is_column(leaf) else leaf for leaf, name in named]
-    return flatten_data(structure.unflatten(arrays), root)
+    leaves, structure = flatten_data(structure.unflatten(arrays), root, reading)
+    lengths = {len(leaf) for leaf in leaves if has_rows(leaf)}
+    _check_lists(structure.unflatten(leaves), root, lengths)
+    return leaves, structure
+
+
+def _check_lists(tree: object, name: str, lengths: set[int]) -> None:
+    """Speak up about a list that seems to have an item for each sample. It is a tree like any
+    other, so each of its items would be cut by rows. `lengths` are those of all the arrays."""
+    items, structure = trees.flatten(tree, lambda node: node is not tree)
+    if structure.kind is None:
+        return
+    if type(tree) in (list, tuple) and len(items) > 1 and _are_alike(items):
+        own = {len(leaf) for leaf in trees.leaves(items) if has_rows(leaf)}
+        count, is_list = len(items), type(tree) is list
+        is_samples = (
+            count in lengths - own
+            or (count > MOST_ALIKE_INPUTS and (is_list or count > max(own)))
+            or (is_list and count > 2 and (len(own) > 1 or count > max(own)))
+        )
+        found = f"{name} is a {type(tree).__name__} of {count} items"
+        if is_samples and len(own) > 1:
+            raise ShapeError(
+                f"{found} whose lengths run from {min(own)} to {max(own)}. If each is a sample, "
+                "pad them to one length and join them with np.stack. If each is a batch, pass "
+                "them as batches=."
+            )
+        if is_samples:
+            advice = "If each is a sample, join them with np.stack."
+            if len(lengths) > 1:
+                raise ShapeError(f"{found}, whose lengths differ from the other arrays'. {advice}")
+            warn(f"{found}, and each batch gets some rows of every one. {advice}")
+            return
+    for item, item_name in zip(items, leaf_names(structure, name), strict=True):
+        _check_lists(item, item_name, lengths)
+
+
+def _are_alike(items: list[object]) -> bool:
+    """Whether all items hold arrays, which differ from item to item only in their length."""
+    forms = {
+        tuple((leaf.shape[1:], leaf.dtype.kind) if has_rows(leaf) else None for leaf in leaves)
+        for leaves in map(trees.leaves, items)
+    }
+    return len(forms) == 1 and any(forms.pop())
 
 
 def _stacked(column: Any, name: str) -> np.ndarray:
@@ -73,14 +138,13 @@ def has_rows(leaf: Any) -> bool:
     return isinstance(leaf, np.ndarray | TracedArray) and leaf.ndim > 0
 
 
-def _converted(leaf: Any, name: str) -> Any:
-    pandas = sys.modules.get("pandas")  # whoever has a frame has imported it
-    if pandas is not None:
-        if isinstance(leaf, pandas.DataFrame):
-            return _frame(leaf, name)
-        if isinstance(leaf, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray):
-            label = getattr(leaf, "name", None)
-            return _column(leaf, name if label is None else f"column {label!r} ({name})")
+def _converted(leaf: Any, root: str, place: str, reading: Reading) -> Any:
+    name = root + place
+    found = frames.read(leaf, name)
+    if isinstance(found, frames.Frame):
+        return _frame(found, root, place, reading)
+    if found is not None:
+        return _column(found, f"column {found.name!r} ({name})" if found.name else name)
     if hasattr(leaf, "toarray") and hasattr(leaf, "nnz"):
         raise ArgumentTypeError(
             f"{name} is a sparse matrix. Call .toarray() on it, or on each batch of a stream."
@@ -92,16 +156,44 @@ def _converted(leaf: Any, name: str) -> Any:
     return _numeric(np.asarray(leaf), name)
 
 
-def _frame(frame: Any, name: str) -> np.ndarray:
-    columns = [_column(series, f"column {label!r} of {name}") for label, series in frame.items()]
-    return np.stack(columns, axis=1) if columns else np.empty(frame.shape)
+def _frame(frame: frames.Frame, root: str, place: str, reading: Reading) -> np.ndarray:
+    labels = [f"column {label!r} of {root}{place}" for label in frame.names]
+    columns = list(map(_column, frame.columns, labels))
+    if not columns:
+        return np.empty((frame.rows, 0))
+    is_floating = np.result_type(*{column.dtype for column in columns}).kind == "f"
+    for column, label in zip(columns, labels, strict=True):
+        if column.ndim > 1:
+            raise ShapeError(f"{label} holds arrays. Pass it apart from the frame.")
+        if is_floating and column.dtype.kind in "iu":
+            _require_exact(column, reading.dtype, label)
+    order = reading.columns and reading.columns.order(frame.names, root, place)
+    return np.stack([columns[position] for position in order] if order else columns, axis=1)
 
 
-def _column(column: Any, name: str) -> np.ndarray:
-    absent = np.asarray(column.isna())
-    if absent.any():
-        raise _missing(name, int(absent.argmax()))
-    return _numeric(column.to_numpy(getattr(column.dtype, "numpy_dtype", None)), name)
+def _require_exact(column: np.ndarray, dtype: np.dtype, name: str) -> None:
+    """Integers beside floats become floats, which would merge neighbouring IDs."""
+    with np.errstate(invalid="ignore"):
+        rounded = np.flatnonzero(
+            column.astype(np.finfo(dtype).dtype).astype(column.dtype) != column
+        )
+    if rounded.size:
+        raise ArgumentError(
+            f"{name} holds the integer {column[rounded[0]]}, which {dtype} would round, as the "
+            "other columns are floats. Pass IDs as an array of their own. If rounding does no "
+            "harm, cast the column to float."
+        )
+
+
+def _column(column: nw.Series, name: str) -> np.ndarray:
+    if column.null_count():
+        raise _missing(name, int(column.is_null().to_numpy().argmax()))
+    if column.dtype.is_temporal():
+        raise _not_numbers(name, None, f"dates or times ({type(column.dtype).__name__.lower()})")
+    array = _numeric(column.to_numpy(), name)
+    if array.dtype.kind == "f" and (absent := np.argwhere(np.isnan(array))).size:
+        raise _missing(name, int(absent[0, 0]))  # only pandas counts NaN as null
+    return array
 
 
 def _numeric(array: np.ndarray, name: str) -> np.ndarray:
@@ -111,7 +203,12 @@ def _numeric(array: np.ndarray, name: str) -> np.ndarray:
         for position, item in enumerate(array.flat):
             if item is None:
                 raise _missing(name, position * len(np.atleast_1d(array)) // array.size)
-            if not isinstance(item, numbers.Real | np.bool_):
+            if isinstance(item, np.ndarray | list):
+                raise NotNumericError(
+                    f"{name} holds a sequence in each row. Pad them to one length if they differ, "
+                    "and join them with np.stack."
+                )
+            if not isinstance(item, numbers.Real | np.bool_ | decimal.Decimal):
                 raise _not_numbers(name, item, type(item).__name__)
         converted = np.array(array.tolist())
         return converted.astype(np.float64) if converted.dtype == object else converted

@@ -65,7 +65,7 @@ class History:
                 from matplotlib import pyplot
             except ImportError:
                 raise MissingPackageError(
-                    "History.plot needs Matplotlib: pip install 'lumigrad[plot]'."
+                    "History.plot needs Matplotlib: pip install matplotlib"
                 ) from None
             ax = pyplot.subplots()[1]
         for label, values in (("training", self.loss), ("validation", self.val_loss)):
