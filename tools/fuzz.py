@@ -35,6 +35,7 @@ def passes(family, seed, shrink):
             case = (
                 networks.generate(seed) if family == "networks" else graphs.generate(seed, family)
             )
+            case.general = seed % 2 == 0
             harness.check(case)
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]

@@ -15,7 +15,7 @@ import lumigrad._executors
 from lumigrad._autodiff import linearize
 from lumigrad._core import Graph, compile_graph, is_differentiable, trace
 from lumigrad._executors.native import executable as native
-from lumigrad._executors.native import launches, lowering, program, table, workspace
+from lumigrad._executors.native import compilation, launches, lowering, program, table, workspace
 from lumigrad._passes import block_rows, block_sizes
 
 # As a float of any width, bytes like this are NaN.
@@ -40,6 +40,7 @@ class Case:
     exact: float = math.inf
     smooth: bool = False
     split_early: bool = False
+    general: bool = False
 
 
 class Memory:
@@ -151,19 +152,34 @@ def _allowances(case, expected):
     return [own + 20 * np.abs(y - other).max(initial=0) for own, y, other in rows]
 
 
-def check(case):
-    """Native code gives NumPy's results, and the same on one thread and on three."""
-    oracle = compile_graph(case.graph, "numpy", case.updates)
-    expected, expected_inputs = _outcome(oracle, [np.array(x) for x in case.inputs], case.repeat)
+def compile_case(case, general):
+    """With every kernel in its general form, or with none."""
+    family = compilation.Family() if general else None
     with (
         splitting_early() if case.split_early else contextlib.nullcontext(),
         mock.patch.object(program, "block_rows", _checked_blocks),
+        mock.patch.object(native, "varying_family", lambda _: family),
+        mock.patch.multiple(compilation, _compiled={}, HOT_CYCLES=math.inf)
+        if general
+        else contextlib.nullcontext(),
     ):
-        executable = compile_graph(case.graph, "native", case.updates)
+        return compile_graph(case.graph, "native", case.updates)
+
+
+def check(case):
+    """Native code gives NumPy's results, and the same on one thread and on three. The three use
+    general kernels if the case asks for them."""
+    oracle = compile_graph(case.graph, "numpy", case.updates)
+    expected, expected_inputs = _outcome(oracle, [np.array(x) for x in case.inputs], case.repeat)
+    executable = compile_case(case, general=False)
     with threads(1):
         results, inputs = Memory(at_end=True).run(executable, case.inputs, case.repeat)
+    second = compile_case(case, general=True) if case.general else executable
+    if case.general:
+        with threads(1):
+            Memory(at_end=True).run(second, case.inputs, case.repeat)
     with threads(3):
-        again, inputs_again = Memory(at_end=False).run(executable, case.inputs, case.repeat)
+        again, inputs_again = Memory(at_end=False).run(second, case.inputs, case.repeat)
     for i, wanted in enumerate(expected_inputs):
         _assert_close(inputs[i], wanted, 0, f"input {i}")
         _assert_close(inputs_again[i], wanted, 0, f"input {i} on three threads")

@@ -161,7 +161,7 @@ def test_code_lives_as_long_as_some_executable_needs_it():
     x = ramp(1237)
     graph = graph_of(lambda x: [P.subtract(P.absolute(x), P.flip(x, [0]))], x)
     first, second = compile_graph(graph), compile_graph(graph)
-    libraries = [weakref.ref(code.library) for code in first.table.code.values()]
+    libraries = [weakref.ref(each.code.library) for each in first.table.bindings.values()]
     first([x])
     del first
     gc.collect()

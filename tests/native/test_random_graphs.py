@@ -1,5 +1,6 @@
 """A sample of what tools/fuzz.py runs at length, for each generation of processor."""
 
+import dataclasses
 from contextlib import nullcontext
 
 import pytest
@@ -45,7 +46,7 @@ def test_random_graphs_give_numpys_results(processor, family, part, monkeypatch)
     first = (PROCESSORS.index(processor) * parts + part) * size
     for seed in range(first, first + size):
         print(f"LUMIGRAD_CPU={processor} tools/fuzz.py {family} --first {seed} --count 1 --shrink")
-        check(generate(family, seed))
+        check(dataclasses.replace(generate(family, seed), general=seed % 2 == 0))
 
 
 def features(step):

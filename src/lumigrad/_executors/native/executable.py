@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,11 +13,12 @@ from ..._core import Executable, Graph
 from ..._core.errors import ArgumentError, GraphError
 from ..threads import get_num_threads
 from . import frame as F
+from .compilation import compile_kernels, varying_family
 from .pool import shared_pool
 from .program import build_program
 from .report import describe, describe_profile
 from .steps import Check, HostCall
-from .table import Table, compile_kernels
+from .table import Table
 from .target import current_target
 from .workspace import Workspace, shelf_for
 
@@ -30,23 +32,36 @@ class NativeExecutable(Executable):
         self.target = current_target()
         self.pool = shared_pool()
         self.program = program = build_program(graph, updates, self.target)
-        code = compile_kernels(program.steps, self.target)
-        self.table = Table(program, code, self.pool)
         returned = [v for position, v in enumerate(graph.outputs) if position not in updates]
         # Going through the string gives the spelling of each dtype that NumPy's own arrays have.
         self._types = [(v.shape, np.dtype(v.dtype.str)) for v in (*graph.inputs, *returned)]
         self._returned = self._types[len(graph.inputs) :]
         self._updated = set(updates.values())
-        words = [self.table.words.ctypes.data, len(self._types), id(np.ndarray)]
+        words = [0, 0, len(self._types), id(np.ndarray)]
         for position, (shape, dtype) in enumerate(self._types):
             flags = _CONTIGUOUS | _ALIGNED | _WRITEABLE * (position in self._updated)
             spelling = f"{dtype.kind}{dtype.char}{dtype.byteorder}".encode()
             words += (int.from_bytes(spelling, "little"), flags, len(shape), *shape)
-        self._bindings = np.array(words, np.int64)
-        self._address = self._bindings.ctypes.data
+        self._header = np.array(words, np.int64)
+        self._address = self._header.ctypes.data
         self.shelf = shelf_for(program)
         self._enter = self.pool.enter
-        self._most_threads = self.table.most_threads
+        self._family = varying_family(graph)
+        # By address. Another thread may still be running an earlier one.
+        self._tables: dict[int, Table] = {}
+        self._calls = 0  # how many there will have been when none is left in the header
+        self._write_table(1)
+
+    def _write_table(self, repeat: int) -> None:
+        """Choose kernels that suit the calls so far and `repeat` more."""
+        made = self._calls - int(self._header[F.CALLS_LEFT])
+        steps, calls = self.program.steps, made + repeat
+        bindings, hot = compile_kernels(steps, self.target, self._family, calls)
+        table = Table(self.program, bindings, self.pool)
+        self.table = self._tables[table.words.ctypes.data] = table
+        self._most_threads = table.most_threads
+        self._calls = made - 1 if math.isinf(hot) else max(math.ceil(hot), calls)
+        self._header[: F.CALLS_LEFT + 1] = table.words.ctypes.data, self._calls - made
 
     def __reduce__(self) -> tuple[Any, ...]:
         return NativeExecutable, (self.graph, self.updates)
@@ -82,6 +97,8 @@ class NativeExecutable(Executable):
         outputs: list[Any],
         repeat: int,
     ) -> None:
+        if status == F.HOT:
+            status = self._start(workspace, (*inputs, *outputs), repeat)
         if status != F.MISMATCH:
             self._serve(workspace, status)
             return
@@ -96,7 +113,7 @@ class NativeExecutable(Executable):
                 array = array.copy()
             arrays.append(array if array.dtype is dtype else array.view(dtype))
         try:
-            status = self._enter(workspace.address, self._address, (*arrays, *outputs), repeat)
+            status = self._start(workspace, (*arrays, *outputs), repeat)
             if status == F.MISMATCH:
                 raise GraphError(f"NumPy {np.__version__} lays out its arrays in an unknown way.")
             self._serve(workspace, status)
@@ -105,11 +122,16 @@ class NativeExecutable(Executable):
             # One call into C, which an interrupt cannot split.
             list(map(np.copyto, [inputs[i] for i in copied], [arrays[i] for i in copied]))
 
+    def _start(self, workspace: Workspace, arrays: tuple[object, ...], repeat: int) -> int:
+        while (status := self._enter(workspace.address, self._address, arrays, repeat)) == F.HOT:
+            self._write_table(repeat)
+        return status
+
     def _serve(self, workspace: Workspace, status: int) -> None:
         """Do what the program came back for, until it finishes."""
         start = int(workspace.frame[F.TABLE])
         while status != F.FINISHED:
-            step = self.table.steps[(status - start) // 8]
+            step = self._tables[start].steps[(status - start) // 8]
             arrays = [workspace.view(ref) for ref in step.refs]
             if isinstance(step, Check):
                 raise step.failure(*(detail.copy()[()] for detail in arrays[1:]))
@@ -128,6 +150,9 @@ class NativeExecutable(Executable):
         return describe(self.program, self.table, self.target)
 
     def profile(self, inputs: Sequence[Any]) -> str:
+        # The table must not change while it is timed, so all its kernels are made exact first.
+        self._family = None
+        self._write_table(1)
         workspace = Workspace(self.shelf.sizes, 1)
         ticks = np.zeros_like(self.table.words)
         workspace.frame[F.TICKS] = ticks.ctypes.data - self.table.words.ctypes.data

@@ -44,7 +44,16 @@ class Opcode(IntEnum):
 
 
 # What a call returns, other than the address of the instruction that stopped it.
-FINISHED, MISMATCH, INTERRUPTED = range(3)
+FINISHED, MISMATCH, INTERRUPTED, HOT = range(4)
+
+# A program's header is these words, and then each array's dtype, flags, rank and shape.
+(
+    HEADER_TABLE,
+    CALLS_LEFT,  # before a call returns HOT instead of running, or -1 if none ever does
+    ARRAY_COUNT,
+    ARRAY_TYPE,  # the address of ndarray
+    FIRST_ARRAY,
+) = range(5)
 
 # The pool's words. Those that threads fight over are a cache line apart.
 LINE = 8

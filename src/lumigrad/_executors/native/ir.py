@@ -230,6 +230,13 @@ class Function:
         self._entry.append(f"{name} = alloca [{size} x i8], align 64")
         return Operand(POINTER, name)
 
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """What is emitted meanwhile runs once, as the function begins."""
+        lines, self._lines = self._lines, self._entry
+        yield
+        self._lines = lines
+
     # Control
 
     def begin(self, label: str) -> None:
@@ -269,7 +276,7 @@ class Function:
 
     @contextmanager
     def loop(
-        self, start: Any, stop: Any, step: int = 1, carried: Sequence[Operand] = ()
+        self, start: Any, stop: Any, step: Any = 1, carried: Sequence[Operand] = ()
     ) -> Iterator[Loop]:
         """for index in range(start, stop, step), which must run at least once."""
         once = isinstance(start, int) and isinstance(stop, int) and start + step >= stop

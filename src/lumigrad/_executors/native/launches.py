@@ -17,7 +17,9 @@ from .kernels import (
     Store,
     Term,
     TransposeKernel,
+    has_long_sums,
     lanes_for,
+    widest_tile,
 )
 from .memory import Ref, allocate
 from .steps import Launch
@@ -109,13 +111,11 @@ def loop_launches(
     if vector is None or shape[vector] == 1:
         kept, across = [*kept, blank], False
     extent = (summed if across else kept)[-1].size
-    lanes = lanes_for(extent, target.lanes(formula.dtype))
-    cost = formula.cost
-    if not summed and any(term.name == "random_bits" for term in formula.terms):
-        # The cipher is one long chain. LLVM splits a wider vector and interleaves the parts.
-        lanes = lanes_for(extent, 4 * lanes)
-    unroll = 4 if cost <= 8 else 2 if cost <= 24 or (summed and cost <= 48) else 1
-    unroll = max(min(unroll, extent // lanes), 1)
+    lanes, unroll = widest_tile(formula, bool(summed), target)
+    lanes, cost = lanes_for(extent, lanes), formula.cost
+    # Across the lanes, vector i goes to accumulator i % unroll, however short the axis is.
+    unroll = max(min(unroll, math.ceil(extent / lanes) if across else extent // lanes), 1)
+    accumulators = lanes * unroll if across else 1
     ordered = kept + summed
     kernel = LoopKernel(
         shape=tuple([axis.size for axis in ordered]),
@@ -123,6 +123,7 @@ def loop_launches(
         vector=(len(ordered) if across else len(kept)) - 1,
         lanes=lanes,
         unroll=unroll,
+        long_sums=has_long_sums(tuple([axis.size for axis in summed]), accumulators),
         shared=0,
         operands=accesses(refs, ordered),
         formula=formula,
@@ -171,6 +172,7 @@ def _in_parts(
             shape=shape,
             kept=axis + 1,
             vector=kernel.vector + 1,
+            long_sums=has_long_sums((size, *inner), tile if kernel.vector >= axis else 1),
             operands=accesses(pieces, axes_of(shape, pieces)),
         )
         launches.append(launch(part, pieces, label, cycles * count * size / kernel.shape[axis]))

@@ -37,12 +37,14 @@ def _shortened(lines: list[str]) -> list[str]:
 
 def describe(program: Program, table: Table, target: Target) -> str:
     steps = walk(program.steps)
-    launches = Counter(_name(step) for step in table.code)
+    launches = Counter(_name(step) for step in table.bindings)
     hosts = Counter(step.label for step in steps if isinstance(step, HostCall))
     loops = [step for step in steps if isinstance(step, Loop)]
-    kernels = len(set(table.code.values()))
+    kernels = len({binding.code for binding in table.bindings.values()})
     lines = [f"{launches.total()} launches of {kernels} kernels, for {target.cpu}:"]
     lines += _shortened([f"  {count:4} {name}" for name, count in launches.items()])
+    if general := sum(bool(binding.numbers) for binding in table.bindings.values()):
+        lines.append(f"{general} launches use general kernels, which other shapes share")
     lines += [
         f"native loop of {loop.length} steps{', shared among threads' * loop.parallel}"
         for loop in loops[:8]

@@ -10,6 +10,8 @@ from typing import Any
 from .kernels import Kernel
 from .memory import Buffer, Ref
 
+STEP_CYCLES = 16  # what the shortest step costs
+
 
 @dataclass(eq=False, slots=True)
 class Launch:

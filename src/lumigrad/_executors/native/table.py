@@ -1,52 +1,20 @@
-"""Compiles a program's kernels, and writes its steps as the runtime's table of instructions."""
+"""Writes a program's steps as the runtime's table of instructions."""
 
 from __future__ import annotations
 
 import math
-import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from ..._core.errors import GraphError
+from .compilation import Binding
 from .frame import MOST_THREADS, POLL_CYCLES, Opcode
-from .kernels import Kernel
 from .launches import LONG_CYCLES, PARALLEL_CYCLES
-from .linker import Library, load
 from .memory import Ref
 from .pool import Pool
 from .program import Program
-from .steps import Branch, Check, HostCall, Launch, Loop, Step, estimated_cycles, walk
-from .target import Target
-
-_STEP_CYCLES = 16  # what the shortest instruction costs
-
-
-@dataclass(eq=False)
-class Code:
-    """One compiled kernel. Its library is freed once no program holds any kernel of it."""
-
-    address: int
-    library: Library
-
-
-_compiled: weakref.WeakValueDictionary[tuple[Target, type, Kernel], Code] = (
-    weakref.WeakValueDictionary()
-)
-
-
-def compile_kernels(steps: Sequence[Step], target: Target) -> dict[Launch, Code]:
-    launches: dict[tuple[Target, type, Kernel], list[Launch]] = {}
-    for step in walk(steps):
-        if isinstance(step, Launch):
-            launches.setdefault((target, type(step.kernel), step.kernel), []).append(step)
-    found = {key: code for key in launches if (code := _compiled.get(key))}
-    if missing := [key for key in launches if key not in found]:
-        library = load([kernel.emit(target) for _, _, kernel in missing], target)
-        for key, address in zip(missing, library.addresses, strict=True):
-            found[key] = _compiled[key] = Code(address, library)
-    return {step: found[key] for key, alike in launches.items() for step in alike}
+from .steps import STEP_CYCLES, Branch, Check, HostCall, Launch, Loop, Step, estimated_cycles
 
 
 def address(ref: Ref | None) -> list[int]:
@@ -68,8 +36,8 @@ def _threads(items: int, cycles: float) -> int:
 
 
 class Table:
-    def __init__(self, program: Program, code: dict[Launch, Code], pool: Pool) -> None:
-        self.code = code
+    def __init__(self, program: Program, bindings: dict[Launch, Binding], pool: Pool) -> None:
+        self.bindings = bindings
         self._pool, self._slots = pool, program.slots
         self._words: list[int] = []
         self.steps: dict[int, Step] = {}  # by the word at which their instruction starts
@@ -102,7 +70,7 @@ class Table:
     def _counted(self) -> int:
         """The cycles for a jump to count towards the next poll."""
         cycles, self._unpolled = self._unpolled, 0
-        return int(min(cycles + _STEP_CYCLES, POLL_CYCLES))
+        return int(min(cycles + STEP_CYCLES, POLL_CYCLES))
 
     def _count(self) -> None:
         if self._polls:
@@ -113,15 +81,16 @@ class Table:
         self._words[start + 2 + field] = len(self._words) - start
 
     def _launch(self, step: Launch, in_parallel: bool) -> None:
-        function, items = self.code[step].address, step.items
-        operands = [word for ref in step.refs for word in address(ref)]
+        code, items, numbers = self.bindings[step]
+        function, operands = code.address, [word for ref in step.refs for word in address(ref)]
+        operands += numbers
         threads = 1 if in_parallel or step.in_order else _threads(items, step.cycles)
         polls = self._polls and step.cycles >= LONG_CYCLES
         if polls:
             operands[:0] = function, math.ceil(items * POLL_CYCLES / step.cycles)
             function = self._pool.sharing()["pieces"]
         self.steps[self._call(function, items, threads, polls, *operands)] = step
-        self._unpolled += step.cycles + _STEP_CYCLES
+        self._unpolled += step.cycles + STEP_CYCLES
 
     def _branch(self, branch: Branch, in_parallel: bool) -> None:
         before = self._unpolled

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from ... import _primitives as P
-from .kernels import Formula, Panel, ProductKernel, Tile, lanes_for
+from .kernels import Formula, Panel, ProductKernel, Tile, lanes_for, summed_runs
 from .launches import Axis, accesses, by_distance, launch, merged
 from .memory import Ref
 from .steps import Launch
@@ -119,6 +119,7 @@ def product_launch(
         lanes=lanes,
         tile=tile,
         block=math.ceil(row.size / tile.rows),
+        runs=summed_runs([axis.size for axis in summed], lanes if dot else 1, dtype),
         panels=(),
         shared=0,
         operands=accesses(refs, ordered),

@@ -2,9 +2,10 @@
 
 from .access import SIGNATURE, Access, lanes_for
 from .formula import Formula, Store, Term
-from .loop import CumulativeKernel, LoopKernel
+from .general import general_form
+from .loop import CumulativeKernel, LoopKernel, has_long_sums, widest_tile
 from .packing import Panel
-from .product import ProductKernel, Tile
+from .product import ProductKernel, Tile, summed_runs
 from .transpose import TransposeKernel
 
 Kernel = LoopKernel | CumulativeKernel | ProductKernel | TransposeKernel
@@ -22,5 +23,9 @@ __all__ = [
     "Term",
     "Tile",
     "TransposeKernel",
+    "general_form",
+    "has_long_sums",
     "lanes_for",
+    "summed_runs",
+    "widest_tile",
 ]

@@ -24,6 +24,7 @@ from ..ir import (
     register_type,
 )
 from ..target import Target
+from .symbols import Symbol, is_symbol
 
 # (frame, operands, first work item, end of the work items, the thread's seat, and how many
 # times this thread has called the kernel already in the same launch)
@@ -73,9 +74,39 @@ class Emitter:
         frame, table, self.begin, self.end, _, self.earlier_calls = f.parameters
         # Each operand is a slot of the frame, which holds an address, and an offset from that.
         self.pointers = []
+        self._symbols: dict[Symbol, Operand] = {}
         for i in range(len(operands)):
             slot, offset = (f.load(I64, f.offset(table, 16 * i + 8 * half)) for half in (0, 1))
             self.pointers.append(f.offset(f.load(POINTER, f.offset(frame, slot, "i64")), offset))
+
+    def word(self, size: int | Symbol) -> Operand | int:
+        """`size` for an instruction. A launch's numbers follow its operands."""
+        if not isinstance(size, Symbol):
+            return size
+        if size not in self._symbols:
+            f = self.function
+            with f.at_entry():
+                if size.opcode is None:
+                    place = f.offset(f.parameters[1], 2 * len(self.operands) + size.left, "i64")
+                    self._symbols[size] = f.load(I64, place)
+                else:
+                    pair = self.word(size.left), self.word(size.right)
+                    self._symbols[size] = f.binary(size.opcode, *pair)
+        return self._symbols[size]
+
+    def in_lanes(self, size: int, lanes: int) -> Operand:
+        word = self.word(size)
+        if isinstance(word, int):
+            return constant(Type("i64", lanes), word)
+        return self.function.splat(word, lanes)
+
+    def steps(self, stride: int, lanes: int) -> Operand:
+        """Each lane's distance from the first."""
+        if is_symbol(stride):
+            ramp = constant_vector("i64", range(lanes))
+            return self.function.multiply(ramp, self.in_lanes(stride, lanes))
+        element = "i32" if abs(stride) * lanes < 2**28 else "i64"
+        return constant_vector(element, [lane * stride for lane in range(lanes)])
 
     def scratch(self, size: int) -> Operand:
         """The last `size` bytes of the running thread's private memory."""
@@ -108,7 +139,9 @@ class Emitter:
             size = strides[axis] * dtype.itemsize * step
             if size not in distances:
                 distances[size] = (
-                    index * size if isinstance(index, int) else f.binary("mul nsw", index, size)
+                    self.word(index * size)
+                    if isinstance(index, int)
+                    else f.binary("mul nsw", index, self.word(size))
                 )
             moved.append(f.offset(pointer, distances[size]))
         return moved
@@ -117,6 +150,11 @@ class Emitter:
     def nest(self, counts: Sequence[int], shared: int) -> Iterator[list[Operand]]:
         """Nested loops. The first `shared` are one loop over the call's work items."""
         f = self.function
+        if any(map(is_symbol, counts)):
+            assert shared == len(counts)
+            with self._general_nest(counts) as positions:
+                yield positions
+            return
         with ExitStack() as stack:
             indices: list[Operand] = []
             if shared:
@@ -129,6 +167,57 @@ class Emitter:
                 indices.insert(0, rest)
             indices += [stack.enter_context(f.loop(0, count)).index for count in counts[shared:]]
             yield indices
+
+    @contextmanager
+    def _general_nest(self, counts: Sequence[int]) -> Iterator[list[Operand]]:
+        """Dividing by a number that is not constant is slow, so it is done only for the first work
+        item. From there, the outer indices count on from one line of items to the next."""
+        f = self.function
+        *outer, length = [self.word(count) for count in counts if count != 1]
+        first, start = [], constant(I64, 0)
+        if outer:
+            line = f.binary("udiv", self.begin, length)
+            start = f.multiply(line, length)
+            for count in outer[:0:-1]:
+                first.append(f.binary("urem", line, count))
+                line = f.binary("udiv", line, count)
+            first.append(line)
+        bounds = (start, self.end, length) if outer else (0, 1, 1)
+        with f.loop(*bounds, carried=first[::-1]) as lines:
+            begin = f.intrinsic("smax", f.subtract(self.begin, lines.index), 0)
+            with f.loop(
+                begin, f.intrinsic("smin", f.subtract(self.end, lines.index), length)
+            ) as loop:
+                moving = iter([*lines.carried, loop.index])
+                yield [constant(I64, 0) if count == 1 else next(moving) for count in counts]
+            carry = constant(I64, 1)
+            for axis in reversed(range(len(outer))):
+                index = f.add(lines.carried[axis], carry)
+                wraps = f.compare("eq", index, outer[axis])
+                lines.carried[axis] = f.select(wraps, 0, index)
+                carry = f.convert("zext", wraps, I64)
+
+    def remaining(self, index: Operand, extent: int, size: int) -> Operand:
+        """The length of tile `index`, of those of `size` that cover `extent`."""
+        f = self.function
+        return f.intrinsic("smin", f.subtract(self.word(extent), f.multiply(index, size)), size)
+
+    def masked(self, length: Operand, lanes: int, vectors: int = 1) -> list[Lanes]:
+        """Vectors of which the first `length` lanes in all are real."""
+        f = self.function
+        limit = f.splat(f.convert("trunc", length, I32), lanes)
+        ramps = [constant_vector("i32", range(i * lanes, (i + 1) * lanes)) for i in range(vectors)]
+        return [Lanes(lanes, lanes, f.compare("slt", ramp, limit)) for ramp in ramps]
+
+    def whether_whole(self, length: Operand, size: int) -> Iterator[bool]:
+        """Yields whether a tile is known to have its full `size`, inside a branch for each case.
+        Where masks are free, one case serves."""
+        if self.target.has_masks:
+            yield False
+            return
+        for predicate in ("eq", "ne"):
+            with self.function.when(self.function.compare(predicate, length, size)):
+                yield predicate == "eq"
 
     def tiles(self, index: Operand, extent: int, size: int) -> Iterator[int]:
         """Yields each length that tile `index` may have, inside a branch for that length."""
@@ -145,6 +234,15 @@ class Emitter:
     ) -> Iterator[list[Lanes]]:
         """Like `tiles`, for tiles of several vectors."""
         f = self.function
+        if is_symbol(extent):
+            length = self.remaining(index, extent, lanes * vectors)
+            for is_whole in self.whether_whole(length, lanes * vectors):
+                yield (
+                    pieces(lanes * vectors, lanes)
+                    if is_whole
+                    else self.masked(length, lanes, vectors)
+                )
+            return
         whole, rest = divmod(extent, lanes * vectors)
         if self.target.has_masks and whole and math.ceil(rest / lanes) == vectors and lanes >= 8:
             # Masks are free here, and save a second copy of the tile's code.
@@ -173,10 +271,10 @@ class Emitter:
         elif stride == -1 and lanes.is_full:
             value = f.load(kind, f.offset(pointer, 1 - lanes.width, kind.element))
             value = f.shuffle(value, value, range(lanes.width)[::-1])
-        elif 1 < stride <= 4 and lanes.is_full and dtype.itemsize >= 4:
+        elif stride in (2, 3, 4) and lanes.is_full and dtype.itemsize >= 4:
             value = self._every_few(pointer, kind, stride)
         else:
-            return self.gather(pointer, _steps(stride, lanes.width), dtype, lanes)
+            return self.gather(pointer, self.steps(stride, lanes.width), dtype, lanes)
         return self._from_memory(value, dtype)
 
     def _every_few(self, pointer: Operand, kind: Type, stride: int) -> Operand:
@@ -211,7 +309,10 @@ class Emitter:
             return
         name = "store"
         if stride != 1:
-            name, pointer = "scatter", f.offset(pointer, _steps(stride, lanes.width), kind.element)
+            name, pointer = (
+                "scatter",
+                f.offset(pointer, self.steps(stride, lanes.width), kind.element),
+            )
         name = f"llvm.masked.{name}.{kind.suffix}.{pointer.type.suffix}"
         f.call(VOID, name, value, pointer, constant(I32, dtype.itemsize), lanes.predicate)
 
@@ -226,11 +327,6 @@ class Emitter:
 
 def _memory_type(dtype: np.dtype, lanes: int) -> Type:
     return Type("i8", lanes) if dtype.kind == "b" else register_type(dtype, lanes)
-
-
-def _steps(stride: int, lanes: int) -> Operand:
-    element = "i32" if abs(stride) * lanes < 2**28 else "i64"
-    return constant_vector(element, [lane * stride for lane in range(lanes)])
 
 
 def exchange(

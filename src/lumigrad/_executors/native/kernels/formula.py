@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import elementwise
-from ..ir import Operand, constant, constant_vector, register_type
+from ..ir import Operand, constant, register_type
 from .access import Emitter, Lanes
 
 
@@ -128,8 +128,9 @@ class Evaluator:
         f = self.emitter.function
         total = constant(indices[0].type, 0)
         for index, (size, stride) in zip(indices, axes, strict=True):
-            inside = f.intrinsic("smin", f.intrinsic("smax", index, 0), size - 1)
-            total = f.add(total, f.multiply(inside, stride))
+            last, step = (self.emitter.in_lanes(n, index.type.lanes) for n in (size + -1, stride))
+            inside = f.intrinsic("smin", f.intrinsic("smax", index, 0), last)
+            total = f.add(total, f.multiply(inside, step))
         return total
 
     def _gather(
@@ -150,5 +151,7 @@ class Evaluator:
             pointer = f.offset(pointers[operand], f.multiply(offset, dtype.itemsize))
             return emitter.load(pointer, dtype, stride, lanes)
         offsets = self._offset([values[argument] for argument in arguments], axes)
-        offsets = f.add(offsets, constant_vector("i64", [i * stride for i in range(lanes.width)]))
+        offsets = f.add(
+            offsets, f.convert("sext", emitter.steps(stride, lanes.width), offsets.type)
+        )
         return emitter.gather(pointers[operand], offsets, dtype, lanes)

@@ -14,9 +14,23 @@ from ..ir import Function, Operand, constant, register_type
 from ..target import Target
 from .access import Access, Emitter, Lanes, pieces
 from .formula import Evaluator, Formula
+from .symbols import tile_count
 
 # A float32 accumulator that takes more terms than this would lose what NumPy's pairwise sum keeps.
 _MOST_NARROW_TERMS = 512
+
+
+def widest_tile(formula: Formula, reduces: bool, target: Target) -> tuple[int, int]:
+    """The lanes of a vector, and the vectors in a tile, along an axis that is long enough."""
+    lanes, cost = target.lanes(formula.dtype), formula.cost
+    if not reduces and any(term.name == "random_bits" for term in formula.terms):
+        # The cipher is one long chain. LLVM splits a wider vector and interleaves the parts.
+        lanes *= 4
+    return lanes, 4 if cost <= 8 else 2 if cost <= 24 or (reduces and cost <= 48) else 1
+
+
+def has_long_sums(summed: Shape, accumulators: int) -> bool:
+    return math.prod(summed) // accumulators > _MOST_NARROW_TERMS
 
 
 class LoopKernel(NamedTuple):
@@ -28,6 +42,7 @@ class LoopKernel(NamedTuple):
     vector: int
     lanes: int
     unroll: int
+    long_sums: bool
     shared: int  # the leading loops that are split into work items
     operands: tuple[Access, ...]
     formula: Formula
@@ -36,7 +51,7 @@ class LoopKernel(NamedTuple):
     def counts(self) -> list[int]:
         tile = self.lanes * self.unroll
         kept = enumerate(self.shape[: self.kept])
-        return [math.ceil(size / tile) if axis == self.vector else size for axis, size in kept]
+        return [tile_count(size, tile) if axis == self.vector else size for axis, size in kept]
 
     def emit(self, target: Target) -> Function:
         return _Writer(self, target).write()
@@ -50,11 +65,8 @@ class _Writer:
         self.evaluator = Evaluator(self.emitter, kernel.formula, kernel.vector, kernel.lanes)
         self.reductions = [store for store in kernel.formula.stores if store.reduces]
         self.across_lanes = kernel.vector >= kernel.kept
-        terms = math.prod(kernel.shape[kernel.kept :])
-        if self.across_lanes:
-            terms //= kernel.lanes * kernel.unroll
         self.dtypes = [kernel.operands[store.operand].dtype for store in self.reductions]
-        if terms > _MOST_NARROW_TERMS:
+        if kernel.long_sums:
             self.dtypes = [
                 FLOAT64 if dtype == FLOAT32 and store.operation == "add" else dtype
                 for store, dtype in zip(self.reductions, self.dtypes, strict=True)
@@ -112,19 +124,36 @@ class _Writer:
         self, axis: int, pointers: list[Operand], tile: list[Lanes], totals: list[Operand]
     ) -> list[Operand]:
         """The reduced axes from `axis` on."""
-        kernel, emitter = self.kernel, self.emitter
+        kernel, emitter, f = self.kernel, self.emitter, self.f
         if axis == len(kernel.shape):
             return self._tile(pointers, tile, totals)
         step = kernel.lanes * kernel.unroll if axis == kernel.vector else 1
-        whole, rest = divmod(kernel.shape[axis], step)
-        if whole:
-            with self.f.loop(0, whole, carried=totals) as loop:
+        extent = kernel.shape[axis]
+        whole = emitter.word(extent // step)
+
+        def whole_steps(totals: list[Operand]) -> list[Operand]:
+            with f.loop(0, whole, carried=totals) as loop:
                 moved = emitter.advance(pointers, axis, loop.index, step)
                 loop.carried = self._sweep(axis + 1, moved, tile, loop.carried)
-            totals = loop.carried
-        if rest:
-            moved = emitter.advance(pointers, axis, whole * step)
-            totals = self._tile(moved, pieces(rest, kernel.lanes), totals)
+            return loop.carried
+
+        if isinstance(whole, int):
+            totals = whole_steps(totals) if whole else totals
+            if rest := extent % step:
+                moved = emitter.advance(pointers, axis, whole * step)
+                totals = self._tile(moved, pieces(rest, kernel.lanes), totals)
+            return totals
+        if step == 1:
+            return whole_steps(totals)
+        totals = list(totals)
+        with f.when(f.compare("sgt", whole, 0), totals):
+            totals[:] = whole_steps(totals)
+        length = emitter.remaining(whole, extent, step)
+        with f.when(f.compare("sgt", length, 0), totals):
+            moved = emitter.advance(pointers, axis, whole, step)
+            totals[:] = self._tile(
+                moved, emitter.masked(length, kernel.lanes, kernel.unroll), totals
+            )
         return totals
 
     def _reduce_within(self, pointers: list[Operand], tile: list[Lanes]) -> None:
@@ -170,7 +199,7 @@ class CumulativeKernel(NamedTuple):
 
     @property
     def counts(self) -> list[int]:
-        return [*self.shape[:-2], math.ceil(self.shape[-2] / self.lanes)]
+        return [*self.shape[:-2], tile_count(self.shape[-2], self.lanes)]
 
     def emit(self, target: Target) -> Function:
         emitter = Emitter(target, self.operands)
@@ -191,7 +220,7 @@ class CumulativeKernel(NamedTuple):
                     pointers, axis, index, self.lanes if axis == vector else 1
                 )
             for (lanes,) in emitter.vector_tiles(indices[-1], self.shape[-2], self.lanes, 1):
-                with f.loop(0, self.shape[-1], carried=[first]) as loop:
+                with f.loop(0, emitter.word(self.shape[-1]), carried=[first]) as loop:
                     source, result = emitter.advance(pointers, vector + 1, loop.index)
                     term = emitter.load(source, dtype, reading[vector], lanes)
                     loop.carried = [evaluator.combine(self.operation, loop.carried[0], term, dtype)]

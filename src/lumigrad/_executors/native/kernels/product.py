@@ -2,22 +2,45 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from ...._core import FLOAT32, Shape
 from ..ir import Function, Operand, constant, register_type
 from ..target import Target
-from .access import Access, Emitter, Lanes, exchange, lanes_for
+from .access import Access, Emitter, Lanes, exchange, lanes_for, pieces
 from .formula import Evaluator, Formula
 from .packing import TAG_BYTES, Packer, Panel
+from .symbols import is_symbol, tile_count
 
 # A longer epilogue runs as a loop over the tile, which keeps the code short and quick to compile.
 _MOST_UNROLLED_INSTRUCTIONS = 120
 # A float32 sum of a million terms in one accumulator can be wrong by a hundredth.
 _MOST_NARROW_TERMS = 4096
+
+
+def summed_runs(summed: Sequence[int], width: int, dtype: np.dtype) -> Shape:
+    """For each summed axis, how many of its positions are added up apart before they join the
+    total, or 0 for no need. An accumulator takes `width` positions of the last axis at once."""
+    runs = []
+    for axis, extent in enumerate(summed):
+        inner = math.prod(summed[axis + 1 :])
+        terms = math.ceil(inner / width)
+        run = max(_MOST_NARROW_TERMS // terms, 1) * (width if axis == len(summed) - 1 else 1)
+        runs.append(run if dtype == FLOAT32 and extent > run else 0)
+    return tuple(runs)
+
+
+class _Cell(NamedTuple):
+    """One accumulator: the bytes from the tile's start to what it takes of each factor."""
+
+    offsets: tuple[Operand | int, ...]
+    lanes: Lanes
 
 
 class Tile(NamedTuple):
@@ -42,6 +65,7 @@ class ProductKernel(NamedTuple):
     lanes: int
     tile: Tile
     block: int  # the tiles of rows that meet every column before the next ones do
+    runs: Shape  # as `summed_runs` gives them
     panels: tuple[Panel, ...]
     shared: int
     operands: tuple[Access, ...]
@@ -55,12 +79,12 @@ class ProductKernel(NamedTuple):
 
     @property
     def tile_counts(self) -> list[int]:
-        return [math.ceil(size / step) for size, step in zip(self.shape, self.steps, strict=False)]
+        return [tile_count(size, step) for size, step in zip(self.shape, self.steps, strict=False)]
 
     @property
     def counts(self) -> list[int]:
         *outer, layers, rows, columns = self.tile_counts
-        return [*outer, math.ceil(rows / self.block), layers, columns, self.block]
+        return [*outer, tile_count(rows, self.block), layers, columns, self.block]
 
     @property
     def panel_sizes(self) -> list[int]:
@@ -103,8 +127,8 @@ class _Writer:
         kernel, f = self.kernel, self.f
         with self.emitter.nest(kernel.counts, kernel.shared) as indices:
             *outer, block, layer, column, within = indices
-            row = f.multiply_add(block, kernel.block, within)
-            with f.when(f.compare("slt", row, kernel.tile_counts[self.row])):
+            row = f.multiply_add(block, self.emitter.word(kernel.block), within)
+            with f.when(f.compare("slt", row, self.emitter.word(kernel.tile_counts[self.row]))):
                 self._tile([*outer, layer, row, column], block, within)
         f.finish()
         return f
@@ -125,26 +149,55 @@ class _Writer:
                 packer.pack(f.offset(factors[side], f.subtract(0, distance)), block)
                 factors[side] = f.offset(packer.start, distance)
         across = (indices[self.column], kernel.shape[self.column])
-        for rows in emitter.tiles(indices[self.row], kernel.shape[self.row], kernel.tile.rows):
+        for rows in self._lengths(indices, self.row):
+            heights = self._positions(rows, kernel.tile.rows)
             if kernel.dot:
-                for columns in emitter.tiles(*across, kernel.tile.columns):
-                    self._dot_tile(pointers, rows, columns)
-            else:
-                for vectors in emitter.vector_tiles(*across, kernel.lanes, kernel.tile.columns):
-                    self._store(pointers, rows, vectors, self._sum(factors, rows, vectors))
+                for columns in self._lengths(indices, self.column):
+                    self._dot_tile(pointers, rows, heights, columns)
+                continue
+            for vectors in emitter.vector_tiles(*across, kernel.lanes, kernel.tile.columns):
+                starts = [(i * lanes.width, lanes) for i, lanes in enumerate(vectors)]
+                self._store(pointers, rows, vectors, self._sum(factors, heights, starts))
+
+    def _lengths(self, indices: list[Operand], axis: int) -> Iterable[Operand | int]:
+        """Each length that the tile may have along `axis`, inside a branch for it."""
+        extent, size = self.kernel.shape[axis], self.kernel.steps[axis]
+        if not is_symbol(extent):
+            return self.emitter.tiles(indices[axis], extent, size)
+        return [1 if size == 1 else self.emitter.remaining(indices[axis], extent, size)]
+
+    def _positions(self, length: Operand | int, size: int) -> list[Operand | int]:
+        """A tile whose length is known only at run time computes its last position again for those
+        that it lacks, and stores nothing for them."""
+        if isinstance(length, int):
+            return list(range(length))
+        last = self.f.subtract(length, 1)
+        return [0, *(self.f.intrinsic("smin", last, i) for i in range(1, size))]
 
     def _advance(
         self, factors: list[Operand], axis: int, index: Operand | int, step: int = 1
     ) -> list[Operand]:
         return self.emitter.advance(factors, axis, index, step, self.factors)
 
-    def _dot_tile(self, pointers: list[Operand], rows: int, columns: int) -> None:
-        totals = self._sum(pointers, rows, [Lanes(1, 1)] * columns)
-        sums = [self._across_lanes(totals[i : i + columns]) for i in range(0, len(totals), columns)]
-        self._store(pointers, rows, [Lanes(self.stored_lanes, columns)], sums)
+    def _dot_tile(
+        self,
+        pointers: list[Operand],
+        rows: Operand | int,
+        heights: list[Operand | int],
+        columns: Operand | int,
+    ) -> None:
+        places = self._positions(columns, self.kernel.tile.columns)
+        totals = self._sum(pointers, heights, [(place, Lanes(1, 1)) for place in places])
+        each = len(places)
+        sums = [self._across_lanes(totals[i : i + each]) for i in range(0, len(totals), each)]
+        if isinstance(columns, int):
+            self._store(pointers, rows, [Lanes(self.stored_lanes, columns)], sums)
+        else:
+            self._store(pointers, rows, self.emitter.masked(columns, self.stored_lanes), sums)
 
     def _across_lanes(self, totals: list[Operand]) -> Operand:
-        """A vector whose lane i is the sum of all lanes of totals[i]."""
+        """A vector whose lane i is the sum of all lanes of totals[i]. Neighbours are added
+        first, and so on outwards, so the order is the same for any tile."""
         f, count = self.f, self.stored_lanes
         blank = constant(self.kind, 0)
         distance = 1
@@ -153,105 +206,136 @@ class _Writer:
             totals = [f.add(*exchange(f, first, second, distance)) for first, second in pairs]
             distance *= 2
         (total,) = totals
-        while (half := total.type.lanes // 2) >= count:
-            low, high = (f.shuffle(total, total, range(start, start + half)) for start in (0, half))
-            total = f.add(low, high)
-        return total
+        while distance < (width := total.type.lanes):
+            total = f.add(total, f.shuffle(total, total, [i ^ distance for i in range(width)]))
+            distance *= 2
+        return total if count == width else f.shuffle(total, total, range(count))
 
-    def _sum(self, pointers: list[Operand], rows: int, vectors: list[Lanes]) -> list[Operand]:
+    def _sum(
+        self,
+        pointers: list[Operand],
+        rows: Sequence[Operand | int],
+        columns: Sequence[tuple[Operand | int, Lanes]],
+    ) -> list[Operand]:
         """The accumulators, by row, then layer, then column."""
-        kernel = self.kernel
+        f, word = self.f, self.emitter.word
+
+        @functools.cache
+        def offset(terms: tuple[tuple[Operand | int, int], ...]) -> Operand | int:
+            total = word(sum(i * stride for i, stride in terms if isinstance(i, int)))
+            for i, stride in terms:
+                if not isinstance(i, int):
+                    total = f.multiply_add(i, word(stride), total)
+            return total
+
+        def offsets(*positions: Operand | int) -> Iterator[Operand | int]:
+            for _, strides in self.factors:
+                pairs = zip(positions, strides[self.layer :], strict=False)
+                yield offset(tuple([(i, step * self.dtype.itemsize) for i, step in pairs if step]))
+
         cells = [
-            (row, layer, column * lanes.width, lanes)
-            for row in range(rows)
-            for layer in range(kernel.tile.layers)
-            for column, lanes in enumerate(vectors)
+            _Cell(tuple(offsets(layer, row, column)), lanes)
+            for row in rows
+            for layer in range(self.kernel.tile.layers)
+            for column, lanes in columns
         ]
         zeros = [constant(self.kind, 0)] * len(cells)
-        return self._sweep(kernel.kept, pointers[:2], cells, zeros)
+        return self._sweep(self.kernel.kept, pointers[:2], cells, zeros)
 
-    def _accumulate(
-        self, count: int, terms: int, totals: list[Operand], add: Callable[..., list[Operand]]
+    def _sweep(
+        self, axis: int, factors: list[Operand], cells: list[_Cell], totals: list[Operand]
     ) -> list[Operand]:
-        """`totals = add(index, totals)` for each index, which adds `terms` products to each."""
-        f = self.f
-
-        def run(start: Operand | int, stop: Operand | int, totals: list[Operand]) -> list[Operand]:
-            with f.loop(start, stop, carried=totals) as loop:
-                loop.carried = add(loop.index, loop.carried)
-            return loop.carried
-
-        length = max(_MOST_NARROW_TERMS // terms, 1)
-        if self.dtype != FLOAT32 or count <= length:
-            return run(0, count, totals)
-        with f.loop(0, count, length, carried=totals) as loop:
-            stop = f.intrinsic("smin", f.add(loop.index, length), count)
-            parts = run(loop.index, stop, [constant(self.kind, 0)] * len(totals))
+        """The summed axes from `axis` on."""
+        f, kernel = self.f, self.kernel
+        extent = self.emitter.word(kernel.shape[axis])
+        run = self.emitter.word(kernel.runs[axis - kernel.kept])
+        if not run:
+            return self._run(axis, extent, factors, cells, totals)
+        with f.loop(0, extent, run, carried=totals) as loop:
+            length = f.intrinsic("smin", f.subtract(extent, loop.index), run)
+            zeros = [constant(self.kind, 0)] * len(totals)
+            parts = self._run(axis, length, self._advance(factors, axis, loop.index), cells, zeros)
             loop.carried = list(map(f.add, loop.carried, parts))
         return loop.carried
 
-    def _sweep(
-        self, axis: int, factors: list[Operand], cells: list, totals: list[Operand]
+    def _run(
+        self,
+        axis: int,
+        length: Operand | int,
+        factors: list[Operand],
+        cells: list[_Cell],
+        totals: list[Operand],
     ) -> list[Operand]:
-        """The summed axes from `axis` on."""
-        kernel = self.kernel
-        extent = kernel.shape[axis]
+        """The first `length` positions of `axis`, and the axes inside it."""
+        f, kernel = self.f, self.kernel
         width = kernel.lanes if kernel.dot else 1
 
-        def inner_axes(index: Operand, totals: list[Operand]) -> list[Operand]:
-            return self._sweep(axis + 1, self._advance(factors, axis, index), cells, totals)
+        def repeat(
+            count: Operand | int,
+            step: int,
+            add: Callable[[list[Operand], list[Operand]], list[Operand]],
+        ) -> list[Operand]:
+            with f.loop(0, count, carried=totals) as loop:
+                loop.carried = add(self._advance(factors, axis, loop.index, step), loop.carried)
+            return loop.carried
 
-        if axis < len(kernel.shape) - 1:
-            terms = math.ceil(math.prod(kernel.shape[axis + 1 :]) / width)
-            return self._accumulate(extent, terms, totals, inner_axes)
-        steps = math.ceil(extent / width)
-        unroll = steps if steps * len(cells) <= 64 else max(16 // len(cells), 1)
-        whole = extent // (width * unroll)
-
-        def run(base: list[Operand], first: int, last: int, totals: list[Operand]) -> list[Operand]:
-            for i in range(first, last):
-                lanes = Lanes(width, min(width, extent - i * width))
+        def steps(base: list[Operand], totals: list[Operand], extent: int) -> list[Operand]:
+            for i, lanes in enumerate(pieces(extent, width)):
                 totals = self._step(self._advance(base, axis, i * width), cells, lanes, totals)
             return totals
 
-        def unrolled(index: Operand, totals: list[Operand]) -> list[Operand]:
-            return run(self._advance(factors, axis, index, width * unroll), 0, unroll, totals)
-
-        if whole:
-            totals = self._accumulate(whole, unroll, totals, unrolled)
-        return run(factors, whole * unroll, steps, totals)
+        if axis < len(kernel.shape) - 1:
+            return repeat(length, 1, lambda base, sums: self._sweep(axis + 1, base, cells, sums))
+        if isinstance(length, int):
+            count = math.ceil(length / width)
+            size = width * (count if count * len(cells) <= 64 else max(16 // len(cells), 1))
+            whole, rest = divmod(length, size)
+            if whole:
+                totals = repeat(whole, size, functools.partial(steps, extent=size))
+            return steps(self._advance(factors, axis, whole * size), totals, rest)
+        one_step = functools.partial(steps, extent=width)
+        if width == 1:
+            return repeat(length, 1, one_step)
+        vectors, spare = f.binary("udiv", length, width), f.binary("urem", length, width)
+        totals = list(totals)
+        with f.when(f.compare("sgt", vectors, 0), totals):
+            totals[:] = repeat(vectors, width, one_step)
+        with f.when(f.compare("sgt", spare, 0), totals):
+            (lanes,) = self.emitter.masked(spare, width)
+            totals[:] = self._step(
+                self._advance(factors, axis, vectors, width), cells, lanes, totals
+            )
+        return totals
 
     def _step(
-        self, factors: list[Operand], cells: list, summed: Lanes, totals: list[Operand]
+        self, factors: list[Operand], cells: list[_Cell], summed: Lanes, totals: list[Operand]
     ) -> list[Operand]:
         loaded: dict[tuple, Operand] = {}
 
-        def factor(side: int, row: int, layer: int, column: int, lanes: Lanes) -> Operand:
-            strides = self.factors[side].strides
-            offset = (
-                row * strides[self.row]
-                + layer * strides[self.layer]
-                + column * strides[self.column]
-            )
-            stride = strides[self.vector]
-            lanes = summed if self.kernel.dot else lanes
+        def factor(side: int, cell: _Cell) -> Operand:
+            offset, stride = cell.offsets[side], self.factors[side].strides[self.vector]
+            lanes = summed if self.kernel.dot else cell.lanes
             key = (side, offset, lanes if stride else None)
             if key not in loaded:
-                pointer = self.f.offset(factors[side], offset * self.dtype.itemsize)
+                pointer = self.f.offset(factors[side], offset)
                 loaded[key] = self.emitter.load(pointer, self.dtype, stride, lanes)
             return loaded[key]
 
         return [
-            self.f.multiply_add(factor(0, *cell), factor(1, *cell), total)
+            self.f.multiply_add(factor(0, cell), factor(1, cell), total)
             for cell, total in zip(cells, totals, strict=True)
         ]
 
     def _store(
-        self, pointers: list[Operand], rows: int, vectors: list[Lanes], totals: list[Operand]
+        self,
+        pointers: list[Operand],
+        rows: Operand | int,
+        vectors: list[Lanes],
+        totals: list[Operand],
     ) -> None:
         emitter, f = self.emitter, self.f
         kind = totals[0].type
-        size, each = kind.lanes * kind.bits // 8, len(totals) // rows
+        size, each = kind.lanes * kind.bits // 8, self.kernel.tile.layers * len(vectors)
 
         def store_row(row: Operand | int, values: list[Operand]) -> None:
             start = emitter.advance(pointers, self.row, row)
@@ -261,7 +345,8 @@ class _Writer:
                     here = emitter.advance(line, self.column, column * lanes.width)
                     self.evaluator.run(here, lanes, values[layer * len(vectors) + column])
 
-        if rows == 1 or self.kernel.formula.cost * len(totals) <= _MOST_UNROLLED_INSTRUCTIONS:
+        is_short = self.kernel.formula.cost * len(totals) <= _MOST_UNROLLED_INSTRUCTIONS
+        if isinstance(rows, int) and (rows == 1 or is_short):
             for row in range(rows):
                 store_row(row, totals[row * each : (row + 1) * each])
             return

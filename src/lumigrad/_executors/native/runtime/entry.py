@@ -24,23 +24,24 @@ def _address(f: Code, position: int) -> Operand:
 
 
 def enter() -> Function:
-    """The built-in function enter(frame, bindings, tuple of arrays, repeats). The bindings are the
-    table's address, the number of arrays and the address of ndarray, and then each array's dtype,
-    flags, rank and shape."""
+    """The built-in function enter(frame, header, tuple of arrays, repeats)."""
     f = Code(POINTER, _BUILT_IN)
-    frame, bindings = _address(f, 0), _address(f, 1)
+    frame, header = _address(f, 0), _address(f, 1)
     arrays = f.get(f.parameters[1], 2, POINTER)
-    f.put(frame, F.TABLE, f.get(bindings, 0))
-    count = f.get(bindings, 1)
+    f.put(frame, F.TABLE, f.get(header, F.HEADER_TABLE))
+    count = f.get(header, F.ARRAY_COUNT)
 
     def require(first: Operand, second: Operand) -> None:
         f.leave_if(f.compare("ne", first, second), "mismatch")
 
     require(f.load(I64, f.offset(arrays, _HEADER)), count)
-    with f.when(f.compare("sgt", count, 0)), f.loop(0, count, carried=[f.at(bindings, 3)]) as loop:
+    with (
+        f.when(f.compare("sgt", count, 0)),
+        f.loop(0, count, carried=[f.at(header, F.FIRST_ARRAY)]) as loop,
+    ):
         (binding,) = loop.carried
         array = f.get(f.offset(arrays, tuple.__basicsize__), loop.index, POINTER)
-        require(f.load(I64, f.offset(array, _HEADER - 8)), f.get(bindings, 2))
+        require(f.load(I64, f.offset(array, _HEADER - 8)), f.get(header, F.ARRAY_TYPE))
         # Unpickled arrays have dtype objects of their own, so compare what those hold.
         dtype = f.load(POINTER, f.offset(array, _DTYPE))
         code = f.convert("zext", f.load(I32, f.offset(dtype, _DTYPE_CODE)), I64)
@@ -57,6 +58,11 @@ def enter() -> Function:
     repeats = f.call(I64, "PyLong_AsLongLong", f.get(f.parameters[1], 3, POINTER))
     with f.when(f.compare("eq", repeats, -1)):
         f.leave(_RAISE)
+    calls_left = f.get(header, F.CALLS_LEFT)
+    with f.when(f.compare("sge", calls_left, 0)):
+        with f.when(f.compare("sgt", repeats, calls_left)):
+            f.leave(f.call(POINTER, "PyLong_FromLongLong", word(F.HOT)))
+        f.put(header, F.CALLS_LEFT, f.subtract(calls_left, repeats))
     f.put(frame, F.REPEATS, repeats)
     f.put(frame, F.STOPPED, 0)
     f.finish(f.call(POINTER, f.routine(frame, F.DRIVE), frame, f.get(frame, F.TABLE, POINTER)))

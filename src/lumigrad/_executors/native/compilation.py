@@ -1,0 +1,122 @@
+"""Gives each launch its machine code, and decides when a general kernel will do.
+
+A kernel with its sizes built in is the fastest, but compiling it takes as long as running it
+thousands of times. So once a graph has come in several shapes, its further shapes start with
+general kernels, which they share. A kernel that then does much work is compiled for its own sizes.
+Both give the same bits, so a result never depends on what ran before it.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from ..._core import Graph
+from .kernels import Kernel, general_form
+from .linker import Library, load
+from .steps import STEP_CYCLES, Launch, Loop, Step, bodies
+from .target import Target
+
+# A second shape is often the last: an epoch's short batch, or the data for validation.
+_MOST_EXACT_SHAPES = 2
+# After this much work, a general kernel has lost about the time of compiling an exact one.
+HOT_CYCLES = 100_000_000
+
+
+@dataclass(eq=False)
+class Code:
+    """One compiled kernel. Its library is freed once nothing holds any kernel of it."""
+
+    address: int
+    library: Library
+
+
+class Binding(NamedTuple):
+    """How a launch calls its code."""
+
+    code: Code
+    items: int
+    numbers: Sequence[int] = ()
+
+
+@dataclass
+class Family:
+    """The graphs that differ only in their sizes."""
+
+    shapes: set[int] = field(default_factory=set)
+    general: set[Code] = field(default_factory=set)  # kept for shapes to come
+
+
+_Key = tuple[Target, type, Kernel]
+_compiled: weakref.WeakValueDictionary[_Key, Code] = weakref.WeakValueDictionary()
+
+
+@lru_cache(maxsize=128)
+def _family(structure: int) -> Family:
+    return Family()
+
+
+def varying_family(graph: Graph) -> Family | None:
+    """The graph's family, if its sizes have proved to vary. A wrong guess costs only time."""
+    variables = [*graph.inputs, *[v for node in graph.nodes for v in node.outputs]]
+    types = tuple([(len(variable.shape), variable.dtype) for variable in variables])
+    family = _family(hash((types, *[node.primitive.name for node in graph.nodes])))
+    shapes = hash(tuple([variable.shape for variable in variables]))
+    if len(family.shapes) < _MOST_EXACT_SHAPES:
+        family.shapes.add(shapes)
+    return None if shapes in family.shapes else family
+
+
+def _cycles_in_a_call(steps: Sequence[Step], times: int = 1) -> Iterator[tuple[Launch, float]]:
+    for step in steps:
+        if isinstance(step, Launch):
+            yield step, times * (step.cycles + STEP_CYCLES)
+        for body in bodies(step):
+            yield from _cycles_in_a_call(
+                body, times * (step.length if isinstance(step, Loop) else 1)
+            )
+
+
+def compile_kernels(
+    steps: Sequence[Step], target: Target, family: Family | None, calls: int
+) -> tuple[dict[Launch, Binding], float]:
+    """The code for a program that is to be called `calls` times, and the number of calls at which
+    to ask again. Without a `family`, every kernel is exact."""
+    launches: dict[_Key, list[Launch]] = {}
+    work: dict[_Key, float] = {}
+    for step, cycles in _cycles_in_a_call(steps):
+        launches.setdefault(key := (target, type(step.kernel), step.kernel), []).append(step)
+        work[key] = work.get(key, 0) + cycles
+    # Asking again for one kernel at a time would write the table as often as there are kernels.
+    hot_cycles = HOT_CYCLES if calls == 1 else HOT_CYCLES / 4
+    chosen: dict[Launch, tuple[_Key, int, Sequence[int]]] = {}
+    general: list[_Key] = []
+    most_work = 0.0
+    for key, alike in launches.items():
+        may_share = family and key not in _compiled and work[key] * calls < hot_cycles
+        in_order = any(step.in_order for step in alike)
+        if may_share and (form := general_form(key[2], in_order, target)):
+            choice = (target, type(form.kernel), form.kernel), form.items, form.numbers
+            general.append(choice[0])
+            most_work = max(most_work, work[key] * bool(form.numbers))
+        else:
+            choice = key, alike[0].items, []
+        chosen.update(dict.fromkeys(alike, choice))
+    code = _code_of(list(dict.fromkeys([key for key, _, _ in chosen.values()])), target)
+    bindings = {step: Binding(code[key], *rest) for step, (key, *rest) in chosen.items()}
+    if family:
+        family.general.update(code[key] for key in general)
+    return bindings, HOT_CYCLES / most_work if most_work else math.inf
+
+
+def _code_of(keys: Sequence[_Key], target: Target) -> dict[_Key, Code]:
+    found = {key: code for key in keys if (code := _compiled.get(key))}
+    if missing := [key for key in keys if key not in found]:
+        library = load([kernel.emit(target) for _, _, kernel in missing], target)
+        for key, address in zip(missing, library.addresses, strict=True):
+            found[key] = _compiled[key] = Code(address, library)
+    return found
