@@ -77,8 +77,8 @@ def test_new_numbers_of_rows_soon_compile_next_to_nothing(name, training, compil
     for rows in sizes[8:]:
         case = case_of(name, rows, training)
         general = compile_graph(case.graph)
-    # Exact kernels would be about ten times the first shape's.
-    assert sum(compiled) <= first // 3
+    # A shape that is the first with its layout still needs some.
+    assert len(compiled) <= 2 and sum(compiled) < first
     assert "general kernels" in general.describe()
     for result, exact in zip(general(case.inputs), check(case)(case.inputs), strict=True):
         assert result.tobytes() == exact.tobytes()

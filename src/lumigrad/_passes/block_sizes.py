@@ -110,6 +110,8 @@ def choose_split(
         left = count - math.prod(choice)
         # Leftover rows need kernels of their own, and run on one thread.
         leftover = 0.1 + 2 * left / count if left else 0
+        # Too few to fill a vector get another layout, and so share no general kernel with a block.
+        leftover += 0.3 * (0 < left < lanes)
         distance = 0.1 * abs(math.log2(choice.rows / wanted))
         return (
             1 / lane_use(choice.rows, lanes) + distance + leftover + choice.parts % 2 / choice.parts
