@@ -14,8 +14,8 @@ import lumigrad as lg
 import lumigrad._executors
 from lumigrad._autodiff import linearize
 from lumigrad._core import Graph, compile_graph, is_differentiable, trace
-from lumigrad._executors.native import executable as native
 from lumigrad._executors.native import compilation, launches, lowering, program, table, workspace
+from lumigrad._executors.native import executable as native
 from lumigrad._passes import block_rows, block_sizes
 
 # As a float of any width, bytes like this are NaN.
