@@ -56,6 +56,7 @@ nav:
   - Functions:
       - Differentiation: differentiation.md
       - NumPy on traced values: numpy.md
+      - Linear algebra: linalg.md
       - Compilation: compilation.md
       - Differential equations: odes.md
       - Solvers: solvers.md

@@ -39,6 +39,24 @@ TABLE = {
         xp.concatenate([z, w])
         xp.var(z, correction=1) + xp.std(w, correction=0)
     """),
+    "solves": lines("""
+        xp.linalg.solve(z[:, :3], w) + xp.linalg.inv(w[:, 1:]) @ z
+        xp.linalg.det(cube[:, :, :3]) + xp.linalg.slogdet(z[:, :3])[0]
+        xp.linalg.slogdet(cube[:, :, 1:])[1] + xp.linalg.cond(z)
+        xp.linalg.cholesky(z @ z.conj().T) + xp.linalg.matrix_power(w[:, :3], -2)
+        xp.linalg.pinv(z) + xp.linalg.pinv(w.T).T
+        xp.linalg.lstsq(z.T, w.T)[0]
+        xp.linalg.norm(z) + xp.linalg.norm(z, 'nuc') + xp.linalg.norm(w, 1)
+        xp.linalg.norm(z[0], 3)
+    """),
+    "factorisations": [
+        "xp.linalg.qr(z.T)[0] + xp.linalg.qr(w)[1].T",
+        *each("abs(xp.linalg.eigh(z @ z.conj().T)[$])", "0 1"),
+        *each("abs(xp.linalg.svd(z, False)[$])", "0 1 2"),
+        "(lambda u, s, v: u @ v)(*xp.linalg.svd(cube.mT, False))",
+        "(lambda a, v: v * xp.exp(a) @ xp.linalg.inv(v))(*xp.linalg.eig(z[:, :3]))",
+        "(lambda a, v: (a * a * abs(v)).sum(1))(*xp.linalg.eig(x[:, :3] - x[:, 1:].T))",
+    ],
     "transforms": [
         *each("xp.fft.$(z)", "fft ifft irfft hfft fftshift ifftshift"),
         *each("xp.fft.$(z, 7, 0, 'ortho')", "fft ifft irfft hfft"),

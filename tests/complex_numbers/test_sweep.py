@@ -27,7 +27,7 @@ MEANINGLESS = (
     "np.gradient(m, np.cumsum",
     "period=2.0",
 )
-NOT_YET = ("np.linalg.", "np.polyfit", "np.real(m)", "np.imag(m)")
+NOT_YET = ("np.polyfit", "np.real(m)", "np.imag(m)")
 PARTS = {
     name: [
         part

@@ -262,6 +262,11 @@ LINALG = [
         a, b = np.linalg.eigh(squares); a, b * b, np.linalg.eigvalsh(square, 'U')
         a, b, c = np.linalg.svd(cube, False); a * a, b, c * c, np.linalg.svdvals(m)
         a, b, c = np.linalg.svd(m.T, False); a * a, b, c * c
+        a, b, c = np.linalg.svd(m); a * a, b, abs(c), abs(np.linalg.svd(cube.mT)[0])
+        a, b, c = np.linalg.svd(square, hermitian=True); a * a, b, c * c
+        a, b = np.linalg.eig(square); a, abs(b), np.linalg.eigvals(square - square.T + np.eye(3))
+        np.linalg.pinv(square * [1, 1, 0.01], 0.1), np.linalg.pinv(square, hermitian=True)
+        np.linalg.tensorsolve(square[:, :, None], v[:3]), np.linalg.tensorinv(square[None])
         np.linalg.qr(m.T), np.linalg.qr(cube), np.linalg.qr(square, 'r')
         np.linalg.pinv(m), np.linalg.pinv(cube.mT), np.linalg.lstsq(m.T, v)
         np.linalg.pinv(m, rtol=1e-4), np.linalg.cond(square + np.eye(3)), np.linalg.cond(square, 1)

@@ -31,6 +31,7 @@ VALUE_DEPENDENT = (
     *("[flags", ", flags[0]]", "np.compress", "np.nonzero", "np.bincount", "np.linalg.lstsq"),
     "np.divide.at",
     "np.polyfit",
+    "np.linalg.eig(",
     "np.unique",
 )
 STEP = 1e-6

@@ -10,9 +10,11 @@ import numpy as np
 from .. import _primitives as P
 from .._core import Graph, GraphBuilder, GraphTracer, Linear, Node, Value, Variable, is_tracing
 from .._core.errors import TraceError
+from .._primitives.linalg.matrices import nan_where
 from .batching import BatchTracer
 from .cotangents import Cotangent, conjugated
 from .forward import JVPTracer, ValueFunction, jvp_values
+from .reads import undefined_reads
 
 
 class LinearBuilder(GraphBuilder):
@@ -105,6 +107,7 @@ def transpose_graph(
         if totals is not None:
             give(graph.inputs, totals)
         give(graph.outputs, cotangents)
+        undefined = undefined_reads(linear_nodes, gathered.keys(), read)
         for node in reversed(linear_nodes):
             incoming = take(node.outputs)
             if all(cotangent is None for cotangent in incoming):
@@ -116,6 +119,8 @@ def transpose_graph(
                     "needs rules that are linear in their tangents."
                 )
             cotangent = incoming if primitive.multiple_results else incoming[0]
+            if node in undefined:
+                cotangent = nan_where(undefined[node], cotangent)
             give(node.inputs, primitive.transpose(cotangent, *read(node.inputs), **node.params))
         return take(graph.inputs)
 

@@ -21,6 +21,7 @@ _FAMILIES = {
     "products": "Products",
     "einsum": "Products",
     "linalg": "Linear algebra",
+    "norms": "Linear algebra",
     "diagonals": "Diagonals and triangles",
     "taking": "Taking and putting",
     "shapes": "Views and queries",

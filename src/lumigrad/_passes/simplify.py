@@ -21,6 +21,7 @@ from .._core import (
     full,
     type_of,
 )
+from . import linalg
 from .unread import without_unread_pieces
 
 
@@ -38,12 +39,17 @@ class Simplifier(BodyBuilder):
         self._definitions: dict[Value, _Definition] = {}
 
     def process(self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
+        rule = linalg.RULES.get(primitive)
+        if rule is not None and (result := rule(self, primitive, *values, **params)) is not None:
+            return result
         if primitive.expand is not None:
             return primitive.expand(*values, **params)
         if primitive is P.check_p and isinstance(values[0], np.ndarray | np.generic) and values[0]:
             return []
         if primitive.multiple_results:
-            return self.add_node(primitive, values, params)
+            results = self.add_node(primitive, values, params)
+            self._definitions.update(dict.fromkeys(results, _Definition(primitive, values, params)))
+            return results
         rule = _elementwise if primitive.elementwise else _RULES.get(primitive)
         result = _with_empty(primitive, values, params)
         if result is None and rule is not None:

@@ -35,6 +35,7 @@ from ._convolution import (
 )
 from ._dropout import alpha_dropout, dropout
 from ._indexing import gather, one_hot, scatter
+from ._linalg import solve_triangular
 from ._normalization import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
 from ._pooling import (
     adaptive_lp_pool,
@@ -102,6 +103,7 @@ __all__ = [
     "softplus",
     "softshrink",
     "softsign",
+    "solve_triangular",
     "tanhshrink",
     "unfold",
     "upsample",

@@ -7,17 +7,9 @@ from typing import Any
 
 from ... import _primitives as P
 from ..._core import Graph, Node, Shape, Variable
-from ..._primitives.linalg import LinAlgError
 
 # lowering(run, node, *arrays) gives the node's array, or a sequence if it has multiple results.
 Lowering = Callable[..., Any]
-
-_LINALG_FAILURES = {
-    "solve": "Singular matrix",
-    "cholesky": "Matrix is not positive definite",
-    "eigh": "Eigenvalues did not converge",
-    "svd": "SVD did not converge",
-}
 
 
 class Run:
@@ -46,15 +38,6 @@ class Run:
 def simple(function: Callable[..., Any]) -> Lowering:
     """The lowering that is just `function` of the operands and the node's parameters."""
     return lambda run, node, *arrays: function(*arrays, **node.params)
-
-
-def failure_of(node: Node) -> Callable[..., BaseException]:
-    """What a check or a factorisation raises, given its details."""
-    if node.primitive is P.check_p:
-        return node.params["failure"]
-    name, shape = node.primitive.name, node.inputs[0].shape
-    message = f"np.linalg.{name}: {_LINALG_FAILURES[name]}, in an operand of shape {shape}."
-    return P.Failure(LinAlgError, message)
 
 
 def host_calls(graph: Graph) -> list[str]:

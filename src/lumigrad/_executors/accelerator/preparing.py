@@ -13,7 +13,7 @@ from ... import _primitives as P
 from ..._core import PRIMITIVES, Graph, Node, Primitive, Value, full, type_of
 from ..._passes import simplify
 from ..._passes.complex_pairs import split_complex
-from ..._primitives import bessel, linalg, special
+from ..._primitives import bessel, special
 from ..._primitives.host import host_call
 
 KERNEL = "_kernel"
@@ -51,22 +51,6 @@ def _variant(primitive: Primitive, suffix: str, expand: Any) -> Primitive:
     return variant
 
 
-def _cofactors(x: Value) -> Value:
-    """From the singular values, so that singular matrices need no care."""
-    *stack, rows, columns = range(len(x.shape))
-    finite = P.broadcast(P.reduce_min(P.is_finite(x), [rows, columns]), x.shape, [rows, columns])
-    left, values, right = linalg.svd_p.bind(P.select(finite, x, 0))
-    diagonal = P.broadcast_to(np.eye(x.shape[-1], dtype=bool), x.shape)
-    others = P.reduce_product(
-        P.select(diagonal, 1, P.broadcast(values, x.shape, [rows])), [columns]
-    )
-    orientation = P.sign(P.multiply(linalg.det_p.bind(left), linalg.det_p.bind(right)))
-    scales = P.multiply(others, P.broadcast(orientation, others.shape, [rows]))
-    scaled = P.multiply(left, P.broadcast(scales, x.shape, [rows]))
-    product = P.contract(scaled, right, [*stack, *"ik"], [*stack, *"kj"], [*stack, *"ij"])
-    return P.select(finite, product, np.nan)
-
-
 def _spacing(x: Value) -> Value:
     outward = P.select(P.less(x, 0), -np.inf, full(x.shape, np.inf, x.dtype))
     return P.subtract(P.nextafter(x, outward), x)
@@ -82,8 +66,6 @@ def _on_the_host(primitive: Primitive) -> Callable[..., Value]:
 
 # Rare primitives that the libraries do not both have, written once in terms of the others.
 COMPOSITES: dict[Primitive, Callable[..., Value]] = {
-    linalg.cofactors_p: _cofactors,
-    linalg.pseudo_inverse_p: lambda x, known: known,
     P.spacing: _spacing,
     special.erfcx: special.composed_erfcx,
     special.log_ndtr: special.composed_log_ndtr,

@@ -10,7 +10,7 @@ from ... import _primitives as P
 from ..._core import Node, Shape
 from ..._primitives.contraction import label_sizes
 from ..._primitives.regions import coverage
-from ..accelerator.evaluation import Lowering, as_concatenation, ascending, failure_of, simple
+from ..accelerator.evaluation import Lowering, as_concatenation, ascending, simple
 from .dtypes import Tensor, converted, ordered
 
 aten = torch.ops.aten
@@ -174,36 +174,6 @@ def _fft(x: Tensor, *, transform: str, axis: int, length: int, norm: str) -> Ten
     return getattr(torch.fft, transform)(x, length, axis, norm)
 
 
-def _reporting(function: Any) -> Lowering:
-    """For a solver that reports failure in a tensor, which then waits with the other checks."""
-
-    def lower(run: Any, node: Node, *tensors: Tensor) -> Tensor:
-        result, info = function(*tensors)
-        run.defer(torch.all(info == 0), node, ())
-        return result
-
-    return lower
-
-
-def _raising(function: Any) -> Lowering:
-    """For a solver that raises by itself. An earlier check has to fail first."""
-
-    def lower(run: Any, node: Node, x: Tensor) -> Any:
-        run.settle()
-        try:
-            return function(x, **node.params)
-        except torch.linalg.LinAlgError:
-            raise failure_of(node)() from None
-
-    return lower
-
-
-def _solve(matrix: Tensor, right: Tensor) -> Any:
-    # Not solve_ex, which takes `right` for a stack of vectors if its shape allows that.
-    factors, pivots, info = torch.linalg.lu_factor_ex(matrix)
-    return torch.linalg.lu_solve(factors, pivots, right), info
-
-
 LOWERINGS: dict[str, Lowering] = {
     "reshape": simple(lambda x, *, shape: x.reshape(shape)),
     "transpose": simple(lambda x, *, order: x.permute(order)),
@@ -227,11 +197,4 @@ LOWERINGS: dict[str, Lowering] = {
     "contract": _contract,
     "gather": _gather,
     "scatter": _scatter,
-    "solve": _reporting(_solve),
-    "cholesky": _reporting(torch.linalg.cholesky_ex),
-    "eigh": _raising(lambda x, *, lower: torch.linalg.eigh(x, "L" if lower else "U")),
-    "svd": _raising(lambda x: torch.linalg.svd(x, full_matrices=False)),
-    "det": simple(torch.linalg.det),
-    "slogdet": simple(torch.linalg.slogdet),
-    "qr": simple(torch.linalg.qr),
 }

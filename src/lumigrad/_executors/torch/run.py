@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from ..._core import BOOL, Node, Variable
-from ..accelerator.evaluation import Lowering, Run, failure_of, scan_parts
-from . import arrays, elementwise, networks
+from ..accelerator.evaluation import Lowering, Run, scan_parts
+from . import arrays, elementwise, linalg, networks
 from .dtypes import Tensor
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class TorchRun(Run):
             return
         _, node, details = self.pending[int(np.argmin(held))]
         pairs = zip(details, node.inputs[1:], strict=False)
-        raise failure_of(node)(*[self.device.download(x, v.dtype)[()] for x, v in pairs])
+        raise node.params["failure"](*[self.device.download(x, v.dtype)[()] for x, v in pairs])
 
     def read(self, tensor: Tensor, variable: Variable) -> np.ndarray:
         """A value for the host to act on."""
@@ -101,12 +101,13 @@ def needs_host(node: Node) -> bool:
     if name == "scan":
         return node.params["conditional"] or node.inputs[0].constant is None
     # The factorisations may synchronise inside their libraries.
-    return name in "cond host_call solve cholesky eigh svd det slogdet qr".split()  # noqa: SIM905
+    return name in ("cond", "host_call") or name in linalg.LOWERINGS
 
 
 LOWERINGS: dict[str, Lowering] = {
     **elementwise.LOWERINGS,
     **arrays.LOWERINGS,
+    **linalg.LOWERINGS,
     **networks.LOWERINGS,
     "check": lambda run, node, holds, *details: run.defer(holds, node, details),
     "scan": _scan,

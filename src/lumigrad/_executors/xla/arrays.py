@@ -6,7 +6,6 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.linalg import lu_solve
 
 from ... import _primitives as P
 from ..._core import Node, Shape
@@ -111,30 +110,6 @@ def _scatter(x: Any, updates: Any, *indices: Any, operation: str) -> Any:
     return getattr(x.at[where], method)(updates, mode="promise_in_bounds")
 
 
-def _solve(run: Any, node: Node, matrix: Any, right: Any) -> Any:
-    factors, pivots, _ = lax.linalg.lu(matrix)
-    run.defer(jnp.all(jnp.diagonal(factors, axis1=-2, axis2=-1) != 0), node, ())
-    solver = jnp.vectorize(lambda a, p, b: lu_solve((a, p), b), signature="(n,n),(n),(n,k)->(n,k)")
-    return solver(factors, pivots, right)
-
-
-def _cholesky(run: Any, node: Node, x: Any) -> Any:
-    factor = jnp.tril(lax.linalg.cholesky(x, symmetrize_input=False))
-    run.defer(~jnp.isnan(factor).any() | jnp.isnan(x).any(), node, ())
-    return factor
-
-
-def _eigh(run: Any, node: Node, x: Any) -> Any:
-    vectors, values = lax.linalg.eigh(x, lower=node.params["lower"], symmetrize_input=False)
-    run.defer(~jnp.isnan(values).any(), node, ())
-    return values, vectors
-
-
-def _svd(run: Any, node: Node, x: Any) -> Any:
-    run.defer(finite := jnp.isfinite(x).all(), node, ())
-    return tuple(jnp.linalg.svd(jnp.where(finite, x, 0), full_matrices=False))
-
-
 LOWERINGS: dict[str, Lowering] = {
     "reshape": simple(lambda x, *, shape: x.reshape(shape)),
     "transpose": simple(lambda x, *, order: x.transpose(order)),
@@ -160,11 +135,4 @@ LOWERINGS: dict[str, Lowering] = {
     "contract": simple(_contract),
     "gather": simple(_gather),
     "scatter": simple(_scatter),
-    "solve": _solve,
-    "cholesky": _cholesky,
-    "eigh": _eigh,
-    "svd": _svd,
-    "det": simple(jnp.linalg.det),
-    "slogdet": simple(jnp.linalg.slogdet),
-    "qr": simple(jnp.linalg.qr),
 }

@@ -13,8 +13,8 @@ from jax import lax
 
 from ... import _primitives as P
 from ..._core import Graph, Node, Variable, compact
-from ..accelerator.evaluation import Lowering, Run, failure_of, scan_parts
-from . import arrays, elementwise, networks
+from ..accelerator.evaluation import Lowering, Run, scan_parts
+from . import arrays, elementwise, linalg, networks
 
 # The number of the first node that failed, or 0, and each check's details by its number.
 Verdict = tuple[Any, dict[int, list[Any]]]
@@ -68,7 +68,7 @@ class XlaRun(Run):
     def failure(self, number: int, details: dict[int, list[Any]]) -> BaseException:
         node = self._failing[number - 1]
         if node.primitive.name != "host_call":
-            return failure_of(node)(*[np.array(detail)[()] for detail in details[number]])
+            return node.params["failure"](*[np.array(detail)[()] for detail in details[number]])
         error, self._raised = self._raised, None
         assert error is not None
         return error
@@ -145,6 +145,7 @@ def _cond(run: XlaRun, node: Node, predicate: Any, *operands: Any) -> list[Any]:
 LOWERINGS: dict[str, Lowering] = {
     **elementwise.LOWERINGS,
     **arrays.LOWERINGS,
+    **linalg.LOWERINGS,
     **networks.LOWERINGS,
     "check": lambda run, node, holds, *details: run.defer(holds, node, details),
     "scan": _scan,

@@ -1,0 +1,26 @@
+"""The linear algebra that NumPy lacks."""
+
+from numpy.typing import ArrayLike
+
+from .._core import Value
+from .._numpy_api import wrap
+from .._numpy_api.linalg import solve_with
+from .._primitives import linalg
+
+
+def solve_triangular(a: ArrayLike, b: ArrayLike, *, lower: bool = False) -> Value:
+    """The `x` with `a @ x == b`, for a triangular `a`, in n² steps for each column of `b`.
+
+    `a` is (..., n, n), and only its upper triangle is read, or its lower one if `lower`. `b` is one
+    vector (n,) or matrices (..., n, k). Leading axes broadcast, as in `np.linalg.solve`. The result
+    has the shape of `b`, broadcast. A zero on the diagonal raises `np.linalg.LinAlgError`.
+
+    >>> ops.solve_triangular([[2.0, 0.0], [1.0, 4.0]], [2.0, 9.0], lower=True)
+    array([1., 2.])
+    """
+    name = "ops.solve_triangular"
+
+    def solve(matrix: Value, right: Value) -> Value:
+        return linalg.triangular_solve(matrix, right, lower=bool(lower), name=name)
+
+    return wrap(solve_with(solve, a, b, name))
