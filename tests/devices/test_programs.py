@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import lumigrad as lg
-from lumigrad._tape import replayer
+from lumigrad._tape import store
 from tests.devices.helpers import CPU, assert_on, floats, is_xla, normal
 
 
 def test_each_device_has_a_recording_and_results_come_back_where_they_were(device, monkeypatch):
     # Otherwise the run for another device has recorded this function for the CPU already.
-    monkeypatch.setattr(replayer, "_shared", replayer.Cache(replayer.MOST_SHARED))
+    monkeypatch.setattr(store, "shared", store.Store(32))
     function = lg.jit(lambda x, y, scale: (x * scale, y + 1, scale * 2))
     for place in (device, CPU, device):
         first, second, number = function(place(floats(1)), floats(2), 3)

@@ -132,7 +132,7 @@ def test_a_checkpoint_moves_between_devices(device, tmp_path):
 
 def test_snapshots_outlive_the_buffers_that_a_step_gives_up(device):
     ts = network(device=device)
-    snapshot, buffer = ts.params, ts._engine.store.buffers[0].data
+    snapshot, buffer = ts.params, ts._engine.buffers.values[0].data
     expected = CPU(snapshot)
     ts.train_step(MSE, DATA)
     assert_on(device, snapshot, expected, 0)

@@ -49,5 +49,5 @@ def test_a_rank_that_exits_leaves_none_waiting():
 
 
 def test_comm_must_be_a_communicator():
-    with pytest.raises(lg.LumigradError, match=r"MPI.COMM_WORLD.*lumigrad\[mpi\]"):
+    with pytest.raises(lg.LumigradError, match=r"MPI.COMM_WORLD.*pip install mpi4py"):
         scalar(comm="world")

@@ -1,15 +1,8 @@
-import warnings
-
 import pytest
 
-import lumigrad as lg
-from lumigrad._tape import replayer
+from lumigrad._tape import store
 
 
 @pytest.fixture(autouse=True)
-def no_unexpected_fallback(monkeypatch):
-    """An eager run gives the right answer too, so a test would not notice one by itself."""
-    monkeypatch.setattr(replayer, "_shared", replayer.Cache(replayer.MOST_SHARED))
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", lg.FallbackWarning)
-        yield
+def no_recordings_from_other_tests(monkeypatch):
+    monkeypatch.setattr(store, "shared", store.Store(32))

@@ -323,12 +323,12 @@ def test_a_returned_captured_array_is_that_array():
 
 
 def test_a_large_array_is_read_in_place():
-    data = np.ones((contents.LARGEST_SNAPSHOT // 8, 2))
+    data = np.ones((contents.LARGE // 8, 2))
     f = lg.jit(lambda w: (data @ w).sum() + data[:3].T[0] @ np.repeat(w[0], 3) + data.max())
     total = data.size + 4
     assert f(X) == total
     data[1, 0] = 0
-    assert (f(X), f.recordings) == (total - 2, 1)
+    assert f(X) == total - 2 and "read in place" in f.explain()
     data *= 2
     assert f(X) == 2 * (total - 2)
 
@@ -399,7 +399,8 @@ def test_state_that_the_function_changes_is_never_stale():
 
     assert [f(1.0) for _ in range(3)] == [3, 4, 5]
     holder.a = buffer[0] = 2.0
-    assert ([f(1.0) for _ in range(2)], buffer[0]) == ([3, 4], 6)
+    with pytest.warns(lg.FallbackWarning, match=r"holder\.a changed"):
+        assert ([f(1.0) for _ in range(2)], buffer[0]) == ([3, 4], 6)
 
 
 def test_a_stored_result_is_a_real_array():
@@ -417,7 +418,7 @@ def test_a_stored_result_is_a_real_array():
 
 
 def test_a_write_into_a_large_array_is_not_lost():
-    data = np.zeros(contents.LARGEST_SNAPSHOT // 4)
+    data = np.zeros(contents.LARGE // 4)
 
     @lg.jit
     def f(x):
@@ -425,8 +426,8 @@ def test_a_write_into_a_large_array_is_not_lost():
         data[1] += 1
         return before[1], (x * data[:2])[1]
 
-    with pytest.warns(lg.FallbackWarning, match="writes into"):
-        assert [f(X), f(X)] == [(0, 1), (1, 2)]
+    with pytest.warns(lg.FallbackWarning, match="data changed"):
+        assert [f(X) for _ in range(4)] == [(0, 1), (1, 2), (2, 3), (3, 4)]
 
 
 def test_an_iterator_or_an_opaque_result_runs_eagerly():

@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import lumigrad as lg
 from lumigrad import _primitives as P
 from lumigrad._core import Executable, executors
-from lumigrad._tape import GuardFailure, Outcome, Replayer, recorder, replayer
+from lumigrad._tape import Buffers, Tape, recorder, store
 
 Pair = collections.namedtuple("Pair", "first second")
 
@@ -281,16 +281,21 @@ def test_threads_share_recordings():
 
 
 def test_the_cache_is_bounded_and_frees_what_it_drops(monkeypatch):
-    monkeypatch.setattr(replayer, "MOST_RECORDINGS", 2)
-    monkeypatch.setattr(replayer, "_shared", replayer.Cache(2))
-    f = lg.jit(lambda x: x + 1)
+    monkeypatch.setattr(store, "MOST_KEYS", 2)
+    monkeypatch.setattr(store, "shared", store.Store(2))
+    made, build = [], executors._executors["native"]
+    monkeypatch.setitem(
+        executors._executors, "native", lambda *a: made.append(build(*a)) or made[0]
+    )
+    f = lg.jit(lambda x: x + 1.25, strict=True)
     f(np.ones(1))
-    first = weakref.ref(f._replayer._cache.all()[0].executable)
+    first = weakref.ref(made.pop())
+    monkeypatch.setitem(executors._executors, "native", build)
     for size in range(2, 8):
         f(np.ones(size))
     gc.collect()
     assert first() is None
-    assert f(np.ones(1)) == 2
+    assert f(np.ones(1)) == 2.25
 
 
 def test_a_tape_that_is_too_long_is_refused(monkeypatch):
@@ -325,19 +330,20 @@ def test_a_profile_survives_large_inputs_for_which_ones_fail():
     assert "no profile" not in f.explain(profile=True)
 
 
-def test_repeated_updates_cross_a_guard():
-    def body(values):
-        (x,) = values
+def test_repeated_updates_stop_at_a_guard():
+    def advance(buffers):
+        (x,) = buffers.values
         small = lg._core.concrete(P.less(x, 3.0), "a test")
-        return Outcome([x], {0: P.add(x, 1.0) if small else P.multiply(x, 2.0)})
+        buffers.assign(None, [P.add(x, 1.0) if small else P.multiply(x, 2.0)])
 
-    steps, x = Replayer("steps"), np.array(0.0)
-    outputs, recording = steps.run(None, steps.watch([]), body, [x], repeat=5)
-    assert (outputs[0], x, steps.recordings) == (6, 12, 2)
-    x[...] = 0
-    with pytest.raises(GuardFailure):
-        recording.run([x])
-    assert x == 0
+    steps, buffers = Tape(advance, "steps"), Buffers(None, [x := np.array(0.0)])
+    assert steps.loop(buffers) is None
+    steps(buffers)
+    steps.loop(buffers).run(5)
+    assert x == 3
+    steps(buffers)
+    steps.loop(buffers).run(2)
+    assert (x, steps.recordings) == (24, 2)
 
 
 def test_arguments_pass_isinstance_tests():

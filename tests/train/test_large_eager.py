@@ -5,7 +5,7 @@ import pytest
 
 import lumigrad as lg
 from lumigrad import nn, optim
-from lumigrad._train.large_updates import FEWEST
+from lumigrad._train.updates import FEWEST_COMPILED as FEWEST
 from tests.train.helpers import MSE, assert_close, network, regression
 
 LARGE = nn.Chain(nn.Dense(3, FEWEST // 5, np.tanh), nn.Dense(FEWEST // 5, 2))

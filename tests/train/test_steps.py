@@ -192,7 +192,8 @@ def test_frozen_entries_keep_their_bits(backend):
     with pytest.raises(ValueError, match="layer_7"):
         ts.frozen = ["layer_7"]
     assert ts.frozen == ("layer_0",)
-    assert ts.recordings <= 3
+    # In the last step, the entries of layer_1 have had different numbers of updates.
+    assert ts.recordings <= 4
 
 
 @dataclasses.dataclass(frozen=True)

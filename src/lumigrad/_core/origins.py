@@ -1,7 +1,5 @@
-"""Whose code is this: the user's, this library's, or a third party's?"""
+"""Whose code is this? The answer goes by a module's name, wherever it is installed."""
 
-import importlib.util
-import os
 import sys
 import sysconfig
 from enum import Enum
@@ -9,18 +7,27 @@ from functools import lru_cache
 from typing import Any
 
 LIBRARY_NAME = __name__.partition(".")[0]
-_INSTALLED = ("site-packages", "dist-packages")
 _IMMUTABLE_TYPE = 1 << 8  # the flag of classes written in C
-_STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
+
+# A program writes to these, and its numbers do not depend on what they hold.
+OUTPUT_PACKAGES = frozenset(
+    {"logging", "warnings", "traceback", "pprint", "pdb", "tqdm", "rich", "matplotlib"}
+    | {"IPython", "ipykernel", "pytest", "_pytest"}
+)
+# Reading the code of these would take seconds. Any other package is read like the user's own.
+_LARGE_PACKAGES = frozenset(
+    {"numpy", "scipy", "pandas", "polars", "pyarrow", "narwhals", "xarray", "dask", "sklearn"}
+    | {"torch", "jax", "jaxlib", "numba", "sympy", "mpmath", "networkx", "mpi4py"}
+)
 
 
 class Origin(Enum):
-    USER = "user"
-    LIBRARY = "library"
-    FOREIGN = "foreign"
+    USER = "user"  # its code is read, and the globals that it names are watched
+    LIBRARY = "library"  # Lumigrad
+    FOREIGN = "foreign"  # only the objects that the user's code holds are watched
 
 
-def package_of(module_name: Any) -> str:
+def package_of(module_name: object) -> str:
     return module_name.partition(".")[0] if isinstance(module_name, str) else "__main__"
 
 
@@ -34,31 +41,15 @@ def is_internal(module_name: object) -> bool:
 def origin_of(package: str) -> Origin:
     if package == LIBRARY_NAME:
         return Origin.LIBRARY
-    if package in sys.builtin_module_names:
-        return Origin.FOREIGN
-    location = "" if package == "__main__" else _location(package)
-    installed = any(part in _INSTALLED for part in location.split(os.sep))
-    standard = location == "frozen" or location.startswith(_STANDARD_LIBRARY)
-    return Origin.FOREIGN if installed or standard else Origin.USER
+    is_foreign = package in _LARGE_PACKAGES or package in OUTPUT_PACKAGES or is_standard(package)
+    return Origin.FOREIGN if is_foreign else Origin.USER
 
 
-class _UserModules(dict[Any, bool]):
-    def __missing__(self, name: Any) -> bool:
-        return self.setdefault(name, origin_of(package_of(name)) is Origin.USER)
-
-
-is_user_module = _UserModules()  # by a module's name
-
-
-def _location(package: str) -> str:
-    module = sys.modules.get(package)
-    try:
-        spec = importlib.util.find_spec(package) if module is None else vars(module).get("__spec__")
-    except (ImportError, ValueError):
-        spec = None
-    if spec is None:
-        return ""
-    return spec.origin or next(iter(spec.submodule_search_locations or ()), "")
+def is_standard(package: str) -> bool:
+    """Whether it is in Python's standard library, and not a user's `wave.py` that hides it."""
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    hides = file.endswith(".py") and not file.startswith(sysconfig.get_path("stdlib"))
+    return package in sys.stdlib_module_names and not hides
 
 
 def module_of(kind: type) -> str:
@@ -67,11 +58,6 @@ def module_of(kind: type) -> str:
     mutable = not kind.__flags__ & _IMMUTABLE_TYPE
     stray = name in ("builtins", "types", "abc") and not hasattr(sys.modules[name], kind.__name__)
     return "__main__" if mutable and stray else name
-
-
-def may_be_user_package(package: str) -> bool:
-    """Whether an installed package could be the user's own project."""
-    return package not in ("numpy", "scipy") and package not in sys.stdlib_module_names
 
 
 def importable_name(item: Any) -> str | None:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._core import DeviceLevel, DeviceValue, Shape, Value, active, device_of, peek, type_of
-from .._core.origins import is_user_module
+from .._core.origins import is_internal
 from .storage import View
 
 _NUMPY_MEANS = vars(sys.modules["numpy._core._methods"])
@@ -26,9 +26,7 @@ def _apparent_class(self: Traced) -> type:
     module = frame.f_globals.get("__name__")
     if module == "abc" and frame.f_back is not None:
         module = frame.f_back.f_globals.get("__name__")
-    if not (is_user_module[module] and active.levels) or (
-        DeviceLevel.in_use and device_of(self.value)
-    ):
+    if is_internal(module) or not active.levels or (DeviceLevel.in_use and device_of(self.value)):
         return type(self)
     if type(self) is TracedArray:
         return np.ndarray

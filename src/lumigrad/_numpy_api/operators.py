@@ -207,12 +207,13 @@ def attach() -> None:
         "complex": lambda self: complex(_to_float(self)),
         "index": _to_index,
         "format": text.formatted,
+        "str": text.as_text,
     }
-    arrays: dict[str, Any] = {"array": _to_array, "hash": None}
+    arrays: dict[str, Any] = {"array": _to_array, "hash": None, "repr": text.as_repr}
     scalars = {
+        "repr": text.as_repr,
         "array": property(_scalar_to_array),
         "hash": lambda self: hash(concrete(self.value, "hash(x)").item()),
-        "str": text.scalar_text,
         "getitem": _scalar_item,
         "iter": None,
         "round": _round,

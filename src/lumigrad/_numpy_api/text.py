@@ -1,62 +1,73 @@
-"""Traced numbers as text: printing one is free, and building a key from one is guarded."""
+"""Traced numbers as text: printing one is free, and any other text made from one is guarded."""
 
 from __future__ import annotations
 
-import dis
+import inspect
 import sys
-from functools import lru_cache
-from types import CodeType, FrameType
-from typing import Any
+import warnings
+from collections import ChainMap
+from types import FrameType
+
+import numpy as np
 
 from .._core import DeviceValue, Value, peek
-from .._core.origins import is_user_module
+from .._core.bytecode import text_use
+from .._core.origins import OUTPUT_PACKAGES, is_internal, package_of
 from .array import Traced
 from .convert import concrete_if_possible
 
-_DISCARDS = ("POP_TOP", "RAISE_VARARGS")
-_USES = ("STORE_", "RETURN_", "YIELD_", "POP_JUMP", "BINARY_SUBSCR", "COMPARE_", "CONTAINS_")
+
+def _displays(names: tuple[str, ...], frame: FrameType) -> bool:
+    """Whether the function with this dotted name prints, logs or makes an error."""
+    if not names:
+        return False
+    found = ChainMap(frame.f_locals, frame.f_globals, frame.f_builtins).get(names[0])
+    for name in names[1:]:
+        if name == "write" and (found is sys.stdout or found is sys.stderr):
+            return True
+        found = inspect.getattr_static(found, name, None)
+    is_error = isinstance(found, type) and issubclass(found, BaseException)
+    is_output = package_of(getattr(found, "__module__", None)) in OUTPUT_PACKAGES
+    return is_error or is_output or found is print or found is warnings.warn
 
 
-@lru_cache(maxsize=1024)
-def _only_shows(code: CodeType, offset: int) -> bool:
-    """Whether the text made at `offset` goes into a call such as `print(...)`, or into an error."""
-    for step in dis.get_instructions(code):
-        if step.offset > offset:
-            if step.opname in _DISCARDS:
-                return True
-            if step.opname.startswith(_USES) or step.argrepr == "[]":
-                break
-    return False
+def _is_only_shown(caller: FrameType, by_percent: bool = False) -> bool:
+    """Whether the text that `caller` is making is for a person to read, and nothing else."""
+    if package_of(caller.f_globals.get("__name__")) in OUTPUT_PACKAGES:
+        return True
+    use = text_use(caller.f_code, caller.f_lasti)
+    return (use.is_percent or not by_percent) and any(_displays(n, caller) for n in use.receivers)
 
 
-@lru_cache(maxsize=1024)
-def _only_shows_with_percent(code: CodeType, offset: int) -> bool:
-    steps = dis.get_instructions(code)
-    return any(s.offset == offset and s.argrepr == "%" for s in steps) and _only_shows(code, offset)
-
-
-def number_to_show(value: Value, caller: FrameType) -> Any:
+def number_to_show(value: Value, caller: FrameType) -> np.ndarray | None:
     """The real value, if `%` converts it only for a log or a statement such as `print(...)`."""
-    logs = caller.f_globals.get("__name__") == "logging"
-    return peek(value) if logs or _only_shows_with_percent(caller.f_code, caller.f_lasti) else None
+    return peek(value) if _is_only_shown(caller, by_percent=True) else None
 
 
-def _number_for_text(scalar: Traced, caller: FrameType) -> Any:
-    """Text that the program goes on to use, as in `layers[f"layer_{i}"]`, needs a guard."""
-    value = scalar.value
-    if is_user_module[caller.f_globals.get("__name__")] and not (
-        type(value) is DeviceValue or _only_shows(caller.f_code, caller.f_lasti)
-    ):
-        concrete_if_possible(value, "text made from a traced number")
-    known = peek(value)
-    return None if known is None else known.item() if scalar.weak else known[()]
+def _plain(item: Traced, caller: FrameType, may_peek: bool) -> object:
+    """What the plain call would turn into text, or None if the traced value is to be described.
+
+    Text that the program goes on to use, as in `layers[f"layer_{i}"]`, needs a guard.
+    """
+    value, known = item.value, None
+    is_free = type(value) is DeviceValue or is_internal(caller.f_globals.get("__name__"))
+    if not (is_free or _is_only_shown(caller)):
+        known = concrete_if_possible(value, "text made from a traced number")
+    if known is None and may_peek:
+        known = peek(value)
+    return None if known is None else known.item() if item.weak else known[()]
 
 
-def scalar_text(self: Traced) -> str:
-    number = _number_for_text(self, sys._getframe(1))
-    return repr(self) if number is None else str(number)
+def as_text(self: Traced) -> str:
+    plain = _plain(self, sys._getframe(1), may_peek=not self.shape)
+    return Traced.__repr__(self) if plain is None else str(plain)
+
+
+def as_repr(self: Traced) -> str:
+    plain = _plain(self, sys._getframe(1), may_peek=False)
+    return Traced.__repr__(self) if plain is None else repr(plain)
 
 
 def formatted(self: Traced, spec: str) -> str:
-    number = None if self.shape else _number_for_text(self, sys._getframe(1))
-    return repr(self) if number is None else format(number, spec)
+    plain = _plain(self, sys._getframe(1), may_peek=not self.shape)
+    return Traced.__repr__(self) if plain is None else format(plain, spec)

@@ -1,21 +1,8 @@
-"""Recording and replay: guards, captured values and caches."""
+"""Recording and replay: the one compiled call under `jit`, training and the solvers."""
 
+from .buffers import Buffers
 from .compiled import Compiled, jit
-from .recorder import GuardFailure
-from .recording import Outcome, Recording
-from .refusal import Fallback
-from .replayer import Replayer
-from .twins import are_twins
-from .watch import Watch
+from .graphs import graph_key
+from .tape import MISS, Tape
 
-__all__ = [
-    "Compiled",
-    "Fallback",
-    "GuardFailure",
-    "Outcome",
-    "Recording",
-    "Replayer",
-    "Watch",
-    "are_twins",
-    "jit",
-]
+__all__ = ["MISS", "Buffers", "Compiled", "Tape", "graph_key", "jit"]

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from .._autodiff.buffers import Place
 from .._core import Shape, Value, trees
+from .._executors.accelerator import value_of
 from .._numpy_api import (
     Traced,
     TracedArray,
@@ -23,9 +24,9 @@ from .._numpy_api import (
     unwrap,
 )
 from .arguments import Arguments, Role, is_editable, known_container
+from .buffers import Buffers
 from .contents import constant_token
 from .objects import is_frozen_dataclass, spell
-from .recording import Outcome
 from .refusal import Unrecordable
 from .sharing import SEPARATE, Sharing, sharing_of
 from .source import Source
@@ -49,11 +50,15 @@ class Demands(NamedTuple):
         )
 
 
-class CallPlan(NamedTuple):
-    """`finish(nodes, outputs, captured objects)` does the rest of a call, and gives its result."""
+class Outcome(NamedTuple):
+    """What a recorded call gives. `updates` overwrites inputs, by position. `source` is the code of
+    `finish(nodes, outputs, captured objects)`, which does the rest and gives the call's result."""
 
-    finish: Callable[[Sequence[Any], list[Any], list[Any]], Any]
+    outputs: list[Value]
+    updates: dict[int, Value]
+    source: Source
     demands: Demands | None
+    replaces_buffers: bool
 
 
 def _captured_overlap(values: Sequence[Any], written: Sequence[int], watch: Watch) -> str | None:
@@ -110,14 +115,14 @@ class _Call:
     ) -> None:
         self.sharing, self._strided = sharing, strided
         self._overlapping = {position for group in sharing.overlaps for position in group.positions}
-        self._arguments, self._watch = arguments, watch
-        self._traced = traced = self._stand_ins(dict(zip(arguments.sources, inputs, strict=True)))
+        self._arguments, self._watch, self._inputs = arguments, watch, inputs
+        self._traced = traced = self._stand_ins()
         uses = order_uses.count
         self._result = function(*traced[0], **traced[1])
         self.uses_order = order_uses.count != uses
         self.written = tuple(
             position
-            for position in arguments.sources
+            for position in arguments.places
             if isinstance(array := traced[position], TracedArray)
             and array.view.writeable
             and array.view.cell.version
@@ -131,8 +136,10 @@ class _Call:
     def flattens(self, position: int) -> bool:
         return self._traced[position].view.cell.flattened
 
-    def _stand_ins(self, inputs: dict[int, Value]) -> list[Any]:
+    def _stand_ins(self) -> list[Any]:
         nodes, values, sharing = self._arguments.nodes, self._arguments.values, self.sharing
+        places = self._arguments.places
+        inputs = {p: self._inputs[places[p]] for p in places if nodes[p].role is not Role.BUFFERS}
         views = {p: View.of(inputs[p]).strided(uneven_strides(values[p])) for p in self._strided}
         for group in sharing.overlaps:
             shared = group.views([inputs[position] for position in group.positions])
@@ -151,7 +158,11 @@ class _Call:
             elif role is Role.ARRAY:
                 view = views.get(position) or View.of(inputs[position])
                 view = view._replace(writeable=position not in sharing.read_only)
-                traced[position] = TracedArray(view, view.cell.dtype)
+                traced[position] = TracedArray(view, view.dtype)
+            elif role is Role.BUFFERS:
+                given = values[position]
+                own = self._inputs[places[position] :][: len(given.values)]
+                traced[position] = Buffers(given.layout, own, given.device)
             elif position in inputs:
                 traced[position] = TracedScalar(inputs[position], weak=role is Role.NUMBER)
             made[first] = traced[position]
@@ -170,18 +181,28 @@ class _Call:
 
     def outcome(self, demands: Demands | None) -> Outcome:
         source, traced = self._source, self._traced
-        updates = {}
+        places, updates, replaces_buffers = self._arguments.places, {}, False
         for position in self.written:
             if position in self._overlapping:
                 source.add(f"nodes[{position}][...] = {self._output(traced[position].value)}")
             else:
-                updates[self._arguments.sources.index(position)] = traced[position].value
+                updates[places[position]] = traced[position].value
+        for position in [p for p in places if type(traced[p]) is Buffers]:
+            buffers = traced[position]
+            if buffers.layout is self._arguments.values[position].layout:
+                pairs = enumerate(buffers.values, start=places[position])
+                updates |= {place: new for place, new in pairs if new is not self._inputs[place]}
+            else:  # arrays of other types cannot be written in place
+                parts = ", ".join(map(self._output, buffers.values))
+                line = f"nodes[{position}].assign({{}}, [*map({{}}, [{parts}])])"
+                source.add(line, buffers.layout, value_of)
+                replaces_buffers = True
         for position in self.edited:
             children, extra = known_container(type(traced[position])).split(traced[position])
             parts = ", ".join([self._expression(child, 0) for child in children])
             source.add(f"{{}}(nodes[{position}], {{}}, [{parts}])", _refill, extra)
         source.add(f"return {self._expression(self._result, 0)}")
-        return Outcome(self._outputs, updates, CallPlan(source.function(), demands))
+        return Outcome(self._outputs, updates, source, demands, replaces_buffers)
 
     def _output(self, value: Value) -> str:
         self._outputs.append(value)
@@ -231,13 +252,13 @@ class _Call:
         return f"{constant(container.join)}({constant(kind)}, {constant(extra)}, [{listed}])"
 
     def _view_of_argument(self, view: View) -> str | None:
-        for position in self._arguments.sources:
+        for position in self._arguments.places:
             owner = self._traced[position]
             whole = isinstance(owner, TracedArray) and position not in self._overlapping
             whole = whole and position not in self._strided
             if whole and owner.view.cell is view.cell and 0 not in view.shape:
                 place = self._source.constant(
-                    (view.shape, view.offset, view.strides, view.writeable)
+                    (view.shape, view.offset, view.strides, view.writeable, view.dtype)
                 )
                 return f"{self._source.constant(_view)}(nodes[{position}], *{place})"
         return None
@@ -247,6 +268,8 @@ def _is_immutable(item: Any) -> bool:
     """Whether one object can be the result of every call: an enum member, a layer, a slice."""
     if isinstance(item, Enum) or constant_token(item) is not None:
         return True
+    if getattr(item, "__lumigrad_watch__", None) == ():  # ours, with nothing that can change
+        return True
     if isinstance(item, slice):
         return _is_immutable((item.start, item.stop, item.step))
     if is_frozen_dataclass(item):
@@ -254,12 +277,16 @@ def _is_immutable(item: Any) -> bool:
     return isinstance(item, tuple | frozenset) and all(map(_is_immutable, item))
 
 
-def _view(array: Any, shape: Any, offset: int, strides: Any, writeable: bool) -> Any:
+def _view(
+    array: Any, shape: Any, offset: int, strides: Any, writeable: bool, dtype: np.dtype
+) -> Any:
     """The part of `array` that a traced view showed: a view of it, if its elements lie evenly."""
     flat = array.reshape(-1)
+    if flat.dtype != dtype:  # the real or imaginary parts of a complex array
+        flat = (flat if flat.flags.c_contiguous else flat.copy()).view(dtype)
     if isinstance(flat, TracedArray):
         view = Place(shape, offset, strides).view(flat.view)
-        return TracedArray(view._replace(writeable=writeable), array.dtype)
+        return TracedArray(view._replace(writeable=writeable), dtype)
     steps = [stride * flat.strides[0] for stride in strides]
     return as_strided(flat[offset:], shape, steps, writeable=writeable)
 

@@ -7,7 +7,11 @@ import datetime
 import decimal
 import enum
 import fractions
+import hashlib
+import io
+import mmap
 import pathlib
+import pickle
 import struct
 from collections.abc import Hashable
 from typing import Any
@@ -16,9 +20,9 @@ import numpy as np
 
 from .._components import Axes
 
-# A larger captured array is read where it lies on each call, and only a sample of it is compared.
-LARGEST_SNAPSHOT = 4 << 20
-_SAMPLE_SIZE = 128
+# Bytes. A larger captured array is read where it lies, and not copied into the recording.
+LARGE = 1 << 20
+_LONGEST_TOKEN = 4096  # bytes
 
 _VALUES = (
     *(type(None), bool, int, str, bytes, range, type(Ellipsis), np.dtype, Axes),
@@ -57,26 +61,34 @@ def constant_token(value: Any) -> Hashable | None:
     return (kind, value) if isinstance(value, _VALUES) else None
 
 
-def sample(values: np.ndarray) -> bytes:
-    """Elements spread over the whole array, which any bulk edit is likely to change."""
-    step = max(values.size // _SAMPLE_SIZE, 1) | 1
-    return values.flat[::step].tobytes()
+def array_token(values: np.ndarray) -> tuple[Hashable, ...]:
+    data = values.tobytes() if values.nbytes <= _LONGEST_TOKEN else digest(values)
+    return values.shape, values.dtype, data
 
 
-def table_contents(table: Any) -> Hashable:
-    """The contents of a third party's array-like object, such as a pandas frame or series."""
-    named = (
-        table.items() if hasattr(table, "columns") and hasattr(table, "items") else [("", table)]
-    )
-    columns = []
-    for name, column in named:
-        try:
-            values = np.asarray(column)
-        except (TypeError, ValueError, RuntimeError):  # it lives on a device, or is not dense
-            return None
-        if values.dtype.hasobject:
-            data: Hashable = repr(values.tolist())
-        else:
-            data = values.tobytes() if values.nbytes <= LARGEST_SNAPSHOT else sample(values)
-        columns.append((name, values.shape, values.dtype, data))
-    return tuple(columns)
+def digest(values: np.ndarray) -> bytes:
+    """Reads a piece at a time, since a memory map may not fit in memory."""
+    total = hashlib.sha256()
+    for piece in np.nditer(values, ["external_loop", "buffered"], order="C", buffersize=1 << 16):
+        total.update(np.asarray(piece).tobytes())
+    return total.digest()
+
+
+def is_immutable(values: object) -> bool:
+    """Whether the array is read-only, and so is whatever it is a view of."""
+    while isinstance(values, np.ndarray | memoryview):
+        if isinstance(values, np.ndarray) and values.flags.writeable:
+            return False
+        values = values.base if isinstance(values, np.ndarray) else values.obj
+    return values is None or (isinstance(values, bytes | mmap.mmap) and memoryview(values).readonly)
+
+
+def pickled(value: object) -> bytes | None:
+    """The state of an object that keeps it out of our sight, or None if it will not give it up."""
+    pickler = pickle.Pickler(stream := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
+    pickler.fast = True  # or the bytes would depend on which equal strings are one object
+    try:
+        pickler.dump(value)
+    except Exception:
+        return None
+    return stream.getvalue()

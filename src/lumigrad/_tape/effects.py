@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import dis
 import io
-import os
 import random
 import sys
+import threading
+import traceback
 import types
-import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,18 +17,12 @@ import numpy as np
 from .._core import trees
 from .._core.errors import ArgumentTypeError
 from .._numpy_api import Traced
-from .objects import Label, spell, stored_attributes
+from .objects import Label, spell
 from .refusal import Unrecordable
 from .watch import Watch
 
 _USE_KEYS = "Draw from lg.random with a key, or draw outside and pass the numbers in."
 _RETURN_IT = "Return the new value, or pass the array as an argument and write into that."
-_GENERATOR_DEPTH = 2
-# Code that names none of these cannot make a generator of its own.
-_ENTROPY_SOURCES = frozenset(
-    {"default_rng", "RandomState", "SeedSequence", "PCG64", "PCG64DXSM", "MT19937", "Philox"}
-    | {"SFC64", "Random", "SystemRandom", "urandom", "secrets", "uuid4"}
-)
 
 
 def _random_state(source: Any) -> Any:
@@ -46,27 +39,47 @@ def _random_state(source: Any) -> Any:
     return source.getstate() if source is random or isinstance(source, random.Random) else None
 
 
-def _generators_in(item: Any, depth: int) -> Iterator[Any]:
-    """Those that a third party's object holds, as a frozen distribution of SciPy's does."""
-    if depth and not isinstance(item, type | types.ModuleType):
-        for _, value, _ in stored_attributes(item):
-            if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
-                yield value
-            else:
-                yield from _generators_in(value, depth - 1)
+def _generator_name(label: Label) -> str:
+    is_private = label[0] is not None and str(label[2]).startswith("_")
+    return (
+        f"a generator inside {spell(label[0])}" if is_private else f"the generator {spell(label)}"
+    )
 
 
 def _comparable(state: Any) -> list[Any]:
     return [part.tobytes() if hasattr(part, "tobytes") else part for part in trees.leaves(state)]
 
 
-def _checksum(array: np.ndarray) -> int:
-    flags: Any = ["external_loop", "buffered", "refs_ok"]
-    total = 0
-    chunk: Any
-    for chunk in np.nditer(array, flags, buffersize=1 << 16):
-        total = zlib.crc32(chunk.tobytes(), total)
-    return total
+class _EntropyTap:
+    """Stands in for the one function through which NumPy's unseeded generators, `secrets` and
+    `random.SystemRandom` draw from the system, while any thread is recording."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._listeners: list[tuple[int, Callable[[], None]]] = []  # with their threads
+        self._draw = vars(random)["_urandom"]
+
+    def __call__(self, size: int) -> bytes:
+        for thread, listener in tuple(self._listeners):
+            if thread == threading.get_ident():
+                listener()
+        return self._draw(size)
+
+    @contextlib.contextmanager
+    def calling(self, listener: Callable[[], None]) -> Iterator[None]:
+        with self._lock:
+            self._listeners.append(row := (threading.get_ident(), listener))
+            vars(random)["_urandom"] = self
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._listeners.remove(row)
+                if not self._listeners:
+                    vars(random)["_urandom"] = self._draw
+
+
+_entropy = _EntropyTap()
 
 
 class Effects:
@@ -75,46 +88,27 @@ class Effects:
     def __init__(self, watch: Watch) -> None:
         self._watch = watch
         sources = [("np.random", np.random), ("Python's random", random)]
-        sources += [(f"the generator {spell(label)}", item) for label, item in watch.foreign]
-        sources += [
-            (f"a generator inside {spell(label)}", held)
-            for label, item in watch.foreign
-            for held in _generators_in(item, _GENERATOR_DEPTH)
-        ]
+        sources += [(_generator_name(label), item) for label, item in watch.foreign]
         self._states = [(name, item, _random_state(item)) for name, item in sources]
-        self._checksums = [
-            (label, array, _checksum(array))
-            for label, array in watch.large
-            if array.flags.writeable
-        ]
         self._lengths = [len(h) if type(h) is list else 0 for _, h, _ in watch.holders]
         self._drew_entropy = False
+        self.may_be_random = False  # it drew entropy, which it may not have used
         self._stored: Label | None = None
 
-    @contextlib.contextmanager
-    def listening(self) -> Iterator[None]:
+    def listening(self) -> contextlib.AbstractContextManager[None]:
         """Notice a generator that is made without a seed. It leaves no state behind to compare."""
-        watch = self._watch
-        names = {
-            getattr(item, "__name__", None) for _, item in watch.foreign if callable(item)
-        } | watch.vocabulary.mentioned
-        if _ENTROPY_SOURCES.isdisjoint(names):
-            yield
-            return
-        previous: Any = sys.getprofile()
-        sys.setprofile(self._on_event)
-        try:
-            yield
-        finally:
-            sys.setprofile(previous if callable(previous) else None)
-            if hasattr(previous, "enable"):  # cProfile
-                previous.enable()
+        return _entropy.calling(self._on_entropy)
 
-    def _on_event(self, frame: types.FrameType, event: str, argument: Any) -> None:
-        if event == "c_call" and argument is os.urandom:
-            self._drew_entropy |= not _is_harmless_draw(frame)
-        elif event == "call" and frame.f_code is random.Random.seed.__code__:
-            self._drew_entropy |= frame.f_locals["a"] is None and not _is_harmless_draw(frame)
+    def _on_entropy(self) -> None:
+        # Importing a module may make a generator, and RandomState(seed) discards what it draws.
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+        caller = next(f for f in frames if f.f_globals.get("__name__") not in (__name__, "random"))
+        depth = next(n for n, f in enumerate(frames) if f.f_code.co_name == "record_call")
+        imports = any(frame.f_code.co_name == "<module>" for frame in frames[:depth])
+        if imports or "RandomState" in caller.f_code.co_names:
+            self.may_be_random = True
+        else:
+            self._drew_entropy = True
 
     def refusal(self) -> Unrecordable | None:
         """Why this function cannot be replayed, if so."""
@@ -125,9 +119,6 @@ class Effects:
             return Unrecordable("it makes a random generator with no seed", _USE_KEYS)
         if (stored := self._stored) is not None:
             return Unrecordable(f"it stores a computed value in {spell(stored)}", _RETURN_IT)
-        for label, array, checksum in self._checksums:
-            if _checksum(array) != checksum:
-                return Unrecordable(f"it writes into the captured array {spell(label)}", _RETURN_IT)
         # Reflection reaches iterators that the code may never touch.
         if "next" in self._watch.vocabulary.mentioned or not self._watch.vocabulary.reflective:
             for label, item in self._watch.foreign:
@@ -190,23 +181,3 @@ def _realised(value: Any, realise: Callable[[Traced], Any]) -> Any:
     real = [realise(leaf) if isinstance(leaf, Traced) else leaf for leaf in leaves]
     same = all(new is old for new, old in zip(real, leaves, strict=True))
     return value if same else structure.unflatten(real)
-
-
-def _is_harmless_draw(frame: types.FrameType) -> bool:
-    """Whether entropy is drawn for an import, or by `RandomState(seed)`, which discards it."""
-    callers = list(_callers(frame))
-    caller = next(f for f in callers if f.f_globals.get("__name__") not in ("random", "secrets"))
-    for outer in callers:
-        if outer.f_globals.get("__name__", "").startswith(__name__.rpartition(".")[0]):
-            break
-        if outer.f_code.co_name == "<module>":
-            return True
-    steps = [step for step in dis.get_instructions(caller.f_code) if step.offset <= caller.f_lasti]
-    names = [s.argval for s in steps if isinstance(s.argval, str) and s.argval in _ENTROPY_SOURCES]
-    return names[-1:] == ["RandomState"] and bool(steps[-1].arg)
-
-
-def _callers(frame: types.FrameType | None) -> Iterator[types.FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import struct
 import threading
 import types
 from collections.abc import Iterator
@@ -49,6 +50,12 @@ def stored_attributes(owner: Any) -> Iterator[tuple[str, Any, bool]]:
     for name, member in _slots(kind):
         with contextlib.suppress(AttributeError):
             yield name, member.__get__(owner), True
+
+
+def has_hidden_state(kind: type) -> bool:
+    """Whether its instances are larger than their attributes need, as those written in C are."""
+    pointers = len(list(_slots(kind))) + (kind.__dictoffset__ > 0) + (kind.__weakrefoffset__ > 0)
+    return kind.__basicsize__ > object.__basicsize__ + pointers * struct.calcsize("P")
 
 
 def empty_slots(owner: Any) -> list[str]:

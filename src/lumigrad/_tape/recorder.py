@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,16 +17,19 @@ from .._core import (
     GraphBuilder,
     GraphTracer,
     Primitive,
+    Tracer,
     Value,
     Variable,
     common_device,
     device_of,
 )
-from .._executors.accelerator import Placement, value_of
+from .._executors.accelerator import Placement, deliver, store, value_of
+from .._numpy_api import Traced, TracedArray
 from .._primitives.host import untraced
+from .contents import is_immutable
 from .refusal import Unrecordable
 
-MOST_OPERATIONS = 400_000
+MOST_OPERATIONS = 2_000_000
 MOST_GUARDS = 20_000
 _USE_A_LOOP = "Write the loop with lg.scan or lg.while_loop, or use whole-array operations."
 
@@ -39,13 +42,13 @@ class GuardFailure(Exception):
         self.actual = np.asarray(actual)
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True)
 class Guard:
     """A value that Python acted on. Calling it makes the failure that `check` raises."""
 
     position: int
     use: str
-    expected: np.ndarray  # a constant of the graph
+    expected: np.ndarray = field(compare=False)  # a constant of the graph
 
     def __call__(self, actual: Any) -> GuardFailure:
         return GuardFailure(self.position, actual)
@@ -68,13 +71,13 @@ class Recorder(GraphBuilder):
     def __init__(self, large_arrays: Sequence[np.ndarray]) -> None:
         super().__init__()
         self.guards: list[Guard] = []
-        self.live: list[Any] = []  # the inputs that follow the caller's
+        self._live: dict[Variable, Value] = {}  # the inputs that follow the caller's
         self._large_arrays = large_arrays
         self._live_inputs: dict[Hashable, GraphTracer] = {}
         self._values: dict[Variable, Any] = {}
         self._guarded: set[Variable] = set()
         self._evaluated = 0  # nodes
-        self._shared: set[int] = set()  # the inputs that are users' device arrays
+        self._shared: set[Variable] = set()  # the inputs that are users' device arrays
 
     def input(self, array: Any) -> GraphTracer:
         tracer = self.new_input(array)
@@ -82,15 +85,15 @@ class Recorder(GraphBuilder):
         if type(value) is DeviceValue:
             self.devices[tracer.variable] = value.level
             if value is not array:
-                self._shared.add(len(self.inputs) - 1)
+                self._shared.add(tracer.variable)
         return tracer
 
     def variable(self, value: Value) -> Variable:
         if type(value) is not DeviceValue:
             return super().variable(value)
         if value not in self._live_inputs:  # a captured device array is read where it is
-            self.live.append(value)
             self._live_inputs[value] = self.input(value)
+            self._live[self.inputs[-1]] = value
         return self._live_inputs[value].variable
 
     def placement(self, graph: Graph) -> Placement | None:
@@ -99,7 +102,8 @@ class Recorder(GraphBuilder):
             return None
         inputs, outputs = (tuple(map(self.devices.get, v)) for v in (graph.inputs, graph.outputs))
         used = tuple(dict.fromkeys(self.devices.values()))
-        return Placement(inputs, outputs, used, frozenset(self._shared))
+        shared = [n for n, variable in enumerate(graph.inputs) if variable in self._shared]
+        return Placement(inputs, outputs, used, frozenset(shared))
 
     def capture(self, array: np.ndarray) -> GraphTracer | None:
         """An input for a large captured array or a view of one, which each replay reads afresh."""
@@ -107,15 +111,25 @@ class Recorder(GraphBuilder):
             return None
         key = (array.__array_interface__["data"][0], array.shape, array.strides, array.dtype)
         tracer = self._live_inputs.get(key)
-        # If the function writes to the array, this one call must still get the right answer.
-        if tracer is None or (array.flags.writeable and not self._still_holds(tracer, array)):
-            self.live.append(array)
-            tracer = self.input(array.copy() if array.flags.writeable else array)
-            self._live_inputs[key] = tracer
+        # The function may write to the array between its reads.
+        if tracer is None or not self._still_holds(tracer.variable):
+            tracer = self.input(array if is_immutable(array) else array.copy())
+            self._live_inputs[key], self._live[tracer.variable] = tracer, array
         return tracer
 
-    def _still_holds(self, tracer: GraphTracer, array: np.ndarray) -> bool:
-        return np.array_equal(self._values[tracer.variable], array, equal_nan=True)
+    def _still_holds(self, variable: Variable) -> bool:
+        then, now = self._values[variable], self._live[variable]
+        return then is now or then.tobytes() == now.tobytes()
+
+    def finish_tape(self, outputs: Sequence[Value]) -> tuple[Graph, list[Value]]:
+        """The graph, and the captured arrays that are its last inputs. What the function read
+        from such an array and then overwrote is a constant."""
+        graph, _ = self.finish(outputs)
+        for variable in [v for v in self._live if not self._still_holds(v)]:
+            variable.constant = self._values[variable]
+            del self._live[variable]
+        inputs = tuple([variable for variable in graph.inputs if variable.constant is None])
+        return Graph(inputs, graph.nodes, graph.outputs), list(self._live.values())
 
     def add_node(self, primitive: Primitive, values: Sequence[Value], params: dict) -> Any:
         if len(self.nodes) >= MOST_OPERATIONS:
@@ -192,6 +206,28 @@ class Recorder(GraphBuilder):
             same = P.equal(_bits(tracer), _bits(expected))
             P.check(P.all_true(same), guard, tracer)
 
+    def realised(self, traced: Traced) -> object:
+        """What the plain call would hold in place of `traced`."""
+        value = traced.value
+        if isinstance(value, Tracer) and not self.owns(value):
+            return traced  # it escaped from an inner transformation, as it would in a plain call
+        with untraced():
+            real = deliver(self.real_value(value))
+        if isinstance(traced, TracedArray):
+            return real
+        return real.item() if traced.weak else real[()]
+
+    def deliver(
+        self, values: Sequence[Value], updates: Mapping[int, int], inputs: Sequence[Value]
+    ) -> list[Value]:
+        """Do in NumPy what an executable with these `updates` would do, once."""
+        self.catch_up()
+        with untraced():
+            real = list(map(self.real_value, values))
+            outputs = [deliver(value) for place, value in enumerate(real) if place not in updates]
+            store([inputs[place] for place in updates.values()], [real[place] for place in updates])
+        return outputs
+
     def release(self) -> None:
-        """Drop the intermediate values, which a leaked tracer would otherwise keep alive."""
-        self._values.clear()
+        for table in (self._values, self._live, self._live_inputs, self._constants, self.nodes):
+            table.clear()

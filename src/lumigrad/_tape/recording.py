@@ -1,71 +1,134 @@
-"""One path through a function, ready to replay."""
+"""One path through a function: making its recording, and replaying it."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from .. import _executors  # noqa: F401  (registers them)
 from .. import _primitives as P
-from .._core import FLOAT32, FLOAT64, ArrayType, Graph, Value, compile_graph, type_of
+from .._core import FLOAT32, FLOAT64, ArrayType, DeviceLevel, Graph, Value, type_of
 from .._core.errors import LumigradError
-from .._executors.accelerator import Placement, compile_placed
-from .recorder import Guard, GuardFailure
-from .watch import Fingerprint
+from .arguments import Arguments
+from .call import record_call
+from .effects import Effects
+from .graphs import compile_once, graph_key, work_of
+from .recorder import GuardFailure, Recorder
+from .refusal import Unrecordable, obstacle_behind
+from .watch import Fingerprint, Watch
 
 _LARGEST_EXAMPLE = 1 << 16  # bytes
-
-
-class Outcome(NamedTuple):
-    """What a recorded body gives. `updates` overwrites inputs, by position; `extra` is kept."""
-
-    outputs: Sequence[Value]
-    updates: Mapping[int, Value] = {}
-    extra: Any = None
+_MOST_ROUNDING_ADJUSTMENTS = 8
 
 
 class Key(NamedTuple):
     """Recordings with one key differ only in the outcomes of their guards."""
 
-    static: Hashable
+    structure: Hashable  # of the arguments
+    constants: Hashable  # their strings and flags
     types: tuple[ArrayType, ...]
+    devices: tuple[DeviceLevel | None, ...]
     captured: Fingerprint
-    executor: str
-    subject: str  # describes the inputs to the user, if their types alone would not
-    devices: tuple[Any, ...] = ()  # of the inputs, unless all are on the CPU
 
 
 class Recording:
-    """`run(inputs, repeat=1)` replays it, and exists only if it is `reusable`."""
+    """Making one runs the function on traced values. It raises Unrecordable if that cannot end,
+    and has a `refusal` if a replay would not do all that the function did.
 
-    run: Callable[..., list[Any]]
+    Then one of `evaluate` and `compile` completes the call. After `compile`,
+    `run(inputs, repeat=1)` replays it, and `finish` turns the outputs into the call's result.
+    """
 
-    def __init__(self, key: Key, guards: list[Guard], extra: Any) -> None:
-        self.key = key
-        self.guards = guards
-        self.extra = extra
-        self.reusable = False
-        self.live: list[Any] = []
-        self.placement: Placement | None = None
-        self.path = [guard.expected.tobytes() for guard in guards]
+    run: Callable[..., list[Value]]
 
-    def compile(self, graph: Graph, updates: Mapping[int, int], live: list[np.ndarray]) -> None:
-        executable = self.executable = (
-            compile_graph(graph, self.key.executor, updates)
-            if self.placement is None
-            else compile_placed(graph, updates, self.placement)
-        )
-        self.graph, self.live, self.reusable = graph, live, True
-        if live:
-            self.run = lambda inputs, repeat=1: executable([*inputs, *live], repeat)
-        else:
-            self.run = executable.__call__
+    def __init__(self, function: Callable[..., object], arguments: Arguments, watch: Watch) -> None:
+        effects = Effects(watch)
+        recorder = Recorder([array for _, array in watch.large])
+        with contextlib.ExitStack() as on_error:
+            on_error.callback(recorder.release)
+            with recorder, effects.listening():
+                try:
+                    inputs = [recorder.input(item) for item in arguments.inputs]
+                    call = record_call(function, arguments, watch, inputs)
+                except Exception as error:
+                    if (obstacle := obstacle_behind(error)) is not None:
+                        raise obstacle from error
+                    raise
+                finally:
+                    effects.realise_stored(recorder.realised)
+                values = [*call.outputs, *call.updates.values()]
+                self.graph, self.live = recorder.finish_tape(values)
+            on_error.pop_all()
+        self._recorder, self._values = recorder, values
+        self._updates = dict(enumerate(call.updates, start=len(call.outputs)))
+        self._demands, self._result = call.demands, call.source.key()
+        self.finish = call.source.function()
+        self.guards = recorder.guards
+        self.is_simple = not self.guards and call.demands is None  # it serves any call of its key
+        self.can_repeat = not call.outputs and not call.replaces_buffers
+        self.refusal: Unrecordable | None = effects.refusal()
+        self.may_be_random = effects.may_be_random
 
-    def absorb_rounding(self, failure: GuardFailure) -> bool:
+    def accepts(self, nodes: Sequence[object], watch: Watch) -> bool:
+        return self._demands is None or self._demands.are_met(nodes, watch)
+
+    @cached_property
+    def work(self) -> int:
+        return work_of(self.graph)
+
+    @property
+    def path(self) -> list[bytes]:
+        return [guard.expected.tobytes() for guard in self.guards]
+
+    def computes_as(self, other: Recording) -> bool:
+        return self._computation() == other._computation()
+
+    def _computation(self) -> Hashable:
+        # An executor may round a guard's value otherwise than NumPy does.
+        floats = {id(g.expected) for g in self.guards if g.expected.dtype.kind == "f"}
+        return graph_key(self.graph, True, floats), self._updates, self._result
+
+    def evaluate(self, inputs: Sequence[Value]) -> list[Value]:
+        """The outputs and updates, from NumPy, of a tape that runs just this once."""
+        try:
+            return self._recorder.deliver(self._values, self._updates, inputs)
+        finally:
+            self.release()
+
+    def compile(self, inputs: Sequence[Value]) -> list[Value]:
+        """Make the executable, and give the outputs of its first run."""
+        placement = self._recorder.placement(self.graph)
+        # The small inputs decide branches and trip counts, which `profile` needs.
+        self._example = [
+            None if placement or item.nbytes > _LARGEST_EXAMPLE else np.array(item)
+            for item in inputs
+        ]
+        try:
+            for adjustments_left in range(_MOST_ROUNDING_ADJUSTMENTS, -1, -1):
+                self._shared = compile_once(self.graph, self._updates, placement)
+                self.run = _with_live_inputs(self._shared.executable.__call__, self.live)
+                # A hash for each number of guards passed, by which `Branches` finds this path.
+                self.prefixes = [*itertools.accumulate(self.path, lambda *p: hash(p), initial=0)]
+                try:
+                    return self.run(inputs)
+                except GuardFailure as failure:
+                    if not (adjustments_left and self._absorb_rounding(failure)):
+                        break
+            return self.evaluate(inputs)  # rounding has made the executor take another branch
+        finally:
+            self.release()
+
+    def release(self) -> None:
+        """Drop the intermediate values, which a leaked tracer would otherwise keep alive."""
+        self._recorder.release()
+        self._values = []
+
+    def _absorb_rounding(self, failure: GuardFailure) -> bool:
         """Expect from now on what the executor computed for a floating guard, if that is NumPy's
         value up to rounding. The recording must then be compiled again."""
         expected, actual = self.guards[failure.position].expected, failure.actual
@@ -75,25 +138,17 @@ class Recording:
         if not np.allclose(actual, expected, tolerance, tolerance, equal_nan=True):
             return False
         expected[...] = actual
-        self.path[failure.position] = expected.tobytes()
         return True
-
-    def keep_example(self, inputs: Sequence[Any]) -> None:
-        """Copy the small inputs, which decide branches and trip counts, for `profile`."""
-        self._example = [
-            None if self.placement or item.nbytes > _LARGEST_EXAMPLE else np.array(item)
-            for item in inputs
-        ]
 
     def profile(self) -> str:
         # Ones overflow as the weights of a deep network, and zeros fail as divisors.
         for stand_in in (np.ones, np.zeros):
             inputs = [
                 stand_in(*kind) if example is None else example
-                for example, kind in zip(self._example, self.key.types, strict=True)
+                for example, kind in zip(self._example, self.graph.input_types, strict=False)
             ]
             with contextlib.suppress(GuardFailure, LumigradError):
-                return self.executable.profile([*inputs, *self.live])
+                return self._shared.executable.profile([*inputs, *self.live])
         return "no profile: this path depends on the values of large inputs, which are not kept"
 
     def describe(self) -> list[str]:
@@ -104,7 +159,13 @@ class Recording:
         if self.live:
             arrays = ", ".join(str(type_of(array)) for array in self.live)
             lines.append(f"large captured arrays, read in place: {arrays}")
-        return [*lines, *_promotions(self.graph), *self.executable.describe().splitlines()]
+        return [*lines, *_promotions(self.graph), *self._shared.executable.describe().splitlines()]
+
+
+def _with_live_inputs(
+    run: Callable[..., list[Value]], live: list[Value]
+) -> Callable[..., list[Value]]:
+    return (lambda inputs, repeat=1: run([*inputs, *live], repeat)) if live else run
 
 
 def _promotions(graph: Graph) -> list[str]:

@@ -16,12 +16,6 @@ class Unrecordable(BaseException):
         self.fix = fix
 
 
-class Fallback(Exception):
-    """The caller has to run eagerly, and the user has been warned. `done` runs were completed."""
-
-    done = 0
-
-
 def obstacle_behind(error: Exception) -> Unrecordable | None:
     """A refusal, if a function raised `error` only because its values were traced."""
     found = clearer(error) or error

@@ -1,8 +1,10 @@
 """Straight-line Python, generated for the checks that run on every call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any
+
+from .contents import constant_token
 
 
 class Source:
@@ -22,6 +24,10 @@ class Source:
         if constants:
             line = line.format(*map(self.constant, constants))
         self._lines.append(f"    {line}")
+
+    def key(self) -> Hashable:
+        """Equal for the same code with the same numbers and strings."""
+        return tuple(self._lines), tuple(map(constant_token, self._constants))
 
     def function(self) -> Callable[..., Any]:
         return _factory(tuple(self._lines), len(self._constants))(*self._constants)

@@ -10,30 +10,25 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
+import hashlib
+import importlib.machinery
 import importlib.util
+import io
 import operator
 import os
+import random
 import sys
 import types
 import weakref
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from enum import Enum
 from typing import Any
 
 import numpy as np
 
 from .._core import DeviceValue
-from .._core.origins import (
-    LIBRARY_NAME,
-    Origin,
-    may_be_user_package,
-    module_of,
-    origin_of,
-    package_of,
-)
-from .._numpy_api import TracedArray, is_resident
-from .bytecode import (
+from .._core.bytecode import (
     ANY_KEY,
     COLLECTING_METHODS,
     STORED,
@@ -47,10 +42,22 @@ from .bytecode import (
     reads_whole,
     uses_by_key,
 )
-from .contents import BUFFERS, Same, constant_token, table_contents
+from .._core.origins import (
+    LIBRARY_NAME,
+    OUTPUT_PACKAGES,
+    Origin,
+    is_internal,
+    is_standard,
+    module_of,
+    origin_of,
+    package_of,
+)
+from .._numpy_api import TracedArray, is_resident
+from .contents import BUFFERS, LARGE, Same, constant_token, pickled
 from .objects import (
     Label,
     empty_slots,
+    has_hidden_state,
     is_frozen_dataclass,
     is_generated,
     is_record,
@@ -60,10 +67,26 @@ from .objects import (
 from .refusal import Unrecordable
 
 MOST_OBJECTS = 50_000
+MOST_FUNCTIONS = 300  # of any one package but the function's own
+
+# Standard modules whose functions depend on their arguments alone, or whose state is watched.
+_PURE_MODULES = frozenset(
+    {"builtins", "math", "cmath", "operator", "functools", "itertools", "collections", "abc", "re"}
+    | {"dataclasses", "typing", "types", "enum", "numbers", "contextlib", "contextvars", "copy"}
+    | {"fractions", "decimal", "statistics", "heapq", "bisect", "string", "argparse", "weakref"}
+    | {"threading", "thread", "sys", "inspect", "future__"}
+)
+# Effects compares the states of these before and after a recording.
+_GENERATORS = (
+    *(np.random.Generator, np.random.BitGenerator, np.random.SeedSequence, np.random.RandomState),
+    random.Random,
+)
 
 _DICTS = (dict, defaultdict, OrderedDict, Counter)
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _OPEN = (np.ndarray, dict, list, set, frozenset, deque)
+_COLLECTIONS = (dict, list, tuple, set, frozenset, deque, types.MappingProxyType)
+_CONSTANT_BASES = (int, float, str, Enum)
 _MACHINERY = tuple(f"{LIBRARY_NAME}.{package}" for package in ("_core", "_executors", "_numpy_api"))
 _CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
 _MAKES_INSTANCES = frozenset({"type", "__class__", "replace"})
@@ -89,11 +112,18 @@ def all_same(items: Iterable[Any], before: tuple[Any, ...]) -> bool:
     return all(map(operator.is_, items, before))
 
 
-class Walk:
-    """Follows only the attributes that `vocabulary` names. The code that it meets on the way may
-    name more, in which case the caller walks again."""
+class TooMuchCode(Exception):
+    def __init__(self, package: str) -> None:
+        self.package = package
 
-    def __init__(self, roots: Iterable[tuple[str, Any]], vocabulary: Vocabulary) -> None:
+
+class Walk:
+    """Of the user's objects, it follows only the attributes that `vocabulary` names. It treats the
+    `unread` packages as foreign."""
+
+    def __init__(
+        self, roots: Iterable[tuple[str, object]], vocabulary: Vocabulary, unread: Collection[str]
+    ) -> None:
         self.vocabulary = vocabulary
         self.tokens: list[Hashable] = []
         self.labels: list[Label] = []  # one for each token
@@ -107,7 +137,11 @@ class Walk:
         # Cells, dicts, lists and objects that the code may store into, with the names if known.
         self.holders: list[tuple[Label, Any, Iterable[Any] | None]] = []
         self.needs_vocabulary = False
-        self._own_package: str | None = None
+        self.opaque: dict[str, None] = {}  # packages with state that cannot be seen
+        self.unwatchable: list[Label] = []  # objects likewise
+        self.compared: list[tuple[Label, int]] = []  # large contents, with their bytes
+        self._unread = unread
+        self._functions: Counter[str] = Counter()  # by package, the function's own first
         self._seen: set[tuple[int, Use]] = set()
         self._queue: deque[tuple[Any, Use, Label]] = deque()
         for name, root in roots:
@@ -151,10 +185,22 @@ class Walk:
 
     def _origin(self, module_name: Any) -> Origin:
         package = package_of(module_name)
-        return Origin.USER if package == self._own_package else origin_of(package)
+        return Origin.FOREIGN if package in self._unread else origin_of(package)
+
+    def _meet(self, module_name: object) -> None:
+        """Note that the function may run code of this module, which is not read."""
+        package = package_of(module_name)
+        is_known = package.lstrip("_") in _PURE_MODULES or package in OUTPUT_PACKAGES
+        if not (is_known or is_internal(package)):
+            self.opaque[package] = None
 
     def _origins(self, kind: type) -> set[Origin]:
         return {self._origin(module_of(base)) for base in kind.__mro__[:-1]}
+
+    def _has_unread_base(self, kind: type) -> bool:
+        """Whether code that names none of the class's attributes to us may use any of them."""
+        packages = [package_of(module_of(base)) for base in kind.__mro__]
+        return any(self._origin(p) is not Origin.USER and not is_standard(p) for p in packages)
 
     def _visit(self, value: Any, use: Use, label: Label) -> None:
         kind = type(value)
@@ -164,6 +210,8 @@ class Walk:
             self._token(Same(value), label)
             if self._origin(value.__name__) is Origin.USER:
                 self._namespace(value, vars(value), label)
+            if self._origin(value.__name__) is not Origin.USER or _is_extension(value):
+                self._meet(value.__name__)
         elif isinstance(value, type):
             self._class(value, label, constructed=use != UPDATED)
         elif kind is np.ndarray:
@@ -182,7 +230,9 @@ class Walk:
             self._token(value.__name__, label)
             collects = value.__name__ in COLLECTING_METHODS
             self._reach(value.__self__, UPDATED if collects else WHOLE, label)
-            self.foreign.append((label, value))
+            self._meet(getattr(value, "__module__", None) or "builtins")
+        elif value is os.environ:
+            self._snapshot(lambda variables: tuple(variables.items()), value, label)
         elif kind in _DICT_VIEWS:
             self._items(value.mapping, label)
         elif kind is contextvars.ContextVar:
@@ -196,8 +246,6 @@ class Walk:
     def _function(self, function: types.FunctionType, label: Label) -> None:
         code, namespace = function.__code__, function.__globals__
         package = package_of(namespace.get("__name__"))
-        if self._own_package is None and package != LIBRARY_NAME and may_be_user_package(package):
-            self._own_package = package
         origin = self._origin(package)
         self._token(code, label)
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
@@ -211,13 +259,17 @@ class Walk:
                     held[name] = cell.cell_contents
             if origin is Origin.FOREIGN:
                 self._token(Same(function), label)
-                self.foreign.append((label, function))
+                self._meet(package)
                 if hasattr(function, "dispatch"):  # functools.singledispatch
                     self._reach(getattr(function, "registry", None), WHOLE, label)
             for name, value in held.items():
                 if origin is Origin.LIBRARY or callable(value) or type(value) is np.ndarray:
                     self._reach(value, WHOLE, (None, "{}", name))
             return
+        self._functions[package] += code not in self.codes
+        is_own = package in ("__main__", next(iter(self._functions)))
+        if self._functions[package] > MOST_FUNCTIONS and not is_own:
+            raise TooMuchCode(package)
         self.codes[code] = None
         names = names_in(code)
         self.checks.append(("{}.__code__ is {}", function, code))
@@ -248,8 +300,8 @@ class Walk:
                 self.checks.append(("{} not in {}", name, namespace))
         for name in names.imports:
             self._import(name, namespace.get("__package__"))
-        for name in names.environment:
-            self._snapshot(os.environ.get, name, (None, "os.environ[{!r}]", name))
+        if not {"environ", "getenv"}.isdisjoint([*names.attributes, *names.globals]):
+            self._reach(os.environ, WHOLE, (None, "{}", "os.environ"))
         if vars(function) or not {"getattr", "hasattr"}.isdisjoint(names.globals):
             self._namespace(function, vars(function), label)
 
@@ -260,6 +312,8 @@ class Walk:
             if self._origin(module) is Origin.USER:
                 check = ("{}.get({}) is {}", sys.modules, module)
                 self._slot(sys.modules.get(module), WHOLE, (None, "{}", module), None, *check)
+            else:
+                self._meet(module)
 
     def _use_of(self, name: str, default: Use | None = None) -> Use | None:
         """How the code uses attributes called `name`; `default` is for those it does not name."""
@@ -282,15 +336,17 @@ class Walk:
 
     def _class(self, kind: type, label: Label, constructed: bool) -> None:
         self._token(Same(kind), label)
-        self.foreign.append((label, kind))
         if Origin.USER in self._origins(type(kind)):
             self._reach(type(kind), UPDATED, label)
         origins = self._origins(kind)
+        for base in kind.__mro__:
+            if self._origin(module_of(base)) is Origin.FOREIGN or has_hidden_state(base):
+                self._meet(module_of(base))
         if Origin.USER not in origins:
             return
         constructed = constructed or not _MAKES_INSTANCES.isdisjoint(self.vocabulary.mentioned)
-        # The library calls methods of its subclasses, such as an optimiser's `update`.
-        subclass = Origin.LIBRARY in origins
+        # A package calls methods of its subclasses, such as an optimiser's `update`.
+        subclass = self._has_unread_base(kind)
         for base in kind.__mro__:
             if self._origin(module_of(base)) is not Origin.USER:
                 continue
@@ -313,8 +369,12 @@ class Walk:
     def _array(self, array: np.ndarray, label: Label) -> None:
         self.arrays.append((label, array))
         if array.dtype == object:
-            for position, item in enumerate(array.flat):
+            items = tuple(array.flat)
+            self.checks.append(("{}({}.flat, {})", all_same, array, items))
+            for position, item in enumerate(items):
                 self._reach(item, WHOLE, (label, ".flat[{}]", position))
+        elif array.dtype.hasobject:  # strings of any length, or records that hold objects
+            self._hidden_contents(array, label)
 
     def _device_array(self, array: Any, label: Label) -> None:
         """Its contents are never read: a write shows in a count, or replaces the data."""
@@ -382,22 +442,25 @@ class Walk:
         origins = self._origins(kind)
         # A class is visited without its constructors when only an instance of it is in reach.
         self._reach(kind, UPDATED, (None, "{}", kind.__name__))
+        is_foreign = origins <= {Origin.FOREIGN} and not is_record(value)
+        if (is_foreign and not isinstance(value, _OPEN)) or isinstance(value, _CONSTANT_BASES):
+            self._token(Same(value), label)
+        if Origin.FOREIGN in origins or (isinstance(value, Iterator) and has_hidden_state(kind)):
+            self.foreign.append((label, value))
         if isinstance(value, np.ndarray):
             self._array(value, label)
-        elif isinstance(
-            value, dict | list | tuple | set | frozenset | deque | types.MappingProxyType
-        ):
+        elif isinstance(value, _COLLECTIONS):
             self._items(value, label)
         elif isinstance(value, BUFFERS):
             self._snapshot(bytes, value, label)
-        elif Origin.FOREIGN in origins and hasattr(kind, "__array__"):
-            self._snapshot(table_contents, value, label)
-        # What a third party's object holds may be out of sight, so only itself can stand for it.
-        hidden = origins <= {Origin.FOREIGN} and not (is_record(value) or isinstance(value, _OPEN))
-        if hidden or isinstance(value, int | float | str | Enum):
-            self._token(Same(value), label)
-        if Origin.FOREIGN in origins:
-            self.foreign.append((label, value))
+        elif isinstance(value, (*_GENERATORS, io.IOBase)):
+            return
+        elif is_foreign and hasattr(kind, "__array__"):
+            # A data frame fills caches in its attributes as it is used, but pickles without them.
+            self._hidden_contents(value, label)
+            return
+        elif has_hidden_state(kind) and _may_hold_data(value):
+            self._hidden_contents(value, label)
         if origins == {Origin.LIBRARY} and getattr(value, "__dict__", {}).get("opaque"):
             # An opaque function runs on every replay, and sees its captured values for itself.
             for name in kind.__lumigrad_watch__:
@@ -406,40 +469,65 @@ class Walk:
         elif not kind.__module__.startswith(_MACHINERY):
             self._attributes(value, origins, label)
 
+    def _hidden_contents(self, value: object, label: Label) -> None:
+        contents = pickled(value)
+        if contents is None:
+            self._token(Same(value), label)
+            self.unwatchable.append(label)
+            return
+        self._token(hashlib.sha256(contents).digest(), label)
+        self.checks.append(("{}({}) == {}", pickled, value, contents))
+        if len(contents) > LARGE:
+            self.compared.append((label, len(contents)))
+
     def _snapshot(self, contents: Any, value: Any, label: Label) -> None:
         self._token(contents(value), label)
         self.checks.append(("{}({}) == {}", contents, value, self.tokens[-1]))
 
     def _attributes(self, owner: Any, origins: set[Origin], label: Label) -> None:
         kind = type(owner)
-        ours = Origin.LIBRARY in origins
+        reads_all = self._has_unread_base(kind)
         frozen = is_frozen_dataclass(kind)
-        fixed = frozen and Origin.USER not in origins
+        fixed = frozen and origins == {Origin.LIBRARY}
         chosen = getattr(kind, "__lumigrad_watch__", None)
         if chosen is None and fixed:
             chosen = [field.name for field in dataclasses.fields(owner)]
         if chosen is None and (Origin.USER in origins or is_record(owner)):
             self.holders.append((label, owner, self._stored_names()))
-            if hasattr(owner, "__dict__"):
-                self.checks.append(("len({}.__dict__) == {}", owner, len(vars(owner))))
             for name in filter(self._use_of, empty_slots(owner)):
                 self.checks.append(("{} in {}({})", name, empty_slots, owner))
+        if chosen is None and hasattr(owner, "__dict__"):
+            self.checks.append(("len({}.__dict__) == {}", owner, len(vars(owner))))
         for name, value, in_slot in stored_attributes(owner):
             if chosen is not None:
                 use = WHOLE if name in chosen else None
-            elif Origin.USER in origins or ours or is_record(owner):
+            elif origins - {Origin.FOREIGN} or is_record(owner):
                 # Whoever takes a dataclass apart as a tree reads its arrays without naming them.
                 tree = dataclasses.is_dataclass(kind) and (
                     hasattr(value, "__array__") or "ComponentArray" in self.vocabulary.mentioned
                 )
                 wrapped = Origin.FOREIGN in origins and name in ("data", "maps")
-                use = self._use_of(name, WHOLE if ours or frozen or tree or wrapped else None)
-            elif isinstance(value, np.ndarray | types.FunctionType | types.MethodType):
-                use = None if hasattr(kind, "columns") else WHOLE
-            else:
+                use = self._use_of(name, WHOLE if reads_all or frozen or tree or wrapped else None)
+            elif package_of(kind.__module__) in OUTPUT_PACKAGES:
                 self.needs_vocabulary = True
                 use = self.vocabulary.attributes.get(name)
+            else:  # its code is not read, and may use any of them
+                use = WHOLE
             if use:
                 form = "getattr({}, {}) is {}" if in_slot else "{}.__dict__[{}] is {}"
                 check = () if fixed else (form, owner, name)
                 self._slot(value, use, (label, ".{}", name), owner, *check)
+
+
+def _is_extension(module: types.ModuleType) -> bool:
+    loader = getattr(vars(module).get("__spec__"), "loader", None)
+    return isinstance(loader, importlib.machinery.ExtensionFileLoader)
+
+
+def _may_hold_data(value: object) -> bool:
+    """For an object written in C. Functions, descriptors and locks hold no data, and Effects sees
+    to iterators."""
+    kind = type(value)
+    is_code = callable(value) or hasattr(kind, "__get__")
+    is_plain = is_record(value) or isinstance(value, (*_CONSTANT_BASES, Iterator, BaseException))
+    return not (is_code or is_plain or package_of(kind.__module__) in ("_thread", *OUTPUT_PACKAGES))

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+import weakref
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
 from types import CodeType
-from typing import Any
 
 import numpy as np
 
-from .bytecode import vocabulary_of
-from .contents import LARGEST_SNAPSHOT, Same, sample
+from .._core import compact
+from .._core.bytecode import vocabulary_of
+from .contents import LARGE, Same, array_token, digest, is_immutable
+from .equivalence import are_equivalent
 from .objects import Label, spell
 from .source import Source
-from .walk import Walk
+from .walk import TooMuchCode, Walk
 
-# Once this many bytes have snapshots, further arrays count as large whatever their size.
-SNAPSHOT_BUDGET = 64 << 20
 _SMALL = 4096  # bytes, up to which copying is cheaper than asking for the buffer
+_LARGEST_COPY = 1 << 28  # bytes. A larger array is compared by its digest, which is slower.
+_BYTES_AN_ELEMENT = 8  # that can be compared in the time that a replay spends on one element
 
 
 class Fingerprint:
@@ -39,43 +42,59 @@ class Fingerprint:
 class Watch:
     """Everything that `roots` reach, as it is now."""
 
-    def __init__(self, roots: Sequence[Any]) -> None:
+    def __init__(self, roots: Sequence[object]) -> None:
         self.roots = tuple(roots)
-        named = [(_name_of(root), root) for root in roots]
-        codes: frozenset[CodeType] = frozenset()
-        while True:
-            walk = Walk(named, vocabulary_of(codes))
-            complete = codes.issuperset(walk.codes) or not walk.needs_vocabulary
-            codes = codes.union(walk.codes)
-            if complete:
-                break
-        self.codes = codes
-        self.vocabulary = vocabulary_of(codes)
+        self._unread: list[str] = []  # packages
+        walk = self._walk()
+        self.vocabulary = vocabulary_of(self.codes)
         self.objects, self.positions = walk.objects, walk.positions
         self.holders, self.foreign, self.cells = walk.holders, walk.foreign, walk.cells
+        self.opaque = list(walk.opaque)
         self.arrays = list({id(array): (label, array) for label, array in walk.arrays}.values())
         self.large: list[tuple[Label, np.ndarray]] = []
         self._checks, self._labels = walk.checks, walk.labels
-        self._budget = SNAPSHOT_BUDGET
+        self._compared, self._unwatchable = walk.compared, walk.unwatchable
         self._labels += [label for label, _ in self.arrays]
         self.fingerprint = Fingerprint(walk.tokens + [self._snapshot(*row) for row in self.arrays])
 
+    def _walk(self) -> Walk:
+        """The code that a walk meets may name more attributes, so walk until it names no more."""
+        named = [(_name_of(root), root) for root in self.roots]
+        self.codes: frozenset[CodeType] = frozenset()
+        while True:
+            try:
+                walk = Walk(named, vocabulary_of(self.codes), self._unread)
+            except TooMuchCode as error:
+                self._unread.append(error.package)
+                self.codes = frozenset()
+                continue
+            is_complete = self.codes.issuperset(walk.codes) or not walk.needs_vocabulary
+            self.codes = self.codes.union(walk.codes)
+            if is_complete:
+                return walk
+
     def _snapshot(self, label: Label, given: np.ndarray) -> Hashable:
-        array = np.asarray(given)
-        self._checks.append(("{}.shape == {}", given, given.shape))
-        if array.nbytes > min(LARGEST_SNAPSHOT, max(self._budget, _SMALL)):
+        form = (given.shape, given.strides, given.dtype)
+        self._checks.append(("({0}.shape, {0}.strides, {0}.dtype) == {1}", given, form))
+        array = compact(np.asarray(given))
+        if array.dtype.hasobject:  # the walk has looked at the items
+            return form
+        if array.nbytes > LARGE:
             self.large.append((label, array))
-            data = sample(array)
-            self._checks.append(("{}({}) == {}", sample, array, data))
-            return array.shape, Same(given), data
-        self._budget -= array.nbytes
+            if is_immutable(given):
+                self._checks.append(("{}({})", is_immutable, given))
+                return form, Same(given)
+            self._compared.append((label, array.nbytes))
         ordered = array.T if array.flags.f_contiguous else array
-        data = ordered.tobytes()
-        if len(data) > _SMALL and ordered.flags.c_contiguous and array.dtype.kind in "biufc":
-            self._checks.append(("{}({})", data.startswith, ordered))  # compares without a copy
+        token = array_token(ordered)
+        if array.nbytes > _LARGEST_COPY:
+            self._checks.append(("{}({}) == {}", digest, ordered, token[-1]))
+        elif array.nbytes > _SMALL and ordered.flags.c_contiguous and array.dtype.kind in "biufc":
+            self._checks.append(("{}({})", ordered.tobytes().startswith, ordered))  # with no copy
         else:
-            self._checks.append(("{}() == {}", ordered.tobytes, data))
-        return array.shape, array.dtype, array.flags.f_contiguous, data
+            self._checks.append(("{}() == {}", ordered.tobytes, ordered.tobytes()))
+        # A recording reads a large array where it lies, and so cannot serve an equal one.
+        return form, token, Same(given) if array.nbytes > LARGE else None
 
     @cached_property
     def unchanged(self) -> Callable[[], bool]:
@@ -88,6 +107,10 @@ class Watch:
         source.add("except (LookupError, AttributeError, ValueError): return False")
         return source.function()
 
+    def is_current(self) -> bool:
+        """Like `unchanged`, but also true if values were replaced by equal ones."""
+        return self.unchanged() or Watch(self.roots).fingerprint == self.fingerprint
+
     def difference(self, other: Fingerprint) -> str | None:
         """The name of the first captured value that is not as in `other`."""
         for label, mine, theirs in zip(
@@ -97,7 +120,43 @@ class Watch:
                 return spell(label)
         return None if self.fingerprint == other else "what the function reaches"
 
+    def cautions(self, work: Callable[[], int]) -> Iterator[str]:
+        """Where this watch is not exact, or costs more than a replay that does `work()`."""
+        advice = "If it changes, read its values outside and pass them as arguments."
+        if self._unwatchable:
+            names = ", ".join(map(spell, self._unwatchable[:4]))
+            yield f"reaches {names}, whose contents cannot be watched. {advice}"
+        for package in self._unread:
+            yield f"reaches too much of the package {package} to watch its globals. {advice}"
+        total = sum([size for _, size in self._compared])
+        if total and total > _BYTES_AN_ELEMENT * work():
+            name = spell(max(self._compared, key=lambda row: row[1])[0])
+            yield (
+                f"compares all of the captured {name} with its last contents before each call, "
+                "which takes longer than the call. Pass it as an argument, or make it a read-only "
+                "array: x = np.array(x); x.flags.writeable = False."
+            )
 
-def _name_of(root: Any) -> str:
+
+# Each lives on in a cycle of its own, and so keeps nothing alive beyond a garbage collection.
+_recent: deque[weakref.ref[Watch]] = deque(maxlen=8)
+
+
+def watch_over(roots: tuple[object, ...], borrows: bool) -> Watch:
+    """A watch for `roots`, or to save a walk, a recent one over equivalent roots. Unless it
+    `borrows`, the first root is the very same."""
+    for reference in tuple(_recent):
+        watch = reference()
+        is_candidate = watch is not None and (borrows or watch.roots[0] is roots[0])
+        if watch and is_candidate and are_equivalent(watch.roots, roots) and watch.unchanged():
+            return watch
+    watch = Watch(roots)
+    if not watch.large:
+        vars(watch)["_itself"] = watch
+    _recent.appendleft(weakref.ref(watch))
+    return watch
+
+
+def _name_of(root: object) -> str:
     name = getattr(root, "__name__", None) if callable(root) else None
     return name if isinstance(name, str) else type(root).__name__

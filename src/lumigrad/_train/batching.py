@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _primitives as P
-from .._autodiff.boundary import Layout
-from .._core import INT64, Value
+from .._core import INT64, Value, trees
+from .._numpy_api import unwrap, wrap_array
+from .._tape import Buffers
 from .data import has_rows
-from .objectives import Objective
-from .packing import Packed, retyped
-from .programs import Result, reported_step
+from .programs import Header, Result, reported_step
 from .shuffling import shuffled
-from .step import Method, Variables
+from .step import Method, Problem
+from .variables import Variables
 
 # The float64 elements that one native call has for the reports of its steps.
 LOG_SIZE = 8192
@@ -72,56 +72,51 @@ def host_rows(split: Split, seed: np.ndarray | None, epoch: int) -> Iterator[sli
 
 
 class Cursor(NamedTuple):
-    """The buffers with which a recording finds its batch and keeps its reports."""
+    """The arrays with which a recording finds its batch and keeps its reports."""
 
-    number: Any  # of the next batch in its epoch
-    done: Any  # steps of this native call
-    log: Any
-    seed: Any
-
-
-_NUMBER, _DONE, _LOG = map(Cursor._fields.index, ("number", "done", "log"))
+    number: Value  # of the next batch in its epoch
+    epoch: Value  # which is known by the number of steps, taken or skipped, that came before it
+    done: Value  # steps of this native call
+    log: Value
+    seed: Value
 
 
 @dataclass(frozen=True)
 class LoopStep:
-    """The program for one step of `fit`. It is given a Cursor and the whole data, and moves the
-    cursor on, so that it can be repeated without coming back to Python."""
+    """The program for one step of `fit`. It is given a Cursor's Buffers and the whole data, and
+    moves the cursor on, so that it can be repeated without coming back to Python.
+
+    It gives the report's Header, and the report itself only if the log cannot hold it.
+    """
 
     split: Split | None  # None takes the data whole
     shuffle: bool
     is_last: bool  # whether it takes the batch of another size that ends an epoch
-    transposed: tuple[bool, ...]  # the arrays in Fortran order, which are passed as transposes
+    transposed: tuple[bool, ...]  # the leaves in Fortran order, which are passed as transposes
 
     def __call__(
-        self, method: Method, objective: Objective, now: Variables, given: Packed
-    ) -> Result:
-        count = len(Cursor._fields)
-        cursor = Cursor(*given.values[:count])
-        values = [
-            P.transpose(value, range(value.ndim)[::-1]) if flag else value
-            for value, flag in zip(given.values[count:], self.transposed, strict=True)
-        ]
-        carried = {}
+        self, method: Method, problem: Problem, now: Variables, given: tuple[Buffers[None], Any]
+    ) -> Result[tuple[Header, np.ndarray | None]]:
+        buffers, data = given
+        cursor = Cursor(*buffers.values)
+        leaves, structure = trees.flatten(data)
+        leaves = [x.T if flag else x for x, flag in zip(leaves, self.transposed, strict=True)]
         if self.split is not None:
-            rows = self._rows(self.split, cursor, now)
-            values = [P.gather(value, [rows]) if value.shape else value for value in values]
-            if not self.is_last:
-                following = P.add(cursor.number, 1)
-                carried[_NUMBER] = P.select(P.less(following, self.split.count), following, 0)
-        layout = given.layout
-        data = Layout(layout.structure.children[1], layout.slots[count:], ())
-        then, returned, _ = reported_step(
-            method, objective, now, Packed(values, retyped(data, values))
-        )
-        (report,) = returned.values
-        (width,) = report.shape
-        if not self.is_last and width <= LOG_SIZE:
-            start = P.broadcast_to(P.multiply(cursor.done, width), report.shape)
-            places = P.add(start, np.arange(width, dtype=INT64))
-            carried[_DONE] = P.add(cursor.done, 1)
-            carried[_LOG] = P.scatter("set", cursor.log, report, [places])
-        return Result(then, returned, carried)
+            is_first, following = P.equal(cursor.number, 0), P.add(cursor.number, 1)
+            if self.shuffle:
+                attempts = P.add(*now.counts.values)
+                cursor = cursor._replace(epoch=P.select(is_first, attempts, cursor.epoch))
+            rows = self._rows(self.split, cursor)
+            leaves = [wrap_array(P.gather(unwrap(x), [rows])) if has_rows(x) else x for x in leaves]
+            number = P.select(P.less(following, self.split.count), following, 0)
+            cursor = cursor._replace(number=number)
+        then, (header, report) = reported_step(method, problem, now, structure.unflatten(leaves))
+        if header.width <= LOG_SIZE:
+            start = P.broadcast_to(P.multiply(cursor.done, header.width), report.shape)
+            places = P.add(start, np.arange(header.width, dtype=INT64))
+            cursor = cursor._replace(log=P.scatter("set", cursor.log, unwrap(report), [places]))
+        buffers.assign(None, cursor._replace(done=P.add(cursor.done, 1)))
+        return then, (header, None if header.width <= LOG_SIZE else report)
 
     def __str__(self) -> str:
         if self.split is None:
@@ -129,12 +124,8 @@ class LoopStep:
         size = self.split.last if self.is_last else self.split.size
         return f"fit with {'a last batch' if self.is_last else 'batches'} of {size} rows"
 
-    def _rows(self, split: Split, cursor: Cursor, now: Variables) -> Value:
+    def _rows(self, split: Split, cursor: Cursor) -> Value:
         size = split.last if self.is_last else split.size
         start = P.broadcast_to(P.multiply(cursor.number, split.size), (size,))
-        positions = P.add(start, np.arange(size, dtype=INT64))
-        if not self.shuffle:
-            return positions
-        # An epoch is known by the number of steps, taken or skipped, that came before it.
-        epoch = P.subtract(P.add(*now.counts.values), cursor.number)
-        return shuffled(positions, split.rows, cursor.seed, epoch)
+        rows = P.add(start, np.arange(size, dtype=INT64))
+        return shuffled(rows, split.rows, cursor.seed, cursor.epoch) if self.shuffle else rows

@@ -13,8 +13,11 @@ from .._devices import cpu_device
 from .._files import FileError, Path, file_name, leaves_by_name, place_of, read_document
 from .._numpy_api import is_resident
 from ..optim import Optimizer
+from .freezing import Ranges
 from .optimizers import kind_of
 from .packing import Packed, pack
+from .updates import Rule, untrained_cohort
+from .variables import Variables
 
 PARTS = ("params", "state", "opt_state", "step")
 NOTES: dict[str, Any] = {
@@ -39,6 +42,10 @@ def outline(tree: Any) -> dict[str, str]:
             first = first_names.setdefault(place_of(leaf), name)
             found[name] += "" if first == name else f" tied to {first}"
     return found
+
+
+def cohort_notes(rule: Rule, now: Variables) -> list[tuple[Ranges, object]]:
+    return list(zip(rule.cohorts, now.cohorts.snapshot(), strict=True))
 
 
 class Checkpoint:
@@ -80,6 +87,15 @@ class Checkpoint:
             owner = "model" if part == "state" else "optimiser"
             self._require(owner, part, outline(tree), outline(own.snapshot()))
         return _in_own_classes(pack(tree, part), own)
+
+    def cohorts(
+        self, params: Packed, optimizer: Optimizer, frozen: Ranges
+    ) -> tuple[tuple[Ranges, ...], Packed]:
+        """The parameters whose counts lag behind the step, and those counts."""
+        saved = self.notes.get("cohorts")
+        if saved is None:  # The first release kept one count for all.
+            saved = untrained_cohort(optimizer, params, self.parts["opt_state"], frozen)
+        return tuple(row[0] for row in saved), pack(tuple(row[1] for row in saved), "cohorts")
 
     def _require(self, owner: str, part: str, saved: dict[str, str], own: dict[str, str]) -> None:
         for path in own | saved:

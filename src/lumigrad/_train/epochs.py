@@ -10,16 +10,19 @@ import numpy as np
 
 from .._core import INT64, trees
 from .._core.errors import ArgumentError
+from .._devices import Device
+from .._tape import Buffers
+from .._tape.buffers import owned_copy
 from .batching import LOG_SIZE, Cursor, LoopStep, Split
 from .data import is_mapped
-from .engine import Engine, Job
+from .engine import Engine
 from .history import History, Tally
-from .objectives import Objective
-from .packing import aligned_copy, pack_data, portable_dtype, retyped
-from .programs import Header, reported_step
+from .packing import as_arrays, portable_dtype
+from .programs import reported_step
 from .progress import Progress
+from .step import Problem
 
-# How long native code runs before Python can see Ctrl-C and redraw the progress bar.
+# How long native code runs before other threads get their turn and the progress bar is redrawn.
 SECONDS_A_CALL = 0.05
 FASTEST_GROWTH = 16
 
@@ -30,12 +33,12 @@ class FedEpochs:
     def __init__(
         self,
         engine: Engine,
-        objective: Objective,
+        problem: Problem,
         source: Callable[[], Iterable[Any]],
         history: History,
     ) -> None:
         self._engine = engine
-        self._objective = objective
+        self._problem = problem
         self._source = source
         self._tally = Tally(history.loss, history.stats)
         self._epoch = 0
@@ -44,7 +47,7 @@ class FedEpochs:
         while self._epoch < epochs:
             header = None
             for batch in self._source():
-                report, header = self._engine.call(reported_step, self._objective, batch)
+                header, report = self._engine.call(reported_step, *self._problem, batch)
                 self._tally.add(header.columns, report, 1, self._epoch, header.rows)
                 progress.show()
             if header is None:
@@ -76,94 +79,81 @@ class NativeEpochs:
     def __init__(
         self,
         engine: Engine,
-        objective: Objective,
+        problem: Problem,
         data: tuple[list[Any], trees.Structure],
         split: Split | None,
         seed: np.ndarray | None,
         history: History,
     ) -> None:
         self._engine = engine
-        self._objective = objective
+        self._problem = problem
         self._per_epoch = split.count if split else 1
         self._regular = split.regular if split and split.last else None
         self._tally = Tally(history.loss, history.stats, self._per_epoch)
-        self._cursor = Cursor(
-            np.zeros((), INT64),
-            np.zeros((), INT64),
-            aligned_copy(np.zeros(LOG_SIZE)),
-            np.zeros(2, np.uint32) if seed is None else seed,
-        )
-        leaves, structure = data
+        zero, words = np.zeros((), INT64), np.zeros(2, np.uint32) if seed is None else seed
+        cursor = Cursor(zero, zero, zero, np.zeros(LOG_SIZE), words)
+        self._cursor = Buffers(None, list(map(owned_copy, cursor)))
+        leaves, self._structure = data
         dtype = engine.method.dtype if split is None else None
-        dense = [_dense(leaf, dtype) for leaf in leaves]
-        self._copies = [pair for pair in zip(dense, leaves, strict=True) if pair[0] is not pair[1]]
-        self._data = structure.unflatten(dense)
-        given = pack_data((tuple(self._cursor), self._data), "data")
-        arrays = engine.placed(given.values[len(self._cursor) :], "data")
-        transposed = tuple(isinstance(a, np.ndarray) and a.flags.fnc for a in arrays)
-        arrays = [
-            array.T if flag else array for array, flag in zip(arrays, transposed, strict=True)
-        ]
-        self._values = [*self._cursor, *arrays]
-        self._layout = retyped(given.layout, self._values)
+        self._leaves = [_dense(leaf, dtype) for leaf in leaves]
+        pairs = zip(self._leaves, leaves, strict=True)
+        self._copies = [(copy, original) for copy, original in pairs if copy is not original]
+        self._data = self._placed()
+        transposed = tuple(map(self._is_transposed, self._leaves))
         self._programs = [
             LoopStep(split, seed is not None, last, transposed) for last in (False, True)
         ]
-        self._jobs: dict[bool, Job] = {}
         self._steps = 0
         self._stride = 2  # the steps that fit in one native call
 
+    def _is_transposed(self, leaf: object) -> bool:
+        return isinstance(leaf, np.ndarray) and leaf.flags.fnc and self._engine.device is None
+
+    def _placed(self) -> object:
+        """The data as a LoopStep takes it. It is moved to a device once, and not at each step."""
+        leaves = as_arrays([x.T if self._is_transposed(x) else x for x in self._leaves], "data")
+        if self._engine.device is not None:
+            place = Device(self._engine.device)
+            leaves = [place(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
+        return self._structure.unflatten(leaves)
+
     def run_until(self, epochs: int, progress: Progress) -> None:
-        if self._steps:
+        if self._steps and (self._copies or self._engine.device is not None):
             # A callback may have edited the data in place, to draw new points for example.
             for copy, original in self._copies:
                 copy[...] = original
-            if self._engine.device is not None:
-                del self._values[len(self._cursor) :]
-                self._values += self._engine.placed(pack_data(self._data, "data").values, "data")
+            self._data = self._placed()
         end = epochs * self._per_epoch
         summed = time.perf_counter()
         while self._steps < end:
             number = self._steps % self._per_epoch
             stop = end if self._regular is None else self._steps - number + self._regular
-            now = self._run(number, max(stop - self._steps, 1))
-            if now - summed > SECONDS_A_CALL:
+            planned = (end - self._steps) // (self._per_epoch if number == self._regular else 1)
+            with self._engine.lock:
+                self._run(number, max(stop - self._steps, 1), planned)
+            if (now := time.perf_counter()) - summed > SECONDS_A_CALL:
                 self._tally.close(self._steps // self._per_epoch)
                 progress.show(self._steps % self._per_epoch / self._per_epoch)
                 summed = now
         self._tally.close(epochs)
 
-    def _run(self, number: int, most: int) -> float:
-        """Take from 1 to `most` steps from batch `number` on, and give the time afterwards."""
-        job, cursor = self._job(number == self._regular), self._cursor
+    def _run(self, number: int, most: int, planned: int) -> None:
+        """Take from 1 to `most` steps from batch `number` on."""
+        engine, cursor = self._engine, Cursor(*self._cursor.values)
         cursor.number[()], cursor.done[()] = number, 0
-        if most > 1 and job.recording is not None:
-            header = job.build([cursor.log])[1]  # the header is the same for any report
-            count = min(most, self._stride, LOG_SIZE // header.width)
+        call = (self._programs[number == self._regular], *self._problem, (self._cursor, self._data))
+        loop = engine.loop(*call)
+        if loop is not None:
+            header, report = loop.result
             started = time.perf_counter()
-            # A guard may stop it early, and then the cursor tells how far it came.
-            if count > 1 and (job.repeat(self._values, count) or cursor.done):
-                now, count = time.perf_counter(), int(cursor.done)
-                fitting = SECONDS_A_CALL * count / max(now - started, 1e-7)
-                self._stride = max(1, int(min(fitting, FASTEST_GROWTH * self._stride)))
-                self._keep(cursor.log[: count * header.width].copy(), header, count)
-                return now
-        started = time.perf_counter()
-        report, header = job.run(self._values)
-        self._keep(report, header, 1)
-        now = time.perf_counter()
-        if now - started < SECONDS_A_CALL / 2:
-            self._stride = max(self._stride, 2)
-        return now
-
-    def _job(self, is_last: bool) -> Job:
-        job = self._jobs.get(is_last)
-        if job is None or job.schema is not self._engine.store.schema:
-            job = self._engine.job(self._programs[is_last], self._objective, self._layout)
-            self._jobs[is_last] = job
-        return job
-
-    def _keep(self, reports: np.ndarray, header: Header, count: int) -> None:
+            loop.run(min(most, self._stride, LOG_SIZE // header.width))
+            fitting = SECONDS_A_CALL * int(cursor.done) / max(time.perf_counter() - started, 1e-7)
+            self._stride = max(1, int(min(fitting, FASTEST_GROWTH * self._stride)))
+        if not cursor.done:
+            header, report = engine.run(*call, max(planned, 1))
+            cursor = Cursor(*self._cursor.values)
+        count = int(cursor.done)
+        reports = cursor.log[: count * header.width].copy() if report is None else report
         self._tally.add(header.columns, reports, count, self._steps, header.rows)
         self._steps += count
 

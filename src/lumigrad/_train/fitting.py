@@ -24,9 +24,10 @@ from .data import (
 from .engine import Engine
 from .epochs import FedEpochs, NativeEpochs, can_gather_from
 from .history import History, Tally
-from .objectives import Objective, describe
+from .objectives import describe
 from .programs import validate
 from .progress import Progress
+from .step import Problem
 
 if TYPE_CHECKING:
     from .train_state import TrainState
@@ -75,9 +76,9 @@ def _is_stream(item: Any) -> bool:
 class Fit:
     """One call of `fit`, whose arguments are checked before any step is taken."""
 
-    def __init__(self, engine: Engine, objective: Objective, batch_size: int | None) -> None:
+    def __init__(self, engine: Engine, problem: Problem, batch_size: int | None) -> None:
         self._engine = engine
-        self._objective = objective
+        self._problem = problem
         self._batch_size = (
             None if batch_size is None else checked_count("fit: batch_size", batch_size, 1)
         )
@@ -104,7 +105,7 @@ class Fit:
         if engine.compiled and (data.split is None or gathers):
             parts = (data.leaves, data.structure)
             self._epochs = NativeEpochs(
-                engine, self._objective, parts, data.split, seed, self._history
+                engine, self._problem, parts, data.split, seed, self._history
             )
         else:
             self._feed(lambda: data.batches(seed, engine.variables.attempts))
@@ -120,7 +121,7 @@ class Fit:
         self._feed(lambda: batches)
 
     def _feed(self, source: Callable[[], Iterable[Any]]) -> None:
-        self._epochs = FedEpochs(self._engine, self._objective, source, self._history)
+        self._epochs = FedEpochs(self._engine, self._problem, source, self._history)
 
     def use_validation(self, validation: Any, streams: bool) -> None:
         is_batch_list = streams and isinstance(validation, list) and _are_batches(validation)
@@ -140,7 +141,7 @@ class Fit:
         needs_pauses = bool(callbacks or self._validation)
         paused = self._on_any_rank(f"fit (for {epochs} epochs)", needs_pauses)
         pauses = range(1, epochs + 1) if paused else [epochs]
-        with Progress(epochs, history, wants_progress) as progress:
+        with Progress(epochs, history, wants_progress and not self._engine.ranks.rank) as progress:
             for epoch in pauses:
                 self._train_until(epoch, progress)
                 if self._validation is not None:
@@ -154,10 +155,11 @@ class Fit:
         for callback in callbacks:
             if hasattr(callback, "on_fit_end"):
                 callback.on_fit_end(ts, history)
+        self._engine.ranks.exchange("the end of fit")
         return history
 
     def _on_any_rank(self, what: str, holds: bool) -> bool:
-        return holds
+        return any(self._engine.ranks.exchange(what, holds))
 
     def _train_until(self, epochs: int, progress: Progress) -> None:
         try:
@@ -173,7 +175,7 @@ class Fit:
     def _validate(self, batches: Iterable[Any], epoch: int) -> None:
         header = None
         for batch in batches:
-            report, header = self._engine.call(validate, self._objective, batch, "validation")
+            header, report = self._engine.call(validate, *self._problem, batch, "validation")
             self._validation_tally.add(header.columns, report, 1, epoch - 1, header.rows)
         if header is None:
             raise empty_validation(epoch)

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
-from .. import _primitives as P
 from .._autodiff.boundary import Layout
 from .._components import Axes
 from .._components.axes import UnknownEntryError
-from .._core import Value, trees, zeros
+from .._core import trees
 from .._core.errors import ArgumentError, ArgumentTypeError
 
 # For each of the parameters' values, the frozen (start, stop) ranges of its flat elements.
@@ -64,25 +60,3 @@ def _covered(
     known = ", ".join(str(name) for name, _ in structure.named_children()) or "no entries"
     owner = repr(".".join(names[:depth])) if depth else "the top level"
     raise ArgumentError(f"frozen: the parameters have no {'.'.join(names)!r}: {owner} has {known}.")
-
-
-def zeroed(ranges: tuple[tuple[int, int], ...], value: Value) -> Value:
-    """`value` with zeros in `ranges`. It reads only the rest, so compiled code computes no more."""
-    size = math.prod(value.shape)
-    gaps, end = [], 0
-    for start, stop in (*ranges, (size, size)):
-        if start > end:
-            gaps.append((range(end, start),))
-        end = max(end, stop)
-    if not gaps:
-        return zeros(value)
-    flat = P.reshape(value, (size,))
-    pieces = [P.take_region(flat, gap) for gap in gaps]
-    return P.reshape(P.assemble(flat.shape, gaps, pieces), value.shape)
-
-
-def mask_of(ranges: tuple[tuple[int, int], ...], like: Any) -> np.ndarray:
-    mask = np.zeros(like.shape, bool)
-    for start, stop in ranges:
-        mask.reshape(-1)[start:stop] = True
-    return mask

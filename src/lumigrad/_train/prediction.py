@@ -2,49 +2,33 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .. import _tape
-from .._core import trees
+from .._core import is_tracing, trees
 from .._core.errors import ShapeError
 from .._core.options import checked_count
 from .._numpy_api import Traced, is_numeric, is_resident
+from .._tape import Tape
 from ..nn import testmode
 from .batching import take_rows
-from .data import count_rows, flatten_data, flatten_rows
+from .data import count_rows, flatten_rows
 from .objectives import apply_model
-from .packing import cast_floats, floating_dtype, pack
-
-MOST_MODELS = 32
+from .packing import as_arrays, cast_floats, floating_dtype, pack
 
 
 def predict(model: Any, x: Any, params: Any, state: Any, batch_size: int | None = None) -> Any:
     """The output of `model` on `x` in test mode, compiled. With a `batch_size`, `x` goes through
     that many rows at a time."""
-    identity: Any = type(model)
-    with contextlib.suppress(TypeError):
-        identity = hash(model)
-    compiled = _compiled_for(identity)
+    call = _in_test_mode if is_tracing() else _tape
 
-    def run(batch: Any) -> Any:
-        if type(batch) is not np.ndarray or batch.dtype.kind not in "biuf":
-            leaves, structure = flatten_data(batch, "x")
-            batch = structure.unflatten(leaves)
-        return compiled(model, batch, params, state)
+    def run(batch: object) -> object:
+        is_plain = type(batch) is np.ndarray and batch.dtype.char in "fd"
+        return call(model, batch if is_plain else as_arrays(batch, "x"), params, state)
 
     return in_batches(run, x, batch_size)
-
-
-@functools.lru_cache(MOST_MODELS)
-def _compiled_for(identity: Any) -> Callable[..., Any]:
-    """Each model has tapes of its own, so that using many models in turn is not mistaken for one
-    function that has to be recorded on every call."""
-    return _tape.jit(_in_test_mode)
 
 
 def _in_test_mode(model: Any, x: Any, params: Any, state: Any) -> Any:
@@ -53,6 +37,10 @@ def _in_test_mode(model: Any, x: Any, params: Any, state: Any) -> Any:
         x = cast_floats(pack(x, "x"), dtype).tree()
     # The model gets copies, since a compiled function passes on writes to its arguments.
     return apply_model(model, x, pack(params, "params").tree(), testmode(state))[0]
+
+
+# One eager prediction takes far less time than compiling, so only the first shape is free.
+_tape = Tape(_in_test_mode, "predict", static=1, free_shapes=1)
 
 
 def in_batches(run: Callable[[Any], Any], x: Any, batch_size: int | None) -> Any:

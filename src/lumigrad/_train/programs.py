@@ -4,29 +4,32 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
+
+import numpy as np
 
 from .. import _primitives as P
-from .._autodiff.boundary import Kind, Layout
+from .._autodiff.boundary import Layout
 from .._components import Axes, ComponentArray
-from .._core import Value, full, trees, type_of
+from .._core import Value, full, trees
 from .._core.errors import ShapeError
+from .._numpy_api import wrap, wrap_array
 from ..nn import testmode
 from .history import Columns
-from .objectives import Objective, apply_model
-from .packing import Packed, cast_floats, pack
-from .step import Evaluation, Method, Variables
+from .objectives import apply_model
+from .packing import Packed, pack
+from .step import Evaluation, Method, Problem
+from .variables import Variables
 
-
-class Result(NamedTuple):
-    variables: Variables
-    returned: Packed  # the tree that the caller gets
-    # New contents for some of the values passed in, by position. They serve native loops alone.
-    carried: Mapping[int, Value] = {}
+Returned = TypeVar("Returned")
+Result = tuple[Variables, Returned]  # the variables afterwards, and what the caller gets
+Program = Callable[[Method, Problem, Variables, Any], Result[Returned]]
 
 
 class Header:
     """What is known of a report when it is recorded. A tree's leaf."""
+
+    __lumigrad_watch__ = ()
 
     def __init__(self, columns: Columns, width: int, rows: int) -> None:
         self.columns = columns
@@ -34,55 +37,53 @@ class Header:
         self.rows = rows
 
 
-# Programs are hashable, since they are part of a recording's key.
-Program = Callable[[Method, Any, Variables, Packed], Result]
-
-
-def train_step(method: Method, objective: Objective, now: Variables, batch: Packed) -> Result:
-    then, evaluation, _ = method.step(objective, now, cast_floats(batch, method.dtype))
-    return Result(then, joined(single(evaluation.loss, Kind.SCALAR), evaluation.stats))
+def train_step(
+    method: Method, problem: Problem, now: Variables, batch: object
+) -> Result[tuple[object, object]]:
+    then, evaluation, _ = method.step(problem, now, method.batch(batch))
+    return then, (wrap(evaluation.loss), evaluation.stats.tree())
 
 
 def compute_gradients(
-    method: Method, objective: Objective, now: Variables, batch: Packed
-) -> Result:
-    batch = cast_floats(batch, method.dtype)
-    gradient, (loss, state, stats) = method.gradient(objective, now, batch)
+    method: Method, problem: Problem, now: Variables, batch: object
+) -> Result[tuple[object, object, object]]:
+    gradient, (loss, state, stats) = method.gradient(problem, now, method.batch(batch))
     gradient = [P.transfer(part, method.device) for part in gradient]  # even a constant one
-    finite = method.finite(now, gradient, loss)
-    then = method.accepted(finite, now, now._replace(state=state), count=False)
+    then = method.advance(now, state, None, method.finite(now, gradient, loss))
     if method.skips:
         # Only the gradient can tell the second half that the loss was not finite.
         gradient = [
             P.select(P.broadcast_to(P.is_finite(loss), part.shape), part, math.nan)
             for part in gradient
         ]
-    return Result(
-        then, joined(Packed(gradient, now.params.layout), single(loss, Kind.SCALAR), stats)
-    )
+    return then, (now.params.layout.unpack(gradient), wrap(loss), stats.tree())
 
 
-def apply_gradients(method: Method, _: None, now: Variables, grads: Packed) -> Result:
-    gradient = fitted(grads.tree(), now.params.layout, "apply_gradients: grads").values
-    finite = method.finite(now, gradient)
-    then = method.accepted(finite, now, method.update(now, gradient), count=True)
-    return Result(then, pack(None, "nothing"))
+def apply_gradients(method: Method, _: Problem, now: Variables, grads: object) -> Result[None]:
+    placed = method.placed(grads, "grads").tree()
+    gradient = fitted(placed, now.params.layout, "apply_gradients: grads").values
+    return method.advance(now, now.state, gradient, method.finite(now, gradient)), None
 
 
-def reported_step(method: Method, objective: Objective, now: Variables, batch: Packed) -> Result:
-    then, evaluation, finite = method.step(objective, now, cast_floats(batch, method.dtype))
-    return Result(then, _reported(evaluation, finite, batch))
+def reported_step(
+    method: Method, problem: Problem, now: Variables, batch: object
+) -> Result[tuple[Header, np.ndarray]]:
+    packed = method.batch(batch)
+    then, evaluation, finite = method.step(problem, now, packed)
+    return then, _reported(evaluation, finite, packed)
 
 
-def validate(method: Method, objective: Objective, now: Variables, batch: Packed) -> Result:
-    evaluation = method.evaluate(objective, now, cast_floats(batch, method.dtype))
-    return Result(now, _reported(evaluation, full((), True, bool), batch))
+def validate(
+    method: Method, problem: Problem, now: Variables, batch: object
+) -> Result[tuple[Header, np.ndarray]]:
+    packed = method.batch(batch, "validation")
+    return now, _reported(method.evaluate(problem, now, packed), full((), True, bool), packed)
 
 
-def predict(method: Method, _: None, now: Variables, x: Packed) -> Result:
-    inputs, state = cast_floats(x, method.dtype).tree(), testmode(now.state.tree())
+def predict(method: Method, _: Problem, now: Variables, x: object) -> Result[object]:
+    inputs, state = method.batch(x, "x").tree(), testmode(now.state.tree())
     output = apply_model(method.model, inputs, now.params.tree(), state)[0]
-    return Result(now, pack(output, "the model's output"))
+    return now, pack(output, "the model's output").tree()
 
 
 def fitted(tree: Any, layout: Layout, what: str) -> Packed:
@@ -96,24 +97,8 @@ def fitted(tree: Any, layout: Layout, what: str) -> Packed:
     return Packed(layout.match(tree, what), layout)
 
 
-def single(value: Value, kind: Kind) -> Packed:
-    return Packed([value], Layout(trees.LEAF, (kind,), (type_of(value),)))
-
-
-def joined(*parts: Packed) -> Packed:
-    layouts = [part.layout for part in parts]
-    layout = Layout(
-        trees.Structure(tuple, None, tuple(layout.structure for layout in layouts)),
-        tuple(slot for layout in layouts for slot in layout.slots),
-        tuple(like for layout in layouts for like in layout.types),
-    )
-    return Packed([value for part in parts for value in part.values], layout)
-
-
-def _reported(evaluation: Evaluation, counts: Value, batch: Packed) -> Packed:
-    """The pair of a batch's report and its Header."""
+def _reported(evaluation: Evaluation, counts: Value, batch: Packed) -> tuple[Header, np.ndarray]:
     vector, columns = evaluation.report(counts)
-    vector = P.transfer(vector, None)  # histories are kept on the CPU
     rows = next((value.shape[0] for value in batch.values if value.shape), 0) or 1
-    array = single(vector, Kind.ARRAY)
-    return joined(array, pack(Header(columns, vector.shape[0], rows), "a report"))
+    # Histories are kept on the CPU.
+    return Header(columns, vector.shape[0], rows), wrap_array(P.transfer(vector, None))

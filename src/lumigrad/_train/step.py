@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,57 +18,33 @@ from .._core import (
     FLOAT64,
     INT64,
     DeviceLevel,
+    Tracer,
     Value,
     concrete,
     device_of,
     full,
     is_differentiable,
-    is_tracing,
 )
-from .._core.errors import ArgumentTypeError, NonFiniteError
+from .._core.errors import DeviceMismatchError, NonFiniteError
 from .._numpy_api import unwrap, wrap, wrap_array
 from .._primitives.gradient_check import all_finite
 from ..nn import testmode
-from ..optim import Optimizer
-from ..optim._hyperparameters import with_hyperparameters
-from .freezing import Ranges, mask_of, zeroed
 from .history import Columns
-from .large_updates import natively
-from .objectives import Objective, call_objective, describe
-from .optimizers import is_built_in
-from .packing import Packed, pack, same_layout
+from .objectives import Objective, call_objective
+from .packing import Packed, cast_floats, pack, same_layout
+from .updates import Rule, choose
+from .variables import Variables
 
 ValueFunction = Callable[..., list[Value]]
 # From a function whose first result is the loss, and the parameters: its results and the gradient.
 Differentiate = Callable[[ValueFunction, list[Value]], tuple[list[Value], list[Value]]]
 
 
-class Variables(NamedTuple):
-    """Everything that a step reads or advances."""
+class Problem(NamedTuple):
+    """An objective, with what it gets after the batch."""
 
-    params: Packed
-    state: Packed
-    opt_state: Packed
-    counts: Packed  # the steps taken and the steps skipped
-    hyperparameters: Packed
-
-    @property
-    def values(self) -> list[Value]:
-        return [value for part in self for value in part.values]
-
-    @property
-    def layouts(self) -> tuple[Layout, ...]:
-        return tuple([part.layout for part in self])
-
-    @property
-    def attempts(self) -> int:
-        """The steps so far, taken or skipped. An epoch's shuffling depends on this."""
-        return int(sum(map(np.asarray, self.counts.values)))
-
-    @staticmethod
-    def split(layouts: Sequence[Layout], values: Sequence[Value]) -> Variables:
-        rest = iter(values)
-        return Variables(*[Packed([next(rest) for _ in part.types], part) for part in layouts])
+    objective: Objective
+    args: tuple[object, ...]
 
 
 class Evaluation(NamedTuple):
@@ -90,6 +66,9 @@ class Evaluation(NamedTuple):
             value = np.asarray(slot.leaf) if isinstance(slot, Static) else next(stats)
             if value.dtype.kind in "biuf":
                 named[path or "value"] = value
+            elif value.dtype.kind == "c":
+                named[f"{path or 'value'}.real"] = P.real(value)
+                named[f"{path or 'value'}.imag"] = P.imag(value)
         pieces = [
             P.reshape(P.cast(value, FLOAT64), (math.prod(value.shape),))
             for value in (counts, self.loss, *named.values())
@@ -129,20 +108,39 @@ class IntoShadow:
 class Method:
     """How steps are taken: what a recording depends on, besides layouts and the objective."""
 
-    model: Any
-    optimizer: Optimizer  # its numbers are placeholders for the hyperparameters
-    frozen: Ranges
+    __lumigrad_watch__ = ("model", "rule", "skips", "dtype", "device")
+
+    model: object
+    rule: Rule
     skips: bool  # whether a step that is not finite is dropped, in place of an error
     dtype: np.dtype
     differentiate: Differentiate
     device: DeviceLevel | None = None
 
-    def evaluate(self, objective: Objective, now: Variables, batch: Packed) -> Evaluation:
-        """The objective in test mode."""
-        return self._call(objective, now.params.tree(), testmode(now.state.tree()), batch)
+    def placed(self, tree: object, what: str) -> Packed:
+        """A user's values, on the device that trains."""
+        values, layout = pack(tree, what)
+        for other in filter(None, map(device_of, values)):
+            if other is not self.device:
+                raise DeviceMismatchError(
+                    f"{what}: expected arrays for this TrainState on {self.device or 'cpu'}, got "
+                    f'some on {other}. Move them, or build the TrainState with device="{other}".'
+                )
+        moved = [P.transfer(value, self.device) for value in values] if self.device else values
+        return Packed(moved, layout)
 
-    def _call(self, objective: Objective, params: Any, state: Any, batch: Packed) -> Evaluation:
-        loss, state, stats = call_objective(objective, self.model, params, state, batch.tree())
+    def batch(self, tree: object, what: str = "batch") -> Packed:
+        return cast_floats(self.placed(tree, what), self.dtype)
+
+    def evaluate(self, problem: Problem, now: Variables, batch: Packed) -> Evaluation:
+        """The objective in test mode."""
+        return self._call(problem, now.params.tree(), testmode(now.state.tree()), batch)
+
+    def _call(self, problem: Problem, params: object, state: object, batch: Packed) -> Evaluation:
+        args = self.placed(problem.args, "args").tree()
+        loss, state, stats = call_objective(
+            problem.objective, self.model, params, state, batch.tree(), *args
+        )
         value = unwrap(loss)
         return Evaluation(
             value if is_differentiable(value.dtype) else P.cast(value, self.dtype),
@@ -151,14 +149,14 @@ class Method:
         )
 
     def gradient(
-        self, objective: Objective, now: Variables, batch: Packed
+        self, problem: Problem, now: Variables, batch: Packed
     ) -> tuple[list[Value], Evaluation]:
         """The first half of a step."""
         layouts = []
 
         def function(*params: Value) -> list[Value]:
             tree = now.params.layout.unpack(params)
-            loss, state, stats = self._call(objective, tree, now.state.tree(), batch)
+            loss, state, stats = self._call(problem, tree, now.state.tree(), batch)
             layouts.extend([state.layout, stats.layout])
             return [loss, *state.values, *stats.values]
 
@@ -169,11 +167,11 @@ class Method:
 
     def finite(self, now: Variables, gradient: list[Value], loss: Value | None = None) -> Value:
         """Whether the step counts. Unless steps are skipped, one that does not raises."""
-        step = now.counts.values[0]
+        step, layout = now.counts.values[0], now.params.layout
         tests: list[tuple[Value, Any]] = [] if loss is None else [(loss, _LOSS_FAILURE)]
-        for position, part in enumerate(self._thawed(gradient)):
-            if 0 not in part.shape:
-                tests.append((part, _GradientFailure(*_entries_of(now.params.layout, position))))
+        for piece in self.rule.pieces(layout):
+            failure = _GradientFailure(*_entries_of(layout, piece.position), piece.start)
+            tests.append((piece.of(gradient), failure))
         verdicts = [all_finite(value) for value, _ in tests]
         if self.skips:
             return functools.reduce(P.bitwise_and, verdicts, np.asarray(True))
@@ -181,65 +179,33 @@ class Method:
             P.check(verdict, failure, step, value)
         return np.asarray(True)
 
-    def _thawed(self, gradient: list[Value]) -> list[Value]:
-        """The gradient with zeros for what is frozen, which then adds nothing to its norm."""
-        pairs = zip(gradient, self.frozen, strict=True)
-        return [zeroed(ranges, part) if ranges else part for part, ranges in pairs]
-
-    def update(self, now: Variables, gradient: list[Value]) -> Variables:
-        """The second half of a step."""
-        return natively(self, self._update, now, gradient) or self._update(now, gradient)
-
-    def _update(self, now: Variables, gradient: list[Value]) -> Variables:
-        params, (step, skipped) = now.params, now.counts.values
-        optimizer = with_hyperparameters(self.optimizer, now.hyperparameters.tree())
-        # Copies would take a tenth of an eager step on a large model.
-        tree = Packed.view if is_built_in(optimizer) and not is_tracing() else Packed.tree
-        grads = Packed(self._thawed(gradient), params.layout)
-        result = optimizer.update(
-            tree(grads), tree(now.opt_state), tree(params), wrap(step, weak=True)
-        )
-        name = f"{type(optimizer).__name__}.update"
-        if not isinstance(result, tuple | list) or len(result) != 2:
-            raise ArgumentTypeError(
-                f"{name} must return (updates, opt_state), got {describe(result)}."
-            )
-        updates = params.layout.match(result[0], f"{name}: the updates")
-        values = []
-        for old, change, ranges in zip(params.values, updates, self.frozen, strict=True):
-            new = P.add(old, change)
-            values.append(P.select(mask_of(ranges, old), old, new) if ranges else new)
-        return now._replace(
-            params=Packed(values, params.layout),
-            opt_state=pack(result[1], f"{name}: the state"),
-            counts=Packed([P.add(step, 1), skipped], now.counts.layout),
-        )
-
-    def accepted(self, finite: Value, now: Variables, then: Variables, count: bool) -> Variables:
-        """`then`, or for a step that is skipped, `now`. With `count`, a skip is counted."""
-        if not self.skips:
-            return then
+    def advance(
+        self, now: Variables, state: Packed, gradient: list[Value] | None, finite: Value
+    ) -> Variables:
+        """The second half of a step: the new `state`, and the update if there is a gradient. If
+        the step is not `finite`, it is only counted."""
+        then = now._replace(state=state)
         step, skipped = now.counts.values
-        if count:
-            skipped = P.add(skipped, np.ones((), INT64))
-        now = now._replace(counts=Packed([step, skipped], now.counts.layout))
-        is_known = isinstance(finite, np.ndarray | np.generic)
-        if is_known or not all(map(same_layout, now.layouts, then.layouts)):
-            return then if concrete(finite, "skipping a step") else now
-        values = [
-            new if new is old else P.select(P.broadcast_to(finite, new.shape), new, old)
-            for new, old in zip(then.values, now.values, strict=True)
-        ]
-        return Variables.split(now.layouts, values)
+        if gradient is not None:
+            if self.skips:
+                skipped = P.add(skipped, P.cast(P.invert(finite), INT64))
+            counts = [P.add(step, P.cast(finite, INT64)), skipped]
+            now = now._replace(counts=Packed(counts, now.counts.layout))
+        if not same_layout(now.state.layout, state.layout):
+            finite = concrete(finite, "skipping a step")
+        if not isinstance(finite, Tracer) and not finite:
+            return now
+        if gradient is not None:
+            then = self.rule.update(then, gradient, finite)
+        return then._replace(state=choose(finite, state, now.state), counts=now.counts)
 
     def step(
-        self, objective: Objective, now: Variables, batch: Packed
+        self, problem: Problem, now: Variables, batch: Packed
     ) -> tuple[Variables, Evaluation, Value]:
         """A whole step: the new variables, what the objective gave, and whether it counts."""
-        gradient, evaluation = self.gradient(objective, now, batch)
+        gradient, evaluation = self.gradient(problem, now, batch)
         finite = self.finite(now, gradient, evaluation.loss)
-        then = self.update(now._replace(state=evaluation.state), gradient)
-        return self.accepted(finite, now, then, count=True), evaluation, finite
+        return self.advance(now, evaluation.state, gradient, finite), evaluation, finite
 
 
 _ADVICE = (
@@ -266,11 +232,13 @@ def _entries_of(layout: Layout, position: int) -> tuple[str, Axes | None]:
 class _GradientFailure:
     path: str
     axes: Axes | None
+    start: int  # of the piece that is checked
 
     def __call__(self, step: int, gradient: np.ndarray) -> Exception:
         bad = ~np.isfinite(gradient)
+        first = self.start + int(np.argmax(bad))
         spans = self.axes.spans() if self.axes else ()
-        inner = next((name for name, span in spans if bad[span.start : span.stop].any()), "")
+        inner = next((name for name, span in spans if span.start <= first < span.stop), "")
         path = ".".join(part for part in (self.path, inner) if part)
         return NonFiniteError(
             f"step {step}: the gradient{f' of {path!r}' if path else ''} holds "

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,24 +14,26 @@ from .._autodiff.boundary import pack_differentiable
 from .._core import FLOAT64, is_tracing, trees
 from .._core.errors import ArgumentError, ArgumentTypeError, LumigradError
 from .._core.options import checked_count
+from .._core.tracebacks import shorten_traceback
 from .._files import Document, Path, write_document
 from .._numpy_api import is_resident
 from ..optim import Optimizer
 from ..optim._hyperparameters import adjusted
 from . import prediction, programs
-from .checkpoints import Checkpoint, outline
+from .checkpoints import Checkpoint, cohort_notes, outline
 from .engine import Engine
-from .fitting import Callback, Fit
+from .fitting import Callback
 from .freezing import checked_paths, frozen_ranges
 from .history import History
-from .objectives import Objective
+from .objectives import Objective, describe
 from .optimizers import kind_of, numbers_of, without_numbers
 from .packing import Packed, floating_dtype, pack
-from .parallel import ParallelEngine, ParallelFit, from_first_rank, join, together
-from .step import IntoShadow, Method, Variables, by_linearization
+from .parallel import join, new_engine, new_fit
+from .step import IntoShadow, Method, Problem, by_linearization
+from .updates import Rule
+from .variables import Variables
 
-# The executor that replays each backend's steps.
-EXECUTORS = {"compiled": "native", "eager": None, "inplace": None}
+BACKENDS = ("compiled", "eager", "inplace")
 
 
 class TrainState:
@@ -39,7 +41,8 @@ class TrainState:
 
     An objective is `objective(model, params, state, batch) -> (loss, new_state, stats)`, and
     `model` (which may be None) and `state` (any tree) are only handed on to it. A step is atomic:
-    after an error or Ctrl-C, everything is as it was after the last whole step.
+    after an error or Ctrl-C, everything is as it was after the last whole step, and other threads
+    that read, save or step it see whole steps only.
 
     backend: "compiled" replays each step as one native call; "eager" records it anew each time;
         "inplace" does so with `lg.autodiff` into one reused shadow.
@@ -49,7 +52,7 @@ class TrainState:
     nonfinite: a NaN or infinite loss or gradient raises, or with "skip" drops that step.
     """
 
-    # What a compiled function that captures a TrainState watches. See `_read`.
+    # What a compiled function that captures a TrainState watches. See `_reading`.
     __lumigrad_watch__ = ("_model", "_observed")
 
     def __init__(
@@ -65,9 +68,9 @@ class TrainState:
         comm: Any = None,
         nonfinite: str = "raise",
     ) -> None:
-        ranks = self._ranks = join(comm)
-        with together(ranks):
-            _require_choice("backend", backend, tuple(EXECUTORS))
+        ranks = join(comm)
+        with ranks.together():
+            _require_choice("backend", backend, BACKENDS)
             _require_choice("nonfinite", nonfinite, ("raise", "skip"))
             place = _chosen_device(device, params)
             if not isinstance(optimizer, Optimizer):
@@ -82,43 +85,63 @@ class TrainState:
                 pack(optimizer.init(packed.tree()), f"{type(optimizer).__name__}.init"),
                 _counts(0, 0),
                 numbers_of(optimizer),
+                pack((), "cohorts"),
             )
             self._model, self._backend = model, backend
             self._observed: Engine | None = None
             self._frozen = checked_paths(frozen)
+            ranges = frozen_ranges(packed.layout, self._frozen)
+            rule, variables = Rule(without_numbers(optimizer)).freezing(ranges, variables)
             method = Method(
                 model,
-                without_numbers(optimizer),
-                frozen_ranges(packed.layout, self._frozen),
+                rule,
                 nonfinite == "skip",
                 dtype,
                 IntoShadow(packed.values) if backend == "inplace" else by_linearization,
                 _devices.level_of(place),
             )
-            self._engine = (
-                Engine(method, variables, EXECUTORS[backend])
-                if ranks is None
-                else ParallelEngine(
-                    method, from_first_rank(ranks, method, variables), EXECUTORS[backend], ranks
-                )
-            )
+            self._engine = new_engine(method, variables, backend == "compiled", ranks)
         # A checkpoint holds what has happened since construction, so these are kept apart.
         self._first_optimizer = self._optimizer = optimizer
         self._adjusted: dict[str, Any] = {}
         self._frozen_was_set = False
         self._first_outlines = {"state": outline(self.state), "opt_state": outline(self.opt_state)}
 
-    def train_step(self, objective: Objective, batch: Any = None) -> tuple[Any, Any]:
-        """Take one step. Gives the loss before the update, and the stats."""
-        return self._engine.call(programs.train_step, objective, batch)
+    def train_step(self, objective: Objective, batch: Any = None, *args: object) -> tuple[Any, Any]:
+        """Take one step.
 
-    def compute_gradients(self, objective: Objective, batch: Any = None) -> tuple[Any, Any, Any]:
-        """The first half of a step, which advances `state`. Gives `(grads, loss, stats)`."""
-        return self._engine.call(programs.compute_gradients, objective, batch)
+        Args:
+            objective: Called as `objective(model, params, state, batch, *args)`.
+            batch: Any tree. Its floating arrays are cast to the parameters' dtype.
+            *args: Values that change between steps, such as an annealed weight or a teacher's
+                parameters. New values cost no recording, as those of captured variables do.
+
+        Returns:
+            The loss before the update, and the objective's stats.
+
+        Example:
+            >>> def objective(model, params, state, x, weight):
+            ...     return weight * np.sum((params - x) ** 2), state, {}
+            >>> ts = lg.TrainState(None, np.zeros(2), None, optim.SGD(0.25))
+            >>> [float(ts.train_step(objective, np.ones(2), w)[0]) for w in (1.0, 2.0)]
+            [2.0, 1.0]
+        """
+        try:
+            return self._engine.call(programs.train_step, objective, args, batch)
+        except Exception as error:
+            shorten_traceback(error)
+            raise
+
+    def compute_gradients(
+        self, objective: Objective, batch: Any = None, *args: object
+    ) -> tuple[Any, Any, Any]:
+        """The first half of `train_step`, with the same arguments. It advances `state`, and gives
+        `(grads, loss, stats)`."""
+        return self._engine.call(programs.compute_gradients, objective, args, batch)
 
     def apply_gradients(self, grads: Any) -> None:
         """The second half of a step, which advances `params`, `opt_state` and `step`."""
-        self._engine.call(programs.apply_gradients, None, grads, "grads")
+        self._engine.call(programs.apply_gradients, None, (), grads, "grads")
 
     def fit(
         self,
@@ -134,17 +157,22 @@ class TrainState:
         validation: Any = None,
         callbacks: Iterable[Callback] = (),
         progress: bool = True,
+        args: tuple[object, ...] = (),
     ) -> History:
         """Train for `epochs` passes over `data`, or over the re-iterable `batches`.
 
         With no `batch_size`, `data` is any tree and is passed whole: one step an epoch. Otherwise
         its arrays are cut by rows, in an order that depends on `rng` and `step`. `validation` has
         `data`'s form and runs in test mode. `callback(ts, history)` runs after each epoch, and
-        stops the run by returning True.
+        stops the run by returning True. The objective gets `args` after each batch, whole.
         """
-        with together(self._ranks):
+        with self._engine.ranks.together():
             epochs = checked_count("fit: epochs", epochs, 0)
-            fit = (Fit if self._ranks is None else ParallelFit)(self._engine, objective, batch_size)
+            if not isinstance(args, tuple | list):
+                raise ArgumentTypeError(
+                    f"fit: args must be a tuple, got {describe(args)}. Write args=(value,)."
+                )
+            fit = new_fit(self._engine, Problem(objective, tuple(args)), batch_size)
             if batches is None:
                 fit.use_data(data, shuffle, drop_last, rng)
             elif data is None:
@@ -159,8 +187,8 @@ class TrainState:
         """The model's output in test mode, compiled, for `batch_size` rows at a time."""
         if is_tracing():
             return prediction.predict(self.model, x, self.params, self.state, batch_size)
-        run = functools.partial(self._engine.call, programs.predict, None, what="x")
-        return prediction.in_batches(run, x, batch_size)
+        with self._engine.lock:
+            return prediction.in_batches(self._engine.predict, x, batch_size)
 
     @property
     def model(self) -> Any:
@@ -170,8 +198,8 @@ class TrainState:
     @property
     def optimizer(self) -> Optimizer:
         """The optimiser, with what `adjust` has changed."""
-        self._read()
-        return self._optimizer
+        with self._reading():
+            return self._optimizer
 
     @property
     def device(self) -> _devices.Device:
@@ -186,63 +214,72 @@ class TrainState:
     @property
     def params(self) -> Any:
         """A read-only copy. Assigning replaces the parameters, and keeps everything else."""
-        return self._read().params.snapshot()
+        with self._reading() as now:
+            return now.params.snapshot()
 
     @params.setter
     def params(self, params: Any) -> None:
-        now = self._engine.variables
-        fitted = programs.fitted(params, now.params.layout, "TrainState.params")
-        self._engine.replace(now._replace(params=fitted))
+        with self._reading() as now:
+            fitted = programs.fitted(params, now.params.layout, "TrainState.params")
+            self._engine.replace(now._replace(params=fitted))
 
     @property
     def state(self) -> Any:
         """A read-only copy. Assigning replaces the state, and keeps everything else."""
-        return self._read().state.snapshot()
+        with self._reading() as now:
+            return now.state.snapshot()
 
     @state.setter
     def state(self, state: Any) -> None:
-        self._engine.replace(self._engine.variables._replace(state=pack(state, "state")))
+        with self._reading() as now:
+            self._engine.replace(now._replace(state=pack(state, "state")))
 
     @property
     def opt_state(self) -> Any:
         """A read-only copy of the optimiser's state."""
-        return self._read().opt_state.snapshot()
+        with self._reading() as now:
+            return now.opt_state.snapshot()
 
     @property
     def step(self) -> int:
         """The number of updates so far."""
-        return int(np.asarray(self._read().counts.values[0]))
+        with self._reading() as now:
+            return int(np.asarray(now.counts.values[0]))
 
     @property
     def skipped(self) -> int:
         """The number of steps that `nonfinite="skip"` has dropped."""
-        return int(np.asarray(self._read().counts.values[1]))
+        with self._reading() as now:
+            return int(np.asarray(now.counts.values[1]))
 
     @property
     def frozen(self) -> tuple[str, ...]:
-        """The dotted paths whose parameters stay bit-identical. Assignable."""
-        self._read()
-        return self._frozen
+        """The dotted paths whose parameters and optimiser state stand still. Assignable."""
+        with self._reading():
+            return self._frozen
 
     @frozen.setter
     def frozen(self, paths: str | Iterable[str]) -> None:
         checked = checked_paths(paths)
-        self._engine.replace(self._engine.variables, self._method_for(checked, self._optimizer))
-        self._frozen, self._frozen_was_set = checked, True
+        with self._reading() as now:
+            self._engine.replace(*self._frozen_at(checked, self._engine.method.rule, now))
+            self._frozen, self._frozen_was_set = checked, True
+
+    def _frozen_at(
+        self, paths: tuple[str, ...], rule: Rule, now: Variables
+    ) -> tuple[Variables, Method]:
+        rule, now = rule.freezing(frozen_ranges(now.params.layout, paths), now)
+        return now, dataclasses.replace(self._engine.method, rule=rule)
 
     def adjust(self, **hyperparameters: Any) -> None:
         """Change hyperparameters, such as `lr`, inside chains too, with no new recording."""
-        optimizer = adjusted(self._optimizer, hyperparameters)
-        variables = self._engine.variables._replace(hyperparameters=numbers_of(optimizer))
-        is_new_rule = any(map(callable, hyperparameters.values()))
-        method = self._method_for(self._frozen, optimizer) if is_new_rule else None
-        self._engine.replace(variables, method)
-        self._optimizer, self._adjusted = optimizer, self._adjusted | hyperparameters
-
-    def _method_for(self, frozen: tuple[str, ...], optimizer: Optimizer) -> Method:
-        ranges = frozen_ranges(self._engine.variables.params.layout, frozen)
-        rule = without_numbers(optimizer)
-        return dataclasses.replace(self._engine.method, frozen=ranges, optimizer=rule)
+        with self._reading() as now:
+            optimizer, method = adjusted(self._optimizer, hyperparameters), self._engine.method
+            if any(map(callable, hyperparameters.values())):  # a schedule is part of the rule
+                rule = dataclasses.replace(method.rule, optimizer=without_numbers(optimizer))
+                method = dataclasses.replace(method, rule=rule)
+            self._engine.replace(now._replace(hyperparameters=numbers_of(optimizer)), method)
+            self._optimizer, self._adjusted = optimizer, self._adjusted | hyperparameters
 
     @property
     def recordings(self) -> int:
@@ -257,28 +294,27 @@ class TrainState:
 
     def save(self, path: Path) -> None:
         """Write a checkpoint, atomically. `lg.load` reads it as a dict of its four parts."""
-        if self._ranks is None:
-            self._write(path)
-        else:
-            self._ranks.on_first("save", functools.partial(self._write, path))
+        self._engine.ranks.on_first("save", lambda: write_document(path, self._checkpoint()))
 
-    def _write(self, path: Path) -> None:
-        parts = {
-            "params": self.params,
-            "state": self.state,
-            "opt_state": self.opt_state,
-            "step": self.step,
-        }
-        numbers = {name: v for name, v in self._adjusted.items() if not callable(v)}
-        notes = {
-            "skipped": self.skipped,
-            "optimizer": kind_of(self._optimizer),
-            # As Python's numbers, which add no tensors to the file.
-            "adjusted": trees.map_leaves(float, numbers),
-            "frozen": self._frozen if self._frozen_was_set else None,
-            "first": self._first_outlines,
-        }
-        write_document(path, Document(parts, notes))
+    def _checkpoint(self) -> Document:
+        with self._reading() as now:
+            parts = {
+                "params": self.params,
+                "state": self.state,
+                "opt_state": self.opt_state,
+                "step": self.step,
+            }
+            numbers = {name: v for name, v in self._adjusted.items() if not callable(v)}
+            notes = {
+                "skipped": self.skipped,
+                "optimizer": kind_of(self._optimizer),
+                # As Python's numbers, which add no tensors to the file.
+                "adjusted": trees.map_leaves(float, numbers),
+                "frozen": self._frozen if self._frozen_was_set else None,
+                "cohorts": cohort_notes(self._engine.method.rule, now),
+                "first": self._first_outlines,
+            }
+        return Document(parts, notes)
 
     def restore(self, path: Path) -> None:
         """Go on from a checkpoint, bit for bit. If the file does not fit, nothing changes.
@@ -286,13 +322,13 @@ class TrainState:
         What the constructor was given comes from this TrainState, and what `adjust` or an
         assignment to `frozen` changed before `save` comes from the file.
         """
-        with together(self._ranks):
-            if self._ranks is not None:
-                self._ranks.exchange("restore")  # rank 0 may still be writing
-            self._restore(path)
+        with self._engine.ranks.together():
+            self._engine.ranks.exchange("restore")  # rank 0 may still be writing
+            checkpoint = Checkpoint(path)
+            with self._reading() as now:
+                self._restore(checkpoint, now)
 
-    def _restore(self, path: Path) -> None:
-        checkpoint, now = Checkpoint(path), self._engine.variables
+    def _restore(self, checkpoint: Checkpoint, now: Variables) -> None:
         notes = checkpoint.notes
         params = checkpoint.params(now.params)
         state = checkpoint.state("state", now.state, self._first_outlines)
@@ -302,39 +338,43 @@ class TrainState:
         try:
             optimizer = adjusted(adjusted(self._first_optimizer, schedules), notes["adjusted"])
             frozen = self._frozen if notes["frozen"] is None else checked_paths(notes["frozen"])
-            method = self._method_for(frozen, optimizer)
+            ranges = frozen_ranges(params.layout, frozen)
         except LumigradError as error:
             raise checkpoint.refusal("optimiser", str(error).rstrip(".")) from None
         counts = _counts(checkpoint.parts["step"], notes["skipped"])
-        variables = Variables(params, state, opt_state, counts, numbers_of(optimizer))
-        if isinstance(self._engine, ParallelEngine):
-            self._engine.require_one_checkpoint(variables, method)
+        cohorts, own = checkpoint.cohorts(params, optimizer, ranges)
+        variables = Variables(params, state, opt_state, counts, numbers_of(optimizer), own)
+        rule = Rule(without_numbers(optimizer), cohorts=cohorts)
+        variables, method = self._frozen_at(frozen, rule, variables)
+        self._engine.require_one_checkpoint(variables, method)
         self._engine.replace(variables, method)
         self._optimizer, self._adjusted = optimizer, schedules | notes["adjusted"]
         self._frozen = frozen
         self._frozen_was_set |= notes["frozen"] is not None
 
-    def _read(self) -> Variables:
-        """The variables, for a user to see. A tape that bakes them in must be recorded again after
-        each step, but one that merely holds this object, as a trainer's method does, need not."""
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[Variables]:
+        """The variables, which no other thread changes meanwhile.
+
+        A tape that bakes them in must be recorded again after each step, but one that merely holds
+        this object, as a trainer's method does, need not.
+        """
         if is_tracing():
             self._observed = self._engine
-        return self._engine.variables
+        with self._engine.lock:
+            yield self._engine.variables
 
     def __getstate__(self) -> dict[str, Any]:
         """Everything but the communicator and the tapes, which are recorded again on first use."""
-        parts = [part.snapshot() for part in self._engine.variables]
-        return vars(self) | {
-            "_engine": (self._engine.method, parts),
-            "_observed": None,
-            "_ranks": None,
-        }
+        with self._reading() as now:
+            engine = (self._engine.method, [part.snapshot() for part in now])
+            return vars(self) | {"_engine": engine, "_observed": None}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
         method, parts = attributes["_engine"]
         variables = Variables(*[pack(part, "TrainState") for part in parts])
-        self._engine = Engine(method, variables, EXECUTORS[self._backend])
+        self._engine = Engine(method, variables, self._backend == "compiled")
 
     def __repr__(self) -> str:
         size = sum(value.size for value in self._engine.variables.params.values)
@@ -360,7 +400,10 @@ def _packed_params(params: Any, device: _devices.Device) -> tuple[Packed, Any]:
     """The parameters and the dtype of batches, which Python's floats among them adopt."""
     dtype = floating_dtype(trees.leaves(params)) or FLOAT64
     params = trees.map_leaves(
-        lambda leaf: dtype.type(leaf) if type(leaf) is float else leaf, params
+        lambda leaf: (
+            np.result_type(dtype, leaf).type(leaf) if type(leaf) in (float, complex) else leaf
+        ),
+        params,
     )
     return Packed(*pack_differentiable(device(params), "TrainState: params")), dtype
 

@@ -8,7 +8,7 @@ import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from .._numpy_api import Traced, unwrap, wrap
 from .._primitives.host import host_call
 from .._tape.recorder import Recorder
 from ._checks import checked_number
-from ._optimizer import Optimizer, choose, rate_at, scalar
+from ._optimizer import Optimizer, Rate, choose, rate_at, scalar
 
 # No learning rate is negative, so this one can mean "follow the schedule".
 SCHEDULED = -1.0
@@ -65,6 +65,19 @@ def with_hyperparameters(optimizer: Optimizer, values: Iterable[Any]) -> Optimiz
     validated."""
     remaining = iter(values)
     return _map_numbers(optimizer, "", lambda path, old: next(remaining))
+
+
+def with_schedules(optimizer: Optimizer, replace: Callable[[Overridable], Rate]) -> Optimizer:
+    """A copy of what `with_hyperparameters` made, with something else for each schedule."""
+
+    def visit(value: Any) -> object:
+        if isinstance(value, Optimizer):
+            return _with_attributes(value, {n: visit(v) for n, v in attributes(value).items()})
+        if isinstance(value, tuple | list):
+            return _like(value, list(map(visit, value)))
+        return replace(value) if isinstance(value, Overridable) else value
+
+    return cast(Optimizer, visit(optimizer))
 
 
 def adjusted(optimizer: Optimizer, changes: Mapping[str, Any]) -> Optimizer:

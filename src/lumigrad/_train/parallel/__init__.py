@@ -1,8 +1,21 @@
-"""Data parallelism over MPI. A TrainState with no communicator runs none of this."""
+"""Data parallelism over MPI. A TrainState with no communicator gets the plain engine and fit."""
 
+from ..engine import Engine, OneProcess
+from ..fitting import Fit
+from ..step import Method, Problem
+from ..variables import Variables
 from .engine import ParallelEngine
 from .fitting import ParallelFit
-from .ranks import join, together
-from .sharing import from_first_rank
+from .ranks import Ranks, join
 
-__all__ = ["ParallelEngine", "ParallelFit", "from_first_rank", "join", "together"]
+__all__ = ["join", "new_engine", "new_fit"]
+
+
+def new_engine(method: Method, variables: Variables, compiled: bool, ranks: OneProcess) -> Engine:
+    if isinstance(ranks, Ranks):
+        return ParallelEngine(method, variables, compiled, ranks)
+    return Engine(method, variables, compiled)
+
+
+def new_fit(engine: Engine, problem: Problem, batch_size: int | None) -> Fit:
+    return (ParallelFit if isinstance(engine, ParallelEngine) else Fit)(engine, problem, batch_size)

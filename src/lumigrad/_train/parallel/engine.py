@@ -17,14 +17,15 @@ from ..._devices import Device, cpu_device
 from .. import programs
 from ..engine import Engine
 from ..objectives import Objective
-from ..packing import builder
+from ..packing import Packed
 from ..programs import Program
-from ..step import Method, Variables
+from ..step import Method, Problem
+from ..variables import Variables
 from .failures import uninterrupted
-from .programs import Commit, Contribute, Manifest, flattened, unflattened
+from .programs import Commit, Contribute, Manifest, flat_dtype, flattened, unflattened
 from .ranks import Ranks
 from .shards import Report, Shard, as_shard, mean_loss, mean_stats, with_means
-from .sharing import PRIVATE, checksum, merged, require_alike, settings_of
+from .sharing import PRIVATE, checksum, from_first_rank, merged, require_alike, settings_of
 
 _UPDATE, _ADVANCE = Commit(updates=True), Commit(updates=False)
 
@@ -40,10 +41,10 @@ class StepOutcome(NamedTuple):
 
 
 class ParallelEngine(Engine):
-    def __init__(
-        self, method: Method, variables: Variables, executor: str | None, ranks: Ranks
-    ) -> None:
-        super().__init__(method, variables, executor)
+    ranks: Ranks
+
+    def __init__(self, method: Method, variables: Variables, compiled: bool, ranks: Ranks) -> None:
+        super().__init__(method, from_first_rank(ranks, method, variables), compiled)
         self.ranks = ranks
         ranks.members += 1
         self._name = f" of TrainState {ranks.members}" if ranks.members > 1 else ""
@@ -54,15 +55,24 @@ class ParallelEngine(Engine):
         self._in_doubt = True
         super().replace(variables, method)
 
-    def call(self, program: Program, objective: Any, batch: Any, what: str = "batch") -> Any:
-        if program is programs.predict or is_tracing():
-            return super().call(program, objective, batch, what)
-        with self.ranks.together():
-            if program is programs.apply_gradients:
+    def call(
+        self,
+        program: Program[Any],
+        objective: Objective | None,
+        args: tuple[object, ...],
+        batch: object,
+        what: str = "batch",
+    ) -> Any:
+        if is_tracing():
+            return super().call(program, objective, args, batch, what)
+        with self.lock, self.ranks.together():
+            if objective is None:
                 return self._apply(batch)
             updates, shard = program is programs.train_step, as_shard(batch)
             name = "train_step" if updates else "compute_gradients"
-            gradient, loss, _, reports, stats = self.step(name, objective, shard, updates)
+            gradient, loss, _, reports, stats = self.step(
+                name, Problem(objective, args), shard, updates
+            )
             if reports[0].columns:
                 means = mean_stats(reports)
                 stats = with_means(stats, means) if shard.rows else means
@@ -72,12 +82,10 @@ class ParallelEngine(Engine):
                 gradient[:] = np.nan
             return self._tree_of(gradient), loss, stats
 
-    def step(
-        self, what: str, objective: Objective, shard: Shard, updates: bool = True
-    ) -> StepOutcome:
+    def step(self, what: str, problem: Problem, shard: Shard, updates: bool = True) -> StepOutcome:
         """One step on all ranks. The caller must be `together` with them."""
         what += self._name
-        gradient, vector, state, stats, manifest = self._contribution(objective, shard)
+        gradient, vector, state, stats, manifest = self._contribution(problem, shard)
         places = manifest.shared.places
         report = (shard.rows, manifest.columns, vector.tobytes())
         data = [state[place].tobytes() for place in places]
@@ -101,26 +109,27 @@ class ParallelEngine(Engine):
             for place, *versions in zip(places, *[item[2] for item in givers], strict=True):
                 state[place] = merged(versions, weights, state[place])
             loss = np.dtype(givers[0][1]).type(mean_loss(reports))
-            given = (gradient, loss, manifest.build_state(state))
-            counts = super().call(_UPDATE if updates else _ADVANCE, None, given, "the state")
+            given = (gradient, loss, Packed(state, manifest.state).view())
+            counts = super().call(_UPDATE if updates else _ADVANCE, None, (), given, "the state")
             self._in_doubt = False
         return StepOutcome(gradient, loss, bool(counts), reports, stats)
 
-    def _contribution(self, objective: Objective, shard: Shard) -> tuple[Any, ...]:
+    def _contribution(self, problem: Problem, shard: Shard) -> tuple[Any, ...]:
         if shard.rows:
-            *arrays, stats, manifest = super().call(self._contribute, objective, shard.batch)
+            *arrays, stats, manifest = super().call(self._contribute, *problem, shard.batch)
             # Ranks exchange plain arrays, so MPI need not know about devices.
             return (*(cpu_device()(arrays) if self.device else arrays), stats, manifest)
         now, dtype = self.variables, self.method.dtype
-        gradient = np.zeros(sum(like.size for like in now.params.layout.types), dtype)
+        layout = now.params.layout
+        gradient = np.zeros(sum(like.size for like in layout.types), flat_dtype(layout))
         state = [np.array(value) for value in now.state.values]
         return gradient, np.zeros(0), state, {}, Manifest(now.state.layout, (), dtype)
 
-    def validate(self, what: str, objective: Objective, shard: Shard) -> list[Report]:
+    def validate(self, what: str, problem: Problem, shard: Shard) -> list[Report]:
         """The reports of all ranks that have rows."""
         mine = None
         if shard.rows:
-            vector, header = super().call(programs.validate, objective, shard.batch, "validation")
+            header, vector = super().call(programs.validate, *problem, shard.batch, "validation")
             mine = (shard.rows, header.columns, cpu_device()(vector).tobytes())
         return [Report(*item) for item in self.ranks.exchange(what + self._name, mine) if item]
 
@@ -134,16 +143,16 @@ class ParallelEngine(Engine):
             if any(doubts):
                 self._require_in_step(what)
             if len(set(sums)) > 1:
-                flat = np.asarray(flattened(parts.values, self.method.dtype)) / self.ranks.size
+                flat = np.asarray(flattened(*parts)) / self.ranks.size
                 self.ranks.add_up(flat)
                 grads = self._tree_of(flat)
             self._in_doubt = True
-            super().call(programs.apply_gradients, None, grads, "grads")
+            super().call(programs.apply_gradients, None, (), grads, "grads")
             self._in_doubt = False
 
     def _tree_of(self, flat: np.ndarray) -> Any:
         layout = self.variables.params.layout
-        tree = builder(layout)([np.asarray(part) for part in unflattened(flat, layout)])
+        tree = Packed(unflattened(flat, layout), layout).view()
         return Device(self.device)(tree) if self.device else tree
 
     def require_one_checkpoint(self, variables: Variables, method: Method) -> None:

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..batching import host_rows, take_rows
 from ..epochs import FedEpochs, empty_epoch
 from ..fitting import Dataset, Fit, empty_validation
-from ..history import History
 from ..progress import Progress
 from .engine import ParallelEngine
 from .shards import Shard, bounds, cut
-
-if TYPE_CHECKING:
-    from ..train_state import TrainState
 
 
 class SharedEpochs(FedEpochs):
@@ -29,7 +25,8 @@ class SharedEpochs(FedEpochs):
             outcome = None
             for shard, rows in self._source():
                 what = f"fit (epoch {self._epoch + 1}, a batch of {rows} rows)"
-                outcome = self._engine.step(what, self._objective, shard)
+                with self._engine.lock:
+                    outcome = self._engine.step(what, self._problem, shard)
                 for report in outcome.reports:
                     vector = report.vector if outcome.counts else np.zeros_like(report.vector)
                     self._tally.add(report.columns, vector, 1, self._epoch, report.rows)
@@ -64,7 +61,7 @@ class ParallelFit(Fit):
             return [cut(data.structure.unflatten(data.leaves), rank, size, "data")]
 
         self._epochs = SharedEpochs(
-            engine, self._objective, batches if split else whole, self._history
+            engine, self._problem, batches if split else whole, self._history
         )
 
     def _feed(self, source: Callable[[], Iterable[Any]]) -> None:
@@ -73,23 +70,14 @@ class ParallelFit(Fit):
         def shards() -> Iterable[tuple[Shard, int]]:
             return (cut(batch, ranks.rank, ranks.size, "batch") for batch in source())
 
-        self._epochs = SharedEpochs(self._engine, self._objective, shards, self._history)
-
-    def run(self, ts: TrainState, epochs: int, callbacks: Any, wants_progress: bool) -> History:
-        ranks = self._engine.ranks
-        history = super().run(ts, epochs, callbacks, wants_progress and ranks.rank == 0)
-        ranks.exchange("the end of fit")
-        return history
-
-    def _on_any_rank(self, what: str, holds: bool) -> bool:
-        return any(self._engine.ranks.exchange(what, holds))
+        self._epochs = SharedEpochs(self._engine, self._problem, shards, self._history)
 
     def _validate(self, batches: Iterable[Any], epoch: int) -> None:
         ranks, reports = self._engine.ranks, None
         for batch in batches:
             shard, rows = cut(batch, ranks.rank, ranks.size, "validation")
             what = f"fit (epoch {epoch}, validation on {rows} rows)"
-            reports = self._engine.validate(what, self._objective, shard)
+            reports = self._engine.validate(what, self._problem, shard)
             for rows, columns, data in reports:
                 self._validation_tally.add(columns, np.frombuffer(data), 1, epoch - 1, rows)
         if reports is None:

@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ... import _primitives as P
-from ..._autodiff.boundary import Kind, Layout
-from ..._core import Value, full, type_of
+from ..._autodiff.boundary import Layout
+from ..._core import Value, full
+from ..._numpy_api import wrap, wrap_array
 from ..history import Columns
-from ..objectives import Objective
-from ..packing import Packed, builder, cast_floats, pack
-from ..programs import Result, joined, single
-from ..step import Method, Variables
+from ..programs import Result
+from ..step import Method, Problem
+from ..variables import Variables
 from .sharing import SharedState, with_own_keys, with_shared_keys
 
 
 class Manifest:
     """What is known of a rank's contribution when it is recorded. A tree's leaf."""
 
+    __lumigrad_watch__ = ()
+
     def __init__(self, state: Layout, columns: Columns, loss_dtype: np.dtype) -> None:
         self.shared = SharedState(state)
-        self.build_state = builder(state)
+        self.state = state
         self.columns = columns
         self.loss_dtype = loss_dtype
 
@@ -35,23 +38,21 @@ class Contribute:
     rank: int
 
     def __call__(
-        self, method: Method, objective: Objective, now: Variables, batch: Packed
-    ) -> Result:
+        self, method: Method, problem: Problem, now: Variables, batch: object
+    ) -> Result[tuple[Any, ...]]:
         own = with_own_keys(now.state, self.rank)
         gradient, evaluation = method.gradient(
-            objective, now._replace(state=own), cast_floats(batch, method.dtype)
+            problem, now._replace(state=own), method.batch(batch)
         )
         state = with_shared_keys(evaluation.state, own, now.state)
         report, columns = evaluation.report(full((), True, bool))
-        manifest = Manifest(state.layout, columns, evaluation.loss.dtype)
-        parts = [
-            single(flattened(gradient, method.dtype), Kind.ARRAY),
-            single(report, Kind.ARRAY),
-            joined(*[single(value, Kind.ARRAY) for value in state.values]),
-            evaluation.stats,
-            pack(manifest, "a report"),
-        ]
-        return Result(now, joined(*parts))
+        return now, (
+            wrap_array(flattened(gradient, now.params.layout)),
+            wrap_array(report),
+            list(map(wrap_array, state.values)),
+            evaluation.stats.tree(),
+            Manifest(state.layout, columns, evaluation.loss.dtype),
+        )
 
     def __str__(self) -> str:
         return "this rank's gradient"
@@ -63,24 +64,24 @@ class Commit:
 
     updates: bool  # if not, only the state advances
 
-    def __call__(self, method: Method, _: None, now: Variables, given: Packed) -> Result:
-        flat, loss, *values = given.values
-        layout = given.layout
-        types = tuple(map(type_of, values))
-        state = Packed(values, Layout(layout.structure.children[2], layout.slots[2:], types))
-        gradient = unflattened(flat, now.params.layout)
+    def __call__(
+        self, method: Method, _: Problem, now: Variables, given: tuple[object, object, object]
+    ) -> Result[np.bool_]:
+        flat, loss = method.placed(given[:2], "the gradient").values
+        state, gradient = method.placed(given[2], "the state"), unflattened(flat, now.params.layout)
         finite = method.finite(now, gradient, loss)
-        then = now._replace(state=state)
-        if self.updates:
-            then = method.update(then, gradient)
-        then = method.accepted(finite, now, then, count=self.updates)
-        return Result(then, single(finite, Kind.SCALAR))
+        return method.advance(now, state, gradient if self.updates else None, finite), wrap(finite)
 
     def __str__(self) -> str:
         return "the shared update" if self.updates else "the shared state"
 
 
-def flattened(parts: list[Value], dtype: np.dtype) -> Value:
+def flat_dtype(layout: Layout) -> np.dtype:
+    return np.result_type(np.float32, *[like.dtype for like in layout.types])
+
+
+def flattened(parts: list[Value], layout: Layout) -> Value:
+    dtype = flat_dtype(layout)
     pieces = [P.reshape(P.cast(part, dtype), (math.prod(part.shape),)) for part in parts]
     return P.concatenate(pieces, 0) if pieces else np.zeros(0, dtype)
 

@@ -22,6 +22,7 @@ import numpy as np
 
 from ..._core.errors import ArgumentTypeError
 from ..._executors.threads import allowed_cpus, share_cpus
+from ..engine import OneProcess
 from .failures import Notice, RankError, uninterrupted
 
 SLOT = 1024  # bytes of each rank's message that travel at once; a longer one takes a second round
@@ -38,14 +39,14 @@ def _mpi() -> Any:
     return sys.modules.get("mpi4py.MPI")  # whoever has a communicator has imported it
 
 
-def join(comm: Any) -> Ranks | None:
-    """The ranks of `comm`, or None if it is None. The first call for each is collective."""
+def join(comm: Any) -> OneProcess:
+    """The ranks of `comm`, which may be None. The first call for each is collective."""
     if comm is None:
-        return None
+        return OneProcess()
     if _mpi() is None or not isinstance(comm, _mpi().Intracomm) or not comm:
         raise ArgumentTypeError(
             f"TrainState: comm must be an mpi4py communicator such as MPI.COMM_WORLD, got "
-            f"{comm!r}. Install mpi4py with: pip install 'lumigrad[mpi]'."
+            f"{comm!r}. Install mpi4py with: pip install mpi4py."
         )
     ranks = comm.Get_attr(_attribute())
     if ranks is None:
@@ -79,11 +80,6 @@ def _leave(process: int) -> None:
         ranks.drain()
 
 
-def together(ranks: Ranks | None) -> contextlib.AbstractContextManager[None]:
-    """A block whose exception the other ranks raise too, in their next exchange."""
-    return contextlib.nullcontext() if ranks is None else ranks.together()
-
-
 def _wait(test: Callable[[], Any], seconds: float = math.inf) -> Any:
     """MPI's own waiting spins, which starves the awaited rank when there are too few cores."""
     start = time.monotonic()
@@ -104,12 +100,12 @@ def _notice_in(slot: memoryview) -> Notice | None:
     return None if _length(slot) else Notice(*pickle.loads(slot[_LENGTH:]))
 
 
-class Ranks:
+class Ranks(OneProcess):
     """One communicator, shared by all TrainStates that were given it."""
 
     def __init__(self, comm: Any) -> None:
         self._comm = comm
-        self.rank: int = comm.Get_rank()
+        self.rank = comm.Get_rank()
         self.size: int = comm.Get_size()
         self.members = 0  # how many TrainStates have been made, which numbers them
         self._exchanges = 0

@@ -17,7 +17,8 @@ from ..._primitives.host import untraced
 from ..checkpoints import outline
 from ..optimizers import kind_of
 from ..packing import Packed
-from ..step import Method, Variables
+from ..step import Method
+from ..variables import Variables
 from .failures import uninterrupted
 from .ranks import Ranks
 
@@ -109,11 +110,11 @@ def require_alike(ranks: Ranks, what: str, facts: Mapping[str, Any], fix: str) -
 
 def settings_of(method: Method, variables: Variables) -> dict[str, Any]:
     return {
-        "the optimiser": kind_of(method.optimizer),
+        "the optimiser": kind_of(method.rule.optimizer),
         "the list of hyperparameters": [
             np.asarray(value).item() for value in variables.hyperparameters.values
         ],
-        "the frozen range": method.frozen,
+        "the frozen range": method.rule.frozen,
         "nonfinite": "skip" if method.skips else "raise",
     }
 

@@ -1,18 +1,23 @@
-"""Which names a function uses, and whether it reads them or only writes to them.
+"""All that we read from Python's bytecode: how a function uses names, and where its text goes.
 
 Telling `calls.append(1)` and `count += 1` from reads keeps a log or a counter from forcing
-recordings. Any pattern that is not recognised counts as a read of the whole value, which is safe.
+recordings. A pattern that is not recognised, and any use on a Python whose bytecode we do not
+know, counts as a read of the whole value. That may cost a recording, but is never stale.
 """
 
 from __future__ import annotations
 
 import dis
+import re
+import sys
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from enum import Enum
 from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple
+
+_IS_KNOWN_PYTHON = sys.version_info[:2] <= (3, 14)
 
 
 class Action(Enum):
@@ -56,7 +61,6 @@ class Names(NamedTuple):
     imports: tuple[str, ...]
     reflective: bool
     compares_identity: bool
-    environment: tuple[str, ...]  # strings that may name environment variables
     handles_errors: bool
 
 
@@ -114,6 +118,8 @@ def _is_item_incremented(steps: list[_Step], at: int) -> bool:
 
 def _access(steps: list[_Step], at: int) -> Access:
     """What the instructions after the load at `at` do to the loaded value."""
+    if not _IS_KNOWN_PYTHON:
+        return Access((), Action.READ)
     if _is_incremented(steps, at):
         return Access((), Action.UPDATE)
     if steps[at - 1] == ("LOAD_GLOBAL", "next") and steps[at + 1 : at + 3] == _DISCARDED_CALL:
@@ -155,7 +161,6 @@ def names_in(code: CodeType) -> Names:
     }
     tables |= {"NAME": tables["GLOBAL"], "FAST": tables["DEREF"], "CLASSDEREF": tables["DEREF"]}
     imports, reflective, compares_identity = [], False, False
-    environment: list[str] = []
     handles_errors = False
     for part in _nested(code):
         steps = [*_steps(part), *[_Step("", None)] * _PADDING]
@@ -181,14 +186,23 @@ def names_in(code: CodeType) -> Names:
             part.co_names
         )
         strings = [constant for constant in part.co_consts if isinstance(constant, str)]
-        if not {"environ", "getenv"}.isdisjoint(part.co_names):
-            environment += filter(str.isidentifier, strings)
+        if not _IS_KNOWN_PYTHON:
+            for kind, names in (("GLOBAL", part.co_names), ("ATTR", part.co_names)):
+                tables[kind].update(dict.fromkeys(names, WHOLE))
+            tables["DEREF"].update(dict.fromkeys(part.co_varnames + part.co_freevars, WHOLE))
+            compares_identity = handles_errors = True
+        if not {"format", "format_map", "eval", "exec"}.isdisjoint(part.co_names):
+            # Such code may name anything inside a string.
+            for name in re.findall(r"[^\W\d]\w*", " ".join(strings)):
+                tables["ATTR"][name] |= WHOLE
+                if "eval" in part.co_names or "exec" in part.co_names:
+                    tables["GLOBAL"][name] |= WHOLE
         for kind, readers in (("ATTR", _LOOKUPS), ("GLOBAL", frozenset({"globals"}))):
             if not readers.isdisjoint(part.co_names):
                 for name in strings:
                     tables[kind][name] |= WHOLE
     found = [dict(tables[kind]) for kind in ("GLOBAL", "DEREF", "ATTR")]
-    facts = reflective, compares_identity, tuple(environment), handles_errors
+    facts = reflective, compares_identity, handles_errors
     return Names(found[0], found[1], found[2], tuple(imports), *facts)
 
 
@@ -242,3 +256,60 @@ def uses_by_key(use: Use) -> dict[Hashable, Use]:
         if keys:
             found[keys[0]] |= {Access(keys[1:], action)}
     return {key: found[key] for key in sorted(found, key=repr)}
+
+
+# Instructions that take text and give text, or gather it for a call.
+_TEXT_OPERATIONS = ("FORMAT_", "CONVERT_VALUE", "BUILD_STRING", "BUILD_TUPLE", "KW_NAMES", "CALL")
+_NAME_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST")
+
+
+class TextUse(NamedTuple):
+    """What the instruction that turns a value into text is, and where the text goes."""
+
+    is_percent: bool  # it is the operator %
+    receivers: tuple[tuple[str, ...], ...]  # the dotted names of the calls, innermost first
+
+
+@lru_cache(maxsize=1024)
+def text_use(code: CodeType, offset: int) -> TextUse:
+    """For the instruction at `offset`: the call that it is, if any, and then the first call that
+    gets its result, if nothing but formatting and joining comes between."""
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _IGNORED]
+    at = next((n for n, step in enumerate(steps) if step.offset >= offset), None)
+    if at is None or not _IS_KNOWN_PYTHON or (place := _span(steps[at])) is None:
+        return TextUse(False, ())
+    receivers = []
+    for step in steps[at:]:
+        # An instruction that takes the text belongs to an expression that encloses it.
+        span = _span(step)
+        if span is None or span[0] > place[0] or span[1] < place[1] or "LOAD_" in step.opname:
+            continue
+        joins = step.opname == "BINARY_OP" and step.argrepr in ("+", "%")
+        if step.opname in ("CALL", "CALL_KW"):
+            receivers.append(_callee(steps, span[0]))
+            if step is not steps[at]:
+                break
+        elif not (joins or step.opname.startswith(_TEXT_OPERATIONS)):
+            break
+    return TextUse(steps[at].argrepr == "%", tuple(receivers))
+
+
+def _span(step: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]] | None:
+    """The (line, column) at which the instruction's expression starts, and at which it ends."""
+    first, last, start, stop = step.positions or (None,) * 4
+    if first is None or last is None or start is None or stop is None:
+        return None
+    return (first, start), (last, stop)
+
+
+def _callee(steps: list[dis.Instruction], start: tuple[int, int]) -> tuple[str, ...]:
+    """The dotted name with which the call at `start` begins. Empty if it is anything else."""
+    loads = [step for step in steps if (span := _span(step)) and span[0] == start]
+    if not loads[0].opname.startswith(_NAME_LOADS) or not isinstance(loads[0].argval, str):
+        return ()
+    names = [loads[0].argval]
+    for step in loads[1:]:
+        if step.opname not in _ATTRIBUTES:
+            break
+        names.append(step.argval)
+    return tuple(names)

@@ -1,0 +1,98 @@
+"""Where recordings are kept, and how the one that fits a call is found."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .._core import Value
+from .recorder import Guard, GuardFailure
+from .recording import Key, Recording
+from .watch import Watch
+
+
+class Found(NamedTuple):
+    recording: Recording
+    outputs: list[Value]
+
+
+class NotFound(NamedTuple):
+    """How far a search came: a hash of the outcomes of the guards, and the last that failed."""
+
+    prefix: int = 0
+    guard: Guard | None = None
+
+
+class Branches:
+    """The recordings of one key, which differ in the outcomes of their guards."""
+
+    __slots__ = ("_by_prefix", "latest", "refused")
+
+    def __init__(self) -> None:
+        self.latest: Recording | None = None
+        self.refused: set[int] = set()  # prefixes after which the function cannot be recorded
+        self._by_prefix: dict[int, tuple[Recording, ...]] = {}
+
+    @property
+    def recordings(self) -> tuple[Recording, ...]:
+        return self._by_prefix.get(0, ())
+
+    def add(self, recording: Recording) -> None:
+        # A guard on a float may never have the same outcome twice, so old paths have to go.
+        if len(self.recordings) >= MOST_PATHS:
+            self._by_prefix = {}
+        for prefix in recording.prefixes:
+            self._by_prefix[prefix] = (recording, *self._by_prefix.get(prefix, ()))
+        self.latest = recording
+
+    def search(
+        self, nodes: Sequence[object], inputs: Sequence[Value], watch: Watch
+    ) -> Found | NotFound:
+        """Run recordings until one passes. Each failed guard says which to try next."""
+        tried: list[Recording] = []
+        reached = NotFound()
+        candidates = (self.latest, *self.recordings) if self.latest else ()
+        while recording := next(
+            (r for r in candidates if r not in tried and r.accepts(nodes, watch)), None
+        ):
+            try:
+                outputs = recording.run(inputs)
+            except GuardFailure as failure:
+                tried.append(recording)
+                prefix = hash((recording.prefixes[failure.position], failure.actual.tobytes()))
+                reached = NotFound(prefix, recording.guards[failure.position])
+                candidates = self._by_prefix.get(prefix, ())
+            else:
+                self.latest = recording
+                return Found(recording, outputs)
+        return reached
+
+
+class Store:
+    """Branches by key. Beyond its capacity the least recently used go, with their code."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._branches: OrderedDict[Key, Branches] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Key) -> Branches:
+        """New ones if there are none. They are kept only by `put`."""
+        return self._branches.get(key) or Branches()
+
+    def put(self, key: Key, branches: Branches) -> bool:
+        """Gives whether others had to go."""
+        with self._lock:
+            self._branches[key] = branches
+            self._branches.move_to_end(key)
+            if is_full := len(self._branches) > self._capacity:
+                self._branches.popitem(last=False)
+        return is_full
+
+
+MOST_KEYS = 512  # for each function
+MOST_PATHS = 256  # for each key
+# What the process keeps for functions that are yet to be made, such as the next lambda of a loop.
+shared = Store(32)

@@ -1,0 +1,344 @@
+"""The compiled call: it finds the recording that fits, makes one, or runs the function eagerly."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from .._core import InputMismatch, device_of, type_of
+from .._core.errors import FallbackWarning, TraceError
+from .._core.tracebacks import warn
+from .._executors.accelerator import value_of
+from . import store
+from .arguments import Arguments
+from .buffers import Buffers
+from .graphs import listed_types
+from .policy import FREE_SHAPES, Miss, Policy
+from .recorder import GuardFailure
+from .recording import Key, Recording
+from .refusal import Unrecordable
+from .store import Branches, Found, NotFound, Store
+from .watch import Watch, watch_over
+
+MISS: Any = object()  # what `replay` gives for a call that is not like a recent one
+_EAGER: Any = object()
+_MOST_ENTRIES, _MOST_INLINE = 64, 4
+# What values can make a replay raise. LinAlgError is a ValueError.
+_RAISED_BY_VALUES = (ArithmeticError, IndexError, ValueError, RuntimeError)
+
+
+class _Entry:
+    """A line of the inline cache: one structure of the arguments, and one state of what they and
+    the function capture. `match(args, kwargs)` is generated code that tests both. It gives the
+    arguments' nodes, the inputs, and the Branches for their types."""
+
+    def __init__(self, arguments: Arguments, watch: Watch) -> None:
+        self.watch = watch
+        self._by_types: dict[Hashable, Branches] = {}
+        # While there is one type, finding it is left to the executable, which checks its inputs.
+        self._only: list[Branches | None] = [None]
+        self.match = arguments.matcher(watch, self._only, self._by_types)
+
+    def add(self, arguments: Arguments, branches: Branches) -> None:
+        self._by_types[arguments.quick_types()] = branches
+        self._only[0] = branches if len(self._by_types) == 1 else None
+
+
+class Loop(NamedTuple):
+    """`run(count)` repeats a call in native code. It ends early, after a whole repetition, where
+    a guard or a check fails. `result` is that of each repetition."""
+
+    result: Any
+    run: Callable[[int], None]
+
+
+class Tape:
+    """The recordings of one function. Its first `static` arguments are watched as captured values
+    are, even if they are trees or numbers.
+
+    `how_to_pass` tells a user how to give it a changing value. Without that advice a function that
+    keeps missing just runs eagerly, with no warning. `title(args)` names a call in `explain`.
+    """
+
+    __lumigrad_watch__ = ()
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str,
+        *,
+        strict: bool = False,
+        static: int = 0,
+        free_shapes: int = FREE_SHAPES,
+        how_to_pass: str = "",
+        title: Callable[[Sequence[Any]], str] = lambda args: "",
+    ) -> None:
+        self.function, self.name, self.strict, self.static = function, name, strict, static
+        self.recordings = 0
+        self._title = title
+        self._policy = Policy(strict, free_shapes, how_to_pass)
+        self._warns_of_thrashing = bool(how_to_pass)
+        self._calls = 0
+        self._store = Store(store.MOST_KEYS)
+        self._entries: dict[Hashable, _Entry] = {}
+        self._inline: tuple[_Entry, ...] = ()  # the last used comes first
+        self._lock = threading.RLock()
+        self._history: deque[tuple[int, str, weakref.ref[Recording]]] = deque(
+            maxlen=store.MOST_KEYS
+        )
+        self._warnings: dict[Hashable, str] = {}
+
+    def __call__(self, *args: Any, planned: int = 1) -> Any:
+        result = self.replay(args, {})
+        return self.call(args, {}, planned) if result is MISS else result
+
+    def replay(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The result of a call that the inline cache knows, or else MISS."""
+        for entry in self._inline:
+            if (matched := entry.match(args, kwargs)) is None:
+                continue
+            nodes, inputs, branches = matched
+            recording, watch = branches.latest, entry.watch
+            try:
+                if recording is not None and recording.is_simple:
+                    outputs = recording.run(inputs)
+                elif type(found := branches.search(nodes, inputs, watch)) is Found:
+                    recording, outputs = found
+                elif found.prefix in branches.refused:
+                    break
+                else:
+                    return MISS
+            except InputMismatch:
+                return MISS
+            except _RAISED_BY_VALUES:
+                # A tape has no `except`. Nothing has changed yet, so the plain call can stand in.
+                if watch.vocabulary.handles_errors:
+                    break
+                raise
+            self._calls += 1
+            if entry is not self._inline[0]:
+                self._prefer(entry)
+            return recording.finish(nodes, outputs, watch.objects)
+        else:
+            return MISS
+        return self.function(*args, **kwargs)
+
+    def loop(self, *args: Any) -> Loop | None:
+        """A way to repeat a call that the inline cache knows, and whose result is a constant."""
+        for entry in self._inline:
+            if matched := entry.match(args, {}):
+                nodes, inputs, branches = matched
+                recording = branches.latest
+                if recording and recording.accepts(nodes, entry.watch) and recording.can_repeat:
+                    break
+        else:
+            return None
+        owned = [value for node in nodes if type(node) is Buffers for value in node.values]
+        if any(id(value) in entry.watch.positions for value in owned):
+            return None  # each repetition would change what the function captures
+
+        def run(count: int) -> None:
+            # The caller's next ordinary call will meet the same failure, and deal with it.
+            with contextlib.suppress(GuardFailure, InputMismatch, *_RAISED_BY_VALUES):
+                recording.run(inputs, count)
+            self._calls += count
+
+        return Loop(recording.finish(nodes, [], entry.watch.objects), run)
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], planned: int = 1) -> Any:
+        """The result of any call, which the caller means to make `planned` times."""
+        arguments = Arguments(args, kwargs, self.static)
+        result, watch = _EAGER, None
+        try:
+            with self._lock:
+                self._calls += 1
+                try:
+                    entry = self._entry_for(arguments)
+                except Unrecordable as refusal:
+                    self._fall_back(None, refusal)
+                else:
+                    watch = entry.watch
+                    result = self._serve(entry, arguments, planned)
+        except _RAISED_BY_VALUES:
+            if watch is None or not watch.vocabulary.handles_errors:
+                raise
+        return self.function(*args, **kwargs) if result is _EAGER else result
+
+    def _entry_for(self, arguments: Arguments) -> _Entry:
+        roots = (self.function, *arguments.roots)
+        name = (arguments.nodes, *map(id, roots))
+        entry = self._entries.pop(name, None)
+        if entry is None or not entry.watch.unchanged():
+            # The watch of an entry that is no longer of use may hold copies of large arrays.
+            self._inline = tuple([e for e in self._inline if e is not entry or not e.watch.large])
+            # A function that is made anew for each call, in a new `jit`, never has a second.
+            watch = watch_over(roots, borrows=self._calls == 1)
+            name = (arguments.nodes, *map(id, watch.roots))
+            entry = self._entries.pop(name, None)
+            if entry is None or entry.watch is not watch:
+                entry = _Entry(arguments, watch)
+        self._entries[name] = entry
+        if len(self._entries) > _MOST_ENTRIES:
+            del self._entries[next(iter(self._entries))]
+        return entry
+
+    def _prefer(self, entry: _Entry) -> None:
+        others = [other for other in self._inline if other is not entry]
+        self._inline = (entry, *others[: _MOST_INLINE - 1])
+
+    def _serve(self, entry: _Entry, arguments: Arguments, planned: int) -> Any:
+        watch, nodes, inputs = entry.watch, arguments.values, arguments.inputs
+        types = tuple(map(type_of, inputs))
+        devices = tuple([device_of(value_of(item)) for item in inputs])
+        key = Key(arguments.structure, arguments.constants, types, devices, watch.fingerprint)
+        branches, checks = self._store.get(key), os.environ.get("LUMIGRAD_CHECK", "0") != "0"
+        if checks:
+            self._check(arguments, watch, (*branches.recordings, *store.shared.get(key).recordings))
+        found = branches.search(nodes, inputs, watch)
+        if type(found) is NotFound and found.prefix not in branches.refused:
+            found = self._make(key, branches, found, arguments, watch, planned)
+        if branches.latest or branches.refused:
+            if self._store.put(key, branches):
+                self._entries, self._inline = {}, ()  # which hold what the store has dropped
+            if not checks and watch.roots[0] is self.function:
+                entry.add(arguments, branches)
+                self._prefer(entry)
+            if branches.latest and not watch.large:  # the process must not keep a data set alive
+                store.shared.put(key, branches)
+        if type(found) is NotFound:
+            return _EAGER
+        return found.recording.finish(nodes, found.outputs, watch.objects)
+
+    def _make(
+        self,
+        key: Key,
+        branches: Branches,
+        reached: NotFound,
+        arguments: Arguments,
+        watch: Watch,
+        planned: int,
+    ) -> Found | NotFound:
+        """Borrow or make a recording for a call that has none, if the policy allows."""
+        subject = self._title(arguments.values[0]) + listed_types(arguments.given_inputs)
+        miss = self._policy.explain(key, watch, reached.guard, subject)
+        others = store.shared.get(key)
+        found = (
+            NotFound()
+            if others is branches
+            else others.search(arguments.values, arguments.inputs, watch)
+        )
+        if type(found) is Found:
+            branches.add(found.recording)
+            self._count(found.recording, "reused from an equal function", watch, planned)
+            return found
+        refusal = self._policy.thrashing(miss, self._calls)
+        if refusal is not None and self._warns_of_thrashing:
+            self._fall_back(watch.codes, refusal)
+        if not self._policy.admits((key, reached.prefix), planned):
+            return reached
+        try:
+            return self._record(branches, reached, miss, arguments, watch, planned)
+        except Unrecordable as refusal:
+            self._fall_back(watch.codes, refusal)
+            branches.refused.add(reached.prefix)
+            return reached
+
+    def _record(
+        self,
+        branches: Branches,
+        reached: NotFound,
+        miss: Miss,
+        arguments: Arguments,
+        watch: Watch,
+        planned: int,
+    ) -> Found:
+        recording = Recording(self.function, arguments, watch)
+        refusal = recording.refusal
+        # A function that changed what it captures would do so again; a replay would not.
+        is_kept = refusal is None and watch.is_current()
+        if is_kept and (watch.opaque or recording.may_be_random):
+            refusal = self._second_opinion(recording, arguments, watch)
+            is_kept = refusal is None
+        if refusal is not None:
+            self._fall_back(watch.codes, refusal)
+            branches.refused.add(reached.prefix)
+        self._policy.recorded(recording, miss, is_kept)
+        try:
+            outputs = (recording.compile if is_kept else recording.evaluate)(arguments.inputs)
+        finally:
+            # Its first run may fail a check that other values will pass.
+            if hasattr(recording, "prefixes"):
+                branches.add(recording)
+        self._count(recording, miss.reason, watch, planned)
+        return Found(recording, outputs)
+
+    def _second_opinion(
+        self, first: Recording, arguments: Arguments, watch: Watch
+    ) -> Unrecordable | None:
+        """Record again, since the function reaches state that shows only in what it computes."""
+        second = Recording(self.function, arguments, watch)
+        second.release()
+        if second.refusal or (first.path == second.path and first.computes_as(second)):
+            return second.refusal
+        inside = f" inside {' or '.join(watch.opaque)}" if watch.opaque else ""
+        return Unrecordable(
+            "two recordings of one call differ, so it reads a clock, a random generator with no "
+            f"seed or other hidden state{inside}",
+            "Draw from lg.random with a key, or compute such values outside and pass them in.",
+        )
+
+    def _check(self, arguments: Arguments, watch: Watch, kept: Sequence[Recording]) -> None:
+        """Raise if a recording that would be replayed is not what the function now computes."""
+        kept = [recording for recording in kept if recording.accepts(arguments.values, watch)]
+        if not kept:
+            return
+        try:
+            fresh = Recording(self.function, arguments, watch)
+        except Unrecordable:  # on a path that has no recording
+            return
+        fresh.release()
+        for recording in kept:
+            paths = zip(recording.path, fresh.path, strict=False)
+            if all(old == new for old, new in paths) and not recording.computes_as(fresh):
+                raise TraceError(
+                    f"LUMIGRAD_CHECK: a replay of {self.name} would be stale: it now computes "
+                    "something else than was recorded, though nothing that can be watched has "
+                    "changed. Look for a file, a clock or an extension's state that it reads, "
+                    "and pass those values as arguments."
+                )
+
+    def _count(self, recording: Recording, reason: str, watch: Watch, planned: int) -> None:
+        self.recordings += 1
+        self._history.append((self.recordings, reason, weakref.ref(recording)))
+        if hasattr(recording, "run"):
+            for caution in watch.cautions(lambda: recording.work * planned):
+                self._warn_once(caution, f"{self.name} {caution}", UserWarning)
+
+    def _fall_back(self, codes: Hashable, refusal: Unrecordable) -> None:
+        message = f"{self.name} cannot be replayed: {refusal.cause}. {refusal.fix}"
+        if self.strict:
+            raise TraceError(message) from None
+        self._warn_once(codes, f"{message} It runs eagerly in such calls.", FallbackWarning)
+
+    def _warn_once(self, name: Hashable, message: str, category: type[Warning]) -> None:
+        if name not in self._warnings:
+            self._warnings[name] = message
+            warn(message, category)
+
+    def explain(self, profile: bool = False) -> str:
+        """Why each recording was made, and what it runs. `profile` also times the kernels."""
+        lines = [f"{self.name}: {self.recordings} recording{'s' * (self.recordings != 1)}"]
+        for number, reason, reference in tuple(self._history):
+            recording, details = reference(), ["not kept"]
+            if recording is not None and hasattr(recording, "run"):
+                details = recording.describe()
+                details += recording.profile().splitlines() if profile else []
+            lines += [f"recording {number}: {reason}", *(f"  {line}" for line in details)]
+        if self._policy.eager_calls:
+            lines.append(f"{self._policy.eager_calls} calls ran eagerly, as they had not recurred")
+        return "\n".join([*lines, *self._warnings.values()])

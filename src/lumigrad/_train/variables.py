@@ -1,0 +1,39 @@
+"""Everything that a step reads or advances."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._autodiff.boundary import Layout
+from .._core import Value
+from .packing import Packed
+
+
+class Variables(NamedTuple):
+    params: Packed
+    state: Packed
+    opt_state: Packed
+    counts: Packed  # the steps taken and the steps skipped
+    hyperparameters: Packed
+    cohorts: Packed  # for each of the rule's cohorts, its count and its own optimiser state
+
+    @property
+    def values(self) -> list[Value]:
+        return [value for part in self for value in part.values]
+
+    @property
+    def layouts(self) -> tuple[Layout, ...]:
+        return tuple([part.layout for part in self])
+
+    @property
+    def attempts(self) -> int:
+        """The steps so far, taken or skipped. An epoch's shuffling depends on this."""
+        return int(sum(map(np.asarray, self.counts.values)))
+
+    @staticmethod
+    def split(layouts: Sequence[Layout], values: Sequence[Value]) -> Variables:
+        rest = iter(values)
+        return Variables(*[Packed([next(rest) for _ in part.types], part) for part in layouts])
