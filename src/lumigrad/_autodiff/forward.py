@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._core import DeviceLevel, Level, Primitive, Tracer, Value, device_of, peek
+from .._core.advice import refusal
 from .._core.errors import TraceError
 from . import squares
 
@@ -49,11 +50,11 @@ class JVPTracer(Tracer):
         return device_of(self.primal)
 
     def concrete(self, use: str) -> np.ndarray:
-        raise TraceError(
-            f"{use} would cut the derivative of a traced value. Keep it traced: use NumPy's "
-            "functions (np.sin, not math.sin; a @ x, not a.dot(x)), write `a = a + x` for "
-            "`a += x`, and make buffers with np.zeros_like(x) or np.zeros(n, like=x). To drop "
-            "the derivative on purpose, use lg.stop_gradient(x)."
+        raise refusal(
+            use,
+            "would cut the derivative of a traced value",
+            "",
+            "To drop the derivative on purpose, use lg.stop_gradient(x).",
         )
 
     def peek(self) -> np.ndarray | None:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from .advice import refusal
 from .devices import DeviceLevel
-from .errors import TraceError
 from .graph import Graph, Node, Variable
 from .levels import Level, Tracer, Value, escaped_error
 from .primitive import Primitive
@@ -112,10 +112,12 @@ class GraphBuilder(Level):
         return Graph((*captured.values(), *self.inputs), graph.nodes, results), list(captured)
 
     def concrete(self, tracer: GraphTracer, use: str) -> np.ndarray:
-        raise TraceError(
-            f"{use} needs a real value, but the body of lg.scan, lg.cond or lg.while_loop, "
-            "like the function of lg.odeint, is traced once for all values. Use np.where or "
-            "lg.cond to branch, and lg.while_loop to loop."
+        raise refusal(
+            use,
+            "needs a real value, but the body of lg.scan, lg.cond or lg.while_loop, like the "
+            "function of lg.odeint, is traced once for all values",
+            "Use np.where or lg.cond to branch, lg.while_loop to loop, and "
+            "ops.gather(table, index) to index a plain array.",
         )
 
     def peek(self, tracer: GraphTracer) -> np.ndarray | None:

@@ -4,6 +4,7 @@ import traceback
 
 from .errors import LumigradError, TraceError
 from .origins import package_of
+from .substituted import WRAP_IT
 
 _OBJECT_ARRAY = (
     "an array of objects, such as np.array([a, b]) of traced numbers, reached a function that "
@@ -49,7 +50,7 @@ def clearer(error: BaseException) -> BaseException | None:
     for kind, sign, (cause, fix) in _SIGNS:
         if isinstance(error, kind) and sign in str(error):
             error_class = _UntraceableIndex if kind is IndexError else Untraceable
-            better = error_class(f"{cause} ({error})", fix)
+            better = error_class(f"{cause} ({error})", f"{fix} {WRAP_IT}")
             better.__cause__ = error
             return better
     if (package := _data_frames_given_traced(error)) is not None:

@@ -9,6 +9,7 @@ from numpy.exceptions import ComplexWarning
 
 from .. import _primitives as P
 from .._core import INT64, Shape, Tracer, Value, active, compact, concrete, full, is_tracing
+from .._core.advice import into_plain_array
 from .._core.errors import ArgumentTypeError, ShapeError, TraceError
 from .._core.tracebacks import warn
 from .array import Traced, TracedArray, TracedScalar
@@ -239,7 +240,7 @@ def assign(target: Any, source: Any, what: str = "assignment") -> None:
     if isinstance(target, TracedArray):
         target.view.write(value)
     else:
-        target[...] = concrete(value, f"{what} into a plain array")
+        target[...] = concrete(value, into_plain_array(what))
 
 
 def store_result(out: Any, result: Any, what: str) -> Any:

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._core import DeviceLevel, concrete
+from .._core.advice import without_rule
+from .._core.errors import ArgumentTypeError
 from .array import Traced, TracedArray
 from .convert import assign, holds_traced, store_result, unwrap, wrap_array
 from .errors import NUMPY_ERRORS, NoRule, raise_as_ours
@@ -24,6 +26,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 # The rules that replace those when an argument is complex.
 COMPLEX_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
+
+_FROM_PYTORCH = {"dim": "axis", "keepdim": "keepdims"}
 
 # NumPy's default for options such as keepdims, which its Python code passes along.
 _NOT_GIVEN = inspect.signature(np.sum).parameters["keepdims"].default
@@ -94,13 +98,31 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     except NoRule as reason:
         return on_real_values(function, args, kwargs, f" {reason}")
     except NUMPY_ERRORS as error:
+        _require_known_keywords(function, kwargs)
         if type(error) is not TypeError or _accepts(rule, operands, options):
             raise_as_ours(error, display_name(function))
     else:
         if out is None:
             return ordered_as_numpy(result, function, operands, options)
         return store_result(out, result, display_name(function))
-    return on_real_values(function, args, kwargs, " with these options")
+    given = ", ".join(f"{name}=" for name in options) or "these arguments"
+    return on_real_values(function, args, kwargs, f" with {given}")
+
+
+def _require_known_keywords(function: Callable[..., object], kwargs: dict[str, object]) -> None:
+    """NumPy checks the keywords of its functions, but a method's reach us unchecked."""
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:
+        return
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return
+    for name in [name for name in kwargs if name not in parameters]:
+        ours = _FROM_PYTORCH.get(name)
+        fix = f"Write {ours}=." if ours in parameters else f"It takes {', '.join(parameters)}."
+        raise ArgumentTypeError(
+            f"{display_name(function)} got an unexpected keyword argument {name!r}. {fix}"
+        ) from None
 
 
 def _accepts(rule: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
@@ -130,7 +152,7 @@ def _with_out_by_name(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
 def on_real_values(function: Any, args: Any, kwargs: Any, detail: str = "", name: str = "") -> Any:
     """Run NumPy's own code, which is right only for values that carry no derivative. Under `jit`
     they become guards."""
-    use = f"{name or display_name(function)}{detail}, which has no rule for traced values,"
+    use = without_rule(name or display_name(function), detail)
     lent: list[tuple[TracedArray, np.ndarray, bytes]] = []
 
     def lower(item: Any) -> Any:

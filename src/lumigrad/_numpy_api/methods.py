@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import concrete
+from .._core.advice import to_python
 from . import indexing, resident
 from .array import Traced, TracedArray, TracedScalar
 from .complex_views import interleaved_view
@@ -35,7 +37,7 @@ def _like_function(name: str) -> Callable[..., Any]:
 
 def _on_real_value(name: str) -> Callable[..., Any]:
     def method(self: Traced, *args: Any, **kwargs: Any) -> Any:
-        return getattr(concrete(self.value, f"x.{name}()"), name)(*args, **kwargs)
+        return getattr(concrete(self.value, to_python(name)), name)(*args, **kwargs)
 
     return method
 
@@ -198,4 +200,7 @@ def attach() -> None:
     for kind, members in ((TracedScalar, scalars), (Traced, common), (TracedArray, arrays)):
         for name, member in members.items():
             setattr(kind, name, member)
+            if isinstance(member, FunctionType) and not name.startswith("_"):
+                member.__qualname__ = f"ndarray.{name}"  # as errors about its arguments name it
+    _new_view.__qualname__ = "ndarray.view"
     View.__call__ = _new_view  # type: ignore[method-assign]

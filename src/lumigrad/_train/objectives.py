@@ -9,8 +9,10 @@ from typing import Any
 
 from .._core import is_differentiable, trees
 from .._core.errors import ArgumentTypeError, ShapeError
+from .._core.tracebacks import warn
 from .._numpy_api import is_numeric, unwrap
 from ..nn import Layer
+from ..nn._state_changes import StateChanges
 
 Objective = Callable[[Any, Any, Any, Any], tuple[Any, Any, Any]]
 SIGNATURE = "objective(model, params, state, batch)"
@@ -91,6 +93,27 @@ def call_objective(objective: Objective, *arguments: Any) -> tuple[Any, Any, Any
             f"the objective's loss must be float32 or float64, got {value.dtype}."
         )
     return loss, state, stats
+
+
+class StateCheck:
+    """Calls a TrainState's objectives, and warns once if one drops the model's new state."""
+
+    has_warned = False
+
+    def call(self, objective: Objective, *arguments: object) -> tuple[object, object, object]:
+        if self.has_warned:
+            return call_objective(objective, *arguments)
+        with StateChanges(arguments[2]) as changes:
+            result = call_objective(objective, *arguments)
+        if changes.are_dropped_from(result[1]):
+            warn(
+                "the objective returns the state that it was given, so batch norm learns no "
+                "statistics and dropout repeats its mask. Write `pred, state = model(x, params, "
+                "state)` and return that state. To hold the layers still, give the model "
+                "lg.testmode(state)."
+            )
+            self.has_warned = True
+        return result
 
 
 def _require_model_state(model: Any, given: Any, state: Any, stats: Any) -> None:

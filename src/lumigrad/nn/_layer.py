@@ -12,6 +12,7 @@ from .._components import ComponentArray
 from .._core import trees
 from .._core.errors import ArgumentTypeError
 from .._core.options import attributes
+from ._state_changes import reports_state
 
 
 class Layer:
@@ -27,7 +28,7 @@ class Layer:
         super().__init_subclass__(**options)
         call = vars(cls).get("__call__")
         if isinstance(call, FunctionType):
-            cls.__call__ = names_errors(call)  # type: ignore[method-assign]
+            cls.__call__ = names_errors(reports_state(call, _child_tree))  # type: ignore[method-assign]
 
     def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
         """The initial parameters by name. Children that it leaves out are added by `setup`."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._core import Shape, Value, concrete
+from .._core.advice import into_plain_array
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._numpy_api import TracedArray, assign, wrap, wrap_array
 from ._operands import expect_shape
@@ -36,7 +37,7 @@ def deliver_all(what: str, values: Sequence[Value | None], outs: Sequence[Any]) 
                 raise ArgumentError(f"{what}: got an out for a result that is None. Pass None.")
             check_out(what, out, value.shape, value.dtype)
             if isinstance(out, np.ndarray):
-                value = concrete(value, f"{what} into a plain array")
+                value = concrete(value, into_plain_array(what))
         results.append(None if value is None else wrap_array(value))
     for result, out in zip(results, outs, strict=True):
         if out is not None:

@@ -1,0 +1,149 @@
+"""The error for Python's asking for a real value that a transformation cannot give."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from .errors import TraceError
+from .expressions import Expression, running_expression
+from .substituted import WRAP_IT, has_substitute
+
+
+class Advice(NamedTuple):
+    subject: str  # what the user wrote
+    fix: str
+    can_wrap: bool  # whether `lg.traceable` cures it too
+
+
+class Use(str):
+    """What a real value is wanted for, as `concrete` takes it, with advice for when there is none.
+    The advice is worked out only then."""
+
+    advise: Callable[[], Advice]
+
+    def __new__(cls, text: str, advise: Callable[[], Advice] | None = None) -> Self:
+        use = super().__new__(cls, text)
+        use.advise = advise or (lambda: Advice(text, "", False))
+        return use
+
+
+def refusal(use: str, reason: str, fix: str, last_resort: str = "") -> TraceError:
+    """The error that says "`use` `reason`". `fix` serves a use that brings no advice of its own."""
+    advice = use.advise() if isinstance(use, Use) else Advice(use, "", False)
+    parts = [advice.fix or fix, WRAP_IT if advice.can_wrap else "", last_resort]
+    return TraceError(" ".join([f"{advice.subject} {reason}.", *filter(None, parts)]))
+
+
+_BUFFER = "Make the array with np.zeros_like(x) or np.zeros(shape, like=x), where x is traced."
+_KEEP_NUMBER = (
+    "Leave it out, and use the value as it is. Stats and aux come back as plain NumPy numbers."
+)
+_JOIN = "Join a list of traced values with np.stack first."
+_CUSTOM_RULE = (
+    "Build it from supported NumPy functions, or give it a derivative with "
+    "lg.custom_jvp(f, opaque=True)."
+)
+# The functions of `math` that have another name, or none, in NumPy.
+_FOR_MATH = {
+    "erf": "scipy.special.erf",
+    "erfc": "scipy.special.erfc",
+    "gamma": "scipy.special.gamma",
+    "lgamma": "scipy.special.gammaln",
+    "fsum": "np.sum",
+    "dist": "np.linalg.norm of the difference",
+}
+_FOR_NUMPY = {
+    "r_": "Use np.hstack.",
+    "c_": "Use np.column_stack.",
+    "vectorize": "Use lg.vmap.",
+}
+
+
+def _for_call(expression: Expression) -> Advice:
+    name = expression.callee
+    package, _, last = name.rpartition(".")
+    if name in ("float", "complex"):
+        return Advice(expression.text, _KEEP_NUMBER, True)
+    if package in ("math", "cmath"):
+        ours = _FOR_MATH.get(last) or (f"np.{last}" if hasattr(np, last) else "NumPy's functions")
+        return Advice(name, f"Use {ours}.", has_substitute(name))
+    if package.startswith("scipy.sparse") and last in ("__matmul__", "__mul__", "dot"):
+        return Advice("a product with a sparse matrix", "Use matrix.toarray() @ x.", True)
+    if package == "numpy.random":
+        fix = "Draw with lg.random and scale the draw, as in mean + std * lg.random.normal(key)."
+        return Advice(f"np.random.{last}", fix, False)
+    if package != "numpy":
+        # A cure that needs no rewriting is the only one worth giving.
+        return Advice(
+            name.replace("numpy.", "np."), WRAP_IT if has_substitute(name) else _CUSTOM_RULE, False
+        )
+    if last in np.sctypeDict:
+        return Advice(f"np.{last}", f"Use x.astype(np.{last}).", has_substitute(name))
+    if last.startswith("as") or last in ("array", "full"):
+        return Advice(
+            f"np.{last}", "Use np.stack, or pass like=x, where x is a traced array.", True
+        )
+    return Advice(f"np.{last}", _FOR_NUMPY.get(last, _JOIN), True)
+
+
+def _for_conversion(unknown: Advice) -> Advice:
+    expression = running_expression()
+    if expression.stores:
+        place = f", at {expression.text}," if expression.node else ""
+        return Advice(f"storing into a plain array{place}", _BUFFER, True)
+    match expression.node:
+        case ast.Subscript(value=ast.Attribute(attr="r_" | "c_" as name)):
+            return Advice(f"np.{name}", _FOR_NUMPY[name], True)
+        case _ if expression.callee:
+            return _for_call(expression)
+        case ast.Call(func=ast.Attribute(attr="dot")):
+            return Advice(f"{expression.text} on a plain array", "Write a @ x for a.dot(x).", True)
+        case ast.Call(func=ast.Attribute(attr="fill")):
+            return Advice(f"{expression.text} on a plain array", _BUFFER, True)
+        case ast.Subscript() | ast.Call(func=ast.Attribute(attr="take")):
+            subject = f"indexing a plain array, at {expression.text},"
+            return Advice(subject, "Write ops.gather(table, index).", False)
+        case None:
+            return unknown
+    return unknown._replace(subject=f"{unknown.subject}, at {expression.text},")
+
+
+def _conversion(text: str, fix: str) -> Use:
+    return Use(text, lambda: _for_conversion(Advice(text, f"{fix} {_BUFFER}", True)))
+
+
+TO_NUMBER = _conversion(
+    "float(x), a math function or storing into a plain array",
+    "Use NumPy's functions, such as np.sin for math.sin.",
+)
+TO_ARRAY = _conversion("converting to a plain array", _JOIN)
+
+
+def to_python(method: str) -> Use:
+    """For a method such as `item`."""
+    text = f"x.{method}()"
+    return Use(text, lambda: Advice(text, _KEEP_NUMBER, method == "item"))
+
+
+def into_plain_array(what: str) -> Use:
+    text = f"{what} into a plain array"
+
+    def advise() -> Advice:
+        expression = running_expression()
+        if isinstance(expression.node, ast.AugAssign):
+            subject = f"updating a plain array in place, at {expression.text},"
+            return Advice(subject, f"Write `a = a + x` for `a += x`. {_BUFFER}", True)
+        return Advice(text, _BUFFER, True)
+
+    return Use(text, advise)
+
+
+def without_rule(name: str, detail: str) -> Use:
+    """For a function that has no rule, or none in the case that `detail` describes."""
+    text = f"{name}{detail}, which has no rule for traced values,"
+    fix = WRAP_IT if not detail and has_substitute(name) else _CUSTOM_RULE
+    return Use(text, lambda: Advice(text, fix, False))
