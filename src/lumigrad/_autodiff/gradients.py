@@ -8,6 +8,7 @@ from typing import Any
 from .. import _primitives as P
 from .._core import full, is_differentiable
 from .._core.errors import ArgumentTypeError, ShapeError
+from .._core.tracebacks import with_short_traceback
 from .boundary import Layout, is_array, pack, pack_arguments
 from .calls import Call, Function, named_after, require_callable, select_arguments
 from .forward import jvp_values
@@ -94,6 +95,7 @@ def vjp(f: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
     linear = linearize(call, primals)
     outputs, extras = call.split(linear.outputs)
 
+    @with_short_traceback
     def pullback(cotangent: Any) -> tuple[Any, ...]:
         seeds = call.result.match(cotangent, "lg.vjp: the cotangent")
         return layout.unpack_derivatives(linear.pull_back([*seeds, *[None] * len(extras)]))

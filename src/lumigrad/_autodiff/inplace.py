@@ -11,6 +11,7 @@ from typing import Any
 from .. import _primitives as P
 from .._core import Value, full, is_differentiable, trees
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._core.tracebacks import with_short_traceback
 from .._numpy_api import TracedArray, is_numeric
 from .batching import batch_values
 from .boundary import Layout, is_array, pack
@@ -56,7 +57,7 @@ def autodiff_split(
         run.frame.commit(writes)
         return derivatives
 
-    return run.value(outputs), reverse
+    return run.value(outputs), with_short_traceback(reverse)
 
 
 class _Run:
