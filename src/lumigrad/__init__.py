@@ -31,7 +31,7 @@ from ._core.errors import FallbackWarning, LumigradError, NonFiniteError, TraceE
 from ._devices import Device, available_devices, cpu_device, device, get_device, gpu_device
 from ._executors.threads import get_num_threads, set_num_threads
 from ._files import load, load_weights, save
-from ._solve.ode import odeint
+from ._solve.ode import odeint, odeint_event
 from ._solve.optimize import least_squares, minimize
 from ._tape import jit
 from ._train import EarlyStopping, History, TrainState, predict, supervised
@@ -83,6 +83,7 @@ __all__ = [
     "minimize",
     "nn",
     "odeint",
+    "odeint_event",
     "ops",
     "optim",
     "predict",

@@ -1,56 +1,46 @@
-"""lg.odeint: initial value problems over users' trees."""
+"""lg.odeint and lg.odeint_event: initial value problems over users' trees."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _primitives as P
-from .._autodiff import JVPLevel
 from .._autodiff.batching import repeated
-from .._autodiff.boundary import Kind, Layout, is_array, pack
+from .._autodiff.boundary import Kind, is_array, pack
 from .._autodiff.calls import require_callable
 from .._autodiff.lists import cut
 from .._components import ComponentArray
-from .._control import hoisted, step_count
-from .._core import (
-    FLOAT64,
-    ArrayType,
-    Value,
-    active,
-    device_of,
-    is_differentiable,
-    is_tracing,
-    trace,
-    trees,
-    type_of,
-)
+from .._control import step_count
+from .._core import FLOAT64, ArrayType, Graph, Value, device_of, is_tracing, trace, trees, type_of
+from .._core.draws import warning_of_draws
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from .._numpy_api import is_numeric, unwrap
+from .._numpy_api import is_numeric, unwrap, wrap
+from .arguments import Unknowns, real_number, real_operands
+from .ode_adaptive import Control, Method, Problem, System
 from .ode_cache import run_compiled
-from .ode_methods import Control, Field, adaptive_steps, fixed_steps
+from .ode_derivatives import solve
+from .ode_events import solve_to_event
+from .ode_methods import Field, fixed_steps, rk4_step, tsit5_step
+from .ode_stiff import rodas_step
 
-_NAME = "lg.odeint"
-_BAD_TIMES = P.Failure(
-    ArgumentError, f"{_NAME}: ts must be finite, and either never fall or never rise. Sort it."
-)
-_BAD_TOLERANCES = P.Failure(
-    ArgumentError,
-    f"{_NAME}: expected finite tolerances from 0 up, not both 0, got rtol={{}} and atol={{}}.",
-)
-_BAD_STEP = P.Failure(
-    ArgumentError, f"{_NAME}: expected dt > 0, got {{}}. The direction comes from ts."
-)
+_METHODS = {
+    "tsit5": Method(
+        tsit5_step, 5, "If the problem is stiff, use method='stiff'. Its solution may also blow up."
+    ),
+    "stiff": Method(rodas_step, 4, "The solution may also blow up.", is_stiff=True),
+    "rk4": Method(rk4_step, 4, "With rk4, raise dt."),
+}
 
 
 class _Settings(NamedTuple):
+    name: str  # of the function that the user called
     method: str
     max_steps: int
     has_dt: bool
-    differentiable: bool
+    has_event: bool  # then it is the last result of the traced function
 
 
 def odeint(
@@ -62,111 +52,212 @@ def odeint(
     rtol: float = 1e-6,
     atol: float = 1e-8,
     dt: float | None = None,
+    max_dt: float | None = None,
     max_steps: int = 4096,
 ) -> Any:
-    """Solve `dy/dt = f(t, y, *args)` from the tree `y0` at `ts[0]`; gives `y` at `ts`, time first.
+    """Solve `dy/dt = f(t, y, *args)` from `y0` at `ts[0]`. Raises if the end cannot be reached.
 
-    "tsit5" adapts its steps to `rtol` and `atol`, starting from `dt` if given. "rk4" cuts each
-    interval of `ts` into equal steps no longer than `dt`, or takes one step an interval. A
-    ComponentArray comes back as a dict of its entries. Raises if the end cannot be reached.
+    Args:
+        f: Gives the slope, in the form of `y0`. It is traced, like the body of `lg.scan`.
+        y0: A real or complex array, or any tree of them.
+        ts: A vector of times that rises or falls.
+        method: "tsit5" is adaptive and explicit, "stiff" adaptive and L-stable. "rk4" cuts each
+            interval of `ts` into equal steps no longer than `dt`, or takes one step an interval.
+        rtol, atol: Bound each adaptive step's error, in the solution and in its derivatives.
+        dt: The first trial step of an adaptive method.
+        max_dt: The longest step of an adaptive method.
+        max_steps: The most steps, rejected ones included.
+
+    Returns:
+        `y` at each of `ts`, time first. A ComponentArray comes back as a dict of its entries.
+
+    >>> ys = lg.odeint(lambda t, y, rate: -rate * y, 1.0, np.array([0.0, 1.0]), 2.0)
+    >>> ys.round(4)
+    array([1.    , 0.1353])
     """
-    require_callable(f, _NAME)
-    if method not in ("tsit5", "rk4"):
-        raise ArgumentError(f"{_NAME}: expected the method 'tsit5' or 'rk4', got {method!r}.")
-    limit = step_count(max_steps, f"{_NAME}: max_steps")
-    settings = _Settings(method, limit, dt is not None, _may_differentiate())
-    state, layout = _initial_state(y0)
-    numbers = {"rtol": rtol, "atol": atol, "dt": 1.0 if dt is None else dt}
-    operands = [_times(ts), *[_number(*item) for item in numbers.items()], *state]
-    field = _trace_field(f, layout, args)
-    if not (is_tracing() or field.consts or any(map(device_of, operands))):
-        rows = run_compiled(_solve, field.graph, settings, operands)
-    else:
-        rows = _solve(field, settings, operands)
-    leaves, structure = trees.flatten(layout.unpack(rows), lambda x: isinstance(x, ComponentArray))
+    name = "lg.odeint"
+    settings, control = _options(name, method, rtol, atol, dt, max_dt, max_steps, has_event=False)
+    state = Unknowns(y0, f"{name}: y0")
+    field = _trace_field(name, f, None, state, args)
+    rows = _run(field, settings, [*control, _times(ts), *state.values])
+    leaves, structure = trees.flatten(state.unpack(rows), lambda x: isinstance(x, ComponentArray))
     return structure.unflatten(
         [x.to_dict() if isinstance(x, ComponentArray) else x for x in leaves]
     )
 
 
-def _initial_state(y0: Any) -> tuple[list[Value], Layout]:
-    values, layout = pack(y0, f"{_NAME}: y0", lambda leaf: True)
-    if not values:
-        raise ArgumentError(f"{_NAME}: y0 holds no array or number.")
-    state = [P.cast(x, FLOAT64) if x.dtype.kind in "biu" else x for x in values]
-    for position, value in enumerate(state):
-        if not is_differentiable(value.dtype):
-            raise ArgumentTypeError(
-                f"{layout.name(position, f'{_NAME}: y0')}: expected float32 or float64, got "
-                f"{value.dtype}. Keep the real and imaginary parts of a complex state apart."
-            )
-    return state, replace(layout.strong(), types=tuple(map(type_of, state)))
+def odeint_event(
+    f: Callable[..., Any],
+    event: Callable[..., Any],
+    y0: Any,
+    t0: float,
+    t1: float,
+    *args: Any,
+    method: str = "tsit5",
+    rtol: float = 1e-6,
+    atol: float = 1e-8,
+    dt: float | None = None,
+    max_dt: float | None = None,
+    max_steps: int = 4096,
+) -> tuple[np.float64, Any]:
+    """Solve `dy/dt = f(t, y, *args)` from `y0` at `t0`, until `event` first changes sign.
+
+    Args:
+        event: `event(t, y, *args)` gives one real number. A zero at `t0` does not count.
+        t1: Where to stop if no event comes.
+
+    The other arguments are those of `lg.odeint`, but "rk4" needs a `dt`.
+
+    Returns:
+        The time at which it stopped, which is exactly `t1` without an event, and the state there,
+        in the form of `y0`. Both are differentiable.
+
+    >>> fall = lambda t, y: np.array([y[1], -9.81])
+    >>> t, y = lg.odeint_event(fall, lambda t, y: y[0], np.array([10.0, 0.0]), 0.0, 5.0)
+    >>> print(f"{t:.4f} s, {y[1]:.3f} m/s")
+    1.4278 s, -14.007 m/s
+    """
+    name = "lg.odeint_event"
+    require_callable(event, name)
+    settings, control = _options(name, method, rtol, atol, dt, max_dt, max_steps, has_event=True)
+    state = Unknowns(y0, f"{name}: y0")
+    times = P.stack([real_number(t0, f"{name}: t0"), real_number(t1, f"{name}: t1")])
+    field = _trace_field(name, f, event, state, args)
+    t, *y = _run(field, settings, [*control, times, *state.values])
+    return wrap(t), state.unpack(y)
+
+
+def _options(
+    name: str,
+    method: str,
+    rtol: float,
+    atol: float,
+    dt: float | None,
+    max_dt: float | None,
+    max_steps: int,
+    has_event: bool,
+) -> tuple[_Settings, Control]:
+    if method not in list(_METHODS):
+        raise ArgumentError(
+            f"{name}: expected the method 'tsit5', 'stiff' or 'rk4', got {method!r}."
+        )
+    if method == "rk4":
+        if max_dt is not None:
+            raise ArgumentError(f"{name}: max_dt is for the adaptive methods. Give rk4 a dt.")
+        if has_event and dt is None:
+            raise ArgumentError(f"{name}: rk4 needs a dt.")
+        max_dt = dt
+    numbers = {
+        "rtol": rtol,
+        "atol": atol,
+        "dt": 1.0 if dt is None else dt,
+        "max_dt": np.inf if max_dt is None else max_dt,
+    }
+    control = [P.stop_gradient(real_number(x, f"{name}: {key}")) for key, x in numbers.items()]
+    limit = step_count(max_steps, f"{name}: max_steps")
+    return _Settings(name, method, limit, dt is not None, has_event), Control(*control)
 
 
 def _times(ts: Any) -> Value:
-    times = unwrap(ts, f"{_NAME}: ts")
+    times = unwrap(ts, "lg.odeint: ts")
     if len(times.shape) != 1 or times.shape == (0,) or times.dtype.kind not in "iuf":
         raise ShapeError(
-            f"{_NAME}: ts is a vector of real times that starts with y0's, got {type_of(times)}. "
-            "For the end state alone, pass [t0, t1] and take the last row."
+            "lg.odeint: ts is a vector of real times that starts with y0's, got "
+            f"{type_of(times)}. For the end state alone, pass [t0, t1] and take the last row."
         )
     return P.cast(times, FLOAT64)
 
 
-def _number(name: str, item: Any) -> Value:
-    value = unwrap(item, f"{_NAME}: {name}")
-    if value.shape or value.dtype.kind not in "iuf":
-        raise ArgumentTypeError(f"{_NAME}: {name} is one real number, got {type_of(value)}.")
-    return P.stop_gradient(P.cast(value, FLOAT64))
-
-
-def _trace_field(f: Callable[..., Any], layout: Layout, args: tuple[Any, ...]) -> Field:
-    what = f"{_NAME}: f's result, which must have the form of y0"
-    extras, arguments = pack(args, f"{_NAME}: args", is_array)
-    # f gets the time in the state's precision, so that float32 stays float32.
-    precision = np.result_type(*[like.dtype for like in layout.types])
-    is_sequence = layout.structure.kind in (list, tuple)
-    is_list_of_numbers = is_sequence and set(layout.slots) == {Kind.SCALAR}
+def _trace_field(
+    name: str,
+    f: Callable[..., Any],
+    event: Callable[..., Any] | None,
+    state: Unknowns,
+    args: Sequence[object],
+) -> Field:
+    require_callable(f, name)
+    extras, arguments = pack(args, f"{name}: args", is_array)
 
     def slope(t: Value, *y: Value) -> list[Value]:
-        time = Kind.SCALAR.wrap(P.cast(t, precision))
-        result = f(time, layout.unpack(y), *arguments.unpack(extras))
-        if is_list_of_numbers and is_numeric(result) and np.ndim(result) == 1:
-            result = list(result)
-        return layout.match(result, what)
+        def call(function: Callable[..., Any]) -> object:
+            # The time is in the state's precision, so that float32 stays float32.
+            time = Kind.SCALAR.wrap(P.cast(t, state.precision))
+            return warning_of_draws(function, name)(
+                time, state.unpack(y), *arguments.unpack(extras)
+            )
 
-    graph, consts = trace(slope, [ArrayType((), FLOAT64), *layout.types])
-    return Field(*hoisted(graph, consts, always_runs=True))
+        slopes = state.match(call(f), f"{name}: f's result, which must have the form of y0")
+        return slopes if event is None else [*slopes, _event_value(call(event))]
+
+    graph, consts = trace(slope, [ArrayType((), FLOAT64), *state.values])
+    return Field(*real_operands(graph, consts))
+
+
+def _event_value(result: object) -> Value:
+    what = "lg.odeint_event: event's result"
+    value = unwrap(result, what) if is_numeric(result) else None
+    if value is None or value.dtype.kind not in "if" or any(size != 1 for size in value.shape):
+        found = type(result).__name__ if value is None else type_of(value)
+        raise ArgumentTypeError(
+            f"{what}: expected one real number that changes sign, got {found}. Write y[0] - 1 for "
+            "y[0] > 1, and join several events of one sign with np.min."
+        )
+    return P.cast(P.reshape(value, ()), FLOAT64)
+
+
+def _run(field: Field, settings: _Settings, operands: list[Value]) -> list[Value]:
+    if not (is_tracing() or field.consts or any(map(device_of, operands))):
+        return run_compiled(_solve, field.graph, settings, operands)
+    return _solve(field, settings, operands)
 
 
 def _solve(field: Field, settings: _Settings, operands: list[Value]) -> list[Value]:
-    (times, rtol, atol, dt), y0 = cut(operands, 4)
-    (count,) = times.shape
+    numbers, (times,), y0 = cut(operands, len(Control._fields), 1)
+    problem = Problem(Control(*numbers), times, field.consts, y0)
+
+    def part(outputs: slice) -> Graph:
+        return Graph(field.graph.inputs, field.graph.nodes, field.graph.outputs[outputs]).pruned()
+
     with np.errstate(all="ignore"):
-        _check(times, rtol, atol, dt)
-        if count == 1:
+        _check(settings, problem)
+        if times.shape == (1,):
             return [repeated(y, 1) for y in y0]
-        step = dt if settings.has_dt else None
-        if settings.method == "rk4":
-            return fixed_steps(field, y0, times, step, settings.max_steps)
-        control = Control(rtol, atol, step, settings.max_steps)
-        return adaptive_steps(field, y0, times, control, settings.differentiable)
+        if settings.method == "rk4" and not settings.has_event:
+            dt = problem.control.first_step if settings.has_dt else None
+            return fixed_steps(field, y0, times, dt, settings.max_steps)
+        method, slopes = _METHODS[settings.method], part(slice(len(y0)))
+        system = System.of(slopes, method, settings.max_steps, settings.has_dt, settings.name)
+        if settings.has_event:
+            return solve_to_event(system, part(slice(len(y0), None)), problem)[1:]
+        return solve(system, problem)
 
 
-def _may_differentiate() -> bool:
-    """A control-flow body is differentiated after it has been traced."""
-    return active.body is not None or any(isinstance(level, JVPLevel) for level in active.levels)
+def _check(settings: _Settings, problem: Problem) -> None:
+    def require(holds: Value, message: str, *details: Value) -> None:
+        P.check(holds, P.Failure(ArgumentError, f"{settings.name}: {message}"), *details)
 
-
-def _check(times: Value, rtol: Value, atol: Value, dt: Value) -> None:
+    (rtol, atol, dt, max_dt), times = problem.control, problem.times
     (count,) = times.shape
     before, after = P.take_range(times, 0, 0, count - 1), P.take_range(times, 0, 1, count)
     rising, falling, finite = (
         P.reduce_min(holds, [0])
         for holds in (P.less_equal(before, after), P.less_equal(after, before), P.is_finite(times))
     )
-    P.check(P.bitwise_and(finite, P.bitwise_or(rising, falling)), _BAD_TIMES)
+    require(
+        P.bitwise_and(finite, P.bitwise_or(rising, falling)),
+        "t0 and t1 must be finite."
+        if settings.has_event
+        else "ts must be finite, and either never fall or never rise. Sort it.",
+    )
     total = P.add(rtol, atol)
     positive = P.bitwise_and(P.less_equal(0, P.minimum(rtol, atol)), P.less(0, total))
-    P.check(P.bitwise_and(positive, P.is_finite(total)), _BAD_TOLERANCES, rtol, atol)
-    P.check(P.less(0, dt), _BAD_STEP, dt)
+    require(
+        P.bitwise_and(positive, P.is_finite(total)),
+        "expected finite tolerances from 0 up, not both 0, got rtol={} and atol={}.",
+        rtol,
+        atol,
+    )
+    for name, step in (("dt", dt), ("max_dt", max_dt)):
+        require(
+            P.less(0, step), f"expected {name} > 0, got {{}}. The times give the direction.", step
+        )

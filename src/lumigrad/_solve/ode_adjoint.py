@@ -1,0 +1,188 @@
+"""Reverse mode through an adaptive solve, with its own control of the gradient's error.
+
+The pass goes back over the solution's steps. Pulling the cotangent back through a step moves the
+gradient, and pulling it back through the step's error estimate gives that move's error. Where this
+is too large, the step is crossed in shorter ones. A state in between comes from one step from the
+state before, which is more accurate than the longer step that was accepted.
+
+Stages are never kept. States are computed again from the schedule, a window of steps at a time.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _primitives as P
+from .._autodiff import linearize
+from .._autodiff.lists import cut, pick
+from .._control import Loop, scan_values
+from .._control.branch import cond_values
+from .._core import FLOAT64, INT64, Value, full, zeros
+from .ode_adaptive import Control, Problem, Schedule, System, most_trials, moves
+from .ode_methods import Field
+from .ode_stiff import damped_errors
+from .states import State, added, all_finite, both, choose, largest, root_mean_square, spread
+from .trials import on_trial
+
+_WINDOW_BYTES = 16 << 20
+# The solution's steps only just meet the tolerance, and cutting one in two triples its cost. The
+# estimate is of the lower order's error, so it overstates the true one by more than this.
+_ALLOWANCE = 4
+# Among so many weights, some gradient is always near zero, and would alone decide the step.
+_MANY_WEIGHTS = 32
+
+
+def windows(system: System, problem: Problem) -> tuple[int, int]:
+    """How many windows hold the longest possible solve, and the steps in each."""
+    trials = most_trials(system, problem)
+    state_bytes = sum(math.prod(y.shape) * y.dtype.itemsize for y in problem.y0)
+    length = min(trials, max(_WINDOW_BYTES // max(state_bytes, 1), math.isqrt(trials)))
+    return -(-trials // length), length
+
+
+class _Sweep(NamedTuple):
+    """How far back the pass has come."""
+
+    t: Value
+    size: Value  # of the next trial step
+    spent: Value
+    cotangents: list[Value]  # of the wanted consts, so far, and then of the state at `t`
+
+    @staticmethod
+    def of(values: Sequence[Value]) -> _Sweep:
+        (t, size, spent), cotangents = cut(values, 3)
+        return _Sweep(t, size, spent, cotangents)
+
+    def flat(self) -> list[Value]:
+        return [self.t, self.size, self.spent, *self.cotangents]
+
+
+def pull_back(
+    system: System, problem: Problem, wanted: list[bool], schedule: Schedule, of_rows: State
+) -> list[Value]:
+    """The cotangents of the `wanted` consts and of all y0, from those of the solution's rows, of
+    which the largest is about 1."""
+    number, length = windows(system, problem)
+    system = system._replace(is_derivative=True)
+    _, times, consts, y0 = problem
+    begin, end = P.take_row(times, 0), P.take_row(times, times.shape[0] - 1)
+
+    def step_back(carry: list[Value], trial: list[Value]) -> list[Value]:
+        sweep, (arrival, t, *y) = _Sweep.of(carry), trial
+        totals, of_y = cut(sweep.cotangents, sum(wanted))
+        row = [P.gather(table, [arrival]) for table in of_rows]
+        of_y = choose(P.less(0, arrival), added(of_y, row), of_y)
+        sweep = _cross(system, problem, wanted, sweep._replace(cotangents=totals + of_y), t, y)
+        system.require_done(P.equal(sweep.t, t), sweep.t, sweep.size, begin)
+        return sweep.flat()
+
+    def replay(state: list[Value], count: Value, ends: Value) -> tuple[list[Value], list[Value]]:
+        """From (t, *y), the same after `count` trials, and before each of them."""
+
+        def step(state: list[Value], later: list[Value]) -> list[Value]:
+            t, *y = state
+            return [*later, *system.advance(consts, t, later[0], y)[0], *state]
+
+        return scan_values(step, state, [ends], Loop(ends.shape[0]), count)[1:]
+
+    def window_back(carry: list[Value], window: list[Value]) -> list[Value]:
+        count, ends, arrivals, *first = window
+        trials = [arrivals, *replay(first, count, ends)[1]]
+        loop = Loop(ends.shape[0], reverse=True, backward=True)
+        return scan_values(step_back, carry, trials, loop, count).carry
+
+    cotangents = list(map(zeros, [*pick(consts, wanted), *y0]))
+    carry = _Sweep(end, full((), np.inf, FLOAT64), full((), 0, FLOAT64), cotangents).flat()
+    if number == 1:
+        carry = window_back(carry, [*schedule, begin, *y0])
+    else:
+        ends, arrivals = (P.reshape(x, (number, length)) for x in schedule[1:])
+        left = P.subtract(P.broadcast_to(schedule.count, (number,)), np.arange(number) * length)
+        used = P.floor_divide(P.add(schedule.count, length - 1), length)
+
+        def window_ahead(state: list[Value], window: list[Value]) -> list[Value]:
+            # Nothing starts where the last window ends, so that one is not run here.
+            count = P.select(P.less(length, window[0]), full((), length, INT64), 0)
+            return [*replay(state, count, window[1])[0], *state]
+
+        firsts = scan_values(window_ahead, [begin, *y0], [left, ends], Loop(number), used).ys
+        rows = [P.minimum(left, length), ends, arrivals, *firsts]
+        carry = scan_values(window_back, carry, rows, Loop(number, reverse=True), used).carry
+    totals, of_y0 = cut(_Sweep.of(carry).cotangents, sum(wanted))
+    return [*totals, *added(of_y0, [P.take_row(table, 0) for table in of_rows])]
+
+
+def _cross(
+    system: System, problem: Problem, wanted: list[bool], sweep: _Sweep, t: Value, y: State
+) -> _Sweep:
+    """Go back to `t`, where a step of the solution started from `y`."""
+    control, times, consts, _ = problem
+
+    def trial(carry: list[Value], _: list[Value]) -> list[Value]:
+        later, size, spent, before = _Sweep.of(carry[1:])
+        offset = P.subtract(later, t)
+        pieces = P.maximum(P.ceil(P.divide(P.absolute(offset), P.multiply(size, 1.1))), 1)
+        whole, h = P.equal(pieces, 1), P.divide(offset, pieces)
+        earlier = P.select(whole, t, P.subtract(later, h))
+        totals, of_y = cut(before, sum(wanted))
+
+        def step(*values: Value) -> list[Value]:
+            fixed, start = cut(values, len(consts))
+            new_y, errors = system.advance(fixed, earlier, later, start)
+            return [*new_y, *errors]
+
+        def pulled() -> list[Value]:
+            start = cond_values(whole, lambda: y, lambda: system.advance(consts, t, earlier, y)[0])
+            linear = linearize(step, [*consts, *start], [*wanted, *[True] * len(y)])
+            blank = [None] * len(y)
+            changes, errors = (
+                list(map(P.instantiate, linear.pull_back(seeds), before))
+                for seeds in ([*of_y, *blank], [*blank, *of_y])
+            )
+            if system.method.is_stiff:
+                f, elapsed = Field(system.field, consts), P.subtract(earlier, P.take_row(times, 0))
+                errors = damped_errors(f, earlier, start, h, elapsed, wanted, errors)
+            return [*changes, *errors]
+
+        sound, results = on_trial(pulled)
+        gains, of_y, errors = cut(results, len(totals), len(y))
+        after = [*added(totals, gains), *of_y]
+        atols = [*map(partial(_absolute_tolerance, control), pick(consts, wanted), after)]
+        atols += [spread(control.atol, x) for x in y]
+        norms = map(partial(_error_norm, control), errors, before, after, atols)
+        error = P.divide(reduce(P.maximum, norms), _ALLOWANCE)
+        accepted, growth = system.judge(error, both(sound, all_finite(after)))
+        arrives = both(accepted, whole)
+        # A step cut short by the solution's does not shrink the next, unless it nearly failed.
+        kept = P.select(both(arrives, P.less(2, growth)), size, 0)
+        size = P.maximum(P.multiply(P.absolute(h), growth), kept)
+        spent = P.add(spent, P.cast(P.invert(arrives), FLOAT64))
+        now = _Sweep(
+            P.select(accepted, earlier, later), size, spent, choose(accepted, after, before)
+        )
+        going = both(P.not_equal(now.t, t), P.less(spent, system.step_limit), moves(now.t, size))
+        return [going, *now.flat()]
+
+    start = [P.not_equal(sweep.t, t), *sweep.flat()]
+    loop = Loop(system.step_limit + 1, conditional=True)
+    return _Sweep.of(scan_values(trial, start, [], loop).carry[1:])
+
+
+def _error_norm(control: Control, error: Value, before: Value, after: Value, atol: Value) -> Value:
+    # An element that is a sum of large terms cannot be more exact than they are.
+    floor = P.multiply(largest([after]), float(np.finfo(after.dtype).eps))
+    tolerance = control.tolerance(before, after, P.add(atol, spread(floor, after)))
+    return root_mean_square([P.divide(error, tolerance)])
+
+
+def _absolute_tolerance(control: Control, const: Value, gradient: Value) -> Value:
+    # A large parameter has a small derivative, which matters as much.
+    atol = P.divide(spread(control.atol, const), P.maximum(P.absolute(const), 1))
+    if math.prod(const.shape) < _MANY_WEIGHTS:
+        return atol
+    return P.add(atol, spread(P.multiply(control.rtol, root_mean_square([gradient])), const))
