@@ -133,6 +133,29 @@ def compile_and_call(number):
     return call(linker.load([constant_function(number)], current_target()))
 
 
+@pytest.mark.parametrize("loader", ["this system's", "LLVM's"])
+def test_threads_share_a_compilation_and_any_number_read_it_back(loader, monkeypatch, tmp_path):
+    monkeypatch.setenv("LUMIGRAD_CACHE_DIR", str(tmp_path))
+    if loader == "LLVM's":
+        monkeypatch.setattr(linker, "_is_mapped_directly", lambda target: False)
+    functions = list(map(constant_function, range(40)))
+    for threads, cached in ((4, False), (1, True)):
+        monkeypatch.setattr(linker, "get_num_threads", lambda threads=threads: threads)
+        library = linker.load(functions, current_target())
+        assert (len(library._memory), library.cached) == (4, cached)
+        assert [ctypes.CFUNCTYPE(ctypes.c_int64)(at)() for at in library.addresses] == [*range(40)]
+
+
+def test_a_refusal_on_another_thread_reaches_the_caller(monkeypatch):
+    monkeypatch.setattr(linker, "get_num_threads", lambda: 2)
+    unfinished = ir.Function(ir.I64, [])
+    for position in (0, 1):
+        functions = list(map(constant_function, range(20)))
+        functions[position] = unfinished
+        with pytest.raises(LumigradError, match="LLVM refused"):
+            linker.load(functions, current_target())
+
+
 def test_threads_compile_at_once():
     numbers = [n % 20 for n in range(60)]
     with ThreadPoolExecutor(6) as pool:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .. import _primitives as P
-from .._core import Node, Variable
+from .._control import scan_p
+from .._core import Graph, Node, Variable
 from .axes import product_sizes
 from .layout import lane_use
 from .rows import Rows
@@ -76,6 +77,25 @@ class _Cost:
                 self.weights += _bytes(variable)
             else:
                 self.activations += min(_bytes(variable), _bytes(source(variable))) // 2
+
+
+def is_light(graph: Graph) -> bool:
+    """Whether all of `graph` is too little work for blocks, which spares looking for regions."""
+    return _most_work(graph) < _LEAST_WORK
+
+
+def _most_work(graph: Graph) -> int:
+    work = 0
+    for node in graph.nodes:
+        if node.primitive is P.contract_p:
+            work += math.prod(product_sizes(node).values())
+        elif node.primitive is scan_p:
+            work += node.params["length"] * _most_work(node.params["body"])
+        elif not node.primitive.view and node.outputs:
+            work += 2 * math.prod(
+                (node.inputs if node.primitive.reduces else node.outputs)[0].shape
+            )
+    return work
 
 
 def choose_split(

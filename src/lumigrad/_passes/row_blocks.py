@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from .. import _primitives as P
 from .._core import Graph, Node, Value, Variable, full
 from .axes import AxisClass, AxisClasses
-from .block_sizes import Split, choose_split
+from .block_sizes import Split, choose_split, is_light
 from .loops import plain_scan
 from .rows import Rows, repeats, resized_params, rows_of
 from .simplify import Simplifier, replay
@@ -40,6 +40,8 @@ class _Result(NamedTuple):
 
 
 def block_rows(graph: Graph, vector_bytes: int) -> Graph:
+    if is_light(graph):
+        return graph
     classes = AxisClasses(graph)
     batches = [batch for batch in classes.batches() if batch.size >= vector_bytes // 4]
     return _Blocker(graph, classes, batches).run(vector_bytes) if batches else graph

@@ -121,6 +121,10 @@ class Function:
         head = f"define {self.result} @{name}({parameters}) nounwind {attributes} {{\nentry:"
         return "\n".join([head, *self._entry, *self._lines, "}"])
 
+    @property
+    def line_count(self) -> int:
+        return len(self._entry) + len(self._lines)
+
     def fresh(self, prefix: str = "%v") -> str:
         self._count += 1
         return f"{prefix}{self._count}"

@@ -5,7 +5,10 @@ symbol that it cannot find, or a target machine that two engines own. Each is ru
 Nothing here sets one of LLVM's global options, which numba would see too.
 """
 
+import contextlib
+import ctypes
 import functools
+import marshal
 import os
 import threading
 from collections.abc import Sequence
@@ -15,6 +18,7 @@ import llvmlite.binding as llvm
 
 from ..._core.errors import GraphError
 from ..._version import __version__
+from ..threads import get_num_threads
 from . import cache, ir, loader, objects
 from .target import Target
 
@@ -22,39 +26,92 @@ from .target import Target
 # level of code generation, registers are allocated badly; above it, only the time grows.
 _CODE_GENERATION_LEVEL = 2
 
-# llvmlite holds this lock during every call, numba's too. A child that was forked while another
-# thread held it would wait for ever, so a fork waits for it instead.
+# In lines of IR: what a function costs LLVM besides its own, and what repays another thread.
+_FUNCTION_LINES = 40
+_LEAST_PART_LINES = 200
+_MOST_PARTS = 8
+
+# llvmlite holds the first lock during its calls, numba's too, and each part that is being compiled
+# holds one of the others. A child that was forked while another thread held one would wait for
+# ever, so a fork waits for them instead, and takes them in the reverse of this order.
 _lock = getattr(llvm.ffi.lib, "_lock", None) or threading.RLock()
+_part_locks = [threading.RLock() for _ in range(_MOST_PARTS)]
 if hasattr(os, "register_at_fork"):
-    _release = functools.partial(_lock.__exit__, None, None, None)
-    os.register_at_fork(before=_lock.__enter__, after_in_parent=_release, after_in_child=_release)
+    for _each in (_lock, *_part_locks):
+        _release = functools.partial(_each.__exit__, None, None, None)
+        os.register_at_fork(
+            before=_each.__enter__, after_in_parent=_release, after_in_child=_release
+        )
+
+# An object file, and the positions of the functions that it holds.
+_Part = tuple[bytes, list[int]]
 
 
 class Library:
     """Loaded functions. Their code is freed with this object, so keep it while they may run."""
 
-    def __init__(self, memory: loader.Mapping | loader.Engine, cached: bool) -> None:
-        self._memory = memory
-        self.addresses = memory.addresses
+    def __init__(self, parts: Sequence[_Part], target: Target, cached: bool) -> None:
+        self._memory = [_place(code, list(map(_name, own)), target) for code, own in parts]
+        found: dict[int, int] = {}
+        for (_, positions), memory in zip(parts, self._memory, strict=True):
+            found.update(zip(positions, memory.addresses, strict=True))
+        self.addresses = [found[position] for position in range(len(found))]
         self.cached = cached  # whether the code came from the disk
 
 
 def load(functions: Sequence[ir.Function], target: Target) -> Library:
     """Compile `functions`, or fetch them from the cache, for a target that runs here."""
     text = module_text(functions, target)
-    key = cache.key_of(__version__, llvmlite.__version__, repr(target), text)
-    stored = cache.read(key)
-    code = stored or _compile(text, target)
-    if stored is None:
-        cache.write(key, code)
+    key = cache.key_of("parts", __version__, llvmlite.__version__, repr(target), text)
+    if stored := cache.read(key):
+        return Library(marshal.loads(stored), target, cached=True)
+    parts = _compile_in_parts(functions, target)
+    cache.write(key, marshal.dumps(parts))
+    return Library(parts, target, cached=False)
+
+
+def _place(code: bytes, names: list[str], target: Target) -> loader.Mapping | loader.Engine:
     missing = unresolved_symbols(code, target)
     if missing:
         raise GraphError(f"native code calls {', '.join(missing)}, which this system lacks")
-    names = [_name(i) for i in range(len(functions))]
     if _is_mapped_directly(target):
-        return Library(loader.Mapping(code, names), cached=stored is not None)
+        return loader.Mapping(code, names)
     with _lock:
-        return Library(loader.Engine(code, names, _machine(target)), cached=stored is not None)
+        return loader.Engine(code, names, _machine(target))
+
+
+def _shares(functions: Sequence[ir.Function]) -> list[list[int]]:
+    """The positions of the functions that each thread compiles."""
+    sizes = [function.line_count + _FUNCTION_LINES for function in functions]
+    count = min(get_num_threads(), _MOST_PARTS, len(sizes), sum(sizes) // _LEAST_PART_LINES)
+    shares: list[list[int]] = [[] for _ in range(max(count, 1))]
+    loads = [0] * len(shares)
+    for position in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
+        lightest = loads.index(min(loads))
+        shares[lightest].append(position)
+        loads[lightest] += sizes[position]
+    return shares
+
+
+def _compile_in_parts(functions: Sequence[ir.Function], target: Target) -> list[_Part]:
+    shares = _shares(functions)
+    texts = [module_text(functions, target, share) for share in shares]
+    done: dict[int, bytes] = {}
+
+    def help_with(part: int) -> None:
+        # The caller compiles whatever is left undone, and so gets the error itself.
+        with contextlib.suppress(GraphError):
+            done[part] = _compile(texts[part], target, part)
+
+    helpers = []
+    for part in range(1, len(texts)):
+        with contextlib.suppress(RuntimeError):  # the system may have no more threads
+            (helper := threading.Thread(target=help_with, args=(part,), daemon=False)).start()
+            helpers.append(helper)
+    done[0] = _compile(texts[0], target)
+    for helper in helpers:
+        helper.join()
+    return [(done.get(i) or _compile(texts[i], target), share) for i, share in enumerate(shares)]
 
 
 def emit_object(functions: Sequence[ir.Function], target: Target) -> bytes:
@@ -71,15 +128,19 @@ def unresolved_symbols(code: bytes, target: Target) -> list[str]:
     return [name for name in names if name not in provided and not loader.find_function(name)]
 
 
-def module_text(functions: Sequence[ir.Function], target: Target) -> str:
+def module_text(
+    functions: Sequence[ir.Function], target: Target, positions: Sequence[int] = ()
+) -> str:
+    """The IR of the functions at `positions`, or of all."""
+    positions = positions or range(len(functions))
     # Without these, LLVM may split 512-bit vectors in two on Intel's processors.
     bits = 8 * target.vector_bytes
     attributes = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
     return "\n".join(
         [
             f'target triple = "{_loadable_triple(target)}"',
-            *sorted({line for function in functions for line in function.declarations}),
-            *(function.text(_name(i), attributes) for i, function in enumerate(functions)),
+            *sorted({line for i in positions for line in functions[i].declarations}),
+            *(functions[i].text(_name(i), attributes) for i in positions),
         ]
     )
 
@@ -108,7 +169,8 @@ def _is_mapped_directly(target: Target) -> bool:
 
 
 def _machine(target: Target) -> llvm.TargetMachine:
-    _initialize(target.triple.partition("-")[0])
+    with _lock:
+        _initialize(target.triple.partition("-")[0])
     small = _is_mapped_directly(target)
     return llvm.Target.from_triple(_loadable_triple(target)).create_target_machine(
         cpu=target.cpu,
@@ -120,13 +182,28 @@ def _machine(target: Target) -> llvm.TargetMachine:
     )
 
 
-def _compile(text: str, target: Target) -> bytes:
+def _compile(text: str, target: Target, part: int = 0) -> bytes:
     # A context never frees its constants, so each module has its own.
-    with _lock, llvm.create_context() as context, _machine(target) as machine:
+    with _part_locks[part], llvm.create_context() as context, _machine(target) as machine:
         try:
             with llvm.parse_assembly(text, context) as module:
                 module.data_layout = str(machine.target_data)
                 module.verify()
-                return machine.emit_object(module)
+                return _generate(machine, module)
         except RuntimeError as error:
             raise GraphError(f"LLVM refused the generated code: {error}") from None
+
+
+def _generate(machine: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:
+    """`machine.emit_object(module)` without llvmlite's lock. LLVM needs none between modules that
+    each have their own context and machine."""
+    library = llvm.ffi.lib
+    locked = library.LLVMPY_TargetMachineEmitToMemory
+    with llvm.ffi.OutputString() as error:
+        if not (buffer := getattr(locked, "_cfn", locked)(machine, module, 1, error)):
+            raise RuntimeError(str(error))
+    try:
+        start, size = library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer)
+        return ctypes.string_at(start, size)
+    finally:
+        library.LLVMPY_DisposeMemoryBuffer(buffer)
