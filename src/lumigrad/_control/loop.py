@@ -57,6 +57,10 @@ def trace_step(step: Step, carry: Sequence[Any], xs: Sequence[Any]) -> tuple[Gra
     return trace(lambda *inputs: step(*cut(inputs, len(carry))), [*carry, *map(row_type, xs)])
 
 
+def scan_params(body: Graph, consts: int, carries: int, loop: Loop) -> dict[str, object]:
+    return {"body": body, "consts": consts, "carries": carries, **asdict(loop)}
+
+
 def bind_scan(
     body: Graph,
     consts: Sequence[Value],
@@ -66,7 +70,7 @@ def bind_scan(
     count: Value | None = None,
 ) -> LoopResult:
     count = full((), loop.length, INT64) if count is None else count
-    params = {"body": body, "consts": len(consts), "carries": len(carry), **asdict(loop)}
+    params = scan_params(body, len(consts), len(carry), loop)
     steps, *results = bind_every_time(scan_p, [count, *consts, *carry, *xs], params)
     return LoopResult(steps, *cut(results, len(carry)))
 

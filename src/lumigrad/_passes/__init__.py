@@ -4,6 +4,7 @@ from .axes import axis_labels, product_sizes
 from .fusion import Group, Schedule, fuse
 from .layout import lane_axes
 from .loops import Scan, trim_loops
+from .rolling import roll_loops
 from .row_blocks import block_rows
 from .simplify import simplify
 from .underflow import flush_vanishing_gradients
@@ -18,6 +19,7 @@ __all__ = [
     "fuse",
     "lane_axes",
     "product_sizes",
+    "roll_loops",
     "simplify",
     "trim_loops",
 ]

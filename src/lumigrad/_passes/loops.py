@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._control import cond_p, scan_p
+from .._control import Loop, cond_p, scan_p
+from .._control.loop import scan_params
 from .._core import INT64, Graph, Node, Value, Variable
 from .simplify import Simplifier
 
@@ -87,14 +88,7 @@ def plain_scan(
         *consts,
         *carry,
         *rows,
-        body=body,
-        length=length,
-        consts=len(consts),
-        carries=len(carry),
-        reverse=False,
-        conditional=False,
-        padded=False,
-        backward=False,
+        **scan_params(body, len(consts), len(carry), Loop(length)),
     )
     return results[: len(carry)], results[len(carry) :]
 
@@ -102,10 +96,10 @@ def plain_scan(
 def trim_loops(graph: Graph) -> Graph:
     if not any(node.primitive.multiple_results and node.outputs for node in graph.nodes):
         return graph
-    return _pruned(_hoisted(_pruned(graph), {}))
+    return without_unread_results(_hoisted(without_unread_results(graph), {}))
 
 
-def _pruned(graph: Graph) -> Graph:
+def without_unread_results(graph: Graph) -> Graph:
     """Like Graph.pruned, but it also drops the operands and results of loops and branches."""
     needed = set(graph.outputs)
     kept = []
@@ -117,7 +111,9 @@ def _pruned(graph: Graph) -> Graph:
         elif node.primitive is cond_p:
             live = [i for i, variable in enumerate(node.outputs) if variable in needed]
             branches = {
-                name: _pruned(Graph(body.inputs, body.nodes, tuple(body.outputs[i] for i in live)))
+                name: without_unread_results(
+                    Graph(body.inputs, body.nodes, tuple(body.outputs[i] for i in live))
+                )
                 for name, body in node.params.items()
             }
             node = Node(node.primitive, node.inputs, tuple(node.outputs[i] for i in live), branches)
@@ -133,7 +129,9 @@ def _pruned_scan(scan: Scan, needed: set[Variable]) -> Scan:
         live.add(0)
     while True:
         pairs = [scan.carried_out[i] for i in sorted(live)] + scan.rows_out
-        body = _pruned(Graph((), tuple(scan.nodes), tuple(inner for _, inner in pairs)))
+        body = without_unread_results(
+            Graph((), tuple(scan.nodes), tuple(inner for _, inner in pairs))
+        )
         read = {variable for node in body.nodes for variable in node.inputs}.union(body.outputs)
         feeding = {i for i, (_, inner) in enumerate(scan.carried_in) if inner in read}
         if feeding <= live:

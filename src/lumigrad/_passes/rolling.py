@@ -1,0 +1,333 @@
+"""Rolls the steps that a Python loop left on a tape into a native loop.
+
+The later passes then see one step, not thousands. This runs after differentiation, so a gradient
+becomes a forward and a backward loop that do the very operations that were recorded.
+
+A column is the variables that one operand reads, one for each step. It becomes a constant of the
+loop, a carry, or the rows of a stack.
+"""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from .. import _primitives as P
+from .._autodiff.batching import batch_all
+from .._control import Loop
+from .._control.loop import scan_p, scan_params
+from .._control.residuals import is_cheap
+from .._core import INT64, ArrayType, BodyBuilder, Graph, Node, Value, Variable, compact, full
+from .listing import Listing, byte_size
+from .loops import without_unread_results
+from .repeats import Run, find_runs
+from .stacks import Regions, take_rows
+
+Column = tuple[Variable, ...]
+
+_LEAST_NODES = 256
+# Fewer pieces of an assembled array than this are copied one by one.
+_LEAST_PIECES = 8
+
+
+def roll_loops(graph: Graph) -> Graph:
+    nodes = tuple(
+        [_with_rolled_bodies(n) if n.primitive.multiple_results else n for n in graph.nodes]
+    )
+    if nodes != graph.nodes:
+        graph = Graph(graph.inputs, nodes, graph.outputs)
+    if len(nodes) < _LEAST_NODES:
+        return graph
+    listing = Listing(graph)
+    runs = find_runs(listing)
+    return without_unread_results(_Roller(listing).rolled(graph, runs)) if runs else graph
+
+
+def _with_rolled_bodies(node: Node) -> Node:
+    bodies = {name: roll_loops(p) for name, p in node.params.items() if isinstance(p, Graph)}
+    if all(body is node.params[name] for name, body in bodies.items()):
+        return node
+    return Node(node.primitive, node.inputs, node.outputs, node.params | bodies)
+
+
+@dataclass(frozen=True, eq=False)
+class _FailureOfStep:
+    """Raises what the check of one step would have. The step is the check's last detail."""
+
+    failures: tuple[Callable[..., BaseException], ...]
+
+    def __call__(self, *details: np.generic) -> BaseException:
+        return self.failures[int(details[-1])](*details[:-1])
+
+
+@dataclass(eq=False)
+class _Rolled:
+    """A run that has become a loop, with a stack for each result of a step."""
+
+    run: Run
+    first: int  # the number of its first variable
+    width: int  # the results of a step
+    stacks: list[Value] = field(default_factory=list)
+
+
+class _Roller:
+    def __init__(self, listing: Listing) -> None:
+        self.listing = listing
+        self._known: dict[Variable, Value] = {}
+        self._loops: list[_Rolled] = []
+
+    def rolled(self, graph: Graph, runs: list[Run]) -> Graph:
+        nodes, position = self.listing.nodes, 0
+        with BodyBuilder() as builder:
+            self._known = {variable: builder.new_input(variable) for variable in graph.inputs}
+            for run in runs:
+                self._copy(builder, nodes[position : run.start])
+                self._loop(builder, run)
+                position = run.end
+            self._copy(builder, nodes[position:])
+            return builder.finish([self.value(variable) for variable in graph.outputs])[0]
+
+    def _copy(self, builder: BodyBuilder, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            if node.primitive is P.assemble_p and len(node.inputs) >= _LEAST_PIECES:
+                results = [self._assembled(node)]
+            else:
+                results = _recorded(builder, node, [self.value(v) for v in node.inputs])
+            self._known.update(zip(node.outputs, results, strict=True))
+
+    def _loop(self, builder: BodyBuilder, run: Run) -> None:
+        first, second = self.listing.first_result[[run.start, run.start + run.period]].tolist()
+        loop, variables = _Rolled(run, first, second - first), self.listing.variables
+        with BodyBuilder() as inner:
+            step = _Step(self, loop, inner)
+            body = step.body()
+        starts = [variables[first + result - lag * loop.width] for result, lag in step.carries]
+        operands = [
+            full((), run.steps, INT64),
+            *map(self.value, (*step.consts, *starts)),
+            *[stack() for _, stack in step.rows],
+        ]
+        params = scan_params(body, len(step.consts), len(starts), Loop(run.steps))
+        _, *results = builder.add_node(scan_p, operands, params)
+        for (result, lag), final in zip(step.carries, results, strict=False):
+            self._known[variables[first + result + (run.steps - lag) * loop.width]] = final
+        loop.stacks = results[len(starts) :]
+        self._loops.append(loop)
+
+    def origin(self, variable: Variable) -> tuple[_Rolled, int, int] | None:
+        """The loop that makes `variable`, which of a step's results it is, and at which step."""
+        number = self.listing.numbers.get(variable, -1)
+        after = bisect.bisect_right(self._loops, number, key=lambda loop: loop.first)
+        if after == 0:
+            return None
+        loop = self._loops[after - 1]
+        step, result = divmod(number - loop.first, loop.width)
+        return (loop, result, step) if step < loop.run.steps else None
+
+    def value(self, variable: Variable) -> Value:
+        if variable.constant is not None:
+            return variable.constant
+        if variable not in self._known:
+            if view := self.listing.views.get(variable):
+                (self._known[variable],) = view.apply([self.value(view.inputs[0])])
+            else:
+                origin = self.origin(variable)
+                assert origin is not None
+                loop, result, step = origin
+                self._known[variable] = P.take_row(loop.stacks[result], step)
+        return self._known[variable]
+
+    def stacked(self, column: Column) -> Value:
+        """The variables, which are not views, as one array."""
+        if column[0].constant is not None:
+            return _stacked_constants(column)
+        pieces = []
+        pairs = zip(column, map(self.origin, column), strict=True)
+        for source, group in itertools.groupby(pairs, lambda pair: pair[1] and pair[1][:2]):
+            if source is None:
+                pieces += [P.reshape(self.value(v), (1, *v.shape)) for v, _ in group]
+            else:
+                loop, result = source
+                steps = [origin[2] for _, origin in group if origin]
+                pieces.append(take_rows(loop.stacks[result], steps))
+        return P.concatenate(pieces, 0)
+
+    def _assembled(self, node: Node) -> Value:
+        """An assembled array, such as a loop's history, in which a stack is one piece."""
+        shape, places = node.params["shape"], node.params["regions"]
+        groups: dict[Hashable, list[tuple[Variable, P.Region]]] = defaultdict(list)
+        for piece, place in zip(node.inputs, places, strict=True):
+            family = self._family(piece)
+            groups[family and (family, *[r.step for r in place])].append((piece, place))
+        pieces: list[tuple[P.Region, Value]] = []
+        scattered = []
+        for family, group in groups.items():
+            column, own = zip(*group, strict=True)
+            if not family or len(group) < _LEAST_PIECES or not (regions := Regions.of(own)).starts:
+                pieces += zip(own, map(self.value, column), strict=True)
+            elif joined := regions.joined(stack := self._stacked_views(column)):
+                pieces.append(joined)
+            else:
+                scattered.append((regions, stack))
+        result = full(shape, 0, node.outputs[0].dtype)
+        if pieces:
+            result = P.assemble(shape, *zip(*pieces, strict=True))
+        for regions, stack in scattered:
+            disjoint, _ = P.regions.coverage(shape, places)
+            result = regions.scatter("set" if disjoint else "add", result, stack)
+        return result
+
+    def _family(self, variable: Variable) -> Hashable:
+        """Equal for constants of one type, and for the same views of the rows of one stack."""
+        if view := self.listing.views.get(variable):
+            source = self._family(view.inputs[0])
+            return source and (source, view.primitive, *view.params.values())
+        if variable.constant is not None:
+            return variable.shape, variable.dtype
+        origin = self.origin(variable)
+        return origin and origin[:2]
+
+    def _stacked_views(self, column: Column) -> Value:
+        views = self.listing.views
+        if column[0] not in views:
+            return self.stacked(column)
+        source = self._stacked_views(tuple([views[variable].inputs[0] for variable in column]))
+        return batch_all(lambda row: views[column[0]].apply([row]), [source], [True], len(column))[
+            0
+        ]
+
+
+class _Step:
+    """Records a loop's body. What it needs from outside is made afterwards, in the outer graph."""
+
+    def __init__(self, roller: _Roller, loop: _Rolled, builder: BodyBuilder) -> None:
+        self._roller, self._listing, self._loop, self._builder = (
+            roller,
+            roller.listing,
+            loop,
+            builder,
+        )
+        self.consts: dict[Variable, Value] = {}
+        # By which result of a step it is, and how many steps ago that was made.
+        self.carries: dict[tuple[int, int], Value] = {}
+        self.rows: list[tuple[Value, Callable[[], Value]]] = []
+        self._results: list[Value] = []
+        self._columns: dict[Column, Value] = {}
+
+    def body(self) -> Graph:
+        """Every result is stacked. Those that nothing reads are dropped later."""
+        start, period, steps = run = self._loop.run
+        for position in range(start, start + period):
+            nodes = self._listing.nodes[position : run.end : period]
+            node, values = nodes[0], self._operands(nodes)
+            if node.primitive is P.check_p and any(n.params != node.params for n in nodes):
+                failure = _FailureOfStep(tuple(n.params["failure"] for n in nodes))
+                node = Node(P.check_p, (), (), {"failure": failure})
+                values.append(self._constant_rows(np.arange(steps, dtype=INT64)))
+            self._results += _recorded(self._builder, node, values)
+        after = [
+            self._results[result] if lag == 1 else self.carries[result, lag - 1]
+            for result, lag in self.carries
+        ]
+        graph, _ = self._builder.finish([*after, *self._results])
+        inputs = [*self.consts.values(), *self.carries.values(), *[row for row, _ in self.rows]]
+        return Graph(tuple(value.variable for value in inputs), graph.nodes, graph.outputs)
+
+    def _operands(self, nodes: Sequence[Node]) -> list[Value]:
+        return [self._read(column) for column in zip(*[node.inputs for node in nodes], strict=True)]
+
+    def _read(self, column: Column) -> Value:
+        if column not in self._columns:
+            self._columns[column] = self._resolved(column)
+        return self._columns[column]
+
+    def _resolved(self, column: Column) -> Value:
+        first, loop = column[0], self._loop
+        if first in self._listing.views:
+            return self._view([self._listing.views[variable] for variable in column])
+        if (last := self._listing.numbers.get(column[-1], -1)) >= loop.first:
+            step, result = divmod(last - loop.first, loop.width)
+            lag = loop.run.steps - 1 - step
+            for age in range(1, lag + 1):
+                if (result, age) not in self.carries:
+                    self.carries[result, age] = self._builder.new_input(first)
+            return self.carries[result, lag] if lag else self._results[result]
+        if _is_uniform(column):
+            if first.constant is not None:
+                return first.constant
+            self.consts[first] = self._builder.new_input(first)
+            return self.consts[first]
+        if first.constant is not None:
+            return self._constant_rows(_stacked_constants(column))
+        if makers := self._cheap_makers(column):
+            return _recorded(self._builder, makers[0], self._operands(makers))[0]
+        return self._row(first, partial(self._roller.stacked, column))
+
+    def _row(self, like: Variable | ArrayType, stack: Callable[[], Value]) -> Value:
+        self.rows.append((self._builder.new_input(like), stack))
+        return self.rows[-1][0]
+
+    def _constant_rows(self, stack: np.ndarray) -> Value:
+        """Axes along which the rows repeat are spread in the body, where that saves work."""
+        shape = stack.shape[1:]
+        axes = [axis for axis, size in enumerate(shape) if size and stack.strides[axis + 1] == 0]
+        data = stack[(slice(None), *[0 if i in axes else slice(None) for i in range(len(shape))])]
+        row = self._row(ArrayType(data.shape[1:], data.dtype), lambda: data)
+        return P.broadcast(row, shape, axes)
+
+    def _view(self, views: list[Node]) -> Value:
+        sources = tuple([view.inputs[0] for view in views])
+        if views[0].primitive is P.slice_p:
+            regions = Regions.of([view.params["region"] for view in views])
+            if regions.steady_motion and _is_uniform(sources):
+                source = partial(self._roller.value, sources[0])
+                return self._row(views[0].outputs[0], lambda: regions.view(source()))
+            if regions.starts:
+                indices = [self._constant_rows(index) for index in regions.indices()]
+                return regions.gather(self._read(sources), indices)
+        return views[0].apply([self._read(sources)])[0]
+
+    def _cheap_makers(self, column: Column) -> list[Node] | None:
+        """The nodes of an earlier loop that made the column, if it is better to repeat them here:
+        they are cheap, and at most one operand, of the same step, has to be stacked instead."""
+        listing, origins = self._listing, list(map(self._roller.origin, column))
+        if origins[0] is None or len({origin and origin[:2] for origin in origins}) > 1:
+            return None
+        numbers = [listing.numbers[variable] for variable in column]
+        positions = np.searchsorted(listing.first_result, numbers, "right") - 1
+        makers = [listing.nodes[position] for position in positions.tolist()]
+        if not is_cheap(makers[0].primitive) or not makers[0].primitive.elementwise:
+            return None
+        pairs = zip(makers[0].inputs, makers[-1].inputs, strict=True)
+        varying = {one for one, other in pairs if one is not other and one.constant is None}
+        loop, _, step = origins[0]
+        for variable in varying:
+            origin = self._roller.origin(variable)
+            if origin is None or origin[::2] != (loop, step):
+                return None
+            if byte_size(listing.variables[listing.numbers[variable]]) > byte_size(column[0]):
+                return None
+        return makers if len(varying) <= 1 else None
+
+
+def _is_uniform(column: Column) -> bool:
+    return column.count(column[0]) == len(column)
+
+
+def _recorded(builder: BodyBuilder, node: Node, values: Sequence[Value]) -> list[Value]:
+    result = builder.add_node(node.primitive, values, node.params)
+    return result if node.primitive.multiple_results else [result]
+
+
+def _stacked_constants(column: Column) -> np.ndarray:
+    arrays = [variable.constant for variable in column if variable.constant is not None]
+    parts = list(map(compact, arrays))
+    alike = len({part.shape for part in parts}) == 1
+    stack = np.array(parts if alike else arrays, column[0].dtype)
+    return np.broadcast_to(stack, (len(column), *column[0].shape))
