@@ -6,7 +6,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..._core import Graph, type_of
-from ..._passes import block_rows, flush_vanishing_gradients, lane_axes, simplify, trim_loops
+from ..._passes import (
+    block_rows,
+    flush_vanishing_gradients,
+    lane_axes,
+    roll_loops,
+    simplify,
+    trim_loops,
+)
 from ..._passes.complex_pairs import split_complex
 from .arena import plan
 from .frame import FIRST_ARGUMENT
@@ -29,9 +36,8 @@ class Program(NamedTuple):
 
 
 def build_program(graph: Graph, updates: Mapping[int, int], target: Target) -> Program:
-    graph = flush_vanishing_gradients(
-        trim_loops(simplify(split_complex(graph, expands_transforms=True)))
-    )
+    graph = split_complex(roll_loops(graph), expands_transforms=True)
+    graph = flush_vanishing_gradients(trim_loops(simplify(graph)))
     graph = block_rows(graph, target.vector_bytes)
     graph = partial_updates_last(graph, [graph.inputs[i] for i in updates.values()])
     returned = [v for position, v in enumerate(graph.outputs) if position not in updates]
