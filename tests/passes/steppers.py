@@ -41,7 +41,9 @@ def runge_kutta(steps):
     return loss, np.array([1.1, 0.4, 0.3])
 
 
-def _likelihood(data):
+def volatility(steps):
+    data = normal(steps)
+
     def loss(p):
         variance, total = 1.0, 0.0
         for x in data:
@@ -52,12 +54,17 @@ def _likelihood(data):
     return loss, np.array([0.1, 0.1, 0.8])
 
 
-def volatility(steps):
-    return _likelihood(normal(steps))
-
-
 def counts_that_repeat(steps):
-    return _likelihood(np.random.default_rng(0).poisson(1.0, steps).astype(float))
+    counts = np.random.default_rng(0).poisson(1.0, steps).astype(float)
+
+    def loss(p):
+        rate, total = 1.0, 0.0
+        for count in counts:
+            total = total + rate - count * np.log(rate)
+            rate = p[0] + p[1] * count + p[2] * rate
+        return total
+
+    return loss, np.array([0.1, 0.1, 0.8])
 
 
 def controls(steps):

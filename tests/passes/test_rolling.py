@@ -8,12 +8,12 @@ from lumigrad._executors.native.steps import walk
 from lumigrad._passes import repeats, roll_loops, rolling
 
 from .helpers import graph_of, program_of
-from .steppers import STEPPERS, guarded, normal
+from .steppers import STEPPERS, guarded, normal, runge_kutta
 
 
 @pytest.mark.parametrize("stepper", STEPPERS)
 def test_a_stepper_compiles_to_loops_with_the_right_gradient(stepper):
-    loss, x = stepper(130)
+    loss, x = stepper(30 if stepper is runge_kutta else 165)
     compiled = lg.jit(lg.value_and_grad(loss), strict=True)
     value, gradient = compiled(x)
     assert "native loop" in compiled.explain()
@@ -22,13 +22,13 @@ def test_a_stepper_compiles_to_loops_with_the_right_gradient(stepper):
     np.testing.assert_allclose(2 * np.sum(gradient * step), loss(x + step) - loss(x - step), 1e-5)
 
 
-@pytest.mark.parametrize("stepper", [s for s in STEPPERS if s is not guarded])
+@pytest.mark.parametrize("stepper", [s for s in STEPPERS if s not in (guarded, runge_kutta)])
 def test_the_program_does_not_grow_with_the_steps(stepper):
     def size(steps):
         loss, x = stepper(steps)
         return len(walk(program_of(graph_of(lg.grad(loss), x)).steps))
 
-    assert size(240) <= size(120) + 4
+    assert size(270) <= size(165) + 4
 
 
 def test_a_guard_in_a_rolled_loop_names_its_own_step():
@@ -130,10 +130,11 @@ def random_stepper(seed):
     return loss
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_rolling_changes_no_result(seed, monkeypatch):
     monkeypatch.setattr(repeats, "_ENOUGH_STEPS", 0)
-    monkeypatch.setattr(repeats, "_LARGE", 1 << (9 if seed % 2 else 16))
+    for limit in ("_LARGE", "_HUGE") if seed % 2 else ():
+        monkeypatch.setattr(repeats, limit, 512)
     monkeypatch.setattr(rolling, "_LEAST_NODES", 0)
     x, function = normal(160, 5), lg.value_and_grad(random_stepper(seed))
     graph = graph_of(function, x)

@@ -19,8 +19,9 @@ _ENOUGH_STEPS = 200
 _ENOUGH_NODES = 2000
 # Compiling a loop costs about as much as compiling this many more nodes than its body has.
 _LOOP_OVERHEAD = 30
-# A stack of more bytes than this is neither copied nor filled with rows that nothing reads.
+# A stack of more bytes than this is not copied, and one of more than that has few unread rows.
 _LARGE = 1 << 16
+_HUGE = 1 << 20
 _MOST_PERIODS = 12
 
 
@@ -181,14 +182,22 @@ def _narrowest(listing: Listing, run: Run) -> Run:
 
 def _without_sparse_uses(listing: Listing, run: Run) -> list[Run]:
     """A loop keeps a result for all of its steps or for none. So the few steps of which a large
-    result is read later, such as snapshots, stay outside."""
+    result is read later, such as snapshots, stay outside. If they come at regular intervals, one
+    interval may be a step instead."""
     wiring, results = _Wiring.of(listing, run), run.results(listing)
     used = listing.last_use[results] >= run.end
     for offset in wiring.usual[wiring.usual < 0].tolist():  # the last carries are at hand
         lag, result = divmod(offset, wiring.width)
         used[lag:, result] = False
-    sparse = (4 * used.sum(axis=0) < run.steps) & (listing.sizes(results[0]) * run.steps > _LARGE)
-    return [run.part(*ends) for ends in _stretches(~used[:, sparse].any(axis=1)).tolist()]
+    sparse = (4 * used.sum(axis=0) < run.steps) & (listing.sizes(results[0]) * run.steps > _HUGE)
+    outside = used[:, sparse].any(axis=1)
+    parts = [run.part(*ends) for ends in _stretches(~outside).tolist()]
+    interval = int(np.gcd.reduce(np.diff(np.flatnonzero(outside[:-1]))))
+    if interval > 1 and _long(
+        [longer := Run(run.start, run.period * interval, run.steps // interval)]
+    ):
+        parts += _without_sparse_uses(listing, longer)
+    return parts
 
 
 def _fitted(listing: Listing, runs: list[Run]) -> list[Run]:
