@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .advice import refusal
+from .coincidences import Coincidences
 from .devices import DeviceLevel
 from .graph import Graph, Node, Variable
 from .levels import Level, Tracer, Value, escaped_error
@@ -51,6 +52,7 @@ class GraphBuilder(Level):
         self._captured: dict[Tracer, Variable] = {}
         self._constants: dict[Hashable, Variable] = {}
         self._results: dict[Hashable, Any] = {}
+        self._coincidences = Coincidences()
 
     def __exit__(self, *exception: object) -> None:
         # These tracers point back here, and the cycle would keep every activation alive.
@@ -92,7 +94,10 @@ class GraphBuilder(Level):
         inputs = tuple([self.variable(value) for value in values])
         key = (primitive, frozenset(inputs) if primitive.commutative else inputs, *params.items())
         known = self._results.get(key)
-        if known is not None:
+        may_share = len(inputs) != 2 or self._coincidences.allows_sharing(
+            primitive, inputs[0], inputs[1], known is not None
+        )
+        if may_share and known is not None:
             return list(known) if primitive.multiple_results else known
         inferred = primitive.infer(*map(type_of, inputs), **params)
         types = inferred if primitive.multiple_results else (inferred,)
