@@ -13,6 +13,7 @@ from .._devices import cpu_device
 from .._files import FileError, Path, file_name, leaves_by_name, place_of, read_document
 from .._numpy_api import is_resident
 from ..optim import Optimizer
+from .frames import Names
 from .freezing import Ranges
 from .optimizers import kind_of
 from .packing import Packed, pack
@@ -74,6 +75,13 @@ class Checkpoint:
             raise self.refusal("model", "its parameters are in another order or nesting")
         return Packed(saved.values, own.layout)
 
+    def columns(self) -> list[tuple[str, Names]] | None:
+        """The place and the column names of each data frame of training. Older files have none."""
+        saved = self.notes.get("columns")
+        if saved is None or (isinstance(saved, list) and all(map(_is_named_frame, saved))):
+            return saved
+        raise FileError(f"restore: {self._name} is damaged: its column names cannot be read.")
+
     def require_optimizer(self, optimizer: Optimizer) -> None:
         if self.notes["optimizer"] != kind_of(optimizer):
             reason = f"it was saved with {self.notes['optimizer']}, not {kind_of(optimizer)}"
@@ -109,6 +117,13 @@ class Checkpoint:
             f"restore: {self._name} is a checkpoint for another {owner}: {reason}. Build the "
             "TrainState as when it was saved, or take what fits from lg.load(path)."
         )
+
+
+def _is_named_frame(note: object) -> bool:
+    match note:
+        case (str(), tuple() as names):
+            return all(isinstance(name, str) for name in names)
+    return False
 
 
 def _is_count(value: Any) -> bool:

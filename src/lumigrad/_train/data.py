@@ -32,7 +32,7 @@ class Reading(NamedTuple):
     columns: frames.ColumnNames | None = None
 
 
-_UNTRAINED = Reading()
+UNTRAINED = Reading()
 
 
 def leaf_names(structure: trees.Structure, root: str) -> list[str]:
@@ -48,7 +48,7 @@ def leaf_names(structure: trees.Structure, root: str) -> list[str]:
 
 
 def flatten_data(
-    tree: Any, root: str, reading: Reading = _UNTRAINED
+    tree: Any, root: str, reading: Reading = UNTRAINED
 ) -> tuple[list[Any], trees.Structure]:
     """The leaves of `tree`, with everything array-like as a numeric ndarray. Arrays that are
     already numeric are not copied."""
@@ -60,7 +60,7 @@ def flatten_data(
 
 
 def flatten_rows(
-    tree: Any, root: str, reading: Reading = _UNTRAINED
+    tree: Any, root: str, reading: Reading = UNTRAINED
 ) -> tuple[list[Any], trees.Structure]:
     """Like `flatten_data`, for data that is cut into batches. A list or tuple with an item for
     each row of the arrays, such as a list of labels, is one of the arrays."""
@@ -144,7 +144,9 @@ def _converted(leaf: Any, root: str, place: str, reading: Reading) -> Any:
     if isinstance(found, frames.Frame):
         return _frame(found, root, place, reading)
     if found is not None:
-        return _column(found, f"column {found.name!r} ({name})" if found.name else name)
+        column = _column(found, f"column {found.name!r} ({name})" if found.name else name)
+        order = reading.columns and root == "x" and reading.columns.order_of_row(found)
+        return column[order] if order else column
     if hasattr(leaf, "toarray") and hasattr(leaf, "nnz"):
         raise ArgumentTypeError(
             f"{name} is a sparse matrix. Call .toarray() on it, or on each batch of a stream."

@@ -16,6 +16,8 @@ from .._core.errors import NUMERICAL_FAILURES, TraceError
 from .._tape import MISS, Buffers, Tape
 from .._tape.tape import Loop
 from . import programs
+from .data import Reading
+from .frames import ColumnNames
 from .objectives import Objective
 from .packing import as_arrays, same_layout
 from .programs import Program
@@ -90,6 +92,8 @@ class Engine:
     def __init__(self, method: Method, variables: Variables, compiled: bool) -> None:
         self.method, self.device, self.compiled = method, method.device, compiled
         self.lock = threading.RLock()
+        self.columns = ColumnNames()
+        self.reading = Reading(method.dtype, self.columns)
         self.steps = Tape(_run, "TrainState", static=3, how_to_pass=_HOW_TO_PASS, title=_title)
         self._predictions = Tape(_run, "predict", static=3, free_shapes=1)
         values = [value for part in variables for value in part.owned(self.device).values]
@@ -128,9 +132,9 @@ class Engine:
             try:
                 result = MISS if active.levels else self.steps.replay(call, _NO_KEYWORDS)
             except NUMERICAL_FAILURES as error:
-                return self._skip(error, program, objective, as_arrays(batch, what))
+                return self._skip(error, program, objective, as_arrays(batch, what, self.reading))
             if result is MISS:
-                return self.run(program, objective, args, as_arrays(batch, what))
+                return self.run(program, objective, args, as_arrays(batch, what, self.reading))
             return result
 
     def run(
@@ -171,7 +175,9 @@ class Engine:
     def predict(self, x: object) -> Any:
         call = (programs.predict, self.method, None, self.buffers)
         result = self._predictions.replay((*call, x), _NO_KEYWORDS)
-        return self._predictions(*call, as_arrays(x, "x")) if result is MISS else result
+        if result is MISS:
+            return self._predictions(*call, as_arrays(x, "x", self.reading))
+        return result
 
     def _arguments(
         self, program: object, objective: object, args: tuple[object, ...], batch: object

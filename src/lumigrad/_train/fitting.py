@@ -8,11 +8,19 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from .._core import trees
-from .._core.errors import ArgumentError, ArgumentTypeError, NonFiniteError, ShapeError
+from .._core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    LumigradError,
+    NonFiniteError,
+    ShapeError,
+)
 from .._core.options import checked_count
 from ..init._initializers import generator
 from .batching import Split, host_rows, take_rows
+from .callbacks import note_epoch_start, take_epoch_start
 from .data import (
+    Reading,
     count_rows,
     find_nonfinite,
     find_unequal_lengths,
@@ -42,9 +50,11 @@ class Epochs(Protocol):
 class Dataset:
     """A tree of arrays, and how it is cut into batches. With no `batch_size` it stays whole."""
 
-    def __init__(self, tree: Any, name: str, batch_size: int | None, drop_last: bool) -> None:
+    def __init__(
+        self, tree: Any, name: str, batch_size: int | None, drop_last: bool, reading: Reading
+    ) -> None:
         flatten = flatten_data if batch_size is None else flatten_rows
-        self.leaves, self.structure = flatten(tree, name)
+        self.leaves, self.structure = flatten(tree, name, reading)
         self.split = None
         if batch_size is None:
             lengths = {len(leaf) for leaf in self.leaves if has_rows(leaf)}
@@ -94,7 +104,7 @@ class Fit:
                 f"fit: data must be a tree of arrays, got {describe(tree)}. "
                 "Pass a stream of batches as batches=."
             )
-        data = self._data = Dataset(tree, "data", self._batch_size, drop_last)
+        data = self._data = Dataset(tree, "data", self._batch_size, drop_last, self._engine.reading)
         source = generator(rng, "fit")
         seed = source.integers(2**32, size=2, dtype=np.uint32) if shuffle and data.split else None
         self._use_dataset(data, seed)
@@ -128,7 +138,9 @@ class Fit:
         if is_batch_list or _is_stream(validation):
             self._validation = lambda: validation
         else:
-            self._validation = Dataset(validation, "validation", self._batch_size, False).batches
+            reading = self._engine.reading
+            data = Dataset(validation, "validation", self._batch_size, False, reading)
+            self._validation = data.batches
 
     def run(self, ts: TrainState, epochs: int, callbacks: Any, wants_progress: bool) -> History:
         callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
@@ -143,15 +155,22 @@ class Fit:
         pauses = range(1, epochs + 1) if paused else [epochs]
         with Progress(epochs, history, wants_progress and not self._engine.ranks.rank) as progress:
             for epoch in pauses:
+                if callbacks and self._validation is None:
+                    note_epoch_start(ts, history)
                 self._train_until(epoch, progress)
                 if self._validation is not None:
-                    self._validate(self._validation(), epoch)
+                    try:
+                        self._validate(self._validation(), epoch)
+                    except Exception as error:
+                        _add_context(error, f"Raised in the validation after epoch {epoch}.")
+                        raise
                 progress.show()
                 # Each callback sees each epoch, even one after which another stops the run.
                 verdicts = [callback(ts, history) for callback in callbacks]
                 stops = any(verdict is True or verdict is np.True_ for verdict in verdicts)
                 if self._on_any_rank("fit (after an epoch)", stops):
                     break
+        take_epoch_start(history)
         for callback in callbacks:
             if hasattr(callback, "on_fit_end"):
                 callback.on_fit_end(ts, history)
@@ -164,12 +183,16 @@ class Fit:
     def _train_until(self, epochs: int, progress: Progress) -> None:
         try:
             self._epochs.run_until(epochs, progress)
-        except (NonFiniteError, ShapeError) as error:
+        except Exception as error:
             # An objective may mask NaN, and whole data may have any lengths, so these are
             # mentioned only after a failure.
-            find = find_nonfinite if isinstance(error, NonFiniteError) else find_unequal_lengths
-            if self._data and (cause := find(self._data.leaves, self._data.structure, "data")):
-                error.args = (f"{error} {cause}",)
+            if self._data and isinstance(error, NonFiniteError | ShapeError):
+                find = find_nonfinite if isinstance(error, NonFiniteError) else find_unequal_lengths
+                if cause := find(self._data.leaves, self._data.structure, "data"):
+                    _add_context(error, cause)
+            step = f"step {int(np.asarray(self._engine.variables.counts.values[0]))}"
+            if not str(error).startswith(step):
+                _add_context(error, f"Raised at {step} of fit.")
             raise
 
     def _validate(self, batches: Iterable[Any], epoch: int) -> None:
@@ -180,6 +203,14 @@ class Fit:
         if header is None:
             raise empty_validation(epoch)
         self._validation_tally.close(epoch)
+
+
+def _add_context(error: Exception, sentence: str) -> None:
+    """Our own messages get longer. The arguments of a user's error stay as they were raised."""
+    if isinstance(error, LumigradError) and error.args == (str(error),):
+        error.args = (f"{str(error).removesuffix('.')}. {sentence}",)
+    else:
+        error.add_note(sentence)
 
 
 def empty_validation(epoch: int) -> Exception:

@@ -73,16 +73,32 @@ class ColumnNames:
             expected = [old for where, old in self.known if where == place]
         if names in expected:
             return None
-        positions = {name: position for position, name in enumerate(names)}
-        for old in expected + [old for _, old in self.known]:
-            if len(old) == len(names) == len(positions) and set(old) == positions.keys():
-                return [positions[name] for name in old]
+        if order := _matched(names, expected + [old for _, old in self.known]):
+            return order
         if expected and frozenset(names) not in self._warned:
             warn(_mismatch(root + place, names, expected[0]))
             self._warned.add(frozenset(names))
         if root in ("data", "batch"):
             self.known.append((place, names))
         return None
+
+    def order_of_row(self, series: nw.Series) -> list[int] | None:
+        """Likewise for one row of a pandas frame, whose index holds the columns' names."""
+        import narwhals.stable.v2 as nw
+
+        index = nw.maybe_get_index(series)
+        if index is None or index.dtype.kind in "iu":  # numbers count the rows of a column
+            return None
+        candidates = [old for _, old in self.known if len(old) == len(index)]
+        return _matched(tuple(map(str, index)), candidates) if candidates else None
+
+
+def _matched(names: Names, candidates: Sequence[Names]) -> list[int] | None:
+    positions = {name: position for position, name in enumerate(names)}
+    for old in candidates:
+        if len(old) == len(names) == len(positions) and set(old) == positions.keys():
+            return [positions[name] for name in old]
+    return None
 
 
 def _mismatch(name: str, names: Names, expected: Names) -> str:

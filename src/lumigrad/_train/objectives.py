@@ -14,7 +14,7 @@ from .._numpy_api import is_numeric, unwrap
 from ..nn import Layer
 from ..nn._state_changes import StateChanges
 
-Objective = Callable[[Any, Any, Any, Any], tuple[Any, Any, Any]]
+Objective = Callable[..., tuple[Any, Any, Any]]
 SIGNATURE = "objective(model, params, state, batch)"
 
 
@@ -24,18 +24,20 @@ class Supervised:
 
     loss: Callable[..., Any]
 
-    def __call__(self, model: Any, params: Any, state: Any, batch: Any) -> tuple[Any, Any, Any]:
+    def __call__(
+        self, model: Any, params: Any, state: Any, batch: Any, *args: object
+    ) -> tuple[Any, Any, Any]:
         if not isinstance(batch, tuple | list) or len(batch) != 2:
             raise ArgumentTypeError(
                 f"supervised: a batch must be a pair (x, y), got {describe(batch)}. "
                 f"For other batches, write your own {SIGNATURE}."
             )
         prediction, state = apply_model(model, batch[0], params, state)
-        return self.loss(prediction, batch[1]), state, {}
+        return self.loss(prediction, batch[1], *args), state, {}
 
 
 def supervised(loss: Callable[..., Any]) -> Objective:
-    """The objective that applies the model to `x` and takes `loss(prediction, y)`."""
+    """The objective that applies the model to `x` and takes `loss(prediction, y, *args)`."""
     if not callable(loss):
         raise ArgumentTypeError(
             f"supervised: expected a function such as losses.mse, got {describe(loss)}."
@@ -66,8 +68,9 @@ def call_objective(objective: Objective, *arguments: Any) -> tuple[Any, Any, Any
     except TypeError as error:
         if _accepts(objective, arguments):
             raise
+        signature = SIGNATURE.replace(")", ", *args)") if len(arguments) > 4 else SIGNATURE
         raise ArgumentTypeError(
-            f"an objective is called as {SIGNATURE}, but {error}. "
+            f"an objective is called as {signature}, but {error}. "
             "lg.supervised makes an objective from a loss such as losses.mse."
         ) from None
     if not isinstance(result, tuple | list) or len(result) != 3:

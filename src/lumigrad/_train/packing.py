@@ -22,7 +22,7 @@ from .._core import (
 )
 from .._numpy_api import is_weak, unwrap, wrap_array
 from .._tape.buffers import canonical, owned_copy
-from .data import flatten_data
+from .data import UNTRAINED, Reading, flatten_data
 
 
 class Packed(NamedTuple):
@@ -76,9 +76,9 @@ def pack(tree: object, what: str) -> Packed:
     return Packed(values, Layout(structure, slots, tuple(map(type_of, values))))
 
 
-def as_arrays(tree: object, what: str) -> Any:
+def as_arrays(tree: object, what: str, reading: Reading = UNTRAINED) -> Any:
     """A user's data, with everything array-like as an array in a dtype that executors take."""
-    leaves, structure = flatten_data(tree, what)
+    leaves, structure = flatten_data(tree, what, reading)
     return structure.unflatten(map(_portable, leaves))
 
 

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from .._core import is_tracing, trees
+from .._core import FLOAT64, is_tracing, trees
 from .._core.errors import ShapeError
 from .._core.options import checked_count
 from .._numpy_api import Traced, is_numeric, is_resident
 from .._tape import Tape
 from ..nn import testmode
 from .batching import take_rows
-from .data import count_rows, flatten_rows
+from .data import UNTRAINED, Reading, count_rows, flatten_rows
+from .frames import ColumnNames
 from .objectives import apply_model
 from .packing import as_arrays, cast_floats, floating_dtype, pack
 
@@ -22,13 +23,28 @@ from .packing import as_arrays, cast_floats, floating_dtype, pack
 def predict(model: Any, x: Any, params: Any, state: Any, batch_size: int | None = None) -> Any:
     """The output of `model` on `x` in test mode, compiled. With a `batch_size`, `x` goes through
     that many rows at a time."""
+    return predict_by_name(model, x, params, state, batch_size, None)
+
+
+def predict_by_name(
+    model: object,
+    x: object,
+    params: object,
+    state: object,
+    batch_size: int | None,
+    columns: ColumnNames | None,
+) -> Any:
+    """`predict`, with the columns of a data frame matched to those of training."""
     call = _in_test_mode if is_tracing() else _tape
+    reading = UNTRAINED
+    if type(x) is not np.ndarray:
+        reading = Reading(floating_dtype(trees.leaves(params)) or FLOAT64, columns)
 
     def run(batch: object) -> object:
         is_plain = type(batch) is np.ndarray and batch.dtype.char in "fd"
-        return call(model, batch if is_plain else as_arrays(batch, "x"), params, state)
+        return call(model, batch if is_plain else as_arrays(batch, "x", reading), params, state)
 
-    return in_batches(run, x, batch_size)
+    return in_batches(run, x, batch_size, reading)
 
 
 def _in_test_mode(model: Any, x: Any, params: Any, state: Any) -> Any:
@@ -43,14 +59,14 @@ def _in_test_mode(model: Any, x: Any, params: Any, state: Any) -> Any:
 _tape = Tape(_in_test_mode, "predict", static=1, free_shapes=1)
 
 
-def in_batches(run: Callable[[Any], Any], x: Any, batch_size: int | None) -> Any:
+def in_batches(run: Callable[[Any], Any], x: Any, batch_size: int | None, reading: Reading) -> Any:
     """`run(x)`, or the joined results of `run` on `batch_size` rows at a time."""
     if type(x) is list and all(type(leaf) in (int, float) for leaf in trees.leaves(x)):
         x = np.asarray(x)
     if batch_size is None:
         return run(x)
     size = checked_count("predict: batch_size", batch_size, 1)
-    leaves, structure = flatten_rows(x, "x")
+    leaves, structure = flatten_rows(x, "x", reading)
     if any(isinstance(leaf, Traced) and not is_resident(leaf) for leaf in leaves):
         return run(x)
     starts = range(0, max(count_rows(leaves, structure, "x"), 1), size)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +30,7 @@ from .._numpy_api import unwrap, wrap, wrap_array
 from .._primitives.gradient_check import all_finite
 from ..nn import testmode
 from .history import Columns
-from .objectives import Objective, call_objective
+from .objectives import Objective, StateCheck
 from .packing import Packed, cast_floats, pack, same_layout
 from .updates import Rule, choose
 from .variables import Variables
@@ -116,6 +116,7 @@ class Method:
     dtype: np.dtype
     differentiate: Differentiate
     device: DeviceLevel | None = None
+    state_check: StateCheck = field(default_factory=StateCheck)
 
     def placed(self, tree: object, what: str) -> Packed:
         """A user's values, on the device that trains."""
@@ -138,7 +139,7 @@ class Method:
 
     def _call(self, problem: Problem, params: object, state: object, batch: Packed) -> Evaluation:
         args = self.placed(problem.args, "args").tree()
-        loss, state, stats = call_objective(
+        loss, state, stats = self.state_check.call(
             problem.objective, self.model, params, state, batch.tree(), *args
         )
         value = unwrap(loss)

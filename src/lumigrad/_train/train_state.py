@@ -129,6 +129,7 @@ class TrainState:
         try:
             return self._engine.call(programs.train_step, objective, args, batch)
         except Exception as error:
+            self._forget_untrained_columns()
             shorten_traceback(error)
             raise
 
@@ -137,11 +138,20 @@ class TrainState:
     ) -> tuple[Any, Any, Any]:
         """The first half of `train_step`, with the same arguments. It advances `state`, and gives
         `(grads, loss, stats)`."""
-        return self._engine.call(programs.compute_gradients, objective, args, batch)
+        try:
+            return self._engine.call(programs.compute_gradients, objective, args, batch)
+        except Exception as error:
+            self._forget_untrained_columns()
+            shorten_traceback(error)
+            raise
 
     def apply_gradients(self, grads: Any) -> None:
         """The second half of a step, which advances `params`, `opt_state` and `step`."""
-        self._engine.call(programs.apply_gradients, None, (), grads, "grads")
+        try:
+            self._engine.call(programs.apply_gradients, None, (), grads, "grads")
+        except Exception as error:
+            shorten_traceback(error)
+            raise
 
     def fit(
         self,
@@ -166,7 +176,8 @@ class TrainState:
         `data`'s form and runs in test mode. `callback(ts, history)` runs after each epoch, and
         stops the run by returning True. The objective gets `args` after each batch, whole.
         """
-        with self._engine.ranks.together():
+        with self._engine.ranks.together(), contextlib.ExitStack() as cleanup:
+            cleanup.callback(self._forget_untrained_columns)
             epochs = checked_count("fit: epochs", epochs, 0)
             if not isinstance(args, tuple | list):
                 raise ArgumentTypeError(
@@ -183,12 +194,25 @@ class TrainState:
                 fit.use_validation(validation, streams=batches is not None)
             return fit.run(self, epochs, callbacks or (), progress)
 
+    def _forget_untrained_columns(self) -> None:
+        """After a first attempt that failed, the user may well come back with other columns."""
+        if not is_tracing() and not self.step:
+            self._engine.columns.known.clear()
+
     def predict(self, x: Any, batch_size: int | None = None) -> Any:
-        """The model's output in test mode, compiled, for `batch_size` rows at a time."""
-        if is_tracing():
-            return prediction.predict(self.model, x, self.params, self.state, batch_size)
-        with self._engine.lock:
-            return prediction.in_batches(self._engine.predict, x, batch_size)
+        """The model's output in test mode, compiled, for `batch_size` rows at a time. The columns
+        of a data frame are matched by name to those of training."""
+        engine = self._engine
+        try:
+            if is_tracing():
+                return prediction.predict_by_name(
+                    self.model, x, self.params, self.state, batch_size, engine.columns
+                )
+            with engine.lock:
+                return prediction.in_batches(engine.predict, x, batch_size, engine.reading)
+        except Exception as error:
+            shorten_traceback(error)
+            raise
 
     @property
     def model(self) -> Any:
@@ -313,6 +337,7 @@ class TrainState:
                 "frozen": self._frozen if self._frozen_was_set else None,
                 "cohorts": cohort_notes(self._engine.method.rule, now),
                 "first": self._first_outlines,
+                "columns": list(self._engine.columns.known),
             }
         return Document(parts, notes)
 
@@ -341,6 +366,7 @@ class TrainState:
             ranges = frozen_ranges(params.layout, frozen)
         except LumigradError as error:
             raise checkpoint.refusal("optimiser", str(error).rstrip(".")) from None
+        columns = checkpoint.columns()
         counts = _counts(checkpoint.parts["step"], notes["skipped"])
         cohorts, own = checkpoint.cohorts(params, optimizer, ranges)
         variables = Variables(params, state, opt_state, counts, numbers_of(optimizer), own)
@@ -350,6 +376,8 @@ class TrainState:
         self._engine.replace(variables, method)
         self._optimizer, self._adjusted = optimizer, schedules | notes["adjusted"]
         self._frozen = frozen
+        if columns is not None:
+            self._engine.columns.known = columns
         self._frozen_was_set |= notes["frozen"] is not None
 
     @contextlib.contextmanager
@@ -367,14 +395,19 @@ class TrainState:
     def __getstate__(self) -> dict[str, Any]:
         """Everything but the communicator and the tapes, which are recorded again on first use."""
         with self._reading() as now:
-            engine = (self._engine.method, [part.snapshot() for part in now])
+            engine = (
+                self._engine.method,
+                [part.snapshot() for part in now],
+                self._engine.columns.known,
+            )
             return vars(self) | {"_engine": engine, "_observed": None}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
-        method, parts = attributes["_engine"]
+        method, parts, columns = attributes["_engine"]
         variables = Variables(*[pack(part, "TrainState") for part in parts])
         self._engine = Engine(method, variables, self._backend == "compiled")
+        self._engine.columns.known = list(columns)
 
     def __repr__(self) -> str:
         size = sum(value.size for value in self._engine.variables.params.values)

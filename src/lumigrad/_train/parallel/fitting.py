@@ -58,24 +58,24 @@ class ParallelFit(Fit):
                 yield Shard(batch, len(own)), len(rows)
 
         def whole() -> Iterable[tuple[Shard, int]]:
-            return [cut(data.structure.unflatten(data.leaves), rank, size, "data")]
+            return [cut(data.structure.unflatten(data.leaves), rank, size, "data", engine.reading)]
 
         self._epochs = SharedEpochs(
             engine, self._problem, batches if split else whole, self._history
         )
 
     def _feed(self, source: Callable[[], Iterable[Any]]) -> None:
-        ranks = self._engine.ranks
+        ranks, reading = self._engine.ranks, self._engine.reading
 
         def shards() -> Iterable[tuple[Shard, int]]:
-            return (cut(batch, ranks.rank, ranks.size, "batch") for batch in source())
+            return (cut(batch, ranks.rank, ranks.size, "batch", reading) for batch in source())
 
         self._epochs = SharedEpochs(self._engine, self._problem, shards, self._history)
 
     def _validate(self, batches: Iterable[Any], epoch: int) -> None:
         ranks, reports = self._engine.ranks, None
         for batch in batches:
-            shard, rows = cut(batch, ranks.rank, ranks.size, "validation")
+            shard, rows = cut(batch, ranks.rank, ranks.size, "validation", self._engine.reading)
             what = f"fit (epoch {epoch}, validation on {rows} rows)"
             reports = self._engine.validate(what, self._problem, shard)
             for rows, columns, data in reports:

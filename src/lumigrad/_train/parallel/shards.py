@@ -13,7 +13,7 @@ from ... import _primitives as P
 from ..._core import device_of, trees
 from ..._numpy_api import unwrap, wrap_like
 from ..batching import take_rows
-from ..data import flatten_data, has_rows, is_array_like
+from ..data import Reading, flatten_data, has_rows, is_array_like
 from ..history import Columns
 
 # Batch norm cannot train on a single row, so a small batch goes to fewer ranks.
@@ -67,10 +67,10 @@ def bounds(rows: int, rank: int, size: int) -> slice:
     return slice(*[min(n * each + min(n, extra), rows) for n in (rank, rank + 1)])
 
 
-def cut(batch: Any, rank: int, size: int, what: str) -> tuple[Shard, int]:
+def cut(batch: Any, rank: int, size: int, what: str, reading: Reading) -> tuple[Shard, int]:
     """A rank's part of a batch that all ranks have, and the rows of the whole. Without one
     leading length there is no cut that keeps the loss, so then each rank takes all of it."""
-    leaves, structure = flatten_data(batch, what)
+    leaves, structure = flatten_data(batch, what, reading)
     lengths = [len(leaf) for leaf in leaves if has_rows(leaf)]
     if len(set(lengths)) != 1:
         rows = next(filter(None, lengths), 1)
