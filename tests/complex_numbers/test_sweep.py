@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning
 # NumPy takes complex numbers in these, and there is no rule. They raise under a derivative.
 REAL_ONLY = (
     *("special.", "np.searchsorted", "np.nanmedian", "np.nanmax", "np.nanmin", "np.nanarg"),
-    *("np.histogram", "np.i0"),
+    *("np.histogram", "np.i0", "np.unique", "np.isin"),
 )
 # With a complex spacing, position, weight or mean, or with complex values for a real array, NumPy
 # drops imaginary parts or raises, by no rule that is worth copying.
@@ -27,13 +27,12 @@ MEANINGLESS = (
     "np.gradient(m, np.cumsum",
     "period=2.0",
 )
-NOT_YET = ("np.polyfit", "np.real(m)", "np.imag(m)")
 PARTS = {
     name: [
         part
         for source in family
         for part in Case(source).parts()
-        if part.names and not any(text in part.source for text in MEANINGLESS + NOT_YET)
+        if part.names and not any(text in part.source for text in MEANINGLESS)
     ]
     for name, family in FAMILIES.items()
 }

@@ -1,5 +1,7 @@
 """Complex values under every transformation, and in the rest of the library."""
 
+import warnings
+
 import numpy as np
 import pytest
 import torch
@@ -42,6 +44,21 @@ def test_dropping_an_imaginary_part_warns_as_in_numpy():
     for function in (stored, lambda z: z.astype(float).sum()):
         with pytest.warns(np.exceptions.ComplexWarning):
             assert_array_equal(lg.grad(function)(Z), 1)
+
+
+def test_an_array_of_traced_complex_numbers_is_right_or_loud():
+    def swapped(z):
+        return np.array([z[1], 1j * z[0]])
+
+    def imaginary(z):
+        return np.sum(np.array([z[1], 1j * z[0]]).imag)
+
+    with warnings.catch_warnings(action="error"):
+        assert_allclose(lg.jacobian(swapped)(Z[:2]), [[0, 1], [1j, 0]])
+        assert lg.jit(imaginary)(Z) == imaginary(Z)
+    for function in (imaginary, lambda z: np.sum(swapped(z).imag)):
+        with pytest.warns(UserWarning, match="np.stack"):
+            lg.grad(function)(Z)
 
 
 def test_python_complex_numbers_stay_weak():
@@ -217,3 +234,28 @@ def test_a_layer_with_complex_parameters():
             return {"gain": Z}
 
     assert_array_equal(lg.setup(Phase())[0].gain, Z.astype(np.complex64), strict=True)
+
+
+@pytest.mark.parametrize("mode", ["eager", "compiled"])
+def test_training_complex_parameters_on_complex_data(mode, tmp_path):
+    class Filter(nn.Layer):
+        def init_params(self, rng):
+            return {"gain": np.zeros(3, complex)}
+
+        def __call__(self, x, params, state):
+            return x * params.gain, state
+
+    def objective(model, params, state, batch):
+        error = model(batch[0], params, state)[0] - batch[1]
+        return np.mean(np.abs(error) ** 2), state, {}
+
+    x, model = np.exp(1j * np.arange(96)).reshape(32, 3), Filter()
+    trainer = lg.TrainState(model, *lg.setup(model), optim.SGD(0.5), backend=mode)
+    trainer.train_step(objective, (x, x * Z))
+    assert_allclose(trainer.params.gain, Z / 3, 1e-5)
+    trainer.fit(objective, (x, x * Z), epochs=10, batch_size=8, progress=False)
+    assert_allclose(trainer.predict(x), (x * Z).astype(np.complex64), 1e-4, strict=True)
+    trainer.save(tmp_path / "checkpoint")
+    resumed = lg.TrainState(model, *lg.setup(model), optim.SGD(0.5), backend=mode)
+    resumed.restore(tmp_path / "checkpoint")
+    assert_array_equal(resumed.params.gain, trainer.params.gain)

@@ -75,6 +75,25 @@ def test_heat(tmp_path):
     assert run_quick("heat", tmp_path)["Relative L2 error of the conductivity"] < 0.02
 
 
+def test_fourier_operator(tmp_path):
+    results = run_quick("fourier_operator", tmp_path)
+    assert results["Relative L2 error on the training grid"] < 0.06
+    assert results["Relative L2 error on a finer grid"] < 0.06
+
+
+def test_the_operators_data_solves_burgers_equation():
+    example = importlib.import_module("fourier_operator")
+    start = example.random_fields(np.random.default_rng(0), 1)[0, 0]
+
+    def rate(t, u):
+        left, right = np.roll(u, 1), np.roll(u, -1)
+        diffusion = example.VISCOSITY * (left - 2 * u + right) * len(u) ** 2
+        return diffusion - (right**2 - left**2) * len(u) / 4
+
+    expected = solve_ivp(rate, (0, example.END_TIME), start, rtol=1e-7, atol=1e-9).y[:, -1]
+    assert example.relative_error(example.solve(start), expected) < 2e-3
+
+
 def test_resnet(tmp_path, idx_folder):
     torch.manual_seed(0)
     network = importlib.import_module("resnet_torch").resnet18()

@@ -294,6 +294,14 @@ def text_use(code: CodeType, offset: int) -> TextUse:
     return TextUse(steps[at].argrepr == "%", tuple(receivers))
 
 
+@lru_cache(maxsize=1024)
+def returns_result(code: CodeType, offset: int) -> bool:
+    """Whether the instruction at `offset` is a call whose result is returned at once."""
+    steps = (step for step in dis.get_instructions(code) if step.offset >= offset)
+    names = [step.opname for step in steps if step.opname not in _IGNORED][:2]
+    return _IS_KNOWN_PYTHON and names in (["CALL", "RETURN_VALUE"], ["CALL_KW", "RETURN_VALUE"])
+
+
 def _span(step: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]] | None:
     """The (line, column) at which the instruction's expression starts, and at which it ends."""
     first, last, start, stop = step.positions or (None,) * 4

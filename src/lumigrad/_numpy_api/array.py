@@ -111,7 +111,9 @@ class TracedScalar(Traced):
         dtype = self._value.dtype
         if sys._getframe(1).f_globals is not _NUMPY_MEANS:
             return dtype
-        return SimpleNamespace(type=lambda mean: mean.astype(dtype if dtype.kind == "f" else float))
+        return SimpleNamespace(
+            type=lambda mean: mean.astype(dtype if dtype.kind in "fc" else float)
+        )
 
     @property
     def value(self) -> Value:

@@ -5,13 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.exceptions import ComplexWarning
 
 from .. import _primitives as P
 from .._core import INT64, Shape, Tracer, Value, active, compact, concrete, full, is_tracing
 from .._core.advice import into_plain_array
 from .._core.errors import ArgumentTypeError, ShapeError, TraceError
-from .._core.tracebacks import warn
 from .array import Traced, TracedArray, TracedScalar
 from .errors import RangeError
 from .foreign import is_altered_subclass, refusal
@@ -169,8 +167,6 @@ def converted(item: Any, dtype: np.dtype, what: str = "an operand") -> Value:
     value = unwrap(item, what)
     if value.dtype == dtype:
         return value
-    if value.dtype.kind == "c" and dtype.kind in "iuf":
-        warn("Casting complex values to real discards the imaginary part", ComplexWarning)
     if dtype.kind in "iu" and value.dtype == INT64 and is_weak(item):
         limits = np.iinfo(dtype)
         highest = min(limits.max, np.iinfo(INT64).max)

@@ -7,13 +7,17 @@ import operator
 import sys
 from collections.abc import Callable
 from functools import partial
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import Tracer, concrete, full
+from .._core.bytecode import returns_result
 from .._core.errors import ArgumentError, ArgumentTypeError
+from .._core.origins import package_of
+from .._core.tracebacks import warn
 from . import python_numbers, text
 from .array import Traced, TracedArray, TracedScalar
 from .convert import concrete_if_possible, is_weak, wrap, wrap_array
@@ -140,6 +144,12 @@ def _to_float(self: Traced) -> float:
     return float(concrete(value, use) if shown is None else shown)
 
 
+def _to_complex(self: Traced) -> complex:
+    use = "complex(x), a cmath function or storing into a plain array"
+    value = _single(self, "complex(x)")
+    return complex(concrete(value, use)) if value.dtype.kind == "c" else complex(_to_float(self))
+
+
 def _to_index(self: Traced) -> int:
     if self.shape or self.dtype.kind not in ("biu" if self.weak else "iu"):
         raise ArgumentTypeError(
@@ -150,14 +160,35 @@ def _to_index(self: Traced) -> int:
 
 def _stays_an_object(scalar: Traced, use: str) -> bool:
     """Whether NumPy should hold a value without axes as it is, so that np.array([a, b]) is traced.
-    An integer is given up if it can be: np.arange(n) would otherwise be an array of objects."""
+    An integer is given up if it can be: np.arange(n) would otherwise be an array of objects. So is
+    a complex number, since NumPy takes such an array for a real one."""
     if is_resident(scalar):
         return False
-    return scalar.dtype.kind not in "iu" or concrete_if_possible(scalar.value, use) is None
+    if scalar.dtype.kind in "iuc" and concrete_if_possible(scalar.value, use) is not None:
+        return False
+    if scalar.dtype.kind == "c":
+        warn(
+            "traced complex numbers went into an array of objects, which NumPy takes for real: its "
+            ".real, .imag and norm are wrong. Write np.stack([a, b]) for np.array([a, b]), or "
+            "wrap the function in lg.traceable."
+        )
+    return True
+
+
+def _returns_to_us(frame: FrameType) -> bool:
+    """Whether the user's code is in a call whose result goes straight to a transformation."""
+    caller = frame.f_back
+    return (
+        caller is not None
+        and package_of(caller.f_globals.get("__name__")) == "lumigrad"
+        and returns_result(frame.f_code, frame.f_lasti)
+    )
 
 
 def _scalar_to_array(self: TracedScalar) -> Any:
-    if self.dtype.kind not in "iu" and not is_resident(self):
+    kind = self.dtype.kind
+    held = kind in "bf" or (kind == "c" and _returns_to_us(sys._getframe(1)))
+    if held and not is_resident(self):
         raise AttributeError("__array__")
     return partial(_to_array, self)
 
@@ -176,6 +207,8 @@ def _to_array(self: Traced, dtype: Any = None, copy: bool | None = None) -> np.n
 
 
 def _round(self: TracedScalar, digits: int | None = None) -> Any:
+    if self.dtype.kind == "c":
+        raise ArgumentTypeError("round(x): a complex number cannot be rounded. Use np.round.")
     if digits is None:
         return python_numbers.rounded(P.rint, self)
     if self.weak:  # Python rounds the exact decimal expansion, which no formula reproduces
@@ -204,7 +237,7 @@ def attach() -> None:
         "bool": _to_bool,
         "int": _to_int,
         "float": _to_float,
-        "complex": lambda self: complex(_to_float(self)),
+        "complex": _to_complex,
         "index": _to_index,
         "format": text.formatted,
         "str": text.as_text,

@@ -9,9 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.exceptions import ComplexWarning
 
 from .._core import BOOL, ArrayType, Linear, Primitive, Shape, Value, full, is_differentiable
 from .._core.errors import GraphError, TraceError
+from .._core.tracebacks import warn
 from .rules import from_tangent, instantiate, no_derivative
 from .shapes import with_batch
 
@@ -220,6 +222,13 @@ select_p = define(
 
 def cast(x: Value, dtype: Any) -> Value:
     dtype = np.dtype(dtype)
+    if x.dtype.kind == "c" and dtype.kind in "iuf":
+        warn("Casting complex values to real discards the imaginary part", ComplexWarning)
+    return _quiet_cast(x, dtype)
+
+
+def _quiet_cast(x: Value, dtype: np.dtype) -> Value:
+    """For derivatives, where dropping an imaginary part is no mistake."""
     return x if x.dtype == dtype else cast_p.bind(x, to=dtype)
 
 
@@ -230,11 +239,10 @@ def _cast_tangent(t: Value, result: Value, x: Value, *, to: np.dtype) -> Value |
             "are differentiable, and their complex forms. Use one of those, or "
             "lg.stop_gradient first."
         )
-    return cast(t, to) if is_differentiable(to) else None
+    return _quiet_cast(t, to) if is_differentiable(to) else None
 
 
 def _cast_evaluate(x: np.ndarray, *, to: np.dtype) -> np.ndarray:
-    # Whoever asks for the real part alone has had NumPy's warning, or is a transpose.
     return (x.real if to.kind in "iuf" else x).astype(to)
 
 
@@ -243,7 +251,7 @@ cast_p = define(
     _cast_evaluate,
     _cast_tangent,
     infer=lambda x, *, to: ArrayType(x.shape, to),
-    transpose=lambda c, x, *, to: [cast(c, x.dtype)],
+    transpose=lambda c, x, *, to: [_quiet_cast(c, x.dtype)],
 )
 
 # The same bits as another dtype of the same width.

@@ -39,6 +39,10 @@ from .functions import FUNCTIONS
 
 Params = dict[str, Any]
 
+# As products, a transform is about six kernels. Hundreds of them in a row, as a Python loop leaves
+# them, would take longer to compile than they are likely to save.
+_MOST_EXPANDED = 128
+
 # These act on the real and the imaginary parts alike and apart.
 _BY_PARTS = {
     *(P.add, P.subtract, P.negative, P.select_p, P.reduce_sum_p, P.fold_p),
@@ -69,7 +73,8 @@ def _parts(z: Value) -> tuple[Value, Value]:
 
 def _rewritten(graph: Graph, expands_transforms: bool, paired: bool) -> Graph:
     """If `paired`, each complex input and output becomes two real ones."""
-    with _Splitter(expands_transforms) as builder:
+    transforms = sum(node.primitive is P.fft_p for node in graph.nodes)
+    with _Splitter(expands_transforms, transforms <= _MOST_EXPANDED) as builder:
         if paired:
             types = [
                 ArrayType(v.shape, real_dtype(v.dtype))
@@ -90,8 +95,9 @@ def _rewritten(graph: Graph, expands_transforms: bool, paired: bool) -> Graph:
 class _Splitter(BodyBuilder):
     """Rules bind complex primitives freely, since those come back here."""
 
-    def __init__(self, expands_transforms: bool) -> None:
+    def __init__(self, expands_transforms: bool, has_few: bool) -> None:
         super().__init__()
+        self._has_few = has_few
         self._expands_transforms = expands_transforms
         self._parts: dict[Value, Sequence[Value]] = {}
 
@@ -136,7 +142,7 @@ class _Splitter(BodyBuilder):
             # NumPy ignores the imaginary parts that a real signal cannot have. Not all else does.
             used = along_axis(multiplicities(params["length"]) > 1, x.shape, params["axis"])
             x = P.make_complex(P.real(x), P.select(used, P.imag(x), 0))
-        if self._expands_transforms and radices(params["length"]):
+        if self._expands_transforms and self._has_few and radices(params["length"]):
             return as_products(x, **params)
         return self.add_node(P.fft_p, [x], params)
 
