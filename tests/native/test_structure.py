@@ -12,7 +12,7 @@ from lumigrad import losses, ops
 from lumigrad._core import PRIMITIVES, compile_graph
 from lumigrad._executors.native import elementwise, linker, lowering
 from lumigrad._executors.native.program import build_program
-from lumigrad._executors.native.runtime import core_functions, sharing_functions
+from lumigrad._executors.native.runtime import runtime_functions
 from lumigrad._executors.native.steps import HostCall, Launch, walk
 from lumigrad._executors.native.target import CROSS_TARGETS, current_target
 
@@ -170,6 +170,5 @@ def test_programs_and_the_runtime_have_no_unresolved_symbol_on_other_systems(sys
     cases += [graphs.generate(seed, family) for family in graphs.GENERATORS for seed in range(5)]
     programs = [build_program(case.graph, case.updates, target) for case in cases]
     emitted = [kernel.emit(target) for kernel in set().union(*map(kernels, programs))]
-    runtime = core_functions(target) | sharing_functions(target)
-    for functions in (emitted, list(runtime.values())):
+    for functions in (emitted, list(runtime_functions(target).values())):
         assert linker.unresolved_symbols(linker.emit_object(functions, target), target) == []

@@ -13,11 +13,11 @@ from ..._core import Executable, Graph
 from ..._core.errors import ArgumentError, GraphError
 from ..threads import get_num_threads
 from . import frame as F
-from .compilation import compile_kernels, varying_family
-from .pool import shared_pool
+from .compilation import Binding, compile_kernels, varying_family
+from .pool import prepare_pool
 from .program import build_program
 from .report import describe, describe_profile
-from .steps import Check, HostCall
+from .steps import Check, HostCall, Launch
 from .table import Table
 from .target import current_target
 from .workspace import Workspace, shelf_for
@@ -30,7 +30,7 @@ class NativeExecutable(Executable):
     def __init__(self, graph: Graph, updates: Mapping[int, int]) -> None:
         super().__init__(graph, updates)
         self.target = current_target()
-        self.pool = shared_pool()
+        prepared_pool = prepare_pool()
         self.program = program = build_program(graph, updates, self.target)
         returned = [v for position, v in enumerate(graph.outputs) if position not in updates]
         # Going through the string gives the spelling of each dtype that NumPy's own arrays have.
@@ -45,22 +45,26 @@ class NativeExecutable(Executable):
         self._header = np.array(words, np.int64)
         self._address = self._header.ctypes.data
         self.shelf = shelf_for(program)
-        self._enter = self.pool.enter
         self._family = varying_family(graph)
         # By address. Another thread may still be running an earlier one.
         self._tables: dict[int, Table] = {}
         self._calls = 0  # how many there will have been when none is left in the header
-        self._write_table(1)
+        kernels = compile_kernels(program.steps, self.target, self._family, 1)
+        self.pool = prepared_pool()
+        self._enter = self.pool.enter
+        self._write_table(*kernels, made=0)
 
-    def _write_table(self, repeat: int) -> None:
+    def _recompile(self, repeat: int) -> None:
         """Choose kernels that suit the calls so far and `repeat` more."""
         made = self._calls - int(self._header[F.CALLS_LEFT])
-        steps, calls = self.program.steps, made + repeat
-        bindings, hot = compile_kernels(steps, self.target, self._family, calls)
+        kernels = compile_kernels(self.program.steps, self.target, self._family, made + repeat)
+        self._write_table(*kernels, made=made)
+
+    def _write_table(self, bindings: dict[Launch, Binding], hot: float, made: int) -> None:
         table = Table(self.program, bindings, self.pool)
         self.table = self._tables[table.words.ctypes.data] = table
         self._most_threads = table.most_threads
-        self._calls = made - 1 if math.isinf(hot) else max(math.ceil(hot), calls)
+        self._calls = made - 1 if math.isinf(hot) else math.ceil(hot)
         self._header[: F.CALLS_LEFT + 1] = table.words.ctypes.data, self._calls - made
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -124,7 +128,7 @@ class NativeExecutable(Executable):
 
     def _start(self, workspace: Workspace, arrays: tuple[object, ...], repeat: int) -> int:
         while (status := self._enter(workspace.address, self._address, arrays, repeat)) == F.HOT:
-            self._write_table(repeat)
+            self._recompile(repeat)
         return status
 
     def _serve(self, workspace: Workspace, status: int) -> None:
@@ -152,7 +156,7 @@ class NativeExecutable(Executable):
     def profile(self, inputs: Sequence[Any]) -> str:
         # The table must not change while it is timed, so all its kernels are made exact first.
         self._family = None
-        self._write_table(1)
+        self._recompile(1)
         workspace = Workspace(self.shelf.sizes, 1)
         ticks = np.zeros_like(self.table.words)
         workspace.frame[F.TICKS] = ticks.ctypes.data - self.table.words.ctypes.data

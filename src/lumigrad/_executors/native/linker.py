@@ -11,7 +11,7 @@ import functools
 import marshal
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -35,7 +35,7 @@ _MOST_PARTS = 8
 # holds one of the others. A child that was forked while another thread held one would wait for
 # ever, so a fork waits for them instead, and takes them in the reverse of this order.
 _lock = getattr(llvm.ffi.lib, "_lock", None) or threading.RLock()
-_part_locks = [threading.RLock() for _ in range(_MOST_PARTS)]
+_part_locks = [threading.RLock() for _ in range(_MOST_PARTS + 1)]
 if hasattr(os, "register_at_fork"):
     for _each in (_lock, *_part_locks):
         _release = functools.partial(_each.__exit__, None, None, None)
@@ -61,13 +61,44 @@ class Library:
 
 def load(functions: Sequence[ir.Function], target: Target) -> Library:
     """Compile `functions`, or fetch them from the cache, for a target that runs here."""
+    return begin_loading(functions, target, caller_helps=True)()
+
+
+def begin_loading(
+    functions: Sequence[ir.Function], target: Target, caller_helps: bool = False
+) -> Callable[[], Library]:
+    """`load`, of which other threads do what they can until the result is called for."""
     text = module_text(functions, target)
     key = cache.key_of("parts", __version__, llvmlite.__version__, repr(target), text)
     if stored := cache.read(key):
-        return Library(marshal.loads(stored), target, cached=True)
-    parts = _compile_in_parts(functions, target)
-    cache.write(key, marshal.dumps(parts))
-    return Library(parts, target, cached=False)
+        return functools.partial(Library, marshal.loads(stored), target, cached=True)
+    spare = get_num_threads() - 1
+    shares = _shares(functions, spare + caller_helps)
+    texts = [module_text(functions, target, share) for share in shares]
+    done: dict[int, bytes] = {}
+
+    def help_with(part: int, generate: Callable[[int], bytes]) -> None:
+        # The caller compiles whatever is left undone, and so gets the error itself.
+        with contextlib.suppress(GraphError):
+            done[part] = generate(part + (not caller_helps))
+
+    helpers = {}
+    for part in range(caller_helps, len(texts) if spare else 0):
+        arguments = part, _parsed(texts[part], target)
+        with contextlib.suppress(RuntimeError):  # the system may have no more threads
+            (helper := threading.Thread(target=help_with, args=arguments, daemon=False)).start()
+            helpers[part] = helper
+
+    def finish() -> Library:
+        parts = []
+        for part, share in enumerate(shares):
+            if part in helpers:
+                helpers[part].join()
+            parts.append((done.get(part) or _parsed(texts[part], target)(0), share))
+        cache.write(key, marshal.dumps(parts))
+        return Library(parts, target, cached=False)
+
+    return finish
 
 
 def _place(code: bytes, names: list[str], target: Target) -> loader.Mapping | loader.Engine:
@@ -80,10 +111,10 @@ def _place(code: bytes, names: list[str], target: Target) -> loader.Mapping | lo
         return loader.Engine(code, names, _machine(target))
 
 
-def _shares(functions: Sequence[ir.Function]) -> list[list[int]]:
+def _shares(functions: Sequence[ir.Function], threads: int) -> list[list[int]]:
     """The positions of the functions that each thread compiles."""
     sizes = [function.line_count + _FUNCTION_LINES for function in functions]
-    count = min(get_num_threads(), _MOST_PARTS, len(sizes), sum(sizes) // _LEAST_PART_LINES)
+    count = min(threads, _MOST_PARTS, len(sizes), sum(sizes) // _LEAST_PART_LINES)
     shares: list[list[int]] = [[] for _ in range(max(count, 1))]
     loads = [0] * len(shares)
     for position in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
@@ -93,30 +124,9 @@ def _shares(functions: Sequence[ir.Function]) -> list[list[int]]:
     return shares
 
 
-def _compile_in_parts(functions: Sequence[ir.Function], target: Target) -> list[_Part]:
-    shares = _shares(functions)
-    texts = [module_text(functions, target, share) for share in shares]
-    done: dict[int, bytes] = {}
-
-    def help_with(part: int) -> None:
-        # The caller compiles whatever is left undone, and so gets the error itself.
-        with contextlib.suppress(GraphError):
-            done[part] = _compile(texts[part], target, part)
-
-    helpers = []
-    for part in range(1, len(texts)):
-        with contextlib.suppress(RuntimeError):  # the system may have no more threads
-            (helper := threading.Thread(target=help_with, args=(part,), daemon=False)).start()
-            helpers.append(helper)
-    done[0] = _compile(texts[0], target)
-    for helper in helpers:
-        helper.join()
-    return [(done.get(i) or _compile(texts[i], target), share) for i, share in enumerate(shares)]
-
-
 def emit_object(functions: Sequence[ir.Function], target: Target) -> bytes:
     """The object file that `load` would use on `target`, which need not be this machine."""
-    return _compile(module_text(functions, target), target)
+    return _parsed(module_text(functions, target), target)(0)
 
 
 def unresolved_symbols(code: bytes, target: Target) -> list[str]:
@@ -182,16 +192,31 @@ def _machine(target: Target) -> llvm.TargetMachine:
     )
 
 
-def _compile(text: str, target: Target, part: int = 0) -> bytes:
-    # A context never frees its constants, so each module has its own.
-    with _part_locks[part], llvm.create_context() as context, _machine(target) as machine:
-        try:
-            with llvm.parse_assembly(text, context) as module:
-                module.data_layout = str(machine.target_data)
-                module.verify()
-                return _generate(machine, module)
-        except RuntimeError as error:
-            raise GraphError(f"LLVM refused the generated code: {error}") from None
+@contextlib.contextmanager
+def _refusals_reported() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise GraphError(f"LLVM refused the generated code: {error}") from None
+
+
+def _parsed(text: str, target: Target) -> Callable[[int], bytes]:
+    """A function that gives the object file, once, under the part's lock that it is told. It is
+    nearly all one call into LLVM, so another thread can run it without waiting for the GIL."""
+    with _refusals_reported(), contextlib.ExitStack() as stack:
+        # A context never frees its constants, so each module has its own.
+        context = stack.enter_context(llvm.create_context())
+        machine = stack.enter_context(_machine(target))
+        module = stack.enter_context(llvm.parse_assembly(text, context))
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        owned = stack.pop_all()
+
+    def generate(lock: int) -> bytes:
+        with owned, _refusals_reported(), _part_locks[lock]:
+            return _generate(machine, module)
+
+    return generate
 
 
 def _generate(machine: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:

@@ -7,20 +7,20 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from . import frame as F
-from .ir import Function
-from .linker import load
+from .linker import Library, begin_loading
 from .loader import find_function
 from .memory import aligned_bytes
-from .runtime import core_functions, sharing_functions
+from .runtime import runtime_functions
 from .target import current_target
 
 _WORD, _ADDRESS = ctypes.c_int64, ctypes.c_void_p
 _FASTCALL = 0x80
+_ROUTINES = {F.DRIVE: "drive", F.POLL: "poll", F.RUN: "run", F.SHARE: "share", F.WORK: "work"}
 _SYSTEM_FUNCTIONS = (
     {F.YIELD: "SwitchToThread", F.TIME: "_timespec64_get"}
     if sys.platform == "win32"
@@ -38,32 +38,25 @@ class _MethodDefinition(ctypes.Structure):
 
 
 class Pool:
-    def __init__(self) -> None:
-        self._target = current_target()
-        self._kept: list[object] = []
+    def __init__(self, names: Iterable[str], library: Library) -> None:
+        self._kept: list[object] = [library]
+        code = dict(zip(names, library.addresses, strict=True))
+        self.enter = self._built_in(b"enter", code["enter"])
+        self.resume = self._built_in(b"resume", code["resume"])
+        self.blocks, self.pieces = code["blocks"], code["pieces"]
+        # CFUNCTYPE releases the GIL for the length of the call.
+        self._worker = ctypes.CFUNCTYPE(None, _ADDRESS, _WORD)(code["worker"])
+        self._clock = ctypes.CFUNCTYPE(_WORD)(code["clock"])
+        self._started_at = (self._clock(), time.perf_counter())
         words = F.FIRST_SEAT + F.SEAT_WORDS * F.MOST_THREADS
         self._words = aligned_bytes(8 * words).view(np.int64)
         self.address = self._words.ctypes.data
-        self._functions = {
+        self._functions = {place: code[name] for place, name in _ROUTINES.items()} | {
             place: find_function(name) or 0 for place, name in _SYSTEM_FUNCTIONS.items()
         }
-        code = self._load(core_functions(self._target), drive=F.DRIVE, poll=F.POLL, run=F.RUN)
-        self.enter = self._built_in(b"enter", code["enter"])
-        self.resume = self._built_in(b"resume", code["resume"])
-        self._clock = ctypes.CFUNCTYPE(_WORD)(code["clock"])
-        self._started_at = (self._clock(), time.perf_counter())
-        self._sharing: dict[str, int] = {}
         self.reset()
         # Workers may still be spinning in this code while the interpreter shuts down.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
-
-    def _load(self, functions: dict[str, Function], **places: int) -> dict[str, int]:
-        """The address of each function. Those that others call go to their `places` in the pool."""
-        self._kept.append(library := load(list(functions.values()), self._target))
-        code = dict(zip(functions, library.addresses, strict=True))
-        for name, place in places.items():
-            self._words[place] = self._functions[place] = code[name]
-        return code
 
     def _built_in(self, name: bytes, address: int) -> Callable[..., int]:
         """A function as an extension module would have it. Unlike one of ctypes, it converts no
@@ -72,12 +65,6 @@ class Pool:
         signature = ctypes.PYFUNCTYPE(ctypes.py_object, _ADDRESS, _ADDRESS, _ADDRESS)
         create = signature(("PyCFunction_NewEx", ctypes.pythonapi))
         return create(ctypes.addressof(definition), None, None)
-
-    def sharing(self) -> dict[str, int]:
-        """The addresses of the functions that share work, which are compiled at their first use."""
-        if not self._sharing:
-            self._sharing = self._load(sharing_functions(self._target), share=F.SHARE, work=F.WORK)
-        return self._sharing
 
     def reset(self) -> None:
         """Forget all workers. After a fork, only the forking thread is left."""
@@ -119,10 +106,8 @@ class Pool:
     def _serve(self, seat: int) -> None:
         alarm = threading.Lock()
         alarm.acquire()
-        # CFUNCTYPE releases the GIL for the length of the call.
-        worker = ctypes.CFUNCTYPE(None, _ADDRESS, _WORD)(self.sharing()["worker"])
         while True:
-            worker(self.address, seat)
+            self._worker(self.address, seat)
             # A program may have begun while this thread was waiting for the GIL.
             if not self._words[F.ACTIVE] or seat >= self._size:
                 self._asleep[seat] = alarm
@@ -132,11 +117,24 @@ class Pool:
 _pools: list[Pool] = []
 
 
+def prepare_pool() -> Callable[[], Pool]:
+    """`shared_pool`, with its code compiled meanwhile if this is the first use."""
+    if _pools:
+        return shared_pool
+    target = current_target()
+    functions = runtime_functions(target)
+    loaded = begin_loading(list(functions.values()), target)
+
+    def finish() -> Pool:
+        # Two threads may each make one, but both go on to use the first.
+        _pools.append(Pool(functions, loaded()))
+        return _pools[0]
+
+    return finish
+
+
 def shared_pool() -> Pool:
-    # Two threads may each make one, but both go on to use the first.
-    if not _pools:
-        _pools.append(Pool())
-    return _pools[0]
+    return _pools[0] if _pools else prepare_pool()()
 
 
 def _after_fork() -> None:

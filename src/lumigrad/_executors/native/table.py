@@ -62,8 +62,6 @@ class Table:
 
     def _call(self, function: int, items: int, threads: int, polls: bool, *operands: int) -> int:
         self.most_threads = max(self.most_threads, threads)
-        if threads > 1:
-            self._pool.sharing()
         opcode = Opcode.SHARE if threads > 1 else Opcode.CALL
         return self._add(opcode, function, items, threads, polls, *operands)
 
@@ -88,7 +86,7 @@ class Table:
         polls = self._polls and step.cycles >= LONG_CYCLES
         if polls:
             operands[:0] = function, math.ceil(items * POLL_CYCLES / step.cycles)
-            function = self._pool.sharing()["pieces"]
+            function = self._pool.pieces
         self.steps[self._call(function, items, threads, polls, *operands)] = step
         self._unpolled += step.cycles + STEP_CYCLES
 
@@ -104,7 +102,7 @@ class Table:
 
     def _parallel_loop(self, loop: Loop) -> None:
         blocks, threads = (
-            self._pool.sharing()["blocks"],
+            self._pool.blocks,
             _threads(loop.length, estimated_cycles([loop])),
         )
         start = self._call(blocks, loop.length, threads, self._polls, self._slots, loop.counters)

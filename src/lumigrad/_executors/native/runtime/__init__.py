@@ -6,7 +6,7 @@ from ..target import Target
 from . import entry, interpreter, sharing
 
 
-def core_functions(target: Target) -> dict[str, Function]:
+def runtime_functions(target: Target) -> dict[str, Function]:
     return {
         "enter": entry.enter(),
         "resume": entry.resume(),
@@ -14,12 +14,6 @@ def core_functions(target: Target) -> dict[str, Function]:
         "poll": entry.poll(target),
         "run": interpreter.run(),
         "clock": interpreter.clock(),
-    }
-
-
-def sharing_functions(target: Target) -> dict[str, Function]:
-    """What only programs with long steps need."""
-    return {
         "blocks": sharing.blocks(),
         "pieces": sharing.pieces(),
         "share": sharing.share(target),
