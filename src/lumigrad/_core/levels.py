@@ -10,12 +10,14 @@ import itertools
 import math
 import threading
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
 from .diagnosis import clearer
 from .errors import TraceError
+from .tracebacks import Line, user_frames
 from .types import Shape
 
 if TYPE_CHECKING:
@@ -48,6 +50,9 @@ class Level:
     def __init__(self) -> None:
         self.rank = next(_ranks)
         self.finished = False
+        # The outermost level's list of float32 arrays that became float64, with the line if any.
+        self.promotions: list[tuple[Shape, tuple[Line, ...]]] = []
+        self._caller: FrameType | None = None
 
     def process(self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
         """Apply `primitive` to values, none of which belongs to a higher level."""
@@ -56,7 +61,14 @@ class Level:
     def owns(self, value: Value) -> bool:
         return isinstance(value, Tracer) and value.level is self
 
+    def user_lines(self) -> tuple[Line, ...]:
+        """Where the user's functions are that run under this outermost level, innermost first."""
+        inside = itertools.takewhile(lambda frame: frame is not self._caller, user_frames())
+        return tuple(map(Line.of, inside))
+
     def __enter__(self) -> Self:
+        if not active.levels:
+            self._caller = next(user_frames(), None)
         # Compiled code cannot warn about overflow, and derivative rules would warn about values
         # that the user never wrote.
         self._quiet = np.errstate(all="ignore")
@@ -68,7 +80,7 @@ class Level:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.finished = True
+        self.finished, self._caller = True, None
         active.body = self._outer_body
         del active.levels[active.levels.index(self) :]
         self._quiet.__exit__(None, None, None)

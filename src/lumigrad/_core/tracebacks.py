@@ -9,7 +9,7 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -152,22 +152,17 @@ class Line(NamedTuple):
         return first, last or first, -1 if start is None else start, -1 if stop is None else stop
 
 
-def user_lines() -> tuple[Line, ...]:
-    """Where each of the user's functions that the library is now calling is, innermost first."""
-    lines: list[Line] = []
-    called = 0
-    frame: FrameType | None = sys._getframe()
+def user_frames() -> Iterator[FrameType]:
+    """The running frames that are not hidden, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         if not is_hidden(frame):
-            lines.append(Line.of(frame))
-        elif len(lines) > called and _is_ours(frame):
-            called = len(lines)
+            yield frame
         frame = frame.f_back
-    return tuple(lines[:called])
 
 
 def traceback_through(lines: tuple[Line, ...]) -> TracebackType | None:
-    """A traceback as if the functions in which `user_lines` found `lines` were running again."""
+    """A traceback as if the functions of `lines`, innermost first, were running again."""
     running = {frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())}
     entry = None
     for line in itertools.takewhile(lambda line: line.code not in running, lines):

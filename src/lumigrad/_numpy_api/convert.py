@@ -13,6 +13,7 @@ from .._core.errors import ArgumentTypeError, ShapeError, TraceError
 from .array import Traced, TracedArray, TracedScalar
 from .errors import RangeError
 from .foreign import is_altered_subclass, refusal
+from .promotion import promoted_to
 from .storage import View
 
 PYTHON_NUMBERS = (bool, int, float, complex)
@@ -86,7 +87,7 @@ def _stacked(item: Any, what: str) -> Value:
         shapes = ", ".join(str(value.shape) for value in values)
         raise ShapeError(f"{what}: the items of a sequence need one shape, got {shapes}.")
     dtype = np.result_type(*[value.dtype for value in values])
-    return P.stack([P.cast(value, dtype) for value in values])
+    return P.stack([promoted_to(value, dtype) for value in values])
 
 
 def wrap(value: Value, weak: bool = False) -> Any:
@@ -173,7 +174,7 @@ def converted(item: Any, dtype: np.dtype, what: str = "an operand") -> Value:
         fits = P.bitwise_and(P.less_equal(limits.min, value), P.less_equal(value, highest))
         message = f"{what}: Python integer {{}} out of bounds for {dtype}. Use a wider dtype."
         P.check(fits, P.Failure(RangeError, message), value)
-    return P.cast(value, dtype)
+    return promoted_to(value, dtype)
 
 
 def common_dtype(*items: Any) -> np.dtype:

@@ -14,6 +14,7 @@ from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .axes import as_shape, integers, one_axis
 from .convert import as_array, common_dtype, converted, real_value, unwrap, wrap, wrap_array
 from .dispatch import implements
+from .promotion import promoted_to
 from .reductions import along_axis
 
 
@@ -25,7 +26,7 @@ def _in_one_dtype(values: list[Value], dtype: Any, casting: Any) -> list[Value]:
     for own in dtypes:
         if not np.can_cast(own, dtype, casting):
             raise ArgumentTypeError(f"cannot cast {own} to {dtype} with casting rule {casting!r}.")
-    return [P.cast(value, dtype) for value in values]
+    return [promoted_to(value, dtype) for value in values]
 
 
 def _shapes(values: list[Value]) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 
 from .. import _primitives as P
 from .._core import Tracer, concrete, full
+from .._core.advice import TO_ARRAY, TO_NUMBER
 from .._core.bytecode import returns_result
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.origins import package_of
@@ -138,16 +139,14 @@ def _to_int(self: Traced) -> int:
 
 
 def _to_float(self: Traced) -> float:
-    use = "float(x), a math function or storing into a plain array"
     value = _single(self, "float(x)")
     shown = text.number_to_show(value, sys._getframe(1))
-    return float(concrete(value, use) if shown is None else shown)
+    return float(concrete(value, TO_NUMBER) if shown is None else shown)
 
 
 def _to_complex(self: Traced) -> complex:
-    use = "complex(x), a cmath function or storing into a plain array"
     value = _single(self, "complex(x)")
-    return complex(concrete(value, use)) if value.dtype.kind == "c" else complex(_to_float(self))
+    return complex(concrete(value, TO_NUMBER) if value.dtype.kind == "c" else _to_float(self))
 
 
 def _to_index(self: Traced) -> int:
@@ -194,13 +193,12 @@ def _scalar_to_array(self: TracedScalar) -> Any:
 
 
 def _to_array(self: Traced, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-    use = "converting to a plain array (np.asarray, np.array in place of np.stack, plain.dot)"
     scalar = not self.shape and isinstance(self.value, Tracer)
-    if scalar and np.dtype(dtype or object) == object and _stays_an_object(self, use):
+    if scalar and np.dtype(dtype or object) == object and _stays_an_object(self, TO_ARRAY):
         holder = np.empty((), object)
         holder.reshape(1)[0] = wrap(self.value)
         return holder
-    array = np.array(concrete(self.value, use), dtype)
+    array = np.array(concrete(self.value, TO_ARRAY), dtype)
     # np.asarray would share memory. A write to this copy would be lost, so it is refused.
     array.flags.writeable = bool(copy) or array.dtype != self.dtype
     return array

@@ -15,6 +15,7 @@ from .axes import integers, many_axes, one_axis
 from .convert import as_array, unwrap, wrap
 from .dispatch import implements
 from .foreign import require_plain
+from .promotion import promoted_to
 
 Labels = Sequence[Hashable]
 
@@ -24,7 +25,7 @@ def operands(*items: Any) -> list[Value]:
     values = [unwrap(item) for item in items]
     if any(value.dtype != values[0].dtype for value in values):
         dtype = np.result_type(*[value.dtype for value in values])
-        return [P.cast(value, dtype) for value in values]
+        return [promoted_to(value, dtype) for value in values]
     return values
 
 

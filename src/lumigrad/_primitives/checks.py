@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .._core import Primitive, Tracer, Value, is_tracing
-from .._core.tracebacks import Line, traceback_through, user_lines
+from .._core import Primitive, Tracer, Value, active
+from .._core.tracebacks import Line, traceback_through
 from .elementwise import equal, invert, select
 from .reductions import first_position, positions, reduce_max, reduce_min
 from .rules import no_derivative
@@ -35,8 +35,8 @@ def check(holds: Value, failure: Callable[..., BaseException], *details: Value) 
     """Raise `failure(*details)` unless the boolean scalar `holds` is true. `failure` is hashable,
     and gets the details as NumPy values."""
     if isinstance(holds, Tracer) or not holds:
-        if isinstance(failure, Failure) and not failure.lines and is_tracing():
-            failure = replace(failure, lines=user_lines())
+        if isinstance(failure, Failure) and not failure.lines and active.levels:
+            failure = replace(failure, lines=active.levels[0].user_lines())
         check_p.bind(holds, *details, failure=failure)
 
 

@@ -269,7 +269,7 @@ def is_mapped(array: Any) -> bool:
 def find_nonfinite(leaves: list[Any], structure: trees.Structure, root: str) -> str | None:
     """A sentence that names the first array with a NaN or an infinity, if there is one."""
     for name, leaf in zip(leaf_names(structure, root), leaves, strict=True):
-        if has_rows(leaf) and leaf.dtype.kind == "f" and leaf.size:
+        if has_rows(leaf) and leaf.dtype.kind in "fc" and leaf.size:
             stride = max(1, SCAN_ELEMENTS * len(leaf) // leaf.size)
             for start in range(0, len(leaf), stride):
                 found = np.argwhere(~np.isfinite(np.asarray(leaf[start : start + stride])))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .._core import is_differentiable, trees
+from .._core import FLOAT32, FLOAT64, trees
 from .._core.errors import ArgumentTypeError, ShapeError
 from .._core.tracebacks import warn
 from .._numpy_api import is_numeric, unwrap
@@ -91,7 +91,7 @@ def call_objective(objective: Objective, *arguments: Any) -> tuple[Any, Any, Any
             "Reduce it with np.mean or np.sum."
         )
     # A branch such as `return 0, ...` gives an integer, and has a zero gradient.
-    if value.dtype.kind not in "iu" and not is_differentiable(value.dtype):
+    if value.dtype.kind not in "iu" and value.dtype not in (FLOAT32, FLOAT64):
         raise ArgumentTypeError(
             f"the objective's loss must be float32 or float64, got {value.dtype}."
         )

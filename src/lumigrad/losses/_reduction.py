@@ -9,6 +9,7 @@ from .. import _primitives as P
 from .._core import Shape, Value
 from .._core.errors import ArgumentError, ShapeError
 from .._numpy_api import is_weak, wrap
+from .._numpy_api.promotion import promoted_to
 from ..ops._operands import floating, mean, real, spread, spread_along
 
 # How far rounding may take a probability past 0 or 1, as in mixed or resampled targets.
@@ -19,7 +20,7 @@ def promoted(what: str, pred: Any, target: Any) -> list[Value]:
     """Both in one floating dtype. Integer and boolean targets adopt the prediction's."""
     (pred,), value = floating(what, pred), real(what, target)
     if value.dtype.kind == "f" and not is_weak(target) and value.dtype > pred.dtype:
-        return [P.cast(pred, value.dtype), value]
+        return [promoted_to(pred, value.dtype), value]
     return [pred, P.cast(value, pred.dtype)]
 
 

@@ -11,6 +11,7 @@ from .. import _primitives as P
 from .._core import FLOAT64, Shape, Tracer, Value
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._numpy_api import is_weak, unwrap
+from .._numpy_api.promotion import promoted_to
 
 # A decorator. Both sides of a `select` are computed, and the unused one may overflow.
 quiet = np.errstate(all="ignore")
@@ -43,7 +44,7 @@ def floating(what: str, *required: Any, optional: Sequence[Any] = ()) -> list[Va
         if value is not None and not is_weak(item)
     ]
     dtype = np.result_type(*strong, 0.0) if strong else FLOAT64
-    return [None if value is None else P.cast(value, dtype) for value in values]
+    return [None if value is None else promoted_to(value, dtype) for value in values]
 
 
 def integers(what: str, name: str, item: Any) -> Value:

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from .. import _primitives as P
 from .._core import trees
 from .._core.errors import ArgumentError, ArgumentTypeError
-from .._numpy_api import is_numeric
+from .._numpy_api import is_numeric, unwrap, wrap
 from ._checks import check_count, check_numbers
 from ._elementwise import apply_rule, buffers, by_parts, decayed, state_entry
 from ._optimizer import Optimizer, scalar, wide
@@ -31,7 +32,8 @@ class ClipNorm(_Link):
 
     def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
         # The squares of exploding float32 gradients, which are what it is for, overflow.
-        widened = [np.multiply(leaf, np.float64(1)) for leaf in trees.leaves(grads)]
+        values = map(unwrap, trees.leaves(grads))
+        widened = [wrap(P.cast(x, np.promote_types(x.dtype, np.float64))) for x in values]
         norm = np.sqrt(sum(np.sum((leaf * np.conj(leaf)).real) for leaf in widened))
         factor = scalar(np.minimum(scalar(self.max_norm) / (norm + 1e-6), 1.0))
         return trees.map_leaves(lambda leaf: factor * leaf, grads), opt_state
