@@ -7,6 +7,8 @@ import numpy as np
 
 from lumigrad import _primitives as P
 from lumigrad._core import BodyBuilder
+from lumigrad._primitives import linalg
+from lumigrad._primitives.linalg.matrices import identity, in_triangle, product, transposed
 
 from .generator import FLOATS, SMALL, Generator, Item, within, wrapped
 from .harness import with_gradients
@@ -131,6 +133,53 @@ class LoopGenerator(Generator):
         return self.dtype
 
 
+class MatrixGenerator(Generator):
+    """Factorisations and solves of matrices that are built so that every step is exact."""
+
+    STEPS = {**Generator.STEPS, "solve": 14, "factorize": 6, "transpose": 6}  # noqa: RUF012
+    length = (3, 7)
+
+    def choose_sizes(self):
+        return self.random.sample([1, 2, 3, 4, 5, 7, 13, 16, 17, 32, 35, 66], 3)
+
+    def start(self):
+        shape = [*[self.pick([1, 2, 9])] * self.chance(0.4), *self.random.choices(self.sizes, k=2)]
+        self.new_input(shape, np.dtype(self.pick(FLOATS)))
+
+    def triangular(self, x):
+        """A lower triangle of halves, with ones on its diagonal, to go on the left of `x`."""
+        if len(x.shape) < 2 or x.dtype.name not in FLOATS or 0 in x.shape:
+            return None
+        entries = wrapped(self.like((*x.shape[:-1], x.shape[-2]), x.dtype)).value
+        below = P.multiply(P.sign(entries), 0.5)
+        return P.select(in_triangle(below, strict=True), below, identity(below))
+
+    def stored(self, x):
+        """The same matrices, perhaps by columns."""
+        return transposed(P.multiply(P.multiply(transposed(x), 2), 0.5)) if self.chance(0.5) else x
+
+    def solve(self, x):
+        if (factor := self.triangular(x)) is None:
+            return None
+        x, lower = P.stop_gradient(wrapped(x).value), self.chance(0.5)
+        if self.chance(0.5):
+            matrix = self.stored(factor if lower else transposed(factor))
+            right, unit = self.stored(product(matrix, x)), self.chance(0.5)
+            return Item(linalg.triangular_solve(matrix, right, lower=lower, unit_diagonal=unit))
+        # Pivoting puts the rows back, since the diagonal is the largest entry of its column.
+        matrix = P.flip(product(factor, transposed(factor)), [len(x.shape) - 2])
+        right = self.stored(product(transposed(matrix) if lower else matrix, x))
+        factors, pivots, _ = linalg.lu(self.stored(matrix))
+        return Item(linalg.lu_solve(factors, pivots, right, transpose=lower))
+
+    def factorize(self, x):
+        if (factor := self.triangular(x)) is None:
+            return None
+        gram = self.stored(product(factor, transposed(factor)))
+        found = linalg.cholesky(gram) if self.chance(0.5) else linalg.lu(gram)[0]
+        return Item(P.multiply(found, 2))
+
+
 GENERATORS = {
     "graphs": Generator,
     "loops": LoopGenerator,
@@ -138,6 +187,7 @@ GENERATORS = {
     "blocks": BlockGenerator,
     "recurrences": RecurrenceGenerator,
     "products": ProductGenerator,
+    "matrices": MatrixGenerator,
 }
 
 

@@ -23,6 +23,7 @@ SAMPLES = {
     "blocks": (1, 16),
     "recurrences": (1, 16),
     "products": (1, 12),
+    "matrices": (1, 12),
     "networks": (6, 1),
 }
 
@@ -75,6 +76,7 @@ def features(step):
         ("blocks", {"parallel", "shared"}),
         ("recurrences", {"backward loop in a block"}),
         ("products", {"packed", "shared"}),
+        ("matrices", {"lu", "getrf", "cholesky", "potrf", "lu_solve", "triangular_solve"}),
         ("networks", {"parallel"}),
     ],
 )

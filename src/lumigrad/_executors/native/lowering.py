@@ -11,7 +11,7 @@ from ..._control import cond_p, scan_p
 from ..._core import Graph, Node, Primitive, Variable, is_differentiable, type_of
 from ..._core.errors import GraphError
 from ..._passes import Scan, Schedule, fuse, product_sizes
-from . import elementwise
+from . import elementwise, linalg
 from .fused import lower_fused
 from .kernels import Formula, Store, Term
 from .launches import PARALLEL_CYCLES, TRANSPOSE_WIDTH, cumulative_launch, loop_launches
@@ -29,6 +29,8 @@ def has_kernel(node: Node) -> bool:
         return True
     if primitive in (P.real_p, P.imag_p, P.complex_p):
         return is_differentiable(node.inputs[0].dtype)
+    if primitive in linalg.LOWERINGS:
+        return linalg.fits_lapack(node)
     dtypes = [variable.dtype for variable in node.inputs]
     if not all(map(is_native_dtype, [*dtypes, *(variable.dtype for variable in node.outputs)])):
         return False
@@ -342,4 +344,5 @@ _LOWERINGS: dict[Primitive, Callable[[Scope, Node], None]] = {
     P.check_p: _check,
     cond_p: _cond,
     scan_p: _scan,
+    **linalg.LOWERINGS,
 }

@@ -10,9 +10,11 @@ import numpy as np
 
 from ..._core import INT64
 
-# A pivot this small beside its column may be all rounding error. LAPACK then factorises the matrix
-# again, so that exactly the matrices that it finds singular raise.
-DOUBTFUL_EPSILONS = 1024
+
+def doubtful_share(dtype: np.dtype) -> float:
+    """A pivot this small beside its column may be all rounding error. LAPACK then factorises the
+    matrix again, so that the matrices that raise are those that it finds singular."""
+    return math.sqrt(np.finfo(dtype).eps)
 
 
 def _is_long_stack(x: np.ndarray) -> bool:
@@ -55,7 +57,7 @@ def lu(x: np.ndarray) -> list[np.ndarray]:
 def _eliminate(factors: np.ndarray, pivots: np.ndarray) -> np.ndarray:
     """Factorise in place, and give the positions of the matrices with a doubtful pivot."""
     x = _stack_last(factors)
-    least = DOUBTFUL_EPSILONS * np.finfo(x.dtype).eps * abs(x).max(0)
+    least = doubtful_share(x.dtype) * abs(x).max(0)
     for k in range(len(x)):
         # LAPACK's measure of a complex number's size, so that the pivots are the same.
         pivots[:, k] = k + (abs(x[k:, k].real) + abs(x[k:, k].imag)).argmax(0)

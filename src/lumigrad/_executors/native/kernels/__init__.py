@@ -6,9 +6,10 @@ from .general import general_form
 from .loop import CumulativeKernel, LoopKernel, has_long_sums, widest_tile
 from .packing import Panel
 from .product import ProductKernel, Tile, summed_runs
+from .routine import RoutineKernel
 from .transpose import TransposeKernel
 
-Kernel = LoopKernel | CumulativeKernel | ProductKernel | TransposeKernel
+Kernel = LoopKernel | CumulativeKernel | ProductKernel | TransposeKernel | RoutineKernel
 
 __all__ = [
     "SIGNATURE",
@@ -19,6 +20,7 @@ __all__ = [
     "LoopKernel",
     "Panel",
     "ProductKernel",
+    "RoutineKernel",
     "Store",
     "Term",
     "Tile",

@@ -1,0 +1,180 @@
+"""Calls to LAPACK and BLAS from generated code, through the pointers that SciPy exports for Cython.
+
+An address differs between processes, and code is cached. So each function reaches its routine as an
+operand that holds the address. Matrices are stored by columns unless a routine says otherwise.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+
+import numpy as np
+
+from ..ir import I1, I8, I32, I64, POINTER, VOID, Operand, Type, constant
+from ..kernels.routine import Code, View
+
+_DOUBLE = Type("double")
+
+
+@functools.cache
+def function_address(name: str, dtype: np.dtype) -> int:
+    """`name` is that of the real routine, without its letter for the dtype."""
+    if dtype.kind == "c":
+        name = {"syevd": "heevd", "orgqr": "ungqr"}.get(name, name)
+    library = "cython_blas" if name == "trsm" else "cython_lapack"
+    letter = {"f": "s", "d": "d", "F": "c", "D": "z"}[dtype.char]
+    capsule = importlib.import_module(f"scipy.linalg.{library}").__pyx_capi__[letter + name]
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    signature = name_of(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    return pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature)
+
+
+def _call(code: Code, function: View, *arguments: View | Operand | int | str) -> None:
+    """Fortran takes every argument by address."""
+    f, pointers = code.function, []
+    for argument in arguments:
+        if isinstance(argument, View):
+            pointers.append(argument.pointer)
+        elif isinstance(argument, Operand):
+            pointers.append(argument)
+        else:
+            pointers.append(f.stack(4))
+            is_letter = isinstance(argument, str)
+            value = constant(I8, ord(str(argument))) if is_letter else constant(I32, argument)
+            f.store(value, pointers[-1])
+    f.call(VOID, f.load(POINTER, function.pointer), *pointers)
+
+
+def _succeeds(code: Code, function: View, *arguments: View | int | str) -> Operand:
+    info = code.function.stack(4)
+    _call(code, function, *arguments, info)
+    return code.function.compare("eq", code.function.load(I32, info), 0)
+
+
+def _leading(matrix: View, rows: int) -> tuple[View, int]:
+    """A matrix and its leading dimension. A single column has no stride of its own."""
+    return matrix, max(matrix.strides[1], rows)
+
+
+def _if_complex(like: View, *arguments: View | int) -> tuple[View | int, ...]:
+    return arguments if like.dtype.kind == "c" else ()
+
+
+def getrf(
+    code: Code, function: View, factors: View, narrow: View, pivots: View, regular: View, size: int
+) -> None:
+    """In place. LAPACK's pivots, in `narrow`, have 32 bits and count from 1."""
+    regular[()] = _succeeds(code, function, size, size, *_leading(factors, size), narrow)
+    for i in code.range(0, size):
+        pivots[i] = code.function.subtract(code.function.convert("sext", narrow[i], I64), 1)
+
+
+def _clear_above_diagonal(code: Code, matrix: View, size: int) -> None:
+    f = code.function
+    with f.loop(0, size) as columns:
+        count = f.multiply(columns.index, matrix.dtype.itemsize)
+        start = matrix.address(0, columns.index)
+        f.call(VOID, "llvm.memset.p0.i64", start, constant(I8, 0), count, constant(I1, 0))
+
+
+def potrf(code: Code, function: View, factor: View, definite: View, size: int) -> None:
+    """In place."""
+    definite[()] = _succeeds(code, function, "L", size, *_leading(factor, size))
+    _clear_above_diagonal(code, factor, size)
+
+
+def trsm(
+    code: Code, function: View, one: View, matrix: View, x: View, *options: int | bool
+) -> None:
+    """In place, on both stored by rows, so that BLAS solves the transposed system."""
+    size, columns, lower, unit_diagonal = options
+    form = "R", "LU"[lower], "N", "NU"[unit_diagonal]
+    operands = *_leading(matrix.transposed(), size), *_leading(x.transposed(), columns)
+    _call(code, function, *form, columns, size, one, *operands)
+
+
+def getrs(
+    code: Code,
+    function: View,
+    factors: View,
+    pivots: View,
+    narrow: View,
+    x: View,
+    *options: int | bool,
+) -> None:
+    """In place."""
+    f, (size, columns, transpose) = code.function, options
+    for i in code.range(0, size):
+        inside = f.intrinsic("smin", f.intrinsic("smax", pivots[i], 0), size - 1)
+        narrow[i] = f.convert("trunc", f.add(inside, 1), I32)
+    operands = *_leading(factors, size), narrow, *_leading(x, size)
+    _succeeds(code, function, "NT"[transpose], size, columns, *operands)
+
+
+def syevd(code: Code, function: View, *operands: View | int) -> None:
+    """The vectors replace the matrix."""
+    matrix, values, converged, work, reals, integers, size, lower, has_vectors, length = operands
+    space = work, length, *_if_complex(matrix, reals, length), integers, 5 * size + 3
+    form = "NV"[has_vectors], "UL"[lower], size
+    converged[()] = _succeeds(code, function, *form, *_leading(matrix, size), values, *space)
+
+
+def gesdd(code: Code, function: View, *operands: View | int) -> None:
+    """The matrix is lost."""
+    matrix, left, values, right, converged, work, reals, integers, *options = operands
+    rows, columns, has_vectors, full_matrices, length = options
+    job = "SA"[full_matrices] if has_vectors else "N"
+    height = columns if full_matrices else min(rows, columns)
+    results = values, *_leading(left, rows), *_leading(right, height)
+    space = work, length, *_if_complex(matrix, reals), integers
+    converged[()] = _succeeds(
+        code, function, job, rows, columns, *_leading(matrix, rows), *results, *space
+    )
+
+
+def geqrf(code: Code, function: View, matrix: View, scales: View, work: View, *sizes: int) -> None:
+    """In place: R, with the reflections below it."""
+    rows, columns, length = sizes
+    _succeeds(code, function, rows, columns, *_leading(matrix, rows), scales, work, length)
+
+
+def orgqr(
+    code: Code, function: View, matrix: View, r: View, scales: View, work: View, *sizes: int
+) -> None:
+    """Q replaces the reflections. `r` holds the first rows, by rows, and loses its lower part."""
+    rows, columns, length = sizes
+    _clear_above_diagonal(code, r.transposed(), columns)
+    _succeeds(code, function, rows, columns, columns, *_leading(matrix, rows), scales, work, length)
+
+
+def geev(code: Code, function: View, *operands: View | int) -> None:
+    """The matrix is lost. `packed` and `reals` take the results for a real one."""
+    matrix, values, vectors, converged, work, reals, packed, size, has_vectors, length = operands
+    start = "N", "NV"[has_vectors], size, *_leading(matrix, size)
+    if matrix.dtype.kind == "c":
+        results = values, work, 1, *_leading(vectors, size)
+        converged[()] = _succeeds(code, function, *start, *results, work, length, reals)
+        return
+    f, imaginary = code.function, reals.starting_at(size)
+    results = reals, imaginary, work, 1, *_leading(packed, size)
+    converged[()] = _succeeds(code, function, *start, *results, work, length)
+
+    def store(address: Operand, x: Operand, y: Operand) -> None:
+        f.store(x, address)
+        f.store(y, f.offset(address, 8))
+
+    # Of a conjugate pair, the first has the positive imaginary part. Their two columns hold the
+    # real and the imaginary part of its vector.
+    with f.loop(0, size) as columns:
+        j = columns.index
+        store(values.address(j), reals[j], part := imaginary[j])
+        is_first, is_second = f.compare("ogt", part, 0), f.compare("olt", part, 0)
+        before = f.intrinsic("smax", f.subtract(j, f.convert("zext", is_second, I64)), 0)
+        after = f.intrinsic("smin", f.add(before, 1), size - 1)
+        for i in code.range(0, size * has_vectors):
+            y = packed[i, after]
+            y = f.select(is_second, f.subtract(0, y), f.select(is_first, y, constant(_DOUBLE, 0)))
+            store(vectors.address(i, j), packed[i, before], y)

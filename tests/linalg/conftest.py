@@ -1,0 +1,1 @@
+from tests.complex_numbers.conftest import backend  # noqa: F401
