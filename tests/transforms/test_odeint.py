@@ -3,7 +3,7 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import lumigrad as lg
-from lumigrad._solve import ode_cache
+from lumigrad._tape import graphs
 from tests.transforms.helpers import assert_close, backends, compiled, finite_jacobian
 
 methods = pytest.mark.parametrize(
@@ -128,8 +128,8 @@ def test_single_repeated_and_crowded_times(ts):
 
 
 def test_a_sweep_over_a_captured_value_is_current_and_compiles_once(monkeypatch):
-    compiles, real = [], ode_cache.compile_graph
-    monkeypatch.setattr(ode_cache, "compile_graph", lambda g: compiles.append(g) or real(g))
+    compiles, real = [], graphs.compile_graph
+    monkeypatch.setattr(graphs, "compile_graph", lambda *g: compiles.append(g) or real(*g))
     rates = np.zeros(5)
     for rate in (1.0, 2.0, 3.0):
         rates[:] = rate

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from .. import _primitives as P
-from .._core import Graph, Node
+from .._core import Graph, Node, Variable
 
 _MOST_COMPARISONS = 1 << 18
 
@@ -18,13 +18,38 @@ def without_unread_pieces(graph: Graph) -> Graph:
             slices[node.inputs[0]].add(node.params["region"])
         else:
             read_whole.update(node.inputs)
-    nodes = tuple(
-        _narrowed(node, slices[node.outputs[0]])
-        if node.primitive is P.assemble_p and node.outputs[0] not in read_whole
-        else node
-        for node in graph.nodes
-    )
-    return graph if nodes == graph.nodes else Graph(graph.inputs, nodes, graph.outputs).pruned()
+    nodes, replacements = [], {}
+    for node in graph.nodes:
+        if node.primitive is P.assemble_p and node.outputs[0] not in read_whole:
+            output = node.outputs[0]
+            replacements[output] = _parts(node, slices[output])
+            node = _narrowed(node, slices[output])
+        elif node.primitive is P.slice_p and (parts := replacements.get(node.inputs[0])):
+            pieces, regions = zip(*parts[node.params["region"]], strict=True)
+            params = {"shape": node.outputs[0].shape, "regions": regions}
+            node = Node(P.assemble_p, pieces, node.outputs, params)
+        nodes.append(node)
+    is_same = tuple(nodes) == graph.nodes
+    return graph if is_same else Graph(graph.inputs, tuple(nodes), graph.outputs).pruned()
+
+
+def _parts(node: Node, reads: set[P.Region]) -> dict[P.Region, list[tuple[Variable, P.Region]]]:
+    """The pieces of each range that is read from a vector, placed within that range. Empty unless
+    the ranges leave some of the vector out, and no piece is cut or read twice."""
+    regions = node.params["regions"]
+    if len(regions) * len(reads) > _MOST_COMPARISONS or any(
+        len(region) != 1 or region[0].step != 1 for region in (*regions, *reads)
+    ):
+        return {}
+    parts: dict[P.Region, list[tuple[Variable, P.Region]]] = {read: [] for read in reads}
+    for piece, (span,) in zip(node.inputs, regions, strict=True):
+        meeting = [read for (read,) in reads if _may_meet(span, read)]
+        if len(meeting) > 1 or any(span[0] not in r or span[-1] not in r for r in meeting):
+            return {}
+        for read in meeting:
+            parts[read,].append((piece, (range(span.start - read.start, span.stop - read.start),)))
+    skips_some = sum([len(read) for (read,) in reads]) < node.outputs[0].shape[0]
+    return parts if skips_some and all(parts.values()) else {}
 
 
 def _narrowed(node: Node, reads: set[P.Region]) -> Node:

@@ -20,11 +20,11 @@ from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._numpy_api import is_numeric, unwrap, wrap
 from .arguments import Unknowns, real_number, real_operands
 from .ode_adaptive import Control, Method, Problem, System
-from .ode_cache import run_compiled
 from .ode_derivatives import solve
 from .ode_events import solve_to_event
 from .ode_methods import Field, fixed_steps, rk4_step, tsit5_step
 from .ode_stiff import rodas_step
+from .plain_calls import run_compiled
 
 _METHODS = {
     "tsit5": Method(

@@ -2,7 +2,8 @@
 
 from .buffers import Buffers
 from .compiled import Compiled, jit
+from .contents import Keyed
 from .graphs import graph_key
 from .tape import MISS, Tape
 
-__all__ = ["MISS", "Buffers", "Compiled", "Tape", "graph_key", "jit"]
+__all__ = ["MISS", "Buffers", "Compiled", "Keyed", "Tape", "graph_key", "jit"]

@@ -14,18 +14,31 @@ import pathlib
 import pickle
 import struct
 from collections.abc import Hashable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from .._components import Axes
+from .._core import trees
 
 # Bytes. A larger captured array is read where it lies, and not copied into the recording.
 LARGE = 1 << 20
 _LONGEST_TOKEN = 4096  # bytes
 
+
+@dataclass(frozen=True)
+class Keyed:
+    """An argument that never changes, and is told from others by `key` alone."""
+
+    key: Hashable
+    item: Any = field(compare=False)
+
+
+trees.register(Keyed, None)
+
 _VALUES = (
-    *(type(None), bool, int, str, bytes, range, type(Ellipsis), np.dtype, Axes),
+    *(type(None), bool, int, str, bytes, range, type(Ellipsis), np.dtype, Axes, Keyed),
     *(fractions.Fraction, decimal.Decimal, pathlib.PurePath, datetime.date, datetime.timedelta),
 )
 _PLAIN = frozenset({type(None), bool, int, str})

@@ -9,6 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import NamedTuple
 
 from .recorder import Guard
@@ -16,7 +17,7 @@ from .recording import Key, Recording
 from .refusal import Unrecordable
 from .watch import Watch
 
-FREE_SHAPES = 4  # that are compiled at first sight, for each structure of the arguments
+FREE_SHAPES = 2  # that are compiled at first sight, for each structure of the arguments
 FREE_STRUCTURES = 32
 # Past those, a call runs eagerly until it has come this often, or until this many calls in a row
 # have brought nothing new, as when a loader starts its second epoch.
@@ -24,7 +25,7 @@ RECURRENCES = 8
 SETTLED = 24
 # Compiling an operation takes as long as running it eagerly this often on small arrays, and one
 # such run as long as this many elements take.
-_COMPILE_COST, _ELEMENTS_A_RUN = 40, 20_000
+_COMPILE_COST, _ELEMENTS_A_RUN = 12, 20_000
 # How many recordings in a row each cause may force before the user is warned. A float that Python
 # acts on will hardly come again, while branches have few outcomes.
 FLOAT_GUARDS, CAPTURED_CHANGES, BRANCHES = 3, 6, 8
@@ -70,10 +71,13 @@ class Policy:
         self.eager_calls = 0
         self._familiar = 0  # misses in a row that had been seen before
 
-    def explain(self, key: Key, watch: Watch, guard: Guard | None, subject: str) -> Miss:
+    def explain(self, key: Key, watch: Watch, guard: Guard | None) -> Miss:
         """Take note of a call that missed, perhaps because `guard` failed."""
         last = self._family and self._family.last
-        name = (watch.codes, key.structure, tuple([like.dtype for like in key.types]))
+        kinds = [
+            root.__code__ if type(root) is FunctionType else type(root) for root in watch.roots
+        ]
+        name = (*kinds, watch.codes, key.structure, tuple([like.dtype for like in key.types]))
         if name not in self._families:
             is_free = len(self._families) < FREE_STRUCTURES
             if len(self._families) > 2 * FREE_STRUCTURES:
@@ -90,19 +94,19 @@ class Policy:
             return Miss(f"a guard failed: {guard.use} met a new value", patience, _KEEP_TRACED)
         if not is_new and last.constants != key.constants:
             fix = "Pass what varies as a number, and keep strings and flags the same."
-            return Miss(f"a new string or boolean: {subject}", BRANCHES, fix)
+            return Miss("a new string or boolean", BRANCHES, fix)
         if not is_new and (changed := watch.difference(last.captured)):
             reason = f"the captured value {changed} changed"
             return Miss(reason, CAPTURED_CHANGES, self._how_to_pass)
         if last is key:
-            return Miss(f"first call: {subject}")
+            return Miss("first call")
         if last.types != key.types:
-            return Miss(f"new shapes or dtypes: {subject}")
+            return Miss("new shapes or dtypes")
         if last.devices != key.devices:
-            return Miss(f"other devices: {subject}")
+            return Miss("other devices")
         if is_new:
-            return Miss(f"another function or tree structure: {subject}")
-        return Miss(f"a call that came again, or whose arrays overlap differently: {subject}")
+            return Miss("another function or tree structure")
+        return Miss("a call that came again, or whose arrays overlap differently")
 
     def thrashing(self, miss: Miss, call: int) -> Unrecordable | None:
         """What to tell the user, if the call that `explain` saw shows that tapes do not last."""

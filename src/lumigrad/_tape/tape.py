@@ -41,12 +41,16 @@ class _Entry:
         self.watch = watch
         self._by_types: dict[Hashable, Branches] = {}
         # While there is one type, finding it is left to the executable, which checks its inputs.
+        self._varies = False
         self._only: list[Branches | None] = [None]
         self.match = arguments.matcher(watch, self._only, self._by_types)
 
     def add(self, arguments: Arguments, branches: Branches) -> None:
         self._by_types[arguments.quick_types()] = branches
-        self._only[0] = branches if len(self._by_types) == 1 else None
+        self._only[0] = branches if len(self._by_types) == 1 and not self._varies else None
+
+    def expect_other_types(self) -> None:
+        self._only[0], self._varies = None, True
 
 
 class Loop(NamedTuple):
@@ -114,6 +118,7 @@ class Tape:
                 else:
                     return MISS
             except InputMismatch:
+                entry.expect_other_types()
                 return MISS
             except _RAISED_BY_VALUES:
                 # A tape has no `except`. Nothing has changed yet, so the plain call can stand in.
@@ -224,8 +229,7 @@ class Tape:
         planned: int,
     ) -> Found | NotFound:
         """Borrow or make a recording for a call that has none, if the policy allows."""
-        subject = self._title(arguments.values[0]) + listed_types(arguments.given_inputs)
-        miss = self._policy.explain(key, watch, reached.guard, subject)
+        miss = self._policy.explain(key, watch, reached.guard)
         others = store.shared.get(key)
         found = (
             NotFound()
@@ -234,7 +238,7 @@ class Tape:
         )
         if type(found) is Found:
             branches.add(found.recording)
-            self._count(found.recording, "reused from an equal function", watch, planned)
+            self._count(found.recording, "reused from an equal function", arguments, watch, planned)
             return found
         refusal = self._policy.thrashing(miss, self._calls)
         if refusal is not None and self._warns_of_thrashing:
@@ -274,7 +278,7 @@ class Tape:
             # Its first run may fail a check that other values will pass.
             if hasattr(recording, "prefixes"):
                 branches.add(recording)
-        self._count(recording, miss.reason, watch, planned)
+        self._count(recording, miss.reason, arguments, watch, planned)
         return Found(recording, outputs)
 
     def _second_opinion(
@@ -312,8 +316,11 @@ class Tape:
                     "and pass those values as arguments."
                 )
 
-    def _count(self, recording: Recording, reason: str, watch: Watch, planned: int) -> None:
+    def _count(
+        self, recording: Recording, reason: str, arguments: Arguments, watch: Watch, planned: int
+    ) -> None:
         self.recordings += 1
+        reason += f": {self._title(arguments.values[0])}{listed_types(arguments.given_inputs)}"
         self._history.append((self.recordings, reason, weakref.ref(recording)))
         if hasattr(recording, "run"):
             for caution in watch.cautions(lambda: recording.work * planned):
