@@ -6,6 +6,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import lumigrad as lg
@@ -37,6 +38,12 @@ def push_through_a_reverse_rule():
     lg.jvp(f, (X,), (X,))
 
 
+def predict_on_other_columns():
+    ts = train_state()
+    ts.train_step(lg.supervised(losses.mse), (pd.DataFrame(ROWS, columns=[*"abc"]), ROWS[:, :2]))
+    ts.predict(pd.DataFrame(ROWS, columns=[*"abd"]))
+
+
 def call_on_each(f, arguments):
     list(map(lg.jit(f), arguments))
 
@@ -60,6 +67,16 @@ MISTAKES = {
     "the objective must return (loss, state, stats)": lambda: train_state().train_step(
         lambda model, params, state, batch: np.sum(params), None
     ),
+    "targets must be": lambda: losses.binary_cross_entropy_with_logits(X, -X),
+    "have one class on axis": lambda: losses.cross_entropy(ROWS[:, :1], np.zeros(4, int)),
+    "returns the state that it was given": lambda: train_state().train_step(
+        lambda model, params, state, x: (np.sum(model(x, params, state)[0]), state, {}), ROWS
+    ),
+    "does not have the columns of training": predict_on_other_columns,
+    "would round, as the other columns are floats": lambda: train_state().predict(
+        pd.DataFrame(ROWS[:, :2]).assign(id=2**24 + 1)
+    ),
+    "If each is a sample": lambda: train_state().predict([ROWS] * 20, batch_size=2),
     "which is not finite": lambda: train_state().train_step(
         lambda model, params, state, batch: (np.sum(params) * batch, state, {}), np.nan
     ),
@@ -68,9 +85,6 @@ MISTAKES = {
     "have different layouts": lambda: lg.ComponentArray(a=X) + lg.ComponentArray(b=X),
     "it draws from np.random": lambda: lg.jit(lambda x: x + np.random.rand())(X),
     "last because a guard failed": lambda: call_on_each(lambda a: float(a), np.arange(60.0)),
-    "last because new shapes or dtypes": lambda: call_on_each(
-        lambda x: x[0], map(np.ones, range(1, 99))
-    ),
 }
 
 
@@ -81,6 +95,6 @@ def test_every_quoted_message_has_a_mistake():
 @pytest.mark.parametrize("words", MISTAKES)
 def test_the_mistake_gives_the_quoted_message(words):
     with warnings.catch_warnings():
-        warnings.simplefilter("error", lg.FallbackWarning)
+        warnings.simplefilter("error", UserWarning)
         with pytest.raises(Exception, match=".+".join(map(re.escape, words.split("...")))):
             MISTAKES[words]()
