@@ -1,5 +1,8 @@
 """Compiled steps compute no gradient for what is frozen."""
 
+import math
+import re
+
 import numpy as np
 import pytest
 
@@ -33,3 +36,19 @@ def test_only_the_needed_products_run(frozen, products):
         expected[path] = params[path]
     np.testing.assert_allclose(ts.params.data, expected.data, rtol=1e-12)
     assert ts.explain().count("contract") == products
+
+
+@pytest.mark.parametrize("nonfinite", ["raise", "skip"])
+def test_no_kernel_goes_over_a_frozen_table(nonfinite):
+    model = nn.Chain(
+        nn.Embedding(5, 3),
+        nn.Dense(3, 2),
+        lambda x: x.argmax(-1),
+        nn.Embedding(7001, 4),
+        nn.Dense(4, 2),
+    )
+    clipped = optim.chain(optim.ClipNorm(1.0), optim.AdamW())
+    ts = lg.TrainState(model, *lg.setup(model, 0), clipped, frozen="layer_3", nonfinite=nonfinite)
+    ts.train_step(lg.supervised(losses.mse), (np.arange(5), np.ones((5, 2))))
+    sizes = re.findall(r"\[\w+, ([\dx]+)", ts.explain())
+    assert max(math.prod(map(int, size.split("x"))) for size in sizes) < 100

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from .. import _primitives as P
-from .._core import Graph, Node, Variable
+from .._core import Graph, Node, Variable, zeros
 
 _MOST_COMPARISONS = 1 << 18
 
@@ -25,8 +25,10 @@ def without_unread_pieces(graph: Graph) -> Graph:
             replacements[output] = _parts(node, slices[output])
             node = _narrowed(node, slices[output])
         elif node.primitive is P.slice_p and (parts := replacements.get(node.inputs[0])):
-            pieces, regions = zip(*parts[node.params["region"]], strict=True)
-            params = {"shape": node.outputs[0].shape, "regions": regions}
+            (output,) = node.outputs
+            nothing = Variable(output.shape, output.dtype, zeros(output)), P.whole(output.shape)
+            pieces, regions = zip(*parts[node.params["region"]] or [nothing], strict=True)
+            params = {"shape": output.shape, "regions": regions}
             node = Node(P.assemble_p, pieces, node.outputs, params)
         nodes.append(node)
     is_same = tuple(nodes) == graph.nodes
@@ -49,7 +51,7 @@ def _parts(node: Node, reads: set[P.Region]) -> dict[P.Region, list[tuple[Variab
         for read in meeting:
             parts[read,].append((piece, (range(span.start - read.start, span.stop - read.start),)))
     skips_some = sum([len(read) for (read,) in reads]) < node.outputs[0].shape[0]
-    return parts if skips_some and all(parts.values()) else {}
+    return parts if skips_some else {}
 
 
 def _narrowed(node: Node, reads: set[P.Region]) -> Node:

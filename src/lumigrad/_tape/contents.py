@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import ctypes
 import datetime
 import decimal
 import enum
@@ -42,7 +43,7 @@ _VALUES = (
     *(fractions.Fraction, decimal.Decimal, pathlib.PurePath, datetime.date, datetime.timedelta),
 )
 _PLAIN = frozenset({type(None), bool, int, str})
-BUFFERS = (bytearray, array.array, memoryview)
+BUFFERS = (bytearray, array.array, memoryview, ctypes.Array)
 
 
 class Same:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _primitives as P
-from .._core import FLOAT32, FLOAT64, ArrayType, DeviceLevel, Graph, Value, type_of
+from .._core import ArrayType, DeviceLevel, Shape, Value, type_of
 from .._core.errors import LumigradError
+from .._core.tracebacks import Line
 from .arguments import Arguments
 from .call import record_call
 from .effects import Effects
@@ -159,7 +159,8 @@ class Recording:
         if self.live:
             arrays = ", ".join(str(type_of(array)) for array in self.live)
             lines.append(f"large captured arrays, read in place: {arrays}")
-        return [*lines, *_promotions(self.graph), *self._shared.executable.describe().splitlines()]
+        lines += _promotions(self._recorder.promotions)
+        return [*lines, *self._shared.executable.describe().splitlines()]
 
 
 def _with_live_inputs(
@@ -168,21 +169,12 @@ def _with_live_inputs(
     return (lambda inputs, repeat=1: run([*inputs, *live], repeat)) if live else run
 
 
-def _promotions(graph: Graph) -> list[str]:
-    nodes = list(graph.walk())
-    widened = {
-        node.outputs[0]: "the result"
-        for node in nodes
-        if node.primitive is P.cast_p
-        and node.outputs[0].shape  # a widened scalar costs nothing
-        and (node.inputs[0].dtype, node.outputs[0].dtype) == (FLOAT32, FLOAT64)
-    }
-    if not widened:
+def _promotions(found: Sequence[tuple[Shape, tuple[Line, ...]]]) -> list[str]:
+    if not found:
         return []
-    for node in reversed(nodes):
-        widened.update({v: node.primitive.name for v in node.inputs if v in widened})
-    first, reader = next(iter(widened.items()))
+    shape, lines = found[0]
+    place = "".join(f" at {line.filename}:{line.span[0]}" for line in lines)
     return [
-        f"promotion to float64: {len(widened)} float32 value(s), first one of shape {first.shape} "
-        f"for {reader}. Look for a float64 array or NumPy scalar among the operands."
+        f"promotion to float64: {len(found)} float32 value(s), first one of shape {shape}{place}. "
+        "Look for a float64 or integer array, or a NumPy scalar, among the operands."
     ]

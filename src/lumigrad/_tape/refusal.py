@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._core.diagnosis import Untraceable, clearer
+from .._core.substituted import WRAP_IT
 from .._numpy_api import Traced
 
 
@@ -29,6 +30,6 @@ def obstacle_behind(error: Exception) -> Unrecordable | None:
     elif type(error) is ValueError and "read-only" in str(error):
         return Unrecordable(
             "it writes to a read-only array, which np.asarray of a traced array is",
-            "Leave out np.asarray, or write np.asarray(x, like=x).",
+            f"Leave out np.asarray, or write np.asarray(x, like=x). {WRAP_IT}",
         )
     return None

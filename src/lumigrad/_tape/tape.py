@@ -230,6 +230,11 @@ class Tape:
     ) -> Found | NotFound:
         """Borrow or make a recording for a call that has none, if the policy allows."""
         miss = self._policy.explain(key, watch, reached.guard)
+        refusal = self._policy.thrashing(miss, self._calls)
+        if refusal is not None and self._warns_of_thrashing:
+            self._fall_back(watch.codes, refusal)
+        if not self._policy.admits((key, reached.prefix), planned):
+            return reached
         others = store.shared.get(key)
         found = (
             NotFound()
@@ -240,11 +245,6 @@ class Tape:
             branches.add(found.recording)
             self._count(found.recording, "reused from an equal function", arguments, watch, planned)
             return found
-        refusal = self._policy.thrashing(miss, self._calls)
-        if refusal is not None and self._warns_of_thrashing:
-            self._fall_back(watch.codes, refusal)
-        if not self._policy.admits((key, reached.prefix), planned):
-            return reached
         try:
             return self._record(branches, reached, miss, arguments, watch, planned)
         except Unrecordable as refusal:

@@ -453,6 +453,8 @@ class Walk:
             self._items(value, label)
         elif isinstance(value, BUFFERS):
             self._snapshot(bytes, value, label)
+        elif isinstance(value, io.StringIO | io.BytesIO) and self._use_of("getvalue"):
+            self._snapshot(kind.getvalue, value, label)
         elif isinstance(value, (*_GENERATORS, io.IOBase)):
             return
         elif is_foreign and hasattr(kind, "__array__"):
@@ -528,6 +530,6 @@ def _may_hold_data(value: object) -> bool:
     """For an object written in C. Functions, descriptors and locks hold no data, and Effects sees
     to iterators."""
     kind = type(value)
-    is_code = callable(value) or hasattr(kind, "__get__")
+    is_code = (callable(value) and hasattr(value, "__name__")) or hasattr(kind, "__get__")
     is_plain = is_record(value) or isinstance(value, (*_CONSTANT_BASES, Iterator, BaseException))
     return not (is_code or is_plain or package_of(kind.__module__) in ("_thread", *OUTPUT_PACKAGES))
