@@ -57,6 +57,7 @@ nav:
       - Differentiation: differentiation.md
       - NumPy on traced values: numpy.md
       - Linear algebra: linalg.md
+      - Existing code: existing-code.md
       - Compilation: compilation.md
       - Differential equations: odes.md
       - Solvers: solvers.md
@@ -73,6 +74,7 @@ nav:
       - losses: reference/losses.md
       - init: reference/init.md
       - random: reference/random.md
+      - tree: reference/tree.md
       - testing: reference/testing.md
   - Contributing:
       - Architecture: architecture.md

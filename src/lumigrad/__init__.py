@@ -1,6 +1,6 @@
 """Neural networks in plain NumPy, trained as native code."""
 
-from . import init, losses, nn, ops, optim, random, testing
+from . import init, losses, nn, ops, optim, random, testing, tree
 from ._autodiff import (
     Active,
     BatchDuplicated,
@@ -34,6 +34,7 @@ from ._files import load, load_weights, save
 from ._solve.ode import odeint, odeint_event
 from ._solve.optimize import least_squares, minimize
 from ._tape import jit
+from ._traceable import traceable
 from ._train import EarlyStopping, History, TrainState, predict, supervised
 from ._version import __version__
 from .nn import setup, testmode, trainmode
@@ -96,7 +97,9 @@ __all__ = [
     "supervised",
     "testing",
     "testmode",
+    "traceable",
     "trainmode",
+    "tree",
     "value_and_grad",
     "vjp",
     "vmap",

@@ -27,11 +27,12 @@ SUBSTITUTED: dict[str, list[str]] = {
         "scipy.special": "logsumexp softmax log_softmax polygamma",
         "scipy.fft": f"{_TRANSFORMS} dct idct dst idst dctn idctn dstn idstn",
         "scipy.stats": _DISTRIBUTIONS,
-        "scipy.sparse": "",  # its matrices' products
+        "scipy.sparse": "diags diags_array spdiags kron coo_array coo_matrix csc_array csc_matrix "
+        "csr_array csr_matrix",
         "scipy.sparse.linalg": "spsolve",
         "scipy.spatial.distance": "cdist pdist squareform",
         "scipy.integrate": "trapezoid cumulative_trapezoid simpson",
-        "scipy.signal": "convolve convolve2d fftconvolve correlate correlate2d",
+        "scipy.signal": "convolve convolve2d fftconvolve correlate correlate2d lfilter",
     }.items()
 }
 DISTRIBUTION_METHODS = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf")
@@ -47,6 +48,6 @@ def has_substitute(name: str) -> bool:
     if path[:2] == ["scipy", "stats"] and last in DISTRIBUTION_METHODS:
         *path, last = path
     module = ".".join(["numpy" if part == "np" else part for part in path]) or "builtins"
-    if module == "scipy.sparse":
-        return last in ("dot", "matmul")
+    if module == "scipy.sparse" and last in ("dot", "matmul"):
+        return True
     return last in SUBSTITUTED.get(module, ())

@@ -1,0 +1,169 @@
+"""The storage behind buffers: a plain array until it takes a traced value."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from .. import _primitives as P
+from .._core import Level, Value, active, concrete
+from .._core.errors import TraceError
+from .._numpy_api import TracedArray, uneven_strides, unwrap, with_strides
+from .._numpy_api.storage import View
+
+# From an array to a view of it. The same steps serve a plain array, a traced one and a mask.
+Steps = tuple[Callable[[Any], Any], ...]
+
+_READ_FIRST, _WRITTEN = 1, 2
+
+
+class Scope:
+    """One running call of a traceable function."""
+
+    def __init__(self, package: str, cover: Callable[[], None]) -> None:
+        self.package = package  # the function's own
+        self.cover = cover  # lends to all that the function reaches by now
+        self.body: Level | None = active.body
+        self.lent: dict[int, Any] = {}  # the buffer that stands for an outside array, by its id
+        self.borrowed: dict[int, Memory] = {}  # by the id of the array
+        self.promoted: WeakSet[Memory] = WeakSet()
+        self.finished = False
+
+    def borrow(self, array: np.ndarray) -> tuple[Memory, Steps]:
+        """Views of one array share a memory, so that each sees the others' traced values."""
+        base = array.base
+        is_part = (
+            type(base) is np.ndarray
+            and base.dtype == array.dtype
+            and (base.flags.c_contiguous or base.flags.f_contiguous)
+            and array.flags.aligned
+            and array.size > 0
+        )
+        whole = base if is_part else array
+        if id(whole) not in self.borrowed:
+            self.borrowed[id(whole)] = Memory(whole, self, borrowed=True)
+        return self.borrowed[id(whole)], (_Part(whole, array),) if is_part else ()
+
+
+class _Running(threading.local):
+    scope: Scope | None = None
+
+
+running = _Running()
+
+
+def follow(steps: Steps, array: Any) -> Any:
+    for step in steps:
+        array = step(array)
+    return array
+
+
+class _Part:
+    """The step from a contiguous array to a view of it, of which only the strides are known."""
+
+    def __init__(self, whole: np.ndarray, view: np.ndarray) -> None:
+        self._order: Any = "C" if whole.flags.c_contiguous else "F"
+        self._offset = (view.ctypes.data - whole.ctypes.data) // whole.itemsize
+        self._shape, self._is_contiguous = view.shape, view.flags.c_contiguous
+        self._strides = tuple([step // whole.itemsize for step in view.strides])
+
+    def __call__(self, whole: Any) -> Any:
+        flat = whole.ravel(self._order)
+        if self._is_contiguous:
+            return flat[self._offset : self._offset + math.prod(self._shape)].reshape(self._shape)
+        if type(flat) is np.ndarray:
+            strides = [step * flat.itemsize for step in self._strides]
+            return as_strided(flat[self._offset :], self._shape, strides)
+        return TracedArray(flat.view.derived(self, self._shape, self._strides), flat.dtype)
+
+    def _places(self) -> list[np.ndarray]:
+        return [self._offset + np.tensordot(self._strides, np.indices(self._shape, np.int64), 1)]
+
+    def read(self, flat: Value) -> Value:
+        return P.gather(flat, self._places())
+
+    def write(self, flat: Value, value: Value) -> Value:
+        return P.scatter("set", flat, value, self._places())
+
+
+class Memory:
+    """One array's elements. `borrowed` ones belong to an array that others hold too."""
+
+    def __init__(self, array: np.ndarray, scope: Scope, borrowed: bool) -> None:
+        self.array = array
+        self.scope = scope
+        self.borrowed = borrowed and array.flags.writeable
+        self.traced: Any = None
+        self.saved: np.ndarray | None = None  # a borrowed array's contents before the first write
+        self._body = active.body
+        self._accesses: np.ndarray | None = None
+
+    def promote(self) -> None:
+        """Go on as a traced array."""
+        if self.traced is not None or not self.array.flags.writeable:
+            return
+        if self.scope.finished and running.scope is not None:  # a cache kept it
+            self.scope, self._body = running.scope, running.scope.body
+        for other in self.scope.borrowed.values():
+            if other is not self and np.may_share_memory(other.array, self.array):
+                raise TraceError(
+                    "a traceable function stored a traced value in an array that shares its memory "
+                    "with one of another dtype or layout. Write to a copy."
+                )
+        self._save()
+        value = unwrap(self.array.copy("K"))
+        self.traced = TracedArray(View.of(value), value.dtype)
+        with_strides(self.traced, uneven_strides(self.array))
+        self.traced.view.cell._body = self._body
+        self.scope.promoted.add(self)
+        if self.borrowed:
+            self.scope.borrowed[id(self.array)] = self  # it has to live until it is put right
+        # C code or another array may still look at this memory, and must find no stale number.
+        if self.array.dtype.kind in "fc":
+            self.array.fill(np.nan)
+
+    def restore(self) -> None:
+        """Go back to the plain array, as it was before the function wrote to it."""
+        if self.saved is not None:
+            self.array[...] = self.saved
+        self.traced = self.saved = None
+
+    def keep(self, value: Any, use: str) -> None:
+        """Go back to the plain array, which takes the real numbers of `value`."""
+        self.array[...] = concrete(value, use)
+        self.traced = self.saved = None
+
+    def _save(self) -> None:
+        if self.saved is None and self.borrowed:
+            self.saved = self.array.copy()
+
+    def note(self, steps: Steps, index: Any, writes: bool) -> None:
+        """Keep track of which borrowed elements were read before they were written."""
+        if writes:
+            self._save()
+        if self._accesses is None:
+            self._accesses = np.zeros_like(self.array, np.int8)
+        try:
+            marks = follow(steps, self._accesses)
+            marks[index] |= _WRITTEN if writes else marks[index] == 0
+        except (TypeError, ValueError, IndexError):  # such as a view in another dtype
+            self._accesses |= _WRITTEN | _READ_FIRST if writes else self._accesses == 0
+
+    @property
+    def was_read_first(self) -> bool:
+        return self._accesses is not None and bool(np.any(self._accesses & _READ_FIRST))
+
+    def carries_state(self, final: np.ndarray | None) -> bool:
+        """Whether a second call would read what this one wrote. If not, it is scratch space."""
+        if self._accesses is None:
+            return False
+        written = self._accesses & _WRITTEN != 0
+        if final is not None:  # a write through a traced view leaves no mark
+            written |= (final != self.saved) & (final == final)
+        return bool(np.any(written & (self._accesses & _READ_FIRST != 0)))

@@ -1,0 +1,207 @@
+"""Puts substitutes where `np.zeros` or `matrix @ x` will find them, for as long as any thread runs
+a traceable function.
+
+No entry of a module changes. The module gets a class of its own instead, whose properties answer
+each look-up according to who asks.
+"""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from .._core.substituted import DISTRIBUTION_METHODS, SUBSTITUTED
+from .._numpy_api import Traced
+from .callers import loads_in
+from .memory import running
+from .substitutes import Substitute, is_served
+
+# Every function of these has a substitute, which takes lists of traced values and gives buffers.
+_WHOLE_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.random")
+# Importing a module sets an attribute of its parent, which is how a late import is noticed.
+_MODULES = dict.fromkeys([*_WHOLE_MODULES, *SUBSTITUTED, "scipy"])
+del _MODULES["builtins"]  # `reach` shadows its names in the modules that call them
+# These are objects or classes whose methods are replaced.
+_BY_METHOD = {
+    "numpy": ("r_", "c_", "mgrid", "vectorize"),
+    "scipy.stats": SUBSTITUTED["scipy.stats"],
+}
+_SPARSE_PRODUCTS = ("__matmul__", "__rmatmul__", "__mul__", "__rmul__", "__truediv__", "dot")
+_MISSING = object()
+
+lock = threading.RLock()
+_undo: dict[str, list[Callable[[], None]]] = {}  # by module
+_users = 0
+_substitutes: dict[int, Substitute] = {}  # by the id of the original
+_named: set[int] = set()  # those that are in SUBSTITUTED
+
+
+def substitute_for(item: object, is_called: bool) -> Substitute | None:
+    """Classes and most functions have one only where they are called at once. Passed around, as
+    in `dtype=np.float64` or `ufunc is np.add`, they have to be themselves."""
+    if is_called or (id(item) in _named and not isinstance(item, type)):
+        return _substitutes.get(id(item))
+    return None
+
+
+def _register(original: Any, module: str, name: str) -> None:
+    if id(original) not in _substitutes or name in SUBSTITUTED.get(module, ()):
+        _substitutes[id(original)] = Substitute(original, module, name)
+    if name in SUBSTITUTED.get(module, ()):
+        _named.add(id(original))
+
+
+_register(float, "builtins", "float")
+_register(complex, "builtins", "complex")
+
+
+def install() -> None:
+    global _users
+    import scipy  # noqa: F401
+
+    with lock:
+        _users += 1
+        if "builtins" not in _undo:
+            original = builtins.__import__
+            _undo["builtins"] = [functools.partial(setattr, builtins, "__import__", original)]
+            builtins.__import__ = _importer(original)
+        _patch_loaded_modules()
+
+
+def uninstall() -> None:
+    global _users
+    with lock:
+        _users -= 1
+        while _undo and not _users:
+            for undo in reversed(_undo.popitem()[1]):
+                undo()
+
+
+def _importer(original: Callable[..., ModuleType]) -> Callable[..., ModuleType]:
+    """A module that the function imports is made as ever, and then gets its substitutes."""
+
+    def import_(*args: Any, **options: Any) -> ModuleType:
+        scope, count = running.scope, len(sys.modules)
+        if scope is None:
+            return original(*args, **options)
+        running.scope = None
+        try:
+            module = original(*args, **options)
+        finally:
+            running.scope = scope
+        if len(sys.modules) != count and is_served(sys._getframe(1)):
+            scope.cover()
+        return module
+
+    return import_
+
+
+def _patch_loaded_modules() -> None:
+    for name in _MODULES:
+        module = sys.modules.get(name)
+        if module is None or name in _undo or getattr(module.__spec__, "_initializing", False):
+            continue
+        kind = type(module)
+        _undo[name] = [functools.partial(setattr, module, "__class__", kind)]
+        module.__class__ = _class_for(module, kind)
+        for owner, method, rule in _methods_of(name, vars(module)):
+            _undo[name].append(_patch_method(owner, method, name, rule))
+
+
+@functools.cache
+def _class_for(module: ModuleType, base: type) -> type:
+    entries, path = vars(module), module.__name__
+    names = [name for name in SUBSTITUTED.get(path, ()) if name not in _BY_METHOD.get(path, ())]
+    if path in _WHOLE_MODULES:
+        found = [(name, entries.get(name)) for name in entries["__all__"] if name != "test"]
+        names += [name for name, item in found if callable(item) and not isinstance(item, type)]
+    members: dict[str, Any] = {"__slots__": (), "__setattr__": _set_attribute}
+    for name in dict.fromkeys(names):
+        if name in entries:
+            _register(entries[name], path, name)
+            members[name] = _property_for(entries, name)
+    return type(base.__name__, (base,), members)
+
+
+def _set_attribute(module: ModuleType, name: str, value: Any) -> None:
+    ModuleType.__setattr__(module, name, value)
+    if isinstance(value, ModuleType):
+        with lock:
+            if _users:
+                _patch_loaded_modules()
+
+
+def _property_for(entries: dict[str, Any], name: str) -> property:
+    def get(module: ModuleType) -> Any:
+        original = entries[name]
+        if running.scope is None or not is_served(frame := sys._getframe(1)):
+            return original
+        # C code has no frame, and would pass for its caller. It may take np.empty's result for a
+        # real array without a check, so only the caller's own look-up of this name is answered.
+        load = loads_in(frame.f_code).get(frame.f_lasti)
+        if load is None or load.name != name:
+            return original
+        return substitute_for(original, load.is_called) or original
+
+    return property(
+        get,
+        lambda module, value: entries.__setitem__(name, value),
+        lambda module: entries.__delitem__(name),
+    )
+
+
+def _methods_of(module: str, entries: dict[str, Any]) -> Iterator[tuple[type, str, str]]:
+    """Each class, one of its methods, and the name of the rule for that."""
+    if module == "numpy":
+        yield np.vectorize, "__call__", "vectorize__call__"
+        yield type(np.r_), "__getitem__", "concatenator"
+        yield type(np.c_), "__getitem__", "concatenator"
+        yield type(np.mgrid), "__getitem__", "mgrid"
+        yield Traced, "item", "item"
+        yield Traced, "tolist", "tolist"
+    elif module == "scipy.sparse":
+        for kind in entries.values():
+            if isinstance(kind, type) and hasattr(kind, "tocoo"):
+                yield from ((kind, method, method.strip("_")) for method in _SPARSE_PRODUCTS)
+    elif module == "scipy.stats":
+        normal = entries["multivariate_normal"]
+        yield type(normal), "__call__", "multivariate_normal_freeze"
+        for method in ("pdf", "logpdf"):
+            yield type(normal), method, f"multivariate_normal_{method}"
+            yield type(_standard_normal(normal)), method, f"multivariate_normal_frozen_{method}"
+        for name in set(SUBSTITUTED[module]) - {"multivariate_normal"}:
+            kind = type(entries[name])
+            yield from ((kind, m, m) for m in DISTRIBUTION_METHODS if hasattr(kind, m))
+
+
+@functools.cache
+def _standard_normal(normal: Any) -> Any:
+    return normal()
+
+
+def _patch_method(owner: type, name: str, module: str, rule: str) -> Callable[[], None]:
+    previous = vars(owner).get(name, _MISSING)
+    setattr(owner, name, _method_for(getattr(owner, name), module, rule))
+    if previous is _MISSING:
+        return functools.partial(delattr, owner, name)
+    return functools.partial(setattr, owner, name, previous)
+
+
+@functools.cache
+def _method_for(original: Callable[..., Any], module: str, rule: str) -> Callable[..., Any]:
+    substitute = Substitute(original, module, rule)
+
+    @functools.wraps(original)
+    def method(*args: Any, **options: Any) -> Any:
+        return substitute.call_from(sys._getframe(1), args, options)
+
+    _substitutes[id(original)] = substitute  # for a method that was bound before
+    _named.add(id(original))
+    return method

@@ -1,0 +1,31 @@
+"""Checks and conversions of arguments that several of SciPy's substitutes share."""
+
+from typing import Any
+
+import numpy as np
+
+from ... import _primitives as P
+from ..._core.errors import ArgumentError, NonFiniteError
+from ..._numpy_api import as_array, unwrap
+
+
+def inexact(*items: Any) -> list[Any]:
+    """The items as arrays of one floating or complex dtype, of single precision at least."""
+    arrays = [as_array(item) for item in items]
+    dtype = np.result_type(*[x.dtype if x.dtype.kind in "fc" else float for x in arrays], "f4")
+    return [array.astype(dtype, copy=False) for array in arrays]
+
+
+def require(holds: Any, message: str, kind: type[Exception] = ArgumentError) -> None:
+    """Raise unless `holds` is true everywhere, also in compiled code."""
+    P.check(unwrap(np.all(holds)), P.Failure(kind, message))
+
+
+def require_finite(name: str, *arrays: Any) -> None:
+    for array in arrays:
+        require(np.isfinite(array), f"{name}: array must not contain infs or NaNs", NonFiniteError)
+
+
+def require_choice(name: str, parameter: str, given: Any, choices: Any) -> None:
+    if given not in choices:
+        raise ArgumentError(f"{name}: {parameter} must be one of {list(choices)}, got {given!r}.")

@@ -1,0 +1,176 @@
+"""NumPy's conversions and constructors that never ask a traced value for its own rule."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ..._core import FLOAT64
+from ..._core.errors import ShapeError
+from ..._numpy_api import as_array, dispatch, wrap
+from ..._numpy_api.convert import converted, real_value
+from ..buffers import call, is_traced
+from ..substitutes import lacks
+
+_SCALAR_TYPES = ("float16", "float32", "float64", "double", "single", "complex64", "complex128")
+_CONVERSIONS = ("array", "asarray", "asanyarray", "ascontiguousarray")
+__all__ = [
+    *_SCALAR_TYPES,
+    *_CONVERSIONS,
+    "RandomState",
+    "arange",
+    "asfortranarray",
+    "concatenator",
+    "default_rng",
+    "item",
+    "mgrid",
+    "ndarray",
+    "tolist",
+    "vectorize__call__",
+]
+
+
+def _scalar_type(kind: type) -> Callable[[Any], Any]:
+    def rule(x: Any) -> Any:
+        array = as_array(x).astype(kind, copy=False)
+        return array if array.ndim else array[()]
+
+    return rule
+
+
+def _conversion(function: Callable[..., Any]) -> Callable[..., Any]:
+    def rule(*args: Any, like: Any = None, **options: Any) -> Any:
+        if np.dtype(args[1] if len(args) > 1 else options.get("dtype")) == object:
+            return function(*args, **options)
+        flat = [x.__lumigrad_array__() if hasattr(x, "__lumigrad_array__") else x for x in args]
+        return dispatch.call(function, flat, options)
+
+    return rule
+
+
+globals().update({name: _scalar_type(getattr(np, name)) for name in _SCALAR_TYPES})
+globals().update({name: _conversion(getattr(np, name)) for name in _CONVERSIONS})
+
+
+def asfortranarray(a: Any, dtype: Any = None) -> Any:
+    return np.atleast_1d(dispatch.call(np.asarray, (a, dtype, "F"), {}))
+
+
+def ndarray(shape: Any, dtype: Any = float, order: Any = None) -> Any:
+    return np.zeros(real_value(shape, "the shape of np.ndarray"), dtype, order or "C")
+
+
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+    if stop is None:
+        start, stop = 0, start
+    working = np.result_type(*[as_array(end).dtype for end in (start, stop, step)])
+    if working.kind != "f" or np.dtype(dtype or working).kind != "f":
+        return np.arange(*real_value((start, stop, step), "np.arange"), dtype=dtype)
+    # Only the number of steps is fixed by a guard. The values follow the ends and the step.
+    count = max(int(np.ceil((stop - start) / step)), 0)
+    return (start + step * np.arange(count, dtype=working)).astype(dtype or working)
+
+
+def tolist(array: Any) -> Any:
+    if array.dtype.kind not in "fc":  # an integer or a boolean has no derivative to lose
+        return real_value(array, "x.item() or x.tolist()")
+    if array.shape:
+        return [tolist(row) for row in array]
+    return wrap(converted(array, np.result_type(array.dtype, FLOAT64)), weak=True)
+
+
+def item(array: Any, *index: Any) -> Any:
+    if not index and array.size != 1:
+        raise ShapeError(f"x.item(): expected one element, got the shape {array.shape}.")
+    (position, *rest), array = index or (0,), as_array(array)
+    is_flat = not rest and not isinstance(position, tuple)
+    return tolist(array.reshape(-1)[position] if is_flat else array[index if rest else position])
+
+
+def mgrid(grid: Any, key: Any) -> Any:
+    return grid[real_value(key, "np.mgrid")]
+
+
+def concatenator(joiner: Any, key: Any) -> Any:
+    """`np.r_[...]` and `np.c_[...]`."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    axis, least_axes, last_axis = joiner.axis, joiner.ndmin, joiner.trans1d
+    if isinstance(items[0], str):
+        directive = items.pop(0)
+        if directive in ("r", "c"):
+            raise lacks("np.r_", f"the matrix directive {directive!r}")
+        given = [int(number) for number in directive.split(",")]
+        axis, least_axes, last_axis = given + [axis, least_axes, last_axis][len(given) :]
+    items = [np.r_[item] if isinstance(item, slice) else item for item in items]
+    dtype = np.result_type(*[as_array(x) if isinstance(x, list | tuple) else x for x in items])
+    parts = []
+    for item in map(as_array, items):
+        added = max(least_axes - item.ndim, 0)
+        # The item's own axes start at `first`, and axes of length one go around them.
+        first = min(last_axis + added + 1 if last_axis < 0 else last_axis, added)
+        parts.append(item.reshape((1,) * first + item.shape + (1,) * (added - first)))
+    return np.concatenate([part.astype(dtype) for part in parts], axis)
+
+
+def vectorize__call__(vectorized: Any, /, *args: Any, **options: Any) -> Any:
+    """A Python loop over the elements, as NumPy's own is."""
+    function = vectorized.pyfunc
+    given = {**dict(enumerate(args)), **options}
+    arrays = {key: item for key, item in given.items() if key not in vectorized.excluded}
+    if not callable(function) or not arrays or 0 in map(np.size, arrays.values()):
+        return np.vectorize.__call__.__wrapped__(vectorized, *args, **options)  # type: ignore[attr-defined]
+    arrays = {key: as_array(x) if is_traced(x) else np.asarray(x) for key, x in arrays.items()}
+    ranks = _core_ranks(vectorized.signature, len(arrays))
+    cuts = {key: x.ndim - rank for (key, x), rank in zip(arrays.items(), ranks, strict=True)}
+    shape = np.broadcast_shapes(*[x.shape[: cuts[key]] for key, x in arrays.items()])
+    arrays = {key: np.broadcast_to(x, shape + x.shape[cuts[key] :]) for key, x in arrays.items()}
+    results = []
+    for index in np.ndindex(shape):
+        row = given | {key: _element(x, index, vectorized) for key, x in arrays.items()}
+        results.append(function(*[row.pop(place) for place in range(len(args))], **row))
+    several = isinstance(results[0], tuple)
+    outputs = []
+    for place, column in enumerate(zip(*results, strict=True) if several else [results]):
+        convert = as_array if is_traced(column) else np.asarray
+        stacked = convert(list(column))
+        dtype = vectorized.otypes[place] if vectorized.otypes else convert(column[0]).dtype
+        outputs.append(stacked.astype(dtype).reshape(shape + stacked.shape[1:]))
+    return tuple(outputs) if several else outputs[0]
+
+
+def _element(array: Any, index: tuple[int, ...], vectorized: Any) -> Any:
+    is_number = type(array) is np.ndarray and vectorized.signature is None
+    return array.item(index) if is_number else array[index]
+
+
+def _core_ranks(signature: str | None, count: int) -> list[int]:
+    if signature is None:
+        return [0] * count
+    inputs = signature.replace(" ", "").partition("->")[0]
+    return [len(axes.split(",")) if axes else 0 for axes in inputs[1:-1].split("),(")]
+
+
+def default_rng(seed: Any = None) -> np.random.Generator:
+    """A random generator whose draws are buffers."""
+    made = np.random.default_rng(seed)
+    return made if made is seed else _with_buffers(np.random.Generator)(made.bit_generator)
+
+
+def RandomState(seed: Any = None) -> np.random.RandomState:
+    kind = _with_buffers(np.random.RandomState)
+    if isinstance(seed, np.random.BitGenerator):
+        return kind(seed)
+    # Its own constructor draws entropy even if it has a seed, which a tape would take amiss.
+    made = kind(np.random.MT19937(0))
+    made.seed(seed)
+    return made
+
+
+@cache
+def _with_buffers(kind: type) -> type:
+    def drawing(draw: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda self, *args, **options: call(draw.__get__(self), args, options)
+
+    names = [name for name in vars(kind) if name[0] != "_" and callable(getattr(kind, name))]
+    return type(kind.__name__, (kind,), {name: drawing(getattr(kind, name)) for name in names})

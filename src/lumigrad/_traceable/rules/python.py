@@ -1,0 +1,26 @@
+"""`float(x)` and `complex(x, y)`."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._core import FLOAT64
+from ..._core.errors import ArgumentTypeError
+from ..._numpy_api import as_array, unwrap, wrap
+from ..._numpy_api.convert import converted
+
+__all__: list[str] = []
+
+
+def float_(number: Any) -> Any:
+    value = unwrap(number)
+    if value.shape or value.dtype.kind == "c":
+        raise ArgumentTypeError(
+            f"expected one real number, got {value.dtype} of shape {value.shape}."
+        )
+    return wrap(converted(number, FLOAT64), weak=True)
+
+
+def complex_(real: Any = 0.0, imag: Any = 0.0) -> Any:
+    number = as_array(real).astype(np.complex128) + 1j * as_array(imag).astype(np.complex128)
+    return wrap(unwrap(number.reshape(())), weak=True)

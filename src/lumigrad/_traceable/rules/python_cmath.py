@@ -1,0 +1,30 @@
+"""The `cmath` module."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .python import complex_, float_
+
+_SAME_NAME = ("sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "sqrt")
+__all__ = [*_SAME_NAME, "log", "phase", "rect"]
+
+
+def _lifted(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda z: function(complex_(z))
+
+
+globals().update({name: _lifted(getattr(np, name)) for name in _SAME_NAME})
+
+
+def log(z: Any, base: Any = None) -> Any:
+    return np.log(complex_(z)) / (1.0 if base is None else np.log(complex_(base)))
+
+
+def phase(z: Any) -> Any:
+    return float_(np.angle(z))
+
+
+def rect(r: Any, phi: Any) -> Any:
+    return complex_(r * np.cos(phi), r * np.sin(phi))

@@ -1,0 +1,128 @@
+"""Convolutions and recursive filters of `scipy.signal`."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ..._control import scan
+from ..._core.errors import ShapeError
+from ..._numpy_api import as_array
+from .arguments import inexact, require, require_choice
+
+__all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve", "lfilter"]
+
+_MODES = ("full", "same", "valid")
+_BOUNDARIES = {"fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap"}
+_BOUNDARIES |= {"symm": "symmetric", "symmetric": "symmetric"}
+# Beyond this many taps, Fourier transforms are less work than a sum for each result.
+_MOST_DIRECT_TAPS = 256
+
+
+def _operands(name: str, in1: Any, in2: Any, mode: str, axes: Any = None) -> tuple[Any, Any]:
+    """The signal and the kernel. In "valid" mode the larger one is the signal."""
+    require_choice(name, "mode", mode, _MODES)
+    x, kernel = as_array(in1), as_array(in2)
+    if x.ndim != kernel.ndim or (name.endswith("2d") and x.ndim != 2):
+        raise ShapeError(f"{name}: the shapes {x.shape} and {kernel.shape} do not go together.")
+    excess = [x.shape[a] - kernel.shape[a] for a in (range(x.ndim) if axes is None else axes)]
+    if mode != "valid" or min(excess, default=0) >= 0:
+        return x, kernel
+    if max(excess) > 0:
+        raise ShapeError(f"{name}: in 'valid' mode one array must be the larger on every axis.")
+    return kernel, x
+
+
+def _margins(taps: int, mode: str) -> tuple[int, int]:
+    return {"full": (taps - 1, taps - 1), "same": (taps // 2, (taps - 1) // 2)}.get(mode, (0, 0))
+
+
+def _directly(x: Any, kernel: Any, margins: list[tuple[int, int]], **padding: Any) -> Any:
+    if not x.ndim:
+        return x * kernel
+    windows = sliding_window_view(np.pad(x, margins, **padding), kernel.shape)
+    return np.tensordot(windows, np.flip(kernel), x.ndim)
+
+
+def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
+    x, kernel = inexact(in1, in2)
+    chosen = range(x.ndim) if axes is None else np.atleast_1d(axes).tolist()
+    # An axis of length one is broadcast, which is the same as convolving it.
+    axes = [
+        axis % x.ndim for axis in chosen if x.shape[axis] != 1 != kernel.shape[axis % kernel.ndim]
+    ]
+    shape = x.shape
+    x, kernel = _operands("fftconvolve", x, kernel, mode, axes)
+    lengths = [x.shape[axis] + kernel.shape[axis] - 1 for axis in axes]
+    is_complex = x.dtype.kind == "c"
+    forward, back = (np.fft.fftn, np.fft.ifftn) if is_complex else (np.fft.rfftn, np.fft.irfftn)
+    if axes:
+        full = back(forward(x, lengths, axes) * forward(kernel, lengths, axes), lengths, axes)
+    else:
+        full = x * kernel
+    kept = list(shape if mode == "same" else full.shape)
+    for axis in axes if mode == "valid" else ():
+        kept[axis] = x.shape[axis] - kernel.shape[axis] + 1
+    starts = [(whole - part) // 2 for whole, part in zip(full.shape, kept, strict=True)]
+    return full[tuple([slice(at, at + part) for at, part in zip(starts, kept, strict=True)])]
+
+
+def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    require_choice("convolve", "method", method, ("auto", "direct", "fft"))
+    x, kernel = _operands("convolve", in1, in2, mode)
+    is_exact = np.result_type(x, kernel).kind not in "fc"
+    is_long = min(x.size, kernel.size) > _MOST_DIRECT_TAPS
+    if not is_exact and (method == "fft" or (method == "auto" and is_long)):
+        return fftconvolve(x, kernel, mode)
+    return _directly(x, kernel, [_margins(taps, mode) for taps in kernel.shape])
+
+
+def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    return convolve(in1, np.flip(as_array(in2)).conj(), mode, method)
+
+
+def _planar(name: str, in1: Any, in2: Any, mode: str, boundary: str, fillvalue: Any) -> Any:
+    require_choice(name, "boundary", boundary, _BOUNDARIES)
+    x, kernel = _operands(name, in1, in2, mode)
+    padding = {"mode": _BOUNDARIES[boundary]}
+    if padding["mode"] == "constant":
+        padding["constant_values"] = fillvalue
+    # For a kernel of even length, SciPy centres a correlation on the other side.
+    side = -1 if name == "correlate2d" else 1
+    margins: Any = [_margins(taps, mode)[::side] for taps in kernel.shape]
+    return _directly(x.astype(np.result_type(x, kernel)), kernel, margins, **padding)
+
+
+def convolve2d(
+    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+) -> Any:
+    return _planar("convolve2d", in1, in2, mode, boundary, fillvalue)
+
+
+def correlate2d(
+    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+) -> Any:
+    return _planar("correlate2d", in1, np.flip(as_array(in2)).conj(), mode, boundary, fillvalue)
+
+
+def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+    """The transposed direct form II, whose delays are what `zi` holds."""
+    b, a, x, *given = inexact(b, a, x, *([] if zi is None else [zi]))
+    b, a, x = np.atleast_1d(b), np.atleast_1d(a), np.moveaxis(x, axis, 0)
+    if b.ndim != 1 or a.ndim != 1:
+        raise ShapeError(f"lfilter: b and a have to be vectors, got {b.shape} and {a.shape}.")
+    require(a[0] != 0, "lfilter: the first coefficient of a must not be zero")
+    order = max(len(a), len(b)) - 1
+    b, a = (np.pad(c / a[0], (0, order + 1 - len(c)))[:, None] for c in (b, a))
+    shape, channels = (order, *x.shape[1:]), math.prod(x.shape[1:])
+    first = np.moveaxis(given[0], axis, 0) if given else np.zeros(shape, x.dtype)
+
+    def step(delays: Any, sample: Any) -> tuple[Any, Any]:
+        sums = b * sample + np.pad(delays, ((0, 1), (0, 0)))
+        return sums[1:] - a[1:] * sums[0], sums[0]
+
+    first = np.broadcast_to(first, shape).reshape(order, channels)
+    last, y = scan(step, first, x.reshape(len(x), channels))
+    y = np.moveaxis(y.reshape(x.shape), 0, axis)
+    return (y, np.moveaxis(last.reshape(shape), 0, axis)) if given else y

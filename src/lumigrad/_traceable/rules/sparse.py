@@ -1,0 +1,256 @@
+"""`scipy.sparse`: its matrices with traced arrays, and matrices with traced entries."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ..._core.errors import ShapeError
+from ..._numpy_api import as_array, unwrap, wrap_array
+from ..._numpy_api.convert import real_value
+from ..buffers import TracedObject, is_traced
+from ..substitutes import lacks
+from . import sparse_solving
+from .arguments import inexact
+from .sparse_solving import Pattern
+
+_CONSTRUCTORS = [f"{form}_{kind}" for form in ("coo", "csc", "csr") for kind in ("array", "matrix")]
+_OPERATORS = ("matmul", "rmatmul", "mul", "rmul", "truediv")
+__all__ = [*_CONSTRUCTORS, *_OPERATORS, "diags", "diags_array", "dot", "kron", "spdiags", "spsolve"]
+
+
+class TracedSparse(TracedObject):
+    """A sparse matrix in no particular format. If `is_matrix`, `*` is the matrix product."""
+
+    __array_ufunc__ = None
+    ndim = 2
+
+    def __init__(self, pattern: Pattern, entries: Any, is_matrix: bool) -> None:
+        self._pattern, self._is_matrix = pattern, is_matrix
+        self._entries = as_array(entries).copy()
+        self.shape, self.dtype = pattern.shape, self._entries.dtype
+
+    def _with(self, entries: Any, pattern: Pattern | None = None) -> TracedSparse:
+        return TracedSparse(pattern or self._pattern, entries, self._is_matrix)
+
+    def _same(self, *args: Any, **options: Any) -> TracedSparse:
+        return self
+
+    tocsr = tocsc = tocoo = todia = asformat = copy = _same
+
+    def transpose(self) -> TracedSparse:
+        return self._with(self._entries, self._pattern.transposed)
+
+    T = property(transpose)
+
+    def toarray(self) -> Any:
+        return wrap_array(sparse_solving.dense(self._pattern, unwrap(self._entries)))
+
+    def diagonal(self, k: int = 0) -> Any:
+        rows, columns = self._pattern.rows, self._pattern.columns
+        chosen = np.flatnonzero(columns - rows == k)
+        result = as_array(np.zeros_like(np.diagonal(np.broadcast_to(0, self.shape), k), self.dtype))
+        np.add.at(result, np.minimum(rows, columns)[chosen], self._entries[chosen])
+        return result
+
+    def __add__(self, other: Any) -> Any:
+        if not _is_sparse(other):
+            return self if np.isscalar(other) and other == 0 else self.toarray() + other
+        first, second = self._pattern, (other := _traced(other))._pattern
+        if first.shape != second.shape:
+            raise ShapeError(f"cannot add sparse matrices of shapes {first.shape}, {second.shape}.")
+        places = first.row_bytes + second.row_bytes, first.column_bytes + second.column_bytes
+        entries = np.concatenate([self._entries, other._entries])
+        return self._with(entries, Pattern(first.shape, *places))
+
+    __radd__ = __add__
+
+    def __neg__(self) -> TracedSparse:
+        return self._with(-self._entries)
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -other
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    def __mul__(self, other: Any) -> Any:
+        if _is_number(other):
+            return self._with(self._entries * other)
+        if self._is_matrix:
+            return self @ other
+        other = np.broadcast_to(
+            other.toarray() if _is_sparse(other) else as_array(other), self.shape
+        )
+        return self._with(
+            self._entries * as_array(other)[self._pattern.rows, self._pattern.columns]
+        )
+
+    def __rmul__(self, other: Any) -> Any:
+        return (
+            self.__rmatmul__(other) if self._is_matrix and not _is_number(other) else self * other
+        )
+
+    def __truediv__(self, other: Any) -> TracedSparse:
+        if not _is_number(other):
+            raise lacks("a sparse matrix's /", "an array")
+        return self._with(self._entries / other)
+
+    def __matmul__(self, other: Any) -> Any:
+        other = _traced(other) if _is_sparse(other) else as_array(other)
+        if other.ndim not in (1, 2) or other.shape[0] != self.shape[1]:
+            raise ShapeError(f"cannot multiply a sparse {self.shape} by the shape {other.shape}.")
+        if isinstance(other, TracedSparse):
+            return self._times_sparse(other)
+        dtype = np.result_type(self.dtype, other.dtype)
+        entries, right = self._entries.astype(dtype), _columns(other).astype(dtype)
+        result = sparse_solving.product(self._pattern, unwrap(entries), unwrap(right))
+        return wrap_array(result).reshape(self.shape[0], *other.shape[1:])
+
+    def _times_sparse(self, other: TracedSparse) -> TracedSparse:
+        left, right = self._pattern, other._pattern
+
+        def incidence(index: np.ndarray) -> Any:
+            places = (np.arange(len(index)), index)
+            return scipy.sparse.csr_array(
+                (np.ones(len(index)), places), (len(index), self.shape[1])
+            )
+
+        # Each pair of entries whose column and row agree gives one term.
+        first, second = (incidence(left.columns) @ incidence(right.rows).T).nonzero()
+        pattern = Pattern.of(
+            (self.shape[0], other.shape[1]), left.rows[first], right.columns[second]
+        )
+        return self._with(self._entries[first] * other._entries[second], pattern)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return _traced(other) @ self if _is_sparse(other) else (self.T @ as_array(other).T).T
+
+    def dot(self, other: Any) -> Any:
+        return self * other if _is_number(other) else self @ other
+
+    def _refuse_indexing(self, *_: Any) -> Any:
+        raise lacks("a sparse matrix of traced entries", "an index")
+
+    __getitem__ = __setitem__ = _refuse_indexing
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "mask":
+            raise AttributeError(name)
+        raise lacks("a sparse matrix of traced entries", f".{name}")
+
+
+def _is_sparse(item: Any) -> bool:
+    return isinstance(item, TracedSparse) or scipy.sparse.issparse(item)
+
+
+def _is_number(item: Any) -> bool:
+    return not _is_sparse(item) and not as_array(item).shape
+
+
+def _columns(array: Any) -> Any:
+    return array if array.ndim == 2 else array[:, None]
+
+
+def _traced(matrix: Any, is_matrix: bool = False) -> TracedSparse:
+    if isinstance(matrix, TracedSparse):
+        return matrix
+    if scipy.sparse.issparse(matrix):
+        if matrix.ndim != 2:
+            raise lacks("a sparse array", f"{matrix.ndim} axes")
+        entries = matrix.tocoo()
+        pattern = Pattern.of(matrix.shape, entries.row, entries.col)
+        return TracedSparse(pattern, entries.data, scipy.sparse.isspmatrix(matrix))
+    # Any entry of a traced array may be nonzero on another call.
+    array = np.atleast_2d(as_array(matrix))
+    places = np.nonzero(np.ones(array.shape) if is_traced(matrix) else np.atleast_2d(matrix))
+    return TracedSparse(Pattern.of(array.shape, *places), array[places], is_matrix)
+
+
+def _operator(name: str) -> Callable[[Any, Any], Any]:
+    return lambda matrix, other: getattr(_traced(matrix), name)(other)
+
+
+globals().update({name: _operator(f"__{name}__") for name in _OPERATORS})
+dot = _operator("dot")
+
+
+def _constructor(is_matrix: bool) -> Callable[..., TracedSparse]:
+    def rule(arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> TracedSparse:
+        shape = real_value(shape, "the shape of a sparse matrix")
+        if type(arg1) is not tuple:
+            given = _traced(arg1)
+            pattern, entries = given._pattern, given._entries
+        elif len(arg1) == 2 and np.ndim(arg1[0]):
+            entries, places = arg1[0], np.array(real_value(tuple(arg1[1]), "sparse indices"))
+            shape = scipy.sparse.coo_array((np.ones(np.shape(entries)), places), shape).shape
+            pattern = Pattern.of(shape, *places)
+        else:
+            raise lacks("a sparse matrix", "(data, indices, indptr)")
+        entries = as_array(entries)
+        return TracedSparse(pattern, entries.astype(dtype or entries.dtype), is_matrix)
+
+    return rule
+
+
+globals().update({name: _constructor(name.endswith("matrix")) for name in _CONSTRUCTORS})
+
+
+def _from_numbers(build: Callable[[Any], Any], data: Any, dtype: Any = None) -> TracedSparse:
+    """`build(data)`, which only moves entries. SciPy lays out their serial numbers instead."""
+    is_ragged = isinstance(data, list | tuple) and any(as_array(part).ndim for part in data)
+    parts = [as_array(part) for part in (data if is_ragged else [data])]
+    starts = np.cumsum([1, *[part.size for part in parts]])
+    numbers = [
+        np.arange(start, start + part.size, dtype=float).reshape(part.shape)
+        for start, part in zip(starts, parts, strict=False)
+    ]
+    laid_out = build(numbers if is_ragged else numbers[0])
+    found, flat = laid_out.tocoo(), np.concatenate([part.ravel() for part in parts])
+    entries = flat[found.data.astype(int) - 1].astype(dtype or np.result_type(flat, 1.0))
+    pattern = Pattern.of(found.shape, found.row, found.col)
+    return TracedSparse(pattern, entries, scipy.sparse.isspmatrix(laid_out))
+
+
+def diags(
+    diagonals: Any, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None
+) -> TracedSparse:
+    layout = real_value((offsets, shape), "the layout of diags")
+    return _from_numbers(lambda numbers: scipy.sparse.diags(numbers, *layout), diagonals, dtype)
+
+
+def diags_array(
+    diagonals: Any, *, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None
+) -> TracedSparse:
+    matrix = diags(diagonals, offsets, shape, format, dtype)
+    return TracedSparse(matrix._pattern, matrix._entries, is_matrix=False)
+
+
+def spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: Any = None) -> Any:
+    layout = real_value((diags, m, n), "the layout of spdiags")
+    return _from_numbers(lambda numbers: scipy.sparse.spdiags(numbers, *layout), data)
+
+
+def kron(A: Any, B: Any, format: Any = None) -> TracedSparse:
+    left, right = _traced(A, is_matrix=True), _traced(B, is_matrix=True)
+    rows = np.add.outer(left._pattern.rows * right.shape[0], right._pattern.rows)
+    columns = np.add.outer(left._pattern.columns * right.shape[1], right._pattern.columns)
+    pattern = Pattern.of(np.multiply(left.shape, right.shape), rows, columns)
+    entries = np.outer(left._entries, right._entries).ravel()
+    return TracedSparse(pattern, entries, left._is_matrix and right._is_matrix)
+
+
+def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
+    if _is_sparse(b):
+        raise lacks("scipy.sparse.linalg.spsolve", "a sparse b")
+    matrix = _traced(A)
+    entries, right = inexact(matrix._entries, b)
+    if matrix.shape != right.shape[:1] * 2 or right.ndim > 2:
+        raise ShapeError(f"spsolve: a matrix {matrix.shape} does not go with a b {right.shape}.")
+    solved = wrap_array(
+        sparse_solving.solve(matrix._pattern, unwrap(entries), unwrap(_columns(right)))
+    )
+    return solved[:, 0] if solved.shape[1] == 1 else solved

@@ -1,0 +1,277 @@
+"""Each substitute gives the original's value, and the gradient of finite differences."""
+
+import cmath
+import math
+
+import numpy as np
+import pytest
+import scipy
+from scipy import fft, integrate, linalg, signal, sparse, special, stats
+from scipy.sparse.linalg import spsolve
+from scipy.spatial import distance
+
+import lumigrad as lg
+from lumigrad._core.substituted import SUBSTITUTED, has_substitute
+
+RNG = np.random.default_rng(0)
+# In a case, `a` is a traced 4×4 matrix with a heavy diagonal, `v` a traced vector of 4, and `s` a
+# traced number. All three lie between 0 and 1 off that diagonal. Capitals are plain.
+START = np.concatenate(
+    [(RNG.uniform(0.1, 0.9, (4, 4)) + 3 * np.eye(4)).ravel(), [0.2, 0.8, 0.5, 0.35, 0.6]]
+)
+NAMES = {
+    **{module.__name__.rpartition(".")[2]: module for module in (cmath, math, fft, integrate)},
+    **{module.__name__.rpartition(".")[2]: module for module in (linalg, signal, sparse, special)},
+    "np": np,
+    "stats": stats,
+    "distance": distance,
+    "spsolve": spsolve,
+    "M": RNG.normal(size=(5, 6)),
+    "X": np.array([-1.0, 0.0, 0.3, 1.0, 2.5, np.inf]),
+    "K": np.array([-1, 0, 1, 1.5, 3, 5, 7]),
+    "S": sparse.random(4, 4, 0.5, "csr", random_state=1) + 2 * sparse.identity(4),
+    "LONG": sparse.diags([-1.0, 3.0, -0.5], [-1, 0, 2], (420, 420), "csc"),
+}
+
+GROUPS = {
+    "python": """
+        [math.sin(s), math.atan2(s, v[0]), math.log(s, 3), math.log(v[1]), math.pow(s, v[0])]
+        [math.asin(s), math.acos(s), math.atanh(s), math.acosh(1 + s), math.log1p(s), math.cbrt(s)]
+        [math.erf(s), math.erfc(s), math.gamma(s), math.lgamma(s), math.fmod(7 * s, v[1])]
+        [math.hypot(*v), math.dist(v, a[0]), math.copysign(s, -1), s * math.isfinite(s)]
+        [math.fsum([1e16, s, -1e16]), s * math.isclose(s, 0.6, rel_tol=0.1), math.degrees(s)]
+        [float(s), a.item(5), a.item(1, 2), v[:1].item(), *v.tolist(), np.float64(s)]
+        [cmath.exp(1j * s), cmath.sqrt(-s), cmath.log(complex(s, v[0])), cmath.rect(s, v[0])]
+        cmath.phase(complex(s, 1))
+    """,
+    "numpy": """
+        np.array([[s, 1], v[:2]]), np.asarray([v, v]), np.asanyarray(a), np.array(s, ndmin=2)
+        np.ascontiguousarray(a.T), np.asfortranarray(a).ravel("K"), np.copy([s, 1]), np.double(v)
+        np.full((2, 2), s), np.full_like(M, s), np.full(4, v), np.arange(s, 3.3, v[1])
+        np.r_[s, v, 0:2, 0:1:3j], np.r_["0,2", v, v], np.r_["1,2,0", v, v], np.r_["-1", a, a]
+        np.c_[v, a, [1, 2, 3, 4]], np.c_[s, 1]
+        np.exp([s, 1]), np.sum([v, v], axis=0), np.diag([s, 2]), np.linalg.inv([[s, 1], [0, 2]])
+        np.interp(0.4, [0, 1], [s, 2]), np.dot([s, 1], [2, s]), np.fft.fft([s, 1, 0])
+        np.vectorize(lambda x, y: x * y if x > 0.4 else y)(v, y=M[:2, :1])
+        np.vectorize(lambda x: (x * s, x + 1))([1.0, 2.0])
+        np.vectorize(lambda x, y: x @ y, signature="(n),(n)->()")(a, v)
+        np.vectorize(lambda p, x: p[0] * x, excluded={0}, otypes=[float])(v, [1, 2])
+        np.piecewise(M, [M < 0], [lambda x: s * x, 1.0]), np.apply_along_axis(lambda x: s * x, 0, M)
+    """,
+    "solves": """
+        linalg.solve(a, v), linalg.solve(a, a.T, transposed=True), linalg.solve(a + 1j * a.T, v)
+        [linalg.solve(a, v, lower, assume_a=k) for k in ("sym", "pos") for lower in (False, True)]
+        linalg.solve(a + 1j * np.triu(a, 1), v, assume_a="her"), linalg.inv(a), linalg.det(a)
+        [linalg.solve_triangular(a + 0.1j, v, t, low) for t in (0, "T", 2) for low in (False, True)]
+        linalg.solve_triangular(a, a, unit_diagonal=True), linalg.solve_triangular(M[:4, :4], v)
+        linalg.cholesky(a), linalg.cholesky(a, lower=True), linalg.cholesky(a + 1j * np.triu(a, 1))
+        [linalg.cho_solve(linalg.cho_factor(a, lower), a) for lower in (False, True)]
+        linalg.cho_solve(linalg.cho_factor(M[:4] @ M[:4].T), v), linalg.lu_factor(a[::-1])
+        [linalg.lu_solve(linalg.lu_factor(a[::-1] + 1j * a), v, trans) for trans in range(3)]
+        linalg.lu_solve(linalg.lu_factor(M[:4, :4]), a)
+        linalg.solve_banded((2, 1), a + [[0], [3], [0], [0]], v)
+        linalg.solve_banded((1, 1), M[:3, :4], a)
+        linalg.solve_banded((1, 1), np.outer([s, 3, v[0]], np.ones(70)), np.linspace(0, s, 70))
+    """,
+    "matrices": """
+        linalg.expm(a / 10), linalg.expm(5 * (a - a.T) - 2 * a), linalg.expm(1j * a)
+        linalg.expm(np.stack([0 * a, a, -9 * a]))
+        linalg.block_diag(a, s, [1, 2], v), linalg.toeplitz(v), linalg.toeplitz(v, M[0])
+        linalg.circulant(v), linalg.norm(a, 1), linalg.svdvals(a), linalg.svd(a[:3])[1]
+        linalg.eigvalsh(a, lower=False), linalg.eigh(a, a.T)[1] ** 2
+        linalg.eigh(a, subset_by_index=[1, 2])[0]
+    """,
+    "special": """
+        special.logsumexp(a), special.logsumexp(1000 * a, 0, keepdims=True)
+        special.logsumexp([s, 1])
+        special.logsumexp(a, 1, v - 0.5, return_sign=True)
+        special.logsumexp(a, (0, 1), b=[0, 1, 1, 0])
+        special.logsumexp(a + [0, -np.inf, 0, 0], axis=0)
+        special.softmax(a), special.softmax(a, 1), special.log_softmax(a, 0)
+        special.polygamma(1, v), special.polygamma([0, 2], s)
+    """,
+    "fft": """
+        fft.fft(v, 6, norm="ortho"), fft.ifft(a, axis=0), fft.irfft(fft.rfft(v), workers=1)
+        fft.fft2(a), fft.rfftn(a, s=[6]), fft.irfft2(a + 1j), fft.ifftn(a, axes=0), fft.hfft(v)
+        [fft.dct(v, kind) for kind in (1, 2, 3, 4)], fft.idst(a, 3, 6, 0, "ortho")
+        fft.dctn(a, norm="ortho"), fft.idstn(a, s=[3], axes=[0]), fft.idct(v + 1j * s)
+    """,
+    "integrate": """
+        integrate.trapezoid(a, v, axis=0), integrate.trapezoid([s, 1], dx=s)
+        integrate.cumulative_trapezoid(a, dx=s)
+        integrate.cumulative_trapezoid(a, a.T, axis=0, initial=0)
+        [integrate.simpson(a.ravel()[:n], dx=s) for n in range(1, 7)]
+        [integrate.simpson(M[:, :n], x=np.cumsum(a)[:n]) for n in range(2, 7)]
+        integrate.simpson(a, x=np.cumsum(a, 0), axis=0)
+    """,
+    "distance": """
+        [distance.cdist(a, M[:, :4], m) for m in ("sqeuclidean", "cityblock", "chebyshev")]
+        [distance.cdist(a, M[:, :4], m) for m in ("cosine", "seuclidean", "mahalanobis")]
+        [distance.cdist(a, M[:, :4], m, w=v) for m in ("canberra", "braycurtis", "correlation")]
+        distance.cdist(a, a), distance.cdist(a, a, "minkowski", p=3, w=v), distance.pdist(a)
+        distance.cdist(a, a, lambda x, y: x @ y), distance.cdist(a, a, out=np.empty((4, 4)))
+        distance.squareform(distance.pdist(a)), distance.squareform(distance.cdist(a, a))
+    """,
+    **{
+        f"signal {mode}": f"""
+            signal.convolve(M, a, "{mode}"), signal.convolve(v, M[0], "{mode}", "fft")
+            signal.fftconvolve(a[:3], M, "{mode}"), signal.fftconvolve(a, a[:1, :2] * 1j, "{mode}")
+            signal.fftconvolve(M[:4], a[:, :3], "{mode}", axes=1)
+            signal.correlate(M[0], v + 1j * s, "{mode}"), signal.correlate(v[:3], M[0], "{mode}")
+            [signal.convolve2d(M, a[:3], "{mode}", edge, 2.0) for edge in ("fill", "wrap", "symm")]
+            [signal.correlate2d(M, a[:3], "{mode}", edge) for edge in ("fill", "wrap", "symm")]
+            signal.convolve2d(a[:2, :3], M, "{mode}"), signal.correlate2d(a[:2, :3], M, "{mode}")
+        """
+        for mode in ("full", "same", "valid")
+    },
+    "filters": """
+        signal.lfilter(v, [2, s], M), signal.lfilter([1], a[0], M, axis=0), signal.lfilter(s, 2, v)
+        signal.lfilter(v[:2], [1, s, 0.1], M[:4], zi=a[:, :2])
+    """,
+    "sparse": """
+        S @ v, S.dot(a), v @ S, a @ S, S * v, sparse.csr_array(S) @ a, S.tocsc().T @ v
+        (sparse.csr_array(S) * v).toarray(), (s * S - S / s).toarray(), (S * s).diagonal(1)
+        spsolve(S, v), spsolve(S, a), spsolve(S + s * S.T, v), spsolve(LONG, np.repeat(v, 105))
+        spsolve(s * LONG, np.ones(420)), (sparse.identity(4) - s * S) @ v, (s * S @ S).toarray()
+        sparse.diags([v[1:], v], [-1, 0]).toarray(), sparse.diags([s, 2], [0, 1], (3, 4)) @ v
+        sparse.diags(v) @ S @ v, sparse.spdiags(a[:2], [0, 1], 4, 4) * v, sparse.diags_array(v) @ a
+        sparse.kron(S, sparse.diags(v)).toarray(), sparse.kron(a, S).toarray()
+        sparse.coo_matrix((v, ([0, 0, 1, 2], [1, 1, 0, 2]))).toarray(), sparse.csr_array(a) @ v
+    """,
+    **{
+        f"stats {method}": f"""
+            stats.norm.{method}(X, s, v[1]), stats.norm(scale=s).{method}(x=v)
+            stats.lognorm.{method}(X, s, scale=v[1]), stats.expon.{method}(X, -0.1, s)
+            stats.t.{method}(X, 3, s - 0.6), stats.t.{method}(v, np.inf)
+            stats.uniform.{method}(X, v[0], s)
+            stats.gamma.{method}(X[:-1], a=2.5, scale=s), stats.beta.{method}(X, 2, 3, -v[0], 1 + s)
+            stats.norm.{method}(v, scale=[[1], [-1]])[0], stats.norm.{method}(0, s, -1) > 0
+        """
+        for method in ("pdf", "logpdf", "cdf", "sf", "logcdf", "logsf")
+    },
+    **{
+        f"stats {method} of counts": f"""
+            stats.poisson.{method}(K, 3 * s), stats.poisson(s, loc=1).{method}(K)
+            stats.bernoulli.{method}(K, s), stats.binom.{method}(K, 5, s)
+        """
+        for method in ("pmf", "logpmf", "cdf", "sf")
+    },
+    "stats by shape": """
+        stats.t.logpdf(X, 5 * s), stats.gamma.logpdf(X[:-1], 3 * s), stats.beta.pdf(v, 2 + s, s)
+        stats.multivariate_normal.logpdf(M[:, :4], v, a), stats.multivariate_normal.pdf(v, cov=a)
+        stats.multivariate_normal.logpdf(v, 1.0, s), stats.multivariate_normal(v, v).logpdf(a)
+        stats.multivariate_normal(np.zeros(4), 2).pdf(a), stats.multivariate_normal(v, a).entropy()
+    """,
+}
+
+
+def function_of(case):
+    body = eval(f"lambda a, v, s: ({case})", dict(NAMES))
+    return lambda p: body(p[:16].reshape(4, 4), p[16:20], p[20])
+
+
+def as_reals(result):
+    """One real vector of every number in a result."""
+    flat = np.concatenate([np.ravel(leaf) for leaf in lg.tree.leaves(result)])
+    return np.concatenate([flat.real, flat.imag]) if flat.dtype.kind == "c" else flat
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_values_and_derivatives_are_the_originals(group):
+    cases = [line.strip() for line in GROUPS[group].strip().splitlines()]
+    functions = list(map(function_of, cases))
+    direction = RNG.normal(size=START.shape)
+
+    def checks(p):
+        found = []
+        for function in map(lg.traceable, functions):
+            result, pullback = lg.vjp(lambda p, f=function: as_reals(f(p)), p)
+            weights = np.where(np.isfinite(result), np.cos(np.arange(len(result))), 0)
+            found.append((function(p), pullback(weights)[0] @ direction))
+        return found
+
+    compiled = lg.jit(checks, strict=True)
+    for case, function, (value, slope) in zip(cases, functions, compiled(START), strict=True):
+        with np.errstate(all="ignore"):
+            expected = function(START)
+            ahead, behind = (as_reals(function(START + h * direction)) for h in (1e-6, -1e-6))
+            change = np.where(np.isfinite(ahead), ahead - behind, 0) / 2e-6
+        for ours, theirs in zip(lg.tree.leaves(value), lg.tree.leaves(expected), strict=True):
+            assert np.shape(ours) == np.shape(theirs), case
+            assert np.asarray(ours).dtype == np.asarray(theirs).dtype, case
+            np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-12, err_msg=case)
+        expected_slope = change @ np.cos(np.arange(len(change)))
+        np.testing.assert_allclose(slope, expected_slope, rtol=1e-5, atol=1e-6, err_msg=case)
+    assert not any(guard in compiled.explain() for guard in ("converting to a plain", "float(x)"))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "linalg.expm(a - a.T * s)",
+        "spsolve(s * LONG, np.repeat(v, 105))[::100]",
+        "spsolve(LONG, np.repeat(v, 105))[::100] ** 2",
+        "signal.lfilter(v, [2, s], M[0])",
+        "linalg.lu_solve(linalg.lu_factor(a), v)",
+    ],
+)
+def test_forward_mode_batches_and_second_derivatives(case):
+    plain = function_of(f"np.sum(np.sin({case}))")
+    traced, points = lg.traceable(plain), np.stack([START, 1.1 * START])
+    np.testing.assert_allclose(lg.vmap(traced)(points), list(map(plain, points)), rtol=1e-10)
+    lg.testing.check_grads(traced, (START,))
+    step, slope = 1e-5 * START, lg.grad(traced)
+    expected = (slope(START + step) - slope(START - step)) / 2e-5
+    np.testing.assert_allclose(lg.jvp(slope, (START,), (START,))[1], expected, rtol=1e-5, atol=1e-7)
+
+
+def test_single_precision_stays_single():
+    cases = "linalg.expm(a), linalg.solve(a, v), special.logsumexp(a), fft.dct(v), v * math.sin(s)"
+    function = function_of(cases)
+    found = lg.jit(lg.traceable(function), strict=True)(START.astype(np.float32))
+    for ours, theirs in zip(found, function(START.astype(np.float32)), strict=True):
+        assert ours.dtype == np.float32
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("case", "named"),
+    [
+        ("distance.cdist(a, a, 'jensenshannon')", "metric='jensenshannon'"),
+        ("fft.fft(v, plan=1).real", "plan="),
+        ("linalg.eigh(a, a, type=2)[0]", "type="),
+        ("linalg.lu_factor(a[:3])[0]", "not square"),
+        ("stats.multivariate_normal(v).cdf(v)", "cdf"),
+        ("(s * S)[0]", "an index"),
+    ],
+)
+def test_what_a_substitute_lacks_is_refused_by_name(case, named):
+    with pytest.raises(lg.TraceError, match=named):
+        lg.grad(lg.traceable(function_of(f"np.sum({case})")))(START)
+
+
+@pytest.mark.parametrize(
+    ("case", "error"),
+    [
+        ("math.sqrt(s - 0.5)", ValueError),
+        ("math.log(s - 0.5)", ValueError),
+        ("linalg.solve(a, np.sqrt(v * (s - 0.5)))", ValueError),
+        ("linalg.cholesky(a * (s - 0.5))", np.linalg.LinAlgError),
+    ],
+)
+def test_a_replay_raises_what_the_original_would(case, error):
+    function = function_of(case)
+    compiled = lg.jit(lg.traceable(function), strict=True)
+    compiled(START)
+    for run in (function, compiled):
+        with pytest.raises(error), np.errstate(all="ignore"):
+            run(START / 2)
+
+
+def test_every_listed_name_exists_and_is_known_to_errors():
+    for module, names in SUBSTITUTED.items():
+        entries = __import__(module, fromlist=["_"])
+        assert all(hasattr(entries, name) and has_substitute(f"{module}.{name}") for name in names)
+    assert has_substitute(f"{scipy.linalg.expm.__module__}.expm")
+    assert has_substitute("scipy.stats.norm.logpdf")
+    assert not any(map(has_substitute, ["scipy.linalg.sqrtm", "scipy.stats.norm.ppf", "int"]))
