@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -69,11 +71,15 @@ class Operand(NamedTuple):
 def _literal(element: str, number: Any) -> str:
     if element in _FLOAT_BITS:
         if element == "float":
-            with np.errstate(over="ignore"):
-                number = np.float32(number)
+            number = ctypes.c_float(number).value
         return "0x" + struct.pack(">d", number).hex()
+    return _integer_literal(element, int(number))
+
+
+@functools.lru_cache(maxsize=4096)
+def _integer_literal(element: str, number: int) -> str:
     bits = int(element[1:])
-    number = int(number) % (1 << bits)
+    number %= 1 << bits
     return str(number - (1 << bits) if bits > 1 and number >> (bits - 1) else number)
 
 

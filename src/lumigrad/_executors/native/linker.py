@@ -116,12 +116,13 @@ def _shares(functions: Sequence[ir.Function], threads: int) -> list[list[int]]:
     sizes = [function.line_count + _FUNCTION_LINES for function in functions]
     count = min(threads, _MOST_PARTS, len(sizes), sum(sizes) // _LEAST_PART_LINES)
     shares: list[list[int]] = [[] for _ in range(max(count, 1))]
-    loads = [0] * len(shares)
+    # The first is the caller's, which also parses the others.
+    loads = [sum(sizes) // 16, *[0] * (len(shares) - 1)]
     for position in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
         lightest = loads.index(min(loads))
         shares[lightest].append(position)
         loads[lightest] += sizes[position]
-    return shares
+    return [share for share in shares if share]
 
 
 def emit_object(functions: Sequence[ir.Function], target: Target) -> bytes:

@@ -63,10 +63,13 @@ def _work(node: Node) -> int:
     return own + sum(_work(inner) for graph in nested for inner in graph.nodes)
 
 
-def _last_interruptible(schedule: Schedule) -> int:
+def _last_interruptible(schedule: Schedule, late: Collection[Variable]) -> int:
     """The position of the group after which the rest cannot fail, and is too short to interrupt."""
-    work = 0
+    work, updates = 0, set(map(schedule.source, late))
     for group in reversed(schedule.groups[schedule.last_failure + 1 :]):
+        # Putting off an elementwise update would take a copy, which is as long as the update.
+        if all(n.primitive.elementwise for n in group.nodes) and updates & {*group.outputs}:
+            continue
         work += sum(map(_work, group.nodes))
         if work > _MOST_UNINTERRUPTED_WORK:
             return group.position
@@ -97,7 +100,7 @@ def lower(
     pairs = [p for p in pairs if schedule.source(p[0]) not in own or p[1].buffer in reused]
     scope = Scope(context, schedule, [variable for variable, _ in pairs])
     scope.invariant, scope.reused = invariant or {}, set(reused)
-    last_interruptible = _last_interruptible(schedule) if atomic else -1
+    last_interruptible = _last_interruptible(schedule, late) if atomic else -1
     scope.writable_after.update(dict.fromkeys(reused, last_interruptible))
     for variable, ref in zip(graph.inputs, inputs, strict=True):
         scope.define(variable, ref)
