@@ -39,12 +39,15 @@ def in_a_branch(x, count):
 
 
 def shared_rows(x, length):
-    """Threads share the rows, and the long loop is in a row that a worker starts with."""
+    """Threads share the rows. One is endless, and a worker takes it while the caller is busy."""
 
-    def row(_, pair):
-        return None, lg.scan(lambda y, _: (np.sin(y), None), pair, length=length)[0]
+    def sines(y, count):
+        return lg.scan(lambda y, _: (np.sin(y), None), y, length=count)[0]
 
-    return lg.scan(row, None, np.broadcast_to(x, (4, *x.shape)) + np.arange(4)[:, None])[1].sum(0)
+    def row(_, number):
+        return None, lg.cond(number == 1, lambda: sines(x, length), lambda: sines(x, 200_000))
+
+    return lg.scan(row, None, np.arange(3))[1].sum(0)
 
 
 def all_pairs(x, size):

@@ -99,15 +99,16 @@ def compile_kernels(
     for key, alike in launches.items():
         may_share = family and key not in _compiled and work[key] * calls < hot_cycles
         in_order = any(step.in_order for step in alike)
+        choice: tuple[_Key, int, Sequence[int]] = key, alike[0].items, ()
         if may_share and (form := general_form(key[2], in_order, target)):
             choice = (target, type(form.kernel), form.kernel), form.items, form.numbers
             general.append(choice[0])
             most_work = max(most_work, work[key] * bool(form.numbers))
-        else:
-            choice = key, alike[0].items, []
         chosen.update(dict.fromkeys(alike, choice))
     code = _code_of(list(dict.fromkeys([key for key, _, _ in chosen.values()])), target)
-    bindings = {step: Binding(code[key], *rest) for step, (key, *rest) in chosen.items()}
+    bindings = {
+        step: Binding(code[key], items, numbers) for step, (key, items, numbers) in chosen.items()
+    }
     if family:
         family.general.update(code[key] for key in general)
     return bindings, HOT_CYCLES / most_work if most_work else math.inf

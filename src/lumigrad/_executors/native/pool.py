@@ -70,7 +70,7 @@ class Pool:
         """Forget all workers. After a fork, only the forking thread is left."""
         self._words[:] = 0
         self._words[list(self._functions)] = list(self._functions.values())
-        self._words.view(np.uint64)[F.MAIN_THREAD] = threading.main_thread().ident
+        self._words.view(np.uint64)[F.MAIN_THREAD] = threading.main_thread().ident or 0
         self._size = 1
         self._started = 1
         self._asleep: dict[int, threading.Lock] = {}

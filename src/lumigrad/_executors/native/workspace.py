@@ -69,8 +69,9 @@ class Workspace:
         (low, high), size = ref.extent, ref.dtype.itemsize
         before = (ref.offset - low) * size
         start = int(self.frame[slot]) + offset - before
+        strides = [stride * size for stride in ref.strides]
         memory = (ctypes.c_char * ((high - low + 1) * size)).from_address(start)
-        return np.ndarray(ref.shape, ref.dtype, memory, before, [s * size for s in ref.strides])
+        return np.ndarray(ref.shape, ref.dtype, memoryview(memory), before, strides)
 
 
 class Shelf:

@@ -174,7 +174,8 @@ class Emitter:
         item. From there, the outer indices count on from one line of items to the next."""
         f = self.function
         *outer, length = [self.word(count) for count in counts if count != 1]
-        first, start = [], constant(I64, 0)
+        first = []
+        start: Operand | int = 0
         if outer:
             line = f.binary("udiv", self.begin, length)
             start = f.multiply(line, length)
@@ -182,8 +183,8 @@ class Emitter:
                 first.append(f.binary("urem", line, count))
                 line = f.binary("udiv", line, count)
             first.append(line)
-        bounds = (start, self.end, length) if outer else (0, 1, 1)
-        with f.loop(*bounds, carried=first[::-1]) as lines:
+        stop, step = (self.end, length) if outer else (1, 1)
+        with f.loop(start, stop, step, first[::-1]) as lines:
             begin = f.intrinsic("smax", f.subtract(self.begin, lines.index), 0)
             with f.loop(
                 begin, f.intrinsic("smin", f.subtract(self.end, lines.index), length)
