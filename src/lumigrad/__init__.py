@@ -31,8 +31,9 @@ from ._core.errors import FallbackWarning, LumigradError, NonFiniteError, TraceE
 from ._devices import Device, available_devices, cpu_device, device, get_device, gpu_device
 from ._executors.threads import get_num_threads, set_num_threads
 from ._files import load, load_weights, save
+from ._solve.least_squares import least_squares
 from ._solve.ode import odeint, odeint_event
-from ._solve.optimize import least_squares, minimize
+from ._solve.optimize import minimize
 from ._tape import jit
 from ._traceable import traceable
 from ._train import EarlyStopping, History, TrainState, predict, supervised

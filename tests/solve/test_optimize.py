@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import lumigrad as lg
-from lumigrad._solve.optimize import _METHODS
+from lumigrad._solve.optimize_methods import METHODS
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -22,7 +22,7 @@ def start(dtype=np.float64):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-3), (np.float64, 1e-6)])
-@pytest.mark.parametrize("method", _METHODS)
+@pytest.mark.parametrize("method", METHODS)
 def test_every_method_finds_the_minimum(method, dtype, tolerance):
     params, seen = start(dtype), []
     result = lg.minimize(rosenbrock, params, args=(3.0,), method=method, callback=seen.append)
@@ -33,7 +33,7 @@ def test_every_method_finds_the_minimum(method, dtype, tolerance):
     assert seen[0].x != seen[-1].x and params.x == 2
 
 
-@pytest.mark.parametrize("method", _METHODS)
+@pytest.mark.parametrize("method", METHODS)
 def test_a_callback_stops_it(method):
     seen = []
     result = lg.minimize(

@@ -114,8 +114,9 @@ def square_jacobian(graph: Graph, fixed: Sequence[Value], x: State) -> Value:
 
 
 def solver(matrix: Value) -> Callable[[Value], Value]:
-    """The function from a vector b to x in `matrix @ x = b`."""
-    return lambda b: P.reshape(linalg.solve(matrix, P.reshape(b, (*b.shape, 1))), b.shape)
+    """The function from a vector b to x in `matrix @ x = b`. A singular matrix gives inf or NaN."""
+    solve = linalg.solver(matrix, name="")
+    return lambda b: P.reshape(solve(P.reshape(b, (*b.shape, 1))), b.shape)
 
 
 def _run(*values: Value, forward: LinearMap, fixed: int, **_: object) -> list[Value]:

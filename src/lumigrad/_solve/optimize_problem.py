@@ -11,6 +11,9 @@ from .._components import ComponentArray
 from .._core import is_differentiable, trees
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 
+# Statuses that none of SciPy's methods uses.
+OUT_OF_ITERATIONS, STALLED = -3, -4
+
 
 class Parameters:
     """A ComponentArray, a mapping (which becomes one), one array, or any other tree."""
@@ -26,6 +29,11 @@ class Parameters:
             numbers = isinstance(params, list | tuple) and all(map(np.isscalar, params))
             leaves, self._structure = trees.flatten(np.array(params) if numbers else params)
             start = ComponentArray({str(at): np.asarray(leaf) for at, leaf in enumerate(leaves)})
+        if start.dtype.kind == "c":
+            raise ArgumentTypeError(
+                f"{what}: expected real parameters, got {start.dtype}. Pass the real and the "
+                "imaginary parts, and join them in the function, as p.re + 1j * p.im."
+            )
         if not is_differentiable(start.dtype):
             raise ArgumentTypeError(
                 f"{what}: expected float32 or float64 parameters, got {start.dtype}. Use astype."
@@ -114,18 +122,51 @@ def _dotted(bounds: Mapping[str, Any], prefix: str = "") -> list[tuple[str, Any]
     return found
 
 
-class Monitor:
-    """Hands each iterate to the user's callback, which stops the solver by returning True or by
-    raising StopIteration."""
+def as_tuple(args: object) -> tuple[object, ...]:
+    return args if isinstance(args, tuple) else (args,)
 
-    def __init__(self, parameters: Parameters, callback: Callable[[Any], Any]) -> None:
-        self._parameters, self._callback = parameters, callback
+
+class Monitor:
+    """Counts iterations, and hands each iterate to the user's callback, which stops the solver by
+    returning True or by raising StopIteration."""
+
+    def __init__(
+        self,
+        parameters: Parameters,
+        callback: Callable[[Any], Any] | None,
+        on_iteration: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._parameters, self._callback, self._on_iteration = parameters, callback, on_iteration
         self.x = parameters.start
         self.iterations = 0
+        self.most_iterations = np.inf
+        self.was_asked_to_stop = False
 
-    def __call__(self, x: np.ndarray, state: Any = None) -> None:
+    @property
+    def has_stopped(self) -> bool:
+        return self.was_asked_to_stop or self.iterations >= self.most_iterations
+
+    def __call__(self, x: np.ndarray, state: object = None) -> None:
         self.x = np.array(x)
         self.iterations += 1
-        answer = self._callback(self._parameters.for_user(x))
-        if answer is True or answer is np.True_:
+        self._on_iteration()
+        if self._callback is not None:
+            try:
+                answer = self._callback(self._parameters.for_user(x))
+            except StopIteration:
+                answer = True
+            self.was_asked_to_stop = answer is True or answer is np.True_
+        if self.has_stopped:
             raise StopIteration
+
+
+def mark_stalled(result: dict[str, object], parameters: Parameters, met_failures: bool) -> None:
+    """Make SciPy's result say that it ended at a point that is no minimum."""
+    if met_failures:
+        cause = "Longer steps gave NaN or a numerical failure: bound or transform the parameters."
+    elif parameters.dtype == np.float32:
+        cause = "Rounding may hide the way on: use float64, or rescale the parameters."
+    else:
+        cause = "The function may have a kink, be noisy or have no minimum, or be badly scaled."
+    message = f"Stalled: no step makes progress, but the gradient has not vanished. {cause}"
+    result.update(success=False, status=STALLED, message=message)
