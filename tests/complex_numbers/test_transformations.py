@@ -259,3 +259,5 @@ def test_training_complex_parameters_on_complex_data(mode, tmp_path):
     resumed = lg.TrainState(model, *lg.setup(model), optim.SGD(0.5), backend=mode)
     resumed.restore(tmp_path / "checkpoint")
     assert_array_equal(resumed.params.gain, trainer.params.gain)
+    with pytest.raises(TypeError, match="complex64"):
+        trainer.train_step(lambda model, params, state, batch: (params.sum(), state, {}), x)

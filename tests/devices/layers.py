@@ -24,6 +24,7 @@ FAMILIES = {
         [
             nn.Chain(nn.Conv(4, 4, (3, 2), padding="same", groups=2), nn.BatchNorm(4)),
             nn.Chain(nn.ConvTranspose(4, 2, (2, 2), stride=2), nn.GroupNorm(2, 1)),
+            nn.SpectralConv(4, 3, (2, 3), np.tanh),
             nn.Chain(nn.InstanceNorm(4), nn.MaxPool((2, 2)), nn.Upsample(2, mode="linear")),
             nn.Chain(nn.PixelShuffle(2), nn.MeanPool((3, 3), stride=2, padding=1)),
             nn.Chain(nn.LPPool(2, (2, 2)), nn.GlobalLPPool(2)),

@@ -67,7 +67,7 @@ class Device:
         return wrap(value) if isinstance(leaf, np.generic | TracedScalar) else wrap_array(value)
 
     def _imported(self, foreign: Any) -> Value:
-        foreign = foreign.detach() if hasattr(foreign, "detach") else foreign
+        foreign = foreign.detach().resolve_conj() if hasattr(foreign, "resolve_conj") else foreign
         try:
             if foreign.__dlpack_device__()[0] == _DLPACK_CPU:
                 return unwrap(np.from_dlpack(foreign))

@@ -79,7 +79,7 @@ def _round(a: ArrayLike, decimals: int = 0) -> object:
 
 
 @implements_complex(np.nan_to_num)
-def _nan_to_num(x: ArrayLike, copy: bool = True, *fills: object, **named: object) -> object:
+def _nan_to_num(x: ArrayLike, copy: bool = True, *fills: ArrayLike, **named: ArrayLike) -> object:
     if any(map(np.iscomplexobj, (*fills, *named.values()))):
         raise NoRule("with a complex replacement")
     result = _joined(*[FUNCTIONS[np.nan_to_num](p, True, *fills, **named) for p in _parts(x)])

@@ -61,7 +61,7 @@ def _is_complex(item: object) -> bool:
         return any(map(_is_complex, item))
     if holds_traced(item) or hasattr(item, "__lumigrad_array__"):
         return unwrap(item).dtype.kind == "c"
-    return np.iscomplexobj(item)
+    return np.asarray(item).dtype.kind == "c"
 
 
 def display_name(function: Any) -> str:

@@ -19,7 +19,7 @@ from . import frames
 if TYPE_CHECKING:
     import narwhals.stable.v2 as nw
 
-NUMERIC_KINDS = "biuf"
+NUMERIC_KINDS = "biufc"
 SCAN_ELEMENTS = 1 << 18
 # More arrays of one kind than this in a list are taken for samples, and not for a model's inputs.
 MOST_ALIKE_INPUTS = 8
@@ -199,7 +199,7 @@ def _column(column: nw.Series, name: str) -> np.ndarray:
 
 
 def _numeric(array: np.ndarray, name: str) -> np.ndarray:
-    if array.dtype.kind in NUMERIC_KINDS + "c":
+    if array.dtype.kind in NUMERIC_KINDS:
         return array
     if array.dtype == object:
         for position, item in enumerate(array.flat):

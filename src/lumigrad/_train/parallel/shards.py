@@ -101,7 +101,10 @@ def with_means(stats: Any, means: dict[str, np.ndarray]) -> Any:
     """`stats` with its floating leaves replaced by their means over the ranks."""
     leaves, structure = trees.flatten(stats)
     for place, path in enumerate(structure.paths()):
-        leaf, mean = leaves[place], means.get(path or "value")
-        if mean is not None and (own := unwrap(leaf)).dtype.kind == "f":
+        leaf, name = leaves[place], path or "value"
+        mean = means.get(name)
+        if f"{name}.real" in means and f"{name}.imag" in means:  # as a complex leaf is reported
+            mean = means[f"{name}.real"] + 1j * means[f"{name}.imag"]
+        if mean is not None and (own := unwrap(leaf)).dtype.kind in "fc":
             leaves[place] = wrap_like(P.transfer(np.asarray(mean, own.dtype), device_of(own)), leaf)
     return structure.unflatten(leaves)
