@@ -25,7 +25,7 @@ from ._autodiff import (
     vmap,
 )
 from ._components import Axes, ComponentArray
-from ._control import cond, scan, while_loop
+from ._control import checkpoint, cond, scan, while_loop
 from ._core import tracebacks as _tracebacks
 from ._core.errors import FallbackWarning, LumigradError, NonFiniteError, TraceError
 from ._devices import Device, available_devices, cpu_device, device, get_device, gpu_device
@@ -61,6 +61,7 @@ __all__ = [
     "autodiff_split",
     "available_devices",
     "batched_jacobian",
+    "checkpoint",
     "cond",
     "cpu_device",
     "custom_jvp",

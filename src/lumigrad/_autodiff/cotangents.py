@@ -1,7 +1,7 @@
 """The sum of the cotangents that reach one value."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .. import _primitives as P
@@ -22,12 +22,24 @@ class Cotangent:
         self._indexed: list[P.IndexedCotangent] = []
 
     def add(self, part: Any) -> None:
-        if type(part) is P.RegionCotangent:
+        """`part` is a value, a sparse cotangent, or a list of those."""
+        if type(part) is list:
+            for item in filter(lambda item: item is not None, part):
+                self.add(item)
+        elif type(part) is P.RegionCotangent:
             self._regions[part.region] = P.add_tangents(self._regions.get(part.region), part.value)
         elif type(part) is P.IndexedCotangent:
             self._indexed.append(part)
         else:
             self._dense = P.add_tangents(self._dense, part)
+
+    def take_indexed(
+        self, wanted: Callable[[P.IndexedCotangent], bool]
+    ) -> list[P.IndexedCotangent]:
+        """Remove these parts from the sum."""
+        taken = list(filter(wanted, self._indexed))
+        self._indexed = [part for part in self._indexed if not wanted(part)]
+        return taken
 
     def dense(self) -> Value:
         total = self._dense

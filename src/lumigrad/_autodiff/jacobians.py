@@ -12,6 +12,8 @@ from .. import _primitives as P
 from .._core import ArrayType, Value, full, is_differentiable, trees
 from .._core.errors import ArgumentError
 from .._numpy_api import wrap
+from .._primitives.barrier import barrier_p
+from .._primitives.host import active_tape
 from .batching import batch_values, repeated
 from .boundary import Kind, pack_differentiable
 from .calls import Call, Function, named_after, require_callable, select_arguments
@@ -22,6 +24,7 @@ from .gradients import grad, jvp, vjp
 from .lists import pick, place
 from .reverse import linearize
 
+_MOST_CONSTANT_SEEDS = 16
 _MODES = {"auto": None, "forward": True, "fwd": True, "reverse": False, "rev": False}
 
 
@@ -154,6 +157,10 @@ def _over_basis(
         np.eye(total, like.size, -start, like.dtype).reshape(total, *like.shape)
         for like, start in _with_starts(types)
     ]
+    if total > _MOST_CONSTANT_SEEDS and (tape := active_tape()) is not None:
+        # Work on constant seeds and captured data would be done now, in NumPy, for all rows at
+        # once. Traced seeds leave it to the compiler, which takes a block of rows at a time.
+        basis = tape.process(barrier_p, basis, {})
     return batch_values(function, basis, [True] * len(basis))
 
 

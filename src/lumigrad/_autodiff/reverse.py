@@ -15,6 +15,7 @@ from .batching import BatchTracer
 from .cotangents import Cotangent, conjugated
 from .forward import JVPTracer, ValueFunction, jvp_values
 from .reads import undefined_reads
+from .sparse_parts import SparseParts, through_view
 
 
 class LinearBuilder(GraphBuilder):
@@ -75,8 +76,10 @@ def transpose_graph(
     operands: Sequence[Any],
     cotangents: Sequence[Value | None],
     totals: Sequence[Value | None] | None = None,
+    sparse: SparseParts | None = None,
 ) -> list[Value | None]:
-    """The cotangents of the inputs given as `Linear`, each added to its entry of `totals`."""
+    """The cotangents of the inputs given as `Linear`, each added to its entry of `totals`. They
+    lack the parts that `sparse` takes."""
     known: dict[Variable, Any] = dict(zip(graph.inputs, operands, strict=True))
     gathered: dict[Variable, Cotangent] = {}
 
@@ -109,6 +112,8 @@ def transpose_graph(
         give(graph.outputs, cotangents)
         undefined = undefined_reads(linear_nodes, gathered.keys(), read)
         for node in reversed(linear_nodes):
+            if sparse is not None and node.primitive.view and node.outputs[0] in gathered:
+                give(node.inputs, [through_view(node, gathered[node.outputs[0]]) or None])
             incoming = take(node.outputs)
             if all(cotangent is None for cotangent in incoming):
                 continue
@@ -122,6 +127,8 @@ def transpose_graph(
             if node in undefined:
                 cotangent = nan_where(undefined[node], cotangent)
             give(node.inputs, primitive.transpose(cotangent, *read(node.inputs), **node.params))
+        if sparse is not None:
+            sparse.take([gathered.get(variable) for variable in graph.inputs])
         return take(graph.inputs)
 
 

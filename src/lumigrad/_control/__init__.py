@@ -1,6 +1,7 @@
 """Loops and branches that stay loops and branches when compiled, with their rules."""
 
 from .branch import cond_p
+from .checkpointing import checkpoint
 from .invariants import hoisted
 from .loop import Loop, scan_p, scan_values
 from .structured import LoopError, cond, scan, step_count, while_loop
@@ -8,6 +9,7 @@ from .structured import LoopError, cond, scan, step_count, while_loop
 __all__ = [
     "Loop",
     "LoopError",
+    "checkpoint",
     "cond",
     "cond_p",
     "hoisted",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from .._autodiff import jvp_values, transpose_graph
 from .._autodiff.batching import batch_values, repeated, widened
 from .._autodiff.lists import cut, either, pick, place, present
 from .._autodiff.reverse import will_transpose
+from .._autodiff.sparse_parts import SparseParts
 from .._core import BOOL, ArrayType, Graph, Primitive, Tracer, Value, Variable, trace, zeros
 from .._core.errors import GraphError
 from .._primitives.host import bind_every_time
@@ -100,14 +102,26 @@ def _transpose(
     # An operand that neither branch gives a cotangent gets none, not a zero.
     reached = [False] * len(operands)
 
-    def transposed(graph: Graph) -> list[Value]:
-        results = transpose_graph(graph, operands, cotangents)
-        reached[:] = either(reached, present(results))
-        return pick(map(P.instantiate, results, operands), reached)
+    def is_small(position: int, size: int) -> bool:
+        return 4 * size <= math.prod(operands[position].shape)
 
-    trace(partial(transposed, if_false), [])
-    results = _either_branch(predicate, transposed, if_true, if_false)
-    return [None, *place(results, reached)]
+    graphs, sparse = (if_true, if_false), (SparseParts(is_small), SparseParts(is_small))
+
+    def transposed(side: int) -> list[Value]:
+        results = transpose_graph(graphs[side], operands, cotangents, sparse=sparse[side])
+        reached[:] = either(reached, present(results))
+        # The parts of the other branch add zero at position zero.
+        own, blank = sparse[side].values, list(map(zeros, sparse[1 - side].values))
+        dense = pick(map(P.instantiate, results, operands), reached)
+        return [*dense, *blank, *own] if side else [*dense, *own, *blank]
+
+    trace(partial(transposed, 1), [])
+    outputs = _either_branch(predicate, transposed, 0, 1)
+    dense, *parts = cut(outputs, sum(reached), len(sparse[0].values))
+    return [
+        None,
+        *sparse[1].added_to(sparse[0].added_to(place(dense, reached), parts[0]), parts[1]),
+    ]
 
 
 def _batch(_: Primitive, values: Any, batched: Any, *, if_true: Graph, if_false: Graph) -> Any:

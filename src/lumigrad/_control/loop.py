@@ -11,6 +11,7 @@ A `backward` loop is the transpose of another, so it carries cotangents.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from .._autodiff import jvp_values, transpose_graph
 from .._autodiff.batching import batch_values, repeated, widened
 from .._autodiff.lists import cut, either, negated, pick, place, present
 from .._autodiff.reverse import will_transpose
+from .._autodiff.sparse_parts import SparseParts
 from .._core import INT64, ArrayType, Graph, Linear, Primitive, Tracer, Value, full, trace, zeros
 from .._core.errors import GraphError
 from .._primitives.host import bind_every_time
@@ -251,6 +253,14 @@ def _transpose(
     # slope, which may be infinite.
     seeded = [linear and c is not None for linear, c in zip(carried, of_carry, strict=True)]
     reached: list[bool] = []  # for each operand, as found by the latest trace
+    visits_all = not isinstance(count, Tracer) and count >= loop.length
+
+    def worth_stacking(position: int, size: int) -> bool:
+        # Beyond this, a total of the operand's size costs no more than the reads themselves.
+        room = 4 * math.prod(body.inputs[position].shape)
+        return position < consts and size * loop.length <= room
+
+    sparse = SparseParts(worth_stacking)
 
     def backward(state: list[Value], rows: list[Value]) -> list[Value]:
         seeds, totals = cut(state, sum(seeded))
@@ -264,6 +274,7 @@ def _transpose(
             ],
             [*place(seeds, seeded), *place(y_seeds, present(of_ys))],
             [*place(totals, summed), *[None] * (carries + len(xs))],
+            sparse,
         )
         sums, seeds, x_seeds = cut(results, consts, carries)
         pairs = zip(sums, place(totals, summed), strict=True)
@@ -273,7 +284,7 @@ def _transpose(
             *present(x_seeds),
         ]
         seeds = pick(map(P.instantiate, seeds, unknown_carry), seeded)
-        return [*seeds, *pick(sums, summed), *pick(x_seeds, present(x_seeds))]
+        return [*seeds, *pick(sums, summed), *pick(x_seeds, present(x_seeds)), *sparse.values]
 
     rows = [*known_xs, *history, *pick(of_ys, present(of_ys))]
     while True:
@@ -284,11 +295,12 @@ def _transpose(
         if (added, grown) == (summed, seeded):
             break
         summed, seeded = (added if grown == seeded else summed), grown
-    visits_all = not isinstance(count, Tracer) and count >= loop.length
     returning = Loop(loop.length, reverse=not loop.reverse, padded=not visits_all, backward=True)
     outcome = bind_scan(graph, captured, start, rows, returning, count)
     seeds, totals = cut(outcome.carry, sum(seeded))
-    return [None, *place(totals, summed), *place(seeds, seeded), *place(outcome.ys, stacked)]
+    x_seeds, parts = cut(outcome.ys, sum(stacked))
+    totals = sparse.added_to(place(totals, summed), parts)
+    return [None, *totals, *place(seeds, seeded), *place(x_seeds, stacked)]
 
 
 def _batch(body: Graph, loop: Loop, values: _Operands, batched: _Operands) -> Any:

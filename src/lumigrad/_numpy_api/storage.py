@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _primitives as P
-from .._core import DeviceValue, Shape, Value, active, common_device, concrete, device_of
+from .._core import DeviceValue, Level, Shape, Value, active, common_device, concrete, device_of
 from .._core.errors import ArgumentError, TraceError
 from .._core.strides import is_row_major, reshaped_strides, row_major_strides
 from .pending import PendingWrites
@@ -37,6 +37,14 @@ class _OrderUses(threading.local):
 
 
 order_uses = _OrderUses()
+
+
+class Borrower:
+    """A body that may write to cells made outside it."""
+
+    def borrow(self, cell: Cell, owner: Level | None) -> bool:
+        """Whether it takes over `cell` from the body `owner`. It must call `take_back` later."""
+        raise NotImplementedError
 
 
 class Cell:
@@ -83,6 +91,11 @@ class Cell:
     def write(self, value: Value) -> None:
         self._set(self._admitted(value))
 
+    def take_back(self, value: Value) -> None:
+        """Hold `value` in the running body, now that a Borrower has finished."""
+        self._body = active.body
+        self._set(value)
+
     def read_region(self, frame: Frame, region: P.Region) -> Value:
         if frame == self._frame:
             if self._pending is None:
@@ -119,7 +132,10 @@ class Cell:
 
     def _admitted(self, value: Value) -> Value:
         """Count a write of `value`, and give what to store."""
-        if active.body is not self._body:
+        body = active.body
+        if body is not self._body and isinstance(body, Borrower) and body.borrow(self, self._body):
+            self._body = body
+        if body is not self._body:
             raise TraceError(
                 "the body of lg.scan, lg.cond or lg.while_loop wrote to an array made outside it. "
                 "Pass the array in the carry or the arguments and return it, or write to a copy."

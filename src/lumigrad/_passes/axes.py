@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from .. import _primitives as P
 from .._core import Graph, Node, Variable
 from .._core.primitive import AxisLabels
+from .._primitives.barrier import barrier_p
 
 
 def axis_labels(node: Node) -> list[AxisLabels] | None:
@@ -47,6 +48,11 @@ class AxisClasses:
             self._classes[key] = AxisClass(variable.shape[axis], [key])
         return self._classes[key]
 
+    def among(self, node: Node) -> set[AxisClass]:
+        """The classes of the axes of a node's operands and results."""
+        variables = [v for v in (*node.inputs, *node.outputs) if v.constant is None]
+        return {self.of(v, axis) for v in variables for axis in range(len(v.shape))}
+
     def _join(self, first: AxisClass, second: AxisClass) -> AxisClass:
         if first is not second:
             if len(first.members) < len(second.members):
@@ -71,6 +77,9 @@ class AxisClasses:
                     if label is not None:
                         first = seen.setdefault(label, (variable, axis))
                         self._join(self.of(*first), self.of(variable, axis))
+        elif node.primitive is barrier_p:
+            for pair in zip(node.inputs, node.outputs, strict=True):
+                self._tie(*pair)
         elif node.primitive.name in ("scan", "cond"):
             for body in (p for p in node.params.values() if isinstance(p, Graph)):
                 outputs = node.outputs[len(node.outputs) - len(body.outputs) :]

@@ -5,9 +5,10 @@ pooling and convolution work across vectors instead of within them.
 """
 
 import math
+from collections import Counter, defaultdict
 
 from .. import _primitives as P
-from .._core import Graph, Variable
+from .._core import Graph, Node, Variable
 from .axes import AxisClass, AxisClasses, product_sizes
 
 # Turning an array round costs about as much as this many elementwise passes over it.
@@ -22,22 +23,27 @@ def lane_axes(graph: Graph, vector_bytes: int) -> dict[Variable, int]:
     """The innermost axis of those variables that should not keep their natural order."""
     classes = AxisClasses(graph)
     chosen: dict[Variable, int] = {}
+    # The nodes that loop over each variable: the one that makes it, and those that reduce it.
+    loops: dict[Variable, list[Node]] = defaultdict(list)
+    for node in classes.nodes:
+        for variable in node.inputs[:1] if node.primitive.reduces else node.outputs[:1]:
+            loops[variable].append(node)
+    ends = Counter((*graph.inputs, *graph.outputs))
     for batch in classes.batches():
-        if _pays(graph, classes, batch, vector_bytes):
+        if _pays(batch, loops, ends, vector_bytes):
             for variable, axis in batch.members:
                 chosen.setdefault(variable, axis)
     return chosen
 
 
-def _pays(graph: Graph, classes: AxisClasses, batch: AxisClass, vector_bytes: int) -> bool:
+def _pays(
+    batch: AxisClass, loops: dict[Variable, list[Node]], ends: Counter[Variable], vector_bytes: int
+) -> bool:
     members = dict(batch.members)
     natural = turned = 0.0
     has_product = mixes_columns = False
-    for node in classes.nodes:
+    for variable, node in [(v, node) for v in members for node in loops.get(v, ())]:
         primitive = node.primitive
-        variable = node.inputs[0] if primitive.reduces else next(iter(node.outputs), None)
-        if variable is None or variable not in members:
-            continue
         is_product = primitive is P.contract_p
         has_product |= is_product
         mixes_columns |= not primitive.elementwise
@@ -51,5 +57,5 @@ def _pays(graph: Graph, classes: AxisClasses, batch: AxisClass, vector_bytes: in
             turned += work / lane_use(batch.size, lanes)
     if has_product:
         return turned < 1.3 * natural
-    boundary = sum(math.prod(v.shape) for v in (*graph.inputs, *graph.outputs) if v in members)
+    boundary = sum(math.prod(variable.shape) * ends[variable] for variable in members)
     return mixes_columns and turned + _TRANSPOSE_PASSES * boundary < natural

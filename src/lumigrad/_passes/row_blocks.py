@@ -51,14 +51,19 @@ class _Blocker:
     def __init__(self, graph: Graph, classes: AxisClasses, batches: list[AxisClass]) -> None:
         self.graph = graph
         self.rows: dict[Node, Rows] = {}
+        ranks = {batch: rank for rank, batch in enumerate(batches)}
         for node in graph.nodes:
-            for batch in batches:
+            # A long tape has many batches, of which each node meets few.
+            for batch in sorted(ranks.keys() & classes.among(node), key=ranks.__getitem__):
                 if rows := rows_of(node, classes, batch):
                     self.rows[node] = rows
                     break
         self._leave_out_light_reductions()
         # Views cost nothing, so each region that needs one makes its own.
         self.floating = {n.outputs[0]: n for n in self.rows if n.primitive.view}
+        self._sources: dict[Variable, Variable] = {}
+        for variable, view in self.floating.items():
+            self._sources[variable] = self._source(view.inputs[0])
         self.known: dict[Variable, Value] = {}
 
     def _leave_out_light_reductions(self) -> None:
@@ -115,9 +120,7 @@ class _Blocker:
         return [stage for _, stage in sorted(timed, key=lambda pair: pair[0])]
 
     def _source(self, variable: Variable) -> Variable:
-        while variable in self.floating:
-            variable = self.floating[variable].inputs[0]
-        return variable
+        return self._sources.get(variable, variable)
 
     def run(self, vector_bytes: int) -> Graph:
         stages = self._stages()

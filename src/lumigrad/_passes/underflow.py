@@ -5,6 +5,8 @@ them may stay there, since halving the smallest one can round back up to it. The
 floating-point mode is not ours to change, so the carries are flushed explicitly.
 """
 
+import math
+
 import numpy as np
 
 from .. import _primitives as P
@@ -35,11 +37,12 @@ def _flushing(node: Node) -> Node:
     decaying.update(
         v for step in scan.nodes if not decaying.isdisjoint(step.outputs) for v in step.inputs
     )
+    makers = {v: step for step in scan.nodes for v in step.outputs}
     for i, ((_, carried), (final, result)) in enumerate(
         zip(scan.carried_in, scan.carried_out, strict=True)
     ):
         shape, dtype = result.shape, result.dtype
-        if carried in decaying and dtype.char in "fd":
+        if carried in decaying and dtype.char in "fd" and not _changes_little(result, makers):
             least, zero = (
                 Variable(shape, dtype, full(shape, x, dtype)) for x in (np.finfo(dtype).tiny, 0)
             )
@@ -51,3 +54,16 @@ def _flushing(node: Node) -> Node:
             ]
             scan.carried_out[i] = (final, flushed)
     return scan.node()
+
+
+def _changes_little(result: Variable, makers: dict[Variable, Node]) -> bool:
+    """Whether a step only writes a few elements of a carry, so that a pass over all of it would
+    cost far more than the step does."""
+    written, variable = 0, result
+    while step := makers.get(variable):
+        if step.primitive in (P.scatter_p, P.update_p):
+            written += math.prod(step.inputs[1].shape)
+        elif step.primitive not in (P.reshape_p, P.transpose_p):
+            return False
+        variable = step.inputs[0]
+    return 0 < 4 * written < math.prod(result.shape)

@@ -11,6 +11,7 @@ from ..._control import cond_p, scan_p
 from ..._core import Graph, Node, Primitive, Variable, is_differentiable, type_of
 from ..._core.errors import GraphError
 from ..._passes import Scan, Schedule, fuse, product_sizes
+from ..._primitives.barrier import barrier_p
 from . import elementwise, linalg
 from .fused import lower_fused
 from .kernels import Formula, Store, Term
@@ -25,7 +26,7 @@ _MOST_UNINTERRUPTED_WORK = 1 << 30
 
 def has_kernel(node: Node) -> bool:
     primitive = node.primitive
-    if primitive.view or primitive in (scan_p, cond_p, P.check_p):
+    if primitive.view or primitive in (scan_p, cond_p, P.check_p, barrier_p):
         return True
     if primitive in (P.real_p, P.imag_p, P.complex_p):
         return is_differentiable(node.inputs[0].dtype)
@@ -264,6 +265,11 @@ def _check(scope: Scope, node: Node) -> None:
     scope.steps.append(Check(list(map(scope.ref, node.inputs)), node.params["failure"]))
 
 
+def _barrier(scope: Scope, node: Node) -> None:
+    for operand, result in zip(node.inputs, node.outputs, strict=True):
+        scope.define(result, scope.ref(operand))
+
+
 def _results(scope: Scope, variables: Sequence[Variable]) -> list[Ref]:
     for variable in variables:
         scope.define(variable, scope.destination(variable, scope.context.lane_axes.get(variable)))
@@ -345,6 +351,7 @@ _LOWERINGS: dict[Primitive, Callable[[Scope, Node], None]] = {
     P.imag_p: _part,
     P.complex_p: _complex,
     P.check_p: _check,
+    barrier_p: _barrier,
     cond_p: _cond,
     scan_p: _scan,
     **linalg.LOWERINGS,

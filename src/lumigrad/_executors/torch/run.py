@@ -110,6 +110,7 @@ LOWERINGS: dict[str, Lowering] = {
     **linalg.LOWERINGS,
     **networks.LOWERINGS,
     "check": lambda run, node, holds, *details: run.defer(holds, node, details),
+    "barrier": lambda run, node, *tensors: tensors,
     "scan": _scan,
     "cond": _cond,
     "host_call": _host_call,

@@ -148,6 +148,7 @@ LOWERINGS: dict[str, Lowering] = {
     **linalg.LOWERINGS,
     **networks.LOWERINGS,
     "check": lambda run, node, holds, *details: run.defer(holds, node, details),
+    "barrier": lambda run, node, *operands: lax.optimization_barrier(operands),
     "scan": _scan,
     "cond": _cond,
     "host_call": XlaRun.host_call,
