@@ -75,7 +75,7 @@ def transforms(count):
             x = np.fft.irfft(np.fft.rfft(np.tanh(x)) * 0.9)
         return x
 
-    return graph_of(run, normal(32, 64))
+    return graph_of(run, normal(256, 64))
 
 
 GRAPHS = [
