@@ -259,7 +259,7 @@ def test_an_indexed_read_costs_one_element_a_step_in_reverse():
 
     graph = recorded(lg.grad(loss), np.ones(50))
     body = [node for node in graph.nodes if node.primitive.name == "scan"][-1].params["body"]
-    assert [n.primitive.name for n in body.nodes if n.outputs and n.outputs[0].shape] == ["scatter"]
+    assert [n.primitive.name for n in body.nodes if n.outputs and n.outputs[0].shape] == []
 
 
 def test_forward_mode_keeps_one_loop_and_stores_nothing():
