@@ -10,6 +10,7 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
+import gc
 import hashlib
 import importlib.machinery
 import importlib.util
@@ -27,6 +28,7 @@ from typing import Any
 
 import numpy as np
 
+from .._autodiff.boundary import Kind
 from .._core import DeviceValue
 from .._core.bytecode import (
     ANY_KEY,
@@ -231,6 +233,10 @@ class Walk:
             collects = value.__name__ in COLLECTING_METHODS
             self._reach(value.__self__, UPDATED if collects else WHOLE, label)
             self._meet(getattr(value, "__module__", None) or "builtins")
+        elif kind in (np.ufunc, np.errstate, Kind):
+            self._token(Same(value), label)
+            for wrapped in filter(callable, gc.get_referents(value) if kind is np.ufunc else ()):
+                self._reach(wrapped, WHOLE, label)  # the function that np.frompyfunc was given
         elif value is os.environ:
             self._snapshot(lambda variables: tuple(variables.items()), value, label)
         elif kind in _DICT_VIEWS:
