@@ -72,6 +72,11 @@ def _ranks(name: str, row: dict) -> dict:
     return {"One process, µs": one, "Two ranks, µs": two, "Gain": _ratio(row["one"] / row["two"])}
 
 
+def _shapes(name: str, row: dict) -> dict:
+    cells = {f"{label.title()}, µs": _number(1e6 * seconds) for label, seconds in row.items()}
+    return {**cells, "Case / baseline": _ratio(row["case"] / row["baseline"])}
+
+
 _CELLS = {
     **dict.fromkeys(("eager", "predict", "sweep", "avx2"), _comparison),
     **dict.fromkeys(("scaling", "loops"), _growth),
@@ -81,6 +86,7 @@ _CELLS = {
     "memory": _memory,
     "endurance": _endurance,
     "ranks": _ranks,
+    "shapes": _shapes,
 }
 
 

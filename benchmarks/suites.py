@@ -189,6 +189,21 @@ def loops(settings: Settings):
             yield f"{name}: {size}", partial(measure, name, size)
 
 
+def shapes(settings: Settings):
+    """Changing shapes and frozen parameters, each beside its baseline"""
+    from .shapes import CASES
+
+    def measure(name):
+        with (
+            tempfile.TemporaryDirectory() as cache,
+            Worker("lumigrad", max(settings.cores), {"LUMIGRAD_CACHE_DIR": cache}) as worker,
+        ):
+            return dict(zip(("case", "baseline"), worker.ask("variety", name), strict=True))
+
+    for name in CASES:
+        yield name, partial(measure, name)
+
+
 def ranks(settings: Settings):
     """A step of `fit` in one process, and split between two MPI ranks; one thread each"""
 
@@ -213,4 +228,4 @@ def ranks(settings: Settings):
 
 
 _IN_ORDER = (steps, peak, calls, startup, memory, eager, predict, scaling, endurance, loops)
-SUITES = {suite.__name__: suite for suite in (*_IN_ORDER, sweep, avx2, ranks)}
+SUITES = {suite.__name__: suite for suite in (*_IN_ORDER, shapes, sweep, avx2, ranks)}

@@ -86,6 +86,11 @@ class Session:
         call = loops.PROGRAMS[name](size)
         return {"first": _clock(call), "later": min(_clock(call) for _ in range(3))}
 
+    def variety(self, name: str) -> tuple[float, float]:
+        from . import shapes
+
+        return shapes.CASES[name]()
+
 
 def main(library: str, cores: str) -> None:
     if hasattr(os, "sched_setaffinity"):
