@@ -19,6 +19,13 @@ _LARGE_PACKAGES = frozenset(
     {"numpy", "scipy", "pandas", "polars", "pyarrow", "narwhals", "xarray", "dask", "sklearn"}
     | {"torch", "jax", "jaxlib", "numba", "sympy", "mpmath", "networkx", "mpi4py"}
 )
+# Standard modules whose functions depend on their arguments alone, or whose state is watched.
+_PURE_MODULES = frozenset(
+    {"builtins", "math", "cmath", "operator", "functools", "itertools", "collections", "abc", "re"}
+    | {"dataclasses", "typing", "types", "enum", "numbers", "contextlib", "contextvars", "copy"}
+    | {"fractions", "decimal", "statistics", "heapq", "bisect", "string", "argparse", "weakref"}
+    | {"threading", "thread", "sys", "inspect", "future__"}
+)
 
 
 class Origin(Enum):
@@ -50,6 +57,12 @@ def is_standard(package: str) -> bool:
     file = getattr(sys.modules.get(package), "__file__", None) or ""
     hides = file.endswith(".py") and not file.startswith(sysconfig.get_path("stdlib"))
     return package in sys.stdlib_module_names and not hides
+
+
+def may_hide_state(package: str) -> bool:
+    """For code that is not read: whether its results may depend on state that nobody watches."""
+    is_known = package.lstrip("_") in _PURE_MODULES or package in OUTPUT_PACKAGES
+    return not (is_known or is_internal(package))
 
 
 def module_of(kind: type) -> str:

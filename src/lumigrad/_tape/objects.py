@@ -2,14 +2,31 @@
 
 import contextlib
 import dataclasses
+import enum
+import functools
+import importlib.machinery
 import struct
 import threading
 import types
 from collections.abc import Iterator
 from typing import Any
 
+from .._core.origins import OUTPUT_PACKAGES, package_of
+
 # A label is a chain of (label of the owner, format, name), spelled out only when it is shown.
 Label = tuple[Any, str, Any]
+CONSTANT_BASES = (int, float, str, enum.Enum)
+# The attributes through which the standard library's wrappers hold what they wrap.
+WRAPPED: dict[type, tuple[str, ...]] = {
+    types.MethodType: ("__func__", "__self__"),
+    functools.partial: ("func", "args", "keywords"),
+    functools.partialmethod: ("func", "args", "keywords"),
+    functools.cached_property: ("func",),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget", "fset"),
+    slice: ("start", "stop", "step"),
+}
 
 
 def spell(label: Label | None) -> str:
@@ -70,3 +87,17 @@ def _slots(kind: type) -> Iterator[tuple[str, Any]]:
             for name, member in vars(base).items():
                 if isinstance(member, types.MemberDescriptorType):
                     yield name, member
+
+
+def is_extension(module: types.ModuleType) -> bool:
+    loader = getattr(vars(module).get("__spec__"), "loader", None)
+    return isinstance(loader, importlib.machinery.ExtensionFileLoader)
+
+
+def may_hold_data(value: object) -> bool:
+    """For an object written in C. Functions, descriptors and locks hold no data, and Effects sees
+    to iterators."""
+    kind = type(value)
+    is_code = (callable(value) and hasattr(value, "__name__")) or hasattr(kind, "__get__")
+    is_plain = is_record(value) or isinstance(value, (*CONSTANT_BASES, Iterator, BaseException))
+    return not (is_code or is_plain or package_of(kind.__module__) in ("_thread", *OUTPUT_PACKAGES))

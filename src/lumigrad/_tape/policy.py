@@ -33,8 +33,9 @@ STRICT_CHANGES = 20  # `strict=True` raises where others warn, so it is more pat
 _MOST_REMEMBERED = 4096
 
 _KEEP_TRACED = (
-    "Keep the value traced: NumPy's functions in place of math's (or lg.traceable), np.where or "
-    "lg.cond to branch, lg.while_loop to loop, ops.gather to index a captured array."
+    "Keep the value traced: NumPy's functions in place of math's; lg.traceable for plain buffers, "
+    "np.asarray, math and SciPy; np.where or lg.cond to branch; lg.while_loop to loop; ops.gather "
+    "to index a captured array."
 )
 
 
@@ -74,7 +75,7 @@ class Policy:
     def explain(self, key: Key, watch: Watch, guard: Guard | None) -> Miss:
         """Take note of a call that missed, perhaps because `guard` failed."""
         last = self._family and self._family.last
-        kinds = [
+        kinds: list[Hashable] = [
             root.__code__ if type(root) is FunctionType else type(root) for root in watch.roots
         ]
         name = (*kinds, watch.codes, key.structure, tuple([like.dtype for like in key.types]))

@@ -69,6 +69,7 @@ class Recording:
         self._demands, self._result = call.demands, call.source.key()
         self.finish = call.source.function()
         self.guards = recorder.guards
+        self.is_compiled = False
         self.is_simple = not self.guards and call.demands is None  # it serves any call of its key
         self.can_repeat = not call.outputs and not call.replaces_buffers
         self.refusal: Unrecordable | None = effects.refusal()
@@ -91,7 +92,7 @@ class Recording:
     def _computation(self) -> Hashable:
         # An executor may round a guard's value otherwise than NumPy does.
         floats = {id(g.expected) for g in self.guards if g.expected.dtype.kind == "f"}
-        return graph_key(self.graph, True, floats), self._updates, self._result
+        return graph_key(self.graph, True, floats), *self._updates.items(), self._result
 
     def evaluate(self, inputs: Sequence[Value]) -> list[Value]:
         """The outputs and updates, from NumPy, of a tape that runs just this once."""
@@ -114,6 +115,7 @@ class Recording:
                 self.run = _with_live_inputs(self._shared.executable.__call__, self.live)
                 # A hash for each number of guards passed, by which `Branches` finds this path.
                 self.prefixes = [*itertools.accumulate(self.path, lambda *p: hash(p), initial=0)]
+                self.is_compiled = True
                 try:
                     return self.run(inputs)
                 except GuardFailure as failure:

@@ -215,7 +215,7 @@ class Tape:
                 self._prefer(entry)
             if branches.latest and not watch.large:  # the process must not keep a data set alive
                 store.shared.put(key, branches)
-        if type(found) is NotFound:
+        if isinstance(found, NotFound):
             return _EAGER
         return found.recording.finish(nodes, found.outputs, watch.objects)
 
@@ -276,7 +276,7 @@ class Tape:
             outputs = (recording.compile if is_kept else recording.evaluate)(arguments.inputs)
         finally:
             # Its first run may fail a check that other values will pass.
-            if hasattr(recording, "prefixes"):
+            if recording.is_compiled:
                 branches.add(recording)
         self._count(recording, miss.reason, arguments, watch, planned)
         return Found(recording, outputs)
@@ -322,7 +322,7 @@ class Tape:
         self.recordings += 1
         reason += f": {self._title(arguments.values[0])}{listed_types(arguments.given_inputs)}"
         self._history.append((self.recordings, reason, weakref.ref(recording)))
-        if hasattr(recording, "run"):
+        if recording.is_compiled:
             for caution in watch.cautions(lambda: recording.work * planned):
                 self._warn_once(caution, f"{self.name} {caution}", UserWarning)
 
@@ -342,7 +342,7 @@ class Tape:
         lines = [f"{self.name}: {self.recordings} recording{'s' * (self.recordings != 1)}"]
         for number, reason, reference in tuple(self._history):
             recording, details = reference(), ["not kept"]
-            if recording is not None and hasattr(recording, "run"):
+            if recording is not None and recording.is_compiled:
                 details = recording.describe()
                 details += recording.profile().splitlines() if profile else []
             lines += [f"recording {number}: {reason}", *(f"  {line}" for line in details)]

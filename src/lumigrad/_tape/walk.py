@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import dataclasses
-import functools
 import gc
 import hashlib
 import importlib.machinery
@@ -23,7 +22,6 @@ import types
 import weakref
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
-from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -48,8 +46,8 @@ from .._core.origins import (
     LIBRARY_NAME,
     OUTPUT_PACKAGES,
     Origin,
-    is_internal,
     is_standard,
+    may_hide_state,
     module_of,
     origin_of,
     package_of,
@@ -57,12 +55,16 @@ from .._core.origins import (
 from .._numpy_api import TracedArray, is_resident
 from .contents import BUFFERS, LARGE, Same, constant_token, pickled
 from .objects import (
+    CONSTANT_BASES,
+    WRAPPED,
     Label,
     empty_slots,
     has_hidden_state,
+    is_extension,
     is_frozen_dataclass,
     is_generated,
     is_record,
+    may_hold_data,
     spell,
     stored_attributes,
 )
@@ -71,13 +73,6 @@ from .refusal import Unrecordable
 MOST_OBJECTS = 50_000
 MOST_FUNCTIONS = 300  # of any one package but the function's own
 
-# Standard modules whose functions depend on their arguments alone, or whose state is watched.
-_PURE_MODULES = frozenset(
-    {"builtins", "math", "cmath", "operator", "functools", "itertools", "collections", "abc", "re"}
-    | {"dataclasses", "typing", "types", "enum", "numbers", "contextlib", "contextvars", "copy"}
-    | {"fractions", "decimal", "statistics", "heapq", "bisect", "string", "argparse", "weakref"}
-    | {"threading", "thread", "sys", "inspect", "future__"}
-)
 # Effects compares the states of these before and after a recording.
 _GENERATORS = (
     *(np.random.Generator, np.random.BitGenerator, np.random.SeedSequence, np.random.RandomState),
@@ -88,7 +83,6 @@ _DICTS = (dict, defaultdict, OrderedDict, Counter)
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _OPEN = (np.ndarray, dict, list, set, frozenset, deque)
 _COLLECTIONS = (dict, list, tuple, set, frozenset, deque, types.MappingProxyType)
-_CONSTANT_BASES = (int, float, str, Enum)
 _MACHINERY = tuple(f"{LIBRARY_NAME}.{package}" for package in ("_core", "_executors", "_numpy_api"))
 _CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
 _MAKES_INSTANCES = frozenset({"type", "__class__", "replace"})
@@ -97,17 +91,6 @@ _NEVER_NUMERIC = frozenset(
     | {"__getstate__", "__setstate__", "__reduce__", "__reduce_ex__", "__annotate_func__"}
 )
 _METHODS = (types.FunctionType, staticmethod, classmethod, property)
-# The attributes through which the standard library's wrappers hold what they wrap.
-_WRAPPED: dict[type, tuple[str, ...]] = {
-    types.MethodType: ("__func__", "__self__"),
-    functools.partial: ("func", "args", "keywords"),
-    functools.partialmethod: ("func", "args", "keywords"),
-    functools.cached_property: ("func",),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    property: ("fget", "fset"),
-    slice: ("start", "stop", "step"),
-}
 
 
 def all_same(items: Iterable[Any], before: tuple[Any, ...]) -> bool:
@@ -191,9 +174,7 @@ class Walk:
 
     def _meet(self, module_name: object) -> None:
         """Note that the function may run code of this module, which is not read."""
-        package = package_of(module_name)
-        is_known = package.lstrip("_") in _PURE_MODULES or package in OUTPUT_PACKAGES
-        if not (is_known or is_internal(package)):
+        if may_hide_state(package := package_of(module_name)):
             self.opaque[package] = None
 
     def _origins(self, kind: type) -> set[Origin]:
@@ -212,7 +193,7 @@ class Walk:
             self._token(Same(value), label)
             if self._origin(value.__name__) is Origin.USER:
                 self._namespace(value, vars(value), label)
-            if self._origin(value.__name__) is not Origin.USER or _is_extension(value):
+            if self._origin(value.__name__) is not Origin.USER or is_extension(value):
                 self._meet(value.__name__)
         elif isinstance(value, type):
             self._class(value, label, constructed=use != UPDATED)
@@ -224,9 +205,9 @@ class Walk:
             self._container(value, use, label)
         elif kind in (set, deque) and not reads(use):
             self._token(Same(value), label)
-        elif kind in _WRAPPED:
+        elif kind in WRAPPED:
             self._token(kind, label)
-            for name in _WRAPPED[kind]:
+            for name in WRAPPED[kind]:
                 self._reach(getattr(value, name), WHOLE, (label, ".{}", name))
         elif kind in (types.BuiltinMethodType, types.MethodWrapperType):
             self._token(value.__name__, label)
@@ -449,7 +430,7 @@ class Walk:
         # A class is visited without its constructors when only an instance of it is in reach.
         self._reach(kind, UPDATED, (None, "{}", kind.__name__))
         is_foreign = origins <= {Origin.FOREIGN} and not is_record(value)
-        if (is_foreign and not isinstance(value, _OPEN)) or isinstance(value, _CONSTANT_BASES):
+        if (is_foreign and not isinstance(value, _OPEN)) or isinstance(value, CONSTANT_BASES):
             self._token(Same(value), label)
         if Origin.FOREIGN in origins or (isinstance(value, Iterator) and has_hidden_state(kind)):
             self.foreign.append((label, value))
@@ -467,7 +448,7 @@ class Walk:
             # A data frame fills caches in its attributes as it is used, but pickles without them.
             self._hidden_contents(value, label)
             return
-        elif has_hidden_state(kind) and _may_hold_data(value):
+        elif has_hidden_state(kind) and may_hold_data(value):
             self._hidden_contents(value, label)
         if origins == {Origin.LIBRARY} and getattr(value, "__dict__", {}).get("opaque"):
             # An opaque function runs on every replay, and sees its captured values for itself.
@@ -525,17 +506,3 @@ class Walk:
                 form = "getattr({}, {}) is {}" if in_slot else "{}.__dict__[{}] is {}"
                 check = () if fixed else (form, owner, name)
                 self._slot(value, use, (label, ".{}", name), owner, *check)
-
-
-def _is_extension(module: types.ModuleType) -> bool:
-    loader = getattr(vars(module).get("__spec__"), "loader", None)
-    return isinstance(loader, importlib.machinery.ExtensionFileLoader)
-
-
-def _may_hold_data(value: object) -> bool:
-    """For an object written in C. Functions, descriptors and locks hold no data, and Effects sees
-    to iterators."""
-    kind = type(value)
-    is_code = (callable(value) and hasattr(value, "__name__")) or hasattr(kind, "__get__")
-    is_plain = is_record(value) or isinstance(value, (*_CONSTANT_BASES, Iterator, BaseException))
-    return not (is_code or is_plain or package_of(kind.__module__) in ("_thread", *OUTPUT_PACKAGES))

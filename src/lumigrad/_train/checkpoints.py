@@ -13,11 +13,11 @@ from .._devices import cpu_device
 from .._files import FileError, Path, file_name, leaves_by_name, place_of, read_document
 from .._numpy_api import is_resident
 from ..optim import Optimizer
+from .cohorts import Partition, untrained_cohort
 from .frames import Names
 from .freezing import Ranges
 from .optimizers import kind_of
 from .packing import Packed, pack
-from .updates import Rule, untrained_cohort
 from .variables import Variables
 
 PARTS = ("params", "state", "opt_state", "step")
@@ -45,8 +45,8 @@ def outline(tree: Any) -> dict[str, str]:
     return found
 
 
-def cohort_notes(rule: Rule, now: Variables) -> list[tuple[Ranges, object]]:
-    return list(zip(rule.cohorts, now.cohorts.snapshot(), strict=True))
+def cohort_notes(partition: Partition, now: Variables) -> list[tuple[Ranges, object]]:
+    return list(zip(partition.cohorts, now.cohorts.snapshot(), strict=True))
 
 
 class Checkpoint:

@@ -2,9 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
+from .._core.errors import ArgumentTypeError
 from ..optim import Optimizer
 from ..optim._hyperparameters import hyperparameters, with_hyperparameters
+from .objectives import describe
 from .packing import Packed, pack
+
+
+def call_update(optimizer: Optimizer, *arguments: object) -> Sequence[Any]:
+    result = optimizer.update(*arguments)
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise ArgumentTypeError(
+            f"{type(optimizer).__name__}.update must return (updates, opt_state), got "
+            f"{describe(result)}."
+        )
+    return result
 
 
 def numbers_of(optimizer: Optimizer) -> Packed:

@@ -13,8 +13,10 @@ from .._core import (
     FLOAT64,
     DeviceLevel,
     DeviceValue,
+    Tracer,
     Value,
     complex_dtype,
+    concrete,
     is_differentiable,
     real_dtype,
     trees,
@@ -119,6 +121,21 @@ def same_layout(first: Layout, second: Layout) -> bool:
         (first.structure, first.types) == (second.structure, second.types)
         and all(map(same_slot, first.slots, second.slots))
     )
+
+
+def choose(finite: Value, new: Packed, old: Packed) -> Packed:
+    """`new` if the step counts, and otherwise `old`."""
+    if not (isinstance(finite, Tracer) and same_layout(new.layout, old.layout)):
+        return new if concrete(finite, "skipping a step") else old
+    pairs = zip(new.values, old.values, strict=True)
+    return Packed([chosen(finite, *pair) for pair in pairs], old.layout)
+
+
+def chosen(finite: Value, new: Value, old: Value) -> Value:
+    """Like `choose`, for one value of a step that is not known to be skipped."""
+    if new is old or not isinstance(finite, Tracer):
+        return new
+    return P.select(P.broadcast_to(finite, new.shape), new, old)
 
 
 def floating_dtype(params: Sequence[Any]) -> np.dtype | None:

@@ -31,8 +31,8 @@ from .._primitives.gradient_check import all_finite
 from ..nn import testmode
 from .history import Columns
 from .objectives import Objective, StateCheck
-from .packing import Packed, cast_floats, pack, same_layout
-from .updates import Rule, choose
+from .packing import Packed, cast_floats, choose, pack, same_layout
+from .updates import Rule
 from .variables import Variables
 
 ValueFunction = Callable[..., list[Value]]
@@ -170,7 +170,7 @@ class Method:
         """Whether the step counts. Unless steps are skipped, one that does not raises."""
         step, layout = now.counts.values[0], now.params.layout
         tests: list[tuple[Value, Any]] = [] if loss is None else [(loss, _LOSS_FAILURE)]
-        for piece in self.rule.pieces(layout):
+        for piece in self.rule.partition.trained(layout):
             failure = _GradientFailure(*_entries_of(layout, piece.position), piece.start)
             tests.append((piece.of(gradient), failure))
         verdicts = [all_finite(value) for value, _ in tests]

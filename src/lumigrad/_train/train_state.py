@@ -21,6 +21,7 @@ from ..optim import Optimizer
 from ..optim._hyperparameters import adjusted
 from . import prediction, programs
 from .checkpoints import Checkpoint, cohort_notes, outline
+from .cohorts import Partition
 from .engine import Engine
 from .fitting import Callback
 from .freezing import checked_paths, frozen_ranges
@@ -91,10 +92,10 @@ class TrainState:
             self._observed: Engine | None = None
             self._frozen = checked_paths(frozen)
             ranges = frozen_ranges(packed.layout, self._frozen)
-            rule, variables = Rule(without_numbers(optimizer)).freezing(ranges, variables)
+            partition, variables = Partition().freezing(ranges, variables)
             method = Method(
                 model,
-                rule,
+                Rule(without_numbers(optimizer), partition),
                 nonfinite == "skip",
                 dtype,
                 IntoShadow(packed.values) if backend == "inplace" else by_linearization,
@@ -292,8 +293,8 @@ class TrainState:
     def _frozen_at(
         self, paths: tuple[str, ...], rule: Rule, now: Variables
     ) -> tuple[Variables, Method]:
-        rule, now = rule.freezing(frozen_ranges(now.params.layout, paths), now)
-        return now, dataclasses.replace(self._engine.method, rule=rule)
+        partition, now = rule.partition.freezing(frozen_ranges(now.params.layout, paths), now)
+        return now, dataclasses.replace(self._engine.method, rule=Rule(rule.optimizer, partition))
 
     def adjust(self, **hyperparameters: Any) -> None:
         """Change hyperparameters, such as `lr`, inside chains too, with no new recording."""
@@ -335,7 +336,7 @@ class TrainState:
                 # As Python's numbers, which add no tensors to the file.
                 "adjusted": trees.map_leaves(float, numbers),
                 "frozen": self._frozen if self._frozen_was_set else None,
-                "cohorts": cohort_notes(self._engine.method.rule, now),
+                "cohorts": cohort_notes(self._engine.method.rule.partition, now),
                 "first": self._first_outlines,
                 "columns": list(self._engine.columns.known),
             }
@@ -370,7 +371,7 @@ class TrainState:
         counts = _counts(checkpoint.parts["step"], notes["skipped"])
         cohorts, own = checkpoint.cohorts(params, optimizer, ranges)
         variables = Variables(params, state, opt_state, counts, numbers_of(optimizer), own)
-        rule = Rule(without_numbers(optimizer), cohorts=cohorts)
+        rule = Rule(without_numbers(optimizer), Partition(cohorts=cohorts))
         variables, method = self._frozen_at(frozen, rule, variables)
         self._engine.require_one_checkpoint(variables, method)
         self._engine.replace(variables, method)

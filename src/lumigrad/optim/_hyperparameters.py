@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
@@ -19,7 +20,7 @@ from .._numpy_api import Traced, unwrap, wrap
 from .._primitives.host import host_call
 from .._tape.recorder import Recorder
 from ._checks import checked_number
-from ._optimizer import Optimizer, Rate, choose, rate_at, scalar
+from ._optimizer import Optimizer, choose, rate_at, scalar
 
 # No learning rate is negative, so this one can mean "follow the schedule".
 SCHEDULED = -1.0
@@ -67,15 +68,15 @@ def with_hyperparameters(optimizer: Optimizer, values: Iterable[Any]) -> Optimiz
     return _map_numbers(optimizer, "", lambda path, old: next(remaining))
 
 
-def with_schedules(optimizer: Optimizer, replace: Callable[[Overridable], Rate]) -> Optimizer:
-    """A copy of what `with_hyperparameters` made, with something else for each schedule."""
+def with_schedules(optimizer: Optimizer, rate: Callable[..., object]) -> Optimizer:
+    """A copy of what `with_hyperparameters` made, whose schedules call `rate(schedule, step)`."""
 
     def visit(value: Any) -> object:
         if isinstance(value, Optimizer):
             return _with_attributes(value, {n: visit(v) for n, v in attributes(value).items()})
         if isinstance(value, tuple | list):
             return _like(value, list(map(visit, value)))
-        return replace(value) if isinstance(value, Overridable) else value
+        return functools.partial(rate, value) if isinstance(value, Overridable) else value
 
     return cast(Optimizer, visit(optimizer))
 

@@ -114,7 +114,7 @@ def settings_of(method: Method, variables: Variables) -> dict[str, Any]:
         "the list of hyperparameters": [
             np.asarray(value).item() for value in variables.hyperparameters.values
         ],
-        "the frozen range": method.rule.frozen,
+        "the frozen range": method.rule.partition.frozen,
         "nonfinite": "skip" if method.skips else "raise",
     }
 
