@@ -77,17 +77,21 @@ def _slopes(y: Any, axis: int, spacing: Any, edge_order: int) -> Any:
     if np.ndim(gaps):
         gaps = np.diff(gaps * 1.0).reshape([-1 if i == axis else 1 for i in range(y.ndim)])
     secants = _diff(y, axis=axis) / gaps
-    # The parabola through three samples has this half curvature.
+    # Each slope is that of the parabola through three samples.
     before, after = part(gaps, None, -1), part(gaps, 1, None)
-    bends = _diff(secants, axis=axis) / (before + after)
+    early, late = before / (before + after), after / (before + after)
     if np.ndim(gaps):
-        inner = part(secants, None, -1) + bends * before
+        # Between even gaps the middle sample does not count, even if it is NaN.
+        middle = part(y, 1, -1)
+        middle = np.where((before == after) & ~np.isfinite(middle), 0, middle)
+        inner = part(y, 2, None) * (early / after) - part(y, None, -2) * (late / before)
+        inner = inner + middle * ((after - before) / before / after)
     else:
         inner = (part(y, 2, None) - part(y, None, -2)) / (2.0 * gaps)
     first, last = part(secants, None, 1), part(secants, -1, None)
     if edge_order == 2:
-        first = first - part(bends, None, 1) * part(gaps, None, 1)
-        last = last + part(bends, -1, None) * part(gaps, -1, None)
+        first = first * (1 + part(early, None, 1)) - part(secants, 1, 2) * part(early, None, 1)
+        last = last * (1 + part(late, -1, None)) - part(secants, -2, -1) * part(late, -1, None)
     return np.concatenate([first, inner, last], axis, dtype=y.dtype)
 
 
@@ -134,8 +138,15 @@ def _interp(
     segment = np.clip(np.searchsorted(xp, x, "right") - 1, 0, max(len(xp) - 2, 0))
     x0, x1, y0, y1 = (np.take(v, segment + i, mode="clip") for v in (xp, fp) for i in (0, 1))
     below, above, flat = x < xp[0], x > xp[-1], x0 == x1
-    offset = np.where(below | above, 0.0, x - x0)
-    y = np.where(flat, y1, y0 + (y1 - y0) / np.where(flat, 1.0, x1 - x0) * offset)
+    # The line is drawn from the end that `x` is at, or else from one that is finite.
+    from_right = (x == x1) | flat | (x != x0) & (np.isinf(x0) | np.isinf(y0))
+    start = np.where(from_right, x1, x0)
+    stays = below | above | (x == start)
+    # A sample is its own value, even beside one that is NaN or infinite.
+    rise, width = y1 - y0, np.where(flat, 1.0, x1 - x0)
+    level = flat | (stays | (y0 == y1)) & ~np.isfinite(rise / width)
+    offset = np.where(below | above | np.isinf(x) | (len(xp) == 1), 0.0, x - start)
+    y = np.where(from_right, y1, y0) + np.where(level, 0.0, rise) / width * offset
     y = np.where(below, fp[0] if left is None else left, y)
     return wrap(unwrap(np.where(above, fp[-1] if right is None else right, y)))
 
@@ -152,7 +163,17 @@ def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     if mode not in widths:
         raise ArgumentError(f"mode must be 'valid', 'same' or 'full', got {mode!r}.")
     windows = P.unfold(P.pad(signal, [widths[mode]]), P.Window((size,), (1,), (1,)))
-    return wrap(contract(windows, P.conjugate(kernel), "ik", "k", "i"))
+    if mode == "valid" or kernel.dtype.kind not in "fc":
+        return wrap(contract(windows, P.conjugate(kernel), "ik", "k", "i"))
+    # A NaN in the kernel spoils only the sums in which it meets the signal, and not the padding.
+    missing = P.is_nan(kernel)
+    sums = contract(windows, P.conjugate(P.select(missing, 0, kernel)), "ik", "k", "i")
+    places = P.positions(kernel.shape, 0)
+    first = P.reduce_min(P.select(missing, places, 2**62), [0])
+    last = P.reduce_max(P.select(missing, places, -(2**62)), [0])
+    starts = np.arange(sums.shape[0]) - widths[mode][0]  # of each window, in the signal
+    spoilt = (starts + wrap(last) >= 0) & (starts + wrap(first) < signal.shape[0])
+    return wrap(sums) * np.where(spoilt, np.nan, 1).astype(sums.dtype)
 
 
 @implements(np.convolve)

@@ -214,5 +214,5 @@ def _geomspace(
     samples = sign * _logspace(np.log10(start / sign), np.log10(stop / sign), num, endpoint)
     samples[:1] = start
     if endpoint and len(samples) > 1:
-        samples[-1] = stop
+        samples[-1] = np.where(np.isnan(start), start, stop)
     return np.moveaxis(samples, 0, axis).astype(dtype or working)

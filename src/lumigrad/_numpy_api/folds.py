@@ -112,8 +112,12 @@ def _log_sum_exp(x: Value) -> Value:
     highest = P.reduce_max(P.stop_gradient(x), [0])
     infinite = is_infinite(highest)
     shifted = P.subtract(x, P.broadcast_to(highest, x.shape))
-    terms = P.exp(P.select(P.broadcast_to(infinite, x.shape), 0, shifted))
-    return P.reshape(P.add(highest, P.log(P.reduce_sum(terms, [0]))), (1, *x.shape[1:]))
+    shifted = P.select(P.broadcast_to(infinite, x.shape), 0, shifted)
+    # The highest term is exactly one. Left out of the sum, it does not round the others away.
+    ones = P.cast(P.equal(shifted, 0), x.dtype)
+    rest = P.reduce_sum(P.subtract(P.exp(shifted), ones), [0])
+    excess = P.add(rest, P.subtract(P.reduce_sum(ones, [0]), 1))
+    return P.reshape(P.add(highest, P.log1p(excess)), (1, *x.shape[1:]))
 
 
 def accumulate(ufunc: np.ufunc, x: Value, axis: Any = 0, dtype: Any = None) -> Value:

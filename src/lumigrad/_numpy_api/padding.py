@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from .. import _primitives as P
-from .._core import Value
+from .._core import Shape, Value
 from .._core.errors import ArgumentError, ShapeError
 from .axes import as_shape, integers, one_axis
 from .convert import as_array, converted, real_value, unwrap, view_of, wrap, wrap_array, wrap_view
@@ -60,10 +61,7 @@ def _pad(
         if mode in _COPYING and reflect_type == "even":
             x = _fetched(x, np.pad(np.arange(x.shape[axis]), pair, mode), axis)
         elif mode in _COPYING:
-            # Odd reflection is linear, so padding the identity gives its matrix.
-            identity = np.eye(x.shape[axis], dtype=x.dtype)
-            matrix = np.pad(identity, (pair, (0, 0)), mode, reflect_type="odd")
-            x = P.move_axis(unwrap(np.tensordot(matrix, wrap(x), (1, axis))), 0, axis)
+            x = _oddly_reflected(x, pair, mode, axis)
         else:
             option = {"constant": constant_values, "linear_ramp": end_values}.get(mode, stat_length)
             options = _pairs(option if mode in _STATISTICS else as_array(option), ndim)[axis]
@@ -85,6 +83,27 @@ def _side(x: Value, axis: int, end: int, width: int, mode: str, option: Any) -> 
         side = side if x.dtype.kind in "fc" else np.round(side)
     filled = P.broadcast_to(converted(side, x.dtype), (width, *lines.shape[1:]))
     return P.move_axis(filled, 0, axis)
+
+
+def _oddly_reflected(x: Value, widths: Shape, mode: Any, axis: int) -> Value:
+    """Each element of the padding is its mirror image, perhaps negated, plus multiples of the two
+    ends. The factors come from padding a mark at each of those."""
+    size = x.shape[axis]
+    places = np.arange(size)
+    marks = [(places > 0) & (places < size - 1), places == 0, (places > 0) & (places == size - 1)]
+    sources = [
+        _fetched(x, np.pad(places, widths, mode), axis),
+        *(P.take_range(x, axis, end, end + 1) for end in (0, size - 1)),
+    ]
+    shape, terms = sources[0].shape, []
+    for mark, source in zip(marks, sources, strict=True):
+        factors = np.pad(mark.astype(int), widths, mode, reflect_type="odd")
+        factors = P.broadcast(factors.astype(x.dtype), shape, P.without(range(len(shape)), [axis]))
+        # A NaN times zero would spread to elements that do not depend on it.
+        terms.append(
+            P.multiply(P.select(P.equal(factors, 0), 0, P.broadcast_to(source, shape)), factors)
+        )
+    return functools.reduce(P.add, terms)
 
 
 def _fetched(x: Value, sources: np.ndarray, axis: int) -> Value:

@@ -13,7 +13,7 @@ from .._core.errors import ArgumentError
 from .._primitives import root_of_squares
 from .array import Held
 from .axes import kept_shape, one_axis, reduced_axes
-from .convert import converted, fitted, unwrap, wrap
+from .convert import common_dtype, converted, fitted, unwrap, wrap
 from .dispatch import implements
 from .folds import accumulate, reduce
 from .ufunc_rules import Rule, truth
@@ -176,6 +176,8 @@ def _spread(root: bool, skip_nan: bool) -> Rule:
         mean: Any = None,
         correction: Any = None,
     ) -> Any:
+        if mean is not None and dtype is None and common_dtype(a).kind == "f":
+            dtype = common_dtype(a, mean)
         sample = _Sample(a, axis, dtype, where, skip_nan)
         variance = sample.variance(ddof if correction is None else correction, mean)
         return sample.result(root_of_squares(variance) if root else variance, keepdims)

@@ -136,7 +136,10 @@ def _quantile(
         if is_weak(q) and samples.dtype.kind == "f":
             weight = weight.astype(samples.dtype)
         low, high = (np.take(samples, below.astype(int) + i, 0, mode="clip") for i in (0, 1))
-        statistic = low + (high - low) * weight.reshape(rank.shape + (1,) * (samples.ndim - 1))
+        weight = weight.reshape(rank.shape + (1,) * (samples.ndim - 1))
+        # From the nearer sample, as NumPy does, so that a far larger one does not round it away.
+        upper = weight >= 0.5
+        statistic = np.where(upper, high, low) + (high - low) * np.where(upper, weight - 1, weight)
     return _finished(statistic, samples, fraction.shape + shape)
 
 

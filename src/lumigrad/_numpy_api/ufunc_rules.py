@@ -208,14 +208,13 @@ NUMPY_RULES: dict[str, Rule] = {
 
 _SPECIAL = (
     "erf erfc erfcx erfinv ndtr ndtri log_ndtr gamma gammaln psi gammainc beta betaln betainc "
-    "xlogy xlog1py entr rel_entr"
+    "gammaincc expit xlogy xlog1py entr rel_entr"
 )
 
 SCIPY_RULES: dict[str, Rule] = {
     **{name: getattr(P, name) for name in ("expm1", "log1p", "cbrt")},
     **{name: getattr(special, name) for name in _SPECIAL.split()},
     **{name: getattr(bessel, name) for name in ("i0", "i1", "i0e", "i1e", "j0", "j1", "jv")},
-    "expit": P.logistic,
     "logit": _logit,
     "log_expit": _log_expit,
 }

@@ -24,6 +24,7 @@ from .._core import (
     zeros,
 )
 from .._core.errors import ArgumentTypeError, ShapeError
+from .._primitives.transcendental import inverse_power
 from .array import Held, Traced, TracedArray
 from .convert import assign, common_shape, converted, unwrap, wrap
 from .dispatch import display_name, on_real_values
@@ -110,7 +111,8 @@ def _constant_power(base: Any, exponent: Any, loop: UfuncLoop) -> Value | None:
         return P.sqrt(converted(base, dtype))
     whole = int(number.real)
     if number == whole and (whole >= 0 or dtype.kind in "fc"):
-        return P.integer_power(converted(base, dtype), whole)
+        x = converted(base, dtype)
+        return P.integer_power(x, whole) if whole >= 0 else inverse_power(x, exponent=-whole)
     return None
 
 

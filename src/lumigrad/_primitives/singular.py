@@ -20,9 +20,11 @@ from .elementwise import (
     add,
     add_tangents,
     bitwise_and,
+    bitwise_or,
     define,
     divide,
     equal,
+    is_nan,
     multiply,
     negative,
     not_equal,
@@ -69,7 +71,9 @@ def _strong_divide_tangent(
     if change is not None:
         if strict and dt is not None:
             dt = poison(dt, divisor, backward=True)
-        unused = bitwise_and(equal(t, 0), not_equal(multiply(divide(1, divisor), 0), 0))
+        # Here the quotient is zero whatever the divisor does, and `change` may not be finite.
+        masked = bitwise_and(equal(t, 0), bitwise_or(equal(divisor, 0), is_nan(divisor)))
+        unused = bitwise_or(masked, equal(divisor, math.inf))
         dt = add_tangents(dt, multiply(select(unused, 0, change), negative(quotient)))
     return strong_divide(dt, divisor, strict=strict)
 

@@ -38,7 +38,7 @@ from .elementwise import (
     subtract,
 )
 from .series import Formula, either, in_double, polynomial, with_value
-from .transcendental import exp, log, log1p, tan
+from .transcendental import exp, log, log1p, logistic, tan
 
 _ROOT_PI, _ROOT_HALF = math.sqrt(math.pi), math.sqrt(0.5)
 
@@ -96,7 +96,7 @@ def ndtr(x: Value) -> Value:
 
 
 # From here on, Laplace's continued fraction for erfcx converges in as many terms as it is given.
-_ERFC_TAIL = 5.0
+_ERFC_TAIL = 4.0
 
 
 def _erfc_fraction(x: Value) -> Value:
@@ -229,6 +229,9 @@ def _gamma_density(_: Value, a: Value, x: Value) -> Value:
 
 
 gammainc = from_scipy("gammainc", only_by_last("gammainc"), _gamma_density)
+gammaincc = from_scipy(
+    "gammaincc", only_by_last("gammaincc"), lambda *values: negative(_gamma_density(*values))
+)
 
 
 # The beta function
@@ -279,13 +282,21 @@ betaln = from_scipy(
 )
 beta = from_scipy(
     "beta",
-    lambda r, a, b: multiply(r, _betaln_slope(a, b)),
-    lambda r, a, b: multiply(r, _betaln_slope(b, a)),
+    in_double(lambda r, a, b: multiply(r, _betaln_slope(a, b))),
+    in_double(lambda r, a, b: multiply(r, _betaln_slope(b, a))),
 )
 betainc = from_scipy("betainc", only_by_last("betainc"), only_by_last("betainc"), _beta_density)
 
 
-# Entropies
+# Entropies and the logistic function
+
+# The slope of `logistic` is cheaper, but it is r * (1 - r), which is zero once r rounds to one.
+expit: Elementwise = define(
+    "expit",
+    logistic.evaluate,
+    lambda t, r, x: multiply(t, multiply(r, expit(negative(x)))),
+    expand=logistic,
+)
 
 
 def _composed_entr(x: Value) -> Value:

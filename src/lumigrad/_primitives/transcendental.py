@@ -15,6 +15,7 @@ from .elementwise import (
     define,
     divide,
     equal,
+    integer_power,
     less,
     multiply,
     negative,
@@ -22,6 +23,7 @@ from .elementwise import (
     square,
     subtract,
 )
+from .series import with_value
 from .singular import singular_at, sqrt, steep, strong_divide
 
 
@@ -35,7 +37,8 @@ def _root_of_one_plus_square(x: Value) -> Value:
 
 
 def _one_minus_square(x: Value) -> Value:
-    return multiply(subtract(1, x), add(1, x))
+    # The product is exact near one, and the difference's derivative is near zero.
+    return with_value(subtract(1, square(x)), multiply(subtract(1, x), add(1, x)))
 
 
 cbrt = steep("cbrt", 1 / 3, lambda x, r: square(r))
@@ -96,6 +99,21 @@ def _power_jvp(
 
 # Also for integers, with an exponent that is not negative.
 power: Elementwise = define("power", np.power, jvp=_power_jvp)
+
+
+def _inverse_power(x: Value, *, exponent: int) -> Value:
+    return integer_power(x, -exponent)
+
+
+def _inverse_power_tangent(t: Value, result: Value, x: Value, *, exponent: int) -> Value:
+    return multiply(t, multiply(inverse_power(x, exponent=exponent + 1), -exponent))
+
+
+# x ** -exponent. Differentiated as a quotient, it would pass through x ** (-2 * exponent), which
+# leaves the range of floats long before the slope does.
+inverse_power: Elementwise = define(
+    "inverse_power", _inverse_power, _inverse_power_tangent, expand=_inverse_power
+)
 
 
 def _nonzero(x: Value) -> Value:

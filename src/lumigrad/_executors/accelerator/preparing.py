@@ -72,6 +72,9 @@ COMPOSITES: dict[Primitive, Callable[..., Value]] = {
     special.gamma: special.composed_gamma,
     special.beta: special.composed_beta,
     special.betaln: special.composed_betaln,
+    # The libraries' incomplete gamma functions are wrong, or never return, for extreme arguments.
+    special.gammainc: _on_the_host(special.gammainc),
+    special.gammaincc: _on_the_host(special.gammaincc),
     special.betainc: _on_the_host(special.betainc),
     bessel.i0: bessel.composed_unscaled(bessel.i0e),
     bessel.i1: bessel.composed_unscaled(bessel.i1e),

@@ -25,9 +25,7 @@ _OTHER_NAME = {
     "power": torch.pow,
     "select": torch.where,
     "psi": torch.digamma,
-    **{
-        name: getattr(torch.special, name) for name in ("erfinv", "ndtri", "gammainc", "i0e", "i1e")
-    },
+    **{name: getattr(torch.special, name) for name in ("erfinv", "ndtri", "i0e", "i1e")},
     "binary_exponent": lambda x: torch.frexp(x)[1],
 }
 

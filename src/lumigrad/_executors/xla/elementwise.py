@@ -75,8 +75,8 @@ _OTHERS = {
     "erfc": special.erfc,
     "gammaln": special.gammaln,
     "logistic": special.expit,
-    "psi": special.digamma,
-    **{name: getattr(special, name) for name in ("erfinv", "ndtri", "gammainc", "i0e", "i1e")},
+    "psi": lambda x: jnp.where(x == 0, -1 / x, special.digamma(x)),
+    **{name: getattr(special, name) for name in ("erfinv", "ndtri", "i0e", "i1e")},
     "random_bits": lambda *words: jnp.bitwise_xor(*threefry2x32_p.bind(*words)),
 }
 LOWERINGS: dict[str, Lowering] = {
