@@ -1,6 +1,7 @@
 """Each example's quick form runs as a script, saves its plot and reaches a result."""
 
 import importlib
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -69,6 +70,13 @@ def test_vae(tmp_path):
     results = run_quick("vae", tmp_path)
     baseline = results["Held-out nats an image, independent pixels"]
     assert results["Held-out nats an image, VAE (upper bound)"] < baseline - 3
+
+
+def test_viscosity(tmp_path):
+    results = run_quick("viscosity", tmp_path)
+    found = [results[name] for name in ("Viscosity", "Drag", "Amplitude")]
+    assert found == pytest.approx([0.02, 0.1, 1.0], rel=0.15)  # the first guesses are 5 times off
+    assert "lumigrad" not in Path(importlib.import_module("vortices").__file__).read_text()
 
 
 def test_heat(tmp_path):

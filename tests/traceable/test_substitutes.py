@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 import scipy
-from scipy import fft, integrate, linalg, signal, sparse, special, stats
+from scipy import fft, fftpack, integrate, linalg, ndimage, signal, sparse, special, stats
 from scipy.sparse.linalg import spsolve
 from scipy.spatial import distance
 
@@ -23,6 +23,9 @@ NAMES = {
     **{module.__name__.rpartition(".")[2]: module for module in (cmath, math, fft, integrate)},
     **{module.__name__.rpartition(".")[2]: module for module in (linalg, signal, sparse, special)},
     "np": np,
+    "fftpack": fftpack,
+    "ndimage": ndimage,
+    "as_strided": np.lib.stride_tricks.as_strided,
     "stats": stats,
     "distance": distance,
     "spsolve": spsolve,
@@ -42,7 +45,7 @@ GROUPS = {
         [math.fsum([1e16, s, -1e16]), s * math.isclose(s, 0.6, rel_tol=0.1), math.degrees(s)]
         [float(s), a.item(5), a.item(1, 2), v[:1].item(), *v.tolist(), np.float64(s)]
         [cmath.exp(1j * s), cmath.sqrt(-s), cmath.log(complex(s, v[0])), cmath.rect(s, v[0])]
-        cmath.phase(complex(s, 1))
+        cmath.phase(complex(s, 1)), list(map(float, v))
     """,
     "numpy": """
         np.array([[s, 1], v[:2]]), np.asarray([v, v]), np.asanyarray(a), np.array(s, ndmin=2)
@@ -57,6 +60,22 @@ GROUPS = {
         np.vectorize(lambda x, y: x @ y, signature="(n),(n)->()")(a, v)
         np.vectorize(lambda p, x: p[0] * x, excluded={0}, otypes=[float])(v, [1, 2])
         np.piecewise(M, [M < 0], [lambda x: s * x, 1.0]), np.apply_along_axis(lambda x: s * x, 0, M)
+    """,
+    "more numpy": """
+        np.fromiter((x * x for x in v), float), [i[0] * x for i, x in np.ndenumerate(a)]
+        np.asarray_chkfinite([s, 1]), as_strided(a, (2, 2, 3), (32, 8, 40))
+        np.polynomial.polynomial.polyval(M, v), np.polynomial.chebyshev.chebval(v, a)
+        np.polynomial.legendre.legval(v, a, tensor=False), np.polynomial.legendre.legval(s, [1, 2])
+        np.random.default_rng(0).normal(v, s), np.random.RandomState(1).uniform(s, 2, size=3)
+        s * (type(v) is np.ndarray) * (type(s) is np.float64) * (type(np.ones(1)) == np.ndarray)
+    """,
+    "images": """
+        [ndimage.convolve(M, a[:3], mode=m, cval=2) for m in ("constant", "nearest", "reflect")]
+        [ndimage.correlate(a, M[:2, :3], mode=m, origin=(-1, 1)) for m in ("mirror", "wrap")]
+        ndimage.convolve1d(a, v, 0, origin=1)
+        ndimage.correlate1d(a, [1, 2], output=np.ones((4, 4)))
+        ndimage.laplace(a, mode="wrap"), ndimage.uniform_filter(a, (2, 3))
+        ndimage.gaussian_filter(M, s), ndimage.gaussian_filter(a, (1.5, 0), order=1)
     """,
     "solves": """
         linalg.solve(a, v), linalg.solve(a, a.T, transposed=True), linalg.solve(a + 1j * a.T, v)
@@ -79,6 +98,8 @@ GROUPS = {
         linalg.block_diag(a, s, [1, 2], v), linalg.toeplitz(v), linalg.toeplitz(v, M[0])
         linalg.circulant(v), linalg.norm(a, 1), linalg.svdvals(a), linalg.svd(a[:3])[1]
         linalg.eigvalsh(a, lower=False), linalg.eigh(a, a.T)[1] ** 2
+        linalg.lstsq(a[:, :2], v), linalg.pinv(a[:3]), linalg.qr(a)
+        linalg.qr(a[:, :2], mode="economic"), np.sort(abs(linalg.eigvals(a)))
         linalg.eigh(a, subset_by_index=[1, 2])[0]
     """,
     "special": """
@@ -94,6 +115,7 @@ GROUPS = {
         fft.fft(v, 6, norm="ortho"), fft.ifft(a, axis=0), fft.irfft(fft.rfft(v), workers=1)
         fft.fft2(a), fft.rfftn(a, s=[6]), fft.irfft2(a + 1j), fft.ifftn(a, axes=0), fft.hfft(v)
         [fft.dct(v, kind) for kind in (1, 2, 3, 4)], fft.idst(a, 3, 6, 0, "ortho")
+        fftpack.fft(v, 3), fftpack.ifft2(a), fftpack.fftn(a, (2, 3))
         fft.dctn(a, norm="ortho"), fft.idstn(a, s=[3], axes=[0]), fft.idct(v + 1j * s)
     """,
     "integrate": """
@@ -135,6 +157,7 @@ GROUPS = {
         spsolve(s * LONG, np.ones(420)), (sparse.identity(4) - s * S) @ v, (s * S @ S).toarray()
         sparse.diags([v[1:], v], [-1, 0]).toarray(), sparse.diags([s, 2], [0, 1], (3, 4)) @ v
         sparse.diags(v) @ S @ v, sparse.spdiags(a[:2], [0, 1], 4, 4) * v, sparse.diags_array(v) @ a
+        sparse.linalg.splu(S.tocsc()).solve(a, "T"), sparse.linalg.factorized((s * S).tocsc())(v)
         sparse.kron(S, sparse.diags(v)).toarray(), sparse.kron(a, S).toarray()
         sparse.coo_matrix((v, ([0, 0, 1, 2], [1, 1, 0, 2]))).toarray(), sparse.csr_array(a) @ v
     """,
@@ -145,7 +168,7 @@ GROUPS = {
             stats.t.{method}(X, 3, s - 0.6), stats.t.{method}(v, np.inf)
             stats.uniform.{method}(X, v[0], s)
             stats.gamma.{method}(X[:-1], a=2.5, scale=s), stats.beta.{method}(X, 2, 3, -v[0], 1 + s)
-            stats.norm.{method}(v, scale=[[1], [-1]])[0], stats.norm.{method}(0, s, -1) > 0
+            stats.norm.{method}(np.floor(3 * v), scale=[[1], [-1]])
         """
         for method in ("pdf", "logpdf", "cdf", "sf", "logcdf", "logsf")
     },
@@ -275,3 +298,16 @@ def test_every_listed_name_exists_and_is_known_to_errors():
     assert has_substitute(f"{scipy.linalg.expm.__module__}.expm")
     assert has_substitute("scipy.stats.norm.logpdf")
     assert not any(map(has_substitute, ["scipy.linalg.sqrtm", "scipy.stats.norm.ppf", "int"]))
+
+
+def test_the_wrapper_is_advised_only_outside_it():
+    def f(k):
+        u = np.zeros(1)
+        u[0] = k
+        return u[0] + sparse.lil_array((1, 1)).__setitem__((0, 0), k)
+
+    with pytest.raises(lg.TraceError, match=r"lg\.traceable"):
+        lg.grad(f)(1.0)
+    with pytest.raises(lg.TraceError, match="cut the derivative") as caught:
+        lg.grad(lg.traceable(f))(1.0)
+    assert "lg.traceable" not in str(caught.value)

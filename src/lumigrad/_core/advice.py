@@ -75,7 +75,9 @@ def _for_call(expression: Expression) -> Advice:
         return Advice("a product with a sparse matrix", "Use matrix.toarray() @ x.", True)
     if package == "numpy.random":
         fix = "Draw with lg.random and scale the draw, as in mean + std * lg.random.normal(key)."
-        return Advice(f"np.random.{last}", fix, False)
+        return Advice(f"np.random.{last}", fix, has_substitute(name))
+    if package == "scipy.integrate" and last in ("odeint", "solve_ivp"):
+        return Advice(name, "Use lg.odeint.", False)
     if package != "numpy":
         # A cure that needs no rewriting is the only one worth giving.
         return Advice(
@@ -106,7 +108,7 @@ def _for_conversion(unknown: Advice) -> Advice:
             return Advice(f"{expression.text} on a plain array", _BUFFER, True)
         case ast.Subscript() | ast.Call(func=ast.Attribute(attr="take")):
             subject = f"indexing a plain array, at {expression.text},"
-            return Advice(subject, "Write ops.gather(table, index).", False)
+            return Advice(subject, "Write ops.gather(table, index).", True)
         case None:
             return unknown
     return unknown._replace(subject=f"{unknown.subject}, at {expression.text},")
@@ -126,7 +128,7 @@ TO_ARRAY = _conversion("converting to a plain array", _JOIN)
 def to_python(method: str) -> Use:
     """For a method such as `item`."""
     text = f"x.{method}()"
-    return Use(text, lambda: Advice(text, _KEEP_NUMBER, method == "item"))
+    return Use(text, lambda: Advice(text, _KEEP_NUMBER, method in ("item", "tolist")))
 
 
 def into_plain_array(what: str) -> Use:

@@ -11,9 +11,10 @@ import dis
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 from enum import Enum
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType
 from typing import NamedTuple
 
@@ -321,3 +322,94 @@ def _callee(steps: list[dis.Instruction], start: tuple[int, int]) -> tuple[str, 
             break
         names.append(step.argval)
     return tuple(names)
+
+
+# For `lg.traceable`, which replaces a class or a ufunc only where it is called at once.
+
+_OUTER_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
+_CONSTRUCTORS = ("__init__", "__post_init__")
+
+
+class Load(NamedTuple):
+    """An instruction that reads an attribute."""
+
+    name: str
+    is_called: bool
+
+
+class Mentions(NamedTuple):
+    """What one function's code, with the functions inside it, does with names."""
+
+    mentioned: frozenset[str]  # globals, attributes, and strings that could be either
+    called: frozenset[str]
+    compared_by_identity: frozenset[str]
+    stored_attributes: frozenset[str]  # by other code than a constructor's
+    imported: frozenset[str]
+
+
+def _called_offsets(steps: list[dis.Instruction]) -> set[int]:
+    """The instructions whose result is called at once: the smallest expression that starts where
+    theirs does, and contains it, is a call."""
+    by_start = defaultdict(list)
+    for step in steps:
+        if (span := _span(step)) is not None:
+            by_start[span[0]].append((span[1], step))
+    found = {step.offset for step in steps if step.opname == "LOAD_METHOD"}
+    for group in by_start.values():
+        calls = {end for end, step in group if step.opname.startswith("CALL")}
+        for end, step in group:
+            if min((other for other, _ in group if other > end), default=None) in calls:
+                found.add(step.offset)
+    return found
+
+
+@lru_cache(maxsize=4096)
+def loads_in(code: CodeType) -> dict[int, Load]:
+    """By the instruction's offset."""
+    steps = list(dis.get_instructions(code))
+    called = _called_offsets(steps)
+    # While a property runs, Python 3.12 may point at the cache that follows the instruction.
+    return {
+        offset: Load(step.argval, step.offset in called)
+        for step, after in pairwise(steps)
+        if step.opname in _ATTRIBUTES
+        for offset in range(step.offset, after.offset, 2)
+    }
+
+
+def stored_at_once(code: CodeType, runs_code: Container[object]) -> set[str]:
+    """The globals, attributes and keys that a function sets before anything could read them: before
+    it branches, loads that name, or loads one of `runs_code`."""
+    stored: set[str] = set()
+    loaded: set[object] = set()
+    steps = list(dis.get_instructions(code))
+    for step, after in pairwise(steps if _IS_KNOWN_PYTHON else ()):
+        name = step.argval if isinstance(step.argval, str) else None
+        is_key = step.opname == "LOAD_CONST" and after.opname == "STORE_SUBSCR"
+        if is_key or step.opname in ("STORE_GLOBAL", "STORE_ATTR", "STORE_DEREF"):
+            stored |= {name} - loaded if name else set()
+        elif step.opcode in dis.hasjrel or (name is not None and name in runs_code):
+            break
+        elif not step.opname.startswith(("LOAD_FAST", "STORE_FAST")):
+            loaded.add(name)
+    return stored
+
+
+@lru_cache(maxsize=4096)
+def mentions_in(code: CodeType) -> Mentions:
+    steps = list(dis.get_instructions(code))
+    offsets = _called_offsets(steps)
+    loads = [step for step in steps if step.opname in _ATTRIBUTES + _OUTER_LOADS]
+    before_is = [step for step, after in pairwise(steps) if after.opname == "IS_OP"]
+    before_is += [steps[at - 2] for at, step in enumerate(steps) if step.opname == "MATCH_CLASS"]
+    stores = [] if code.co_name in _CONSTRUCTORS else steps
+    strings = [text for text in code.co_consts if isinstance(text, str) and text.isidentifier()]
+    own = Mentions(
+        frozenset([*code.co_names, *strings]),
+        frozenset(step.argval for step in loads if step.offset in offsets),
+        frozenset(step.argval for step in before_is if step.opname in _OUTER_LOADS),
+        frozenset(step.argval for step in stores if step.opname == "STORE_ATTR"),
+        frozenset(step.argval for step in steps if step.opname == "IMPORT_NAME"),
+    )
+    inner = [mentions_in(item) for item in code.co_consts if isinstance(item, CodeType)]
+    return Mentions(*[frozenset().union(*sets) for sets in zip(own, *inner, strict=True)])

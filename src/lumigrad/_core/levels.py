@@ -10,6 +10,7 @@ import itertools
 import math
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -44,7 +45,7 @@ class Level:
     """One running transformation; a context manager."""
 
     is_body = False
-    # Called once the level has finished, with whether an error ended it.
+    # Called in reverse order once the level has finished, with whether an error ended it.
     finalizers: tuple[Callable[[bool], None], ...] = ()
 
     def __init__(self) -> None:
@@ -85,8 +86,10 @@ class Level:
         del active.levels[active.levels.index(self) :]
         self._quiet.__exit__(None, None, None)
         error = exception[1]
-        for finalizer in vars(self).pop("finalizers", ()):
-            finalizer(error is not None)
+        if self.finalizers:
+            with ExitStack() as stack:  # each one runs, even if another raises
+                for finalizer in vars(self).pop("finalizers"):
+                    stack.callback(finalizer, error is not None)
         if isinstance(error, Exception) and (better := clearer(error)) is not None:
             # The user's frames belong to the error that they will read, and are shown once.
             better.__traceback__, error.__traceback__ = error.__traceback__, None

@@ -1,6 +1,7 @@
 """The calls that `lg.traceable` makes follow traced values, for it to install and errors to name.
 
-Besides these, it lets every function of NumPy take lists of traced values and give buffers.
+Besides these, it lets the other functions of these modules give buffers, and NumPy's take lists of
+traced values.
 """
 
 _DISTRIBUTIONS = (
@@ -12,24 +13,32 @@ _TRANSFORMS = "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn
 SUBSTITUTED: dict[str, list[str]] = {
     module: names.split()
     for module, names in {
-        "builtins": "float complex",
+        "builtins": "float complex type",
         "math": "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh exp exp2 expm1 "
         "log log2 log10 log1p sqrt cbrt pow hypot dist fabs copysign fmod fsum degrees radians "
         "erf erfc gamma lgamma isnan isinf isfinite isclose",
         "cmath": "sin cos tan sinh cosh tanh exp log sqrt phase rect",
         "numpy": "zeros ones empty full eye identity zeros_like ones_like empty_like full_like "
         "ndarray arange array asarray asanyarray ascontiguousarray asfortranarray copy "
-        "r_ c_ mgrid float16 float32 float64 double single complex64 complex128 "
-        "vectorize piecewise apply_along_axis",
-        "numpy.random": "default_rng RandomState",
+        "r_ c_ mgrid ogrid float16 float32 float64 double single complex64 complex128 "
+        "vectorize piecewise apply_along_axis fromiter ndenumerate asarray_chkfinite",
+        "numpy.random": "default_rng RandomState normal uniform",
+        "numpy.lib.stride_tricks": "as_strided",
+        "numpy.polynomial.polynomial": "polyval",
+        "numpy.polynomial.chebyshev": "chebval",
+        "numpy.polynomial.legendre": "legval",
         "scipy.linalg": "solve solve_triangular cholesky cho_factor cho_solve lu_factor lu_solve "
-        "solve_banded inv det expm block_diag eigh eigvalsh svd svdvals norm toeplitz circulant",
+        "solve_banded inv det expm block_diag eigh eigvalsh eigvals svd svdvals norm "
+        "lstsq pinv qr toeplitz circulant",
         "scipy.special": "logsumexp softmax log_softmax polygamma",
         "scipy.fft": f"{_TRANSFORMS} dct idct dst idst dctn idctn dstn idstn",
+        "scipy.fftpack": "fft ifft fft2 ifft2 fftn ifftn",
+        "scipy.ndimage": "convolve correlate convolve1d correlate1d laplace gaussian_filter "
+        "gaussian_filter1d uniform_filter",
         "scipy.stats": _DISTRIBUTIONS,
         "scipy.sparse": "diags diags_array spdiags kron coo_array coo_matrix csc_array csc_matrix "
         "csr_array csr_matrix",
-        "scipy.sparse.linalg": "spsolve",
+        "scipy.sparse.linalg": "spsolve splu factorized",
         "scipy.spatial.distance": "cdist pdist squareform",
         "scipy.integrate": "trapezoid cumulative_trapezoid simpson",
         "scipy.signal": "convolve convolve2d fftconvolve correlate correlate2d lfilter",

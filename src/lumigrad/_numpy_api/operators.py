@@ -210,7 +210,7 @@ def _round(self: TracedScalar, digits: int | None = None) -> Any:
     if digits is None:
         return python_numbers.rounded(P.rint, self)
     if self.weak:  # Python rounds the exact decimal expansion, which no formula reproduces
-        return round(concrete(self.value, "round(x, digits)").item(), digits)
+        return round(concrete(P.stop_gradient(self.value), "round(x, digits)").item(), digits)
     return np.round(self, digits)
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from .._core import active
 from .._core.errors import ArgumentError
 from .._core.origins import is_internal
-from .._numpy_api import Traced, TracedArray, as_array, dispatch
+from .._numpy_api import TracedArray, as_array, dispatch
 from .._numpy_api.convert import holds_traced
 from .memory import Memory, Steps, follow, running
 
@@ -29,8 +29,7 @@ _VIEW_ATTRIBUTES = ("T", "mT", "real", "imag")
 _LAYOUT = frozenset({"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "flags"})
 # These read no element of their first argument.
 _BLIND = {np.shape, np.ndim, np.size, np.zeros_like, np.ones_like, np.empty_like, np.full_like}
-_NEVER_SHARING = (int, float, complex, str, type, slice, range, list, tuple, type(None))
-_NEVER_SHARING += (np.generic, np.dtype, Traced)
+_NEVER_SHARING = (int, float, str, type, list, tuple, np.generic, np.dtype, type(None))
 
 
 class TracedObject:
@@ -265,7 +264,7 @@ def call(
     """`function(*args, **options)` on what the buffers stand for, with buffers as plain results.
     It writes to `written` and to `out=`. If `blind`, it does not read its first argument."""
     options = options or {}
-    outs = options.get("out", ())
+    outs = options.get("out", options.get("output", ()))
     outs = outs if type(outs) is tuple else (outs,)
     operands = (*args, *options.values())
     targets = [item for item in (*written, *outs) if type(item) is Buffer]
@@ -278,7 +277,10 @@ def call(
         return function(*_lowered(tuple(args), buffers, swap), **named)
 
     inputs: list[Buffer] = []
-    _lowered([*args[blind:], *[options[name] for name in options if name != "out"]], inputs)
+    _lowered(
+        [*args[blind:], *[options[name] for name in options if name not in ("out", "output")]],
+        inputs,
+    )
     if "where" in options:
         inputs += targets
     if targets:
@@ -317,7 +319,7 @@ def call(
 def _may_share(array: np.ndarray, operands: Sequence[Any]) -> bool:
     """Whether a result may be the memory of a plain operand, or of a data frame or the like."""
     for item in operands:
-        if type(item) is Buffer or isinstance(item, _NEVER_SHARING):
+        if type(item) is Buffer or isinstance(item, _NEVER_SHARING) or is_traced(item):
             continue
         if hasattr(item, "__array__"):
             if np.may_share_memory(array, np.asarray(item)):

@@ -54,11 +54,10 @@ def replaced(item: Any, replace: Callable[[Any], Any]) -> Any:
 
 
 def stand_in(item: Any, is_called: bool = False, arrays: bool = True) -> Any:
-    # Integer arrays are indices and masks, and more often handed to C than written to.
-    if arrays and is_lendable(item) and item.dtype.kind in "fc":
+    if arrays and is_lendable(item):
         return adopted(item, borrowed=True)
     if is_called and _is_compiled_function(item):
-        return _CompiledFunction(item, "", "")
+        return _CompiledFunction(item, "", "", has_rule=False)
     return substitute_for(item, is_called) or item
 
 

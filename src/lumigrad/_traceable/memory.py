@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakSet
 
@@ -12,8 +13,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from .. import _primitives as P
-from .._core import Level, Value, active, concrete
+from .._core import Level, Shape, Value, active, concrete
 from .._core.errors import TraceError
+from .._core.strides import is_row_major
 from .._numpy_api import TracedArray, uneven_strides, unwrap, with_strides
 from .._numpy_api.storage import View
 
@@ -48,7 +50,7 @@ class Scope:
         whole = base if is_part else array
         if id(whole) not in self.borrowed:
             self.borrowed[id(whole)] = Memory(whole, self, borrowed=True)
-        return self.borrowed[id(whole)], (_Part(whole, array),) if is_part else ()
+        return self.borrowed[id(whole)], (Strided.between(whole, array),) if is_part else ()
 
 
 class _Running(threading.local):
@@ -64,26 +66,33 @@ def follow(steps: Steps, array: Any) -> Any:
     return array
 
 
-class _Part:
-    """The step from a contiguous array to a view of it, of which only the strides are known."""
+@dataclass(frozen=True)
+class Strided:
+    """The step from a contiguous array to a view of which only the strides are known. They and the
+    offset count elements."""
 
-    def __init__(self, whole: np.ndarray, view: np.ndarray) -> None:
-        self._order: Any = "C" if whole.flags.c_contiguous else "F"
-        self._offset = (view.ctypes.data - whole.ctypes.data) // whole.itemsize
-        self._shape, self._is_contiguous = view.shape, view.flags.c_contiguous
-        self._strides = tuple([step // whole.itemsize for step in view.strides])
+    order: Any  # of the whole array
+    offset: int
+    shape: Shape
+    strides: Shape
+
+    @staticmethod
+    def between(whole: np.ndarray, view: np.ndarray) -> Strided:
+        offset = (view.ctypes.data - whole.ctypes.data) // whole.itemsize
+        strides = tuple([step // whole.itemsize for step in view.strides])
+        return Strided("C" if whole.flags.c_contiguous else "F", offset, view.shape, strides)
 
     def __call__(self, whole: Any) -> Any:
-        flat = whole.ravel(self._order)
-        if self._is_contiguous:
-            return flat[self._offset : self._offset + math.prod(self._shape)].reshape(self._shape)
+        flat = whole.ravel(self.order)
+        if is_row_major(self.shape, self.strides):
+            return flat[self.offset : self.offset + math.prod(self.shape)].reshape(self.shape)
         if type(flat) is np.ndarray:
-            strides = [step * flat.itemsize for step in self._strides]
-            return as_strided(flat[self._offset :], self._shape, strides)
-        return TracedArray(flat.view.derived(self, self._shape, self._strides), flat.dtype)
+            strides = [step * flat.itemsize for step in self.strides]
+            return as_strided(flat[self.offset :], self.shape, strides)
+        return TracedArray(flat.view.derived(self, self.shape, self.strides), flat.dtype)
 
     def _places(self) -> list[np.ndarray]:
-        return [self._offset + np.tensordot(self._strides, np.indices(self._shape, np.int64), 1)]
+        return [self.offset + np.tensordot(self.strides, np.indices(self.shape, np.int64), 1)]
 
     def read(self, flat: Value) -> Value:
         return P.gather(flat, self._places())

@@ -18,11 +18,11 @@ import numpy as np
 
 from .._autodiff.forward import JVPTracer
 from .._core import Level, Tracer, Value, active, peek, trees
+from .._core.bytecode import stored_at_once
 from .._core.errors import ArgumentTypeError, TraceError
 from .._numpy_api import Traced, wrap_like
 from .._tape.recorder import Recorder
 from .buffers import Buffer, is_traced, released
-from .callers import stored_at_once
 from .loans import Loan, buffers_of
 from .memory import Memory
 from .patches import lock

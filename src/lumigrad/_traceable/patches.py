@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -17,20 +18,20 @@ from typing import Any
 
 import numpy as np
 
+from .._core.bytecode import loads_in
 from .._core.substituted import DISTRIBUTION_METHODS, SUBSTITUTED
 from .._numpy_api import Traced
-from .callers import loads_in
 from .memory import running
 from .substitutes import Substitute, is_served
 
-# Every function of these has a substitute, which takes lists of traced values and gives buffers.
-_WHOLE_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.random")
-# Importing a module sets an attribute of its parent, which is how a late import is noticed.
-_MODULES = dict.fromkeys([*_WHOLE_MODULES, *SUBSTITUTED, "scipy"])
+# Every function of these has a substitute, which gives buffers. The parents of modules are here as
+# well: importing a module sets an attribute of its parent, which is how that is noticed.
+_OTHER_MODULES = ("numpy.linalg", "numpy.fft", "numpy.polynomial", "scipy", "scipy.spatial")
+_MODULES = dict.fromkeys([*SUBSTITUTED, *_OTHER_MODULES])
 del _MODULES["builtins"]  # `reach` shadows its names in the modules that call them
 # These are objects or classes whose methods are replaced.
 _BY_METHOD = {
-    "numpy": ("r_", "c_", "mgrid", "vectorize"),
+    "numpy": ("r_", "c_", "mgrid", "ogrid", "vectorize"),
     "scipy.stats": SUBSTITUTED["scipy.stats"],
 }
 _SPARSE_PRODUCTS = ("__matmul__", "__rmatmul__", "__mul__", "__rmul__", "__truediv__", "dot")
@@ -52,14 +53,15 @@ def substitute_for(item: object, is_called: bool) -> Substitute | None:
 
 
 def _register(original: Any, module: str, name: str) -> None:
-    if id(original) not in _substitutes or name in SUBSTITUTED.get(module, ()):
-        _substitutes[id(original)] = Substitute(original, module, name)
-    if name in SUBSTITUTED.get(module, ()):
+    is_named = name in SUBSTITUTED.get(module, ())
+    if is_named or id(original) not in _substitutes:
+        _substitutes[id(original)] = Substitute(original, module, name, has_rule=is_named)
+    if is_named:
         _named.add(id(original))
 
 
-_register(float, "builtins", "float")
-_register(complex, "builtins", "complex")
+for _name in SUBSTITUTED["builtins"]:
+    _register(getattr(builtins, _name), "builtins", _name)
 
 
 def install() -> None:
@@ -118,10 +120,13 @@ def _patch_loaded_modules() -> None:
 @functools.cache
 def _class_for(module: ModuleType, base: type) -> type:
     entries, path = vars(module), module.__name__
-    names = [name for name in SUBSTITUTED.get(path, ()) if name not in _BY_METHOD.get(path, ())]
-    if path in _WHOLE_MODULES:
-        found = [(name, entries.get(name)) for name in entries["__all__"] if name != "test"]
-        names += [name for name, item in found if callable(item) and not isinstance(item, type)]
+    public = [(name, entries.get(name)) for name in entries.get("__all__", ())]
+    names = [
+        name
+        for name, item in public
+        if inspect.isroutine(item) or hasattr(item, "__wrapped__") or type(item) is np.ufunc
+    ]
+    names += [name for name in SUBSTITUTED.get(path, ()) if name not in _BY_METHOD.get(path, ())]
     members: dict[str, Any] = {"__slots__": (), "__setattr__": _set_attribute}
     for name in dict.fromkeys(names):
         if name in entries:
@@ -164,6 +169,7 @@ def _methods_of(module: str, entries: dict[str, Any]) -> Iterator[tuple[type, st
         yield type(np.r_), "__getitem__", "concatenator"
         yield type(np.c_), "__getitem__", "concatenator"
         yield type(np.mgrid), "__getitem__", "mgrid"
+        yield type(np.ogrid), "__getitem__", "mgrid"
         yield Traced, "item", "item"
         yield Traced, "tolist", "tolist"
     elif module == "scipy.sparse":

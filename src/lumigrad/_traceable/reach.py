@@ -12,13 +12,14 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from .._core.bytecode import mentions_in
 from .._core.origins import LIBRARY_NAME, package_of
-from .callers import Code, kind_of_module, names_in
+from .._core.substituted import SUBSTITUTED
+from .callers import Code, kind_of_module
 
 MISSING: Any = object()
 # A longer list or dict is taken to hold data, and no code or work arrays.
 _MOST_ITEMS = 4096
-_SHADOWED_BUILTINS = ("float", "complex")
 _INERT = frozenset({int, float, complex, bool, str, bytes, type(None)})
 # The attributes through which Python's wrappers hold what they wrap.
 _WRAPPERS: dict[type, tuple[str, ...]] = {
@@ -139,8 +140,10 @@ class Reach:
             self._queue.extend([*filter(callable, held), vars(function).get("__wrapped__")])
             self._queue.append(vars(function).get("registry", {}).copy())
             return
-        names = names_in(function.__code__)
-        self.called |= names.called
+        names = mentions_in(function.__code__)
+        # In `map(float, items)` a class is called without seeming to be.
+        called = names.mentioned if "map" in names.called else names.called
+        self.called |= called
         self.compared_by_identity |= {(id(entries), name) for name in names.compared_by_identity}
         if kind is Code.COMPILED:
             for name in names.mentioned.intersection(entries):
@@ -153,7 +156,7 @@ class Reach:
         self.stored_attributes |= names.stored_attributes
         for name in names.mentioned.intersection(entries):
             self._slot(entries, name)
-        for name in names.called.intersection(_SHADOWED_BUILTINS):
+        for name in called.intersection(SUBSTITUTED["builtins"]):
             if function.__builtins__.get(name) is getattr(builtins, name):
                 self.shadows[id(entries), name] = Slot(entries, name)
         for name, cell in zip(function.__code__.co_freevars, cells, strict=True):

@@ -20,18 +20,24 @@ from . import buffers
 from .buffers import call_numpy, is_traced
 from .callers import Code, kind_of_module
 from .memory import running
+from .rules import python
 
-# The file in `rules` for each module of SUBSTITUTED. SciPy's subpackages have their own.
+# The file in `rules` for each module that has none of its own name.
 _RULES = {
     "builtins": "python",
     "math": "python_math",
     "cmath": "python_cmath",
-    "numpy": "numpy",
+    "numpy.lib.stride_tricks": "numpy",
+    "numpy.polynomial.chebyshev": "polynomial",
+    "numpy.polynomial.legendre": "polynomial",
     "scipy.sparse.linalg": "sparse",
-    "scipy.spatial.distance": "distance",
 }
-# The plain results of these go straight back to Python, or to C.
+# The plain results of these are no arrays.
 _NUMBERS_ONLY = ("builtins", "math", "cmath")
+# These may meet traced values that are not among their arguments: from a function that they call,
+# from an iterator, or in the later use of what they make.
+_ALWAYS = {"piecewise", "apply_along_axis", "vectorize__call__", "fromiter"}
+_ALWAYS |= {"default_rng", "RandomState", "splu", "factorized"}
 
 
 def is_served(frame: FrameType) -> bool:
@@ -53,8 +59,7 @@ def _is_or_has_traced(item: object) -> bool:
 
 @cache
 def _rule(module: str, name: str) -> Callable[..., Any] | None:
-    if module.startswith("numpy."):
-        return None
+    """A rule for one of Python's built-in names has an underscore after it."""
     file = _RULES.get(module, module.rpartition(".")[2])
     rules = vars(importlib.import_module(f".rules.{file}", __package__))
     return rules.get(f"{name}_") or (rules[name] if name in rules["__all__"] else None)
@@ -63,36 +68,30 @@ def _rule(module: str, name: str) -> Callable[..., Any] | None:
 class Substitute:
     """Calls `original`, unless a traceable function is running on this thread."""
 
-    def __init__(self, original: Any, module: str, name: str) -> None:
+    def __init__(self, original: Any, module: str, name: str, has_rule: bool = True) -> None:
         self.original = self.__wrapped__ = original
-        self._module, self._name = module, name
+        self._module, self._name, self._has_rule = module, name, has_rule
 
     def __call__(self, /, *args: Any, **options: Any) -> Any:
         return self.call_from(sys._getframe(1), args, options)
 
     def call_from(self, frame: FrameType, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         function = self.original
+        if function is type and len(args) == 1:  # it has to see a buffer itself
+            return python.type_(*args) if active.levels else type(*args)
         if running.scope is None or not active.levels:
             return function(*args, **options)
-        if self._name in ("item", "tolist") and not (
-            is_served(frame) or frame.f_globals is vars(buffers)
-        ):
-            return function(*args, **options)  # the library's own code wants real numbers
-        if self._follows(args, options):
+        has_traced = is_traced(args) or is_traced(list(options.values()))
+        if self._name in ("item", "tolist"):  # this library's own code wants real numbers
+            has_traced = is_served(frame) or frame.f_globals is vars(buffers)
+        if has_traced or (self._name in _ALWAYS and is_served(frame)):
             return call_numpy(function, self._traced, args, options)
         if self._module in _NUMBERS_ONLY or not is_served(frame):
             return function(*args, **options)
-        if self._module == "numpy.random" and self._name in ("default_rng", "RandomState"):
-            return _rule("numpy", self._name)(*args, **options)
         return call_numpy(function, function, args, options)
 
-    def _follows(self, args: tuple[Any, ...], options: dict[str, Any]) -> bool:
-        if self._name in ("piecewise", "apply_along_axis", "vectorize__call__"):
-            return True  # the user's function may bring in traced values of its own
-        return is_traced(args) or is_traced(list(options.values()))
-
     def _traced(self, *args: Any, **options: Any) -> Any:
-        rule = _rule(self._module, self._name)
+        rule = _rule(self._module, self._name) if self._has_rule else None
         if rule is None:
             return _numpy_function(self.original, args, options)
         parameters = inspect.signature(rule).parameters if options else {}

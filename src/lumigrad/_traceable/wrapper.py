@@ -11,8 +11,10 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from .._core import active, trees
-from .._core.errors import ArgumentTypeError
+from .._core.diagnosis import Untraceable, clearer
+from .._core.errors import ArgumentTypeError, TraceError
 from .._core.origins import is_internal, package_of
+from .._core.substituted import WRAP_IT
 from .._core.tracebacks import warn
 from . import loans, patches
 from .buffers import Buffer, released
@@ -63,9 +65,23 @@ def traceable(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
             return f(*args, **options)
         with _Call(f, args, options, sys._getframe(1)) as call:
             function, arguments, named = call.parts
-            return call.returned(function(*arguments, **named))
+            try:
+                return call.returned(function(*arguments, **named))
+            except Exception as error:
+                if (better := _without_advice_to_wrap(error)) is error:
+                    raise
+                raise better.with_traceback(error.__traceback__) from better.__cause__
 
     return wrapper
+
+
+def _without_advice_to_wrap(error: Exception) -> BaseException:
+    found = clearer(error) or error
+    if isinstance(found, TraceError):
+        found.args = tuple([str(text).replace(f" {WRAP_IT}", "") for text in found.args])
+        if isinstance(found, Untraceable):
+            found.cause, found.fix = found.args
+    return found
 
 
 class _Call:
@@ -129,7 +145,7 @@ class _Call:
             return
         for memory in self._scope.promoted if kind is None else ():
             memory.traced.value  # noqa: B018 - waiting writes need their level to be running
-        self._level.finalizers = (self._settle, *self._level.finalizers)
+        self._level.finalizers += (self._settle,)
         if kind is None:
             self._warn_of_stale_arrays()
 

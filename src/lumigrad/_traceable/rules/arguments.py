@@ -29,3 +29,9 @@ def require_finite(name: str, *arrays: Any) -> None:
 def require_choice(name: str, parameter: str, given: Any, choices: Any) -> None:
     if given not in choices:
         raise ArgumentError(f"{name}: {parameter} must be one of {list(choices)}, got {given!r}.")
+
+
+def stored(result: Any, out: Any) -> Any:
+    if out is not None:
+        out[...] = result
+    return result if out is None else out

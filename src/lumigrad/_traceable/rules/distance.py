@@ -9,7 +9,7 @@ import numpy as np
 from ..._core.errors import ShapeError
 from ..._numpy_api import as_array
 from ..substitutes import lacks
-from .arguments import require
+from .arguments import require, stored
 
 __all__ = ["cdist", "pdist", "squareform"]
 
@@ -81,21 +81,15 @@ def _distances(name: str, u: Any, v: Any, points: list[Any], metric: Any, option
     return _METRICS[metric](u, v, **options)
 
 
-def _stored(result: Any, out: Any) -> Any:
-    if out is not None:
-        out[...] = result
-    return result if out is None else out
-
-
 def cdist(XA: Any, XB: Any, metric: Any = "euclidean", *, out: Any = None, **options: Any) -> Any:
     a, b = points = _points("cdist", XA, XB)
-    return _stored(_distances("cdist", a[:, None], b[None], points, metric, options), out)
+    return stored(_distances("cdist", a[:, None], b[None], points, metric, options), out)
 
 
 def pdist(X: Any, metric: Any = "euclidean", *, out: Any = None, **options: Any) -> Any:
     (x,) = points = _points("pdist", X)
     first, second = np.triu_indices(len(x), 1)
-    return _stored(_distances("pdist", x[first], x[second], points, metric, options), out)
+    return stored(_distances("pdist", x[first], x[second], points, metric, options), out)
 
 
 def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:

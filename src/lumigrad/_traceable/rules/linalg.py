@@ -282,6 +282,43 @@ def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any
     return svd(a, compute_uv=False, check_finite=check_finite)
 
 
+def eigvals(a: Any, *, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    (a,) = _operands("eigvals", check_finite, a)
+    return np.linalg.eigvals(a).astype(np.result_type(a, 1j))
+
+
+def lstsq(
+    a: Any,
+    b: Any,
+    cond: Any = None,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    a, b = _operands("lstsq", check_finite, a, b, square=False)
+    x, residues, rank, values = np.linalg.lstsq(
+        a, b, np.finfo(a.dtype).eps if cond is None else cond
+    )
+    return x, residues[0] if b.ndim == 1 and len(residues) else residues, int(rank), values
+
+
+def pinv(a: Any, *, rtol: Any = None, check_finite: bool = True) -> Any:
+    (a,) = _operands("pinv", check_finite, a, square=False)
+    return np.linalg.pinv(a, max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else rtol)
+
+
+def qr(
+    a: Any, overwrite_a: bool = False, *, mode: str = "full", check_finite: bool = True
+) -> tuple[Any, ...]:
+    (a,) = _operands("qr", check_finite, a, square=False)
+    if mode not in ("full", "economic", "r"):
+        raise lacks("scipy.linalg.qr", f"mode={mode!r}")
+    q, r = np.linalg.qr(
+        a, "complete" if mode != "economic" and a.shape[-2] > a.shape[-1] else "reduced"
+    )
+    return (r,) if mode == "r" else (q, r)
+
+
 def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Any:

@@ -1,7 +1,7 @@
 """NumPy's conversions and constructors that never ask a traced value for its own rule."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,22 +10,26 @@ from ..._core import FLOAT64
 from ..._core.errors import ShapeError
 from ..._numpy_api import as_array, dispatch, wrap
 from ..._numpy_api.convert import converted, real_value
-from ..buffers import call, is_traced
+from ..buffers import is_traced
+from ..memory import Strided
 from ..substitutes import lacks
+from .arguments import require_finite
 
 _SCALAR_TYPES = ("float16", "float32", "float64", "double", "single", "complex64", "complex128")
 _CONVERSIONS = ("array", "asarray", "asanyarray", "ascontiguousarray")
 __all__ = [
     *_SCALAR_TYPES,
     *_CONVERSIONS,
-    "RandomState",
+    "as_strided",
+    "asarray_chkfinite",
     "arange",
     "asfortranarray",
     "concatenator",
-    "default_rng",
+    "fromiter",
     "item",
     "mgrid",
     "ndarray",
+    "ndenumerate",
     "tolist",
     "vectorize__call__",
 ]
@@ -43,6 +47,7 @@ def _conversion(function: Callable[..., Any]) -> Callable[..., Any]:
     def rule(*args: Any, like: Any = None, **options: Any) -> Any:
         if np.dtype(args[1] if len(args) > 1 else options.get("dtype")) == object:
             return function(*args, **options)
+        args = tuple([x.view(np.ndarray) if type(x) is np.matrix else x for x in args])
         flat = [x.__lumigrad_array__() if hasattr(x, "__lumigrad_array__") else x for x in args]
         return dispatch.call(function, flat, options)
 
@@ -55,6 +60,39 @@ globals().update({name: _conversion(getattr(np, name)) for name in _CONVERSIONS}
 
 def asfortranarray(a: Any, dtype: Any = None) -> Any:
     return np.atleast_1d(dispatch.call(np.asarray, (a, dtype, "F"), {}))
+
+
+def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    array = dispatch.call(np.asarray, (as_array(a), dtype, order), {})
+    require_finite("np.asarray_chkfinite", array)
+    return array
+
+
+def fromiter(iter: Iterable[Any], dtype: Any, count: int = -1) -> Any:
+    items = list(iter if count < 0 else islice(iter, count))
+    if not is_traced(items) or len(items) < count:
+        return np.fromiter(items, dtype, count)
+    return as_array(items).astype(np.dtype(dtype).base)
+
+
+def ndenumerate(arr: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
+    array = as_array(arr)
+    return ((index, array[index]) for index in np.ndindex(array.shape))
+
+
+def as_strided(
+    x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+) -> Any:
+    x = as_array(x)
+    shape = real_value(tuple(x.shape if shape is None else shape), "the shape in as_strided")
+    steps = np.array(real_value(x.strides if strides is None else strides, "strides")) / x.itemsize
+    reaches = steps * (np.array(shape) - 1)
+    is_contiguous = x.flags.c_contiguous or x.flags.f_contiguous
+    if not is_contiguous or np.any(steps % 1) or reaches.min() < 0 or reaches.sum() >= x.size:
+        raise lacks("as_strided", "a view that is not inside a contiguous array")
+    order = "C" if x.flags.c_contiguous else "F"
+    view = Strided(order, 0, shape, tuple(map(int, steps)))(x)
+    return view if writeable else np.broadcast_to(view, shape)
 
 
 def ndarray(shape: Any, dtype: Any = float, order: Any = None) -> Any:
@@ -149,28 +187,3 @@ def _core_ranks(signature: str | None, count: int) -> list[int]:
         return [0] * count
     inputs = signature.replace(" ", "").partition("->")[0]
     return [len(axes.split(",")) if axes else 0 for axes in inputs[1:-1].split("),(")]
-
-
-def default_rng(seed: Any = None) -> np.random.Generator:
-    """A random generator whose draws are buffers."""
-    made = np.random.default_rng(seed)
-    return made if made is seed else _with_buffers(np.random.Generator)(made.bit_generator)
-
-
-def RandomState(seed: Any = None) -> np.random.RandomState:
-    kind = _with_buffers(np.random.RandomState)
-    if isinstance(seed, np.random.BitGenerator):
-        return kind(seed)
-    # Its own constructor draws entropy even if it has a seed, which a tape would take amiss.
-    made = kind(np.random.MT19937(0))
-    made.seed(seed)
-    return made
-
-
-@cache
-def _with_buffers(kind: type) -> type:
-    def drawing(draw: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda self, *args, **options: call(draw.__get__(self), args, options)
-
-    names = [name for name in vars(kind) if name[0] != "_" and callable(getattr(kind, name))]
-    return type(kind.__name__, (kind,), {name: drawing(getattr(kind, name)) for name in names})

@@ -1,4 +1,4 @@
-"""`float(x)` and `complex(x, y)`."""
+"""`float(x)`, `complex(x, y)` and `type(x)`."""
 
 from typing import Any
 
@@ -6,8 +6,9 @@ import numpy as np
 
 from ..._core import FLOAT64
 from ..._core.errors import ArgumentTypeError
-from ..._numpy_api import as_array, unwrap, wrap
+from ..._numpy_api import TracedArray, TracedScalar, as_array, unwrap, wrap
 from ..._numpy_api.convert import converted
+from ..buffers import Buffer
 
 __all__: list[str] = []
 
@@ -24,3 +25,10 @@ def float_(number: Any) -> Any:
 def complex_(real: Any = 0.0, imag: Any = 0.0) -> Any:
     number = as_array(real).astype(np.complex128) + 1j * as_array(imag).astype(np.complex128)
     return wrap(unwrap(number.reshape(())), weak=True)
+
+
+def type_(item: Any) -> type:
+    """The class that the plain call would see."""
+    if type(item) is TracedScalar:
+        return type(item.dtype.type(0).item()) if item.weak else item.dtype.type
+    return np.ndarray if type(item) in (Buffer, TracedArray) else type(item)

@@ -6,20 +6,21 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy.sparse.linalg
 
 from ..._core.errors import ShapeError
+from ..._core.substituted import SUBSTITUTED
 from ..._numpy_api import as_array, unwrap, wrap_array
 from ..._numpy_api.convert import real_value
-from ..buffers import TracedObject, is_traced
+from ..buffers import TracedObject, call, is_traced
 from ..substitutes import lacks
 from . import sparse_solving
-from .arguments import inexact
+from .arguments import inexact, require_choice
 from .sparse_solving import Pattern
 
 _CONSTRUCTORS = [f"{form}_{kind}" for form in ("coo", "csc", "csr") for kind in ("array", "matrix")]
 _OPERATORS = ("matmul", "rmatmul", "mul", "rmul", "truediv")
-__all__ = [*_CONSTRUCTORS, *_OPERATORS, "diags", "diags_array", "dot", "kron", "spdiags", "spsolve"]
+__all__ = [*SUBSTITUTED["scipy.sparse"], *SUBSTITUTED["scipy.sparse.linalg"], *_OPERATORS, "dot"]
 
 
 class TracedSparse(TracedObject):
@@ -254,3 +255,35 @@ def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) ->
         sparse_solving.solve(matrix._pattern, unwrap(entries), unwrap(_columns(right)))
     )
     return solved[:, 0] if solved.shape[1] == 1 else solved
+
+
+class _Factors:
+    """What `splu` gives, for right-hand sides and matrices that may be traced."""
+
+    def __init__(self, matrix: Any, plain: Any) -> None:
+        self._matrix, self._plain = _traced(matrix), plain
+        self.shape = self._matrix.shape
+
+    def solve(self, rhs: Any, trans: str = "N") -> Any:
+        if self._plain is not None and not is_traced(rhs):
+            return call(self._plain.solve, (rhs, trans))
+        require_choice("splu(A).solve", "trans", trans, "NTH")
+        matrix = self._matrix if trans == "N" else self._matrix.T
+        matrix = matrix._with(matrix._entries.conj()) if trans == "H" else matrix
+        return spsolve(matrix, rhs).reshape(as_array(rhs).shape)
+
+    def __getattr__(self, name: str) -> Any:
+        if self._plain is None and not name.startswith("_"):
+            raise lacks("scipy.sparse.linalg.splu", f".{name}")
+        return getattr(self._plain, name)
+
+
+def splu(A: Any, *args: Any, **options: Any) -> _Factors:
+    """The options choose among pivots, which changes no more than the rounding."""
+    return _Factors(A, None if is_traced(A) else scipy.sparse.linalg.splu(A, *args, **options))
+
+
+def factorized(A: Any) -> Callable[..., Any]:
+    return splu(
+        A if is_traced(A) else scipy.sparse.csc_array(A, dtype=np.result_type(A.dtype, 1.0))
+    ).solve

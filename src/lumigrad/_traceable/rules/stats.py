@@ -12,6 +12,7 @@ import numpy as np
 import scipy.stats
 from scipy import special
 
+from ..._autodiff import stop_gradient
 from ..._core.errors import ShapeError
 from ..._core.substituted import DISTRIBUTION_METHODS
 from ..._numpy_api import as_array
@@ -157,6 +158,9 @@ def _evaluate(method: str, distribution: Any, x: Any, *args: Any, **options: Any
     if method.endswith(("pdf", "pmf")):
         inside = (z >= lowest) & (z <= highest) & np.isfinite(z)
         inside = inside & (np.floor(z) == z) if is_discrete else inside
+        if lowest == 0:  # the density may vanish at an end of the support
+            point, *fixed = stop_gradient([np.where(inside, z, harmless), *shapes])
+            inside = inside & (family.log_density(point, *fixed) != -np.inf)
         logarithm = family.log_density(np.where(inside, z, harmless), *shapes) - np.log(scale)
         result = np.where(inside, logarithm, -np.inf)
         result = result if method.startswith("log") else np.exp(result)

@@ -1,0 +1,24 @@
+"""`scipy.fftpack`, whose complex transforms are those of `scipy.fft` under older options."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..._core.substituted import SUBSTITUTED
+from . import fft as modern
+
+__all__ = SUBSTITUTED["scipy.fftpack"]
+
+
+def _rule(name: str) -> Callable[..., Any]:
+    transform = getattr(modern, name)
+
+    def along_one(x: Any, n: Any = None, axis: int = -1, overwrite_x: bool = False) -> Any:
+        return transform(x, n, axis)
+
+    def along_many(x: Any, shape: Any = None, axes: Any = None, overwrite_x: bool = False) -> Any:
+        return transform(x, shape) if axes is None else transform(x, shape, axes)
+
+    return along_many if name[-1] in "2n" else along_one
+
+
+globals().update({name: _rule(name) for name in __all__})

@@ -1,0 +1,147 @@
+"""The linear filters of `scipy.ndimage`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.ndimage
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ..._core.errors import ShapeError
+from ..._core.substituted import SUBSTITUTED
+from ..._numpy_api import as_array
+from ..._numpy_api.convert import real_value
+from ..substitutes import lacks
+from .arguments import require_choice, stored
+
+__all__ = SUBSTITUTED["scipy.ndimage"]
+
+_PADDINGS = {"constant": "constant", "nearest": "edge", "mirror": "reflect", "wrap": "wrap"}
+_PADDINGS |= {"reflect": "symmetric", "grid-mirror": "symmetric"}
+_PADDINGS |= {"grid-constant": "constant", "grid-wrap": "wrap"}
+
+
+def _per_axis(option: Any, count: int) -> list[Any]:
+    return np.broadcast_to(np.array(real_value(option, "a filter's size"), object), count).tolist()
+
+
+def _finished(result: Any, output: Any) -> Any:
+    if output is None or isinstance(output, np.ndarray) or hasattr(output, "__array_ufunc__"):
+        return stored(result, output)
+    return result.astype(output)
+
+
+def correlate(
+    input: Any,
+    weights: Any,
+    output: Any = None,
+    mode: str = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+) -> Any:
+    require_choice("scipy.ndimage", "mode", mode, _PADDINGS)
+    x, weights = as_array(input), as_array(weights)
+    if x.dtype.kind not in "fc" or weights.dtype.kind == "c":
+        raise lacks("scipy.ndimage", "an image of integers, or complex weights,")
+    if weights.ndim != x.ndim:
+        raise ShapeError(f"scipy.ndimage: weights {weights.shape} do not fit the input {x.shape}.")
+    before = [n // 2 + at for n, at in zip(weights.shape, _per_axis(origin, x.ndim), strict=True)]
+    margins = [(first, n - 1 - first) for first, n in zip(before, weights.shape, strict=True)]
+    filling = {"constant_values": cval} if _PADDINGS[mode] == "constant" else {}
+    windows = sliding_window_view(np.pad(x, margins, _PADDINGS[mode], **filling), weights.shape)
+    return _finished(np.tensordot(windows, weights, x.ndim).astype(x.dtype), output)
+
+
+def convolve(
+    input: Any,
+    weights: Any,
+    output: Any = None,
+    mode: str = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+) -> Any:
+    weights = as_array(weights)
+    shifts = zip(_per_axis(origin, weights.ndim), weights.shape, strict=True)
+    origin = [n % 2 - 1 - at for at, n in shifts]
+    return correlate(input, np.flip(weights), output, mode, cval, origin)
+
+
+def _along_one_axis(whole: Callable[..., Any]) -> Callable[..., Any]:
+    def rule(
+        input: Any,
+        weights: Any,
+        axis: int = -1,
+        output: Any = None,
+        mode: str = "reflect",
+        cval: Any = 0.0,
+        origin: int = 0,
+    ) -> Any:
+        x = as_array(input)
+        shape, origins = [1] * x.ndim, [0] * x.ndim
+        shape[axis], origins[axis] = -1, origin
+        return whole(x, as_array(weights).reshape(shape), output, mode, cval, origins)
+
+    return rule
+
+
+correlate1d, convolve1d = _along_one_axis(correlate), _along_one_axis(convolve)
+
+
+def laplace(input: Any, output: Any = None, mode: Any = "reflect", cval: Any = 0.0) -> Any:
+    x = as_array(input)
+    modes = enumerate(_per_axis(mode, x.ndim))
+    return _finished(sum(correlate1d(x, [1, -2, 1], at, None, m, cval) for at, m in modes), output)
+
+
+def gaussian_filter1d(
+    input: Any,
+    sigma: Any,
+    axis: int = -1,
+    order: int = 0,
+    output: Any = None,
+    mode: str = "reflect",
+    cval: Any = 0.0,
+    truncate: float = 4.0,
+    *,
+    radius: Any = None,
+) -> Any:
+    radius = int(truncate * sigma + 0.5) if radius is None else int(radius)
+    if order:  # SciPy's weights are its response to one point
+        impulse = np.eye(2 * radius + 1)[radius]
+        width = real_value(sigma, "sigma in a derivative of a Gaussian")
+        options = {"order": order, "mode": "constant", "radius": radius}
+        weights = scipy.ndimage.gaussian_filter1d(impulse, width, **options)
+    else:
+        weights = np.exp(-0.5 * (np.arange(-radius, radius + 1.0) / sigma) ** 2)
+        weights = weights / weights.sum()
+    return convolve1d(input, weights, axis, output, mode, cval)
+
+
+def gaussian_filter(
+    input: Any,
+    sigma: Any,
+    order: Any = 0,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    truncate: float = 4.0,
+    *,
+    radius: Any = None,
+) -> Any:
+    x = as_array(input).copy()
+    widths = np.broadcast_to(as_array(sigma), x.ndim)
+    orders, modes, radii = (_per_axis(option, x.ndim) for option in (order, mode, radius))
+    for at, width in enumerate(widths):
+        if width > 1e-15:
+            options = {"mode": modes[at], "cval": cval, "truncate": truncate, "radius": radii[at]}
+            x = gaussian_filter1d(x, width, at, orders[at], **options)
+    return _finished(x, output)
+
+
+def uniform_filter(
+    input: Any, size: Any = 3, output: Any = None, mode: Any = "reflect", cval: Any = 0.0
+) -> Any:
+    x = as_array(input)
+    for at, (n, m) in enumerate(zip(_per_axis(size, x.ndim), _per_axis(mode, x.ndim), strict=True)):
+        x = correlate1d(x, np.full(max(n, 1), 1 / max(n, 1)), at, None, m, cval)
+    return _finished(x, output)

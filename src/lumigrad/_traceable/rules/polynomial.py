@@ -1,0 +1,37 @@
+"""Sums over the bases of `numpy.polynomial`, with traced coefficients."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import chebyshev, legendre, polynomial
+
+from ..._numpy_api import as_array
+from ..substitutes import lacks
+
+__all__ = ["chebval", "legval", "polyval"]
+
+
+def _series(original: Callable[..., Any], following: Callable[..., Any]) -> Callable[..., Any]:
+    """`following(n, x, current, previous)` is basis function n + 1, from those before it."""
+
+    def rule(x: Any, c: Any, tensor: bool = True) -> Any:
+        x, c = as_array(x), np.atleast_1d(as_array(c))
+        if not len(c):
+            raise lacks(original.__name__, "no coefficients")
+        c = c.reshape(c.shape + (1,) * x.ndim) if tensor else c
+        previous, current, total = 1.0, x, c[0] + 0.0 * x
+        for n in range(1, len(c)):
+            total = total + c[n] * current
+            previous, current = current, following(n, x, current, previous)
+        return total
+
+    return rule
+
+
+polyval = _series(polynomial.polyval, lambda n, x, current, previous: x * current)
+chebval = _series(chebyshev.chebval, lambda n, x, current, previous: 2 * x * current - previous)
+legval = _series(
+    legendre.legval,
+    lambda n, x, current, previous: ((2 * n + 1) * x * current - n * previous) / (n + 1),
+)

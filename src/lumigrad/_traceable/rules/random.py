@@ -1,0 +1,63 @@
+"""`numpy.random`: draws that are buffers, and whose location and scale may be traced."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from ..._numpy_api import as_array
+from ..._numpy_api.convert import real_value
+from ..buffers import call, is_traced
+from .arguments import require
+
+__all__ = ["RandomState", "default_rng", "normal", "uniform"]
+
+
+def _size(size: Any, *parameters: Any) -> Any:
+    shape = np.broadcast_shapes(*[as_array(parameter).shape for parameter in parameters])
+    return (shape or None) if size is None else real_value(size, "the size of a draw")
+
+
+def _normal(source: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    require(np.logical_not(as_array(scale) < 0), "normal: scale < 0")
+    return as_array(loc) + as_array(scale) * source.standard_normal(_size(size, loc, scale))
+
+
+def _uniform(source: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+    low, high = as_array(low), as_array(high)
+    return low + (high - low) * source.random(_size(size, low, high))
+
+
+normal, uniform = partial(_normal, np.random), partial(_uniform, np.random)
+_SCALED_DRAWS = {"normal": _normal, "uniform": _uniform}
+
+
+def default_rng(seed: Any = None) -> np.random.Generator:
+    """A random generator whose draws are buffers."""
+    made = np.random.default_rng(seed)
+    return made if made is seed else _with_buffers(np.random.Generator)(made.bit_generator)
+
+
+def RandomState(seed: Any = None) -> np.random.RandomState:
+    kind = _with_buffers(np.random.RandomState)
+    if isinstance(seed, np.random.BitGenerator):
+        return kind(seed)
+    # Its own constructor draws entropy even if it has a seed, which a tape would take amiss.
+    made = kind(np.random.MT19937(0))
+    made.seed(seed)
+    return made
+
+
+@cache
+def _with_buffers(kind: type) -> type:
+    def drawing(name: str) -> Callable[..., Any]:
+        def method(self: Any, *args: Any, **options: Any) -> Any:
+            if name in _SCALED_DRAWS and is_traced([args, list(options.values())]):
+                return _SCALED_DRAWS[name](self, *args, **options)
+            return call(getattr(kind, name).__get__(self), args, options)
+
+        return method
+
+    names = [name for name in vars(kind) if name[0] != "_" and callable(getattr(kind, name))]
+    return type(kind.__name__, (kind,), {name: drawing(name) for name in names})
