@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -14,9 +15,11 @@ from ..._passes import Scan, Schedule, fuse, product_sizes
 from ..._primitives.barrier import barrier_p
 from . import elementwise, linalg
 from .fused import lower_fused
+from .histories import take_histories
 from .kernels import Formula, Store, Term
 from .launches import PARALLEL_CYCLES, TRANSPOSE_WIDTH, cumulative_launch, loop_launches
 from .memory import Buffer, Ref, allocate
+from .recurrences import is_recurrence, lower_recurrence
 from .scope import Context, Scope, is_native_dtype
 from .steps import Branch, Check, HostCall, Loop, Step, estimated_cycles, walk
 
@@ -300,12 +303,19 @@ def _cond(scope: Scope, node: Node) -> None:
 
 def _scan(scope: Scope, node: Node) -> None:
     scan, context, params = Scan.of(node), scope.context, node.params
-    operands = list(map(scope.ref, node.inputs))
+    if is_recurrence(scan, has_kernel) and not scope.schedule.uses[scan.steps]:
+        lower_recurrence(scope, scan)
+        return
+    histories = take_histories(scope, scan)
+    operands = list(map(scope.ref, scan.node().inputs))
+    readers = Counter(ref.buffer for ref in operands)
     carries = []
-    carried = zip(scan.carried_in, scan.carried_out, strict=True)
-    for i, ((start, _), (final, _)) in enumerate(carried):
-        others = P.without(operands, [1 + len(scan.consts) + i])
-        carries.append(scope.overwritable(start, final, others))
+    for (start, _), (final, _) in zip(scan.carried_in, scan.carried_out, strict=True):
+        # The loop must not write where it also reads another operand.
+        own = scope.ref(start)
+        target = scope.placements.get(final, own)
+        shared = [ref for ref in (own, target) if readers[ref.buffer] > (ref.buffer is own.buffer)]
+        carries.append(scope.overwritable(start, final, shared))
         scope.define(final, carries[-1])
     stacks_in = [scope.ref(outer) for outer, _ in scan.rows_in]
     stacks_out = _results(scope, [outer for outer, _ in scan.rows_out])
@@ -327,11 +337,19 @@ def _scan(scope: Scope, node: Node) -> None:
 
     inputs = [*operands[1 : 1 + len(scan.consts)], *carries, *map(row, stacks_in)]
     outputs = [*carries, *map(row, stacks_out)]
+    inputs += [row(history.before[1]) for history in histories]
+    outputs += [row(history.after[1]) for history in histories]
+    body = scan.body()
+    body = Graph(
+        (*body.inputs, *[history.before[0] for history in histories]),
+        body.nodes,
+        (*body.outputs, *[history.after[0] for history in histories]),
+    )
     invariant = {inner: scope.steps_for(outer) for outer, inner in scan.consts}
-    reused = [ref.buffer for ref in carries]
-    loop.body = lower(context, params["body"], inputs, outputs, reused, invariant=invariant)
+    reused = {ref.buffer for ref in carries}
+    loop.body = lower(context, body, inputs, outputs, reused, invariant=invariant)
     loop.parallel = (
-        not (carries or loop.count or loop.taken)
+        not (carries or histories or loop.count or loop.taken)
         and loop.length > 1
         and estimated_cycles([loop]) >= PARALLEL_CYCLES
         and not any(isinstance(step, Check | HostCall) for step in walk(loop.body))

@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 
-from .kernels import ProductKernel
+from .kernels import ProductKernel, RecurrenceKernel
 from .program import Program
 from .steps import HostCall, Launch, Loop, walk
 from .table import Table
@@ -49,6 +49,11 @@ def describe(program: Program, table: Table, target: Target) -> str:
         f"native loop of {loop.length} steps{', shared among threads' * loop.parallel}"
         for loop in loops[:8]
     ]
+    lines += [
+        f"native loop of {step.kernel.shape[0]} steps, as one kernel"
+        for step in table.bindings
+        if isinstance(step.kernel, RecurrenceKernel)
+    ][:8]
     memory = f"memory: an arena of {_size_text(program.arena_bytes)}"
     if any(loop.parallel for loop in loops):
         memory += f", and {_size_text(program.scratch_bytes)} for each thread"

@@ -6,10 +6,18 @@ from .general import general_form
 from .loop import CumulativeKernel, LoopKernel, has_long_sums, widest_tile
 from .packing import Panel
 from .product import ProductKernel, Tile, summed_runs
+from .recurrence import RecurrenceKernel
 from .routine import RoutineKernel
 from .transpose import TransposeKernel
 
-Kernel = LoopKernel | CumulativeKernel | ProductKernel | TransposeKernel | RoutineKernel
+Kernel = (
+    LoopKernel
+    | CumulativeKernel
+    | ProductKernel
+    | TransposeKernel
+    | RoutineKernel
+    | RecurrenceKernel
+)
 
 __all__ = [
     "SIGNATURE",
@@ -20,6 +28,7 @@ __all__ = [
     "LoopKernel",
     "Panel",
     "ProductKernel",
+    "RecurrenceKernel",
     "RoutineKernel",
     "Store",
     "Term",

@@ -68,7 +68,7 @@ class Evaluator:
         self.formula = formula
         self.axis = axis
         # Scalars are loaded once, before any loop.
-        self._uniform = {
+        self.uniform = {
             i: self._load(emitter.pointers, term.detail, Lanes(lanes, lanes))
             for i, term in enumerate(formula.terms)
             if term.name == "load" and not any(emitter.operands[term.detail].strides)
@@ -93,7 +93,7 @@ class Evaluator:
         for i, (name, dtype, arguments, detail) in enumerate(terms):
             operands = [values[argument] for argument in arguments]
             if name == "load":
-                value = self._uniform.get(i) or self._load(pointers, detail, lanes)
+                value = self.uniform.get(i) or self._load(pointers, detail, lanes)
             elif name == "literal":
                 value = constant(register_type(dtype, lanes.width), detail)
             elif name == "product":

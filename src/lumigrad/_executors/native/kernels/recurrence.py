@@ -1,0 +1,40 @@
+"""The kernel for a whole loop over scalars, whose carries stay in registers."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ...._core import Shape
+from ..ir import Function
+from ..target import Target
+from .access import Access, Emitter, Lanes
+from .formula import Evaluator, Formula
+
+
+class RecurrenceKernel(NamedTuple):
+    """Evaluates `formula` at each position of one axis in turn. The terms `carried` load the first
+    carries. The stores that reduce give the next ones, and store the last."""
+
+    shape: Shape
+    operands: tuple[Access, ...]
+    formula: Formula
+    carried: tuple[int, ...]
+    lanes: int = 1
+    shared: int = 0
+
+    @property
+    def counts(self) -> list[int]:
+        return []
+
+    def emit(self, target: Target) -> Function:
+        emitter, scalar = Emitter(target, self.operands), Lanes(1, 1)
+        evaluator, f = Evaluator(emitter, self.formula, 0, 1), emitter.function
+        starts = [evaluator.uniform[term] for term in self.carried]
+        with f.loop(0, self.shape[0], carried=starts) as loop:
+            evaluator.uniform.update(zip(self.carried, loop.carried, strict=True))
+            loop.carried = evaluator.run(emitter.advance(emitter.pointers, 0, loop.index), scalar)
+        finals = [store.operand for store in self.formula.stores if store.reduces]
+        for operand, value in zip(finals, loop.carried, strict=True):
+            emitter.store(value, emitter.pointers[operand], self.operands[operand].dtype, 0, scalar)
+        f.finish()
+        return f
