@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import _primitives as P
 from .listing import Listing
 
 # A step may read what was made this many steps before, as multistep methods do.
@@ -169,8 +170,9 @@ def _narrowest(listing: Listing, run: Run) -> Run:
     lags, results = np.divmod(wiring.usual, wiring.width)
     last = makers.copy()
     np.maximum.at(last, results, readers - lags * period)
-    # Each carry costs a copy, however small it is.
-    costs = listing.sizes(run.part(0, 1).results(listing)[0]) + 256
+    # Each carry costs a copy, however small it is. A product loses its epilogue too.
+    products = [listing.nodes[run.start + maker].primitive is P.contract_p for maker in makers]
+    costs = (listing.sizes(run.part(0, 1).results(listing)[0]) + 256) * np.where(products, 2, 1)
     changes = np.zeros((_MOST_LAG + 2) * period, np.int64)
     np.add.at(changes, makers + 1, costs)
     np.subtract.at(changes, last + 1, costs)
