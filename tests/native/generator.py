@@ -216,9 +216,12 @@ class Generator:
         return Item(reducer(value, axes), bound)
 
     def cumulative(self, x):
+        """Or a sort, which runs along an axis too."""
         if not x.shape:
             return None
         axis = self.random.randrange(len(x.shape))
+        if self.chance(0.3):
+            return Item(P.argsort(x.value, axis), x.shape[axis])
         operation, value, bound = self.folded(x, x.shape[axis])
         return Item(P.cumulative(operation, value, axis), bound)
 

@@ -122,11 +122,11 @@ def test_kernels_of_networks_stay_in_native_code_forward_and_backward(name):
 
 
 def test_explain_tells_what_runs_outside_native_code():
-    inside, outside = lg.jit(lg.grad(lambda x: ops.softmax(x)[0, 0])), lg.jit(np.sort)
+    inside, outside = lg.jit(lg.grad(lambda x: ops.softmax(x)[0, 0])), lg.jit(np.spacing)
     inside(ramp(3, 4))
     outside(ramp(3, 4))
     assert "outside native code: nothing" in inside.explain()
-    assert "host call to argsort" in outside.explain()
+    assert "host call to spacing" in outside.explain()
 
 
 def test_a_profile_names_the_kernels_and_changes_no_argument():
@@ -138,12 +138,11 @@ def test_a_profile_names_the_kernels_and_changes_no_argument():
 
 
 HOST_CALLS = {
-    *("host_call", "argsort"),
-    *("solve", "cofactors", "det", "slogdet", "cholesky", "eigh", "svd", "pseudo_inverse", "qr"),
+    *("host_call", "fft"),
     *("binary_exponent", "bitwise_count", "gcd", "nextafter", "spacing"),
 }
-# Only ever seen by differentiation.
-NEVER_COMPILED = {"custom_tangent"}
+# Only ever seen by differentiation, or by the pass that splits complex numbers.
+NEVER_COMPILED = {"custom_tangent", "conjugate"}
 
 
 def test_every_primitive_has_a_kernel_or_an_expansion_or_is_meant_for_the_host():

@@ -13,7 +13,7 @@ from ..._core import Graph, Node, Primitive, Variable, is_differentiable, type_o
 from ..._core.errors import GraphError
 from ..._passes import Scan, Schedule, fuse, product_sizes
 from ..._primitives.barrier import barrier_p
-from . import elementwise, linalg
+from . import elementwise, linalg, sorting
 from .fused import lower_fused
 from .histories import take_histories
 from .kernels import Formula, Store, Term
@@ -40,6 +40,8 @@ def has_kernel(node: Node) -> bool:
         return False
     if primitive.elementwise:
         return elementwise.supports(primitive.name, dtypes, node.params)
+    if primitive is P.argsort_p:
+        return node.inputs[0].shape[node.params["axis"]] <= sorting.LONGEST
     if primitive is P.contract_p:
         return dtypes[0].kind != "b"
     return primitive.reduces is not None or primitive in _LOWERINGS
@@ -368,6 +370,7 @@ _LOWERINGS: dict[Primitive, Callable[[Scope, Node], None]] = {
     P.real_p: _part,
     P.imag_p: _part,
     P.complex_p: _complex,
+    P.argsort_p: sorting.lower_argsort,
     P.check_p: _check,
     barrier_p: _barrier,
     cond_p: _cond,
