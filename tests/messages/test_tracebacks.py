@@ -104,6 +104,30 @@ def test_no_entry_point_shows_our_frames(call):
     assert len(lines_of(call)) == 2
 
 
+def test_device_arrays_outside_any_transformation():
+    x = lg.device("torch:cpu")(X)
+    for call in (
+        lambda: x + x[:2],
+        lambda: x[7],
+        lambda: x.reshape(2),
+        lambda: np.stack([x, x[:2]]),
+        lambda: np.maximum(x, x[:2]),
+    ):
+        assert len(lines_of(call)) == 2
+
+
+def test_only_an_error_that_is_not_ours_from_deep_inside_points_to_the_setting():
+    for call, has_hint in (
+        (lambda: PLAIN(X), False),
+        (lambda: ops.relu(), False),
+        (lambda: losses.mse(X, X[:2]), False),
+        (lambda: ops.relu([[1], [2, 3]]), True),
+    ):
+        with pytest.raises((TypeError, ValueError)) as caught:
+            call()
+        assert ("LUMIGRAD_TRACEBACK" in str(getattr(caught.value, "__notes__", ""))) == has_hint
+
+
 @on_every_backend
 def test_a_wrong_width_in_training(backend):
     ts, batch = network(backend=backend), (np.ones((4, 7)), np.ones((4, 2)))

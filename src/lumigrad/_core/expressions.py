@@ -69,7 +69,8 @@ def _callee(node: ast.expr, frame: FrameType) -> str:
     """The name behind a dotted name, however it was imported. None of the user's code runs."""
     attributes: list[str] = []
     while isinstance(node, ast.Attribute):
-        node, attributes = node.value, [node.attr, *attributes]
+        attributes.insert(0, node.attr)
+        node = node.value
     if not isinstance(node, ast.Name):
         return ""
     scopes = (frame.f_locals, frame.f_globals, frame.f_builtins)

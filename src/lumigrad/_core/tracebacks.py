@@ -52,7 +52,9 @@ def shorten_traceback(error: BaseException) -> None:
     if os.environ.get(SETTING) == "full" or isinstance(error, GraphError):
         return
     *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
-    is_unexpected = _is_ours(innermost) and not isinstance(error, LumigradError)
+    # Python's complaint about a call's arguments is raised in our wrapper, and is clear as it is.
+    is_deep = _is_ours(innermost) and innermost.f_code.co_name != "wrapper"
+    is_unexpected = is_deep and not isinstance(error, LumigradError)
     if is_unexpected and _HINT not in getattr(error, "__notes__", ()):
         error.add_note(_HINT)
     _hide_frames(error)

@@ -11,6 +11,7 @@ import numpy as np
 from .. import _primitives as P
 from .._core import concrete
 from .._core.advice import to_python
+from .._core.tracebacks import with_short_traceback
 from . import indexing, resident
 from .array import Traced, TracedArray, TracedScalar
 from .complex_views import interleaved_view
@@ -199,8 +200,10 @@ def attach() -> None:
     scalars = {"is_integer": lambda self: wrap((np.mod(self, 1) == 0).value, weak=True)}
     for kind, members in ((TracedScalar, scalars), (Traced, common), (TracedArray, arrays)):
         for name, member in members.items():
+            if isinstance(member, FunctionType):
+                if not name.startswith("_"):
+                    member.__qualname__ = f"ndarray.{name}"  # as errors about arguments name it
+                member = with_short_traceback(member)
             setattr(kind, name, member)
-            if isinstance(member, FunctionType) and not name.startswith("_"):
-                member.__qualname__ = f"ndarray.{name}"  # as errors about its arguments name it
     _new_view.__qualname__ = "ndarray.view"
     View.__call__ = _new_view  # type: ignore[method-assign]

@@ -18,7 +18,7 @@ from .._core.advice import TO_ARRAY, TO_NUMBER
 from .._core.bytecode import returns_result
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.origins import package_of
-from .._core.tracebacks import warn
+from .._core.tracebacks import warn, with_short_traceback
 from . import python_numbers, text
 from .array import Traced, TracedArray, TracedScalar
 from .convert import concrete_if_possible, is_weak, wrap, wrap_array
@@ -253,10 +253,13 @@ def attach() -> None:
         "trunc": _rounding(P.trunc),
     }
     for name, ufunc in _ARITHMETIC.items():
-        common[name] = _binary(name, ufunc)
-        common[f"r{name}"] = _binary(name, ufunc, reflected=True)
-        arrays[f"i{name}"] = _in_place(ufunc)
-    common |= {name: _binary(name, ufunc) for name, ufunc in _COMPARISONS.items()}
+        # Device arrays are used outside transformations too, where nothing else would shorten.
+        common[name] = with_short_traceback(_binary(name, ufunc))
+        common[f"r{name}"] = with_short_traceback(_binary(name, ufunc, reflected=True))
+        arrays[f"i{name}"] = with_short_traceback(_in_place(ufunc))
+    common |= {
+        name: with_short_traceback(_binary(name, ufunc)) for name, ufunc in _COMPARISONS.items()
+    }
     common |= {name: _unary(name, ufunc) for name, ufunc in _UNARY.items()}
     for kind, methods in ((Traced, common), (TracedArray, arrays), (TracedScalar, scalars)):
         for name, method in methods.items():

@@ -159,18 +159,27 @@ def _converted(leaf: Any, root: str, place: str, reading: Reading) -> Any:
 
 
 def _frame(frame: frames.Frame, root: str, place: str, reading: Reading) -> np.ndarray:
-    labels = [f"column {label!r} of {root}{place}" for label in frame.names]
-    columns = list(map(_column, frame.columns, labels))
+    # Reading a wide frame column by column is slow, and clean floats need no closer look.
+    is_plain = all(dtype.is_float() for dtype in frame.table.schema.values())
+    array = frame.table.to_numpy() if is_plain and frame.names else None
+    if array is None or array.dtype.kind != "f" or np.isnan(array).any():
+        array = _by_columns(frame, root + place, reading.dtype)
+    order = reading.columns and reading.columns.order(frame.names, root, place)
+    return np.array(array[:, order] if order else array, order="C")
+
+
+def _by_columns(frame: frames.Frame, name: str, dtype: np.dtype) -> np.ndarray:
+    labels = [f"column {label!r} of {name}" for label in frame.names]
+    columns = list(map(_column, map(frame.table.get_column, frame.table.columns), labels))
     if not columns:
-        return np.empty((frame.rows, 0))
+        return np.empty((len(frame.table), 0))
     is_floating = np.result_type(*{column.dtype for column in columns}).kind == "f"
     for column, label in zip(columns, labels, strict=True):
         if column.ndim > 1:
             raise ShapeError(f"{label} holds arrays. Pass it apart from the frame.")
         if is_floating and column.dtype.kind in "iu":
-            _require_exact(column, reading.dtype, label)
-    order = reading.columns and reading.columns.order(frame.names, root, place)
-    return np.stack([columns[position] for position in order] if order else columns, axis=1)
+            _require_exact(column, dtype, label)
+    return np.stack(columns, axis=1)
 
 
 def _require_exact(column: np.ndarray, dtype: np.dtype, name: str) -> None:

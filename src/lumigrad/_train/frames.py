@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._core.errors import ArgumentTypeError
 from .._core.tracebacks import warn
@@ -19,8 +19,7 @@ _LIBRARIES = ("pandas", "polars", "pyarrow", "narwhals", "modin", "cudf")
 
 class Frame(NamedTuple):
     names: Names
-    columns: list[nw.Series]
-    rows: int
+    table: nw.DataFrame[Any]  # whose own names may be stand-ins
 
 
 def read(item: object, name: str) -> Frame | nw.Series | None:
@@ -30,12 +29,12 @@ def read(item: object, name: str) -> Frame | nw.Series | None:
     import narwhals.stable.v2 as nw
 
     names, native = _for_narwhals(item)
-    found = nw.from_native(native, allow_series=True, pass_through=True)  # type: ignore[call-overload]
+    found = nw.from_native(native, allow_series=True, pass_through=True)
     if isinstance(found, nw.LazyFrame):
         raise ArgumentTypeError(f"{name} is a lazy frame. Call .collect() on it.")
     if isinstance(found, nw.DataFrame):
         names = found.columns if names is None else names
-        return Frame(tuple(map(str, names)), list(found.iter_columns()), len(found))
+        return Frame(tuple(map(str, names)), found)
     return found if isinstance(found, nw.Series) else None
 
 
