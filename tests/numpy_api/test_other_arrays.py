@@ -132,7 +132,7 @@ def test_what_numpy_reads_as_a_plain_array_is_still_traced():
         np.testing.assert_allclose(lg.jit(lg.grad(f), strict=True)(W), W)
 
 
-def test_layers_and_losses_take_frames():
+def test_layers_and_losses_take_frames_and_matrices():
     frame, model = pd.DataFrame(np.eye(3)), nn.Dense(3, 1)
     params, state = lg.setup(model, rng=0)
 
@@ -142,3 +142,6 @@ def test_layers_and_losses_take_frames():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         np.testing.assert_allclose(gradient(frame, pd.Series(W)), gradient(np.eye(3), W))
+    matrix = np.matrix(np.eye(3))
+    np.testing.assert_allclose(gradient(matrix, W), gradient(np.eye(3), W))
+    assert losses.mse(matrix, 3 * matrix) == losses.mse(np.eye(3), 3 * np.eye(3))

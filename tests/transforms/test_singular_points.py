@@ -34,6 +34,10 @@ def twice(f):
     return lambda x: (lambda r: 0.5 * r * r)(f(x))
 
 
+def huber(size, capped):
+    return capped**2 / 2 + 0.5 * (size - capped)
+
+
 def in_a_loop(x):
     return lg.scan(lambda total, w: (total + w * norm(x) ** 2, None), 0.0, np.ones(2))[0]
 
@@ -52,6 +56,14 @@ SMOOTH = {
     "abs, indexed": (lambda x: np.sum((3 * abs(x))[[0, 0]] ** 2), np.diag([36.0, 0])),
     "cosh of abs": (lambda x: np.sum(np.cosh(abs(x))), EYE),
     "Huber": (lambda x: np.sum(np.where(abs(x) < 1, abs(x) ** 2 / 2, abs(x) - 0.5)), EYE),
+    "Huber by minimum": (lambda x: np.sum(huber(abs(x), np.minimum(abs(x), 0.5))), EYE),
+    "clipped abs": (lambda x: np.sum(np.clip(abs(x), 0, 0.5) ** 2), 2 * EYE),
+    "clipped to zero": (lambda x: np.sum(np.minimum(abs(x), 0) ** 2), 0 * EYE),
+    "clipped norm": (lambda x: np.minimum(1, norm(x)) ** 2, 2 * EYE),
+    "chosen abs": (lambda x: np.sum(np.where([True, False], abs(x), x) ** 2), 2 * EYE),
+    "dot": (lambda x: (lambda a: a @ a)(abs(x)), 2 * EYE),
+    "several exponents": (lambda x: np.sum(abs(x) ** np.array([2, 4.5])), np.diag([2.0, 0])),
+    "traced exponent": (lambda x: norm(x) ** (2 + 0 * x[0]), 2 * EYE),
     "hypot": (lambda x: np.hypot(*x) ** 2, 2 * EYE),
     "std": (lambda x: np.std(x) ** 2, EYE - 0.5),
     "sqrt": (lambda x: length(x) ** 2, 2 * EYE),

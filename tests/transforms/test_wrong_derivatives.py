@@ -79,6 +79,15 @@ def test_a_float32_gradient_over_many_rows_keeps_its_digits(name):
         np.testing.assert_allclose(result, expected, 1e-4)
 
 
+def test_a_long_loop_sums_its_gradient_in_double():
+    def mean(w):
+        return np.mean(lg.scan(lambda c, x: (c, np.sin(x * w)), 0.0, X[:, 0])[1])
+
+    gradient = lg.jit(lg.grad(mean), strict=True)(np.float32(1))
+    assert gradient.dtype == np.float32
+    np.testing.assert_allclose(gradient, 0.7 * np.cos(0.7), 1e-6)
+
+
 def test_the_bias_gradient_of_a_layer_over_many_rows():
     model = nn.Dense(2, 2)
     params, state = lg.setup(model, rng=0)

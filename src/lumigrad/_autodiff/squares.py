@@ -3,8 +3,8 @@
 The chain rule fails at the kink of `abs` or of a norm even if the whole function is smooth, as
 `norm(x) ** 2` is. So a value with a tangent may carry a *form*:
 
-- `Root`: it is `abs`, `hypot`, a norm or a square root, perhaps scaled or indexed. Its square takes
-  the derivatives of what was under the root.
+- `Root`: it is `abs`, `hypot`, a norm or a square root, perhaps scaled, indexed or clipped. Its
+  square takes the derivatives of what was under the root.
 - `Squares`: it is a sum of squares. Its square root is then a norm, whose gradient at zero is zero.
 
 Forms change derivatives only, never values.
@@ -14,19 +14,19 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from .. import _primitives as P
-from .._core import Primitive, Value, compact
+from .._core import Primitive, Tracer, Value, compact
 from .._primitives.series import with_value
 from .._primitives.singular import norm_root_p, over_norm
 
 if TYPE_CHECKING:
     from .forward import JVPLevel
 
-Params = dict[str, object]
+Params = dict[str, Any]
 Step = Callable[[Value], Value]
 
 # A form keeps the values that it came from alive, so it ends after this many operations.
@@ -65,17 +65,21 @@ def process(
 ) -> Value:
     """Differentiate a primitive that starts a form, or whose operands have one."""
     forms = [form_of(level, value) for value in values]
-    if (smooth := _smooth_equivalent(primitive, forms)) is not None:
-        plain = primitive.bind(*level.split(values)[0])
+    if (smooth := _smooth_equivalent(primitive, params, forms)) is not None:
+        plain = primitive.bind(*level.split(values)[0], **params)
         result = level.pair(with_value(smooth.primal, plain), smooth.tangent)
         result.form = smooth.form
         return result
+    if primitive is P.power and isinstance(forms[0], Root) and _may_be_two(values[1]):
+        return _power_of_root(level, *values)
     if primitive is P.sqrt and isinstance(forms[0], Squares):
         primitive, params = norm_root_p, {"strict": True, "again": False}
     if primitive is norm_root_p and params["again"] and _knows_motion(level, values[0]):
         return _leaving_zero(level, values[0], bool(params["strict"]))
     result = level.differentiate(primitive, values, params)
-    if level.owns(result):
+    if level.owns(result) and primitive in (P.select_p, P.minimum, P.maximum):
+        result.form = _chosen(level, primitive, values, forms, result)
+    elif level.owns(result):
         result.form = _new_form(primitive, values, params) or _carried(
             primitive, values, params, forms
         )
@@ -91,7 +95,9 @@ def starts_form(primitive: Primitive, values: Sequence[Value]) -> bool:
 _ROOTS = {P.absolute: False, P.hypot: False, P.sqrt: True, norm_root_p: True}
 
 
-def _smooth_equivalent(primitive: Primitive, forms: Sequence[Form | None]) -> Value | None:
+def _smooth_equivalent(
+    primitive: Primitive, params: Params, forms: Sequence[Form | None]
+) -> Value | None:
     """The result of an even function of a root, computed without the root."""
     first, last = forms[0], forms[-1]
     if not isinstance(first, Root) or not isinstance(last, Root):
@@ -99,8 +105,22 @@ def _smooth_equivalent(primitive: Primitive, forms: Sequence[Form | None]) -> Va
     if primitive in (P.cos, P.cosh) and not first.squared and len(parts := first.parts()) == 1:
         return primitive.bind(first.scaled(parts[0]))
     same = [*map(id, first.source), first.squared] == [*map(id, last.source), last.squared]
-    if primitive is not P.multiply or not same:
-        return None
+    if (
+        primitive is P.contract_p
+        and first is last
+        and params["labels"].left == params["labels"].right
+    ):
+        left, _, kept = params["labels"]
+        total = P.reduce_sum(
+            _product(first, first), [i for i, n in enumerate(left) if n not in kept]
+        )
+        remaining = [label for label in left if label in kept]
+        return P.transpose(total, [remaining.index(label) for label in kept])
+    return _product(first, last) if primitive is P.multiply and same else None
+
+
+def _product(first: Root, last: Root) -> Value:
+    """Of two roots with the same source."""
     if first.squared:
         return last.scaled(first.scaled(*first.parts()))
     terms = [
@@ -108,6 +128,53 @@ def _smooth_equivalent(primitive: Primitive, forms: Sequence[Form | None]) -> Va
         for x in first.parts()
     ]
     return functools.reduce(P.add, terms)
+
+
+def _may_be_two(exponent: Value) -> bool:
+    return isinstance(exponent, Tracer) or bool(np.any(compact(np.asarray(exponent)) == 2))
+
+
+def _power_of_root(level: JVPLevel, root: Value, exponent: Value) -> Value:
+    """root ** exponent, with the square factored out where the exponent is two."""
+    is_two = P.equal(exponent, 2)
+    rest = P.select(is_two, P.subtract(exponent, 2), exponent)
+    # At zero, root ** 0 is one whatever the root's own derivatives are.
+    base = P.select(P.bitwise_and(is_two, P.equal(root, 0)), 1, root)
+    power = level.differentiate(P.power, [base, rest], {})
+    return P.multiply(power, P.square(P.select(is_two, root, 1)))
+
+
+def _chosen(
+    level: JVPLevel,
+    primitive: Primitive,
+    values: Sequence[Value],
+    forms: Sequence[Form | None],
+    result: Value,
+) -> Root | None:
+    """The form of a choice between a root and something else, as in Huber's loss or a clip."""
+    place = next((i for i, form in enumerate(forms) if isinstance(form, Root)), None)
+    form = None if place is None else forms[place]
+    if place is None or not isinstance(form, Root) or form.age >= _LONGEST_HISTORY:
+        return None
+    bare = level.pair(result.primal, result.tangent)  # the result, without this form
+
+    def parts() -> list[Value]:
+        if primitive is P.select_p:
+            taken = values[0] if place == 1 else P.invert(values[0])
+        elif primitive is P.minimum:
+            taken = P.less(0, values[1 - place])
+        else:  # a root that is not scaled, and so not negative, also wins against a constant zero
+            other = values[1 - place]
+            ties = form.age == 0 and not level.owns(other)
+            taken = (P.less_equal if ties else P.less)(other, 0)
+        at_kink = P.bitwise_and(taken, P.equal(values[place], 0))
+        if form.squared:
+            return [P.select(at_kink, _product(form, form), P.square(bare))]
+        return [
+            P.select(at_kink, form.scaled(x), 0 if i else bare) for i, x in enumerate(form.parts())
+        ]
+
+    return Root(parts, form.squared, [parts], age=form.age + 1)
 
 
 def _knows_motion(level: JVPLevel, total: Value) -> bool:

@@ -26,6 +26,7 @@ from .._autodiff.reverse import will_transpose
 from .._autodiff.sparse_parts import SparseParts
 from .._core import INT64, ArrayType, Graph, Linear, Primitive, Tracer, Value, full, trace, zeros
 from .._core.errors import GraphError
+from .._primitives.accumulation import accumulator
 from .._primitives.host import bind_every_time
 from .._primitives.rules import batch_size
 from .lanes import any_lane, run_on_lanes, select_lanes
@@ -273,10 +274,11 @@ def _transpose(
                 *place(pick(unknown_rows, spread), spread, x),
             ],
             [*place(seeds, seeded), *place(y_seeds, present(of_ys))],
-            [*place(totals, summed), *[None] * (carries + len(xs))],
+            [*map(_unless_widened, place(totals, summed), fixed), *[None] * (carries + len(xs))],
             sparse,
         )
         sums, seeds, x_seeds = cut(results, consts, carries)
+        sums = list(map(_with_widened, sums, place(totals, summed), fixed))
         pairs = zip(sums, place(totals, summed), strict=True)
         reached[:] = [
             *[after is not before for after, before in pairs],
@@ -289,7 +291,7 @@ def _transpose(
     rows = [*known_xs, *history, *pick(of_ys, present(of_ys))]
     while True:
         start = pick(map(P.instantiate, of_carry, carry), seeded)
-        start += map(zeros, pick(fixed, summed))
+        start += [full(x.shape, 0, _total_dtype(x, loop)) for x in pick(fixed, summed)]
         graph, captured = trace_step(backward, start, rows)
         added, grown, stacked = cut(reached, consts, carries)
         if (added, grown) == (summed, seeded):
@@ -299,8 +301,26 @@ def _transpose(
     outcome = bind_scan(graph, captured, start, rows, returning, count)
     seeds, totals = cut(outcome.carry, sum(seeded))
     x_seeds, parts = cut(outcome.ys, sum(stacked))
+    totals = [P.cast(total, x.dtype) for total, x in zip(totals, pick(fixed, summed), strict=True)]
     totals = sparse.added_to(place(totals, summed), parts)
     return [None, *totals, *place(seeds, seeded), *place(x_seeds, stacked)]
+
+
+def _total_dtype(like: Linear, loop: Loop) -> np.dtype:
+    """The dtype in which the backward loop sums a constant's cotangents. A wider one costs a pass
+    over the total on each step, so it is kept for small constants in very long loops."""
+    worth_it = not loop.conditional and math.prod(like.shape) <= 256
+    return accumulator(like.dtype, loop.length // 16) if worth_it else like.dtype
+
+
+def _unless_widened(total: Value | None, like: Linear) -> Value | None:
+    return total if total is not None and total.dtype == like.dtype else None
+
+
+def _with_widened(part: Value | None, total: Value | None, like: Linear) -> Value | None:
+    if total is None or total.dtype == like.dtype:
+        return part
+    return total if part is None else P.add(total, P.cast(part, total.dtype))
 
 
 def _batch(body: Graph, loop: Loop, values: _Operands, batched: _Operands) -> Any:

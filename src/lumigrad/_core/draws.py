@@ -13,7 +13,6 @@ from typing import ParamSpec, TypeVar
 
 import numpy as np
 
-from . import trees
 from .origins import is_internal, package_of
 from .tracebacks import warn
 
@@ -57,8 +56,13 @@ def _state(source: object) -> object:
     if isinstance(source, random.Random) or source is random:
         return source.getstate()
     state = source.bit_generator.state if isinstance(source, np.random.Generator) else None
-    parts = trees.leaves(state or source.get_state(legacy=False))  # type: ignore[attr-defined]
-    return [part.tobytes() if isinstance(part, np.ndarray) else part for part in parts]
+    return _comparable(state or source.get_state(legacy=False))  # type: ignore[attr-defined]
+
+
+def _comparable(state: object) -> object:
+    if isinstance(state, dict):
+        return list(map(_comparable, state.values()))
+    return state.tobytes() if isinstance(state, np.ndarray) else state
 
 
 @functools.lru_cache(maxsize=1024)
@@ -83,7 +87,8 @@ class _Reach:
         # A frozen distribution of SciPy's keeps its generator in dist._random_state.
         self.names = {"dist", "_random_state", "__call__", "__wrapped__"}
         self.has_opaque_function = False
-        queue, seen = roots, set()
+        seen: set[int] = set()
+        queue = list(roots)
         for item in queue:  # which grows on the way
             if isinstance(item, _DATA) or id(item) in seen:
                 continue
@@ -150,7 +155,7 @@ def _unseeded_generators(suspected: bool) -> Iterator[list[str]]:
         if event == "c_call" and argument is os.urandom:
             drawn.append("a new generator with no seed")
         if previous is not None:
-            previous(frame, event, argument)
+            previous(frame, event, argument)  # type: ignore[arg-type]
 
     sys.setprofile(listen)
     try:

@@ -65,10 +65,17 @@ def refusal(item: object, what: str) -> Untraceable:
 
 def require_plain(operands: Iterable[object], name: str) -> None:
     for item in operands:
-        if _is_other_container(type(item)):
+        kind: type = type(item)
+        if _is_other_container(kind):
             raise refusal(item, f"an operand of np.{name}")
 
 
 def require_plain_arguments(function: Callable[..., object], arguments: Iterable[object]) -> None:
     if function.__name__ not in _CONVERTING:
         require_plain(arguments, function.__name__)
+
+
+def as_data(item: object) -> object:
+    """The input of a layer or a loss, for which only the numbers count. Sparse matrices give a
+    np.matrix as their dense form."""
+    return np.asarray(item) if type(item) is np.matrix else item

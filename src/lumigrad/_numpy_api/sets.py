@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,9 +46,8 @@ def _unique(
     """Only the number of distinct values is guarded. A derivative goes to the first of equals."""
     x = _real_array(ar)
     if x.size == 0:
-        empty = np.unique(
-            np.zeros(x.shape, x.dtype), return_index, return_inverse, return_counts, axis
-        )
+        options: list[Any] = [return_index, return_inverse, return_counts, axis]
+        empty = np.unique(np.zeros(x.shape, x.dtype), *options)
         return tuple(map(as_array, empty)) if isinstance(empty, tuple) else as_array(empty)
     items = x.ravel() if axis is None else np.moveaxis(x, one_axis(axis, x.ndim), 0)
     rows = wrap(P.stop_gradient(unwrap(items))).reshape(len(items), -1)

@@ -96,7 +96,7 @@ def steep(name: str, factor: float, divisor_of: Callable[[Value, Value], Value])
         primitive: Primitive, primals: Sequence[Value], tangents: Tangents
     ) -> tuple[Value, Value]:
         result = primitive.bind(*primals)
-        divisor = divisor_of(*primals, result)
+        divisor = divisor_of(primals[0], result)
         t = tangents[0] if factor == 1 else multiply(tangents[0], factor)
         return singular_at(result, divisor), strong_divide(t, divisor, strict=True)
 

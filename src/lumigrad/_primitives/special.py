@@ -43,7 +43,7 @@ from .transcendental import exp, log, log1p, logistic, tan
 _ROOT_PI, _ROOT_HALF = math.sqrt(math.pi), math.sqrt(0.5)
 
 
-def from_scipy(name: str, *slopes: Formula, **fields: Formula) -> Elementwise:
+def from_scipy(name: str, *slopes: Formula, expand: Formula | None = None) -> Elementwise:
     """The primitive for `scipy.special.<name>`. `slopes[i](result, *operands)` is its derivative
     by operand i."""
 
@@ -56,7 +56,7 @@ def from_scipy(name: str, *slopes: Formula, **fields: Formula) -> Elementwise:
     def partial(slope: Formula) -> Formula:
         return lambda t, *values: multiply(t, slope(*values))
 
-    return define(name, evaluate, *map(partial, slopes), **fields)
+    return define(name, evaluate, *map(partial, slopes), expand=expand)
 
 
 def only_by_last(name: str) -> Callable[..., NoReturn]:
@@ -183,7 +183,9 @@ def _two_sided_sum(power: int, x: Value) -> Value:
     terms = Polynomial([0, math.pi])
     for step in range(1, power):
         terms = terms.deriv() * Polynomial([1, 0, 1]) * (math.pi / step)
-    return polynomial(divide(1, tan(multiply(subtract(x, rint(x)), math.pi))), terms.coef.tolist())
+    return polynomial(
+        divide(1, tan(multiply(subtract(x, rint(x)), math.pi))), list(terms.coef.real)
+    )
 
 
 @np.errstate(all="ignore")

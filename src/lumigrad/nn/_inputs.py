@@ -13,6 +13,7 @@ from .._core import Shape
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._core.options import checked_count
 from .._numpy_api import TracedArray, unwrap, wrap_array
+from .._numpy_api.foreign import as_data
 from ..init import Initializer, uniform
 from ._layer import Layer
 
@@ -116,7 +117,7 @@ def entry(tree: Any, name: str) -> Any:
 def as_array(x: Any, dtype: np.dtype | None = None) -> Any:
     """An input as a plain or traced array, cast to `dtype` if one is given."""
     if type(x) not in (np.ndarray, TracedArray) or x.dtype.kind not in "biuf":
-        x = wrap_array(unwrap(x, "the input"))
+        x = wrap_array(unwrap(as_data(x), "the input"))
         if x.dtype.kind == "c":
             raise ArgumentTypeError(f"expected a real input, got {x.dtype}.")
     return x if dtype is None or x.dtype == dtype else x.astype(dtype)

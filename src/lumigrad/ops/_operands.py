@@ -11,6 +11,7 @@ from .. import _primitives as P
 from .._core import FLOAT64, Shape, Tracer, Value
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._numpy_api import is_weak, unwrap
+from .._numpy_api.foreign import as_data
 from .._numpy_api.promotion import promoted_to
 
 # A decorator. Both sides of a `select` are computed, and the unused one may overflow.
@@ -23,7 +24,7 @@ def real(what: str, item: Any) -> Value:
             f"{what}: expected an array, got a layer's pair (y, state). "
             "Write y, state = model(x, params, state), and pass y."
         )
-    value = unwrap(item, what)
+    value = unwrap(as_data(item), what)
     if value.dtype.kind == "c":
         raise ArgumentTypeError(
             f"{what}: expected real numbers, got {value.dtype}. Pass the real and imaginary "
