@@ -52,6 +52,7 @@ class GraphBuilder(Level):
         self._captured: dict[Tracer, Variable] = {}
         self._constants: dict[Hashable, Variable] = {}
         self._results: dict[Hashable, Any] = {}
+        self._inferred: dict[Hashable, Any] = {}  # a long loop repeats a few signatures
         self._coincidences = Coincidences()
 
     def __exit__(self, *exception: object) -> None:
@@ -99,14 +100,22 @@ class GraphBuilder(Level):
         )
         if may_share and known is not None:
             return list(known) if primitive.multiple_results else known
-        inferred = primitive.infer(*map(type_of, inputs), **params)
-        types = inferred if primitive.multiple_results else (inferred,)
-        outputs = tuple([Variable(*result) for result in types])
+        signature = (primitive, *[(v.shape, v.dtype) for v in inputs], *params.items())
+        inferred = self._inferred.get(signature)
+        if inferred is None:
+            inferred = self._inferred[signature] = primitive.infer(*map(type_of, inputs), **params)
+        if not primitive.multiple_results:
+            tracer = GraphTracer(self, Variable(*inferred))
+            self.nodes.append(Node(primitive, inputs, (tracer.variable,), params))
+            if not primitive.effect:
+                self._results[key] = tracer
+            return tracer
+        outputs = tuple([Variable(*result) for result in inferred])
         self.nodes.append(Node(primitive, inputs, outputs, params))
         tracers = [GraphTracer(self, variable) for variable in outputs]
         if not primitive.has_effect(params):
-            self._results[key] = tuple(tracers) if primitive.multiple_results else tracers[0]
-        return tracers if primitive.multiple_results else tracers[0]
+            self._results[key] = tuple(tracers)
+        return tracers
 
     def finish(self, outputs: Sequence[Value]) -> tuple[Graph, list[Value]]:
         """The graph, and the outer tracers that it read, which are its leading inputs."""
