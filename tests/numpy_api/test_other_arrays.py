@@ -145,3 +145,29 @@ def test_layers_and_losses_take_frames_and_matrices():
     matrix = np.matrix(np.eye(3))
     np.testing.assert_allclose(gradient(matrix, W), gradient(np.eye(3), W))
     assert losses.mse(matrix, 3 * matrix) == losses.mse(np.eye(3), 3 * np.eye(3))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a, b: (1j * np.array([a, b])).imag[0],
+        lambda a, b: np.exp(-2 * np.sin(np.array([a, b])) * 1j).real[0],
+        lambda a, b: abs(np.linalg.norm(np.array([a, b]) + np.array([1j, 2]))),
+    ],
+)
+def test_an_array_of_objects_that_turns_complex_warns(f):
+    for number in (float, np.float32):
+        with pytest.warns(UserWarning, match=r"np\.stack"):
+            lg.jit(f)(number(1), number(2))
+
+
+def test_other_ways_to_a_complex_number_are_quiet():
+    def f(a, b):
+        scalars = np.float64(2) * a * np.sum(np.ones(2) * b) * np.sin(a) * np.clip(b, 0, a)
+        return (1j * np.stack([a, b])).imag[0] + (1j * scalars).imag + (np.complex64(1j) * a).imag
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        np.testing.assert_allclose(lg.value_and_grad(f)(1.0, 2.0)[0], f(1.0, 2.0))
+        wrapped = lg.traceable(lambda a, b: (1j * np.array([a, b])).imag[0])
+        assert lg.grad(wrapped)(1.0, 2.0) == 1

@@ -97,12 +97,14 @@ class TracedScalar(Traced):
     `np.array([a, b])` would fail and NumPy would hide our errors behind its own.
     """
 
-    __slots__ = ("_value", "weak")
+    __slots__ = ("_value", "in_objects", "weak")
 
     def __init__(self, value: Value, weak: bool = False) -> None:
         self._value = value
         self.shape = ()
         self.weak = weak
+        # NumPy has put it, or what it was computed from, into an array of objects.
+        self.in_objects = False
 
     @property
     def dtype(self) -> Any:  # type: ignore[override]

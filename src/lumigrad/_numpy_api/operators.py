@@ -23,6 +23,7 @@ from . import python_numbers, text
 from .array import Traced, TracedArray, TracedScalar
 from .convert import concrete_if_possible, is_weak, wrap, wrap_array
 from .dispatch import keeps_layout
+from .object_arrays import following_objects
 from .ordering import ordered
 from .products import matmul
 from .rehearsal import ordered_as_numpy
@@ -86,7 +87,8 @@ def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[...
                 return ordered_as_numpy(product, np.matmul, (left, right), {})
             return product
         if self.weak and is_weak(other):
-            return python_numbers.evaluate(ufunc, python, left, right)
+            result = python_numbers.evaluate(ufunc, python, left, right)
+            return following_objects(result, (left, right))
         if (
             ufunc is np.power
             and type(right) is int
@@ -112,7 +114,13 @@ def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
 
 def _unary(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
     python = getattr(operator, name)
-    return lambda x: python_numbers.evaluate(ufunc, python, x) if x.weak else apply(ufunc, x)
+
+    def method(x: Traced) -> object:
+        if x.weak:
+            return following_objects(python_numbers.evaluate(ufunc, python, x), [x])
+        return apply(ufunc, x)
+
+    return method
 
 
 def _to_bool(self: Traced) -> bool:
@@ -188,6 +196,7 @@ def _scalar_to_array(self: TracedScalar) -> Any:
     kind = self.dtype.kind
     held = kind in "bf" or (kind == "c" and _returns_to_us(sys._getframe(1)))
     if held and not is_resident(self):
+        self.in_objects = kind != "c"
         raise AttributeError("__array__")
     return partial(_to_array, self)
 

@@ -30,6 +30,7 @@ from .convert import assign, common_shape, converted, unwrap, wrap
 from .dispatch import display_name, on_real_values
 from .errors import raise_as_ours
 from .foreign import require_plain
+from .object_arrays import following_objects
 from .ordering import is_reordered, ordered_as_result
 from .ufunc_rules import Rule, find_rule
 
@@ -158,7 +159,7 @@ def apply(ufunc: np.ufunc, *inputs: Any) -> Any:
         return tuple([ordered_as_result(wrap(part), inputs) for part in result])
     if len(result.shape) > 1 and any(map(is_reordered, inputs)):
         return ordered_as_result(wrap(result), inputs)
-    return wrap(result)
+    return wrap(result) if result.shape else following_objects(wrap(result), inputs)
 
 
 def _detail(loop: UfuncLoop) -> str:
