@@ -14,6 +14,7 @@ from pathlib import Path
 from . import devices, report
 from .harness import Failure, Settings
 from .suites import SUITES
+from .worker import CLOCK_VARIABLE
 from .workloads import WORKLOADS
 
 LIBRARIES = ("lumigrad", "torch", "jax")
@@ -29,12 +30,13 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     )
     add = parser.add_argument
     add("commands", nargs="*", default=["steps"], help="see below; the default is steps")
-    add("--workloads", nargs="+", choices=WORKLOADS)
+    add("--workloads", nargs="+", choices=WORKLOADS, metavar="NAME", help="of: %(choices)s")
     add("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
-    add("--cores", nargs="+", type=int, default=[1, 2], help="each library gets its best of these")
+    add("--cores", nargs="+", type=int, default=[1, 2], help="each peer gets its best of these")
     add("--rounds", type=int, default=7)
-    add("--seconds", type=float, default=0.15, help="the length of one round")
+    add("--seconds", type=float, default=0.1, help="the length of one round")
     add("--torch-compile", action="store_true", help="adds up to a minute for each workload")
+    add("--cpu-time", action="store_true", help="for a busy machine, with --cores 1")
     add("--device", default="cpu", help="as for lg.device, such as cuda or xla")
     add("--results", type=Path, help="updated by suite; by default build/benchmarks.json")
     add("--chart", type=Path, help="draw the results of steps into this PNG or SVG file")
@@ -44,6 +46,7 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     if min(*options.cores, options.rounds, options.seconds) <= 0:
         parser.error("--cores, --rounds and --seconds must be positive")
     os.environ[devices.VARIABLE] = options.device  # which the workers inherit
+    os.environ[CLOCK_VARIABLE] = "process_time" if options.cpu_time else "perf_counter"
     options.libraries = list(filter(devices.supports, options.libraries))
     suffix = "" if options.device == "cpu" else f"-{options.device.replace(':', '-')}"
     if suffix and not set(options.commands) <= {*devices.SUITES, "report"}:

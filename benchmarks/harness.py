@@ -36,14 +36,18 @@ class Settings:
 
 
 class Worker:
-    """A process with an empty code cache of its own, unless `environment` names another."""
+    """A process with an empty code cache of its own, unless `environment` names another.
+
+    It may run on so many cores. A peer is told to use them all, and Lumigrad is told nothing.
+    """
 
     def __init__(self, library: str, cores: int, environment: Mapping[str, str] | None = None):
         self.library, self.cores = library, cores
         self._cache = tempfile.TemporaryDirectory()
+        threads = {f"{prefix}_NUM_THREADS": str(cores) for prefix in _THREAD_VARIABLES}
         variables = {
-            **os.environ,
-            **{f"{prefix}_NUM_THREADS": str(cores) for prefix in _THREAD_VARIABLES},
+            **{name: value for name, value in os.environ.items() if name not in threads},
+            **({} if library == "lumigrad" else threads),
             **devices.environment(),
             "LUMIGRAD_CACHE_DIR": self._cache.name,
             **(environment or {}),
@@ -78,12 +82,12 @@ class Worker:
 
 @contextlib.contextmanager
 def start_workers(settings: Settings, environment=None) -> Iterator[list[Worker]]:
-    """One for each library and number of cores."""
+    """One for each peer and number of cores, and one for Lumigrad with the most cores."""
     with contextlib.ExitStack() as stack:
         yield [
             stack.enter_context(Worker(library, cores, environment))
             for library in settings.libraries
-            for cores in settings.cores
+            for cores in ([max(settings.cores)] if library == "lumigrad" else settings.cores)
         ]
 
 

@@ -1,12 +1,12 @@
 """Results as Markdown tables and a chart."""
 
+import statistics
 from pathlib import Path
 
+from .kinds import KINDS
 from .suites import SUITES
 from .workloads import WORKLOADS, operations
 
-# The fastest peer's time divided by ours that the project aims for.
-_TARGETS = dict(zip(WORKLOADS, (4, 4, 3, 3, 5, 3, 1.5, 3, 0.9), strict=True))
 _NAMES = {"lumigrad": "Lumigrad", "torch": "PyTorch", "jax": "JAX"}
 
 
@@ -39,8 +39,15 @@ def _comparison(name: str, row: dict) -> dict:
     return {**cells, "Fastest peer / ours": _ratio(_lead(row, "torch", "jax"))}
 
 
-def _steps(name: str, row: dict) -> dict:
-    return {**_comparison(name, row), "Target": f"{_TARGETS[name]}×"}
+def _threads(name: str, row: dict) -> dict:
+    cells = {"Default, µs": row["default"], "One thread, µs": row["one"]}
+    cells = {column: _number(1e6 * seconds) for column, seconds in cells.items()}
+    return {**cells, "One thread / default": _ratio(row["one"] / row["default"])}
+
+
+def _per_unit(name: str, row: dict) -> dict:
+    step, unit = 1e6 * row["seconds"], 1e9 * row["seconds"] / row["work"]
+    return {"Step, µs": _number(step), "Unit of work, ns": _number(unit)}
 
 
 def _calls(name: str, row: dict) -> dict:
@@ -78,9 +85,10 @@ def _shapes(name: str, row: dict) -> dict:
 
 
 _CELLS = {
-    **dict.fromkeys(("eager", "predict", "sweep", "avx2"), _comparison),
+    **dict.fromkeys(("steps", "eager", "predict", "sweep", "avx2"), _comparison),
     **dict.fromkeys(("scaling", "loops"), _growth),
-    "steps": _steps,
+    **dict.fromkeys(("batches", "solves"), _per_unit),
+    "threads": _threads,
     "calls": _calls,
     "startup": _startup,
     "memory": _memory,
@@ -97,11 +105,23 @@ def _shares_of_peak(results: dict) -> dict:
         for cores, peak in peaks.items()
     }
     for name, row in results.get("steps", {}).get("rows", {}).items():
-        if (ours := _ours(row)) and ours["cores"] in peaks:
+        if (ours := _ours(row)) and ours["cores"] in peaks and WORKLOADS[name].kind not in KINDS:
             rate = operations(WORKLOADS[name]) / ours["seconds"] / 1e9
             share = f"{rate / peaks[ours['cores']]:.0%}"
             rows[name] = {"Cores": str(ours["cores"]), "GFLOP/s": _number(rate), "Share": share}
     return rows
+
+
+def _summary(rows: dict) -> str:
+    leads = {name: lead for name, row in rows.items() if (lead := _lead(row, "torch", "jax"))}
+    if len(leads) < 2:
+        return ""
+    best, worst = (choose(leads, key=leads.get) for choose in (max, min))
+    mean = statistics.geometric_mean(leads.values())
+    return (
+        f"\nThe geometric mean of {len(leads)} is {_ratio(mean)}, the best {_ratio(leads[best])} "
+        f"(`{best}`), and the worst {_ratio(leads[worst])} (`{worst}`).\n"
+    )
 
 
 def table(results: dict, suite: str) -> str:
@@ -114,7 +134,8 @@ def table(results: dict, suite: str) -> str:
     lines += [[name, *(cells.get(key, "") for key in columns)] for name, cells in rows.items()]
     lines += [[name, "failed", *[""] * (len(columns) - 1)] for name in results[suite]["failed"]]
     body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return f"### {SUITES[suite].__doc__}\n\n{body}\n"
+    summary = _summary(results[suite]["rows"]) if _CELLS.get(suite) is _comparison else ""
+    return f"### {SUITES[suite].__doc__}\n\n{body}\n{summary}"
 
 
 def markdown(results: dict) -> str:
@@ -128,7 +149,7 @@ def draw_chart(results: dict, path: Path) -> None:
     from matplotlib.figure import Figure
 
     rows = results["steps"]["rows"]
-    figure = Figure(figsize=(7.5, 1.3 + 0.42 * len(rows)), layout="constrained")
+    figure = Figure(figsize=(7.5, 1.3 + 0.34 * len(rows)), layout="constrained")
     axes = figure.subplots()
     for peer, shift, colour in (("torch", -0.2, "#d9822b"), ("jax", 0.2, "#2b6cb0")):
         leads = {i + shift: _lead(row, peer) for i, row in enumerate(rows.values())}
@@ -146,6 +167,7 @@ def draw_chart(results: dict, path: Path) -> None:
     axes.margins(x=0.1, y=0.02)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.spines[["top", "right"]].set_visible(False)
+    axes.set_title(_summary(rows).strip().replace("`", ""), fontsize=8)
     axes.set_xlabel("The peer's time for a training step, divided by Lumigrad's")
     figure.legend(frameon=False, loc="outside upper center", ncols=2)
     figure.savefig(path, dpi=150)

@@ -6,6 +6,7 @@ import tempfile
 from functools import partial
 
 from .harness import Failure, Settings, Worker, check_agreement, compare, start_workers
+from .kinds import KINDS
 from .launcher import find_mpiexec, run_ranks
 from .workloads import WORKLOADS, Workload
 
@@ -18,6 +19,10 @@ _HELD_TO_AVX2 = {
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }
 _ONE_STEP_A_CALL = {"lumigrad": ["train_step"], "torch": ["eager"], "jax": ["jit"]}
+# These steps take milliseconds, so JAX has no call to hide in a scan, which is slow to compile.
+_LONG_STEPS = ("unet", "dilated", "transformer", "graph", "fourier")
+_BATCHES = (*range(1, 13), 15, 16, 17, 20, 23, 24, 28, 31, 32, 33, 40, 47, 48, 56, 63, 64)
+_MATRIX_SIZES = (2, 3, 4, 5, 6, 8, 11, 16, 17, 24, 25, 32, 33, 48, 64, 99, 128, 200, 256, 400, 512)
 
 # width, hidden layers, batch, dtype
 _SWEEP = (
@@ -48,12 +53,52 @@ def _best_forms(settings: Settings) -> dict:
 def _comparisons(settings: Settings, forms: dict, rows: dict, environment=None):
     with start_workers(settings, environment) as workers:
         for name, workload in rows.items():
-            yield name, partial(compare, workers, forms, workload, settings)
+            own = {**forms, "jax": ["jit"]} if workload.kind in _LONG_STEPS else forms
+            yield name, partial(compare, workers, own, workload, settings)
 
 
 def steps(settings: Settings):
     """The time of a training step, each library in its best form"""
     return _comparisons(settings, _best_forms(settings), _chosen(settings))
+
+
+def threads(settings: Settings):
+    """Lumigrad with its default threads, and with one"""
+
+    def measure(workers, workload):
+        rounds = compare(workers, {"lumigrad": ["fit"]}, workload, settings)["lumigrad fit"]
+        return {
+            label: statistics.median(rounds["rounds"][worker.cores])
+            for label, worker in zip(("default", "one"), workers, strict=True)
+        }
+
+    with Worker("lumigrad", max(settings.cores)) as default, Worker("lumigrad", 1) as one:
+        for name, workload in _chosen(settings).items():
+            yield name, partial(measure, [default, one], workload)
+
+
+def _per_unit(settings: Settings, rows: dict[int, Workload], work):
+    def measure(worker, size):
+        worker.ask("prepare", "fit", rows[size])
+        times = [worker.ask("round", "fit", settings.seconds) for _ in range(settings.rounds)]
+        return {"seconds": statistics.median(times), "work": work(size)}
+
+    with Worker("lumigrad", max(settings.cores)) as worker:
+        for size in rows:
+            yield str(size), partial(measure, worker, size)
+
+
+def batches(settings: Settings):
+    """A U-Net at batch sizes from 1 to 64; the unit of work is an image"""
+    rows = {size: WORKLOADS["unet-20"]._replace(batch=size) for size in _BATCHES}
+    return _per_unit(settings, rows, lambda size: size)
+
+
+def solves(settings: Settings):
+    """A step through one linear solve of size n; the units of work are n² + n³ / 100"""
+    rows = {size: Workload("solve", (), size) for size in _MATRIX_SIZES}
+    # The gradient and the update grow as n², and the far denser factorisation as n³.
+    return _per_unit(settings, rows, lambda size: size**2 + size**3 / 100)
 
 
 def peak(settings: Settings):
@@ -94,7 +139,8 @@ def startup(settings: Settings):
                         seconds[label] = new.ask("prepare", form, workload)["seconds"]
         return seconds
 
-    for name, workload in _chosen(settings).items():
+    usual = [name for name, workload in WORKLOADS.items() if workload.kind not in KINDS]
+    for name, workload in _chosen(settings, *usual).items():
         yield name, partial(measure, workload)
 
 
@@ -227,5 +273,10 @@ def ranks(settings: Settings):
         yield name, partial(measure, name)
 
 
-_IN_ORDER = (steps, peak, calls, startup, memory, eager, predict, scaling, endurance, loops)
-SUITES = {suite.__name__: suite for suite in (*_IN_ORDER, shapes, sweep, avx2, ranks)}
+SUITES = {
+    suite.__name__: suite
+    for suite in (
+        *(steps, threads, peak, calls, startup, memory, eager, predict, scaling, endurance),
+        *(loops, shapes, sweep, batches, solves, avx2, ranks),
+    )
+}

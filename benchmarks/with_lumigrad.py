@@ -9,7 +9,40 @@ import lumigrad as lg
 from lumigrad import losses, nn, ops, optim
 
 from . import devices, workloads
+from .kinds import KINDS, Library
 from .workloads import Runner, Workload
+
+
+def _spectral(x, real, imaginary):
+    *leading, last = real.shape[2:]
+    layer = nn.SpectralConv(real.shape[1], len(real), (*[size // 2 for size in leading], last))
+    return layer(x, {"weight_real": real, "weight_imag": imaginary}, {})[0]
+
+
+def _gru(x, *weights):
+    layer = nn.Recurrence(nn.GRUCell(x.shape[2], weights[1].shape[1]), return_sequence=True)
+    params = dict(zip(("weight_ih", "weight_hh", "bias_ih", "bias_hh"), weights, strict=True))
+    return layer(x, {"cell": params}, {"cell": {}})[0]
+
+
+_LIBRARY = Library(
+    np,
+    ops.relu,
+    ops.gelu,
+    linear=lambda x, weight, bias: x @ weight.T + bias,
+    layer_norm=lambda x, gain, shift: ops.layer_norm(x, gain.shape, gain, shift),
+    attention=functools.partial(ops.scaled_dot_product_attention, causal=True),
+    conv=lambda x, w, bias, dilation: ops.conv(x, w, bias, padding="same", dilation=dilation),
+    halve=lambda x: ops.max_pool(x, (2, 2)),
+    double=lambda x: ops.upsample(x, 2),
+    spectral=_spectral,
+    gru=_gru,
+    take=lambda rows, index: rows[index],
+    segment_sum=lambda rows, index, count: ops.scatter("add", rows, index, size=count),
+    scan=lg.scan,
+    solve_lower=functools.partial(ops.solve_triangular, lower=True),
+    sort=np.sort,
+)
 
 
 def _layers(workload: Workload) -> list:
@@ -61,10 +94,24 @@ def _objective(workload: Workload):
     return robust if workload.loss == "robust" else lg.supervised(getattr(losses, workload.loss))
 
 
+def _build_kind(workload: Workload) -> tuple:
+    loss, weights, data, _ = workloads.make_model(workload)
+    names = [f"weight_{number}" for number in range(len(weights))]
+
+    def objective(model, params, state, batch):
+        return loss(_LIBRARY, (params[name] for name in names), *batch), state, {}
+
+    params = lg.ComponentArray(dict(zip(names, weights, strict=True)))
+    params, data = lg.device(devices.name())((params, data))
+    return nn.Chain(), params, {}, objective, data
+
+
 def build(workload: str | Workload) -> tuple:
     """(model, params, state, objective, batch)"""
     if isinstance(workload, str):
         workload = workloads.WORKLOADS[workload]
+    if workload.kind in KINDS:
+        return _build_kind(workload)
     model = nn.Chain(*_layers(workload))
     params, state = lg.setup(model, rng=0, dtype=np.dtype(workload.dtype))
     weights = np.concatenate([array.ravel() for array in workloads.make_weights(workload)])

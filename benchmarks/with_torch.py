@@ -5,9 +5,55 @@ import itertools
 
 import torch
 from torch import nn
+from torch.nn import functional
 
 from . import devices, workloads
+from .kinds import KINDS, Library
+from .kinds.common import spectral_by_fft
 from .workloads import Runner, Workload
+
+
+def _conv(x, weight, bias, dilation):
+    convolve = functional.conv1d if x.ndim == 3 else functional.conv2d
+    return convolve(x, weight, bias, padding=dilation * (weight.shape[2] // 2), dilation=dilation)
+
+
+def _gru(x, *weights):
+    """What `nn.GRU(batch_first=True)` calls."""
+    start = x.new_zeros(1, len(x), weights[1].shape[1])
+    return torch.gru(x, start, weights, True, 1, 0.0, True, False, True)[0]
+
+
+def _segment_sum(rows, index, count):
+    return rows.new_zeros(count, rows.shape[1]).index_add_(0, index, rows)
+
+
+def _scan(step, carry, rows):
+    outputs = []
+    for row in rows:
+        carry, output = step(carry, row)
+        outputs.append(output)
+    return carry, torch.stack(outputs)
+
+
+_LIBRARY = Library(
+    torch,
+    torch.relu_,
+    functional.gelu,
+    linear=functional.linear,
+    layer_norm=lambda x, gain, shift: functional.layer_norm(x, gain.shape, gain, shift),
+    attention=functools.partial(functional.scaled_dot_product_attention, is_causal=True),
+    conv=_conv,
+    halve=lambda x: functional.max_pool2d(x, 2),
+    double=lambda x: functional.interpolate(x, scale_factor=2),
+    spectral=functools.partial(spectral_by_fft, torch),
+    gru=_gru,
+    take=lambda rows, index: rows.index_select(0, index),
+    segment_sum=_segment_sum,
+    scan=_scan,
+    solve_lower=functools.partial(torch.linalg.solve_triangular, upper=False),
+    sort=lambda x: x.sort().values,
+)
 
 
 class LastOutput(nn.LSTM):
@@ -52,10 +98,26 @@ def _loss(workload: Workload, model, x, y):
         x = model(x)
     if workload.loss == "robust":
         return workloads.robust_loss(torch, x, y)
-    return (nn.functional.mse_loss if workload.loss == "mse" else nn.functional.cross_entropy)(x, y)
+    return (functional.mse_loss if workload.loss == "mse" else functional.cross_entropy)(x, y)
+
+
+def _build_kind(workload: Workload) -> tuple:
+    loss, weights, data, convolves = workloads.make_model(workload)
+
+    def tensor(array):
+        layout = torch.channels_last if convolves and array.ndim == 4 else torch.preserve_format
+        return torch.tensor(array).to(devices.for_torch(), memory_format=layout)
+
+    model = nn.ParameterList(map(tensor, weights))
+    weights = list(model)
+    return model, lambda *data: loss(_LIBRARY, iter(weights), *data), [*map(tensor, data)]
 
 
 def build(workload: Workload) -> tuple:
+    """(model, objective, the objective's arguments)"""
+    torch.backends.cudnn.allow_tf32 = False  # as in Lumigrad
+    if workload.kind in KINDS:
+        return _build_kind(workload)
     model = nn.Sequential(*_layers(workload)).to(getattr(torch, workload.dtype))
     with torch.no_grad():
         for weight, array in zip(model.parameters(), workloads.make_weights(workload), strict=True):
@@ -63,14 +125,13 @@ def build(workload: Workload) -> tuple:
     x, y = map(torch.from_numpy, workloads.make_batch(workload))
     if workload.kind == "lenet":
         model, x = (item.to(memory_format=torch.channels_last) for item in (model, x))
-    torch.backends.cudnn.allow_tf32 = False  # as in Lumigrad
-    return tuple(item.to(devices.for_torch()) for item in (model, x, y))
+    model, *data = (item.to(devices.for_torch()) for item in (model, x, y))
+    return model, functools.partial(_loss, workload, model), data
 
 
 def _train(workload: Workload, built: tuple, compiled: bool = False) -> Runner:
-    model, x, y = built
+    model, objective, data = built
     optimizer = torch.optim.Adam(model.parameters(), workloads.LEARNING_RATE, fused=True)
-    objective = functools.partial(_loss, workload, model)
     if compiled:
         torch.compiler.reset()  # or it would give up after a few workloads
         objective = torch.compile(objective, dynamic=False)
@@ -78,7 +139,7 @@ def _train(workload: Workload, built: tuple, compiled: bool = False) -> Runner:
     def run(count):
         for _ in range(count):
             optimizer.zero_grad()
-            loss = objective(x, y)
+            loss = objective(*data)
             loss.backward()
             optimizer.step()
         return [loss.item()]
@@ -87,7 +148,7 @@ def _train(workload: Workload, built: tuple, compiled: bool = False) -> Runner:
 
 
 def _predict(workload: Workload, built: tuple) -> Runner:
-    model, x = built[0].eval(), built[1]
+    model, x = built[0].eval(), built[2][0]
 
     @torch.inference_mode()
     def run(count):

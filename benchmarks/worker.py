@@ -9,12 +9,14 @@ import time
 import traceback
 
 COMPARED_STEPS = 3
+CLOCK_VARIABLE = "LUMIGRAD_BENCHMARK_CLOCK"  # the name of a clock in `time`
 
 
 def _clock(action, *arguments) -> float:
-    start = time.perf_counter()
+    now = getattr(time, os.environ.get(CLOCK_VARIABLE, "perf_counter"))
+    start = now()
     action(*arguments)
-    return time.perf_counter() - start
+    return now() - start
 
 
 class Session:

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .kinds import KINDS, Model
+from .kinds.common import layer
+
 LEARNING_RATE = 1e-3
 VISCOSITY = 0.01 / math.pi
 TIME_STEP = 0.02
@@ -17,8 +20,10 @@ CONVOLUTIONS = ((6, 1, 5, 5), (16, 6, 5, 5))
 class Workload(NamedTuple):
     """One step is the loss, its gradient and an Adam update."""
 
-    kind: str  # "dense", "tabular", "pinn", "node", "lstm" or "lenet"
-    widths: Sequence[int]  # of the dense layers; for "lstm", its input, hidden and output sizes
+    kind: str  # "dense", "tabular", "pinn", "node", "lstm", "lenet", or one of KINDS
+    # Of the dense layers. For "lstm", its input, hidden and output sizes. For KINDS, the sizes
+    # that follow the batch.
+    widths: Sequence
     batch: int
     activation: str = "tanh"
     loss: str = "mse"  # or "cross_entropy", or "robust", which no library has built in
@@ -45,26 +50,54 @@ WORKLOADS = {
     "mlp": Workload("dense", (784, 128, 10), 128, "relu", "cross_entropy"),
     "lenet": Workload("lenet", (256, 120, 84, 10), 128, "relu", "cross_entropy"),
     "wide": Workload("dense", (1024, 1024, 1024, 10), 256, "relu", "cross_entropy"),
+    "kalman-4": Workload("kalman", (4, 2), 200),
+    "kalman-11": Workload("kalman", (11, 5), 75),
+    "gaussian-45": Workload("gaussian", (2,), 45),
+    "gaussian-390": Workload("gaussian", (3,), 390),
+    "unet-4": Workload("unet", (36, 12), 4),
+    "unet-20": Workload("unet", (28, 8), 20),
+    "dilated-250": Workload("dilated", (250, 24, 5), 12),
+    "dilated-1000": Workload("dilated", (1000, 17, 7), 3),
+    "transformer-64": Workload("transformer", (64, 48, 4), 13),
+    "transformer-512": Workload("transformer", (512, 40, 2), 3),
+    "sorting-300": Workload("sorting", (30,), 300),
+    "sorting-2500": Workload("sorting", (9,), 2500),
+    "graph-300": Workload("graph", (1900, 32), 300),
+    "graph-1100": Workload("graph", (9000, 21), 1100),
+    "deeponet-50": Workload("deeponet", (100, 130, 40), 50),
+    "deeponet-210": Workload("deeponet", (65, 500, 72), 210),
+    "gru-50": Workload("gru", (50, 6, 48), 24),
+    "gru-130": Workload("gru", (130, 11, 27), 7),
+    "forces-37": Workload("forces", (20,), 37),
+    "forces-150": Workload("forces", (6,), 150),
+    "fourier-128": Workload("fourier", (32, (128,), (16,)), 20),
+    "fourier-250": Workload("fourier", (24, (250,), (12,)), 13),
+    "fourier-32x32": Workload("fourier", (20, (32, 32), (8, 8)), 8),
+    "fourier-45x60": Workload("fourier", (16, (45, 60), (6, 10)), 6),
 }
+
+
+def make_model(workload: Workload) -> Model:
+    """A workload of KINDS, with its floats in the workload's dtype."""
+    model = KINDS[workload.kind](np.random.default_rng(0), workload.batch, *workload.widths)
+
+    def cast(arrays):
+        return [x.astype(workload.dtype) if x.dtype.kind == "f" else x for x in arrays]
+
+    return model._replace(weights=cast(model.weights), data=tuple(cast(model.data)))
 
 
 def make_weights(workload: Workload) -> list[np.ndarray]:
     """The initial parameters, with PyTorch's shapes and in its order."""
-    rng = np.random.default_rng(0)
-
-    def layer(*shape: int) -> list[np.ndarray]:
-        bound = math.sqrt(3 / math.prod(shape[1:]))
-        return [rng.uniform(-bound, bound, shape), rng.uniform(-0.1, 0.1, shape[0])]
-
-    weights, widths = [], workload.widths
+    rng, weights, widths = np.random.default_rng(0), [], workload.widths
     if workload.kind == "lenet":
-        weights = [array for shape in CONVOLUTIONS for array in layer(*shape)]
+        weights = [array for shape in CONVOLUTIONS for array in layer(rng, *shape)]
     elif workload.kind == "lstm":
-        from_input, from_hidden = (layer(4 * widths[1], size) for size in widths[:2])
+        from_input, from_hidden = (layer(rng, 4 * widths[1], size) for size in widths[:2])
         weights = [from_input[0], from_hidden[0], from_input[1], from_hidden[1]]
         widths = widths[1:]
     for depth, (fan_in, fan_out) in enumerate(itertools.pairwise(widths), start=2):
-        weights += layer(fan_out, fan_in)
+        weights += layer(rng, fan_out, fan_in)
         if workload.kind == "tabular" and depth < len(widths):
             weights += [np.ones(fan_out), np.zeros(fan_out)]
     return [array.astype(workload.dtype) for array in weights]

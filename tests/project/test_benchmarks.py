@@ -9,8 +9,11 @@ from benchmarks import harness, with_lumigrad, with_torch
 from benchmarks.__main__ import main
 from benchmarks.workloads import WORKLOADS, operations
 
+# The first size of each kind stands for the others.
+_FIRST = {name.partition("-")[0]: name for name in reversed(WORKLOADS)}
 
-@pytest.mark.parametrize("name", WORKLOADS)
+
+@pytest.mark.parametrize("name", [*_FIRST.values(), "fourier-32x32"])
 def test_workloads_train_as_in_pytorch(name):
     workload = WORKLOADS[name]
     workload = workload._replace(batch=min(workload.batch, 50), dropout=0.0)
