@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy import ndarray  # np.ndarray is a property while substitutes are installed
 
 from .._core import active
 from .._core.errors import ArgumentError
@@ -29,6 +30,9 @@ _VIEW_ATTRIBUTES = ("T", "mT", "real", "imag")
 _LAYOUT = frozenset({"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "flags"})
 # These read no element of their first argument.
 _BLIND = {np.shape, np.ndim, np.size, np.zeros_like, np.ones_like, np.empty_like, np.full_like}
+# Loops over elements meet little else, and take a short cut for these.
+NUMBERS = frozenset({bool, int, float, complex, np.int64, np.float32, np.float64, np.complex128})
+_BASIC_INDICES = frozenset({int, slice, type(None), type(...)})
 _NEVER_SHARING = (int, float, str, type, list, tuple, np.generic, np.dtype, type(None))
 
 
@@ -38,7 +42,7 @@ class TracedObject:
 
 class Buffer:
     __slots__ = ("__weakref__", "_array", "_memory", "_steps", "_traced", "_traced_root")
-    _array: np.ndarray
+    _array: ndarray
     _memory: Memory
     _steps: Steps  # from the memory's whole array to this one
     _traced: Any
@@ -46,7 +50,7 @@ class Buffer:
     __hash__ = None  # type: ignore[assignment]
     __array_priority__ = 0.0
 
-    def __init__(self, array: np.ndarray, memory: Memory, steps: Steps = ()) -> None:
+    def __init__(self, array: ndarray, memory: Memory, steps: Steps = ()) -> None:
         self._array, self._memory, self._steps, self._traced_root = array, memory, steps, None
 
     @property
@@ -72,7 +76,7 @@ class Buffer:
         def __class__(self):
             promoted = self._memory.traced is not None
             inside = promoted and is_internal(sys._getframe(1).f_globals.get("__name__"))
-            return TracedArray if inside else np.ndarray
+            return TracedArray if inside else ndarray
 
     def __getattr__(self, name: str) -> Any:
         if name in _LAYOUT:
@@ -90,7 +94,7 @@ class Buffer:
             return member
 
         def method(array: Any, *args: Any, **options: Any) -> Any:
-            if type(array) is np.ndarray and holds_traced([args, list(options.values())]):
+            if type(array) is ndarray and holds_traced([args, list(options.values())]):
                 array = as_array(array)
             return getattr(array, name)(*args, **options)
 
@@ -113,16 +117,21 @@ class Buffer:
             setattr(self._target, name, value)
 
     def __getitem__(self, index: Any) -> Any:
-        index = _lowered(index, [])
-        if holds_traced(index):
-            return as_array(self.__lumigrad_array__())[index]
+        is_basic = _is_basic(index)
+        if not is_basic:
+            index = _lowered(index, [])
+            if holds_traced(index):
+                return as_array(self.__lumigrad_array__())[index]
         part = self._array[index]
-        if type(part) is np.ndarray and np.may_share_memory(part, self._array):
+        is_array = type(part) is ndarray
+        if is_array and (is_basic or np.may_share_memory(part, self._array)):
             return self._view(part, operator.itemgetter(index))
         self._note(index)
-        return adopted(part) if self._memory.traced is None else self._target[index]
+        if self._memory.traced is not None:
+            return self._target[index]
+        return adopted(part) if is_array else part
 
-    def _view(self, part: np.ndarray, step: Callable[[Any], Any]) -> Any:
+    def _view(self, part: ndarray, step: Callable[[Any], Any]) -> Any:
         if self._memory.traced is None and running.scope is None:
             return part
         if self._memory.traced is None or self._memory.borrowed:
@@ -130,6 +139,10 @@ class Buffer:
         return step(self._target)
 
     def __setitem__(self, index: Any, source: Any) -> None:
+        if type(source) in NUMBERS and _is_basic(index) and self._array.flags.writeable:
+            self._note(index, writes=True)
+            self._target[index] = source
+            return
         sources: list[Buffer] = []
         index, source = _lowered(index, sources), _lowered(source, sources)
         for buffer in sources:
@@ -151,7 +164,7 @@ class Buffer:
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self._array)))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> ndarray:
         return np.array(self.__lumigrad_array__(), dtype, copy=copy)
 
     def __buffer__(self, flags: int) -> memoryview:
@@ -192,8 +205,13 @@ class _Flat:
     def __lumigrad_array__(self) -> Any:
         return self._buffer.__lumigrad_array__().flatten()
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> ndarray:
         return np.asarray(self.__lumigrad_array__(), dtype)
+
+
+def _is_basic(index: Any) -> bool:
+    kinds = map(type, index) if type(index) is tuple else (type(index),)
+    return _BASIC_INDICES.issuperset(kinds)
 
 
 def is_traced(item: Any) -> bool:
@@ -201,7 +219,9 @@ def is_traced(item: Any) -> bool:
     kind = type(item)
     if kind is Buffer:
         return item._memory.traced is not None
-    if issubclass(kind, list | tuple):
+    if kind in NUMBERS or kind is slice:
+        return False
+    if issubclass(kind, (list, tuple)):
         return any(map(is_traced, item))
     if hasattr(kind, "__lumigrad_array__"):
         return holds_traced(item.__lumigrad_array__())
@@ -209,7 +229,7 @@ def is_traced(item: Any) -> bool:
 
 
 def is_lendable(item: object) -> bool:
-    return type(item) is np.ndarray and item.dtype.kind in "biufc" and item.dtype.isnative
+    return type(item) is ndarray and item.dtype.kind in "biufc" and item.dtype.isnative
 
 
 def adopted(array: Any, borrowed: bool = False) -> Any:
@@ -297,7 +317,7 @@ def call(
             if part is released(given) and part is not None:
                 views.append(given)
                 return given
-        if type(part) is not np.ndarray:
+        if type(part) is not ndarray:
             return part
         for buffer in buffers:
             if buffer._memory.traced is None and np.may_share_memory(part, buffer._array):
@@ -316,7 +336,7 @@ def call(
     return result
 
 
-def _may_share(array: np.ndarray, operands: Sequence[Any]) -> bool:
+def _may_share(array: ndarray, operands: Sequence[Any]) -> bool:
     """Whether a result may be the memory of a plain operand, or of a data frame or the like."""
     for item in operands:
         if type(item) is Buffer or isinstance(item, _NEVER_SHARING) or is_traced(item):
@@ -327,6 +347,19 @@ def _may_share(array: np.ndarray, operands: Sequence[Any]) -> bool:
         elif array.base is not None and not callable(item):  # such as a bytearray
             return True
     return False
+
+
+def _arithmetic(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    """The common case of `call`, in which the result is a new array."""
+    operands = []
+    for item in (left, right):
+        if type(item) is Buffer:
+            operands.append(item.__lumigrad_array__())
+        elif type(item) in NUMBERS:
+            operands.append(item)
+        else:
+            return call(function, (left, right))
+    return adopted(function(*operands))
 
 
 def _forwarded(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
@@ -343,7 +376,8 @@ def _attach_operators() -> None:
     methods = {"divmod": _forwarded(divmod), "rdivmod": _forwarded(divmod, reflected=True)}
     for name in _ARITHMETIC.split():
         function = getattr(operator, f"__{name}__")
-        methods[name], methods[f"r{name}"] = _forwarded(function), _forwarded(function, True)
+        methods[name] = lambda self, other, f=function: _arithmetic(f, self, other)
+        methods[f"r{name}"] = lambda self, other, f=function: _arithmetic(f, other, self)
         methods[f"i{name}"] = _in_place(getattr(operator, f"__i{name}__"))
     for name in _OTHER_OPERATORS.split():
         methods[name] = _forwarded(getattr(operator, f"__{name}__"))

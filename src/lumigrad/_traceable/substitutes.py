@@ -17,7 +17,7 @@ from .._core.diagnosis import Untraceable
 from .._core.origins import package_of
 from .._numpy_api import as_array, dispatch
 from . import buffers
-from .buffers import call_numpy, is_traced
+from .buffers import NUMBERS, call_numpy, is_traced
 from .callers import Code, kind_of_module
 from .memory import running
 from .rules import python
@@ -38,18 +38,21 @@ _NUMBERS_ONLY = ("builtins", "math", "cmath")
 # from an iterator, or in the later use of what they make.
 _ALWAYS = {"piecewise", "apply_along_axis", "vectorize__call__", "fromiter"}
 _ALWAYS |= {"default_rng", "RandomState", "splu", "factorized"}
+_EXEMPT = Code.EXEMPT  # every look-up in NumPy asks for it, and an enum's attributes are slow
 
 
 def is_served(frame: FrameType) -> bool:
     """Whether the code in `frame` gets substitutes."""
+    name = frame.f_globals.get("__name__")
+    kind = kind_of_module(name)
+    if kind is _EXEMPT:
+        return False
     scope = running.scope
     if scope is None or not active.levels or frame.f_code.co_name == "<module>":
         return False
-    name = frame.f_globals.get("__name__")
-    kind = kind_of_module(name)
     if kind is Code.COMPILED and package_of(name) != scope.package:
         return any(map(_is_or_has_traced, frame.f_locals.values()))
-    return kind is not Code.EXEMPT
+    return True
 
 
 def _is_or_has_traced(item: object) -> bool:
@@ -71,6 +74,7 @@ class Substitute:
     def __init__(self, original: Any, module: str, name: str, has_rule: bool = True) -> None:
         self.original = self.__wrapped__ = original
         self._module, self._name, self._has_rule = module, name, has_rule
+        self._keeps_numbers = module in _NUMBERS_ONLY or type(original) is np.ufunc
 
     def __call__(self, /, *args: Any, **options: Any) -> Any:
         return self.call_from(sys._getframe(1), args, options)
@@ -81,6 +85,8 @@ class Substitute:
             return python.type_(*args) if active.levels else type(*args)
         if running.scope is None or not active.levels:
             return function(*args, **options)
+        if self._keeps_numbers and not options and NUMBERS.issuperset(map(type, args)):
+            return function(*args)
         has_traced = is_traced(args) or is_traced(list(options.values()))
         if self._name in ("item", "tolist"):  # this library's own code wants real numbers
             has_traced = is_served(frame) or frame.f_globals is vars(buffers)
