@@ -67,3 +67,44 @@ def test_small_writes_compile(seed):
     function = lg.value_and_grad(lambda x: np.sum(edited(x, seed, bool(seed)) ** 2))
     for compiled, eager in zip(lg.jit(function)(x), function(x), strict=True):
         np.testing.assert_allclose(compiled, eager, atol=1e-9)
+
+
+def _write_an_element(x, i):
+    x[i][1] = 2 * x[0, 0]
+
+
+def _swap_through_a_view(x, i):
+    row = x[i]
+    x[i] = x[0]
+    x[0] = row  # as in NumPy, the row has changed by now
+
+
+def _update_a_column(x, i):
+    column = x[1:, i]
+    x *= 3
+    column[::-1] += x[0, :2]
+    x[0, 0] = column.sum()
+
+
+def _nest_selections(x, i):
+    row = x[None][i - i][i]
+    x[i, 0] = 5.0
+    row *= row
+    x[i] += x[0]
+
+
+@pytest.mark.parametrize(
+    "edit", [_write_an_element, _swap_through_a_view, _update_a_column, _nest_selections]
+)
+def test_a_traced_integer_selects_a_view(edit):
+    def edited(x, i):
+        x = x.copy()
+        edit(x, i)
+        return x
+
+    x, compiled = np.arange(1.0, 10).reshape(3, 3), lg.jit(edited, strict=True)
+    for i in (1, 2):
+        np.testing.assert_array_equal(compiled(x, i), edited(x, i))
+    assert compiled.recordings == 1
+    batch = lg.vmap(edited, in_axes=(None, 0))(x, np.array([1, 2]))
+    np.testing.assert_array_equal(batch, [edited(x, 1), edited(x, 2)])

@@ -80,6 +80,54 @@ def test_every_way_of_writing(write):
     np.testing.assert_allclose([eager, compiled], [expected] * 2, atol=1e-7)
 
 
+def test_a_row_that_a_traced_index_selects_is_a_view():
+    def f(k):
+        u = np.ones((3, 2))
+        row = u[np.argmax(k * np.arange(3))]
+        u += 1
+        row[0] *= k
+        return u
+
+    eager, compiled, expected = jacobians(f, 0.7)
+    np.testing.assert_allclose([eager, compiled], [expected] * 2, atol=1e-7)
+    assert compiled[2, 0] == 2
+
+
+def test_work_space_that_is_made_on_first_use():
+    class Solver:
+        work = None
+
+        def run(self, k):
+            if self.work is None:
+                self.work = np.zeros(3)
+            self.work[:] = k
+            return np.sum(self.work**2)
+
+    solver = Solver()
+    gradient = compiled_gradient(solver.run)
+    assert [gradient(k) for k in (1.0, 2.0, 3.0, 4.0)] == [6, 12, 18, 24]
+    assert gradient.recordings <= 2 and type(solver.work) is np.ndarray
+
+
+@pytest.mark.parametrize("filled", [False, True])
+def test_arrays_and_objects_from_a_cache(filled):
+    @functools.cache
+    def setup(n):
+        return np.ones(n), Particle()
+
+    def f(k):
+        start, particle = setup(2)
+        u = start.copy()
+        particle.scratch[:] = k
+        u *= particle.scratch
+        return u.sum()
+
+    if filled:
+        f(1.0)
+    assert compiled_gradient(f)(3.0) == lg.grad(lg.traceable(f))(3.0) == 2
+    assert type(setup(2)[0]) is type(setup(2)[1].scratch) is np.ndarray
+
+
 def test_constants_are_computed_by_numpy_and_not_recorded(monkeypatch):
     from lumigrad._core import Primitive
 

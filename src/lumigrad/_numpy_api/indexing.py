@@ -20,9 +20,11 @@ from .convert import converted, fitted, unwrap, wrap
 from .errors import NUMPY_ERRORS, raise_as_ours
 from .folds import primitive_operation
 from .rehearsal import ordered_as_numpy
+from .selected import SelectedCell, selected
 from .storage import View
 from .ufuncs import apply
 
+_BASIC = (int, np.integer, slice, type(None), type(...))
 _MASK_USE = "indexing with a boolean mask, whose result has no fixed shape (use np.where),"
 
 
@@ -179,8 +181,30 @@ def _select(view: View, entries: list[Any]) -> _Selection:
     )
 
 
+def is_basic(index: Any) -> bool:
+    """Whether NumPy gives a view for the index that this one stands for."""
+    return all(
+        item.dtype.kind in "iu"
+        if type(item) is TracedScalar
+        else isinstance(item, _BASIC) and type(item) is not bool
+        for item in (index if isinstance(index, tuple) else [index])
+    )
+
+
+def _is_selection(source: Any, view: View, index: Any) -> bool:
+    """Whether `source` is all of `view[index]`, for an index with a traced integer."""
+    if type(source) is not TracedArray or type(source.view.cell) is not SelectedCell:
+        return False
+    parent, given = source.view.cell.origin or (None, None)
+    is_whole = source.view.window is None and not source.view.frame
+    return is_whole and view.writeable and given is index and parent == view
+
+
 def get_item(self: TracedArray, index: Any) -> Any:
     selection = _select(self.view, _entries(index, self.shape))
+    if selection.indices and selection.gathered_shape and is_basic(index):
+        view = selected(selection.view, selection.indices, (self.view, index))
+        return TracedArray(view, self.dtype)
     if selection.indices:
         gathered = P.gather(selection.view.read(), selection.indices)
         result = wrap(P.transpose(gathered, selection.order))
@@ -191,6 +215,8 @@ def get_item(self: TracedArray, index: Any) -> Any:
 
 
 def set_item(self: TracedArray, index: Any, source: Any) -> None:
+    if _is_selection(source, self.view, index):
+        return  # `u[i] += d` has written through the view already
     entries = _entries(index, self.shape)
     if isinstance(source, TracedArray) and not any(map(_is_array, entries)):
         # `u[i:j] += d` ends by assigning the view to itself.

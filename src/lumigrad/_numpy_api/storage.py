@@ -82,7 +82,7 @@ class Cell:
         if self._pending is None:
             return self._value
         framed = self._pending.read(P.whole(self._framed.shape))
-        value = _written_back(self._value, self._frame, framed)
+        value = written_back(self._value, self._frame, framed)
         # A value made inside a control-flow body must not outlive it.
         if active.body is self._body:
             self._set(value)
@@ -112,7 +112,7 @@ class Cell:
             self._enter(frame)
         if not _is_small(region, self._framed.shape):
             framed = P.update_region(self._enter(frame), value, region)
-            self._set(_written_back(self._value, frame, framed))
+            self._set(written_back(self._value, frame, framed))
             return
         # Applying the writes now and then bounds the memory that they hold.
         if self._pending is None or self._pending.size > 2 * math.prod(self._framed.shape):
@@ -154,11 +154,11 @@ def _is_small(region: P.Region, shape: Shape) -> bool:
     return _SMALL * math.prod(map(len, region)) <= math.prod(shape)
 
 
-def _written_back(value: Value, frame: Frame, framed: Value) -> Value:
+def written_back(value: Value, frame: Frame, framed: Value) -> Value:
     if not frame:
         return framed
     first, rest = frame[0], frame[1:]
-    return first.write(value, _written_back(first.read(value), rest, framed) if rest else framed)
+    return first.write(value, written_back(first.read(value), rest, framed) if rest else framed)
 
 
 class Window(NamedTuple):

@@ -18,8 +18,9 @@ from numpy import ndarray  # np.ndarray is a property while substitutes are inst
 from .._core import active
 from .._core.errors import ArgumentError
 from .._core.origins import is_internal
-from .._numpy_api import TracedArray, as_array, dispatch
+from .._numpy_api import TracedArray, as_array, dispatch, indexing, unwrap, wrap_array
 from .._numpy_api.convert import holds_traced
+from .._numpy_api.selected import SelectedCell
 from .memory import Memory, Steps, follow, running
 
 _WRITING_FUNCTIONS = (np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal)
@@ -121,7 +122,7 @@ class Buffer:
         if not is_basic:
             index = _lowered(index, [])
             if holds_traced(index):
-                return as_array(self.__lumigrad_array__())[index]
+                return self._selected(index)
         part = self._array[index]
         is_array = type(part) is ndarray
         if is_array and (is_basic or np.may_share_memory(part, self._array)):
@@ -130,6 +131,18 @@ class Buffer:
         if self._memory.traced is not None:
             return self._target[index]
         return adopted(part) if is_array else part
+
+    def _selected(self, index: Any) -> Any:
+        """For a traced index. A view stays one, though the buffer may still be plain."""
+        part = as_array(self.__lumigrad_array__())[index]
+        if self._memory.traced is not None or not (part.shape and indexing.is_basic(index)):
+            return part
+        cell = SelectedCell(
+            lambda: unwrap(as_array(self.__lumigrad_array__())[index]),
+            lambda value: self.__setitem__(index, wrap_array(value)),
+            stamp=object,  # writes to a plain array are not counted, so every read is fresh
+        )
+        return TracedArray(cell.view(part.view.strides, self._array.flags.writeable), part.dtype)
 
     def _view(self, part: ndarray, step: Callable[[Any], Any]) -> Any:
         if self._memory.traced is None and running.scope is None:
@@ -147,7 +160,7 @@ class Buffer:
         index, source = _lowered(index, sources), _lowered(source, sources)
         for buffer in sources:
             buffer._note()
-        if holds_traced(index):
+        if holds_traced(index):  # it could be any element
             self._note()
             self._note(writes=True)
         else:

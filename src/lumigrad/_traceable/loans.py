@@ -12,15 +12,19 @@ from dataclasses import dataclass
 from types import MethodType
 from typing import Any
 
+import numpy as np
+
 from .._core.origins import package_of
 from .._primitives.host import untraced
-from .buffers import Buffer, adopted, call, is_lendable, is_traced, released
+from .buffers import NUMBERS, Buffer, adopted, call, is_lendable, is_traced, released
 from .callers import Code, kind_of_module
+from .memory import running
 from .patches import lock, substitute_for
 from .reach import MISSING, Reach, Slot
 from .substitutes import Substitute
 
 _MOST_ITEMS = 4096
+_CACHE = type(functools.cache(len))
 
 
 @dataclass
@@ -58,7 +62,26 @@ def stand_in(item: Any, is_called: bool = False, arrays: bool = True) -> Any:
         return adopted(item, borrowed=True)
     if is_called and _is_compiled_function(item):
         return _CompiledFunction(item, "", "", has_rule=False)
+    if type(item) is _CACHE:
+        return _CachedFunction(item, "", "", has_rule=False)
     return substitute_for(item, is_called) or item
+
+
+class _CachedFunction(Substitute):
+    """A function under `lru_cache`. The cache keeps plain arrays, which are lent on the way out."""
+
+    def __call__(self, /, *args: Any, **options: Any) -> Any:
+        scope = running.scope
+        if scope is None or is_traced([args, list(options.values())]):
+            return self.original(*args, **options)
+        running.scope = None
+        try:
+            result = self.original(*args, **options)
+        finally:
+            running.scope = scope
+        if type(result) not in (*NUMBERS, np.ndarray):
+            scope.cover(result)
+        return replaced(result, stand_in)
 
 
 def _is_compiled_function(item: object) -> bool:

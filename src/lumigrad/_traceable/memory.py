@@ -28,9 +28,9 @@ _READ_FIRST, _WRITTEN = 1, 2
 class Scope:
     """One running call of a traceable function."""
 
-    def __init__(self, package: str, cover: Callable[[], None]) -> None:
+    def __init__(self, package: str, cover: Callable[..., None]) -> None:
         self.package = package  # the function's own
-        self.cover = cover  # lends to all that the function reaches by now
+        self.cover = cover  # lends to all that the function, and any further roots, reach by now
         self.body: Level | None = active.body
         self.lent: dict[int, Any] = {}  # the buffer that stands for an outside array, by its id
         self.borrowed: dict[int, Memory] = {}  # by the id of the array

@@ -157,6 +157,9 @@ class Stores:
             now = slot.get()
             if now is before or now is MISSING:
                 continue
+            is_new = type(now) is Buffer and (before is None or before is MISSING)
+            if is_new and not failed and identity not in self._overwritten:
+                continue  # work space that is made on first use stays, as a plain array
             lent = buffers_of(before)
             unread = bool(lent) and not any(buffer._memory.was_read_first for buffer in lent)
             is_scratch = unread or identity in self._overwritten
@@ -170,7 +173,7 @@ class Stores:
 def _runs_code(item: object) -> bool:
     """Whether calling `item`, or reading it from a class, may run the user's code."""
     if issubclass(type(item), Substitute):
-        return hasattr(item, "py_func")
+        return type(item) is not Substitute
     return callable(item) or hasattr(type(item), "__get__")
 
 

@@ -191,6 +191,8 @@ class Reach:
     def _instance(self, item: Any) -> None:
         kind = type(item)
         if kind.__module__.startswith(f"{LIBRARY_NAME}._traceable"):
+            if callable(item):  # a substitute, perhaps for a cached function of the user's
+                self._queue.append(item.original)
             return
         try:
             attributes = object.__getattribute__(item, "__dict__")

@@ -7,7 +7,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from functools import cache
-from types import FrameType
+from types import FrameType, MethodType
 from typing import Any
 
 import numpy as np
@@ -108,6 +108,10 @@ class Substitute:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self).get("original"), name)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        binds = instance is not None and hasattr(type(self.original), "__get__")
+        return MethodType(self, instance) if binds else self
 
     def __instancecheck__(self, item: object) -> bool:
         return isinstance(item, self.original)

@@ -113,7 +113,10 @@ class _Call:
             raise
         return self
 
-    def _cover(self) -> None:
+    def _cover(self, *roots: object) -> None:
+        if roots and all(any(root is known for known in self._given) for root in roots):
+            return
+        self._given += roots
         reach = Reach([self.parts, *self._given], self._scope.package)
         lent = loans.lend(reach)
         self._loans += lent

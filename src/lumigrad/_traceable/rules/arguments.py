@@ -5,23 +5,24 @@ from typing import Any
 import numpy as np
 
 from ... import _primitives as P
+from ..._core import Value
 from ..._core.errors import ArgumentError, NonFiniteError
 from ..._numpy_api import as_array, unwrap
 
 
-def inexact(*items: Any) -> list[Any]:
+def inexact(*items: Value) -> list[Value]:
     """The items as arrays of one floating or complex dtype, of single precision at least."""
     arrays = [as_array(item) for item in items]
     dtype = np.result_type(*[x.dtype if x.dtype.kind in "fc" else float for x in arrays], "f4")
     return [array.astype(dtype, copy=False) for array in arrays]
 
 
-def require(holds: Any, message: str, kind: type[Exception] = ArgumentError) -> None:
+def require(holds: Value, message: str, kind: type[Exception] = ArgumentError) -> None:
     """Raise unless `holds` is true everywhere, also in compiled code."""
     P.check(unwrap(np.all(holds)), P.Failure(kind, message))
 
 
-def require_finite(name: str, *arrays: Any) -> None:
+def require_finite(name: str, *arrays: Value) -> None:
     for array in arrays:
         require(np.isfinite(array), f"{name}: array must not contain infs or NaNs", NonFiniteError)
 
@@ -31,7 +32,7 @@ def require_choice(name: str, parameter: str, given: Any, choices: Any) -> None:
         raise ArgumentError(f"{name}: {parameter} must be one of {list(choices)}, got {given!r}.")
 
 
-def stored(result: Any, out: Any) -> Any:
+def stored(result: Value, out: Value) -> Value:
     if out is not None:
         out[...] = result
     return result if out is None else out

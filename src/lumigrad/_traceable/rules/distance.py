@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._core import Value
 from ..._core.errors import ShapeError
 from ..._numpy_api import as_array
 from ..substitutes import lacks
@@ -14,36 +15,36 @@ from .arguments import require, stored
 __all__ = ["cdist", "pdist", "squareform"]
 
 
-def _total(terms: Any, w: Any) -> Any:
+def _total(terms: Value, w: Value) -> Value:
     return np.sum(terms if w is None else terms * as_array(w), axis=-1)
 
 
-def _minkowski(u: Any, v: Any, p: Any = 2.0, w: Any = None) -> Any:
+def _minkowski(u: Value, v: Value, p: Value = 2.0, w: Value = None) -> Value:
     if p == np.inf:
         return _chebyshev(u, v, w)
     total = _total(abs(u - v) ** p, w)
     return np.where(total == 0, 0, np.where(total == 0, 1, total) ** (1 / p))
 
 
-def _chebyshev(u: Any, v: Any, w: Any = None) -> Any:
+def _chebyshev(u: Value, v: Value, w: Value = None) -> Value:
     return np.max(abs(u - v) if w is None else abs(u - v) * (as_array(w) > 0), axis=-1)
 
 
-def _cosine(u: Any, v: Any, w: Any = None) -> Any:
+def _cosine(u: Value, v: Value, w: Value = None) -> Value:
     return 1 - _total(u * v, w) / np.sqrt(_total(u * u, w) * _total(v * v, w))
 
 
-def _correlation(u: Any, v: Any, w: Any = None) -> Any:
+def _correlation(u: Value, v: Value, w: Value = None) -> Value:
     u, v = (x - np.average(x, -1, w, keepdims=True) for x in (u, v))
     return _cosine(u, v, w)
 
 
-def _canberra(u: Any, v: Any, w: Any = None) -> Any:
+def _canberra(u: Value, v: Value, w: Value = None) -> Value:
     size = abs(u) + abs(v)
     return _total(abs(u - v) / np.where(size == 0, 1, size), w)
 
 
-_METRICS: dict[str, Callable[..., Any]] = {
+_METRICS: dict[str, Callable[..., Value]] = {
     "euclidean": lambda u, v, w=None: np.sqrt(_total((u - v) ** 2, w)),
     "sqeuclidean": lambda u, v, w=None: _total((u - v) ** 2, w),
     "cityblock": lambda u, v, w=None: _total(abs(u - v), w),
@@ -58,7 +59,7 @@ _METRICS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _points(name: str, *sets: Any) -> list[Any]:
+def _points(name: str, *sets: Value) -> list[Value]:
     points = [as_array(x).astype(float) for x in sets]
     if any(x.ndim != 2 or x.shape[1] != points[0].shape[1] for x in points):
         shapes = " and ".join(str(x.shape) for x in points)
@@ -66,7 +67,9 @@ def _points(name: str, *sets: Any) -> list[Any]:
     return points
 
 
-def _distances(name: str, u: Any, v: Any, points: list[Any], metric: Any, options: Any) -> Any:
+def _distances(
+    name: str, u: Value, v: Value, points: list[Value], metric: Any, options: Any
+) -> Value:
     if callable(metric):
         u, v = np.broadcast_arrays(u, v)
         each = [metric(u[at], v[at], **options) for at in np.ndindex(u.shape[:-1])]
@@ -81,18 +84,20 @@ def _distances(name: str, u: Any, v: Any, points: list[Any], metric: Any, option
     return _METRICS[metric](u, v, **options)
 
 
-def cdist(XA: Any, XB: Any, metric: Any = "euclidean", *, out: Any = None, **options: Any) -> Any:
+def cdist(
+    XA: Value, XB: Value, metric: Any = "euclidean", *, out: Value = None, **options: Any
+) -> Value:
     a, b = points = _points("cdist", XA, XB)
     return stored(_distances("cdist", a[:, None], b[None], points, metric, options), out)
 
 
-def pdist(X: Any, metric: Any = "euclidean", *, out: Any = None, **options: Any) -> Any:
+def pdist(X: Value, metric: Any = "euclidean", *, out: Value = None, **options: Any) -> Value:
     (x,) = points = _points("pdist", X)
     first, second = np.triu_indices(len(x), 1)
     return stored(_distances("pdist", x[first], x[second], points, metric, options), out)
 
 
-def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
+def squareform(X: Value, force: str = "no", checks: bool = True) -> Value:
     x = as_array(X)
     ranks = {"tomatrix": (1,), "tovector": (2,)}.get(force.lower(), (1, 2))
     size = (1 + math.isqrt(1 + 8 * x.size)) // 2 if x.ndim == 1 else math.isqrt(x.size)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
+from ..._core import Value
 from ..._core.errors import ArgumentError
 from ..._core.substituted import SUBSTITUTED
 from ..._numpy_api import as_array
@@ -19,32 +20,32 @@ __all__ = SUBSTITUTED["scipy.fft"]
 _LONGEST_MATRIX = 4096
 
 
-def _fourier(name: str) -> Callable[..., Any]:
+def _fourier(name: str) -> Callable[..., Value]:
     def along_one(
-        x: Any,
-        n: Any = None,
+        x: Value,
+        n: Value = None,
         axis: int = -1,
-        norm: Any = None,
+        norm: str | None = None,
         overwrite_x: bool = False,
-        workers: Any = None,
-    ) -> Any:
+        workers: int | None = None,
+    ) -> Value:
         return getattr(np.fft, name)(as_array(x), n, axis, norm)
 
     def along_many(
-        x: Any,
-        s: Any = None,
+        x: Value,
+        s: Value = None,
         axes: Any = (-2, -1) if name[-1] == "2" else None,
-        norm: Any = None,
+        norm: str | None = None,
         overwrite_x: bool = False,
-        workers: Any = None,
-    ) -> Any:
+        workers: int | None = None,
+    ) -> Value:
         x = as_array(x)
         return getattr(np.fft, name)(x, *_lengths_and_axes(s, axes, x.ndim), norm)
 
     return along_many if name[-1] in "2n" else along_one
 
 
-def _lengths_and_axes(s: Any, axes: Any, ndim: int) -> tuple[list[int] | None, list[int]]:
+def _lengths_and_axes(s: Value, axes: Any, ndim: int) -> tuple[list[int] | None, list[int]]:
     lengths = None if s is None else np.atleast_1d(real_value(s, "a transform's shape")).tolist()
     if axes is None:
         axes = range(-(ndim if lengths is None else len(lengths)), 0)
@@ -55,21 +56,23 @@ def _lengths_and_axes(s: Any, axes: Any, ndim: int) -> tuple[list[int] | None, l
 
 
 @lru_cache(maxsize=16)
-def _matrix(name: str, size: int, kind: int, n: Any, norm: Any, orthogonalize: Any) -> np.ndarray:
+def _matrix(
+    name: str, size: int, kind: int, n: Value, norm: str | None, orthogonalize: bool | None
+) -> np.ndarray:
     return getattr(scipy.fft, name)(np.eye(size), kind, n, -1, norm, orthogonalize=orthogonalize)
 
 
-def _trigonometric(name: str) -> Callable[..., Any]:
+def _trigonometric(name: str) -> Callable[..., Value]:
     def along_one(
-        x: Any,
+        x: Value,
         type: int = 2,
-        n: Any = None,
+        n: Value = None,
         axis: int = -1,
-        norm: Any = None,
+        norm: str | None = None,
         overwrite_x: bool = False,
-        workers: Any = None,
-        orthogonalize: Any = None,
-    ) -> Any:
+        workers: int | None = None,
+        orthogonalize: bool | None = None,
+    ) -> Value:
         x = np.moveaxis(inexact(x)[0], axis, -1)
         if x.shape[-1] > _LONGEST_MATRIX:
             raise lacks(f"scipy.fft.{name}", f"more than {_LONGEST_MATRIX} points on an axis")
@@ -80,15 +83,15 @@ def _trigonometric(name: str) -> Callable[..., Any]:
         return np.moveaxis(x @ matrix.astype(x.real.dtype), -1, axis)
 
     def along_many(
-        x: Any,
+        x: Value,
         type: int = 2,
-        s: Any = None,
+        s: Value = None,
         axes: Any = None,
-        norm: Any = None,
+        norm: str | None = None,
         overwrite_x: bool = False,
-        workers: Any = None,
-        orthogonalize: Any = None,
-    ) -> Any:
+        workers: int | None = None,
+        orthogonalize: bool | None = None,
+    ) -> Value:
         x = as_array(x)
         lengths, axes = _lengths_and_axes(s, axes, x.ndim)
         for n, axis in zip(lengths or [-1] * len(axes), axes, strict=True):

@@ -3,19 +3,22 @@
 from collections.abc import Callable
 from typing import Any
 
+from ..._core import Value
 from ..._core.substituted import SUBSTITUTED
 from . import fft as modern
 
 __all__ = SUBSTITUTED["scipy.fftpack"]
 
 
-def _rule(name: str) -> Callable[..., Any]:
+def _rule(name: str) -> Callable[..., Value]:
     transform = getattr(modern, name)
 
-    def along_one(x: Any, n: Any = None, axis: int = -1, overwrite_x: bool = False) -> Any:
+    def along_one(x: Value, n: Value = None, axis: int = -1, overwrite_x: bool = False) -> Value:
         return transform(x, n, axis)
 
-    def along_many(x: Any, shape: Any = None, axes: Any = None, overwrite_x: bool = False) -> Any:
+    def along_many(
+        x: Value, shape: Any = None, axes: Any = None, overwrite_x: bool = False
+    ) -> Value:
         return transform(x, shape) if axes is None else transform(x, shape, axes)
 
     return along_many if name[-1] in "2n" else along_one

@@ -1,16 +1,15 @@
 """The rules of `scipy.integrate` that work on samples."""
 
-from typing import Any
-
 import numpy as np
 
+from ..._core import Value
 from ..._core.errors import ArgumentError, ShapeError
 from ..._numpy_api import as_array
 
 __all__ = ["cumulative_trapezoid", "simpson", "trapezoid"]
 
 
-def _samples(name: str, y: Any, x: Any, dx: Any, axis: int) -> tuple[Any, Any]:
+def _samples(name: str, y: Value, x: Value, dx: Value, axis: int) -> tuple[Value, Value]:
     """The values, and the widths of the intervals between them, along the last axis."""
     y = np.moveaxis(as_array(y), axis, -1)
     if x is None:
@@ -22,13 +21,13 @@ def _samples(name: str, y: Any, x: Any, dx: Any, axis: int) -> tuple[Any, Any]:
     return y, np.diff(x)
 
 
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+def trapezoid(y: Value, x: Value = None, dx: Value = 1.0, axis: int = -1) -> Value:
     return np.trapezoid(as_array(y), None if x is None else as_array(x), dx, axis)
 
 
 def cumulative_trapezoid(
-    y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, initial: Any = None
-) -> Any:
+    y: Value, x: Value = None, dx: Value = 1.0, axis: int = -1, initial: Value = None
+) -> Value:
     if initial is not None and initial != 0:
         raise ArgumentError(f"cumulative_trapezoid: initial must be None or 0, got {initial}.")
     y, widths = _samples("cumulative_trapezoid", y, x, dx, axis)
@@ -38,12 +37,12 @@ def cumulative_trapezoid(
     return np.moveaxis(totals, -1, axis)
 
 
-def _ratio(top: Any, bottom: Any) -> Any:
+def _ratio(top: Value, bottom: Value) -> Value:
     """An interval of no width has no weight."""
     return np.where(bottom == 0, 0, top / np.where(bottom == 0, 1, bottom))
 
 
-def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Any:
+def simpson(y: Value, x: Value = None, *, dx: Value = 1.0, axis: int = -1) -> Value:
     """A parabola through each pair of intervals. One left over takes the last three points'."""
     y, widths = _samples("simpson", y, x, dx, axis)
     count = widths.shape[-1]

@@ -28,7 +28,7 @@ _PADE_DEGREE, _PADE_RANGE = 13, 5.371920351148152
 _MOST_SQUARINGS = 64
 
 
-def _operands(name: str, check_finite: bool, *items: Any, square: bool = True) -> list[Any]:
+def _operands(name: str, check_finite: bool, *items: Value, square: bool = True) -> list[Value]:
     matrix, *others = inexact(*items)
     matrix = np.atleast_2d(matrix)
     if square and matrix.shape[-1] != matrix.shape[-2]:
@@ -38,11 +38,11 @@ def _operands(name: str, check_finite: bool, *items: Any, square: bool = True) -
     return [matrix, *others]
 
 
-def _adjoint(a: Any) -> Any:
+def _adjoint(a: Value) -> Value:
     return a.mT.conj()
 
 
-def _solved(name: str, size: int, b: Any, solver: Callable[[Value], Value]) -> Any:
+def _solved(name: str, size: int, b: Value, solver: Callable[[Value], Value]) -> Value:
     """`solver` takes columns, while `b` may be one vector."""
     b = np.atleast_1d(b)
     columns = b[:, None] if b.ndim == 1 else b
@@ -52,7 +52,7 @@ def _solved(name: str, size: int, b: Any, solver: Callable[[Value], Value]) -> A
     return result[..., 0] if b.ndim == 1 else result
 
 
-def _as_assumed(name: str, a: Any, assume_a: str | None, lower: bool) -> Any:
+def _as_assumed(name: str, a: Value, assume_a: str | None, lower: bool) -> Value:
     """The matrix that SciPy works on, which reads only the entries that the structure needs."""
     half = np.tril(a, -1) if lower else np.triu(a, 1)
     diagonal = np.tril(np.triu(a))
@@ -73,15 +73,15 @@ def _as_assumed(name: str, a: Any, assume_a: str | None, lower: bool) -> Any:
 
 
 def solve(
-    a: Any,
-    b: Any,
+    a: Value,
+    b: Value,
     lower: bool = False,
     overwrite_a: bool = False,
     overwrite_b: bool = False,
     check_finite: bool = True,
     assume_a: str | None = None,
     transposed: bool = False,
-) -> Any:
+) -> Value:
     a, b = _operands("solve", check_finite, a, b)
     a = _as_assumed("solve", a, assume_a, lower)
     a = a.mT if transposed else a
@@ -91,32 +91,32 @@ def solve(
 
 
 def inv(
-    a: Any,
+    a: Value,
     overwrite_a: bool = False,
     check_finite: bool = True,
     *,
     assume_a: str | None = None,
     lower: bool = False,
-) -> Any:
+) -> Value:
     (a,) = _operands("inv", check_finite, a)
     identity = np.eye(a.shape[-1], dtype=a.dtype)
     return solve(a, identity, lower, check_finite=False, assume_a=assume_a)
 
 
-def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+def det(a: Value, overwrite_a: bool = False, check_finite: bool = True) -> Value:
     (a,) = _operands("det", check_finite, a)
     return np.linalg.det(a.astype(np.result_type(a, np.float64)))
 
 
 def solve_triangular(
-    a: Any,
-    b: Any,
+    a: Value,
+    b: Value,
     trans: Any = 0,
     lower: bool = False,
     unit_diagonal: bool = False,
     overwrite_b: bool = False,
     check_finite: bool = True,
-) -> Any:
+) -> Value:
     require_choice("scipy.linalg.solve_triangular", "trans", trans, _TRANSPOSITIONS)
     a, b = _operands("solve_triangular", check_finite, a, b)
     if turn := _TRANSPOSITIONS[trans]:
@@ -131,15 +131,15 @@ def solve_triangular(
 
 
 def cholesky(
-    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> Any:
+    a: Value, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Value:
     (a,) = _operands("cholesky", check_finite, a)
     return np.linalg.cholesky(a) if lower else _adjoint(np.linalg.cholesky(_adjoint(a)))
 
 
 def cho_factor(
-    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> tuple[Any, bool]:
+    a: Value, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Value, bool]:
     """The other triangle keeps the entries of `a`, as LAPACK leaves them."""
     (a,) = _operands("cho_factor", check_finite, a)
     rest = np.triu(a, 1) if lower else np.tril(a, -1)
@@ -147,8 +147,8 @@ def cho_factor(
 
 
 def cho_solve(
-    c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
-) -> Any:
+    c_and_lower: Any, b: Value, overwrite_b: bool = False, check_finite: bool = True
+) -> Value:
     factor, lower = c_and_lower
     factor, b = _operands("cho_solve", check_finite, factor, b)
     right = b[:, None] if b.ndim == 1 else b
@@ -157,7 +157,9 @@ def cho_solve(
     return right[..., 0] if b.ndim == 1 else right
 
 
-def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Any, Any]:
+def lu_factor(
+    a: Value, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Value, Value]:
     (a,) = _operands("lu_factor", check_finite, a, square=False)
     if a.shape[-1] != a.shape[-2]:
         raise lacks("scipy.linalg.lu_factor", "a matrix that is not square")
@@ -166,8 +168,8 @@ def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> t
 
 
 def lu_solve(
-    lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
-) -> Any:
+    lu_and_piv: Any, b: Value, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
+) -> Value:
     require_choice("scipy.linalg.lu_solve", "trans", trans, (0, 1, 2))
     factors, b = _operands("lu_solve", check_finite, lu_and_piv[0], b)
     operands = unwrap(factors.conj() if trans == 2 else factors), unwrap(lu_and_piv[1])
@@ -179,12 +181,12 @@ def lu_solve(
 
 def solve_banded(
     l_and_u: Any,
-    ab: Any,
-    b: Any,
+    ab: Value,
+    b: Value,
     overwrite_ab: bool = False,
     overwrite_b: bool = False,
     check_finite: bool = True,
-) -> Any:
+) -> Value:
     below, above = real_value(tuple(l_and_u), "the widths of the band")
     bands, b = _operands("solve_banded", check_finite, ab, b, square=False)
     if bands.ndim > 2 or b.ndim > 2:
@@ -200,7 +202,7 @@ def solve_banded(
     return _solved("solve_banded", size, b, lambda x: sparse_solving.solve(pattern, entries, x))
 
 
-def expm(A: Any) -> Any:
+def expm(A: Value) -> Value:
     """Scaling and squaring, in a loop so that one recording serves matrices of any norm."""
     (a,) = _operands("expm", False, A)
     size = stop_gradient(np.max(np.sum(abs(a), -2, keepdims=True), -1, keepdims=True, initial=0))
@@ -215,7 +217,7 @@ def expm(A: Any) -> Any:
     even, odd = (sum(map(np.multiply, weights[first::2], powers)) for first in (0, 1))
     odd = a @ odd
 
-    def square_once(state: tuple[Any, Any]) -> tuple[Any, Any]:
+    def square_once(state: tuple[Value, Value]) -> tuple[Value, Value]:
         result, left = state
         return np.where(left > 0, result @ result, result), left - 1
 
@@ -223,7 +225,7 @@ def expm(A: Any) -> Any:
     return while_loop(lambda state: np.any(state[1] > 0), square_once, start, _MOST_SQUARINGS)[0]
 
 
-def block_diag(*arrs: Any) -> Any:
+def block_diag(*arrs: Value) -> Value:
     blocks = [np.atleast_2d(as_array(block)) for block in arrs]
     stack = np.broadcast_shapes(*[block.shape[:-2] for block in blocks])
     width, start, rows = sum(block.shape[-1] for block in blocks), 0, []
@@ -235,8 +237,8 @@ def block_diag(*arrs: Any) -> Any:
 
 
 def eigh(
-    a: Any,
-    b: Any = None,
+    a: Value,
+    b: Value = None,
     *,
     lower: bool = True,
     eigvals_only: bool = False,
@@ -244,8 +246,8 @@ def eigh(
     overwrite_b: bool = False,
     check_finite: bool = True,
     subset_by_index: Any = None,
-    driver: Any = None,
-) -> Any:
+    driver: str | None = None,
+) -> Value:
     """The signs of the vectors are NumPy's, and may not be SciPy's."""
     a, *mass = _operands("eigh", check_finite, a, *([] if b is None else [b]))
     a = _as_assumed("eigh", a, "her", lower)
@@ -260,41 +262,41 @@ def eigh(
     return values, solve_triangular(factor, vectors, 2, lower=True) if mass else vectors
 
 
-def eigvalsh(a: Any, b: Any = None, **options: Any) -> Any:
+def eigvalsh(a: Value, b: Value = None, **options: Any) -> Value:
     for name in sorted(options.keys() & {"type", "subset_by_value"}):
         raise lacks("scipy.linalg.eigvalsh", f"{name}=")
     return eigh(a, b, eigvals_only=True, **options)
 
 
 def svd(
-    a: Any,
+    a: Value,
     full_matrices: bool = True,
     compute_uv: bool = True,
     overwrite_a: bool = False,
     check_finite: bool = True,
     lapack_driver: str = "gesdd",
-) -> Any:
+) -> Value:
     (a,) = _operands("svd", check_finite, a, square=False)
     return tuple(np.linalg.svd(a, full_matrices)) if compute_uv else np.linalg.svdvals(a)
 
 
-def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+def svdvals(a: Value, overwrite_a: bool = False, check_finite: bool = True) -> Value:
     return svd(a, compute_uv=False, check_finite=check_finite)
 
 
-def eigvals(a: Any, *, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+def eigvals(a: Value, *, overwrite_a: bool = False, check_finite: bool = True) -> Value:
     (a,) = _operands("eigvals", check_finite, a)
     return np.linalg.eigvals(a).astype(np.result_type(a, 1j))
 
 
 def lstsq(
-    a: Any,
-    b: Any,
+    a: Value,
+    b: Value,
     cond: Any = None,
     overwrite_a: bool = False,
     overwrite_b: bool = False,
     check_finite: bool = True,
-) -> Any:
+) -> Value:
     a, b = _operands("lstsq", check_finite, a, b, square=False)
     x, residues, rank, values = np.linalg.lstsq(
         a, b, np.finfo(a.dtype).eps if cond is None else cond
@@ -302,14 +304,14 @@ def lstsq(
     return x, residues[0] if b.ndim == 1 and len(residues) else residues, int(rank), values
 
 
-def pinv(a: Any, *, rtol: Any = None, check_finite: bool = True) -> Any:
+def pinv(a: Value, *, rtol: Any = None, check_finite: bool = True) -> Value:
     (a,) = _operands("pinv", check_finite, a, square=False)
     return np.linalg.pinv(a, max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else rtol)
 
 
 def qr(
-    a: Any, overwrite_a: bool = False, *, mode: str = "full", check_finite: bool = True
-) -> tuple[Any, ...]:
+    a: Value, overwrite_a: bool = False, *, mode: str = "full", check_finite: bool = True
+) -> tuple[Value, ...]:
     (a,) = _operands("qr", check_finite, a, square=False)
     if mode not in ("full", "economic", "r"):
         raise lacks("scipy.linalg.qr", f"mode={mode!r}")
@@ -320,26 +322,26 @@ def qr(
 
 
 def norm(
-    a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
-) -> Any:
+    a: Value, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
+) -> Value:
     if check_finite:
         require_finite("scipy.linalg.norm", as_array(a))
     return np.linalg.norm(as_array(a), ord, axis, keepdims)
 
 
-def _vector(name: str, item: Any) -> Any:
+def _vector(name: str, item: Any) -> Value:
     if as_array(item).ndim > 1:
         raise lacks(f"scipy.linalg.{name}", "a stack of vectors")
     return np.atleast_1d(as_array(item))
 
 
-def toeplitz(c: Any, r: Any = None) -> Any:
+def toeplitz(c: Value, r: Value = None) -> Value:
     column = _vector("toeplitz", c)
     row = column.conj() if r is None else _vector("toeplitz", r)
     offsets = np.subtract.outer(np.arange(len(column)), np.arange(len(row)))
     return np.concatenate([column, row[:0:-1]])[offsets]
 
 
-def circulant(c: Any) -> Any:
+def circulant(c: Value) -> Value:
     column = _vector("circulant", c)
     return toeplitz(column, np.roll(column[::-1], 1))

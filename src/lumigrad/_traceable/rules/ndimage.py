@@ -7,6 +7,7 @@ import numpy as np
 import scipy.ndimage
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ..._core import Value
 from ..._core.errors import ShapeError
 from ..._core.substituted import SUBSTITUTED
 from ..._numpy_api import as_array
@@ -21,24 +22,24 @@ _PADDINGS |= {"reflect": "symmetric", "grid-mirror": "symmetric"}
 _PADDINGS |= {"grid-constant": "constant", "grid-wrap": "wrap"}
 
 
-def _per_axis(option: Any, count: int) -> list[Any]:
+def _per_axis(option: Any, count: int) -> list[Value]:
     return np.broadcast_to(np.array(real_value(option, "a filter's size"), object), count).tolist()
 
 
-def _finished(result: Any, output: Any) -> Any:
+def _finished(result: Value, output: Value) -> Value:
     if output is None or isinstance(output, np.ndarray) or hasattr(output, "__array_ufunc__"):
         return stored(result, output)
     return result.astype(output)
 
 
 def correlate(
-    input: Any,
-    weights: Any,
-    output: Any = None,
+    input: Value,
+    weights: Value,
+    output: Value = None,
     mode: str = "reflect",
-    cval: Any = 0.0,
+    cval: Value = 0.0,
     origin: Any = 0,
-) -> Any:
+) -> Value:
     require_choice("scipy.ndimage", "mode", mode, _PADDINGS)
     x, weights = as_array(input), as_array(weights)
     if x.dtype.kind not in "fc" or weights.dtype.kind == "c":
@@ -53,29 +54,29 @@ def correlate(
 
 
 def convolve(
-    input: Any,
-    weights: Any,
-    output: Any = None,
+    input: Value,
+    weights: Value,
+    output: Value = None,
     mode: str = "reflect",
-    cval: Any = 0.0,
+    cval: Value = 0.0,
     origin: Any = 0,
-) -> Any:
+) -> Value:
     weights = as_array(weights)
     shifts = zip(_per_axis(origin, weights.ndim), weights.shape, strict=True)
     origin = [n % 2 - 1 - at for at, n in shifts]
     return correlate(input, np.flip(weights), output, mode, cval, origin)
 
 
-def _along_one_axis(whole: Callable[..., Any]) -> Callable[..., Any]:
+def _along_one_axis(whole: Callable[..., Value]) -> Callable[..., Value]:
     def rule(
-        input: Any,
-        weights: Any,
+        input: Value,
+        weights: Value,
         axis: int = -1,
-        output: Any = None,
+        output: Value = None,
         mode: str = "reflect",
-        cval: Any = 0.0,
+        cval: Value = 0.0,
         origin: int = 0,
-    ) -> Any:
+    ) -> Value:
         x = as_array(input)
         shape, origins = [1] * x.ndim, [0] * x.ndim
         shape[axis], origins[axis] = -1, origin
@@ -87,24 +88,24 @@ def _along_one_axis(whole: Callable[..., Any]) -> Callable[..., Any]:
 correlate1d, convolve1d = _along_one_axis(correlate), _along_one_axis(convolve)
 
 
-def laplace(input: Any, output: Any = None, mode: Any = "reflect", cval: Any = 0.0) -> Any:
+def laplace(input: Value, output: Value = None, mode: Any = "reflect", cval: Value = 0.0) -> Value:
     x = as_array(input)
     modes = enumerate(_per_axis(mode, x.ndim))
     return _finished(sum(correlate1d(x, [1, -2, 1], at, None, m, cval) for at, m in modes), output)
 
 
 def gaussian_filter1d(
-    input: Any,
-    sigma: Any,
+    input: Value,
+    sigma: Value,
     axis: int = -1,
     order: int = 0,
-    output: Any = None,
+    output: Value = None,
     mode: str = "reflect",
-    cval: Any = 0.0,
+    cval: Value = 0.0,
     truncate: float = 4.0,
     *,
     radius: Any = None,
-) -> Any:
+) -> Value:
     radius = int(truncate * sigma + 0.5) if radius is None else int(radius)
     if order:  # SciPy's weights are its response to one point
         impulse = np.eye(2 * radius + 1)[radius]
@@ -118,16 +119,16 @@ def gaussian_filter1d(
 
 
 def gaussian_filter(
-    input: Any,
-    sigma: Any,
+    input: Value,
+    sigma: Value,
     order: Any = 0,
-    output: Any = None,
+    output: Value = None,
     mode: Any = "reflect",
-    cval: Any = 0.0,
+    cval: Value = 0.0,
     truncate: float = 4.0,
     *,
     radius: Any = None,
-) -> Any:
+) -> Value:
     x = as_array(input).copy()
     widths = np.broadcast_to(as_array(sigma), x.ndim)
     orders, modes, radii = (_per_axis(option, x.ndim) for option in (order, mode, radius))
@@ -139,8 +140,8 @@ def gaussian_filter(
 
 
 def uniform_filter(
-    input: Any, size: Any = 3, output: Any = None, mode: Any = "reflect", cval: Any = 0.0
-) -> Any:
+    input: Value, size: Any = 3, output: Value = None, mode: Any = "reflect", cval: Value = 0.0
+) -> Value:
     x = as_array(input)
     for at, (n, m) in enumerate(zip(_per_axis(size, x.ndim), _per_axis(mode, x.ndim), strict=True)):
         x = correlate1d(x, np.full(max(n, 1), 1 / max(n, 1)), at, None, m, cval)

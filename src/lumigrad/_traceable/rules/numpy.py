@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._core import FLOAT64
+from ..._core import FLOAT64, Value
 from ..._core.errors import ShapeError
 from ..._numpy_api import as_array, dispatch, wrap
 from ..._numpy_api.convert import converted, real_value
@@ -36,15 +36,15 @@ __all__ = [
 
 
 def _scalar_type(kind: type) -> Callable[[Any], Any]:
-    def rule(x: Any) -> Any:
+    def rule(x: Value) -> Value:
         array = as_array(x).astype(kind, copy=False)
         return array if array.ndim else array[()]
 
     return rule
 
 
-def _conversion(function: Callable[..., Any]) -> Callable[..., Any]:
-    def rule(*args: Any, like: Any = None, **options: Any) -> Any:
+def _conversion(function: Callable[..., Value]) -> Callable[..., Value]:
+    def rule(*args: Any, like: Any = None, **options: Any) -> Value:
         if np.dtype(args[1] if len(args) > 1 else options.get("dtype")) == object:
             return function(*args, **options)
         args = tuple([x.view(np.ndarray) if type(x) is np.matrix else x for x in args])
@@ -58,31 +58,31 @@ globals().update({name: _scalar_type(getattr(np, name)) for name in _SCALAR_TYPE
 globals().update({name: _conversion(getattr(np, name)) for name in _CONVERSIONS})
 
 
-def asfortranarray(a: Any, dtype: Any = None) -> Any:
+def asfortranarray(a: Value, dtype: Any = None) -> Value:
     return np.atleast_1d(dispatch.call(np.asarray, (a, dtype, "F"), {}))
 
 
-def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+def asarray_chkfinite(a: Value, dtype: Any = None, order: Any = None) -> Value:
     array = dispatch.call(np.asarray, (as_array(a), dtype, order), {})
     require_finite("np.asarray_chkfinite", array)
     return array
 
 
-def fromiter(iter: Iterable[Any], dtype: Any, count: int = -1) -> Any:
+def fromiter(iter: Iterable[Value], dtype: Any, count: int = -1) -> Value:
     items = list(iter if count < 0 else islice(iter, count))
     if not is_traced(items) or len(items) < count:
         return np.fromiter(items, dtype, count)
     return as_array(items).astype(np.dtype(dtype).base)
 
 
-def ndenumerate(arr: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
+def ndenumerate(arr: Value) -> Iterator[tuple[tuple[int, ...], Any]]:
     array = as_array(arr)
     return ((index, array[index]) for index in np.ndindex(array.shape))
 
 
 def as_strided(
-    x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
-) -> Any:
+    x: Value, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+) -> Value:
     x = as_array(x)
     shape = real_value(tuple(x.shape if shape is None else shape), "the shape in as_strided")
     steps = np.array(real_value(x.strides if strides is None else strides, "strides")) / x.itemsize
@@ -95,11 +95,11 @@ def as_strided(
     return view if writeable else np.broadcast_to(view, shape)
 
 
-def ndarray(shape: Any, dtype: Any = float, order: Any = None) -> Any:
+def ndarray(shape: Any, dtype: Any = float, order: Any = None) -> Value:
     return np.zeros(real_value(shape, "the shape of np.ndarray"), dtype, order or "C")
 
 
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+def arange(start: Value, stop: Value = None, step: Value = 1, dtype: Any = None) -> Value:
     if stop is None:
         start, stop = 0, start
     working = np.result_type(*[as_array(end).dtype for end in (start, stop, step)])
@@ -110,7 +110,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> An
     return (start + step * np.arange(count, dtype=working)).astype(dtype or working)
 
 
-def tolist(array: Any) -> Any:
+def tolist(array: Value) -> Value:
     if array.dtype.kind not in "fc":  # an integer or a boolean has no derivative to lose
         return real_value(array, "x.item() or x.tolist()")
     if array.shape:
@@ -118,7 +118,7 @@ def tolist(array: Any) -> Any:
     return wrap(converted(array, np.result_type(array.dtype, FLOAT64)), weak=True)
 
 
-def item(array: Any, *index: Any) -> Any:
+def item(array: Value, *index: Any) -> Value:
     if not index and array.size != 1:
         raise ShapeError(f"x.item(): expected one element, got the shape {array.shape}.")
     (position, *rest), array = index or (0,), as_array(array)
@@ -126,11 +126,11 @@ def item(array: Any, *index: Any) -> Any:
     return tolist(array.reshape(-1)[position] if is_flat else array[index if rest else position])
 
 
-def mgrid(grid: Any, key: Any) -> Any:
+def mgrid(grid: Any, key: Any) -> Value:
     return grid[real_value(key, "np.mgrid")]
 
 
-def concatenator(joiner: Any, key: Any) -> Any:
+def concatenator(joiner: Any, key: Any) -> Value:
     """`np.r_[...]` and `np.c_[...]`."""
     items = list(key) if isinstance(key, tuple) else [key]
     axis, least_axes, last_axis = joiner.axis, joiner.ndmin, joiner.trans1d
@@ -151,7 +151,7 @@ def concatenator(joiner: Any, key: Any) -> Any:
     return np.concatenate([part.astype(dtype) for part in parts], axis)
 
 
-def vectorize__call__(vectorized: Any, /, *args: Any, **options: Any) -> Any:
+def vectorize__call__(vectorized: Any, /, *args: Any, **options: Any) -> Value:
     """A Python loop over the elements, as NumPy's own is."""
     function = vectorized.pyfunc
     given = {**dict(enumerate(args)), **options}
@@ -177,7 +177,7 @@ def vectorize__call__(vectorized: Any, /, *args: Any, **options: Any) -> Any:
     return tuple(outputs) if several else outputs[0]
 
 
-def _element(array: Any, index: tuple[int, ...], vectorized: Any) -> Any:
+def _element(array: Value, index: tuple[int, ...], vectorized: Any) -> Value:
     is_number = type(array) is np.ndarray and vectorized.signature is None
     return array.item(index) if is_number else array[index]
 

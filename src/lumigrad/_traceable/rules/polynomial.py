@@ -1,21 +1,23 @@
 """Sums over the bases of `numpy.polynomial`, with traced coefficients."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev, legendre, polynomial
 
+from ..._core import Value
 from ..._numpy_api import as_array
 from ..substitutes import lacks
 
 __all__ = ["chebval", "legval", "polyval"]
 
 
-def _series(original: Callable[..., Any], following: Callable[..., Any]) -> Callable[..., Any]:
+def _series(
+    original: Callable[..., Value], following: Callable[..., Value]
+) -> Callable[..., Value]:
     """`following(n, x, current, previous)` is basis function n + 1, from those before it."""
 
-    def rule(x: Any, c: Any, tensor: bool = True) -> Any:
+    def rule(x: Value, c: Value, tensor: bool = True) -> Value:
         x, c = as_array(x), np.atleast_1d(as_array(c))
         if not len(c):
             raise lacks(original.__name__, "no coefficients")

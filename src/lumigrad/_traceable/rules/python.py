@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._core import FLOAT64
+from ..._core import FLOAT64, Value
 from ..._core.errors import ArgumentTypeError
 from ..._numpy_api import TracedArray, TracedScalar, as_array, unwrap, wrap
 from ..._numpy_api.convert import converted
@@ -13,7 +13,7 @@ from ..buffers import Buffer
 __all__: list[str] = []
 
 
-def float_(number: Any) -> Any:
+def float_(number: Value) -> Value:
     value = unwrap(number)
     if value.shape or value.dtype.kind == "c":
         raise ArgumentTypeError(
@@ -22,7 +22,7 @@ def float_(number: Any) -> Any:
     return wrap(converted(number, FLOAT64), weak=True)
 
 
-def complex_(real: Any = 0.0, imag: Any = 0.0) -> Any:
+def complex_(real: Value = 0.0, imag: Value = 0.0) -> Value:
     number = as_array(real).astype(np.complex128) + 1j * as_array(imag).astype(np.complex128)
     return wrap(unwrap(number.reshape(())), weak=True)
 

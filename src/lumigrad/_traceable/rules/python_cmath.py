@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._core import Value
 from .python import complex_, float_
 
 _SAME_NAME = ("sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "sqrt")
@@ -18,13 +19,13 @@ def _lifted(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
 globals().update({name: _lifted(getattr(np, name)) for name in _SAME_NAME})
 
 
-def log(z: Any, base: Any = None) -> Any:
+def log(z: Value, base: Value = None) -> Value:
     return np.log(complex_(z)) / (1.0 if base is None else np.log(complex_(base)))
 
 
-def phase(z: Any) -> Any:
+def phase(z: Value) -> Value:
     return float_(np.angle(z))
 
 
-def rect(r: Any, phi: Any) -> Any:
+def rect(r: Value, phi: Value) -> Value:
     return complex_(r * np.cos(phi), r * np.sin(phi))

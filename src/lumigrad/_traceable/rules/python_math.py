@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Iterable
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
 from ... import _primitives as P
+from ..._core import Value
 from ..._core.errors import ArgumentError
 from ..._numpy_api import unwrap, wrap
 from .python import float_
 
-Rule = Callable[..., Any]
+Rule = Callable[..., Value]
 
 
 def _lifted(function: Rule, is_outside: Rule | None = None) -> Rule:
-    def rule(*numbers: Any) -> Any:
+    def rule(*numbers: Value) -> Value:
         operands = [float_(number) for number in numbers]
         if is_outside is not None:
             failure = P.Failure(ArgumentError, "math domain error")
@@ -26,7 +26,7 @@ def _lifted(function: Rule, is_outside: Rule | None = None) -> Rule:
 
 
 def _special(name: str) -> Rule:
-    def function(x: Any) -> Any:
+    def function(x: Value) -> Value:
         import scipy.special
 
         return getattr(scipy.special, name)(x)
@@ -34,11 +34,11 @@ def _special(name: str) -> Rule:
     return function
 
 
-def _is_pole(x: Any) -> Any:
+def _is_pole(x: Value) -> Value:
     return (x <= 0) & (np.floor(x) == x)
 
 
-def _has_no_real_power(x: Any, y: Any) -> Any:
+def _has_no_real_power(x: Value, y: Value) -> Value:
     return ((x < 0) & (np.floor(y) < y)) | ((x == 0) & (y < 0))
 
 
@@ -72,15 +72,15 @@ __all__ = [*_RULES, "dist", "fsum", "isclose", "log"]
 _natural_log = _lifted(np.log, lambda x: x <= 0)
 
 
-def log(x: Any, base: Any = None) -> Any:
+def log(x: Value, base: Value = None) -> Value:
     return _natural_log(x) if base is None else _natural_log(x) / _natural_log(base)
 
 
-def dist(p: Iterable[Any], q: Iterable[Any]) -> Any:
+def dist(p: Iterable[Value], q: Iterable[Value]) -> Value:
     return _RULES["hypot"](*[a - b for a, b in zip(p, q, strict=True)])
 
 
-def fsum(numbers: Iterable[Any]) -> Any:
+def fsum(numbers: Iterable[Value]) -> Value:
     """Neumaier's compensated sum, since callers of `fsum` expect terms to cancel."""
     total = lost = float_(0.0)
     for number in map(float_, numbers):
@@ -90,6 +90,6 @@ def fsum(numbers: Iterable[Any]) -> Any:
     return float_(total + lost)
 
 
-def isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
+def isclose(a: Value, b: Value, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
     allowed = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
     return bool((a == b) | (np.isfinite(a - b) & (abs(a - b) <= allowed)))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._core import Value
 from ..._numpy_api import as_array
 from ..._numpy_api.convert import real_value
 from ..buffers import call, is_traced
@@ -14,17 +15,17 @@ from .arguments import require
 __all__ = ["RandomState", "default_rng", "normal", "uniform"]
 
 
-def _size(size: Any, *parameters: Any) -> Any:
+def _size(size: Any, *parameters: Value) -> Value:
     shape = np.broadcast_shapes(*[as_array(parameter).shape for parameter in parameters])
     return (shape or None) if size is None else real_value(size, "the size of a draw")
 
 
-def _normal(source: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+def _normal(source: Any, loc: Value = 0.0, scale: Value = 1.0, size: Any = None) -> Value:
     require(np.logical_not(as_array(scale) < 0), "normal: scale < 0")
     return as_array(loc) + as_array(scale) * source.standard_normal(_size(size, loc, scale))
 
 
-def _uniform(source: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+def _uniform(source: Any, low: Value = 0.0, high: Value = 1.0, size: Any = None) -> Value:
     low, high = as_array(low), as_array(high)
     return low + (high - low) * source.random(_size(size, low, high))
 
@@ -51,8 +52,8 @@ def RandomState(seed: Any = None) -> np.random.RandomState:
 
 @cache
 def _with_buffers(kind: type) -> type:
-    def drawing(name: str) -> Callable[..., Any]:
-        def method(self: Any, *args: Any, **options: Any) -> Any:
+    def drawing(name: str) -> Callable[..., Value]:
+        def method(self: Any, *args: Any, **options: Any) -> Value:
             if name in _SCALED_DRAWS and is_traced([args, list(options.values())]):
                 return _SCALED_DRAWS[name](self, *args, **options)
             return call(getattr(kind, name).__get__(self), args, options)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..._control import scan
+from ..._core import Value
 from ..._core.errors import ShapeError
 from ..._numpy_api import as_array
 from .arguments import inexact, require, require_choice
@@ -20,7 +21,9 @@ _BOUNDARIES |= {"symm": "symmetric", "symmetric": "symmetric"}
 _MOST_DIRECT_TAPS = 256
 
 
-def _operands(name: str, in1: Any, in2: Any, mode: str, axes: Any = None) -> tuple[Any, Any]:
+def _operands(
+    name: str, in1: Value, in2: Value, mode: str, axes: Any = None
+) -> tuple[Value, Value]:
     """The signal and the kernel. In "valid" mode the larger one is the signal."""
     require_choice(name, "mode", mode, _MODES)
     x, kernel = as_array(in1), as_array(in2)
@@ -38,14 +41,14 @@ def _margins(taps: int, mode: str) -> tuple[int, int]:
     return {"full": (taps - 1, taps - 1), "same": (taps // 2, (taps - 1) // 2)}.get(mode, (0, 0))
 
 
-def _directly(x: Any, kernel: Any, margins: list[tuple[int, int]], **padding: Any) -> Any:
+def _directly(x: Value, kernel: Value, margins: list[tuple[int, int]], **padding: Any) -> Value:
     if not x.ndim:
         return x * kernel
     windows = sliding_window_view(np.pad(x, margins, **padding), kernel.shape)
     return np.tensordot(windows, np.flip(kernel), x.ndim)
 
 
-def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
+def fftconvolve(in1: Value, in2: Value, mode: str = "full", axes: Any = None) -> Value:
     x, kernel = inexact(in1, in2)
     chosen = range(x.ndim) if axes is None else np.atleast_1d(axes).tolist()
     # An axis of length one is broadcast, which is the same as convolving it.
@@ -68,7 +71,7 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any
     return full[tuple([slice(at, at + part) for at, part in zip(starts, kept, strict=True)])]
 
 
-def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+def convolve(in1: Value, in2: Value, mode: str = "full", method: str = "auto") -> Value:
     require_choice("convolve", "method", method, ("auto", "direct", "fft"))
     x, kernel = _operands("convolve", in1, in2, mode)
     is_exact = np.result_type(x, kernel).kind not in "fc"
@@ -78,11 +81,11 @@ def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> An
     return _directly(x, kernel, [_margins(taps, mode) for taps in kernel.shape])
 
 
-def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+def correlate(in1: Value, in2: Value, mode: str = "full", method: str = "auto") -> Value:
     return convolve(in1, np.flip(as_array(in2)).conj(), mode, method)
 
 
-def _planar(name: str, in1: Any, in2: Any, mode: str, boundary: str, fillvalue: Any) -> Any:
+def _planar(name: str, in1: Value, in2: Value, mode: str, boundary: str, fillvalue: Value) -> Value:
     require_choice(name, "boundary", boundary, _BOUNDARIES)
     x, kernel = _operands(name, in1, in2, mode)
     padding = {"mode": _BOUNDARIES[boundary]}
@@ -95,18 +98,18 @@ def _planar(name: str, in1: Any, in2: Any, mode: str, boundary: str, fillvalue: 
 
 
 def convolve2d(
-    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
-) -> Any:
+    in1: Value, in2: Value, mode: str = "full", boundary: str = "fill", fillvalue: Value = 0
+) -> Value:
     return _planar("convolve2d", in1, in2, mode, boundary, fillvalue)
 
 
 def correlate2d(
-    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
-) -> Any:
+    in1: Value, in2: Value, mode: str = "full", boundary: str = "fill", fillvalue: Value = 0
+) -> Value:
     return _planar("correlate2d", in1, np.flip(as_array(in2)).conj(), mode, boundary, fillvalue)
 
 
-def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+def lfilter(b: Value, a: Value, x: Value, axis: int = -1, zi: Value = None) -> Value:
     """The transposed direct form II, whose delays are what `zi` holds."""
     b, a, x, *given = inexact(b, a, x, *([] if zi is None else [zi]))
     b, a, x = np.atleast_1d(b), np.atleast_1d(a), np.moveaxis(x, axis, 0)
@@ -118,7 +121,7 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     shape, channels = (order, *x.shape[1:]), math.prod(x.shape[1:])
     first = np.moveaxis(given[0], axis, 0) if given else np.zeros(shape, x.dtype)
 
-    def step(delays: Any, sample: Any) -> tuple[Any, Any]:
+    def step(delays: Value, sample: Value) -> tuple[Value, Value]:
         sums = b * sample + np.pad(delays, ((0, 1), (0, 0)))
         return sums[1:] - a[1:] * sums[0], sums[0]
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse.linalg
 
+from ..._core import Value
 from ..._core.errors import ShapeError
 from ..._core.substituted import SUBSTITUTED
 from ..._numpy_api import as_array, unwrap, wrap_array
@@ -29,12 +30,12 @@ class TracedSparse(TracedObject):
     __array_ufunc__ = None
     ndim = 2
 
-    def __init__(self, pattern: Pattern, entries: Any, is_matrix: bool) -> None:
+    def __init__(self, pattern: Pattern, entries: Value, is_matrix: bool) -> None:
         self._pattern, self._is_matrix = pattern, is_matrix
         self._entries = as_array(entries).copy()
         self.shape, self.dtype = pattern.shape, self._entries.dtype
 
-    def _with(self, entries: Any, pattern: Pattern | None = None) -> TracedSparse:
+    def _with(self, entries: Value, pattern: Pattern | None = None) -> TracedSparse:
         return TracedSparse(pattern or self._pattern, entries, self._is_matrix)
 
     def _same(self, *args: Any, **options: Any) -> TracedSparse:
@@ -47,17 +48,17 @@ class TracedSparse(TracedObject):
 
     T = property(transpose)
 
-    def toarray(self) -> Any:
+    def toarray(self) -> Value:
         return wrap_array(sparse_solving.dense(self._pattern, unwrap(self._entries)))
 
-    def diagonal(self, k: int = 0) -> Any:
+    def diagonal(self, k: int = 0) -> Value:
         rows, columns = self._pattern.rows, self._pattern.columns
         chosen = np.flatnonzero(columns - rows == k)
         result = as_array(np.zeros_like(np.diagonal(np.broadcast_to(0, self.shape), k), self.dtype))
         np.add.at(result, np.minimum(rows, columns)[chosen], self._entries[chosen])
         return result
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: Value) -> Value:
         if not _is_sparse(other):
             return self if np.isscalar(other) and other == 0 else self.toarray() + other
         first, second = self._pattern, (other := _traced(other))._pattern
@@ -72,13 +73,13 @@ class TracedSparse(TracedObject):
     def __neg__(self) -> TracedSparse:
         return self._with(-self._entries)
 
-    def __sub__(self, other: Any) -> Any:
+    def __sub__(self, other: Value) -> Value:
         return self + -other
 
-    def __rsub__(self, other: Any) -> Any:
+    def __rsub__(self, other: Value) -> Value:
         return -self + other
 
-    def __mul__(self, other: Any) -> Any:
+    def __mul__(self, other: Value) -> Value:
         if _is_number(other):
             return self._with(self._entries * other)
         if self._is_matrix:
@@ -90,17 +91,17 @@ class TracedSparse(TracedObject):
             self._entries * as_array(other)[self._pattern.rows, self._pattern.columns]
         )
 
-    def __rmul__(self, other: Any) -> Any:
+    def __rmul__(self, other: Value) -> Value:
         return (
             self.__rmatmul__(other) if self._is_matrix and not _is_number(other) else self * other
         )
 
-    def __truediv__(self, other: Any) -> TracedSparse:
+    def __truediv__(self, other: Value) -> TracedSparse:
         if not _is_number(other):
             raise lacks("a sparse matrix's /", "an array")
         return self._with(self._entries / other)
 
-    def __matmul__(self, other: Any) -> Any:
+    def __matmul__(self, other: Value) -> Value:
         other = _traced(other) if _is_sparse(other) else as_array(other)
         if other.ndim not in (1, 2) or other.shape[0] != self.shape[1]:
             raise ShapeError(f"cannot multiply a sparse {self.shape} by the shape {other.shape}.")
@@ -114,7 +115,7 @@ class TracedSparse(TracedObject):
     def _times_sparse(self, other: TracedSparse) -> TracedSparse:
         left, right = self._pattern, other._pattern
 
-        def incidence(index: np.ndarray) -> Any:
+        def incidence(index: np.ndarray) -> Value:
             places = (np.arange(len(index)), index)
             return scipy.sparse.csr_array(
                 (np.ones(len(index)), places), (len(index), self.shape[1])
@@ -127,18 +128,18 @@ class TracedSparse(TracedObject):
         )
         return self._with(self._entries[first] * other._entries[second], pattern)
 
-    def __rmatmul__(self, other: Any) -> Any:
+    def __rmatmul__(self, other: Value) -> Value:
         return _traced(other) @ self if _is_sparse(other) else (self.T @ as_array(other).T).T
 
-    def dot(self, other: Any) -> Any:
+    def dot(self, other: Value) -> Value:
         return self * other if _is_number(other) else self @ other
 
-    def _refuse_indexing(self, *_: Any) -> Any:
+    def _refuse_indexing(self, *_: Any) -> Value:
         raise lacks("a sparse matrix of traced entries", "an index")
 
     __getitem__ = __setitem__ = _refuse_indexing
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Value:
         if name.startswith("_") or name == "mask":
             raise AttributeError(name)
         raise lacks("a sparse matrix of traced entries", f".{name}")
@@ -152,11 +153,11 @@ def _is_number(item: Any) -> bool:
     return not _is_sparse(item) and not as_array(item).shape
 
 
-def _columns(array: Any) -> Any:
+def _columns(array: Value) -> Value:
     return array if array.ndim == 2 else array[:, None]
 
 
-def _traced(matrix: Any, is_matrix: bool = False) -> TracedSparse:
+def _traced(matrix: Value, is_matrix: bool = False) -> TracedSparse:
     if isinstance(matrix, TracedSparse):
         return matrix
     if scipy.sparse.issparse(matrix):
@@ -200,7 +201,7 @@ def _constructor(is_matrix: bool) -> Callable[..., TracedSparse]:
 globals().update({name: _constructor(name.endswith("matrix")) for name in _CONSTRUCTORS})
 
 
-def _from_numbers(build: Callable[[Any], Any], data: Any, dtype: Any = None) -> TracedSparse:
+def _from_numbers(build: Callable[[Any], Any], data: Value, dtype: Any = None) -> TracedSparse:
     """`build(data)`, which only moves entries. SciPy lays out their serial numbers instead."""
     is_ragged = isinstance(data, list | tuple) and any(as_array(part).ndim for part in data)
     parts = [as_array(part) for part in (data if is_ragged else [data])]
@@ -217,25 +218,36 @@ def _from_numbers(build: Callable[[Any], Any], data: Any, dtype: Any = None) -> 
 
 
 def diags(
-    diagonals: Any, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None
+    diagonals: Value,
+    offsets: Any = 0,
+    shape: Any = None,
+    format: str | None = None,
+    dtype: Any = None,
 ) -> TracedSparse:
     layout = real_value((offsets, shape), "the layout of diags")
     return _from_numbers(lambda numbers: scipy.sparse.diags(numbers, *layout), diagonals, dtype)
 
 
 def diags_array(
-    diagonals: Any, *, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None
+    diagonals: Value,
+    *,
+    offsets: Any = 0,
+    shape: Any = None,
+    format: str | None = None,
+    dtype: Any = None,
 ) -> TracedSparse:
     matrix = diags(diagonals, offsets, shape, format, dtype)
     return TracedSparse(matrix._pattern, matrix._entries, is_matrix=False)
 
 
-def spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: Any = None) -> Any:
+def spdiags(
+    data: Value, diags: Any, m: Any = None, n: Value = None, format: str | None = None
+) -> Value:
     layout = real_value((diags, m, n), "the layout of spdiags")
     return _from_numbers(lambda numbers: scipy.sparse.spdiags(numbers, *layout), data)
 
 
-def kron(A: Any, B: Any, format: Any = None) -> TracedSparse:
+def kron(A: Value, B: Value, format: str | None = None) -> TracedSparse:
     left, right = _traced(A, is_matrix=True), _traced(B, is_matrix=True)
     rows = np.add.outer(left._pattern.rows * right.shape[0], right._pattern.rows)
     columns = np.add.outer(left._pattern.columns * right.shape[1], right._pattern.columns)
@@ -244,7 +256,7 @@ def kron(A: Any, B: Any, format: Any = None) -> TracedSparse:
     return TracedSparse(pattern, entries, left._is_matrix and right._is_matrix)
 
 
-def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
+def spsolve(A: Value, b: Value, permc_spec: str | None = None, use_umfpack: bool = True) -> Value:
     if _is_sparse(b):
         raise lacks("scipy.sparse.linalg.spsolve", "a sparse b")
     matrix = _traced(A)
@@ -260,11 +272,11 @@ def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) ->
 class _Factors:
     """What `splu` gives, for right-hand sides and matrices that may be traced."""
 
-    def __init__(self, matrix: Any, plain: Any) -> None:
+    def __init__(self, matrix: Value, plain: Any) -> None:
         self._matrix, self._plain = _traced(matrix), plain
         self.shape = self._matrix.shape
 
-    def solve(self, rhs: Any, trans: str = "N") -> Any:
+    def solve(self, rhs: Value, trans: str = "N") -> Value:
         if self._plain is not None and not is_traced(rhs):
             return call(self._plain.solve, (rhs, trans))
         require_choice("splu(A).solve", "trans", trans, "NTH")
@@ -272,18 +284,18 @@ class _Factors:
         matrix = matrix._with(matrix._entries.conj()) if trans == "H" else matrix
         return spsolve(matrix, rhs).reshape(as_array(rhs).shape)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Value:
         if self._plain is None and not name.startswith("_"):
             raise lacks("scipy.sparse.linalg.splu", f".{name}")
         return getattr(self._plain, name)
 
 
-def splu(A: Any, *args: Any, **options: Any) -> _Factors:
+def splu(A: Value, *args: Any, **options: Any) -> _Factors:
     """The options choose among pivots, which changes no more than the rounding."""
     return _Factors(A, None if is_traced(A) else scipy.sparse.linalg.splu(A, *args, **options))
 
 
-def factorized(A: Any) -> Callable[..., Any]:
+def factorized(A: Value) -> Callable[..., Value]:
     return splu(
         A if is_traced(A) else scipy.sparse.csc_array(A, dtype=np.result_type(A.dtype, 1.0))
     ).solve

@@ -75,7 +75,7 @@ def solve(pattern: Pattern, entries: Value, right: Value) -> Value:
 
 
 @lru_cache(maxsize=8)
-def _factors(pattern: Pattern, entries: bytes, dtype: np.dtype) -> Any:
+def _factors(pattern: Pattern, entries: bytes, dtype: np.dtype) -> Value:
     """A time stepper solves with one matrix again and again."""
     from scipy.sparse import csc_array, linalg
 
@@ -110,7 +110,7 @@ def _tangent(result: Value, primals: Any, tangents: Any, *, pattern: Pattern) ->
     return sparse_solve_p.bind(primals[0], moved, pattern=pattern)
 
 
-def _transpose(cotangent: Value, entries: Value, right: Any, *, pattern: Pattern) -> list[Any]:
+def _transpose(cotangent: Value, entries: Value, right: Value, *, pattern: Pattern) -> list[Value]:
     return [None, sparse_solve_p.bind(entries, cotangent, pattern=pattern.transposed)]
 
 

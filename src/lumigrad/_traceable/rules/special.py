@@ -6,6 +6,7 @@ import numpy as np
 
 from ... import _primitives as P
 from ..._autodiff import stop_gradient
+from ..._core import Value
 from ..._numpy_api import unwrap, wrap
 from ..._numpy_api.convert import real_value
 from ..substitutes import lacks
@@ -14,14 +15,14 @@ from .arguments import inexact
 __all__ = ["log_softmax", "logsumexp", "polygamma", "softmax"]
 
 
-def _peak(x: Any, axis: Any) -> Any:
+def _peak(x: Value, axis: Any) -> Value:
     peak = stop_gradient(np.max(x, axis, keepdims=True, initial=-np.inf))
     return np.where(np.isfinite(peak), peak, 0)
 
 
 def logsumexp(
-    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
-) -> Any:
+    a: Value, axis: Any = None, b: Value = None, keepdims: bool = False, return_sign: bool = False
+) -> Value:
     a, *weights = map(np.atleast_1d, inexact(a) if b is None else inexact(a, b))
     if a.dtype.kind == "c":
         raise lacks("scipy.special.logsumexp", "complex numbers")
@@ -38,19 +39,19 @@ def logsumexp(
     return (result, np.sign(total)) if return_sign else result
 
 
-def softmax(x: Any, axis: Any = None) -> Any:
+def softmax(x: Value, axis: Any = None) -> Value:
     (x,) = inexact(x)
     terms = np.exp(x - _peak(x, axis))
     return terms / np.sum(terms, axis, keepdims=True)
 
 
-def log_softmax(x: Any, axis: Any = None) -> Any:
+def log_softmax(x: Value, axis: Any = None) -> Value:
     (x,) = inexact(x)
     shifted = x - _peak(x, axis)
     return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
 
 
-def polygamma(n: Any, x: Any) -> Any:
+def polygamma(n: Value, x: Value) -> Value:
     orders, (x,) = np.asarray(real_value(n, "the order of polygamma")), inexact(x)
     if np.any(orders < 0) or np.any(orders % 1):
         raise lacks("scipy.special.polygamma", "a negative or fractional n")

@@ -13,6 +13,7 @@ import scipy.stats
 from scipy import special
 
 from ..._autodiff import stop_gradient
+from ..._core import Value
 from ..._core.errors import ShapeError
 from ..._core.substituted import DISTRIBUTION_METHODS
 from ..._numpy_api import as_array
@@ -28,7 +29,7 @@ __all__ = [
     "multivariate_normal_pdf",
 ]
 
-Formula = Callable[..., Any]
+Formula = Callable[..., Value]
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -47,14 +48,14 @@ class _Family(NamedTuple):
     logsf: Formula | None = None
 
 
-def _t_log_density(z: Any, df: Any) -> Any:
+def _t_log_density(z: Value, df: Value) -> Value:
     finite = np.where(np.isinf(df), 1.0, df)
     scale = 0.5 * np.log(finite) + special.betaln(0.5, finite / 2)
     student = -(finite + 1) / 2 * np.log1p(z * z / finite) - scale
     return np.where(np.isinf(df), -0.5 * z * z - _LOG_ROOT_TWO_PI, student)
 
 
-def _t_cdf(z: Any, df: Any) -> Any:
+def _t_cdf(z: Value, df: Value) -> Value:
     finite = np.where(np.isinf(df), 1.0, df)
     # The tail's formula has an infinite slope at the centre, where a series takes over.
     central = abs(z) < 1e-3
@@ -65,18 +66,18 @@ def _t_cdf(z: Any, df: Any) -> Any:
     return np.where(np.isinf(df), special.ndtr(z), student)
 
 
-def _lognorm_log_density(z: Any, s: Any) -> Any:
+def _lognorm_log_density(z: Value, s: Value) -> Value:
     logarithm = np.log(np.where(z == 0, 1.0, z))
     density = -0.5 * (logarithm / s) ** 2 - logarithm - np.log(s) - _LOG_ROOT_TWO_PI
     return np.where(z == 0, -np.inf, density)
 
 
-def _binomial_log_mass(k: Any, n: Any, p: Any) -> Any:
+def _binomial_log_mass(k: Value, n: Value, p: Value) -> Value:
     ways = -np.log1p(n) - special.betaln(k + 1, n - k + 1)
     return ways + special.xlogy(k, p) + special.xlog1py(n - k, -p)
 
 
-def _is_probability(p: Any) -> Any:
+def _is_probability(p: Value) -> Value:
     return (p >= 0) & (p <= 1)
 
 
@@ -141,7 +142,7 @@ _FAMILIES = {
 _FAMILY_OF = {type(getattr(scipy.stats, name)): family for name, family in _FAMILIES.items()}
 
 
-def _evaluate(method: str, distribution: Any, x: Any, *args: Any, **options: Any) -> Any:
+def _evaluate(method: str, distribution: Any, x: Value, *args: Any, **options: Any) -> Value:
     family = _FAMILY_OF.get(type(distribution))
     if family is None:
         raise lacks(f"scipy.stats.{distribution.name}.{method}", "this distribution")
@@ -177,7 +178,7 @@ def _evaluate(method: str, distribution: Any, x: Any, *args: Any, **options: Any
 
 
 def _method(name: str) -> Formula:
-    def rule(distribution: Any, *args: Any, **options: Any) -> Any:
+    def rule(distribution: Any, *args: Any, **options: Any) -> Value:
         for point in ("x", "k"):
             args = (options.pop(point), *args) if point in options else args
         return _evaluate(name, distribution, *args, **options)
@@ -191,7 +192,7 @@ globals().update({name: _method(name) for name in DISTRIBUTION_METHODS})
 class _MultivariateNormal:
     """A frozen `multivariate_normal` whose parameters may be traced."""
 
-    def __init__(self, mean: Any, cov: Any, allow_singular: bool) -> None:
+    def __init__(self, mean: Value, cov: Value, allow_singular: bool) -> None:
         cov = as_array(cov.covariance if isinstance(cov, scipy.stats.Covariance) else cov)
         self.dim = int(np.size(as_array(mean))) if mean is not None else (cov.shape or (1,))[0]
         self.mean = as_array(np.zeros(self.dim) if mean is None else mean).reshape(-1)
@@ -208,7 +209,7 @@ class _MultivariateNormal:
                 raise lacks("multivariate_normal", "allow_singular and a singular cov") from None
             raise
 
-    def logpdf(self, x: Any) -> Any:
+    def logpdf(self, x: Value) -> Value:
         x = as_array(x)
         x = x[:, None] if x.ndim == 1 and self.dim == 1 else np.atleast_1d(x)
         offsets = (x - self.mean).reshape(-1, self.dim)
@@ -216,39 +217,39 @@ class _MultivariateNormal:
         scale = np.sum(np.log(np.diagonal(self._factor))) + self.dim * _LOG_ROOT_TWO_PI
         return np.squeeze((-0.5 * np.sum(whitened**2, axis=0) - scale).reshape(x.shape[:-1]))[()]
 
-    def pdf(self, x: Any) -> Any:
+    def pdf(self, x: Value) -> Value:
         return np.exp(self.logpdf(x))
 
-    def entropy(self) -> Any:
+    def entropy(self) -> Value:
         return np.sum(np.log(np.diagonal(self._factor))) + self.dim * (_LOG_ROOT_TWO_PI + 0.5)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Value:
         if name in ("cdf", "logcdf", "rvs", "marginal"):
             raise lacks("multivariate_normal", f"the method {name}")
         raise AttributeError(name)
 
 
 def multivariate_normal_freeze(
-    _: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False, seed: Any = None
-) -> Any:
+    _: object, mean: Value = None, cov: Value = 1, allow_singular: bool = False, seed: object = None
+) -> Value:
     return _MultivariateNormal(mean, cov, allow_singular)
 
 
 def multivariate_normal_logpdf(
-    _: Any, x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False
-) -> Any:
+    _: object, x: Value, mean: Value = None, cov: Value = 1, allow_singular: bool = False
+) -> Value:
     return _MultivariateNormal(mean, cov, allow_singular).logpdf(x)
 
 
 def multivariate_normal_pdf(
-    _: Any, x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False
-) -> Any:
+    _: object, x: Value, mean: Value = None, cov: Value = 1, allow_singular: bool = False
+) -> Value:
     return _MultivariateNormal(mean, cov, allow_singular).pdf(x)
 
 
-def multivariate_normal_frozen_logpdf(frozen: Any, x: Any) -> Any:
+def multivariate_normal_frozen_logpdf(frozen: Any, x: Value) -> Value:
     return _MultivariateNormal(frozen.mean, frozen.cov, frozen.allow_singular).logpdf(x)
 
 
-def multivariate_normal_frozen_pdf(frozen: Any, x: Any) -> Any:
+def multivariate_normal_frozen_pdf(frozen: Any, x: Value) -> Value:
     return np.exp(multivariate_normal_frozen_logpdf(frozen, x))
