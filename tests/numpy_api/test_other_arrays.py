@@ -55,6 +55,12 @@ USES = [
     "np.average(s, weights=w)",
     "np.sum(w.__imul__(s))",
     "np.multiply.outer(w, s).std()",
+    "(w * s)[0]",
+    "np.sum((w * s + s[::-1]) * w)",
+    "np.sum((w * s).cumsum())",
+    "(w.__iadd__(w * s)).std()",
+    "(w * s).clip(0, 5).std()",
+    "np.sum((w * s) // 0)",
 ]
 
 
@@ -113,7 +119,10 @@ def test_an_argument_gives_numpys_answer_or_a_clear_error(kind):
 @pytest.mark.parametrize(
     ("kind", "fix", "convert"),
     [
-        *[(kind, "to_numpy", lambda s: s.to_numpy()) for kind in ("Series", "polars", "DataArray")],
+        *[
+            (kind, "to_numpy", lambda s: s.to_numpy())
+            for kind in ("DataFrame", "polars", "DataArray")
+        ],
         ("matrix", "np.asarray", np.asarray),
         ("masked", "filled", lambda s: s.filled(0)),
     ],
@@ -124,6 +133,35 @@ def test_the_error_names_a_fix_that_works(kind, fix, convert):
         lg.grad(lambda w: (w * s).std())(W)
     value = lg.value_and_grad(lambda w: (w * convert(s)).std())(W)[0]
     np.testing.assert_allclose(value, (W * convert(s)).std())
+
+
+SERIES_USES = [
+    "(w * s).std() + (s * w).var(ddof=0) + np.std(w * s) + np.var(s * w[0], ddof=1)",
+    "np.mean((np.eye(3) @ w - s) ** 2) + (s / w[1]).abs().max() + np.min(-np.exp(w * s / 9) + w)",
+    "np.sum(np.maximum(s, w) * s) + (w * s).prod() + np.sum(w * (s > w))",
+    "np.linalg.norm(w - s) + np.sum(np.where(s > w, w * s, 0)) + np.sum(np.diff(w * s))",
+    "(w * s).to_numpy().std() + (w * s).values[0] + np.stack([w * s, w]).std() + len(w * s)",
+    "w @ s + (w * s) @ (w * s) + (np.ones((2, 3)) @ (w * s)).std()",
+    "(w * s).__iadd__(s).std() + losses.mse(w * s, s) + sum(w * s)",
+]
+
+
+@pytest.mark.parametrize("use", SERIES_USES)
+def test_arithmetic_with_a_series_is_traced_as_pandas_does_it(use):
+    series = pd.Series([1.5, 0.5, 4], index=[2, 1, 0])
+    f = eval(f"lambda w: {use}", {"np": np, "losses": losses, "s": series})
+    slopes = [(f(W + step) - f(W - step)) / 2e-6 for step in 1e-6 * np.eye(3)]
+    for run in (lg.value_and_grad(f), lg.jit(lg.value_and_grad(f), strict=True)):
+        value, gradient = run(W)
+        np.testing.assert_allclose(value, f(W))
+        np.testing.assert_allclose(gradient, slopes, 1e-5)
+
+
+def test_residuals_may_be_a_series():
+    frame = pd.DataFrame({"x": W, "y": 2 * W})
+    assert lg.jacobian(lambda k: k * frame.x - frame.y)(1.0).tolist() == W.tolist()
+    with pytest.raises(lg.TraceError, match="to_numpy"):
+        lg.grad(lambda k: (k * frame.x).rolling(2).mean().sum())(1.0)
 
 
 def test_what_numpy_reads_as_a_plain_array_is_still_traced():

@@ -1,7 +1,8 @@
 """Array types that NumPy treats differently from a plain array, and that cannot be traced.
 
 A Series aligns by its index, skips NaN and has another `std`. A matrix multiplies with `*`. Reading
-either as a plain array would give a finite wrong answer, so they are refused.
+either as a plain array would give a finite wrong answer, so they are refused, but for what
+`series` models.
 """
 
 from __future__ import annotations
@@ -21,11 +22,13 @@ _HARMLESS = {
     *("__repr__", "__str__", "__reduce__", "__setstate__", "__hash__", "__dict__"),
 }
 # These make a plain array of every argument, whatever its type, unless it is an ndarray already.
-_CONVERTING = {
+CONVERTING = {
     *("array", "asarray", "asanyarray", "full", "full_like", "copyto", "put", "place", "putmask"),
     *("concatenate", "stack", "hstack", "vstack", "column_stack", "append", "where", "select"),
     *("dot", "vdot", "inner", "outer", "tensordot", "einsum", "convolve", "correlate", "interp"),
     *("average", "cov", "corrcoef", "bincount", "histogram", "isin", "polyfit", "solve", "lstsq"),
+    *("shape", "ndim", "size", "zeros_like", "ones_like", "empty_like", "norm", "median", "sort"),
+    *("diff", "gradient", "trapezoid", "polyval", "nansum", "nanmean"),
 }
 
 
@@ -43,7 +46,9 @@ def is_altered_subclass(kind: type) -> bool:
 @functools.lru_cache(maxsize=256)
 def _is_other_container(kind: type) -> bool:
     """Whether NumPy gives its results in this type, which is not an ndarray."""
-    if issubclass(kind, np.ndarray | np.generic | Traced) or hasattr(kind, "__lumigrad_array__"):
+    if issubclass(kind, Traced):
+        return hasattr(kind, "to_numpy")  # it stands for a Series
+    if issubclass(kind, np.ndarray | np.generic) or hasattr(kind, "__lumigrad_array__"):
         return False
     return any(getattr(kind, name, None) for name in ("__array_ufunc__", "__array_wrap__"))
 
@@ -57,6 +62,7 @@ def refusal(item: object, what: str) -> Untraceable:
         )
     fix = "x.to_numpy()" if hasattr(kind, "to_numpy") else "np.asarray(x)"
     name = f"{package_of(kind.__module__)}.{kind.__name__}"
+    name = "pandas.Series" if isinstance(item, Traced) else name
     return Untraceable(
         f"{what} is a {name}, which does not compute as a plain array does",
         f"Convert it with {fix}" + (", and multiply with @." if kind is np.matrix else "."),
@@ -71,7 +77,7 @@ def require_plain(operands: Iterable[object], name: str) -> None:
 
 
 def require_plain_arguments(function: Callable[..., object], arguments: Iterable[object]) -> None:
-    if function.__name__ not in _CONVERTING:
+    if function.__name__ not in CONVERTING:
         require_plain(arguments, function.__name__)
 
 

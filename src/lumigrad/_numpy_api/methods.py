@@ -150,8 +150,8 @@ def _ufunc_method(ufunc: np.ufunc) -> Callable[..., Any]:
 
 
 def attach() -> None:
-    # With this, pandas leaves `series * x` to x, and does not make an array of objects of it.
-    Traced.__pandas_priority__ = 10_000  # type: ignore[attr-defined]
+    # With these, pandas leaves `series * x` and `np.add(series, x)` to x.
+    Traced.__pandas_priority__ = Traced.__array_priority__ = 10_000  # type: ignore[attr-defined]
     common: dict[str, Any] = {
         **{name: _like_function(name) for name in _LIKE_FUNCTIONS.split()},
         **{name: _on_real_value(name) for name in ("item", "tolist", "tobytes")},

@@ -16,6 +16,7 @@ from .convert import as_array, unwrap, wrap
 from .dispatch import implements
 from .foreign import require_plain
 from .promotion import promoted_to
+from .series import apply_to_series, is_series
 
 Labels = Sequence[Hashable]
 
@@ -75,6 +76,8 @@ def _stacked_product(name: str, a: Value, b: Value, on_a: str, on_b: str, out: s
 
 @implements(np.linalg.matmul)
 def matmul(x1: Any, x2: Any) -> Any:
+    if is_series(x1) or is_series(x2):
+        return apply_to_series(np.matmul, (x1, x2))
     require_plain((x1, x2), "matmul")
     a, b = operands(x1, x2)
     rows, columns = "i" * (len(a.shape) > 1), "j" * (len(b.shape) > 1)

@@ -23,6 +23,7 @@ from .._core import (
     is_supported,
     zeros,
 )
+from .._core.diagnosis import Untraceable
 from .._core.errors import ArgumentTypeError, ShapeError
 from .._primitives.transcendental import inverse_power
 from .array import Held, Traced, TracedArray
@@ -32,6 +33,7 @@ from .errors import raise_as_ours
 from .foreign import require_plain
 from .object_arrays import following_objects
 from .ordering import is_reordered, ordered_as_result
+from .series import apply_to_series, is_series
 from .ufunc_rules import Rule, find_rule
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
@@ -147,7 +149,12 @@ def _compared_with_large(ufunc: np.ufunc, operands: list[Any], position: int) ->
 
 def apply(ufunc: np.ufunc, *inputs: Any) -> Any:
     """`ufunc(*inputs)`"""
-    operands, kinds = _classified(ufunc, inputs)
+    try:
+        operands, kinds = _classified(ufunc, inputs)
+    except Untraceable:
+        if not any(map(is_series, inputs)):
+            raise
+        return apply_to_series(ufunc, inputs)
     loop = find_loop(ufunc, kinds)
     if loop.rule is None:
         return on_real_values(ufunc, inputs, {}, _detail(loop))
