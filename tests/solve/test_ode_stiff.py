@@ -57,8 +57,6 @@ def test_the_classic_problems_and_their_gradients_match_radau(name):
     expected = radau(f, y0, ts, k)
     assert_allclose(solve(k), expected, rtol=2e-5, atol=1e-9)
 
-    if name == "van der Pol":
-        return
     weights, direction = 1 / np.abs(expected).max(0), k * np.cos(np.arange(len(k)))
     ahead, behind = (radau(f, y0, ts, k + h * direction) for h in (1e-4, -1e-4))
     slope = np.sum(weights * (ahead - behind)) / 2e-4

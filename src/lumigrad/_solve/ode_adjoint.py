@@ -25,8 +25,9 @@ from .._control.branch import cond_values
 from .._core import FLOAT64, INT64, Value, full, zeros
 from .ode_adaptive import Control, Problem, Schedule, System, most_trials, moves
 from .ode_methods import Field
+from .ode_phase import mended_cotangent
 from .ode_stiff import damped_errors
-from .states import State, added, all_finite, both, choose, largest, root_mean_square, spread
+from .states import State, added, all_finite, both, choose, dot, largest, root_mean_square, spread
 from .trials import on_trial
 
 _WINDOW_BYTES = 16 << 20
@@ -121,7 +122,7 @@ def _cross(
     system: System, problem: Problem, wanted: list[bool], sweep: _Sweep, t: Value, y: State
 ) -> _Sweep:
     """Go back to `t`, where a step of the solution started from `y`."""
-    control, times, consts, _ = problem
+    control, _, consts, _ = problem
 
     def trial(carry: list[Value], _: list[Value]) -> list[Value]:
         later, size, spent, before = _Sweep.of(carry[1:])
@@ -131,23 +132,9 @@ def _cross(
         earlier = P.select(whole, t, P.subtract(later, h))
         totals, of_y = cut(before, sum(wanted))
 
-        def step(*values: Value) -> list[Value]:
-            fixed, start = cut(values, len(consts))
-            new_y, errors = system.advance(fixed, earlier, later, start)
-            return [*new_y, *errors]
-
         def pulled() -> list[Value]:
             start = cond_values(whole, lambda: y, lambda: system.advance(consts, t, earlier, y)[0])
-            linear = linearize(step, [*consts, *start], [*wanted, *[True] * len(y)])
-            blank = [None] * len(y)
-            changes, errors = (
-                list(map(P.instantiate, linear.pull_back(seeds), before))
-                for seeds in ([*of_y, *blank], [*blank, *of_y])
-            )
-            if system.method.is_stiff:
-                f, elapsed = Field(system.field, consts), P.subtract(earlier, P.take_row(times, 0))
-                errors = damped_errors(f, earlier, start, h, elapsed, wanted, errors)
-            return [*changes, *errors]
+            return _through_step(system, problem, wanted, earlier, later, start, of_y)
 
         sound, results = on_trial(pulled)
         gains, of_y, errors = cut(results, len(totals), len(y))
@@ -171,6 +158,40 @@ def _cross(
     start = [P.not_equal(sweep.t, t), *sweep.flat()]
     loop = Loop(system.step_limit + 1, conditional=True)
     return _Sweep.of(scan_values(trial, start, [], loop).carry[1:])
+
+
+def _through_step(
+    system: System,
+    problem: Problem,
+    wanted: list[bool],
+    t: Value,
+    later: Value,
+    y: State,
+    seeds: State,
+) -> list[Value]:
+    """From the cotangents of a step's result, those of the `wanted` consts and of `y`, and then
+    their errors."""
+    consts, is_stiff = problem.consts, system.method.is_stiff
+
+    def step(*values: Value) -> list[Value]:
+        fixed, start, (delay,) = cut(values, len(consts), len(y))
+        new_y, errors = system.advance(fixed, P.add(t, delay), P.add(later, delay), start)
+        return [*new_y, *errors]
+
+    inputs, flags = [*consts, *y, full((), 0, FLOAT64)], [*wanted, *[True] * len(y), is_stiff]
+    linear, blank = linearize(step, inputs, flags), [None] * len(y)
+    changes, errors = (
+        list(map(P.instantiate, linear.pull_back(cotangents), pick(inputs, flags)))
+        for cotangents in ([*seeds, *blank], [*blank, *seeds])
+    )
+    if not is_stiff:
+        return [*changes, *errors]
+    f, h = Field(system.field, consts), P.subtract(later, t)
+    of_consts, of_y, (of_times,) = cut(changes, sum(wanted), len(y))
+    of_delay = P.subtract(dot(seeds, f(later, linear.outputs[: len(y)])), of_times)
+    of_y = mended_cotangent(f, t, y, h, of_y, of_delay, problem.control.rtol)
+    elapsed = P.subtract(t, P.take_row(problem.times, 0))
+    return [*of_consts, *of_y, *damped_errors(f, t, y, h, elapsed, wanted, errors[:-1])]
 
 
 def _error_norm(control: Control, error: Value, before: Value, after: Value, atol: Value) -> Value:

@@ -17,6 +17,7 @@ from .._core import Graph, Value, trace
 from .derivatives import has_forward_mode, linear_call, normalized, push_forward, with_rule
 from .ode_adaptive import Problem, Schedule, System, integrate
 from .ode_adjoint import pull_back, windows
+from .ode_phase import mended_tangent_step
 from .states import State, added, largest
 
 
@@ -90,6 +91,9 @@ def _tangent_solve(system: System, problem: Problem, seeds: Tangents) -> list[Va
         step=_with_tangents(system.step, wanted, 2, system.parts),
         is_derivative=True,
     )
+
+    if system.method.is_stiff:
+        joint = joint._replace(step=mended_tangent_step(system, joint))
 
     def run(units: list[Value]) -> list[Value]:
         of_consts, of_y0 = cut(units, sum(wanted))

@@ -15,7 +15,7 @@ from .._autodiff.lists import cut
 from .._core import FLOAT64, Value, full
 from .derivatives import push_forward, solver, square_jacobian
 from .ode_methods import Field
-from .states import State, added, combination, flattened, scaled, spread, unflattened
+from .states import State, added, combination, flattened, largest, scaled, spread, unflattened
 
 _GAMMA = 0.25
 # For each stage after the first: its time within the step, and the weights of the earlier stages
@@ -92,6 +92,13 @@ def damped_errors(
     linear = linearize(lambda *consts: f.graph(*consts, t, *y), f.consts, wanted)
     passed_on = list(map(P.instantiate, linear.pull_back(of_y), of_consts))
     return [*added(of_consts, scaled(span, passed_on)), *of_y]
+
+
+def resolves_every_mode(f: Field, t: Value, y: State, h: Value) -> Value:
+    """Whether a step of `h` is short even for the fastest decay, judged by df/dy's diagonal."""
+    jacobian = square_jacobian(f.graph, [*f.consts, t], y)
+    diagonal = P.select(np.eye(jacobian.shape[0], dtype=bool), jacobian, 0)
+    return P.less(P.multiply(P.absolute(h), largest([diagonal])), 3)
 
 
 def _implicit_matrix(f: Field, t: Value, y: State, span: Value) -> Value:

@@ -61,11 +61,19 @@ def largest(state: Iterable[Value]) -> Value:
     return functools.reduce(P.maximum, sizes, full((), 0, FLOAT64))
 
 
+def dot(first: State, second: State) -> Value:
+    """In float64."""
+    products = [
+        P.multiply(P.cast(a, FLOAT64), P.cast(b, FLOAT64))
+        for a, b in zip(first, second, strict=True)
+    ]
+    return functools.reduce(P.add, [P.reduce_sum(x, range(len(x.shape))) for x in products])
+
+
 def root_mean_square(state: State) -> Value:
     """In float64, and with no derivative."""
-    squares = [P.square(P.cast(P.stop_gradient(x), FLOAT64)) for x in state]
-    total = functools.reduce(P.add, [P.reduce_sum(x, range(len(x.shape))) for x in squares])
-    return P.sqrt(P.divide(total, max(sum(math.prod(x.shape) for x in state), 1)))
+    held = list(map(P.stop_gradient, state))
+    return P.sqrt(P.divide(dot(held, held), max(sum(math.prod(x.shape) for x in state), 1)))
 
 
 def flattened(state: State) -> Value:
