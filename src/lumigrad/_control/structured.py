@@ -28,6 +28,7 @@ from .branch import cond_values
 from .carry import Carry, adopted
 from .invariants import hoisted
 from .loop import Loop, bind_scan, trace_step
+from .open_ended import repeat_while
 
 _VALUE_ERRORS = (IndexError, *NUMERICAL_FAILURES)
 
@@ -95,12 +96,12 @@ def step_count(number: Any, what: str) -> int:
 def while_loop(cond: Function, body: Function, init: Any, max_steps: int) -> Any:
     """Repeat `state = body(state)` while `cond(state)`, and return the last state.
 
-    Raises if `cond` still holds after `max_steps` steps. Reverse mode reserves room for them all.
+    Raises if `cond` still holds after `max_steps` steps. A gradient costs the steps taken.
     """
     require_callable(cond, "lg.while_loop")
     require_callable(body, "lg.while_loop")
     cond, body = (warning_of_draws(function, "lg.while_loop") for function in (cond, body))
-    loop = Loop(step_count(max_steps, "lg.while_loop: max_steps"), conditional=True)
+    limit = step_count(max_steps, "lg.while_loop: max_steps")
     carry = Carry(init, "lg.while_loop: the state")
 
     def holds(*state: Value) -> list[Value]:
@@ -113,9 +114,9 @@ def while_loop(cond: Function, body: Function, init: Any, max_steps: int) -> Any
     graph, consts = carry.settle(lambda: trace_step(step, [np.True_, *carry.values], []))
     test, captured = trace(holds, carry.values)
     start = [*test(*captured, *carry.values), *carry.values]
-    unfinished, *final = bind_scan(*hoisted(graph, consts, False), start, [], loop).carry
+    unfinished, *final = repeat_while(*hoisted(graph, consts, False), start, limit)
     message = (
-        f"lg.while_loop: cond still holds after max_steps={loop.length} steps. "
+        f"lg.while_loop: cond still holds after max_steps={limit} steps. "
         "Raise max_steps, or check that the loop ends."
     )
     P.check(P.invert(unfinished), P.Failure(LoopError, message))

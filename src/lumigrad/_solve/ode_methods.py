@@ -10,7 +10,8 @@ import numpy as np
 from .. import _primitives as P
 from .._autodiff.lists import cut
 from .._control import Loop, LoopError, scan_values
-from .._core import FLOAT64, INT64, Graph, Tracer, Value, full, zeros
+from .._control.open_ended import repeat_while
+from .._core import FLOAT64, INT64, Graph, Tracer, Value, full, trace, zeros
 from .states import State, added, all_finite, combination, scaled
 
 
@@ -125,8 +126,17 @@ def fixed_steps(f: Field, y0: State, times: Value, dt: Value | None, max_steps: 
         return [*position, *y, *stored(rows, y, following)]
 
     start = [full((), 0, INT64), full((), 0, FLOAT64), *y0, *first_rows(y0, times)]
-    loop = Loop(limit if isinstance(total, Tracer) else int(total))
-    _, end, rows = cut(scan_values(step, start, [], loop, P.cast(total, INT64)).carry, 2, len(y0))
+    if isinstance(total, Tracer):
+
+        def step_and_test(_: Value, *carry: Value) -> list[Value]:
+            after = step(list(carry), [])
+            return [P.less(after[0], count - 1), *after]
+
+        start = [np.True_, *start]
+        last = repeat_while(*trace(step_and_test, start), start, limit)[1:]
+    else:
+        last = scan_values(step, start, [], Loop(int(total))).carry
+    _, end, rows = cut(last, 2, len(y0))
     P.check(all_finite(end), _BLEW_UP)
     return rows
 
