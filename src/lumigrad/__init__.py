@@ -34,6 +34,7 @@ from ._files import load, load_weights, save
 from ._solve.least_squares import least_squares
 from ._solve.ode import odeint, odeint_event
 from ._solve.optimize import minimize
+from ._solve.roots import fixed_point, root
 from ._tape import jit
 from ._traceable import traceable
 from ._train import EarlyStopping, History, TrainState, predict, supervised
@@ -68,6 +69,7 @@ __all__ = [
     "custom_vjp",
     "derivative",
     "device",
+    "fixed_point",
     "get_device",
     "get_num_threads",
     "gpu_device",
@@ -91,6 +93,7 @@ __all__ = [
     "optim",
     "predict",
     "random",
+    "root",
     "save",
     "scan",
     "set_num_threads",
