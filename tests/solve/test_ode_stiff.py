@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
+from scipy.linalg import expm
 
 import lumigrad as lg
 from lumigrad._core import compile_graph
@@ -43,7 +44,7 @@ PROBLEMS = {
 
 
 def radau(f, y0, ts, k):
-    return solve_ivp(f, ts[[0, -1]], y0, "Radau", ts, args=(k,), rtol=1e-9, atol=1e-13).y.T
+    return solve_ivp(f, ts[[0, -1]], y0, "Radau", ts, args=(k,), rtol=1e-8, atol=1e-12).y.T
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
@@ -184,3 +185,17 @@ def test_failures_that_no_step_avoids_are_raised():
         lg.odeint(lambda t, y: -by_cholesky(y), 1.0, [0, 3])
     with pytest.raises(IndexError):
         lg.odeint(lambda t, y: y[t.astype(int)] * np.ones(2), np.ones(2), [0, 3])
+
+
+@pytest.mark.parametrize("start", [0.0, 1.0])
+@pytest.mark.parametrize(
+    "matrix", [[[0, 20], [-20, 0]], [[-1, 1e4], [0, -1e4]], [[-1e5, 3], [1e5, -4]]], ids=str
+)
+def test_fast_modes_count_in_the_gradient_by_the_start(matrix, start):
+    def end(y0, matrix):
+        return lg.odeint(lambda t, y: matrix @ y, y0, [0, 3], method="stiff")[-1] @ [1.0, 2]
+
+    arguments = [np.full(2, start), np.array(matrix, float)]
+    (got,) = compile_graph(recorded(lg.grad(end), *arguments))(arguments)
+    expected = [1, 2] @ expm(3 * arguments[1])
+    assert_allclose(got, expected, atol=1e-4 * abs(expected).max())

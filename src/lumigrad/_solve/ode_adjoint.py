@@ -132,11 +132,8 @@ def _cross(
         earlier = P.select(whole, t, P.subtract(later, h))
         totals, of_y = cut(before, sum(wanted))
 
-        def pulled() -> list[Value]:
-            start = cond_values(whole, lambda: y, lambda: system.advance(consts, t, earlier, y)[0])
-            return _through_step(system, problem, wanted, earlier, later, start, of_y)
-
-        sound, results = on_trial(pulled)
+        piece = _Piece(t, y, sweep.t, earlier, later)
+        sound, results = on_trial(lambda: _through(system, problem, wanted, piece, of_y))
         gains, of_y, errors = cut(results, len(totals), len(y))
         after = [*added(totals, gains), *of_y]
         atols = [*map(partial(_absolute_tolerance, control), pick(consts, wanted), after)]
@@ -160,25 +157,31 @@ def _cross(
     return _Sweep.of(scan_values(trial, start, [], loop).carry[1:])
 
 
-def _through_step(
-    system: System,
-    problem: Problem,
-    wanted: list[bool],
-    t: Value,
-    later: Value,
-    y: State,
-    seeds: State,
+class _Piece(NamedTuple):
+    """The span from `earlier` to `later` of the solution's step from `y` at `t` to `end`."""
+
+    t: Value
+    y: State
+    end: Value
+    earlier: Value
+    later: Value
+
+
+def _through(
+    system: System, problem: Problem, wanted: list[bool], piece: _Piece, seeds: State
 ) -> list[Value]:
-    """From the cotangents of a step's result, those of the `wanted` consts and of `y`, and then
-    their errors."""
-    consts, is_stiff = problem.consts, system.method.is_stiff
+    """From the cotangents of the state at the piece's end, those of the `wanted` consts and of the
+    state at its start, and then their errors."""
+    (t, y, end, earlier, later), consts = piece, problem.consts
+    is_first, is_stiff = P.equal(earlier, t), system.method.is_stiff
+    start = cond_values(is_first, lambda: y, lambda: system.advance(consts, t, earlier, y)[0])
 
     def step(*values: Value) -> list[Value]:
-        fixed, start, (delay,) = cut(values, len(consts), len(y))
-        new_y, errors = system.advance(fixed, P.add(t, delay), P.add(later, delay), start)
+        fixed, state, (delay,) = cut(values, len(consts), len(y))
+        new_y, errors = system.advance(fixed, P.add(earlier, delay), P.add(later, delay), state)
         return [*new_y, *errors]
 
-    inputs, flags = [*consts, *y, full((), 0, FLOAT64)], [*wanted, *[True] * len(y), is_stiff]
+    inputs, flags = [*consts, *start, full((), 0, FLOAT64)], [*wanted, *[True] * len(y), is_stiff]
     linear, blank = linearize(step, inputs, flags), [None] * len(y)
     changes, errors = (
         list(map(P.instantiate, linear.pull_back(cotangents), pick(inputs, flags)))
@@ -186,12 +189,18 @@ def _through_step(
     )
     if not is_stiff:
         return [*changes, *errors]
-    f, h = Field(system.field, consts), P.subtract(later, t)
+    f = Field(system.field, consts)
+    # The seeds were found at this state. The piece's own result is a tolerance away from it.
+    reached = cond_values(
+        is_first, lambda: linear.outputs[: len(y)], lambda: system.advance(consts, t, later, y)[0]
+    )
     of_consts, of_y, (of_times,) = cut(changes, sum(wanted), len(y))
-    of_delay = P.subtract(dot(seeds, f(later, linear.outputs[: len(y)])), of_times)
-    of_y = mended_cotangent(f, t, y, h, of_y, of_delay, problem.control.rtol)
-    elapsed = P.subtract(t, P.take_row(problem.times, 0))
-    return [*of_consts, *of_y, *damped_errors(f, t, y, h, elapsed, wanted, errors[:-1])]
+    of_delay = P.subtract(dot(seeds, f(later, reached)), of_times)
+    of_y = mended_cotangent(
+        f, earlier, start, P.subtract(end, t), of_y, of_delay, problem.control.rtol
+    )
+    h, elapsed = P.subtract(later, earlier), P.subtract(earlier, P.take_row(problem.times, 0))
+    return [*of_consts, *of_y, *damped_errors(f, earlier, start, h, elapsed, wanted, errors[:-1])]
 
 
 def _error_norm(control: Control, error: Value, before: Value, after: Value, atol: Value) -> Value:

@@ -87,17 +87,19 @@ def damped_errors(
     span = P.select(P.less(P.absolute(elapsed), P.absolute(h)), elapsed, h)
     span = P.multiply(span, _GAMMA)
     of_consts, of_y = cut(errors, sum(wanted))
-    solve = solver(P.transpose(_implicit_matrix(f, t, y, span), (1, 0)))
-    of_y = unflattened(solve(flattened(of_y)), y)
+    matrix = _implicit_matrix(f, t, y, span)
+    of_y = solver(P.transpose(matrix, (1, 0)))(flattened(of_y))
     linear = linearize(lambda *consts: f.graph(*consts, t, *y), f.consts, wanted)
-    passed_on = list(map(P.instantiate, linear.pull_back(of_y), of_consts))
-    return [*added(of_consts, scaled(span, passed_on)), *of_y]
+    passed_on = list(map(P.instantiate, linear.pull_back(unflattened(of_y, y)), of_consts))
+    # An element that decays by itself is damped twice more. Further Euler steps would do that too,
+    # but they would also hide a fast oscillation, which does not die out.
+    decay = P.square(P.maximum(_diagonal(matrix), 1))
+    return [*added(of_consts, scaled(span, passed_on)), *unflattened(P.divide(of_y, decay), y)]
 
 
 def resolves_every_mode(f: Field, t: Value, y: State, h: Value) -> Value:
     """Whether a step of `h` is short even for the fastest decay, judged by df/dy's diagonal."""
-    jacobian = square_jacobian(f.graph, [*f.consts, t], y)
-    diagonal = P.select(np.eye(jacobian.shape[0], dtype=bool), jacobian, 0)
+    diagonal = _diagonal(square_jacobian(f.graph, [*f.consts, t], y))
     return P.less(P.multiply(P.absolute(h), largest([diagonal])), 3)
 
 
@@ -106,6 +108,10 @@ def _implicit_matrix(f: Field, t: Value, y: State, span: Value) -> Value:
     jacobian = _finite_or_zero(square_jacobian(f.graph, [*f.consts, t], y))
     identity = np.eye(jacobian.shape[0], dtype=jacobian.dtype)
     return P.subtract(identity, P.multiply(spread(span, jacobian), jacobian))
+
+
+def _diagonal(matrix: Value) -> Value:
+    return P.reduce_sum(P.select(np.eye(matrix.shape[0], dtype=bool), matrix, 0), [1])
 
 
 def _finite_or_zero(derivative: Value) -> Value:
