@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lumigrad as lg
-from lumigrad._control import open_ended
+from lumigrad._control import windows
 from lumigrad._core import compile_graph
 from tests.transforms.helpers import assert_close, backends, normal, python_while, recorded
 
@@ -39,7 +39,8 @@ def test_a_wide_flow_reserves_little(name):
 
 @backends
 def test_a_loop_in_windows_gives_the_same_derivatives(run, monkeypatch):
-    monkeypatch.setattr(open_ended, "_WINDOW_BYTES", 0)
+    monkeypatch.setattr(windows, "_WINDOW_BYTES", 0)
+    monkeypatch.setattr(windows, "_SHORT_LOOP", 10)
 
     def end(loop, x, rate):
         return loop(lambda y: y < 3, lambda y: y + rate * np.sqrt(y), x, 30)
@@ -55,9 +56,12 @@ def test_a_loop_in_windows_gives_the_same_derivatives(run, monkeypatch):
     assert_close(run(lg.vmap(lambda x: derivatives(lg.while_loop, x)))(starts), tuple(expected))
 
     def count_to(top):
-        return lg.while_loop(lambda i: i < top, lambda i: i + 1, 0, 23)
+        def step(state):
+            return state[0] + 1, np.sin(state[1])
 
-    assert run(count_to)(np.int64(23)) == 23
+        return lg.grad(lambda x: lg.while_loop(lambda s: s[0] < top, step, (0, x), 23)[1])(0.0)
+
+    assert run(count_to)(np.int64(23)) == 1
     with pytest.raises(lg.LumigradError, match="max_steps=23"):
         run(count_to)(np.int64(24))
 
@@ -68,5 +72,6 @@ def test_fixed_steps_in_windows_give_the_same_gradient(monkeypatch):
 
     arguments = normal(3, 2), np.array([0, 0.35, 0.35, 2.02]), normal(2, 4), normal(4, 2, seed=1)
     expected = lg.grad(loss, (0, 2, 3))(*arguments)
-    monkeypatch.setattr(open_ended, "_WINDOW_BYTES", 0)
+    monkeypatch.setattr(windows, "_WINDOW_BYTES", 0)
+    monkeypatch.setattr(windows, "_SHORT_LOOP", 10)
     assert_close(lg.jit(lg.grad(loss, (0, 2, 3)), strict=True)(*arguments), expected)

@@ -14,6 +14,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +32,9 @@ from .._primitives.host import bind_every_time
 from .._primitives.rules import batch_size
 from .lanes import any_lane, run_on_lanes, select_lanes
 from .reach import scan_reach
+from .recomputing import bind_checkpoint
 from .residuals import plan_residuals, split_derivative, subgraph, with_outputs
+from .windows import window_length
 
 # From the carry and a row of each x to the next carry and then a row of each y.
 Step = Callable[[list[Value], list[Value]], Sequence[Value]]
@@ -180,6 +183,11 @@ def _jvp(body: Graph, loop: Loop, primals: _Operands, tangents: _Operands) -> An
     fixed, _, x_variables = cut(split.primal.inputs, len(consts), carries)
     row_variables = [*split.primal.outputs[carries:], *x_variables]
     plan = plan_residuals(split, fixed, row_variables)
+    if loop.conditional and not row_variables:
+        operands = [*primals.consts, *primals.carry]
+        if (window := window_length(loop.length, plan.stored, operands)) < loop.length:
+            in_windows = partial(_in_windows, body, loop.length, window)
+            return jvp_values(in_windows, operands, [*tangents.consts, *tangents.carry])
     forward = bind_scan(
         with_outputs(split.primal, plan.stored),
         consts,
@@ -205,6 +213,23 @@ def _jvp(body: Graph, loop: Loop, primals: _Operands, tangents: _Operands) -> An
         linear, start, [*sources, *moving], replace(loop, conditional=False), count
     )
     return [forward.steps, *forward.carry, *ys], [None, *place([*slopes.carry, *slopes.ys], live)]
+
+
+def _in_windows(body: Graph, length: int, window: int, *operands: Value) -> list[Value]:
+    """The results of a conditional loop without rows, by a loop of checkpointed shorter ones."""
+    consts, start = cut(operands, len(operands) - len(body.outputs))
+
+    def step(counted: list[Value], _: list[Value]) -> list[Value]:
+        (_going, taken), carry = cut(counted, 2)
+        carry, taken = body(*consts, *carry), P.add(taken, 1)
+        return [P.bitwise_and(carry[0], P.less(taken, length)), taken, *carry]
+
+    def steps(counted: list[Value], _: list[Value]) -> list[Value]:
+        inner = Loop(window, conditional=True)
+        return bind_checkpoint(*trace(lambda: scan_values(step, counted, [], inner).carry, []))
+
+    outer = Loop(-(-length // window), conditional=True)
+    return scan_values(steps, [start[0], full((), 0, INT64), *start], [], outer).carry[1:]
 
 
 def _linear_carries(body: Graph, consts: list[bool], carry: list[bool], xs: list[bool]) -> Any:

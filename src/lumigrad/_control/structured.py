@@ -28,7 +28,6 @@ from .branch import cond_values
 from .carry import Carry, adopted
 from .invariants import hoisted
 from .loop import Loop, bind_scan, trace_step
-from .open_ended import repeat_while
 
 _VALUE_ERRORS = (IndexError, *NUMERICAL_FAILURES)
 
@@ -101,7 +100,7 @@ def while_loop(cond: Function, body: Function, init: Any, max_steps: int) -> Any
     require_callable(cond, "lg.while_loop")
     require_callable(body, "lg.while_loop")
     cond, body = (warning_of_draws(function, "lg.while_loop") for function in (cond, body))
-    limit = step_count(max_steps, "lg.while_loop: max_steps")
+    loop = Loop(step_count(max_steps, "lg.while_loop: max_steps"), conditional=True)
     carry = Carry(init, "lg.while_loop: the state")
 
     def holds(*state: Value) -> list[Value]:
@@ -114,9 +113,9 @@ def while_loop(cond: Function, body: Function, init: Any, max_steps: int) -> Any
     graph, consts = carry.settle(lambda: trace_step(step, [np.True_, *carry.values], []))
     test, captured = trace(holds, carry.values)
     start = [*test(*captured, *carry.values), *carry.values]
-    unfinished, *final = repeat_while(*hoisted(graph, consts, False), start, limit)
+    unfinished, *final = bind_scan(*hoisted(graph, consts, False), start, [], loop).carry
     message = (
-        f"lg.while_loop: cond still holds after max_steps={limit} steps. "
+        f"lg.while_loop: cond still holds after max_steps={loop.length} steps. "
         "Raise max_steps, or check that the loop ends."
     )
     P.check(P.invert(unfinished), P.Failure(LoopError, message))

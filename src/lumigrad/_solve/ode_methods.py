@@ -10,8 +10,7 @@ import numpy as np
 from .. import _primitives as P
 from .._autodiff.lists import cut
 from .._control import Loop, LoopError, scan_values
-from .._control.open_ended import repeat_while
-from .._core import FLOAT64, INT64, Graph, Tracer, Value, full, trace, zeros
+from .._core import FLOAT64, INT64, Graph, Tracer, Value, full, zeros
 from .states import State, added, all_finite, combination, scaled
 
 
@@ -128,12 +127,12 @@ def fixed_steps(f: Field, y0: State, times: Value, dt: Value | None, max_steps: 
     start = [full((), 0, INT64), full((), 0, FLOAT64), *y0, *first_rows(y0, times)]
     if isinstance(total, Tracer):
 
-        def step_and_test(_: Value, *carry: Value) -> list[Value]:
-            after = step(list(carry), [])
+        def step_and_test(carry: list[Value], _: list[Value]) -> list[Value]:
+            after = step(carry[1:], [])
             return [P.less(after[0], count - 1), *after]
 
-        start = [np.True_, *start]
-        last = repeat_while(*trace(step_and_test, start), start, limit)[1:]
+        loop = Loop(limit, conditional=True)
+        last = scan_values(step_and_test, [np.True_, *start], [], loop).carry[1:]
     else:
         last = scan_values(step, start, [], Loop(int(total))).carry
     _, end, rows = cut(last, 2, len(y0))
