@@ -309,6 +309,16 @@ def test_a_package_that_is_too_large_to_read_is_named(install, monkeypatch):
     assert lg.jit(package.f9)(X)[0] == 2  # a function's own package is always read
 
 
+def test_too_many_objects_are_walked_only_once(monkeypatch):
+    monkeypatch.setattr(walk, "MOST_OBJECTS", 20)
+    rows = [[n] for n in range(30)]
+    f = lg.jit(lambda x: x * len(rows))
+    with pytest.warns(lg.FallbackWarning, match="Keep the data in arrays"):
+        assert f(1) == 30
+    monkeypatch.setattr(walk.Walk, "__init__", None)
+    assert f(2) == 60
+
+
 def _torch_draw():
     import torch
 

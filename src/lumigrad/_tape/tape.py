@@ -17,6 +17,7 @@ from .._executors.accelerator import value_of
 from . import store
 from .arguments import Arguments
 from .buffers import Buffers
+from .equivalence import are_equivalent
 from .graphs import listed_types
 from .policy import FREE_SHAPES, Miss, Policy
 from .recorder import GuardFailure
@@ -91,6 +92,7 @@ class Tape:
         self._store = Store(store.MOST_KEYS)
         self._entries: dict[Hashable, _Entry] = {}
         self._inline: tuple[_Entry, ...] = ()  # the last used comes first
+        self._unwatchable: tuple[object, ...] = ()  # roots that reach too much to walk again
         self._lock = threading.RLock()
         self._history: deque[tuple[int, str, weakref.ref[Recording]]] = deque(
             maxlen=store.MOST_KEYS
@@ -162,11 +164,7 @@ class Tape:
         try:
             with self._lock:
                 self._calls += 1
-                try:
-                    entry = self._entry_for(arguments)
-                except Unrecordable as refusal:
-                    self._fall_back(None, refusal)
-                else:
+                if entry := self._entry_for(arguments):
                     watch = entry.watch
                     result = self._serve(entry, arguments, planned)
         except _RAISED_BY_VALUES:
@@ -174,15 +172,22 @@ class Tape:
                 raise
         return self.function(*args, **kwargs) if result is _EAGER else result
 
-    def _entry_for(self, arguments: Arguments) -> _Entry:
+    def _entry_for(self, arguments: Arguments) -> _Entry | None:
         roots = (self.function, *arguments.roots)
+        if are_equivalent(self._unwatchable, roots):
+            return None
         name = (arguments.nodes, *map(id, roots))
         entry = self._entries.pop(name, None)
         if entry is None or not entry.watch.unchanged():
             # The watch of an entry that is no longer of use may hold copies of large arrays.
             self._inline = tuple([e for e in self._inline if e is not entry or not e.watch.large])
             # A function that is made anew for each call, in a new `jit`, never has a second.
-            watch = watch_over(roots, borrows=self._calls == 1)
+            try:
+                watch = watch_over(roots, borrows=self._calls == 1)
+            except Unrecordable as refusal:
+                self._fall_back(None, refusal)
+                self._unwatchable = roots
+                return None
             name = (arguments.nodes, *map(id, watch.roots))
             entry = self._entries.pop(name, None)
             if entry is None or entry.watch is not watch:
