@@ -8,22 +8,32 @@ from .._primitives.linalg import undefined_if_read_p
 from .cotangents import Cotangent
 
 # With the views, the primitives that only pick elements of their operands.
-_PICKING = {P.assemble_p, P.update_p, P.gather_p, P.select_p, undefined_if_read_p}
+_PICKING = {P.assemble_p, P.update_p, P.gather_p, P.select_p}
+# With the elementwise primitives, those that keep each element in its place.
+_IN_PLACE = {P.real_p, P.imag_p, P.conjugate_p, P.complex_p}
 
 
-def undefined_reads(
+def _picks(node: Node) -> bool:
+    return node.primitive.view or node.primitive in _PICKING
+
+
+def _keeps_places(node: Node) -> bool:
+    return node.primitive.elementwise or node.primitive in _IN_PLACE
+
+
+def elements_read(
     nodes: Sequence[Node],
     outputs: Collection[Variable],
     operands_of: Callable[[Sequence[Variable]], list[Value]],
 ) -> dict[Node, Value]:
-    """For each `undefined_if_read` among the linear `nodes`, the masked elements that reach one of
-    the `outputs`. Ones are carried back through the nodes that pick; any other node reads all."""
+    """For each `undefined_if_read` among the linear `nodes`, the elements of its first result that
+    reach the `outputs`. Ones go back through nodes that keep elements apart; others read all."""
     if not any(node.primitive is undefined_if_read_p for node in nodes):
         return {}
     followed: set[Variable] = set()
     for node in nodes:
-        picks = node.primitive.view or node.primitive in _PICKING
-        if node.primitive is undefined_if_read_p or (picks and followed.intersection(node.inputs)):
+        apart = _picks(node) or _keeps_places(node)
+        if node.primitive is undefined_if_read_p or (apart and followed.intersection(node.inputs)):
             followed.update(node.outputs)
     counts = {variable: Cotangent(variable) for variable in followed}
 
@@ -40,12 +50,15 @@ def undefined_reads(
         operands = operands_of(node.inputs)
         parts = list(map(ones, node.inputs))
         if node.outputs[0] in followed:
-            count = P.instantiate(counts[node.outputs[0]].dense(), node.outputs[0])
+            parts = [P.instantiate(counts[v].dense(), v) for v in node.outputs]
             if node.primitive is undefined_if_read_p:
-                masks[node] = P.bitwise_and(operands[1], P.not_equal(count, 0))
-            assert node.primitive.transpose is not None
-            parts = node.primitive.transpose(count, *operands, **node.params)
-        for variable, operand, part in zip(node.inputs, operands, parts, strict=True):
+                masks[node] = P.not_equal(parts[0], 0)
+            elif _picks(node):
+                assert node.primitive.transpose is not None
+                parts = node.primitive.transpose(*parts, *operands, **node.params)
+            else:
+                parts = [P.cast(P.real(parts[0]), variable.dtype) for variable in node.inputs]
+        for variable, operand, part in zip(node.inputs, operands, parts, strict=False):
             if variable in followed and type(operand) is Linear and part is not None:
                 counts[variable].add(part)
     return masks

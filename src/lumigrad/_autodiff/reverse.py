@@ -10,11 +10,10 @@ import numpy as np
 from .. import _primitives as P
 from .._core import Graph, GraphBuilder, GraphTracer, Linear, Node, Value, Variable, is_tracing
 from .._core.errors import TraceError
-from .._primitives.linalg.matrices import nan_where
 from .batching import BatchTracer
 from .cotangents import Cotangent, conjugated
 from .forward import JVPTracer, ValueFunction, jvp_values
-from .reads import undefined_reads
+from .reads import elements_read
 from .sparse_parts import SparseParts, through_view
 
 
@@ -110,7 +109,7 @@ def transpose_graph(
         if totals is not None:
             give(graph.inputs, totals)
         give(graph.outputs, cotangents)
-        undefined = undefined_reads(linear_nodes, gathered.keys(), read)
+        masks = elements_read(linear_nodes, gathered.keys(), read)
         for node in reversed(linear_nodes):
             if sparse is not None and node.primitive.view and node.outputs[0] in gathered:
                 give(node.inputs, [through_view(node, gathered[node.outputs[0]]) or None])
@@ -124,9 +123,8 @@ def transpose_graph(
                     "needs rules that are linear in their tangents."
                 )
             cotangent = incoming if primitive.multiple_results else incoming[0]
-            if node in undefined:
-                cotangent = nan_where(undefined[node], cotangent)
-            give(node.inputs, primitive.transpose(cotangent, *read(node.inputs), **node.params))
+            params = {"read": masks[node]} if node in masks else node.params
+            give(node.inputs, primitive.transpose(cotangent, *read(node.inputs), **params))
         if sparse is not None:
             sparse.take([gathered.get(variable) for variable in graph.inputs])
         return take(graph.inputs)

@@ -105,14 +105,14 @@ def _svdvals(x: Any) -> Any:
     return wrap(linalg.svd(_matrices(x, "svd", square=False))[1])
 
 
-def _hermitian_svd(x: Value) -> list[Value]:
+def _hermitian_svd(x: Value) -> list[np.ndarray]:
     """From the eigenvalues, and so from the lower triangle, as NumPy's is."""
     values, vectors = map(wrap, linalg.eigh(x, name="np.linalg.svd"))
     order = np.argsort(abs(values))[..., ::-1]
     values = np.take_along_axis(values, order, -1)
     left = np.take_along_axis(vectors, order[..., None, :], -1)
     right = np.conj(left * np.copysign(1, values)[..., None, :]).mT
-    return [unwrap(left), unwrap(abs(values)), unwrap(right)]
+    return [left, abs(values), right]
 
 
 @implements(np.linalg.svd)
@@ -120,8 +120,11 @@ def _svd(
     a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
     x = _matrices(a, "svd", square=hermitian)
-    results = _hermitian_svd(x) if hermitian else linalg.svd(x, bool(full_matrices and compute_uv))
-    return _result_type(np.linalg.svd)(*map(wrap, results)) if compute_uv else wrap(results[1])
+    if hermitian:
+        results = _hermitian_svd(x)
+    else:
+        results = list(map(wrap, linalg.svd(x, bool(full_matrices and compute_uv))))
+    return _result_type(np.linalg.svd)(*results) if compute_uv else results[1]
 
 
 @implements(np.linalg.qr)
@@ -147,14 +150,15 @@ def _pseudo_inverse(x: Value, cutoff: Any) -> tuple[Any, Any, Any]:
     least = np.where(kept, values, np.inf).min(-1, initial=np.inf, keepdims=True)
     truncates = dropped > 64 * np.finfo(x.dtype).eps * least
 
-    def moving(where: ArrayLike, y: Value) -> Any:
-        return np.where(where, wrap(y), wrap(P.stop_gradient(y)))
-
+    moving, fixed, by_factors = wrap(x), wrap(P.stop_gradient(x)), truncates[..., None]
+    known = unwrap(np.where(by_factors, moving, fixed)), *map(P.stop_gradient, factors)
+    left, sizes, right = map(wrap, linalg.known_svd_p.bind(*known))
     used = kept & truncates
-    left, right = moving(used[..., None, :], factors[0]), moving(used[..., None], factors[2])
-    scales = np.where(kept, 1 / np.where(kept, moving(used, factors[1]), 1), 0)
+    left = np.where(used[..., None, :], left, wrap(known[1]))
+    right = np.where(used[..., None], right, wrap(known[3]))
+    scales = np.where(kept, 1 / np.where(kept, sizes, 1), 0)
     inverse = np.conj((right.mT * scales[..., None, :]) @ left.mT)
-    operands = unwrap(moving(~truncates[..., None], x)), unwrap(inverse)
+    operands = unwrap(np.where(by_factors, fixed, moving)), unwrap(inverse)
     return wrap(linalg.pseudo_inverse_p.bind(*operands)), values, kept
 
 

@@ -35,7 +35,8 @@ def _vector_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
     # A zero is kept away from the powers, whose slope there may be infinite.
     terms = np.where(x == 0, 0 if order > 0 else math.inf, np.where(x == 0, 1, abs(x)) ** order)
     total = terms.astype(x.dtype).sum(axes)
-    return np.where(total == 0, 0, np.where(total == 0, 1, total) ** (1 / order)).astype(x.dtype)
+    root = np.where(total == 0, 1, total) ** (1 / order)
+    return np.where(total == 0, 0 if order > 0 else math.inf, root).astype(x.dtype)
 
 
 def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:

@@ -23,7 +23,7 @@ from .solving import (
     triangular_solve,
     triangular_solve_p,
 )
-from .spectral import eigh, eigh_p, svd, svd_p
+from .spectral import eigh, eigh_p, known_svd_p, svd, svd_p
 
 __all__ = [
     "LinAlgError",
@@ -38,6 +38,7 @@ __all__ = [
     "eigh_p",
     "factorize_p",
     "inverse",
+    "known_svd_p",
     "lu",
     "lu_p",
     "lu_solve",

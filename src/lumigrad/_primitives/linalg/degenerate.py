@@ -9,26 +9,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..._core import Linear, Value
+from ..._core import Linear, Primitive, Value
 from ..complex_numbers import magnitude
 from ..elementwise import (
     add_tangents,
+    bitwise_and,
+    bitwise_or,
     divide,
     equal,
     less,
     multiply,
     negative,
+    not_equal,
     select,
     subtract,
 )
 from ..reductions import reduce_max
-from ..rules import from_tangent
+from ..rules import from_tangent, instantiate
 from .matrices import (
     Tangents,
     adjoint,
     define,
     last_two,
     nan_where,
+    per_column,
     per_matrix,
     product,
     transposed,
@@ -40,16 +44,15 @@ def _largest(x: Value) -> Value:
 
 
 def divide_by_gaps(t: Value, gaps: Value, resolution: Value) -> Value:
-    """t / gaps, and zero where a gap is. A gap below its `resolution` may be rounding error, so the
-    result is NaN there, unless that entry of `t` is as small beside the rest of its matrix."""
+    """t / gaps, and zero where a gap is. A gap below its `resolution` may be all rounding error,
+    and gives NaN unless `t` is zero there."""
     return divide_by_gaps_p.bind(t, gaps, resolution)
 
 
 def _divide_by_gaps(t: Value, gaps: Value, resolution: Value) -> Value:
     closed = equal(gaps, 0)
     quotient = select(closed, 0, divide(t, select(closed, 1, gaps)))
-    allowed = multiply(divide(magnitude(gaps), resolution), per_matrix(_largest(t), t))
-    return nan_where(less(allowed, magnitude(t)), quotient)
+    return nan_where(bitwise_and(less(magnitude(gaps), resolution), not_equal(t, 0)), quotient)
 
 
 def _quotient_tangent(result: Value, primals: Sequence[Value], tangents: Tangents) -> Value:
@@ -72,15 +75,42 @@ def _first(t: Value, other: Value) -> Value:
     return t
 
 
-# (t, mask) -> t. In reverse mode, the cotangent becomes NaN at the masked elements that the program
-# reads. Its value cannot show that: that of V in `V log(w) V^T` is zero at the identity.
+def _first_two(of_vectors: Value, of_values: Value, *flags: Value) -> list[Value]:
+    return [of_vectors, of_values]
+
+
+def _undefined_jvp(
+    self: Primitive, primals: Sequence[Value], tangents: Tangents
+) -> tuple[list, list]:
+    dense = map(instantiate, tangents[:2], primals)
+    return self.bind(*primals), self.bind(*dense, *primals[2:])
+
+
+def _undefined_transpose(cotangents: Tangents, *operands: Value, read: Value) -> list[Value | None]:
+    (by_vectors, by_values), (is_equal, is_close) = cotangents, operands[2:]
+    if by_vectors is not None:
+        matters = reduce_max(not_equal(by_vectors, 0), last_two(by_vectors)[:1])
+        if by_values is not None:
+            matters = bitwise_or(matters, not_equal(by_values, 0))
+        undefined = bitwise_or(is_equal, bitwise_and(is_close, matters))
+        by_vectors = nan_where(bitwise_and(read, per_column(undefined, read)), by_vectors)
+    return [by_vectors, by_values, None, None]
+
+
+# (the vectors' tangent, the values' tangent, whether each value equals another, whether it is close
+# to one) -> the two tangents. In reverse mode such a value's vector gets a cotangent of NaN, at the
+# elements that the program reads. The cotangent cannot show which those are: that of V in
+# `V log(w) V^T` is zero at the identity. A value that is only close is spared if nothing depends on
+# it or its vector, as below a threshold. Its vector is then in general position, so that is no
+# accident.
 undefined_if_read_p = define(
     "undefined_if_read",
-    _first,
-    infer=_first,
-    jvp=from_tangent(lambda result, primals, t: undefined_if_read_p.bind(t[0], primals[1])),
-    transpose=lambda cotangent, t, mask: [cotangent, None],
-    expand=_first,
+    _first_two,
+    infer=_first_two,
+    jvp=_undefined_jvp,
+    transpose=_undefined_transpose,
+    expand=_first_two,
+    multiple_results=True,
 )
 
 

@@ -18,7 +18,6 @@ from ..elementwise import (
     multiply,
     negative,
     select,
-    sign,
     subtract,
 )
 from ..reductions import all_true, reduce_min, reduce_product
@@ -50,7 +49,10 @@ def _wide_slogdet(x: Value) -> tuple[Value, Value]:
     factors, pivots, regular = factorize_p.bind(widened(x))
     entries, last = diagonal(factors), [len(x.shape) - 2]
     sizes = magnitude(entries)
-    signs = by_parts(lambda p: divide(p, sizes), entries) if x.dtype.kind == "c" else sign(entries)
+    if x.dtype.kind == "c":
+        signs = by_parts(lambda part: divide(part, sizes), entries)
+    else:
+        signs = select(less(entries, 0), -1, full(entries.shape, 1, entries.dtype))
     signs = select(equal(pivots, unmoved_rows(x)), signs, negative(signs))
     logarithm = reduce_sum(log(sizes), last)
     return select(regular, reduce_product(signs, last), 0), select(regular, logarithm, -np.inf)

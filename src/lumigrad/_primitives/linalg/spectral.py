@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..._core import FLOAT64, ArrayType, Primitive, Value, real_dtype, zeros
+from ..._core import FLOAT64, ArrayType, Primitive, Value, full, real_dtype, zeros
 from ..complex_numbers import imag, magnitude, make_complex, real
 from ..elementwise import (
     add,
@@ -66,23 +66,24 @@ def resolution(values: Value, matrix: Value | None = None, conditions: Value = 1
     return maximum(add(own, shared), float(limits.tiny))
 
 
+def pairwise_gaps(values: Value, errors: Value, combine: Primitive = subtract) -> list[Value]:
+    """values[j] - values[i] at [i, j] and the resolution of that, both zero on the diagonal."""
+    shape, rows = (*values.shape, values.shape[-1]), [len(values.shape) - 1]
+    values, errors = (broadcast(x, shape, rows) for x in (values, errors))
+    pairs = combine.bind(values, transposed(values)), maximum(errors, transposed(errors))
+    return [select(on_diagonal(values), 0, x) for x in pairs]
+
+
 def _turns(core: Value, values: Value, combine: Primitive = subtract) -> Value:
-    """core[i, j] / (values[j] - values[i]), and zero on the diagonal."""
-    columns, own = per_column(cast(values, core.dtype), core), on_diagonal(core)
-    gaps = select(own, 0, combine.bind(columns, transposed(columns)))
-    errors = per_column(resolution(values), core)
-    return divide_by_gaps(core, gaps, select(own, 0, maximum(errors, transposed(errors))))
+    gaps, errors = pairwise_gaps(values, resolution(values), combine)
+    return divide_by_gaps(core, cast(gaps, core.dtype), errors)
 
 
-def is_repeated(values: Value) -> Value:
-    rank = len(values.shape)
-    columns = broadcast(values, (*values.shape, values.shape[-1]), [rank - 1])
-    same = bitwise_and(equal(columns, transposed(columns)), invert(on_diagonal(columns)))
-    return reduce_max(same, [rank])
-
-
-def except_columns(tangent: Value, undefined: Value) -> Value:
-    return undefined_if_read_p.bind(tangent, per_column(undefined, tangent))
+def repetitions(values: Value, errors: Value) -> list[Value]:
+    """Whether each value equals another, and whether it does so within their `errors`."""
+    gaps, errors = pairwise_gaps(stop_gradient(values), errors)
+    same = bitwise_and(equal(gaps, 0), invert(on_diagonal(gaps)))
+    return [reduce_max(x, last_two(gaps)[1:]) for x in (same, less(magnitude(gaps), errors))]
 
 
 def _times_i(x: Value) -> Value:
@@ -121,11 +122,10 @@ def _eigh_jvp(
         anchors = _in_row(vectors, 0 if lower else vectors.shape[-1] - 1)
         phases = per_column(phase_change(vectors, of_vectors, anchors), vectors)
         of_vectors = subtract(of_vectors, multiply(vectors, phases))
-    return [values, vectors, converged], [
-        real(diagonal(core)),
-        except_columns(of_vectors, is_repeated(values)),
-        None,
-    ]
+    of_vectors, of_values = undefined_if_read_p.bind(
+        of_vectors, real(diagonal(core)), *repetitions(values, resolution(values))
+    )
+    return [values, vectors, converged], [of_values, of_vectors, None]
 
 
 eigh_p = define(
@@ -174,31 +174,41 @@ def _tall_svd_tangents(left: Value, values: Value, right: Value, t: Value) -> li
         own = diagonal(by_values(select(on_diagonal(core), core, 0)))
         phases = subtract(_times_i(imag(own)), phases)
         of_left = add(of_left, multiply(thin, per_column(phases, thin)))
-    left_undefined = repeated = is_repeated(values)
+    repeated = repetitions(values, resolution(values))
+    of_right, of_values = undefined_if_read_p.bind(of_right, real(diagonal(core)), *repeated)
+    # The directions that x does not reach count as further singular values of zero.
+    vanishing = [equal(values, 0), less(values, resolution(values))]
     if rows > columns:
         of_left = add(of_left, by_values(subtract(moved, product(thin, core))))
-        left_undefined = bitwise_or(repeated, equal(values, 0))
-    of_left = except_columns(of_left, left_undefined)
+        repeated = list(map(bitwise_or, repeated, vanishing))
+    of_left, of_values = undefined_if_read_p.bind(of_left, of_values, *repeated)
     if left.shape[-1] > columns:
-        # The further columns span what x does not reach, and turn only to stay outside it.
+        # Their vectors turn only to stay out of its reach.
         rest = block(left, range(rows), range(columns, rows))
         of_rest = negative(product(thin, adjoint(by_values(product(adjoint(rest), moved)))))
-        deficient = reduce_max(equal(values, 0), [len(values.shape) - 1])
-        of_rest = undefined_if_read_p.bind(of_rest, per_matrix(deficient, rest))
-        of_left = concatenate([of_left, any_basis_p.bind(of_rest, rest)], len(t.shape) - 1)
-    return [of_left, real(diagonal(core)), except_columns(of_right, repeated)]
+        each, last = (*values.shape[:-1], rows - columns), [len(values.shape) - 1]
+        deficient = [broadcast(reduce_max(flags, last), each, last) for flags in vanishing]
+        of_rest, _ = undefined_if_read_p.bind(
+            any_basis_p.bind(of_rest, rest), full(each, 0, values.dtype), *deficient
+        )
+        of_left = concatenate([of_left, of_rest], len(t.shape) - 1)
+    return [of_left, of_values, of_right]
+
+
+def _svd_tangents(factors: Sequence[Value], t: Value) -> list[Value]:
+    left, values, right = factors
+    if t.shape[-2] >= t.shape[-1]:
+        of_left, of_values, of_right = _tall_svd_tangents(left, values, adjoint(right), t)
+    else:
+        of_right, of_values, of_left = _tall_svd_tangents(adjoint(right), values, left, adjoint(t))
+    return [of_left, of_values, adjoint(of_right)]
 
 
 def _svd_jvp(
     self: Primitive, primals: Sequence[Value], tangents: Tangents, *, full_matrices: bool
 ) -> tuple[list, list]:
-    (x,), (t,) = primals, tangents
-    left, values, right, _ = results = self.bind(x, full_matrices=full_matrices)
-    if x.shape[-2] >= x.shape[-1]:
-        of_left, of_values, of_right = _tall_svd_tangents(left, values, adjoint(right), t)
-    else:
-        of_right, of_values, of_left = _tall_svd_tangents(adjoint(right), values, left, adjoint(t))
-    return results, [of_left, of_values, adjoint(of_right), None]
+    results = self.bind(*primals, full_matrices=full_matrices)
+    return results, [*_svd_tangents(results[:3], tangents[0]), None]
 
 
 def _svd_types(x: ArrayType, *, full_matrices: bool) -> list[ArrayType]:
@@ -215,4 +225,26 @@ def _svd_types(x: ArrayType, *, full_matrices: bool) -> list[ArrayType]:
 # For finite matrices.
 svd_p = define(
     "svd", with_success(np.linalg.svd), infer=_svd_types, jvp=_svd_jvp, multiple_results=True
+)
+
+
+def _known_svd_jvp(
+    self: Primitive, primals: Sequence[Value], tangents: Tangents
+) -> tuple[list, list]:
+    factors = self.bind(*primals)
+    return factors, _svd_tangents(factors, tangents[0])
+
+
+def _known_factors(x: Value, *factors: Value) -> list[Value]:
+    return list(factors)
+
+
+# (x, its three factors without a derivative) -> the factors, with their derivative by x.
+known_svd_p = define(
+    "known_svd",
+    _known_factors,
+    infer=_known_factors,
+    jvp=_known_svd_jvp,
+    expand=_known_factors,
+    multiple_results=True,
 )
