@@ -9,6 +9,7 @@ import os
 import threading
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.stats
 from numpy.testing import assert_array_equal
@@ -202,3 +203,9 @@ def test_a_tree_that_is_too_deep_is_refused(transform):
     transform(lambda tree: 1.0)(nested(trees.MAXIMUM_DEPTH - 5))
     with pytest.raises(lg.LumigradError, match="flat list"):
         transform(lambda tree: 1.0)(nested(10_000))
+
+
+def test_a_result_that_is_a_series_stays_one():
+    weights = pd.Series([1.0, 2.0], ["a", "b"])
+    with pytest.warns(lg.FallbackWarning, match="to_numpy"):
+        assert lg.jit(lambda x: x * weights)(X)["b"] == 2

@@ -23,6 +23,7 @@ from .._numpy_api import (
     uneven_strides,
     unwrap,
 )
+from .._numpy_api.series import TracedSeries
 from .arguments import Arguments, Role, is_editable, known_container
 from .buffers import Buffers
 from .contents import constant_token
@@ -223,6 +224,11 @@ class _Call:
         kind, constant = type(item), self._source.constant
         if id(item) in self._watch.positions:
             return f"captured[{self._watch.positions[id(item)]}]"
+        if isinstance(item, TracedSeries):
+            raise Unrecordable(
+                "its result holds a Series, which a replay cannot make anew",
+                "Call .to_numpy() on the Series that it uses.",
+            )
         if isinstance(item, TracedArray):
             return self._view_of_argument(item.view) or self._output(item.value)
         if isinstance(item, Traced):

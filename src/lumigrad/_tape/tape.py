@@ -312,8 +312,8 @@ class Tape:
             return
         fresh.release()
         for recording in kept:
-            paths = zip(recording.path, fresh.path, strict=False)
-            if all(old == new for old, new in paths) and not recording.computes_as(fresh):
+            passes = recording.path == fresh.path[: len(recording.path)]
+            if passes and not recording.computes_as(fresh):
                 raise TraceError(
                     f"LUMIGRAD_CHECK: a replay of {self.name} would be stale: it now computes "
                     "something else than was recorded, though nothing that can be watched has "
