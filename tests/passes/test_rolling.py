@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import lumigrad as lg
-from lumigrad._executors.native.steps import walk
+from lumigrad._executors.native.steps import Loop, walk
 from lumigrad._passes import repeats, roll_loops, rolling
 
 from .helpers import graph_of, program_of
-from .steppers import STEPPERS, guarded, normal, runge_kutta
+from .steppers import STEPPERS, guarded, normal, runge_kutta, stored_states
 
 
 @pytest.mark.parametrize("stepper", STEPPERS)
@@ -143,3 +143,34 @@ def test_rolling_changes_no_result(seed, monkeypatch):
     results = rolled(x) if seed % 8 else lg.jit(function, strict=True)(x)
     for result, expected in zip(results, graph(x), strict=True):
         np.testing.assert_allclose(result, expected, rtol=1e-9, atol=1e-12)
+
+
+def test_a_rolled_recurrent_network_still_runs_in_blocks_of_rows():
+    inputs, mask = normal(96, 110, 16), normal(96, 1) > 0
+
+    def loss(weights):
+        hidden, total = np.zeros((96, 16)), 0.0
+        for t in range(110):
+            hidden = np.tanh(inputs[:, t] @ weights[0] + hidden @ weights[1])
+            total = total + np.mean(mask * hidden**2)
+        return total
+
+    function, weights = lg.value_and_grad(loss), 0.2 * normal(2, 16, 16)
+    loops = [s for s in program_of(graph_of(function, weights)).steps if isinstance(s, Loop)]
+    assert [loop.parallel for loop in loops] == [True]
+    assert sum(isinstance(step, Loop) and step.length > 100 for step in walk(loops)) == 2
+    for result, expected in zip(lg.jit(function)(weights), function(weights), strict=True):
+        np.testing.assert_allclose(result, expected, rtol=1e-9)
+
+
+def test_training_through_a_long_loop_matches_the_eager_steps():
+    loss, x = stored_states(220)
+    model = lg.nn.Dense(8, 8, bias=False)
+
+    def trained(backend):
+        state = lg.TrainState(model, *lg.setup(model, rng=0), lg.optim.SGD(1e-4), backend=backend)
+        for _ in range(3):
+            state.train_step(lambda model, p, s, batch: (loss(p.weight * batch), s, {}), x)
+        return state.params.weight
+
+    np.testing.assert_allclose(trained("compiled"), trained("eager"), rtol=1e-4)

@@ -4,7 +4,7 @@ for all steps at once."""
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 from .. import _primitives as P
 from .._control import Loop, cond_p, scan_p
 from .._control.loop import scan_params
-from .._core import INT64, Graph, Node, Value, Variable
+from .._core import INT64, Graph, Node, Value, Variable, zeros
 from .simplify import Simplifier
 
 # Batching over time trades memory for speed, up to this much for one product.
@@ -262,6 +262,31 @@ def _take_accumulated_products(scan: Scan) -> list[Node]:
         after.append(Node(P.add, (start, summed), (final,), {}))
         del scan.carried_in[position], scan.carried_out[position]
     return after
+
+
+def with_totals_from_zero(node: Node) -> list[Node]:
+    """A loop of products whose totals start at zero, and the additions of their real starts. Row
+    blocking needs that, since each block would count the start again."""
+    scan, after = Scan.of(node), []
+    if not any(step.primitive is P.contract_p for step in scan.nodes):
+        return [node]
+    readers: dict[Variable, list[Node | None]] = defaultdict(list)
+    for step in scan.nodes:
+        for variable in step.inputs:
+            readers[variable].append(step)
+    for _, inner in scan.carried_out + scan.rows_out:
+        readers[inner].append(None)
+    for position, (start, carried) in enumerate(scan.carried_in):
+        final, total = scan.carried_out[position]
+        link = carried
+        while len(readers[link]) == 1 and (adder := readers[link][0]) and adder.primitive is P.add:
+            link = adder.outputs[0]
+        if link is total and link is not carried and readers[link] == [None]:
+            summed = Variable(final.shape, final.dtype)
+            scan.carried_in[position] = Variable(start.shape, start.dtype, zeros(start)), carried
+            scan.carried_out[position] = summed, total
+            after.append(Node(P.add, (start, summed), (final,), {}))
+    return [scan.node(), *after]
 
 
 def _is_stored(node: Node) -> bool:

@@ -25,7 +25,7 @@ from .._control.loop import scan_p, scan_params
 from .._control.residuals import is_cheap
 from .._core import INT64, ArrayType, BodyBuilder, Graph, Node, Value, Variable, compact, full
 from .listing import Listing, byte_size
-from .loops import without_unread_results
+from .loops import with_totals_from_zero, without_unread_results
 from .repeats import Run, find_runs
 from .stacks import Regions, take_rows
 
@@ -34,6 +34,8 @@ Column = tuple[Variable, ...]
 _LEAST_NODES = 256
 # Fewer pieces of an assembled array than this are copied one by one.
 _LEAST_PIECES = 8
+# So are pieces of more bytes than this that make up no one region: a copy beats a scatter.
+_MOST_SCATTERED = 1024
 
 
 def roll_loops(graph: Graph) -> Graph:
@@ -46,7 +48,16 @@ def roll_loops(graph: Graph) -> Graph:
         return graph
     listing = Listing(graph)
     runs = find_runs(listing)
-    return without_unread_results(_Roller(listing).rolled(graph, runs)) if runs else graph
+    if not runs:
+        return graph
+    roller = _Roller(listing)
+    graph = without_unread_results(roller.rolled(graph, runs))
+    nodes = tuple(
+        part
+        for node in graph.nodes
+        for part in (with_totals_from_zero(node) if roller.made(node) else [node])
+    )
+    return Graph(graph.inputs, nodes, graph.outputs)
 
 
 def _with_rolled_bodies(node: Node) -> Node:
@@ -81,6 +92,7 @@ class _Roller:
         self.listing = listing
         self._known: dict[Variable, Value] = {}
         self._loops: list[_Rolled] = []
+        self._counters: set[Variable] = set()  # each new loop's first result
 
     def rolled(self, graph: Graph, runs: list[Run]) -> Graph:
         nodes, position = self.listing.nodes, 0
@@ -114,11 +126,16 @@ class _Roller:
             *[stack() for _, stack in step.rows],
         ]
         params = scan_params(body, len(step.consts), len(starts), Loop(run.steps))
-        _, *results = builder.add_node(scan_p, operands, params)
+        steps, *results = builder.add_node(scan_p, operands, params)
+        self._counters.add(steps.variable)
         for (result, lag), final in zip(step.carries, results, strict=False):
             self._known[variables[first + result + (run.steps - lag) * loop.width]] = final
         loop.stacks = results[len(starts) :]
         self._loops.append(loop)
+
+    def made(self, node: Node) -> bool:
+        """Whether `node` is one of the new loops."""
+        return node.primitive is scan_p and node.outputs[0] in self._counters
 
     def origin(self, variable: Variable) -> tuple[_Rolled, int, int] | None:
         """The loop that makes `variable`, which of a step's results it is, and at which step."""
@@ -173,8 +190,10 @@ class _Roller:
                 pieces += zip(own, map(self.value, column), strict=True)
             elif joined := regions.joined(stack := self._stacked_views(column)):
                 pieces.append(joined)
-            else:
+            elif byte_size(column[0]) <= _MOST_SCATTERED:
                 scattered.append((regions, stack))
+            else:
+                pieces += zip(own, map(self.value, column), strict=True)
         result = full(shape, 0, node.outputs[0].dtype)
         if pieces:
             result = P.assemble(shape, *zip(*pieces, strict=True))
@@ -259,15 +278,23 @@ class _Step:
                     self.carries[result, age] = self._builder.new_input(first)
             return self.carries[result, lag] if lag else self._results[result]
         if _is_uniform(column):
-            if first.constant is not None:
-                return first.constant
-            self.consts[first] = self._builder.new_input(first)
-            return self.consts[first]
+            return self._const(first) if first.constant is None else self._constant(first.constant)
         if first.constant is not None:
             return self._constant_rows(_stacked_constants(column))
         if makers := self._cheap_makers(column):
             return _recorded(self._builder, makers[0], self._operands(makers))[0]
         return self._row(first, partial(self._roller.stacked, column))
+
+    def _const(self, variable: Variable) -> Value:
+        self.consts[variable] = self._builder.new_input(variable)
+        return self.consts[variable]
+
+    def _constant(self, array: np.ndarray) -> Value:
+        """Unless it is one number, it becomes an operand, of which a block can take its rows."""
+        if compact(array).size <= 1:
+            return array
+        data, axes = _without_repeats(array, 0)
+        return P.broadcast(self._const(Variable(data.shape, data.dtype, data)), array.shape, axes)
 
     def _row(self, like: Variable | ArrayType, stack: Callable[[], Value]) -> Value:
         self.rows.append((self._builder.new_input(like), stack))
@@ -275,11 +302,9 @@ class _Step:
 
     def _constant_rows(self, stack: np.ndarray) -> Value:
         """Axes along which the rows repeat are spread in the body, where that saves work."""
-        shape = stack.shape[1:]
-        axes = [axis for axis, size in enumerate(shape) if size and stack.strides[axis + 1] == 0]
-        data = stack[(slice(None), *[0 if i in axes else slice(None) for i in range(len(shape))])]
+        data, axes = _without_repeats(stack, 1)
         row = self._row(ArrayType(data.shape[1:], data.dtype), lambda: data)
-        return P.broadcast(row, shape, axes)
+        return P.broadcast(row, stack.shape[1:], [axis - 1 for axis in axes])
 
     def _view(self, views: list[Node]) -> Value:
         sources = tuple([view.inputs[0] for view in views])
@@ -314,6 +339,12 @@ class _Step:
             if byte_size(listing.variables[listing.numbers[variable]]) > byte_size(column[0]):
                 return None
         return makers if len(varying) <= 1 else None
+
+
+def _without_repeats(array: np.ndarray, first: int) -> tuple[np.ndarray, list[int]]:
+    """`array` less the axes from `first` on along which it is broadcast, and those axes."""
+    axes = [i for i in range(first, array.ndim) if array.shape[i] and array.strides[i] == 0]
+    return array[tuple(0 if i in axes else slice(None) for i in range(array.ndim))], axes
 
 
 def _is_uniform(column: Column) -> bool:

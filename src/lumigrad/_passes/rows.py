@@ -114,14 +114,18 @@ def _sums_over_rows(scan: Scan, inner: dict[Node, Rows]) -> set[Variable] | None
                 sums.update(step.outputs)
         sums.update(carried for (_, carried), (_, result) in carries if result in sums)
     for step in scan.nodes:
-        if not sums.isdisjoint(step.inputs) and (
-            step in inner or step.primitive not in _ADDITIVE or not sums.issuperset(step.inputs)
-        ):
+        if not sums.isdisjoint(step.inputs) and (step in inner or not _is_linear(step, sums)):
             return None
     for (start, carried), _ in carries:
         if carried in sums and (start.constant is None or compact(start.constant).any()):
             return None
     return sums
+
+
+def _is_linear(step: Node, sums: set[Variable]) -> bool:
+    if step.primitive in (P.multiply, P.divide):  # as in a mean
+        return step.inputs[1].constant is not None and step.outputs[0].dtype.kind == "f"
+    return step.primitive in _ADDITIVE and sums.issuperset(step.inputs)
 
 
 def resized_params(node: Node, rows: Rows, size: int) -> dict[str, Any]:
