@@ -1,5 +1,7 @@
 """Long Python loops become native loops that do the very same operations."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from lumigrad._executors.native.steps import Loop, walk
 from lumigrad._passes import repeats, roll_loops, rolling
 
 from .helpers import graph_of, program_of
-from .steppers import STEPPERS, guarded, normal, runge_kutta, stored_states
+from .steppers import STEPPERS, guarded, history_in_columns, normal, runge_kutta, stored_states
 
 
 @pytest.mark.parametrize("stepper", STEPPERS)
@@ -174,3 +176,13 @@ def test_training_through_a_long_loop_matches_the_eager_steps():
         return state.params.weight
 
     np.testing.assert_allclose(trained("compiled"), trained("eager"), rtol=1e-4)
+
+
+@pytest.mark.parametrize("stepper", [history_in_columns, guarded])
+def test_xla_compiles_the_rolled_loop(stepper):
+    pytest.importorskip("jax")
+    loss, x = stepper(120)
+    compiled = lg.jit(lg.grad(loss), strict=True)
+    result = np.asarray(compiled(lg.device("xla")(x)))
+    np.testing.assert_allclose(result, lg.grad(loss)(x), rtol=1e-9, atol=1e-12)
+    assert int(re.search(r"(\d+) operations as one XLA program", compiled.explain())[1]) < 500

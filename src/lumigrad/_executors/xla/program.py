@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from ..._core import Graph
+from ..._passes import roll_loops
 from ..accelerator.evaluation import host_calls
 from ..accelerator.preparing import prepare
 from .networks import has_kernel
@@ -28,7 +29,7 @@ class XlaProgram:
         self, device: XlaDevice, graph: Graph, updates: Mapping[int, int], donated: Collection[int]
     ) -> None:
         self._device, self._updates, self._donated = device, updates, donated
-        self._graph = graph = prepare(graph, has_kernel)
+        self._graph = graph = prepare(roll_loops(graph), has_kernel)
         self._run = run = XlaRun(graph)
         self._can_fail = any(map(can_fail, graph.walk()))
         # A host call leaves its exception with the run, so such calls take turns.
