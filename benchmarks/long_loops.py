@@ -1,6 +1,5 @@
 """What long loops and many seeds cost. Each case gives a figure and its baseline."""
 
-import time
 import tracemalloc
 from functools import partial
 
@@ -8,11 +7,7 @@ import numpy as np
 
 import lumigrad as lg
 
-
-def _seconds(function, *args) -> float:
-    start = time.perf_counter()
-    function(*args)
-    return time.perf_counter() - start
+from .worker import _clock
 
 
 def _peak_megabytes(function, *args) -> float:
@@ -71,8 +66,8 @@ def _scalar_recurrence(steps):
 def _first_call(stepper, steps):
     lg.jit(lg.grad(np.sum))(np.ones(2))  # starts the compiler
     loss, x = stepper(steps)
-    eager = _seconds(lg.grad(loss), x)
-    return _seconds(lg.jit(lg.grad(loss), strict=True), x), eager
+    eager = _clock(lg.grad(loss), x)
+    return _clock(lg.jit(lg.grad(loss), strict=True), x), eager
 
 
 def _indexed_scan():
@@ -80,7 +75,8 @@ def _indexed_scan():
         return lg.scan(lambda y, i: (0.9 * y + np.sin(x[i]), None), 0.0, np.arange(len(x)))[0]
 
     gradient = lg.jit(lg.grad(loss), strict=True)
-    return [1e3 * min(_seconds(gradient, np.ones(n)) for _ in range(5)) for n in (200_000, 20_000)]
+    inputs = np.ones(200_000), np.ones(20_000)
+    return [1e3 * min(_clock(gradient, x) for _ in range(5)) for x in inputs]
 
 
 def _hessian():
@@ -139,6 +135,6 @@ CASES = {
             _checkpoint, side, how == "compiled"
         )
         for how in ("eager", "compiled")
-        for side in (10, 40)
+        for side in (10, 30)
     },
 }

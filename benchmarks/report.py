@@ -79,6 +79,11 @@ def _ranks(name: str, row: dict) -> dict:
     return {"One process, µs": one, "Two ranks, µs": two, "Gain": _ratio(row["one"] / row["two"])}
 
 
+def _steppers(name: str, row: dict) -> dict:
+    cells = {label.title(): _number(figure) for label, figure in row.items()}
+    return {**cells, "Case / baseline": _ratio(row["case"] / row["baseline"])}
+
+
 def _shapes(name: str, row: dict) -> dict:
     cells = {f"{label.title()}, µs": _number(1e6 * seconds) for label, seconds in row.items()}
     return {**cells, "Case / baseline": _ratio(row["case"] / row["baseline"])}
@@ -94,6 +99,7 @@ _CELLS = {
     "memory": _memory,
     "endurance": _endurance,
     "ranks": _ranks,
+    "steppers": _steppers,
     "shapes": _shapes,
 }
 

@@ -250,6 +250,21 @@ def shapes(settings: Settings):
         yield name, partial(measure, name)
 
 
+def steppers(settings: Settings):
+    """Long Python loops, an indexed scan, a Hessian and `checkpoint`, each beside its baseline"""
+    from .long_loops import CASES
+
+    def measure(name):
+        with (
+            tempfile.TemporaryDirectory() as cache,
+            Worker("lumigrad", 1, {"LUMIGRAD_CACHE_DIR": cache}) as worker,
+        ):
+            return dict(zip(("case", "baseline"), worker.ask("long_loop", name), strict=True))
+
+    for name in CASES:
+        yield name, partial(measure, name)
+
+
 def ranks(settings: Settings):
     """A step of `fit` in one process, and split between two MPI ranks; one thread each"""
 
@@ -277,6 +292,6 @@ SUITES = {
     suite.__name__: suite
     for suite in (
         *(steps, threads, peak, calls, startup, memory, eager, predict, scaling, endurance),
-        *(loops, shapes, sweep, batches, solves, avx2, ranks),
+        *(loops, steppers, shapes, sweep, batches, solves, avx2, ranks),
     )
 }

@@ -88,6 +88,11 @@ class Session:
         call = loops.PROGRAMS[name](size)
         return {"first": _clock(call), "later": min(_clock(call) for _ in range(3))}
 
+    def long_loop(self, name: str) -> tuple[float, float]:
+        from . import long_loops
+
+        return long_loops.CASES[name]()
+
     def variety(self, name: str) -> tuple[float, float]:
         from . import shapes
 

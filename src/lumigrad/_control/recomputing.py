@@ -105,7 +105,8 @@ def _transpose(cotangents: Tangents, *operands: Value, body: Graph) -> Tangents:
         others = [item for item, flag in zip(items, behind, strict=True) if not flag]
         items = place(barrier(pick(items, behind)), behind, others)
     sparse = SparseParts(lambda position, size: True)
-    results = transpose_graph(body, *cut(items, len(operands)), sparse=sparse)
+    inputs, seeds = cut(items, len(operands))
+    results = transpose_graph(body, inputs, seeds, sparse=sparse)
     return sparse.added_to(results, sparse.values)
 
 

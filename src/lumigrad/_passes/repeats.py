@@ -74,7 +74,10 @@ def _best_runs(listing: Listing) -> Iterator[Run]:
         _, run, checked = heapq.heappop(waiting)
         blocked = taken[run.start : run.end].reshape(run.steps, -1).any(axis=1)
         if blocked.any():
-            offer([run.part(*ends) for ends in _stretches(~blocked).tolist()], checked=False)
+            offer(
+                [run.part(*ends) for ends in _stretches(np.logical_not(blocked)).tolist()],
+                checked=False,
+            )
         elif checked:
             taken[run.start : run.end] = True
             yield run
