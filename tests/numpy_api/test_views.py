@@ -108,3 +108,11 @@ def test_a_traced_integer_selects_a_view(edit):
     assert compiled.recordings == 1
     batch = lg.vmap(edited, in_axes=(None, 0))(x, np.array([1, 2]))
     np.testing.assert_array_equal(batch, [edited(x, 1), edited(x, 2)])
+
+
+def test_strides_that_lead_out_of_a_traced_view_fall_back():
+    def reversed_start(x):
+        return np.lib.stride_tricks.as_strided((2 * x)[3:], (4,), (-8,)).copy()
+
+    with pytest.warns(lg.FallbackWarning, match="as_strided"):
+        assert lg.jit(reversed_start)(np.arange(5.0)).tolist() == [6, 4, 2, 0]

@@ -11,13 +11,16 @@ from types import FrameType
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from .. import _primitives as P
 from .._core import Tracer, concrete, full
 from .._core.advice import TO_ARRAY, TO_NUMBER
 from .._core.bytecode import returns_result
+from .._core.diagnosis import Untraceable
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.origins import package_of
+from .._core.substituted import WRAP_IT
 from .._core.tracebacks import warn, with_short_traceback
 from . import python_numbers, text
 from .array import Traced, TracedArray, TracedScalar
@@ -207,6 +210,14 @@ def _to_array(self: Traced, dtype: Any = None, copy: bool | None = None) -> np.n
         holder = np.empty((), object)
         holder.reshape(1)[0] = wrap(self.value)
         return holder
+    if type(self) is TracedArray and sys._getframe(1).f_code is as_strided.__code__:
+        view = self.view
+        if view.window or view.frame or not view.contiguous:
+            # Its strides may lead beyond the view, and so out of the copy that is made here.
+            raise Untraceable(
+                "as_strided got a view of a traced array",
+                f"Use np.lib.stride_tricks.sliding_window_view. {WRAP_IT}",
+            )
     array = np.array(concrete(self.value, TO_ARRAY), dtype)
     # np.asarray would share memory. A write to this copy would be lost, so it is refused.
     array.flags.writeable = bool(copy) or array.dtype != self.dtype

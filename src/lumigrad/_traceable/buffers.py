@@ -10,6 +10,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -325,6 +326,9 @@ def call(
     result = run(buffers)
     views: list[Buffer] = []
 
+    def replay(pick: Callable[[Any], Any], viewed: Buffer, array: Any) -> Any:
+        return pick(run([], (viewed, array)))
+
     def lifted(part: Any, pick: Callable[[Any], Any]) -> Any:
         for given in (*outs, *buffers):
             if part is released(given) and part is not None:
@@ -335,7 +339,7 @@ def call(
         for buffer in buffers:
             if buffer._memory.traced is None and np.may_share_memory(part, buffer._array):
                 views.append(buffer)
-                return buffer._view(part, lambda array, at=buffer: pick(run([], (at, array))))
+                return buffer._view(part, partial(replay, pick, buffer))
         return adopted(part, borrowed=_may_share(part, operands))
 
     if type(result) in (list, tuple) or hasattr(type(result), "_make"):

@@ -164,5 +164,11 @@ def sweep(reach: Reach) -> None:
 
 def buffers_of(item: Any) -> list[Buffer]:
     found: list[Buffer] = []
-    replaced(item, lambda part: (type(part) is Buffer and found.append(part)) or part)
+
+    def note(part: Any) -> Any:
+        if type(part) is Buffer:
+            found.append(part)
+        return part
+
+    replaced(item, note)
     return found

@@ -39,7 +39,7 @@ class Scope:
 
     def borrow(self, array: np.ndarray) -> tuple[Memory, Steps]:
         """Views of one array share a memory, so that each sees the others' traced values."""
-        base = array.base
+        base: Any = array.base
         is_part = (
             type(base) is np.ndarray
             and base.dtype == array.dtype

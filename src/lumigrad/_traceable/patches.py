@@ -110,7 +110,7 @@ def _patch_loaded_modules() -> None:
         module = sys.modules.get(name)
         if module is None or name in _undo or getattr(module.__spec__, "_initializing", False):
             continue
-        kind = type(module)
+        kind: Any = type(module)
         _undo[name] = [functools.partial(setattr, module, "__class__", kind)]
         module.__class__ = _class_for(module, kind)
         for owner, method, rule in _methods_of(name, vars(module)):
@@ -128,6 +128,8 @@ def _class_for(module: ModuleType, base: type) -> type:
     ]
     names += [name for name in SUBSTITUTED.get(path, ()) if name not in _BY_METHOD.get(path, ())]
     members: dict[str, Any] = {"__slots__": (), "__setattr__": _set_attribute}
+    # Python 3.14 reads a module's entries directly, past any property, unless it has this method.
+    members["__getattr__"] = lambda module, name: ModuleType.__getattribute__(module, name)
     for name in dict.fromkeys(names):
         if name in entries:
             _register(entries[name], path, name)

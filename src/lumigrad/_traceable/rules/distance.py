@@ -19,6 +19,22 @@ def _total(terms: Value, w: Value) -> Value:
     return np.sum(terms if w is None else terms * as_array(w), axis=-1)
 
 
+def _sqeuclidean(u: Value, v: Value, w: Value = None) -> Value:
+    return _total((u - v) ** 2, w)
+
+
+def _euclidean(u: Value, v: Value, w: Value = None) -> Value:
+    return np.sqrt(_sqeuclidean(u, v, w))
+
+
+def _cityblock(u: Value, v: Value, w: Value = None) -> Value:
+    return _total(abs(u - v), w)
+
+
+def _braycurtis(u: Value, v: Value, w: Value = None) -> Value:
+    return _cityblock(u, v, w) / _total(abs(u + v), w)
+
+
 def _minkowski(u: Value, v: Value, p: Value = 2.0, w: Value = None) -> Value:
     if p == np.inf:
         return _chebyshev(u, v, w)
@@ -45,10 +61,10 @@ def _canberra(u: Value, v: Value, w: Value = None) -> Value:
 
 
 _METRICS: dict[str, Callable[..., Value]] = {
-    "euclidean": lambda u, v, w=None: np.sqrt(_total((u - v) ** 2, w)),
-    "sqeuclidean": lambda u, v, w=None: _total((u - v) ** 2, w),
-    "cityblock": lambda u, v, w=None: _total(abs(u - v), w),
-    "braycurtis": lambda u, v, w=None: _total(abs(u - v), w) / _total(abs(u + v), w),
+    "euclidean": _euclidean,
+    "sqeuclidean": _sqeuclidean,
+    "cityblock": _cityblock,
+    "braycurtis": _braycurtis,
     "seuclidean": lambda u, v, V: np.sqrt(np.sum((u - v) ** 2 / as_array(V), axis=-1)),
     "mahalanobis": lambda u, v, VI: np.sqrt(np.sum((u - v) @ as_array(VI) * (u - v), axis=-1)),
     "minkowski": _minkowski,

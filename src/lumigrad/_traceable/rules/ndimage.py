@@ -17,9 +17,13 @@ from .arguments import require_choice, stored
 
 __all__ = SUBSTITUTED["scipy.ndimage"]
 
-_PADDINGS = {"constant": "constant", "nearest": "edge", "mirror": "reflect", "wrap": "wrap"}
-_PADDINGS |= {"reflect": "symmetric", "grid-mirror": "symmetric"}
-_PADDINGS |= {"grid-constant": "constant", "grid-wrap": "wrap"}
+_PADDINGS: dict[str, Any] = {
+    **dict.fromkeys(["constant", "grid-constant"], "constant"),
+    **dict.fromkeys(["reflect", "grid-mirror"], "symmetric"),
+    **dict.fromkeys(["wrap", "grid-wrap"], "wrap"),
+    "nearest": "edge",
+    "mirror": "reflect",
+}
 
 
 def _per_axis(option: Any, count: int) -> list[Value]:

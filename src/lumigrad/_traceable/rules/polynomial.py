@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from numpy.polynomial import chebyshev, legendre, polynomial
 
 from ..._core import Value
 from ..._numpy_api import as_array
@@ -12,15 +11,13 @@ from ..substitutes import lacks
 __all__ = ["chebval", "legval", "polyval"]
 
 
-def _series(
-    original: Callable[..., Value], following: Callable[..., Value]
-) -> Callable[..., Value]:
+def _series(name: str, following: Callable[..., Value]) -> Callable[..., Value]:
     """`following(n, x, current, previous)` is basis function n + 1, from those before it."""
 
     def rule(x: Value, c: Value, tensor: bool = True) -> Value:
         x, c = as_array(x), np.atleast_1d(as_array(c))
         if not len(c):
-            raise lacks(original.__name__, "no coefficients")
+            raise lacks(name, "no coefficients")
         c = c.reshape(c.shape + (1,) * x.ndim) if tensor else c
         previous, current, total = 1.0, x, c[0] + 0.0 * x
         for n in range(1, len(c)):
@@ -31,9 +28,9 @@ def _series(
     return rule
 
 
-polyval = _series(polynomial.polyval, lambda n, x, current, previous: x * current)
-chebval = _series(chebyshev.chebval, lambda n, x, current, previous: 2 * x * current - previous)
+polyval = _series("polyval", lambda n, x, current, previous: x * current)
+chebval = _series("chebval", lambda n, x, current, previous: 2 * x * current - previous)
 legval = _series(
-    legendre.legval,
+    "legval",
     lambda n, x, current, previous: ((2 * n + 1) * x * current - n * previous) / (n + 1),
 )

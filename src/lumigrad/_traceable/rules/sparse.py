@@ -251,7 +251,7 @@ def kron(A: Value, B: Value, format: str | None = None) -> TracedSparse:
     left, right = _traced(A, is_matrix=True), _traced(B, is_matrix=True)
     rows = np.add.outer(left._pattern.rows * right.shape[0], right._pattern.rows)
     columns = np.add.outer(left._pattern.columns * right.shape[1], right._pattern.columns)
-    pattern = Pattern.of(np.multiply(left.shape, right.shape), rows, columns)
+    pattern = Pattern.of(np.multiply(left.shape, right.shape).tolist(), rows, columns)
     entries = np.outer(left._entries, right._entries).ravel()
     return TracedSparse(pattern, entries, left._is_matrix and right._is_matrix)
 

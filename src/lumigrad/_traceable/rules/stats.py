@@ -6,6 +6,7 @@ give NaN.
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,10 @@ Formula = Callable[..., Value]
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
+def _are_positive(*shapes: Value) -> Value:
+    return reduce(np.logical_and, [shape > 0 for shape in shapes], True)
+
+
 class _Family(NamedTuple):
     """The formulas take a standardised point inside the support, then the shape parameters."""
 
@@ -41,9 +46,7 @@ class _Family(NamedTuple):
     sf: Formula
     lowest: float = -math.inf
     highest: Formula = lambda *shapes: math.inf
-    are_valid: Formula = lambda *shapes: np.all(
-        np.broadcast_arrays(True, *[s > 0 for s in shapes]), 0
-    )
+    are_valid: Formula = _are_positive
     logcdf: Formula | None = None
     logsf: Formula | None = None
 
