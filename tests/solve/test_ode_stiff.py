@@ -7,8 +7,7 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
 import lumigrad as lg
-from lumigrad._core import compile_graph
-from tests.transforms.helpers import assert_close, backends, recorded
+from tests.transforms.helpers import assert_close, backends, compiled
 
 
 def robertson(t, y, k):
@@ -68,8 +67,8 @@ def test_the_classic_problems_and_their_gradients_match_radau(name):
     def both(k):
         return lg.grad(loss)(k) @ direction, lg.jvp(loss, (k,), (direction,))[1]
 
-    # Recording with values would take each of the many steps in NumPy.
-    assert_allclose(compile_graph(recorded(both, k))([k]), slope, rtol=1e-4)
+    assert_allclose(compiled(both)(k), slope, rtol=1e-4)
+    assert_allclose(lg.grad(loss)(k) @ direction, slope, rtol=1e-4)
 
 
 def test_the_order_of_convergence_is_four():
@@ -196,6 +195,17 @@ def test_fast_modes_count_in_the_gradient_by_the_start(matrix, start):
         return lg.odeint(lambda t, y: matrix @ y, y0, [0, 3], method="stiff")[-1] @ [1.0, 2]
 
     arguments = [np.full(2, start), np.array(matrix, float)]
-    (got,) = compile_graph(recorded(lg.grad(end), *arguments))(arguments)
+    got = lg.grad(end)(*arguments)
     expected = [1, 2] @ expm(3 * arguments[1])
     assert_allclose(got, expected, atol=1e-4 * abs(expected).max())
+
+
+def test_eager_gradients_follow_a_captured_value():
+    rates = np.zeros(2)
+
+    def end(y0):
+        return np.sum(lg.odeint(lambda t, y: -rates * y, y0, [0, 1], method="stiff")[-1])
+
+    for rate in (0.5, 2.0):
+        rates[:] = rate, 1e4
+        assert_close(lg.grad(end)(np.ones(2)), np.exp(-rates), 1e-5)

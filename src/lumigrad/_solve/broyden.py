@@ -66,9 +66,9 @@ def self_scaled_broyden(
 
         change, product = gradient - old_gradient, blas.dsymv(1.0, inverse, gradient)
         basis = np.column_stack([step, product + direction])
-        curvatures = *(change @ basis), -length * (step @ old_gradient)
-        if min(curvatures) > 0:
-            scale, weights = _update(*curvatures, len(x))
+        (ys, yhy), sbs = change @ basis, -length * (step @ old_gradient)
+        if min(ys, yhy, sbs) > 0:
+            scale, weights = _update(ys, yhy, sbs, len(x))
             inverse = blas.dsyr2k(0.5, basis, basis @ weights, scale, inverse, overwrite_c=True)
             product = scale * product + basis @ (weights @ (gradient @ basis))
         direction = -product

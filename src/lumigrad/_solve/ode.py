@@ -24,7 +24,7 @@ from .ode_derivatives import solve
 from .ode_events import solve_to_event
 from .ode_methods import Field, fixed_steps, rk4_step, tsit5_step
 from .ode_stiff import rodas_step
-from .plain_calls import run_compiled
+from .plain_calls import is_eager, run_compiled, with_constants_as_consts
 
 _METHODS = {
     "tsit5": Method(
@@ -208,6 +208,8 @@ def _event_value(result: object) -> Value:
 def _run(field: Field, settings: _Settings, operands: list[Value]) -> list[Value]:
     if not (is_tracing() or field.consts or any(map(device_of, operands))):
         return run_compiled(_solve, field.graph, settings, operands)
+    if _METHODS[settings.method].is_stiff and is_eager():
+        field = with_constants_as_consts(field)
     return _solve(field, settings, operands)
 
 

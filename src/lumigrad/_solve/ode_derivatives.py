@@ -11,13 +11,15 @@ from .. import _primitives as P
 from .._autodiff import jvp_values, linearize
 from .._autodiff.batching import batch_all
 from .._autodiff.custom_call import Tangents
+from .._autodiff.forward import ValueFunction
 from .._autodiff.lists import cut, pick, place, present
 from .._autodiff.reverse import will_transpose
 from .._core import Graph, Value, trace
-from .derivatives import has_forward_mode, linear_call, normalized, push_forward, with_rule
+from .derivatives import Rule, has_forward_mode, linear_call, normalized, push_forward, with_rule
 from .ode_adaptive import Problem, Schedule, System, integrate
 from .ode_adjoint import pull_back, windows
 from .ode_phase import mended_tangent_step
+from .plain_calls import natively
 from .states import State, added, largest
 
 
@@ -38,11 +40,20 @@ def solve(system: System, problem: Problem, scheduled: bool = False) -> list[Val
         extras = schedule if scheduled else []
         return [*rows, *extras], [*slopes, *[None] * len(extras)]
 
-    return with_rule(
+    return solver_call(
+        system,
         lambda *values: integrate(system, system.problem(values), number * length),
         rule,
         problem.flat(),
     )
+
+
+def solver_call(
+    system: System, run: ValueFunction, rule: Rule, operands: list[Value]
+) -> list[Value]:
+    # A stiff step is thousands of small operations, which NumPy takes far longer to run than we
+    # take to compile them.
+    return with_rule(natively(run) if system.method.is_stiff else run, rule, operands)
 
 
 def _shifts(system: System, problem: Problem, rows: State, delays: Value) -> list[Value]:
@@ -163,7 +174,7 @@ def _adjoint_solve(system: System, wanted: list[bool], operands: list[Value]) ->
         seeds = pick([*moved, *moved_rows], given)
         return results, [*linear_call(forward, backward, [*values, *of_rows], seeds, results)]
 
-    return with_rule(run, rule, operands)
+    return solver_call(system, run, rule, operands)
 
 
 def _second_order(

@@ -11,9 +11,9 @@ from .._autodiff.lists import cut
 from .._control import Loop, scan_values
 from .._core import FLOAT64, INT64, Graph, Value, full
 from .._core.errors import NonFiniteError
-from .derivatives import push_forward, with_rule
+from .derivatives import push_forward
 from .ode_adaptive import Position, Problem, System, most_trials
-from .ode_derivatives import solve
+from .ode_derivatives import solve, solver_call
 from .states import State, added, both, choose, scaled
 
 _NOT_A_NUMBER = P.Failure(NonFiniteError, "lg.odeint_event: event gave NaN at t={}.")
@@ -46,7 +46,9 @@ def solve_to_event(system: System, event: Graph, problem: Problem) -> list[Value
         of_t = P.select(found, P.divide(change, P.select(found, P.negative(rate), 1)), of_end)
         return [found, t, *y], [None, of_t, *added(of_y, scaled(of_t, slope))]
 
-    return with_rule(lambda *x: _search(system, event, system.problem(x)), rule, problem.flat())
+    return solver_call(
+        system, lambda *x: _search(system, event, system.problem(x)), rule, problem.flat()
+    )
 
 
 def _search(system: System, event: Graph, problem: Problem) -> list[Value]:

@@ -6,14 +6,18 @@ result is never stale, and a sweep over a captured parameter compiles once.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import _primitives as P
-from .._core import Graph, Node, Value, Variable, compact
+from .._autodiff.batching import BatchLevel, batch_all
+from .._autodiff.forward import ValueFunction
+from .._core import Graph, Node, Tracer, Value, Variable, active, compact, trace
 from .._numpy_api import unwrap, wrap_array
+from .._primitives.host import active_tape, untraced
+from .._primitives.rules import batch_size
 from .._tape import Keyed, Tape, graph_key
 from .ode_methods import Field
 
@@ -28,6 +32,41 @@ def run_compiled(
     lifted, constants = _without_constants(graph)
     problem = Keyed((solver, settings, graph_key(lifted)), (solver, settings, lifted))
     return _tape(problem, [compact(x) for x in constants], [np.asarray(x) for x in operands])
+
+
+def is_eager() -> bool:
+    """Whether operations are evaluated at once, and not recorded for later."""
+    return active.body is None and active_tape() is None
+
+
+def natively(function: ValueFunction) -> ValueFunction:
+    """`function`, run as native code also under an eager transformation. It is traced on every
+    call, and is not for differentiating."""
+
+    def run(*values: Value) -> Sequence[Value]:
+        levels = [x.level for x in values if isinstance(x, Tracer)]
+        top = max(levels, key=lambda level: level.rank, default=None)
+        if is_eager() and isinstance(top, BatchLevel):
+            lanes, flags = top.split(values)
+            size = batch_size(lanes, flags)
+            results = natively(lambda *x: batch_all(function, x, flags, size))(*lanes)
+            return [top.pair(x, True) for x in results]
+        if levels or not is_eager():
+            return function(*values)
+        with untraced():
+            return run_compiled(_apply, trace(function, values)[0], None, list(values))
+
+    return run
+
+
+def _apply(field: Field, _: None, operands: list[Value]) -> list[Value]:
+    return field.graph(*field.consts, *operands)
+
+
+def with_constants_as_consts(field: Field) -> Field:
+    """The same function in a form whose graph does not depend on its numbers."""
+    graph, constants = _without_constants(field.graph)
+    return Field(graph, [*constants, *field.consts])
 
 
 def _solve(problem: Keyed, constants: list[object], operands: list[object]) -> list[object]:
