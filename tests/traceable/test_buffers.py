@@ -195,6 +195,16 @@ def test_a_plain_argument_is_written_as_in_the_plain_call():
         lg.grad(lambda a: lg.traceable(kernel)(a, b) + b.sum())(a)
 
 
+def test_a_temporary_argument_is_no_state():
+    def accumulate(a, total):
+        total += a**2
+        return total
+
+    gradient = lg.jit(lg.grad(lambda a: lg.traceable(accumulate)(a, np.ones(2)).sum()), strict=True)
+    assert [gradient(np.full(2, k))[0] for k in (1.0, 2.0, 3.0)] == [2, 4, 6]
+    assert gradient.recordings == 1
+
+
 class Particle:
     def __init__(self):
         self.position, self.scratch, self.time = np.ones(2), np.zeros(2), 0.0

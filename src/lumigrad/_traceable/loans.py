@@ -79,7 +79,8 @@ class _CachedFunction(Substitute):
             result = self.original(*args, **options)
         finally:
             running.scope = scope
-        if type(result) not in (*NUMBERS, np.ndarray):
+        parts = result if type(result) is tuple else [result]
+        if not {*NUMBERS, np.ndarray}.issuperset(map(type, parts)):
             scope.cover(result)
         return replaced(result, stand_in)
 

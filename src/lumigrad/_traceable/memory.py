@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakSet, ref
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -136,6 +136,16 @@ class Memory:
         # C code or another array may still look at this memory, and must find no stale number.
         if self.array.dtype.kind in "fc":
             self.array.fill(np.nan)
+
+    def is_in_use(self) -> bool:
+        """Whether anything else still holds the array. If not, it is forgotten."""
+        reference = ref(self.array)
+        del self.array
+        if (array := reference()) is None:
+            self.traced = None
+            return False
+        self.array = array
+        return True
 
     def restore(self) -> None:
         """Go back to the plain array, as it was before the function wrote to it."""

@@ -45,16 +45,13 @@ def traceable(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     Returns:
         A function with the same arguments and results. Called plainly, it just calls `f`.
 
-    >>> import math
     >>> import numpy as np
+    >>> import scipy.linalg
     >>> import lumigrad as lg
-    >>> def decay(rate):
-    ...     u = np.ones(3)
-    ...     for i in range(2):
-    ...         u[i + 1] = u[i] * math.exp(-rate)
-    ...     return u[-1]
-    >>> float(lg.jit(lg.grad(lg.traceable(decay)))(0.0))
-    -2.0
+    >>> slope = lg.jit(lg.grad(lg.traceable(scipy.linalg.det)))
+    >>> slope(np.array([[2.0, 1.0], [4.0, 4.0]]))
+    array([[ 4., -4.],
+           [-1.,  2.]])
     """
     if not callable(f):
         raise ArgumentTypeError(f"traceable: expected a function, got {type(f).__name__}.")
@@ -95,8 +92,8 @@ class _Call:
         caller: FrameType,
     ) -> None:
         self.parts: list[Any] = [f, args, options]
-        self._given = [f, args]
-        self._caller = caller
+        self._roots = [f, *args, *options.values()]
+        self._caller: FrameType | None = caller
         self._outer = running.scope
         self._level = last_level()
         self._scope = Scope(package_of(getattr(f, "__module__", None)), self._cover)
@@ -113,14 +110,14 @@ class _Call:
             raise
         return self
 
-    def _cover(self, *roots: object) -> None:
-        if roots and all(any(root is known for known in self._given) for root in roots):
+    def _cover(self, *more: object) -> None:
+        if more and all(any(root is known for known in self._roots) for root in more):
             return
-        self._given += roots
-        reach = Reach([self.parts, *self._given], self._scope.package)
+        self._roots += more
+        reach = Reach([self.parts, *self._roots], self._scope.package)
         lent = loans.lend(reach)
         self._loans += lent
-        self._stores.append(Stores(reach, lent, self._given[0]))
+        self._stores.append(Stores(reach, lent, self._roots[0]))
 
     def returned(self, result: Any) -> Any:
         if self._outer is not None:
@@ -132,6 +129,7 @@ class _Call:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         running.scope = self._outer
+        caller, self._caller = self._caller, None
         patches.uninstall()
         for stores in self._stores:
             stores.stop_observing()
@@ -149,13 +147,12 @@ class _Call:
         for memory in self._scope.promoted if kind is None else ():
             memory.traced.value  # noqa: B018 - waiting writes need their level to be running
         self._level.finalizers += (self._settle,)
-        if kind is None:
-            self._warn_of_stale_arrays()
+        if kind is None and caller is not None:
+            self._warn_of_stale_arrays(caller)
 
-    def _warn_of_stale_arrays(self) -> None:
+    def _warn_of_stale_arrays(self, frame: FrameType) -> None:
         """The caller's own name for a plain array cannot show the traced values that it took."""
         written = [memory.array for memory in self._scope.promoted if memory.borrowed]
-        frame = self._caller
         if not written or is_internal(frame.f_globals.get("__name__")):
             return
         named = {name: frame.f_globals.get(name) for name in frame.f_code.co_names}
@@ -170,19 +167,28 @@ class _Call:
     def _settle(self, failed: bool) -> None:
         memories = list(self._scope.promoted)
         try:
-            for stores in self._stores if self._level is not None or failed else ():
-                stores.settle(failed)
+            self._let_go(failed)
             for memory in () if failed else memories:
-                if memory.traced is not None:
+                if memory.traced is not None and memory.is_in_use():
                     settle_memory(memory, only_tape=self._level is None)
         finally:
             for memory in memories:
                 if memory.borrowed and memory.traced is not None:
                     memory.restore()
+            if running.scope is None:
+                loans.sweep(Reach(self._roots, self._scope.package))
+
+    def _let_go(self, failed: bool) -> None:
+        """Give every variable back, and keep no array alive that the function's caller has not."""
+        try:
+            for stores in self._stores if self._level is not None or failed else ():
+                stores.settle(failed)
+        finally:
             for loan in self._loans:
                 loans.take_back(loan)
+            self._roots = [root for root in self._roots if type(root) is not np.ndarray]
             self._scope.finished = True
+            for held in (self.parts, self._loans, self._stores):
+                held.clear()
             self._scope.lent.clear()
             self._scope.borrowed.clear()
-            if running.scope is None:
-                loans.sweep(Reach([self.parts, *self._given], self._scope.package))
