@@ -35,6 +35,7 @@ class Network:
                 self.perceptron,
                 self.two_batches,
                 self.images,
+                self.decoder,
                 self.sequences,
                 self.recurrent,
             ]
@@ -83,7 +84,7 @@ class Network:
 
     def loss(self, x):
         y = self.dense(x, self.pick([1, 3, 10]))
-        if self.pick([True, False]):
+        if self.pick([True, False]) and y.shape[1] > 1:
             return losses.cross_entropy(y, np.arange(len(y)) % y.shape[1])
         return losses.mse(y, self.array(*y.shape))
 
@@ -102,7 +103,7 @@ class Network:
 
     def images(self):
         lengths = self.pick([(40,), (9, 12), (14, 14), (7, 6, 7)])
-        x = self.array(self.pick([1, 16, 37, 64, 130]), self.pick([1, 2, 4]), *lengths)
+        x = self.array(self.pick([1, 2, 5, 16, 37, 64, 130]), self.pick([1, 2, 4]), *lengths)
         for _ in range(self.pick([1, 2])):
             groups = self.pick([1, 1, x.shape[1]])
             kernel = [self.pick([1, 2, 3]) for _ in lengths]
@@ -115,6 +116,31 @@ class Network:
             pool = ops.max_pool if self.dtype == np.float64 else ops.mean_pool
             if min(x.shape[2:]) >= 3 and self.pick([True, True, False]):
                 x = pool(x, self.pick([2, 3]), stride=self.pick([1, 2]), padding=self.pick([0, 1]))
+        return self.loss(x.reshape(len(x), -1))
+
+    def decoder(self):
+        """Few images with many channels, at two sizes, with a connection that skips the smaller."""
+        lengths, width = self.pick([(70,), (10, 18), (16, 6), (4, 6, 8)]), self.pick([3, 8, 12, 17])
+        x = self.array(self.pick([1, 2, 3, 7, 20]), width, *lengths)
+
+        def weight(*channels):
+            kernel = [self.pick([2, 3, 3, 4]) for _ in lengths]
+            return self.array(*channels, *kernel, scale=(channels[1] * np.prod(kernel)) ** -0.5)
+
+        groups = self.pick([1, 1, width])
+        x = skip = np.tanh(
+            ops.conv(x, weight(width, width // groups), padding="same", groups=groups)
+        )
+        options = {"stride": 2, "padding": "same", "dilation": self.pick([1, 1, 2, 3])}
+        x = np.tanh(ops.conv(x, weight(16, width), **options))
+        if self.pick([True, False]):
+            x = ops.upsample(x, 2)
+        else:
+            x = ops.conv_transpose(x, weight(16, 8), stride=2, padding="same")
+        x = np.concatenate([x, skip], 1)
+        x = np.tanh(
+            ops.conv(x, weight(self.pick([1, 9]), x.shape[1]), padding=self.pick([0, 1, 4]))
+        )
         return self.loss(x.reshape(len(x), -1))
 
     def recurrent(self):

@@ -4,12 +4,14 @@ from .axes import axis_labels, product_sizes
 from .fusion import Group, Schedule, fuse
 from .layout import lane_axes
 from .loops import Scan, trim_loops
+from .native_rules import NATIVE_RULES
 from .rolling import roll_loops
 from .row_blocks import block_rows
 from .simplify import simplify
 from .underflow import flush_vanishing_gradients
 
 __all__ = [
+    "NATIVE_RULES",
     "Group",
     "Scan",
     "Schedule",

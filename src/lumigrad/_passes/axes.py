@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 
 from .. import _primitives as P
@@ -92,15 +92,16 @@ class AxisClasses:
                 ):
                     self._tie(*pair)
 
-    def batches(self) -> list[AxisClass]:
+    def batches(self, known: Collection[AxisClass] = ()) -> list[AxisClass]:
         """The classes that run through most of the elementwise work as a leading axis, the
-        likeliest first. Two of them share little of that work."""
+        likeliest first, after any that are `known` to be batches. Two of them share little of
+        that work."""
         computed = {
             node.outputs[0]: math.prod(node.outputs[0].shape)
             for node in self.nodes
             if node.primitive.elementwise or node.primitive is P.contract_p
         }
-        scores: dict[AxisClass, float] = defaultdict(float)
+        scores: dict[AxisClass, float] = defaultdict(float, dict.fromkeys(known, math.inf))
         for node in self.nodes:
             # Products do not count, since the gradient of every weight is one.
             if node.primitive.elementwise:

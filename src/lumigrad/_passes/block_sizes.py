@@ -11,7 +11,7 @@ from .. import _primitives as P
 from .._control import scan_p
 from .._core import Graph, Node, Variable
 from .axes import product_sizes
-from .layout import lane_use
+from .convolutions import Convolution, batch_lanes_pay, lane_use
 from .rows import Rows
 
 _BLOCK_BYTES = 640 << 10
@@ -102,6 +102,7 @@ def choose_split(
     nodes: Mapping[Node, Rows],
     count: int,
     source: Callable[[Variable], Variable],
+    convolving: Mapping[Node, Convolution],
     vector_bytes: int,
 ) -> Split | None:
     """`source` gives the variable that a view shows. The thread count must play no part."""
@@ -112,6 +113,10 @@ def choose_split(
     lanes = vector_bytes // max(cost.itemsize, 4)
     # A tile that is one vector wide spends a load on every multiplication.
     narrowest = lanes * (2 if 2 * cost.matrix_work > cost.work else 1)
+    found = [convolving[node] for node in nodes if node in convolving]
+    image_work = sum(math.prod(product_sizes(one.node).values()) for one in found)
+    if 2 * image_work > cost.work and not batch_lanes_pay(found, vector_bytes):
+        narrowest = lanes = 1
     per_row = max(cost.activations // count, 1)
     # Each block reads every weight and writes every partial sum, which its rows must repay.
     least = max(narrowest, (cost.weights // 2 + cost.partials) // per_row)

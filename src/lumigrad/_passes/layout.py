@@ -1,22 +1,21 @@
 """Chooses the axis of each variable that lies along the lanes of a vector.
 
 With the batch in the lanes, a narrow layer wastes none, weights need no packing, and softmax,
-pooling and convolution work across vectors instead of within them.
+pooling and convolution work across vectors instead of within them. Where there are too few images
+for that, their channels or the positions along their rows fill the lanes.
 """
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from .. import _primitives as P
 from .._core import Graph, Node, Variable
 from .axes import AxisClass, AxisClasses, product_sizes
+from .convolutions import Convolution, batch_lanes_pay, convolutions, image_lanes, lane_use
 
 # Turning an array round costs about as much as this many elementwise passes over it.
 _TRANSPOSE_PASSES = 8
-
-
-def lane_use(size: int, lanes: int) -> float:
-    return size / (math.ceil(size / lanes) * lanes)
 
 
 def lane_axes(graph: Graph, vector_bytes: int) -> dict[Variable, int]:
@@ -29,10 +28,40 @@ def lane_axes(graph: Graph, vector_bytes: int) -> dict[Variable, int]:
         for variable in node.inputs[:1] if node.primitive.reduces else node.outputs[:1]:
             loops[variable].append(node)
     ends = Counter((*graph.inputs, *graph.outputs))
-    for batch in classes.batches():
+    images: dict[AxisClass, list[Convolution]] = defaultdict(list)
+    for one in convolutions(classes.nodes):
+        images[classes.of(one.plain, 0)].append(one)
+    for batch in classes.batches(images):
+        found = images.get(batch)
+        if found and not (
+            batch_lanes_pay(found, vector_bytes) and _pays(batch, loops, ends, vector_bytes)
+        ):
+            chosen = _within_images(found, classes, vector_bytes) | chosen
+            # What is left of the batch is the dense layers.
+            batch = AxisClass(batch.size, [m for m in batch.members if len(m[0].shape) <= 2])
         if _pays(batch, loops, ends, vector_bytes):
             for variable, axis in batch.members:
                 chosen.setdefault(variable, axis)
+    return chosen
+
+
+def _within_images(
+    found: Sequence[Convolution], classes: AxisClasses, vector_bytes: int
+) -> dict[Variable, int]:
+    """The lane axes of these convolutions' images and weights, and of all that shares their axes.
+    Channels come last, since they run on through pooling into the images of other sizes."""
+    choices, _ = image_lanes(found, vector_bytes)
+    chosen: dict[Variable, int] = {}
+    seen: set[AxisClass] = set()
+    for one in sorted(found, key=lambda one: choices[one] == "channels"):
+        for image in (one.plain, one.image):
+            last = len(image.shape) - 1
+            own = classes.of(image, one.channel_axis(image) if choices[one] == "channels" else last)
+            if own not in seen:
+                seen.add(own)
+                for variable, axis in own.members:
+                    if len(variable.shape) > 2 and own.size > 1:
+                        chosen.setdefault(variable, axis)
     return chosen
 
 

@@ -16,6 +16,7 @@ from .. import _primitives as P
 from .._core import Graph, Node, Value, Variable, full
 from .axes import AxisClass, AxisClasses
 from .block_sizes import Split, choose_split, is_light
+from .convolutions import convolutions
 from .loops import plain_scan
 from .rows import Rows, repeats, resized_params, rows_of
 from .simplify import Simplifier, replay
@@ -43,7 +44,9 @@ def block_rows(graph: Graph, vector_bytes: int) -> Graph:
     if is_light(graph):
         return graph
     classes = AxisClasses(graph)
-    batches = [batch for batch in classes.batches() if batch.size >= vector_bytes // 4]
+    # Even a single image fills the lanes.
+    images = dict.fromkeys(classes.of(one.plain, 0) for one in convolutions(classes.nodes))
+    batches = [b for b in classes.batches(images) if b in images or b.size >= vector_bytes // 4]
     return _Blocker(graph, classes, batches).run(vector_bytes) if batches else graph
 
 
@@ -125,8 +128,10 @@ class _Blocker:
     def run(self, vector_bytes: int) -> Graph:
         stages = self._stages()
         regions = [stage for stage in stages if isinstance(stage, _Region)]
+        convolving = {one.node: one for one in convolutions(self.graph.nodes)}
         splits = {
-            r: choose_split(r.nodes, r.batch.size, self._source, vector_bytes) for r in regions
+            r: choose_split(r.nodes, r.batch.size, self._source, convolving, vector_bytes)
+            for r in regions
         }
         if not any(splits.values()):
             return self.graph

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,9 @@ from .._core import (
 from . import linalg
 from .unread import without_unread_pieces
 
+# For a primitive, a function of its operands and parameters that gives a cheaper form, or None.
+Rules = Mapping[Primitive, Callable[..., Value | None]]
+
 
 class _Definition(NamedTuple):
     primitive: Primitive
@@ -34,11 +37,15 @@ class _Definition(NamedTuple):
 class Simplifier(BodyBuilder):
     """Records primitives as they are bound, expanded and rewritten."""
 
-    def __init__(self) -> None:
+    def __init__(self, rules: Rules | None = None) -> None:
         super().__init__()
+        self._rules = rules or {}
         self._definitions: dict[Value, _Definition] = {}
 
     def process(self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
+        rule = self._rules.get(primitive)
+        if rule is not None and (result := rule(*values, **params)) is not None:
+            return result
         rule = linalg.RULES.get(primitive)
         if rule is not None and (result := rule(self, primitive, *values, **params)) is not None:
             return result
@@ -89,11 +96,11 @@ def replay(node: Node, values: Sequence[Value]) -> Sequence[Value]:
     return node.apply(values)
 
 
-def simplify(graph: Graph) -> Graph:
+def simplify(graph: Graph, rules: Rules | None = None) -> Graph:
     graph = without_unread_pieces(graph)
     uses = Counter(variable for node in graph.nodes for variable in node.inputs)
     uses.update(graph.outputs)
-    with Simplifier() as builder:
+    with Simplifier(rules) as builder:
         known: dict[Any, Value] = {v: builder.new_input(v) for v in graph.inputs}
         sole_use = set()
         for node in graph.nodes:
@@ -106,7 +113,7 @@ def simplify(graph: Graph) -> Graph:
                 results = [P.contract(first, second, left, right, order)]
             elif node.primitive.multiple_results:
                 params = {
-                    name: simplify(param) if isinstance(param, Graph) else param
+                    name: simplify(param, rules) if isinstance(param, Graph) else param
                     for name, param in node.params.items()
                 }
                 results = builder.process(node.primitive, values, params)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..._core import Graph, type_of
 from ..._passes import (
+    NATIVE_RULES,
     block_rows,
     flush_vanishing_gradients,
     lane_axes,
@@ -37,7 +38,7 @@ class Program(NamedTuple):
 
 def build_program(graph: Graph, updates: Mapping[int, int], target: Target) -> Program:
     graph = split_complex(roll_loops(graph), expands_transforms=True)
-    graph = flush_vanishing_gradients(trim_loops(simplify(graph)))
+    graph = flush_vanishing_gradients(trim_loops(simplify(graph, NATIVE_RULES)))
     graph = block_rows(graph, target.vector_bytes)
     graph = partial_updates_last(graph, [graph.inputs[i] for i in updates.values()])
     returned = [v for position, v in enumerate(graph.outputs) if position not in updates]

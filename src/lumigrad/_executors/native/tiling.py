@@ -15,6 +15,7 @@ from .target import Target
 
 # The cycles to turn one vector's worth of an array round.
 TURN_CYCLES = 6
+_SHORT_SUM = 8
 _CACHED_BYTES = 256 << 10
 _MOST_PACKED_LINE = 32 << 10
 
@@ -81,6 +82,10 @@ def product_launch(
     if vector is not None:
         (summed if dot else kept).append(axes[vector])
     kept, summed = merged(kept), merged(summed) or [blank]
+    if not dot and summed[-1].size < _SHORT_SUM:
+        # A short loop is written out. Over a window, neighbouring rows of a tile then load the
+        # same elements, which LLVM would keep until it ran out of registers.
+        summed.append(_take(summed, bool) or blank)
     if dot:
         # Stores go along the columns, so those are the result's closest elements.
         kept.sort(key=lambda axis: -abs(axis.strides[formula.stores[0].operand]))

@@ -308,6 +308,9 @@ class Emitter:
         if lanes.width == 1 or (stride == 1 and lanes.is_full):
             f.store(value, pointer)
             return
+        if stride == 1 and lanes.mask is None and not self.target.has_masks:
+            self._store_in_pieces(value, pointer, lanes.active)
+            return
         name = "store"
         if stride != 1:
             name, pointer = (
@@ -316,6 +319,15 @@ class Emitter:
             )
         name = f"llvm.masked.{name}.{kind.suffix}.{pointer.type.suffix}"
         f.call(VOID, name, value, pointer, constant(I32, dtype.itemsize), lanes.predicate)
+
+    def _store_in_pieces(self, value: Operand, pointer: Operand, count: int) -> None:
+        """The first lanes, as narrower vectors. AVX's masked store takes AMD's cores 12 cycles."""
+        f, start = self.function, 0
+        while start < count:
+            width = 1 << (count - start).bit_length() - 1
+            piece = f.shuffle(value, value, range(start, start + width))
+            f.store(piece, f.offset(pointer, start, value.type.element))
+            start += width
 
     def _masked(self, name: str, kind: Type, pointer: Operand, mask: Operand) -> Operand:
         name = f"llvm.masked.{name}.{kind.suffix}.{pointer.type.suffix}"

@@ -1,0 +1,118 @@
+"""Finds the products that convolutions expand into, and which axis suits their vector lanes.
+
+Three can serve: the batch, the channels, or the positions along an image's rows. What each costs
+is mostly the lanes that it leaves empty. Costs are counted in multiply-adds.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from .. import _primitives as P
+from .._core import Node, Shape, Variable
+from .axes import product_sizes
+
+# For each element of an image: the other work on it, such as activation and pooling, and the cost
+# of transposing it so that one product can have other lanes than its neighbours.
+_OTHER_WORK = 16
+_TRANSPOSING = 16
+# With positions in the lanes, loads are unaligned, and pooling needs strided loads and stores.
+_ROW_PENALTY = 1.15
+
+
+def lane_use(size: int, lanes: int) -> float:
+    return size / (math.ceil(size / lanes) * lanes)
+
+
+class Convolution(NamedTuple):
+    """A product between `windows`, (N, *channels, *positions, *offsets), a `weight`, and `plain`,
+    (N, *channels, *positions). Any of the three may be the result. `image` is what the windows
+    slide over."""
+
+    node: Node
+    window: P.Window
+    image: Variable
+    windows: Variable
+    weight: Variable
+    plain: Variable
+
+    def channel_axis(self, variable: Variable) -> int:
+        """In `image` or `plain`. With groups there are two, and the longer one counts."""
+        axes = range(1, len(variable.shape) - len(self.window.size))
+        return max(reversed(axes), key=variable.shape.__getitem__)
+
+    def cost(self, choice: str, vector_bytes: int, rows: int = 0) -> float:
+        """With "batch", "channels" or "positions" in the lanes, in blocks of so many `rows`."""
+        lanes = vector_bytes // max(self.plain.dtype.itemsize, 4)
+        work, result = math.prod(product_sizes(self.node).values()), self.node.outputs[0]
+        inputs, outputs = (v.shape[self.channel_axis(v)] for v in (self.image, self.plain))
+        sizes = {"batch": rows or self.plain.shape[0], "positions": self.plain.shape[-1]}
+        uses = {name: lane_use(size, lanes) for name, size in sizes.items()}
+        uses["positions"] /= _ROW_PENALTY * min(self.window.stride[-1], 2)
+        uses["channels"] = lane_use(outputs, lanes)
+        other = _OTHER_WORK * math.prod(self.plain.shape) / uses[choice]
+        if result is not self.plain:
+            by_inputs = lane_use(inputs, lanes)
+            uses["channels"] = max(by_inputs, uses["channels"] * (result is self.weight))
+        if result is self.weight:
+            # The lanes are summed over, and dot products load both of their factors as vectors.
+            uses["batch"] /= 1.2
+            uses["positions"] /= 1.2
+        turned = _TRANSPOSING * (math.prod(self.image.shape) + math.prod(self.plain.shape))
+        return other + min(work / uses[choice], work / max(uses.values()) + turned)
+
+
+def convolutions(nodes: Iterable[Node]) -> list[Convolution]:
+    products: list[Node] = []
+    sliding: dict[Variable, tuple[P.Window, Variable]] = {}
+    for node in nodes:
+        if node.primitive is P.contract_p:
+            products.append(node)
+        elif node.primitive is P.unfold_p:
+            sliding[node.outputs[0]] = node.params["window"], node.inputs[0]
+        elif node.primitive is P.fold_p:
+            sliding[node.inputs[0]] = node.params["window"], node.outputs[0]
+    found = []
+    for node in products if sliding else ():
+        labelled = list(zip((*node.inputs, *node.outputs), node.params["labels"], strict=True))
+        index = next((i for i, (variable, _) in enumerate(labelled) if variable in sliding), None)
+        if index is None:
+            continue
+        windows, own = labelled.pop(index)
+        window, image = sliding[windows]
+        rank = len(window.size)
+        for (plain, labels), (weight, _) in (labelled, labelled[::-1]):
+            has_channels = min(len(image.shape), len(labels)) >= rank + 2
+            if has_channels and (labels[0], labels[-rank:]) == (own[0], own[-2 * rank : -rank]):
+                found.append(Convolution(node, window, image, windows, weight, plain))
+                break
+    return found
+
+
+def image_lanes(
+    found: Sequence[Convolution], vector_bytes: int
+) -> tuple[dict[Convolution, str], float]:
+    """Whether each is to have its channels or its positions in the lanes, and the cost of it all.
+    Those at one resolution choose together, since they pass images to each other."""
+    levels: dict[Shape, list[Convolution]] = defaultdict(list)
+    for one in found:
+        levels[one.plain.shape[-len(one.window.size) :]].append(one)
+    choices, total = {}, 0.0
+    for level in levels.values():
+        cost, choice = min(
+            (sum(one.cost(choice, vector_bytes) for one in level), choice)
+            for choice in ("channels", "positions")
+        )
+        choices.update(dict.fromkeys(level, choice))
+        total += cost
+    return choices, total
+
+
+def batch_lanes_pay(found: Sequence[Convolution], vector_bytes: int, rows: int = 0) -> bool:
+    """Whether the batch is a better axis for the lanes than any within an image. It has to be so
+    by some margin, since a vector's worth of images takes much more cache than one."""
+    cost = sum(one.cost("batch", vector_bytes, rows) for one in found)
+    return 1.05 * cost < image_lanes(found, vector_bytes)[1]

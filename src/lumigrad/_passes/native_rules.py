@@ -1,0 +1,8 @@
+"""The simplifier's rules for native code alone. Devices have good kernels for these primitives."""
+
+from .. import _primitives as P
+from .._primitives.convolution import convolution_input_p
+from .input_gradients import as_forward
+from .powers import constant_power
+
+NATIVE_RULES = {convolution_input_p: as_forward, P.power: constant_power}
