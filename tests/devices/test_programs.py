@@ -118,6 +118,15 @@ def test_an_ode_and_input_derivatives(device):
     assert_on(device, lg.jit(lambda x: lg.laplacian(np.sin, x))(device(x)), -np.sin(x))
 
 
+def test_solvers_are_differentiated_in_each_lane(device):
+    def square_root(a):
+        return lg.root(lambda x: x * x - a, a)
+
+    slopes = lg.vmap(lg.grad(square_root))
+    for run in [lg.jit(slopes, True)] + [slopes] * (not is_xla(device)):
+        assert_on(device, run(device(floats(1, 4))), floats(0.5, 0.25))
+
+
 def test_opaque_functions_get_plain_arrays_and_their_errors_come_through(wide_device):
     calls = []
 

@@ -6,6 +6,7 @@ import pytest
 import lumigrad as lg
 from lumigrad._control import windows
 from lumigrad._core import compile_graph
+from lumigrad._executors.native.steps import Launch
 from tests.transforms.helpers import assert_close, backends, normal, python_while, recorded
 
 
@@ -34,6 +35,10 @@ def test_a_wide_flow_reserves_little(name):
 
     arrays = [np.zeros(shape, np.float32) for shape in ((1024, 2), 2, (2, 128), (128, 2))]
     program = compile_graph(recorded(lg.grad(loss, (2, 3)), *arrays)).program
+    launches = [step for step in program.steps if isinstance(step, Launch)]
+    assert (
+        max(ref.size for step in launches for ref in step.refs) <= 1024 * 128
+    )  # no stack is copied
     assert program.arena_bytes < 200 << 20  # every stage of 4096 steps would be 2 to 12 GiB
 
 

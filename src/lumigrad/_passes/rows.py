@@ -60,6 +60,9 @@ def _rows_of_scan(node: Node, classes: AxisClasses, batch: AxisClass) -> Rows | 
     # The steps of a loop cannot be cut into blocks.
     if any(0 in _axes(stack, classes, batch) for stack, _ in scan.rows_in + scan.rows_out):
         return None
+    # A block's stacks would be copied whole, with all the rows that no step visits.
+    if (scan.rows_in or scan.rows_out) and not scan.runs_every_step:
+        return None
     inner: dict[Node, Rows] = {}
     for step in body.nodes:
         if any(_axes(v, classes, batch) for v in (*step.inputs, *step.outputs)):

@@ -75,6 +75,8 @@ class Accelerator(DeviceLevel):
     def process(self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
         if primitive is P.transfer_p:
             return primitive.evaluate(*values, **params)
+        if primitive.stage is not None and primitive.expand is not None:
+            return primitive.expand(*values, **params)  # a call, whose rules are no longer needed
         if primitive is P.check_p and np.asarray(values[0]):
             return []
         arrays, operands = [], []
