@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 def following_objects(result: Result, operands: Iterable[object]) -> Result:
     """`result`, which counts as an item of an array of objects if one of `operands` does."""
-    if type(result) is not TracedScalar:
+    if not isinstance(result, TracedScalar):
         return result
     if any(type(item) is TracedScalar and item.in_objects for item in operands):
         if result.dtype.kind == "c":

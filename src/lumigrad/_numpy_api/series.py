@@ -73,11 +73,11 @@ def _reduction(name: str) -> Callable[..., Traced]:
     return method
 
 
-class TracedSeries(NDArrayOperatorsMixin, TracedArray):  # type: ignore[misc]
+class TracedSeries(NDArrayOperatorsMixin, TracedArray):
     """Stands for a Series. Layers, losses and transformations take it for its values."""
 
     __slots__ = ("index",)
-    __class__ = property(type)  # type: ignore[assignment]
+    __class__ = property(type)
 
     def __init__(self, values: TracedArray, index: Any) -> None:
         super().__init__(values.view, values.dtype)
@@ -131,7 +131,7 @@ class TracedSeries(NDArrayOperatorsMixin, TracedArray):  # type: ignore[misc]
         return _bare(self).copy()
 
     def abs(self) -> TracedSeries:
-        return np.absolute(self)
+        return apply_to_series(np.absolute, [self])
 
     values = property(to_numpy)
     sum, prod, mean, min, max, std, var = map(_reduction, _REDUCTIONS)
