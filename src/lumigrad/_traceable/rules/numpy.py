@@ -154,7 +154,7 @@ def concatenator(joiner: Any, key: Any) -> Value:
 def vectorize__call__(vectorized: Any, /, *args: Any, **options: Any) -> Value:
     """A Python loop over the elements, as NumPy's own is."""
     function = vectorized.pyfunc
-    given: dict[int | str, Value] = dict([*enumerate(args), *options.items()])
+    given: dict[Any, Value] = dict([*enumerate(args), *options.items()])
     arrays = {key: item for key, item in given.items() if key not in vectorized.excluded}
     if not callable(function) or not arrays or 0 in map(np.size, arrays.values()):
         return np.vectorize.__call__.__wrapped__(vectorized, *args, **options)  # type: ignore[attr-defined]
