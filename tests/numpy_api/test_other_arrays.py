@@ -160,6 +160,9 @@ def test_arithmetic_with_a_series_is_traced_as_pandas_does_it(use):
 def test_residuals_may_be_a_series():
     frame = pd.DataFrame({"x": W, "y": 2 * W})
     assert lg.jacobian(lambda k: k * frame.x - frame.y)(1.0).tolist() == W.tolist()
+    np.testing.assert_allclose(lg.least_squares(lambda k: k * frame.x - frame.y, np.ones(1)).x, 2)
+    fit = lg.minimize(lambda k: np.mean((k[0] * frame.x - frame.y) ** 2), np.ones(1))
+    np.testing.assert_allclose(fit.x, 2, 1e-5)
     with pytest.raises(lg.TraceError, match="to_numpy"):
         lg.grad(lambda k: (k * frame.x).rolling(2).mean().sum())(1.0)
 

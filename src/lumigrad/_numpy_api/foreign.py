@@ -29,6 +29,7 @@ CONVERTING = {
     *("average", "cov", "corrcoef", "bincount", "histogram", "isin", "polyfit", "solve", "lstsq"),
     *("shape", "ndim", "size", "zeros_like", "ones_like", "empty_like", "norm", "median", "sort"),
     *("diff", "gradient", "trapezoid", "polyval", "nansum", "nanmean"),
+    *("ravel", "copy", "atleast_1d", "atleast_2d", "expand_dims", "result_type", "iscomplexobj"),
 }
 
 
