@@ -37,7 +37,7 @@ from ._solve.optimize import minimize
 from ._solve.roots import fixed_point, root
 from ._tape import jit
 from ._traceable import traceable
-from ._train import EarlyStopping, History, TrainState, predict, supervised
+from ._train import EarlyStopping, History, ReduceOnPlateau, TrainState, predict, supervised
 from ._version import __version__
 from .nn import setup, testmode, trainmode
 
@@ -55,6 +55,7 @@ __all__ = [
     "LumigradError",
     "NonFiniteError",
     "OneElement",
+    "ReduceOnPlateau",
     "TraceError",
     "TrainState",
     "__version__",

@@ -83,8 +83,9 @@ class Cursor(NamedTuple):
 
 @dataclass(frozen=True)
 class LoopStep:
-    """The program for one step of `fit`. It is given a Cursor's Buffers and the whole data, and
-    moves the cursor on, so that it can be repeated without coming back to Python.
+    """The program for one step of `fit`. It is given a Cursor's Buffers, the whole data, and the
+    numbers of the rows to use or None. It moves the cursor on, so that it can be repeated without
+    coming back to Python.
 
     It gives the report's Header, and the report itself only if the log cannot hold it.
     """
@@ -95,9 +96,13 @@ class LoopStep:
     transposed: tuple[bool, ...]  # the leaves in Fortran order, which are passed as transposes
 
     def __call__(
-        self, method: Method, problem: Problem, now: Variables, given: tuple[Buffers[None], Any]
+        self,
+        method: Method,
+        problem: Problem,
+        now: Variables,
+        given: tuple[Buffers[None], Any, Any],
     ) -> Result[tuple[Header, np.ndarray | None]]:
-        buffers, data = given
+        buffers, data, subset = given
         cursor = Cursor(*buffers.values)
         leaves, structure = trees.flatten(data)
         leaves = [x.T if flag else x for x, flag in zip(leaves, self.transposed, strict=True)]
@@ -107,6 +112,8 @@ class LoopStep:
                 attempts = P.add(*now.counts.values)
                 cursor = cursor._replace(epoch=P.select(is_first, attempts, cursor.epoch))
             rows = self._rows(self.split, cursor)
+            if subset is not None:
+                rows = P.gather(unwrap(subset), [rows])
             leaves = [wrap_array(P.gather(unwrap(x), [rows])) if has_rows(x) else x for x in leaves]
             number = P.select(P.less(following, self.split.count), following, 0)
             cursor = cursor._replace(number=number)

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._core.errors import ArgumentError
+from .._core.errors import ArgumentError, ArgumentTypeError
+from ..optim._checks import checked_number
 from .history import History
 
 if TYPE_CHECKING:
     from .train_state import TrainState
+
+_PLATEAU_THRESHOLD = 1e-4
 
 
 class EpochStart(NamedTuple):
@@ -30,50 +34,138 @@ def take_epoch_start(history: History) -> EpochStart | None:
     return vars(history).pop("_start", None)
 
 
-class EarlyStopping:
+class _Monitor:
+    """Follows the loss or a stat through the epochs of one `fit`."""
+
+    def __init__(self, patience: int, monitor: str | None, mode: str) -> None:
+        what = type(self).__name__
+        if not isinstance(patience, numbers.Integral) or patience < 0:
+            raise ArgumentError(
+                f"{what}: patience must be a number of epochs, 0 or more, got {patience!r}."
+            )
+        if not isinstance(monitor, str | None):
+            raise ArgumentTypeError(f"{what}: monitor must be the name of a stat, got {monitor!r}.")
+        if mode not in ("min", "max"):
+            raise ArgumentError(f'{what}: mode must be "min" or "max", got {mode!r}.')
+        self.patience: int = int(patience)
+        self.monitor, self.mode = monitor, mode
+        self._sign = 1 if mode == "min" else -1
+        self._start(None)
+
+    def _start(self, history: History | None) -> None:
+        self._history = history
+        self.best_epoch = -1
+        self.best_loss = self._sign * math.inf
+
+    def _improves(self, history: History, by: Callable[[float], float]) -> bool:
+        """Whether the last epoch beats the best by more than `by(best)`. It is then the best."""
+        if history is not self._history:
+            self._start(history)
+        curve = self._curve(history)
+        margin = by(self.best_loss) if self.best_epoch >= 0 else 0
+        if improves := self._sign * curve[-1] < self._sign * self.best_loss - margin:
+            self.best_epoch, self.best_loss = len(curve) - 1, curve[-1]
+        return improves
+
+    def _curve(self, history: History) -> list[float]:
+        losses = history.val_loss or history.loss
+        stats = history.val_stats if history.val_loss else history.stats
+        if self.monitor is None:
+            return losses
+        curves = {"loss": losses, **stats}
+        if history.val_loss:  # as the progress bar names them
+            curves = {f"val_{name}": curve for name, curve in curves.items()} | curves
+        what = f"{type(self).__name__}: monitor={self.monitor!r}"
+        if self.monitor not in curves:
+            raise ArgumentError(
+                f"{what} is not among the objective's stats, which are {list(stats)}. Return it "
+                "in the stats, or give it to lg.supervised(loss, metrics=...)."
+            )
+        if not isinstance(curves[self.monitor][-1], float):
+            raise ArgumentError(f"{what} is an array, and must be one number. Take its mean.")
+        return curves[self.monitor]
+
+
+class ReduceOnPlateau(_Monitor):
+    """Lowers the learning rate when the loss has stopped improving, as PyTorch's
+    `ReduceLROnPlateau` does. An epoch improves if it beats the best by 0.01%.
+
+    Args:
+        patience: How many epochs in a row may fail to improve. After one more the rate is lowered,
+            and the count starts again. Each `fit` starts afresh.
+        factor: What the rate is multiplied by: that of every group, and a schedule's too.
+        monitor: The name of a stat to follow in place of the loss. Either is of the validation
+            data if there is any.
+        mode: "min" if lower is better, or "max".
+
+    Example:
+        >>> ts = lg.TrainState(None, 1.0, None, optim.SGD(0.5))
+        >>> flat = lambda model, w, state, batch: (0 * w, state, {})
+        >>> history = ts.fit(flat, epochs=4, callbacks=[lg.ReduceOnPlateau(2, 0.5)])
+        >>> ts.lr
+        0.25
+    """
+
+    def __init__(
+        self, patience: int, factor: float = 0.1, *, monitor: str | None = None, mode: str = "min"
+    ) -> None:
+        super().__init__(patience, monitor, mode)
+        self.factor: float = checked_number(self, "factor", factor, high=1, ends="()")
+
+    def _start(self, history: History | None) -> None:
+        super()._start(history)
+        self._waited = 0
+
+    def __call__(self, ts: TrainState, history: History) -> None:
+        improves = self._improves(history, lambda best: _PLATEAU_THRESHOLD * abs(best))
+        self._waited = 0 if improves else self._waited + 1
+        if self._waited > self.patience:
+            ts._tune(lambda tuning: tuning.scaled(self.factor))
+            self._waited = 0
+
+
+class EarlyStopping(_Monitor):
     """Stops `fit` once the loss has not improved for `patience` epochs in a row.
 
-    It follows the validation loss if there is one, and otherwise the training loss. A loss
-    improves if it is more than `min_delta` below the best so far. With `restore_best`, `fit` ends
-    with the parameters and state of the best epoch, whether it stopped early or not. Each `fit`
-    starts afresh; afterwards `best_epoch` (from 0) and `best_loss` describe it.
+    It follows the validation loss if there is one, and otherwise the training loss. `monitor`
+    names a stat of the same data to follow instead, and `mode="max"` says that higher is better.
+    An epoch improves if it beats the best so far by more than `min_delta`. With `restore_best`,
+    `fit` ends with the parameters and state of the best epoch, whether it stopped early or not.
+    Each `fit` starts afresh; afterwards `best_epoch` (from 0) and `best_loss`, the best value of
+    what is followed, describe it.
 
     A step's loss is measured before its update. So if an epoch is one step and there is no
     validation, the weights that gave `best_loss` are those with which that epoch began. The mean
     over several batches belongs to no one set of weights, and those at the epoch's end are kept.
     """
 
-    def __init__(self, patience: int, restore_best: bool = True, *, min_delta: float = 0) -> None:
-        if not isinstance(patience, numbers.Integral) or patience < 0:
-            raise ArgumentError(
-                f"EarlyStopping: patience must be a number of epochs, 0 or more, got {patience!r}."
-            )
+    def __init__(
+        self,
+        patience: int,
+        restore_best: bool = True,
+        *,
+        min_delta: float = 0,
+        monitor: str | None = None,
+        mode: str = "min",
+    ) -> None:
+        super().__init__(patience, monitor, mode)
         if not isinstance(min_delta, numbers.Real) or not min_delta >= 0:
             raise ArgumentError(f"EarlyStopping: min_delta must be 0 or more, got {min_delta!r}.")
-        self.patience: int = int(patience)
         self.restore_best: bool = restore_best
         self.min_delta: float = float(min_delta)
-        self._start(None)
 
     def _start(self, history: History | None) -> None:
-        self._history = history
+        super()._start(history)
         self._best: tuple[Any, Any] | None = None
-        self.best_epoch = -1
-        self.best_loss = math.inf
 
     def __call__(self, ts: TrainState, history: History) -> bool:
-        if history is not self._history:
-            self._start(history)
-        losses = history.val_loss or history.loss
-        epoch = len(losses) - 1
         start = take_epoch_start(history) if self.restore_best else None
-        if losses[-1] < self.best_loss - self.min_delta:
-            self.best_epoch, self.best_loss = epoch, losses[-1]
+        if self._improves(history, lambda best: self.min_delta):
             if self.restore_best:
                 source = start if start and ts.step == start.step + 1 else ts
                 self._best = (source.params, source.state)
             return False
-        if epoch - self.best_epoch < self.patience:
+        if len(history.val_loss or history.loss) - 1 - self.best_epoch < self.patience:
             return False
         self._restore(ts)  # now too, for the callbacks that follow
         return True

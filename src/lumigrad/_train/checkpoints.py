@@ -21,6 +21,7 @@ from .packing import Packed, pack
 from .variables import Variables
 
 PARTS = ("params", "state", "opt_state", "step")
+AVERAGE = "averaged_params"  # a fifth part, if an average is kept
 NOTES: dict[str, Any] = {
     "skipped": int,
     "optimizer": str,
@@ -58,7 +59,8 @@ class Checkpoint:
         if not (
             isinstance(self.parts, dict)
             and isinstance(self.notes, dict)
-            and tuple(self.parts) == PARTS
+            and tuple(self.parts) in (PARTS, (*PARTS, AVERAGE))
+            and _are_numbers(self.notes.get("by_path", {}))
             and all(isinstance(self.notes.get(name, ...), kind) for name, kind in NOTES.items())
             and all(_is_count(count) for count in (self.parts["step"], self.notes["skipped"]))
         ):
@@ -67,9 +69,10 @@ class Checkpoint:
                 "Read it with lg.load or lg.load_weights, and assign ts.params and ts.state."
             )
 
-    def params(self, own: Packed) -> Packed:
-        tree = self.parts["params"]
-        self._require("model", "params", outline(tree), outline(own.snapshot()))
+    def params(self, own: Packed, part: str = "params") -> Packed:
+        """The parameters, or their AVERAGE. If the file has none, that starts from them."""
+        tree = self.parts.get(part, self.parts["params"])
+        self._require("model", part, outline(tree), outline(own.snapshot()))
         saved = pack(tree, "params")
         if _layouts_of(saved.layout.structure) != _layouts_of(own.layout.structure):
             raise self.refusal("model", "its parameters are in another order or nesting")
@@ -124,6 +127,10 @@ def _is_named_frame(note: object) -> bool:
         case (str(), tuple() as names):
             return all(isinstance(name, str) for name in names)
     return False
+
+
+def _are_numbers(note: object) -> bool:
+    return isinstance(note, dict) and all(type(value) in (int, float) for value in note.values())
 
 
 def _is_count(value: Any) -> bool:

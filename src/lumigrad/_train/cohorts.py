@@ -19,9 +19,11 @@ from .._autodiff.boundary import Layout
 from .._core import Value, concrete, trees, zeros
 from .._numpy_api import is_numeric, unwrap, wrap_array
 from ..optim import Optimizer
+from ..optim._entries import ByEntry
 from ..optim._hyperparameters import with_schedules
-from .freezing import Ranges
-from .optimizers import call_update, is_built_in
+from ..optim._optimizer import is_built_in
+from .freezing import Ranges, entries_of
+from .optimizers import call_update, goes_by_entry
 from .packing import Packed, choose, chosen, pack
 from .variables import Variables
 
@@ -100,9 +102,11 @@ def untrained_cohort(
 
 
 class _SplitState(NamedTuple):
-    """An optimiser's state by path: the values of each part like the parameters, and the rest."""
+    """An optimiser's state by path: the values of each part like the parameters, the parts that
+    are kept by entry, and the rest."""
 
     alike: dict[str, list[Value]]
+    by_entry: dict[str, ByEntry]
     others: dict[str, object]
     structure: trees.Structure
 
@@ -117,13 +121,16 @@ class _SplitState(NamedTuple):
                 for leaf, like in zip(leaves, params.layout.types, strict=True)
             )
 
-        leaves, structure = trees.flatten(opt_state, is_alike)
+        leaves, structure = trees.flatten(opt_state, lambda x: type(x) is ByEntry or is_alike(x))
         named = dict(zip(structure.paths(), leaves, strict=True))
         alike = {path: pack(part, path).values for path, part in named.items() if is_alike(part)}
-        return _SplitState(alike, {p: x for p, x in named.items() if p not in alike}, structure)
+        rest = {path: part for path, part in named.items() if path not in alike}
+        by_entry = {path: part for path, part in rest.items() if type(part) is ByEntry}
+        others = {path: part for path, part in rest.items() if path not in by_entry}
+        return _SplitState(alike, by_entry, others, structure)
 
     def tree(self, show: Callable[[list[Value]], object]) -> Any:
-        named = pack(self.others, "the optimiser's state").tree()
+        named = pack(self.others | self.by_entry, "the optimiser's state").tree()
         named |= {path: show(values) for path, values in self.alike.items()}
         return self.structure.unflatten([named[path] for path in self.structure.paths()])
 
@@ -134,10 +141,15 @@ def update_cohorts(
     """Run the optimiser for each cohort with its own count, and keep its part of the result.
 
     Each run sees all the `pieces` that are trained, so that a clipped norm is the joint one;
-    compiled code drops what is not kept. Our own rules get those pieces alone. A user's rule may
-    look entries up by name, so it gets whole trees, with a zero gradient for what is frozen.
+    compiled code drops what is not kept. Our elementwise rules get those pieces alone. Other rules
+    may look at names and shapes, so they get whole trees, with a zero gradient for what is frozen.
     """
     layout, in_pieces = now.params.layout, is_built_in(optimizer)
+    trained: dict[str, Piece] = {}
+    if goes_by_entry(optimizer):
+        # With a piece for each entry, compiled code can drop all work on the frozen ones.
+        trained = _by_entry(pieces, layout)
+        pieces, in_pieces = list(trained.values()), False
 
     def show(values: list[Value]) -> object:
         return [wrap_array(p.of(values)) for p in pieces] if in_pieces else layout.unpack(values)
@@ -151,12 +163,11 @@ def update_cohorts(
                 )
 
     if not in_pieces:
-        given, gradient = gradient, [zeros(part) for part in gradient]
-        for piece in pieces:
-            piece.put(gradient, piece.of(given))
+        gradient = [_zero_outside(pieces, gradient, place) for place in range(len(gradient))]
     like = pack(show(now.params.values), "params")
     before = _SplitState.of(now.opt_state.tree(), now.params)
     params, alike = list(now.params.values), {path: [*v] for path, v in before.alike.items()}
+    by_entry = {path: ByEntry(parts) for path, parts in before.by_entry.items()}
     own = {None: (now.counts.tree()[0], before.others), **dict(enumerate(now.cohorts.tree()))}
     written: list[tuple[list[Value], Piece, Value]] = []
     rules = _sharing_rates(optimizer)
@@ -168,17 +179,42 @@ def update_cohorts(
         keep(cohort, params, like.layout.match(updates, "the optimiser's updates"), add=True)
         for path, values in after.alike.items():  # a user's rule may have made one in this step
             keep(cohort, alike.setdefault(path, values), values, add=False)
+        for path, parts in after.by_entry.items():
+            for name in filter(lambda name: name in trained, parts):
+                if trained[name].cohort == cohort:
+                    pair = [pack(part[name], "state") for part in (parts, before.by_entry[path])]
+                    by_entry[path][name] = choose(finite, *pair).tree()
         own[cohort] = count + 1, after.others
     if after.structure != before.structure and not concrete(finite, "skipping a step"):
         return now
     for values, piece, new in written:
         piece.put(values, new)
     others = choose(finite, pack(own.pop(None)[1], "state"), pack(before.others, "state")).tree()
+    opt_state = _SplitState(alike, by_entry, others, after.structure).tree(layout.unpack)
     return now._replace(
         params=Packed(params, layout),
-        opt_state=pack(_SplitState(alike, others, after.structure).tree(layout.unpack), "state"),
+        opt_state=pack(opt_state, "state"),
         cohorts=choose(finite, pack(tuple(own.values()), "cohorts"), now.cohorts),
     )
+
+
+def _by_entry(pieces: Sequence[Piece], layout: Layout) -> dict[str, Piece]:
+    """The pieces, cut into the entries that they hold."""
+    return {
+        entry.name: piece._replace(start=entry.span.start, stop=entry.span.stop)
+        for entry in entries_of(layout).all
+        for piece in pieces
+        if piece.position == entry.position
+        and piece.start <= entry.span.start < entry.span.stop <= piece.stop
+    }
+
+
+def _zero_outside(pieces: Sequence[Piece], values: Sequence[Value], position: int) -> Value:
+    value, own = values[position], [piece for piece in pieces if piece.position == position]
+    if sum([piece.stop - piece.start for piece in own]) == value.size:
+        return value
+    regions = [(range(piece.start, piece.stop),) for piece in own]
+    return P.assemble(value.shape, regions, [p.of(values) for p in own]) if own else zeros(value)
 
 
 def _sharing_rates(optimizer: Optimizer) -> Iterator[Optimizer]:

@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from .._core import INT64, trees
+from .._core import INT64
 from .._core.errors import ArgumentError
 from .._devices import Device
 from .._tape import Buffers
 from .._tape.buffers import owned_copy
-from .batching import LOG_SIZE, Cursor, LoopStep, Split
+from .batching import LOG_SIZE, Cursor, LoopStep
 from .data import is_mapped
+from .dataset import Dataset
 from .engine import Engine
 from .history import History, Tally
 from .packing import as_arrays, portable_dtype
-from .programs import reported_step
+from .programs import Header, reported_step
 from .progress import Progress
 from .step import Problem
 
@@ -55,6 +56,9 @@ class FedEpochs:
             self._epoch += 1
             self._tally.close(self._epoch)
 
+    def settle(self) -> None:
+        self._tally.close(self._epoch)
+
 
 def empty_epoch(epoch: int) -> Exception:
     return ArgumentError(
@@ -80,20 +84,20 @@ class NativeEpochs:
         self,
         engine: Engine,
         problem: Problem,
-        data: tuple[list[Any], trees.Structure],
-        split: Split | None,
+        data: Dataset,
         seed: np.ndarray | None,
         history: History,
     ) -> None:
         self._engine = engine
         self._problem = problem
+        split, self._subset = data.split, data.subset
         self._per_epoch = split.count if split else 1
         self._regular = split.regular if split and split.last else None
         self._tally = Tally(history.loss, history.stats, self._per_epoch)
         zero, words = np.zeros((), INT64), np.zeros(2, np.uint32) if seed is None else seed
         cursor = Cursor(zero, zero, zero, np.zeros(LOG_SIZE), words)
         self._cursor = Buffers(None, list(map(owned_copy, cursor)))
-        leaves, self._structure = data
+        leaves, self._structure = data.leaves, data.structure
         dtype = engine.method.dtype if split is None else None
         self._leaves = [_dense(leaf, dtype) for leaf in leaves]
         pairs = zip(self._leaves, leaves, strict=True)
@@ -103,8 +107,13 @@ class NativeEpochs:
         self._programs = [
             LoopStep(split, seed is not None, last, transposed) for last in (False, True)
         ]
-        self._steps = 0
+        # The first step and the Header of a native loop whose reports are not yet in the tally.
+        self._unlogged: tuple[int, Header] | None = None
         self._stride = 2  # the steps that fit in one native call
+
+    @property
+    def _steps(self) -> int:
+        return self._tally.steps
 
     def _is_transposed(self, leaf: object) -> bool:
         return isinstance(leaf, np.ndarray) and leaf.flags.fnc and self._engine.device is None
@@ -141,21 +150,34 @@ class NativeEpochs:
         """Take from 1 to `most` steps from batch `number` on."""
         engine, cursor = self._engine, Cursor(*self._cursor.values)
         cursor.number[()], cursor.done[()] = number, 0
-        call = (self._programs[number == self._regular], *self._problem, (self._cursor, self._data))
+        given = (self._cursor, self._data, self._subset)
+        call = (self._programs[number == self._regular], *self._problem, given)
         loop = engine.loop(*call)
         if loop is not None:
             header, report = loop.result
-            started = time.perf_counter()
+            self._unlogged, started = (self._steps, header), time.perf_counter()
             loop.run(min(most, self._stride, LOG_SIZE // header.width))
             fitting = SECONDS_A_CALL * int(cursor.done) / max(time.perf_counter() - started, 1e-7)
             self._stride = max(1, int(min(fitting, FASTEST_GROWTH * self._stride)))
         if not cursor.done:
+            self._unlogged = None
             header, report = engine.run(*call, max(planned, 1))
-            cursor = Cursor(*self._cursor.values)
+        self._log(header, report)
+
+    def _log(self, header: Header, report: np.ndarray | None) -> None:
+        cursor = Cursor(*self._cursor.values)
         count = int(cursor.done)
         reports = cursor.log[: count * header.width].copy() if report is None else report
         self._tally.add(header.columns, reports, count, self._steps, header.rows)
-        self._steps += count
+
+    def settle(self) -> None:
+        if (
+            self._unlogged
+            and self._unlogged[0] == self._steps
+            and Cursor(*self._cursor.values).done
+        ):
+            self._log(self._unlogged[1], None)
+        self._tally.close(self._steps // self._per_epoch)
 
 
 def _dense(leaf: Any, dtype: np.dtype | None) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -17,22 +18,18 @@ from .._core.errors import (
 )
 from .._core.options import checked_count
 from ..init._initializers import generator
-from .batching import Split, host_rows, take_rows
 from .callbacks import note_epoch_start, take_epoch_start
 from .data import (
-    Reading,
-    count_rows,
     find_nonfinite,
     find_unequal_lengths,
-    flatten_data,
-    flatten_rows,
     has_rows,
     is_array_like,
 )
+from .dataset import Dataset
 from .engine import Engine
 from .epochs import FedEpochs, NativeEpochs, can_gather_from
 from .history import History, Tally
-from .objectives import describe
+from .objectives import Objective, describe
 from .programs import validate
 from .progress import Progress
 from .step import Problem
@@ -46,35 +43,8 @@ Callback = Callable[["TrainState", History], Any]
 class Epochs(Protocol):
     def run_until(self, epochs: int, progress: Progress) -> None: ...
 
-
-class Dataset:
-    """A tree of arrays, and how it is cut into batches. With no `batch_size` it stays whole."""
-
-    def __init__(
-        self, tree: Any, name: str, batch_size: int | None, drop_last: bool, reading: Reading
-    ) -> None:
-        flatten = flatten_data if batch_size is None else flatten_rows
-        self.leaves, self.structure = flatten(tree, name, reading)
-        self.split = None
-        if batch_size is None:
-            lengths = {len(leaf) for leaf in self.leaves if has_rows(leaf)}
-            if lengths == {0}:
-                raise ArgumentError(f"fit: {name} is empty: its arrays have no rows.")
-            return
-        rows = count_rows(self.leaves, self.structure, name)
-        self.split = Split.of(rows, batch_size, drop_last)
-        if not self.split.count:
-            fix = " Lower batch_size, or leave out drop_last." if rows else ""
-            raise ArgumentError(
-                f"fit: an epoch would be empty: {name} has {rows} rows, which make no batch of "
-                f"{batch_size}.{fix}"
-            )
-
-    def batches(self, seed: np.ndarray | None = None, epoch: int = 0) -> Iterable[Any]:
-        if self.split is None:
-            return [self.structure.unflatten(self.leaves)]
-        batches = host_rows(self.split, seed, epoch)
-        return (self.structure.unflatten(take_rows(self.leaves, rows)) for rows in batches)
+    def settle(self) -> None:
+        """After an error or Ctrl-C, put every epoch that has ended into the history."""
 
 
 def _is_stream(item: Any) -> bool:
@@ -84,43 +54,57 @@ def _is_stream(item: Any) -> bool:
 
 
 class Fit:
-    """One call of `fit`, whose arguments are checked before any step is taken."""
+    """One call of `fit` or `evaluate`, whose arguments are checked before any step is taken."""
 
-    def __init__(self, engine: Engine, problem: Problem, batch_size: int | None) -> None:
-        self._engine = engine
-        self._problem = problem
+    def __init__(
+        self, engine: Engine, what: str, objective: Objective, args: object, batch_size: int | None
+    ) -> None:
+        if not isinstance(args, tuple | list):
+            raise ArgumentTypeError(
+                f"{what}: args must be a tuple, got {describe(args)}. Write args=(value,)."
+            )
+        self._engine, self._what = engine, what
+        self._problem = Problem(objective, tuple(args))
         self._batch_size = (
-            None if batch_size is None else checked_count("fit: batch_size", batch_size, 1)
+            None if batch_size is None else checked_count(f"{what}: batch_size", batch_size, 1)
         )
-        self._history = History()
+        self.history = History()
         self._data: Dataset | None = None
         self._validation: Callable[[], Iterable[Any]] | None = None
-        self._validation_tally = Tally(self._history.val_loss, self._history.val_stats)
+        self._validation_name = "validation" if what == "fit" else "data"
+        self._validation_tally = Tally(self.history.val_loss, self.history.val_stats)
         self._epochs: Epochs
 
-    def use_data(self, tree: Any, shuffle: bool, drop_last: bool, rng: Any) -> None:
+    def use_data(
+        self, tree: Any, validation: object, shuffle: bool, drop_last: bool, rng: Any
+    ) -> None:
         if _is_stream(tree) and not isinstance(tree, set | frozenset | range):
             raise ArgumentTypeError(
                 f"fit: data must be a tree of arrays, got {describe(tree)}. "
                 "Pass a stream of batches as batches=."
             )
-        data = self._data = Dataset(tree, "data", self._batch_size, drop_last, self._engine.reading)
+        data = Dataset(tree, "data", self._batch_size, drop_last, self._engine.reading)
         source = generator(rng, "fit")
+        if isinstance(validation, numbers.Real) and any(map(has_rows, data.leaves)):
+            # Rank 0 chooses, since `rng` may be a generator that each rank seeded itself.
+            choice = self._engine.ranks.exchange("fit (holding out rows)", source.integers(2**63))
+            data, held_out = data.divided(float(validation), choice[0], drop_last)
+            self._validation = held_out.batches
+        elif validation is not None:
+            self._use_validation(validation, streams=False)
         seed = source.integers(2**32, size=2, dtype=np.uint32) if shuffle and data.split else None
+        self._data = data
         self._use_dataset(data, seed)
 
     def _use_dataset(self, data: Dataset, seed: np.ndarray | None) -> None:
         engine = self._engine
         gathers = all(can_gather_from(leaf, engine.device is not None) for leaf in data.leaves)
         if engine.compiled and (data.split is None or gathers):
-            parts = (data.leaves, data.structure)
-            self._epochs = NativeEpochs(
-                engine, self._problem, parts, data.split, seed, self._history
-            )
+            self._epochs = NativeEpochs(engine, self._problem, data, seed, self.history)
         else:
             self._feed(lambda: data.batches(seed, engine.variables.attempts))
 
-    def use_stream(self, batches: Any) -> None:
+    def use_stream(self, batches: Any, validation: object) -> None:
         if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
             raise ArgumentTypeError(
                 f"fit: batches must be an iterable of batches, got {describe(batches)}. Give a "
@@ -128,19 +112,32 @@ class Fit:
             )
         if self._batch_size is not None:
             raise ArgumentError("fit: batches= is already cut up, so leave out batch_size.")
+        if isinstance(validation, numbers.Real):
+            raise ArgumentError(
+                "fit: a share of the rows cannot be held out of batches=. Give the validation "
+                "data itself."
+            )
         self._feed(lambda: batches)
+        if validation is not None:
+            self._use_validation(validation, streams=True)
 
     def _feed(self, source: Callable[[], Iterable[Any]]) -> None:
-        self._epochs = FedEpochs(self._engine, self._problem, source, self._history)
+        self._epochs = FedEpochs(self._engine, self._problem, source, self.history)
 
-    def use_validation(self, validation: Any, streams: bool) -> None:
+    def _use_validation(self, validation: Any, streams: bool) -> None:
         is_batch_list = streams and isinstance(validation, list) and _are_batches(validation)
         if is_batch_list or _is_stream(validation):
             self._validation = lambda: validation
         else:
             reading = self._engine.reading
-            data = Dataset(validation, "validation", self._batch_size, False, reading)
+            data = Dataset(validation, self._validation_name, self._batch_size, False, reading)
             self._validation = data.batches
+
+    def evaluate(self, data: object) -> tuple[float, dict[str, Any]]:
+        self._use_validation(data, streams=self._batch_size is None)
+        assert self._validation is not None
+        self._validate(self._validation(), 1)
+        return self.history.val_loss[0], self.history.val_stats[0]
 
     def run(self, ts: TrainState, epochs: int, callbacks: Any, wants_progress: bool) -> History:
         callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
@@ -149,33 +146,51 @@ class Fit:
                 raise ArgumentTypeError(
                     f"fit: a callback is a function callback(ts, history), got {callback!r}."
                 )
-        history = self._history
+        history = self.history
         needs_pauses = bool(callbacks or self._validation)
         paused = self._on_any_rank(f"fit (for {epochs} epochs)", needs_pauses)
         pauses = range(1, epochs + 1) if paused else [epochs]
         with Progress(epochs, history, wants_progress and not self._engine.ranks.rank) as progress:
-            for epoch in pauses:
-                if callbacks and self._validation is None:
-                    note_epoch_start(ts, history)
-                self._train_until(epoch, progress)
-                if self._validation is not None:
-                    try:
-                        self._validate(self._validation(), epoch)
-                    except Exception as error:
-                        _add_context(error, f"Raised in the validation after epoch {epoch}.")
-                        raise
-                progress.show()
-                # Each callback sees each epoch, even one after which another stops the run.
-                verdicts = [callback(ts, history) for callback in callbacks]
-                stops = any(verdict is True or verdict is np.True_ for verdict in verdicts)
-                if self._on_any_rank("fit (after an epoch)", stops):
-                    break
+            try:
+                for epoch in pauses:
+                    if callbacks and self._validation is None:
+                        note_epoch_start(ts, history)
+                    self._finish_epoch(epoch, progress)
+                    with progress.making_room():
+                        # Each callback sees each epoch, even one after which another stops.
+                        verdicts = [callback(ts, history) for callback in callbacks]
+                    stops = any(verdict is True or verdict is np.True_ for verdict in verdicts)
+                    if self._on_any_rank("fit (after an epoch)", stops):
+                        break
+            except BaseException:
+                self._settle()
+                raise
         take_epoch_start(history)
         for callback in callbacks:
             if hasattr(callback, "on_fit_end"):
                 callback.on_fit_end(ts, history)
         self._engine.ranks.exchange("the end of fit")
         return history
+
+    def _finish_epoch(self, epoch: int, progress: Progress) -> None:
+        self._train_until(epoch, progress)
+        if self._validation is not None:
+            try:
+                self._validate(self._validation(), epoch)
+            except Exception as error:
+                _add_context(error, f"Raised in the validation after epoch {epoch}.")
+                raise
+        progress.show()
+
+    def _settle(self) -> None:
+        """Leave the history with the epochs that have finished, their validation included."""
+        self._epochs.settle()
+        history = self.history
+        take_epoch_start(history)
+        if self._validation is not None:
+            curves = [*history.stats.values(), *history.val_stats.values()]
+            for curve in (history.loss, history.val_loss, *curves):
+                del curve[self._validation_tally.closed :]
 
     def _on_any_rank(self, what: str, holds: bool) -> bool:
         return any(self._engine.ranks.exchange(what, holds))
@@ -198,11 +213,20 @@ class Fit:
     def _validate(self, batches: Iterable[Any], epoch: int) -> None:
         header = None
         for batch in batches:
-            header, report = self._engine.call(validate, *self._problem, batch, "validation")
+            header, report = self._engine.call(
+                validate, *self._problem, batch, self._validation_name
+            )
             self._validation_tally.add(header.columns, report, 1, epoch - 1, header.rows)
         if header is None:
-            raise empty_validation(epoch)
+            raise self._empty_validation(epoch)
         self._validation_tally.close(epoch)
+
+    def _empty_validation(self, epoch: int) -> Exception:
+        when = f" in epoch {epoch}" if self._what == "fit" else ""
+        return ArgumentError(
+            f"{self._what}: {self._validation_name} gave nothing{when}, so it is empty. Give "
+            "arrays, or an object whose __iter__ starts again."
+        )
 
 
 def _add_context(error: Exception, sentence: str) -> None:
@@ -211,13 +235,6 @@ def _add_context(error: Exception, sentence: str) -> None:
         error.args = (f"{str(error).removesuffix('.')}. {sentence}",)
     else:
         error.add_note(sentence)
-
-
-def empty_validation(epoch: int) -> Exception:
-    return ArgumentError(
-        f"fit: validation gave nothing in epoch {epoch}, so it is empty. Give arrays, or an object "
-        "whose __iter__ starts again."
-    )
 
 
 def _are_batches(items: list[Any]) -> bool:

@@ -1,4 +1,4 @@
-"""Which elements of the parameters a set of dotted paths covers."""
+"""Which elements of the parameters a set of dotted paths and patterns covers."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from .._components import Axes
 from .._components.axes import UnknownEntryError
 from .._core import trees
 from .._core.errors import ArgumentError, ArgumentTypeError
+from ..optim._entries import Entries
 
 # For each of the parameters' values, the frozen (start, stop) ranges of its flat elements.
 Ranges = tuple[tuple[tuple[int, int], ...], ...]
@@ -23,14 +24,22 @@ def checked_paths(paths: Any) -> tuple[str, ...]:
     )
     if not all(isinstance(path, str) for path in listed):
         raise ArgumentTypeError(
-            f"frozen: expected dotted paths such as ['layer_0.weight'], got {paths!r}."
+            f"frozen: expected dotted paths such as ['layer_0', '*.bias'], got {paths!r}."
         )
     return listed
+
+
+def entries_of(layout: Layout) -> Entries:
+    return Entries(layout.structure, [like.shape for like in layout.types])
 
 
 def frozen_ranges(layout: Layout, paths: tuple[str, ...]) -> Ranges:
     found: list[set[tuple[int, int]]] = [set() for _ in layout.types]
     for path in paths:
+        if not set(path).isdisjoint("*?["):
+            for entry in entries_of(layout).matching(path, "frozen"):
+                found[entry.position].add(entry.span[:2])
+            continue
         for position, ranges in _covered(layout.structure, path.split("."), 0, 0):
             whole = ((0, layout.types[position].size),)
             found[position].update(whole if ranges is None else ranges)

@@ -15,6 +15,7 @@ from .._core.errors import LumigradError
 # The name and shape of each stat in a step's report. A report is a float64 vector: whether the
 # step counts (1 or 0), its loss, and then each stat flattened.
 Columns = tuple[tuple[str, Shape], ...]
+_Reports = tuple[np.ndarray, int, int, int]  # the last four arguments of `Tally.add`
 _LOSS = None
 _MOST_PENDING = 4096
 
@@ -85,55 +86,60 @@ class Tally:
     """Turns the reports of steps into means by epoch, many epochs at a time.
 
     Reports are added one by one in order, so the means have the same bits however the steps were
-    grouped into native calls.
+    grouped into native calls. Ctrl-C may come anywhere, so each method works on copies and ends
+    with one assignment, and what it has written to the history before that can be written again.
     """
 
     def __init__(self, loss: list[float], stats: Stats, steps_per_epoch: int = 1) -> None:
         self._loss = loss
         self._stats = stats
         self._steps_per_epoch = steps_per_epoch
-        self._closed = 0
-        self._pending: dict[Columns, list[tuple[np.ndarray, int, int, int]]] = defaultdict(list)
+        self.steps = 0  # that were added
+        self.closed = 0  # epochs
+        self._pending: list[tuple[Columns, _Reports]] = []
         # A row for each open epoch: the sum of its reports, weighted by rows.
         self._totals: dict[Columns, np.ndarray] = {}
 
     def add(self, columns: Columns, reports: np.ndarray, count: int, first: int, rows: int) -> None:
         """Take the reports of `count` steps of `rows` rows each, from step number `first`."""
-        pending = self._pending[columns]
-        pending.append((reports, count, first, rows))
-        if len(pending) > _MOST_PENDING:
-            self._sum_pending(0)
+        item = columns, (reports, count, first, rows)
+        self._pending[len(self._pending) :], self.steps = [item], self.steps + count
+        if len(self._pending) > _MOST_PENDING:
+            self._totals, self._pending = self._summed(0), []
 
     def close(self, epochs: int) -> None:
         """Append the means of the epochs that have ended, up to a total of `epochs`."""
-        count = epochs - self._closed
-        self._sum_pending(count)
+        count = epochs - self.closed
         if count == 0:
             return
+        left = self._summed(count)
         by_name: dict[str | None, list[_Sums]] = defaultdict(list)
-        for columns, totals in self._totals.items():
+        for columns, totals in left.items():
             stop = 1
             for name, shape in ((_LOSS, ()), *columns):
                 start, stop = stop, stop + math.prod(shape)
                 by_name[name].append(_Sums(shape, totals[:count, start:stop], totals[:count, :1]))
-            self._totals[columns] = totals[count:]
+            left[columns] = totals[count:]
         with np.errstate(all="ignore"):
             for name, parts in by_name.items():
                 if name is not _LOSS and name not in self._stats:
-                    self._stats[name] = [math.nan] * self._closed
-                (self._loss if name is _LOSS else self._stats[name]).extend(_means(parts))
-        self._closed = epochs
+                    self._stats[name] = [math.nan] * self.closed
+                (self._loss if name is _LOSS else self._stats[name])[self.closed :] = _means(parts)
+        self._totals, self._pending, self.closed = left, [], epochs
 
-    def _sum_pending(self, epochs: int) -> None:
-        """Move the pending reports into the totals, and give those at least `epochs` rows."""
-        for columns, pending in self._pending.items():
+    def _summed(self, epochs: int) -> dict[Columns, np.ndarray]:
+        """The totals with the pending reports added in. Each has at least `epochs` rows."""
+        grouped: dict[Columns, list[_Reports]] = {columns: [] for columns in self._totals}
+        for columns, item in self._pending:
+            grouped.setdefault(columns, []).append(item)
+        summed = {}
+        for columns, pending in grouped.items():
             width = 2 + sum([math.prod(shape) for _, shape in columns])
             places = self._epochs_of(pending) if pending else np.zeros(1, int)
             before = self._totals.get(columns, ())
-            totals = np.zeros((max(epochs, len(before), places[-1] + 1), width))
+            totals = summed[columns] = np.zeros((max(epochs, len(before), places[-1] + 1), width))
             if len(before):
                 totals[: len(before)] = before
-            self._totals[columns] = totals
             if pending:
                 pieces, counts, _, rows = zip(*pending, strict=True)
                 reports = np.concatenate(pieces).reshape(-1, width)
@@ -142,12 +148,12 @@ class Tally:
                     reports *= np.array(rows).repeat(counts)[:, None]
                     cells = places[:, None] * width + np.arange(width)
                     np.add.at(totals.ravel(), cells.ravel(), reports.ravel())
-                pending.clear()
+        return summed
 
-    def _epochs_of(self, pending: list[tuple[np.ndarray, int, int, int]]) -> np.ndarray:
+    def _epochs_of(self, pending: list[_Reports]) -> np.ndarray:
         """The open epoch that each report belongs to, counted from 0."""
         steps = np.concatenate([np.arange(first, first + count) for _, count, first, _ in pending])
-        return steps // self._steps_per_epoch - self._closed
+        return steps // self._steps_per_epoch - self.closed
 
 
 class _Sums(NamedTuple):

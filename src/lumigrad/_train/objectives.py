@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .._autodiff import stop_gradient
 from .._core import FLOAT32, FLOAT64, trees
 from .._core.errors import ArgumentTypeError, ShapeError
 from .._core.tracebacks import warn
@@ -23,6 +24,7 @@ class Supervised:
     """The objective for `(x, y)` batches. A class, so that it can be compared and pickled."""
 
     loss: Callable[..., Any]
+    metrics: tuple[tuple[str, Callable[..., object]], ...] = ()
 
     def __call__(
         self, model: Any, params: Any, state: Any, batch: Any, *args: object
@@ -33,16 +35,41 @@ class Supervised:
                 f"For other batches, write your own {SIGNATURE}."
             )
         prediction, state = apply_model(model, batch[0], params, state)
-        return self.loss(prediction, batch[1], *args), state, {}
+        # A metric needs no derivative, and may use functions that have none.
+        stats = {name: metric(stop_gradient(prediction), batch[1]) for name, metric in self.metrics}
+        return self.loss(prediction, batch[1], *args), state, stats
 
 
-def supervised(loss: Callable[..., Any]) -> Objective:
-    """The objective that applies the model to `x` and takes `loss(prediction, y, *args)`."""
+def supervised(
+    loss: Callable[..., Any], metrics: Mapping[str, Callable[..., object]] | None = None
+) -> Objective:
+    """The objective for `(x, y)` batches, which applies the model to `x`.
+
+    Args:
+        loss: Called as `loss(prediction, y, *args)`.
+        metrics: Each `metric(prediction, y)` becomes the stat of that name. It is compiled into
+            the step, and an epoch's value is the mean over its batches, weighted by rows.
+
+    Example:
+        >>> model = nn.Dense(2, 3)
+        >>> objective = lg.supervised(losses.cross_entropy, metrics={"accuracy": losses.accuracy})
+        >>> ts = lg.TrainState(model, *lg.setup(model, 0), optim.Adam(0.5))
+        >>> ts.fit(objective, (np.eye(2), np.array([2, 0])), epochs=9).stats["accuracy"][-1]
+        1.0
+    """
     if not callable(loss):
         raise ArgumentTypeError(
             f"supervised: expected a function such as losses.mse, got {describe(loss)}."
         )
-    return Supervised(loss)
+    named = {} if metrics is None else metrics
+    if not isinstance(named, Mapping) or not all(
+        isinstance(name, str) and callable(metric) for name, metric in named.items()
+    ):
+        raise ArgumentTypeError(
+            'supervised: metrics must map names to functions, as {"accuracy": losses.accuracy} '
+            f"does, got {metrics!r}."
+        )
+    return Supervised(loss, tuple(named.items()))
 
 
 def apply_model(model: Any, x: Any, params: Any, state: Any) -> tuple[Any, Any]:

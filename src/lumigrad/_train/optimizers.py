@@ -7,7 +7,10 @@ from typing import Any
 
 from .._core.errors import ArgumentTypeError
 from ..optim import Optimizer
+from ..optim._groups import Groups
 from ..optim._hyperparameters import hyperparameters, with_hyperparameters
+from ..optim._matrices import MatrixRule
+from ..optim._optimizer import is_ours, links_of, parts_of
 from .objectives import describe
 from .packing import Packed, pack
 
@@ -33,30 +36,19 @@ def without_numbers(optimizer: Optimizer) -> Optimizer:
 
 def kind_of(optimizer: Optimizer) -> str:
     """The optimiser's class and those inside it, such as Chain(ClipNorm, Adam)."""
-    inner = ", ".join(map(kind_of, _links(optimizer)))
+    inner = ", ".join(map(kind_of, links_of(optimizer)))
     return type(optimizer).__name__ + (f"({inner})" if inner else "")
 
 
-def is_built_in(optimizer: Optimizer) -> bool:
-    """Whether it is made of our rules alone, which never write into their arguments."""
-    return _is_ours(optimizer) and all(map(is_built_in, _links(optimizer)))
+def goes_by_entry(optimizer: Optimizer) -> bool:
+    """Whether some rule in it needs the names or the shapes of the entries."""
+    return any(isinstance(part, Groups | MatrixRule) for part in parts_of(optimizer))
 
 
 def is_self_contained(item: object) -> bool:
     """Whether an optimiser, with its links and schedules, reaches nothing that can change."""
     if isinstance(item, tuple):
         return all(map(is_self_contained, item))
-    if _is_ours(item):
+    if is_ours(item):
         return is_self_contained(tuple(vars(item).values()))
     return item is None or isinstance(item, int | float | str)
-
-
-def _is_ours(item: object) -> bool:
-    package = Optimizer.__module__.rpartition(".")[0]
-    return type(item).__module__.startswith(f"{package}.")
-
-
-def _links(optimizer: Optimizer) -> list[Optimizer]:
-    attributes = vars(optimizer).values()
-    groups = [value if isinstance(value, tuple | list) else [value] for value in attributes]
-    return [item for group in groups for item in group if isinstance(item, Optimizer)]

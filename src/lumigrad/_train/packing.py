@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import _devices
 from .. import _primitives as P
-from .._autodiff.boundary import Kind, Layout, Static, is_operand, same_static
+from .._autodiff.boundary import Kind, Layout, Static, is_operand, pack_differentiable, same_static
 from .._core import (
     FLOAT64,
     DeviceLevel,
@@ -22,7 +23,7 @@ from .._core import (
     trees,
     type_of,
 )
-from .._numpy_api import is_weak, unwrap, wrap_array
+from .._numpy_api import is_resident, is_weak, unwrap, wrap_array
 from .._tape.buffers import canonical, owned_copy
 from .data import UNTRAINED, Reading, flatten_data
 
@@ -143,3 +144,21 @@ def floating_dtype(params: Sequence[Any]) -> np.dtype | None:
     dtypes = [leaf.dtype for leaf in params if not is_weak(leaf) and hasattr(leaf, "dtype")]
     reals = map(real_dtype, filter(is_differentiable, dtypes))
     return max(reals, key=lambda dtype: dtype.itemsize, default=None)
+
+
+def chosen_device(device: Any, params: Any) -> _devices.Device:
+    if device is not None:
+        return _devices.device(device)
+    return _devices.get_device([leaf for leaf in trees.leaves(params) if is_resident(leaf)])
+
+
+def packed_params(params: Any, device: _devices.Device) -> tuple[Packed, Any]:
+    """The parameters and the dtype of batches, which Python's floats among them adopt."""
+    dtype = floating_dtype(trees.leaves(params)) or FLOAT64
+    params = trees.map_leaves(
+        lambda leaf: (
+            np.result_type(dtype, leaf).type(leaf) if type(leaf) in (float, complex) else leaf
+        ),
+        params,
+    )
+    return Packed(*pack_differentiable(device(params), "TrainState: params")), dtype

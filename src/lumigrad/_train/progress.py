@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import logging
 import sys
 import threading
 import time
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TextIO
 
 from .history import History
 
@@ -20,6 +23,7 @@ class Progress:
         self._history = history
         self._bar: Any = _new_bar(epochs) if wanted and _is_watched() else None
         self._drawn = time.monotonic()
+        self._is_erased = False
 
     def __enter__(self) -> Progress:
         return self
@@ -32,6 +36,32 @@ class Progress:
         if self.is_due():
             self._draw(fraction)
 
+    def making_room(self) -> contextlib.AbstractContextManager[None]:
+        """A block in which the bar is erased before anything is printed or logged. Erasing it for
+        every block would flood the terminal when epochs are short."""
+        return contextlib.nullcontext() if self._bar is None else self._watching_output()
+
+    @contextlib.contextmanager
+    def _watching_output(self) -> Iterator[None]:
+        out, errors = (_Announcing(stream, self._erase) for stream in (sys.stdout, sys.stderr))
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(contextlib.redirect_stdout(out))  # type: ignore[type-var]
+            stack.enter_context(contextlib.redirect_stderr(errors))  # type: ignore[type-var]
+            for handler in logging.root.handlers:  # which hold the streams themselves
+                handler.addFilter(self._erase)
+                stack.callback(handler.removeFilter, self._erase)
+            yield
+        if self._is_erased:
+            sys.stdout.flush()
+            self._draw(0.0)
+
+    def _erase(self, record: object = None) -> bool:
+        """Gives True, which as a filter lets every record through."""
+        if not self._is_erased:
+            self._is_erased = True
+            self._bar.clear()
+        return True
+
     def __exit__(self, *exception: object) -> None:
         if self._bar is not None:
             self._draw(0.0)
@@ -41,7 +71,21 @@ class Progress:
         curves = list(self._history.curves().items())[:MOST_CURVES_SHOWN]
         self._bar.n = len(self._history) + fraction
         self._bar.set_postfix_str(", ".join(f"{name}={v[-1]:.4g}" for name, v in curves))
-        self._drawn = time.monotonic()
+        self._drawn, self._is_erased = time.monotonic(), False
+
+
+class _Announcing:
+    """A text stream that calls `announce` before each write."""
+
+    def __init__(self, stream: TextIO, announce: Callable[[], object]) -> None:
+        self._stream, self._announce = stream, announce
+
+    def write(self, text: str) -> int:
+        self._announce()
+        return self._stream.write(text)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._stream, name)
 
 
 def _is_watched() -> bool:

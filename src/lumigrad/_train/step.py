@@ -29,10 +29,11 @@ from .._core.errors import DeviceMismatchError, NonFiniteError
 from .._numpy_api import unwrap, wrap, wrap_array
 from .._primitives.gradient_check import all_finite
 from ..nn import testmode
+from ..optim._entries import layouts_of
 from .history import Columns
 from .objectives import Objective, StateCheck
 from .packing import Packed, cast_floats, choose, pack, same_layout
-from .updates import Rule
+from .updates import Rule, averaged
 from .variables import Variables
 
 ValueFunction = Callable[..., list[Value]]
@@ -108,7 +109,7 @@ class IntoShadow:
 class Method:
     """How steps are taken: what a recording depends on, besides layouts and the objective."""
 
-    __lumigrad_watch__ = ("model", "rule", "skips", "dtype", "device")
+    __lumigrad_watch__ = ("model", "rule", "skips", "dtype", "device", "decay")
 
     model: object
     rule: Rule
@@ -116,6 +117,7 @@ class Method:
     dtype: np.dtype
     differentiate: Differentiate
     device: DeviceLevel | None = None
+    decay: float | None = None  # of the parameters' moving average, if one is kept
     state_check: StateCheck = field(default_factory=StateCheck)
 
     def placed(self, tree: object, what: str) -> Packed:
@@ -198,6 +200,8 @@ class Method:
             return now
         if gradient is not None:
             then = self.rule.update(then, gradient, finite)
+            if self.decay is not None:
+                then = averaged(then, self.decay, finite)
         return then._replace(state=choose(finite, state, now.state), counts=now.counts)
 
     def step(
@@ -220,13 +224,7 @@ _LOSS_FAILURE = P.Failure(
 
 def _entries_of(layout: Layout, position: int) -> tuple[str, Axes | None]:
     """The path of one of the parameters' values, and its layout if it is a ComponentArray."""
-
-    def leaves(structure: Any, axes: Axes | None) -> list[Axes | None]:
-        inner = structure.extra if isinstance(structure.extra, Axes) else None
-        below = [found for child in structure.children for found in leaves(child, inner)]
-        return [axes] if structure.kind is None else below
-
-    return layout.structure.paths()[position], leaves(layout.structure, None)[position]
+    return layout.structure.paths()[position], list(layouts_of(layout.structure))[position]
 
 
 @dataclass(frozen=True)

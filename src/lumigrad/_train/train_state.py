@@ -4,37 +4,40 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from .. import _devices
-from .._autodiff.boundary import pack_differentiable
-from .._core import FLOAT64, is_tracing, trees
+from .._core import is_tracing
 from .._core.errors import ArgumentError, ArgumentTypeError, LumigradError
 from .._core.options import checked_count
 from .._core.tracebacks import shorten_traceback
 from .._files import Document, Path, write_document
-from .._numpy_api import is_resident
 from ..optim import Optimizer
-from ..optim._hyperparameters import adjusted
+from ..optim._checks import checked_number
 from . import prediction, programs
-from .checkpoints import Checkpoint, cohort_notes, outline
+from .checkpoints import AVERAGE, Checkpoint, cohort_notes, outline
 from .cohorts import Partition
 from .engine import Engine
 from .fitting import Callback
 from .freezing import checked_paths, frozen_ranges
 from .history import History
-from .objectives import Objective, describe
+from .objectives import Objective
 from .optimizers import kind_of, numbers_of, without_numbers
-from .packing import Packed, floating_dtype, pack
+from .packing import Packed, chosen_device, pack, packed_params
 from .parallel import join, new_engine, new_fit
-from .step import IntoShadow, Method, Problem, by_linearization
+from .step import IntoShadow, Method, by_linearization
+from .tuning import Rates, Tuning, current_rates
 from .updates import Rule
 from .variables import Variables
 
 BACKENDS = ("compiled", "eager", "inplace")
+
+
+class NoAverageError(LumigradError, AttributeError):
+    """The moving average was asked for, and none is kept."""
 
 
 class TrainState:
@@ -47,10 +50,11 @@ class TrainState:
 
     backend: "compiled" replays each step as one native call; "eager" records it anew each time;
         "inplace" does so with `lg.autodiff` into one reused shadow.
-    frozen: dotted paths of parameters that stay as they are.
+    frozen: dotted paths, or patterns such as "*.bias", of parameters that stay as they are.
     device: where everything is kept and computed. By default, where `params` are.
     comm: an mpi4py communicator, whose ranks then train one model on their parts of the data.
     nonfinite: a NaN or infinite loss or gradient raises, or with "skip" drops that step.
+    average: the decay, such as 0.999, of a moving average that is kept as `averaged_params`.
     """
 
     # What a compiled function that captures a TrainState watches. See `_reading`.
@@ -68,18 +72,20 @@ class TrainState:
         device: Any = None,
         comm: Any = None,
         nonfinite: str = "raise",
+        average: float | None = None,
     ) -> None:
         ranks = join(comm)
         with ranks.together():
             _require_choice("backend", backend, BACKENDS)
             _require_choice("nonfinite", nonfinite, ("raise", "skip"))
-            place = _chosen_device(device, params)
+            decay = None if average is None else checked_number(self, "average", average, high=1)
+            place = chosen_device(device, params)
             if not isinstance(optimizer, Optimizer):
                 raise ArgumentTypeError(
                     f"TrainState: optimizer must be an instance of optim.Optimizer, such as "
                     f"optim.Adam(), got {optimizer!r}."
                 )
-            packed, dtype = _packed_params(params, place)
+            packed, dtype = packed_params(params, place)
             variables = Variables(
                 packed,
                 pack(state, "state"),
@@ -87,6 +93,7 @@ class TrainState:
                 _counts(0, 0),
                 numbers_of(optimizer),
                 pack((), "cohorts"),
+                pack(None, "average") if decay is None else packed,
             )
             self._model, self._backend = model, backend
             self._observed: Engine | None = None
@@ -100,11 +107,11 @@ class TrainState:
                 dtype,
                 IntoShadow(packed.values) if backend == "inplace" else by_linearization,
                 _devices.level_of(place),
+                decay,
             )
             self._engine = new_engine(method, variables, backend == "compiled", ranks)
-        # A checkpoint holds what has happened since construction, so these are kept apart.
-        self._first_optimizer = self._optimizer = optimizer
-        self._adjusted: dict[str, Any] = {}
+        self._tuning = Tuning(optimizer, optimizer)
+        self._history = History()
         self._frozen_was_set = False
         self._first_outlines = {"state": outline(self.state), "opt_state": outline(self.opt_state)}
 
@@ -173,27 +180,48 @@ class TrainState:
         """Train for `epochs` passes over `data`, or over the re-iterable `batches`.
 
         With no `batch_size`, `data` is any tree and is passed whole: one step an epoch. Otherwise
-        its arrays are cut by rows, in an order that depends on `rng` and `step`. `validation` has
-        `data`'s form and runs in test mode. `callback(ts, history)` runs after each epoch, and
-        stops the run by returning True. The objective gets `args` after each batch, whole.
+        its arrays are cut by rows, in an order that depends on `rng` and `step`. `validation` runs
+        in test mode. It has `data`'s form, or is the share of its rows that `rng` picks and holds
+        out. `callback(ts, history)` runs after each epoch, and stops the run by returning True.
+        The objective gets `args` after each batch, whole.
         """
         with self._engine.ranks.together(), contextlib.ExitStack() as cleanup:
             cleanup.callback(self._forget_untrained_columns)
             epochs = checked_count("fit: epochs", epochs, 0)
-            if not isinstance(args, tuple | list):
-                raise ArgumentTypeError(
-                    f"fit: args must be a tuple, got {describe(args)}. Write args=(value,)."
-                )
-            fit = new_fit(self._engine, Problem(objective, tuple(args)), batch_size)
+            fit = new_fit(self._engine, "fit", objective, args, batch_size)
             if batches is None:
-                fit.use_data(data, shuffle, drop_last, rng)
+                fit.use_data(data, validation, shuffle, drop_last, rng)
             elif data is None:
-                fit.use_stream(batches)
+                fit.use_stream(batches, validation)
             else:
                 raise ArgumentError("fit: give either data or batches=, not both.")
-            if validation is not None:
-                fit.use_validation(validation, streams=batches is not None)
+            self._history = fit.history
             return fit.run(self, epochs, callbacks or (), progress)
+
+    def evaluate(
+        self,
+        objective: Objective,
+        data: object,
+        *,
+        batch_size: int | None = None,
+        args: tuple[object, ...] = (),
+    ) -> tuple[float, dict[str, Any]]:
+        """What validation computes: the objective in test mode. It changes nothing.
+
+        Args:
+            data: A tree that is cut into batches as in `fit`, or an iterable of batches.
+
+        Returns:
+            The loss, and the numeric stats by dotted name, as means weighted by rows.
+
+        Example:
+            >>> ts = lg.TrainState(lambda x, w, state: (w * x, state), 2.0, None, optim.SGD())
+            >>> ts.evaluate(lg.supervised(losses.mse), (np.ones(4), np.zeros(4)), batch_size=2)
+            (4.0, {})
+        """
+        with self._engine.ranks.together(), contextlib.ExitStack() as cleanup:
+            cleanup.callback(self._forget_untrained_columns)
+            return new_fit(self._engine, "evaluate", objective, args, batch_size).evaluate(data)
 
     def _forget_untrained_columns(self) -> None:
         """After a first attempt that failed, the user may well come back with other columns."""
@@ -224,7 +252,19 @@ class TrainState:
     def optimizer(self) -> Optimizer:
         """The optimiser, with what `adjust` has changed."""
         with self._reading():
-            return self._optimizer
+            return self._tuning.present
+
+    @property
+    def lr(self) -> Rates:
+        """The learning rate of the next step, under a schedule too. With `optim.groups` it is a
+        dict by pattern, and for an optimiser that has no `lr` it is None."""
+        with self._reading() as now:
+            return current_rates(self._tuning.present, now.opt_state.view(), self.step)
+
+    @property
+    def history(self) -> History:
+        """That of the latest `fit`. After an error or Ctrl-C it has the epochs that finished."""
+        return self._history
 
     @property
     def device(self) -> _devices.Device:
@@ -247,6 +287,14 @@ class TrainState:
         with self._reading() as now:
             fitted = programs.fitted(params, now.params.layout, "TrainState.params")
             self._engine.replace(now._replace(params=fitted))
+
+    @property
+    def averaged_params(self) -> Any:
+        """A read-only copy of the moving average, which starts at the first parameters."""
+        if self._engine.method.decay is None:
+            raise NoAverageError("no average is kept. Build the TrainState with average=0.999.")
+        with self._reading() as now:
+            return now.average.snapshot()
 
     @property
     def state(self) -> Any:
@@ -296,15 +344,19 @@ class TrainState:
         partition, now = rule.partition.freezing(frozen_ranges(now.params.layout, paths), now)
         return now, dataclasses.replace(self._engine.method, rule=Rule(rule.optimizer, partition))
 
-    def adjust(self, **hyperparameters: Any) -> None:
-        """Change hyperparameters, such as `lr`, inside chains too, with no new recording."""
+    def adjust(self, group: str | None = None, /, **hyperparameters: Any) -> None:
+        """Change hyperparameters, such as `lr`, inside chains too, with no new recording. Given
+        the pattern of one of `optim.groups`, it changes that group alone."""
+        self._tune(lambda tuning: tuning.adjusted(group, hyperparameters))
+
+    def _tune(self, change: Callable[[Tuning], Tuning]) -> None:
         with self._reading() as now:
-            optimizer, method = adjusted(self._optimizer, hyperparameters), self._engine.method
-            if any(map(callable, hyperparameters.values())):  # a schedule is part of the rule
-                rule = dataclasses.replace(method.rule, optimizer=without_numbers(optimizer))
+            tuning, method = change(self._tuning), self._engine.method
+            if tuning.schedules is not self._tuning.schedules:  # a schedule is part of the rule
+                rule = dataclasses.replace(method.rule, optimizer=without_numbers(tuning.present))
                 method = dataclasses.replace(method, rule=rule)
-            self._engine.replace(now._replace(hyperparameters=numbers_of(optimizer)), method)
-            self._optimizer, self._adjusted = optimizer, self._adjusted | hyperparameters
+            self._engine.replace(now._replace(hyperparameters=numbers_of(tuning.present)), method)
+            self._tuning = tuning
 
     @property
     def recordings(self) -> int:
@@ -318,7 +370,7 @@ class TrainState:
         return self._engine.steps.explain(**options)
 
     def save(self, path: Path) -> None:
-        """Write a checkpoint, atomically. `lg.load` reads it as a dict of its four parts."""
+        """Write a checkpoint, atomically. `lg.load` reads it as a dict of its parts."""
         self._engine.ranks.on_first("save", lambda: write_document(path, self._checkpoint()))
 
     def _checkpoint(self) -> Document:
@@ -329,12 +381,12 @@ class TrainState:
                 "opt_state": self.opt_state,
                 "step": self.step,
             }
-            numbers = {name: v for name, v in self._adjusted.items() if not callable(v)}
+            if self._engine.method.decay is not None:
+                parts[AVERAGE] = self.averaged_params
             notes = {
                 "skipped": self.skipped,
-                "optimizer": kind_of(self._optimizer),
-                # As Python's numbers, which add no tensors to the file.
-                "adjusted": trees.map_leaves(float, numbers),
+                "optimizer": kind_of(self.optimizer),
+                **self._tuning.notes(),
                 "frozen": self._frozen if self._frozen_was_set else None,
                 "cohorts": cohort_notes(self._engine.method.rule.partition, now),
                 "first": self._first_outlines,
@@ -358,25 +410,25 @@ class TrainState:
         notes = checkpoint.notes
         params = checkpoint.params(now.params)
         state = checkpoint.state("state", now.state, self._first_outlines)
-        checkpoint.require_optimizer(self._optimizer)
+        checkpoint.require_optimizer(self.optimizer)
         opt_state = checkpoint.state("opt_state", now.opt_state, self._first_outlines)
-        schedules = {name: v for name, v in self._adjusted.items() if callable(v)}
+        has_average = self._engine.method.decay is not None
+        average = checkpoint.params(now.params, AVERAGE) if has_average else now.average
         try:
-            optimizer = adjusted(adjusted(self._first_optimizer, schedules), notes["adjusted"])
+            tuning = self._tuning.restored(notes)
             frozen = self._frozen if notes["frozen"] is None else checked_paths(notes["frozen"])
             ranges = frozen_ranges(params.layout, frozen)
         except LumigradError as error:
             raise checkpoint.refusal("optimiser", str(error).rstrip(".")) from None
-        columns = checkpoint.columns()
+        optimizer, columns = tuning.present, checkpoint.columns()
         counts = _counts(checkpoint.parts["step"], notes["skipped"])
         cohorts, own = checkpoint.cohorts(params, optimizer, ranges)
-        variables = Variables(params, state, opt_state, counts, numbers_of(optimizer), own)
+        variables = Variables(params, state, opt_state, counts, numbers_of(optimizer), own, average)
         rule = Rule(without_numbers(optimizer), Partition(cohorts=cohorts))
         variables, method = self._frozen_at(frozen, rule, variables)
         self._engine.require_one_checkpoint(variables, method)
         self._engine.replace(variables, method)
-        self._optimizer, self._adjusted = optimizer, schedules | notes["adjusted"]
-        self._frozen = frozen
+        self._tuning, self._frozen = tuning, frozen
         if columns is not None:
             self._engine.columns.known = columns
         self._frozen_was_set |= notes["frozen"] is not None
@@ -413,7 +465,7 @@ class TrainState:
     def __repr__(self) -> str:
         size = sum(value.size for value in self._engine.variables.params.values)
         return (
-            f"TrainState(step={self.step}, parameters={size}, optimizer={self._optimizer!r}, "
+            f"TrainState(step={self.step}, parameters={size}, optimizer={self.optimizer!r}, "
             f"backend={self._backend!r})"
         )
 
@@ -422,24 +474,6 @@ def _require_choice(name: str, given: Any, choices: tuple[str | None, ...]) -> N
     if not isinstance(given, str | None) or given not in choices:
         listed = " or ".join(map(repr, choices))
         raise ArgumentError(f"TrainState: {name} must be {listed}, got {given!r}.")
-
-
-def _chosen_device(device: Any, params: Any) -> _devices.Device:
-    if device is not None:
-        return _devices.device(device)
-    return _devices.get_device([leaf for leaf in trees.leaves(params) if is_resident(leaf)])
-
-
-def _packed_params(params: Any, device: _devices.Device) -> tuple[Packed, Any]:
-    """The parameters and the dtype of batches, which Python's floats among them adopt."""
-    dtype = floating_dtype(trees.leaves(params)) or FLOAT64
-    params = trees.map_leaves(
-        lambda leaf: (
-            np.result_type(dtype, leaf).type(leaf) if type(leaf) in (float, complex) else leaf
-        ),
-        params,
-    )
-    return Packed(*pack_differentiable(device(params), "TrainState: params")), dtype
 
 
 def _counts(step: int, skipped: int) -> Packed:

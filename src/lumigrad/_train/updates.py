@@ -11,10 +11,12 @@ from .._core import Tracer, Value, is_tracing
 from .._numpy_api import unwrap, wrap
 from .._tape import Tape
 from ..optim import Optimizer
+from ..optim._elementwise import flushed
 from ..optim._hyperparameters import with_hyperparameters
+from ..optim._optimizer import is_built_in
 from .cohorts import Partition, update_cohorts
-from .optimizers import call_update, is_built_in, is_self_contained
-from .packing import Packed, choose, pack
+from .optimizers import call_update, is_self_contained
+from .packing import Packed, choose, chosen, pack
 from .variables import Variables
 
 # From this many parameters on, an eager step compiles its update, in which NumPy would pass over
@@ -36,9 +38,21 @@ class Rule:
         # Only our own rules are compiled, so that no code of the user's is ever skipped.
         if not (is_plain and is_large and is_self_contained(self.optimizer)):
             return _update(self, now, gradient, finite)
-        parts = [part.view() for part in now._replace(state=pack(None, "state"))]
+        nothing = pack(None, "state")
+        parts = [part.view() for part in now._replace(state=nothing, average=nothing)]
         new = _compiled_update(self, parts, list(map(np.asarray, gradient)))
         return now._replace(**{name: pack(tree, name) for name, tree in new.items()})
+
+
+def averaged(now: Variables, decay: float, finite: Value) -> Variables:
+    """With the moving average one step nearer to the parameters. Where the two are equal, as they
+    are for an entry that has always been frozen, it keeps its bits."""
+    values = []
+    for old, new in zip(now.average.values, now.params.values, strict=True):
+        gap = P.subtract(new, old)
+        # Around a parameter that stays zero, the gap would decay into slow subnormal numbers.
+        values.append(chosen(finite, unwrap(flushed(wrap(old) + (1 - decay) * wrap(gap))), old))
+    return now._replace(average=Packed(values, now.average.layout))
 
 
 def _update(rule: Rule, now: Variables, gradient: list[Value], finite: Value) -> Variables:

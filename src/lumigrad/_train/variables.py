@@ -19,6 +19,7 @@ class Variables(NamedTuple):
     counts: Packed  # the steps taken and the steps skipped
     hyperparameters: Packed
     cohorts: Packed  # for each of the rule's cohorts, its count and its own optimiser state
+    average: Packed  # the parameters' moving average, or the tree None
 
     @property
     def values(self) -> list[Value]:

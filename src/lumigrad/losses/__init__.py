@@ -1,6 +1,7 @@
 """Loss functions, `(pred, target, *, reduction="mean", sample_weight=None)`."""
 
 from .._core import tracebacks as _tracebacks
+from ._accuracy import accuracy
 from ._binary import (
     binary_cross_entropy_with_logits,
     binary_focal,
@@ -13,6 +14,7 @@ from ._classes import cross_entropy, focal, kl_divergence
 from ._regression import gaussian_nll, huber, mae, mse, msle, poisson
 
 __all__ = [
+    "accuracy",
     "binary_cross_entropy_with_logits",
     "binary_focal",
     "contrastive",

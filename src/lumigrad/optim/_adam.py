@@ -13,7 +13,8 @@ import numpy as np
 
 from ._checks import check_betas, check_numbers, check_rate
 from ._elementwise import apply_rule, average, buffers, decayed, state_entry
-from ._optimizer import Optimizer, Rate, choose, rate_at, scalar, wide
+from ._entries import Array, Tree
+from ._optimizer import Optimizer, Rate, Step, choose, rate_at, scalar, wide
 
 
 @dataclass(frozen=True)
@@ -184,5 +185,35 @@ class AdaBelief(_TwoMoments):
             mean = average(mean, gradient, beta1)
             spread = average(spread, np.square(gradient - mean), beta2) + eps
             return size * (mean / (np.sqrt(spread) + floor)), mean, spread
+
+        return apply_rule(self, rule, grads, params, opt_state, *self._buffer_names())
+
+
+@dataclass(frozen=True)
+class OAdam(_TwoMoments):
+    """Optimistic Adam, for adversarial games (Daskalakis et al., arXiv:1711.00141). It takes twice
+    Adam's step, less Adam's step before. Its arguments are Adam's.
+
+    Example:
+        >>> oadam, w = optim.OAdam(0.1), np.ones(1)
+        >>> oadam.update(w, oadam.init(w), w, 0)[0].round(6)
+        array([-0.2])
+    """
+
+    betas: tuple[float, float] = (0.5, 0.9)
+
+    def _buffer_names(self) -> tuple[str, ...]:
+        return (*super()._buffer_names(), "prev")
+
+    def update(self, grads: Tree, opt_state: Tree, params: Tree, step: Step) -> tuple[Tree, Tree]:
+        size, floor = self._size_and_floor(rate_at(self.lr, step), step)
+
+        def rule(
+            gradient: Array, parameter: Array, mean: Array, square: Array, previous: Array
+        ) -> tuple[Array, ...]:
+            gradient = decayed(gradient, parameter, self.weight_decay)
+            mean, square = self._moments(gradient, mean, square)
+            plain = size * (mean / (np.sqrt(square) + floor))
+            return 2 * plain - previous, mean, square, plain
 
         return apply_rule(self, rule, grads, params, opt_state, *self._buffer_names())

@@ -12,6 +12,7 @@ from .. import _primitives as P
 from .._core import is_tracing, trees
 from .._core.errors import ArgumentTypeError, ShapeError
 from .._numpy_api import Traced, unwrap, wrap_like
+from ._entries import Array
 from ._optimizer import Optimizer, is_known_zero, scalar
 
 # (gradient, parameter, *buffers) -> (update, *buffers)
@@ -112,10 +113,14 @@ def _in_blocks(rule: Rule, *leaves: Any) -> Sequence[Any]:
 
 
 def _flushing(rule: Rule, *leaves: Any) -> list[Any]:
-    # A buffer whose gradient stays zero decays into subnormals and sticks there, and
-    # processors take many times longer over those.
     update, *held = rule(*leaves)
-    return [update, *(np.where(np.abs(new) < _smallest_normal(new), 0, new) for new in held)]
+    return [update, *map(flushed, held)]
+
+
+def flushed(buffer: Array) -> Array:
+    """A buffer whose gradient stays zero decays into subnormals and sticks there, and processors
+    take many times longer over those. So they become zeros."""
+    return np.where(np.abs(buffer) < _smallest_normal(buffer), 0, buffer)
 
 
 def _smallest_normal(values: Any) -> float:

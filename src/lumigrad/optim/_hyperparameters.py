@@ -20,26 +20,31 @@ from .._numpy_api import Traced, unwrap, wrap
 from .._primitives.host import host_call
 from .._tape.recorder import Recorder
 from ._checks import checked_number
-from ._optimizer import Optimizer, choose, rate_at, scalar
+from ._groups import Groups
+from ._optimizer import Optimizer, choose, parts_of, rate_at, scalar
 
-# No learning rate is negative, so this one can mean "follow the schedule".
+# No learning rate is negative, so -x can mean "x times the schedule's rate".
 SCHEDULED = -1.0
+# The metadata of a field whose number shapes the computation, and so is no hyperparameter.
+FIXED = {"fixed": True}
 
 
 @dataclass(frozen=True)
 class Overridable:
-    """A schedule and a number that can take its place within the same recording."""
+    """A schedule, and a number that can replace or scale it within the same recording."""
 
     schedule: Callable[[Any], Any]
     override: Any
 
     def __call__(self, step: Any) -> Any:
         if not isinstance(self.override, Traced):
-            return rate_at(self.schedule, step) if self.override == SCHEDULED else self.override
+            scale = -self.override
+            return scale * rate_at(self.schedule, step) if scale > 0 else self.override
         tape = getattr(self.override.value, "level", None)
 
         def traced() -> Any:
-            return choose(self.override == SCHEDULED, rate_at(self.schedule, step), self.override)
+            scale = -self.override
+            return choose(scale > 0, scale * rate_at(self.schedule, step), self.override)
 
         if not isinstance(tape, Recorder):
             return traced()
@@ -81,6 +86,27 @@ def with_schedules(optimizer: Optimizer, rate: Callable[..., object]) -> Optimiz
     return cast(Optimizer, visit(optimizer))
 
 
+def with_group(
+    optimizer: Optimizer, pattern: str, change: Callable[[Optimizer], Optimizer]
+) -> Optimizer:
+    """A copy in which `change` has replaced the rule of each group that has this pattern."""
+    known = [p for part in parts_of(optimizer) if isinstance(part, Groups) for p in part.patterns]
+    if pattern not in known:
+        has = f"Its groups are {known}." if known else "Make groups with optim.groups."
+        raise ArgumentError(f"adjust: the optimiser has no group {pattern!r}. {has}")
+
+    def visit(value: Any) -> Any:
+        if isinstance(value, Groups):
+            pairs = zip(value.patterns, value.rules, strict=True)
+            rules = [change(rule) if own == pattern else visit(rule) for own, rule in pairs]
+            return dataclasses.replace(value, rules=tuple(rules))
+        if isinstance(value, Optimizer):
+            return _with_attributes(value, {n: visit(v) for n, v in attributes(value).items()})
+        return _like(value, list(map(visit, value))) if isinstance(value, tuple | list) else value
+
+    return visit(optimizer)
+
+
 def adjusted(optimizer: Optimizer, changes: Mapping[str, Any]) -> Optimizer:
     """A validated copy in which each name has its new value, in every link that has the name.
 
@@ -113,6 +139,12 @@ def _is_count(owner: Optimizer, name: str, value: Any) -> bool:
     return isinstance(value, numbers.Integral) and not declared_float
 
 
+def _adjustable(owner: Optimizer) -> dict[str, object]:
+    fields = getattr(owner, "__dataclass_fields__", {})
+    fixed = {name for name, field in fields.items() if field.metadata == FIXED}
+    return {name: value for name, value in attributes(owner).items() if name not in fixed}
+
+
 def _with_attributes(optimizer: Optimizer, values: Mapping[str, Any]) -> Optimizer:
     result = copy.copy(optimizer)
     for name, value in values.items():
@@ -138,7 +170,7 @@ def _map_numbers(owner: Optimizer, prefix: str, function: Callable[[str, Any], A
             return function(path, int(value) if _is_count(owner, name, value) else float(value))
         return value
 
-    mapped = {name: visit(name, value, prefix + name) for name, value in attributes(owner).items()}
+    mapped = {name: visit(name, value, prefix + name) for name, value in _adjustable(owner).items()}
     return _with_attributes(owner, mapped)
 
 
@@ -149,7 +181,7 @@ def _adjust(node: Any, changes: Mapping[str, Any], known: dict[str, None]) -> An
     if not isinstance(node, Optimizer):
         return node
     new = {}
-    for name, old in attributes(node).items():
+    for name, old in _adjustable(node).items():
         parts = old if isinstance(old, tuple | list) and old else [old]
         if _is_schedule(name, old) or all(map(_is_number, parts)):
             known[name] = None

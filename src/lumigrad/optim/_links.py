@@ -14,7 +14,9 @@ from .._core.errors import ArgumentError, ArgumentTypeError
 from .._numpy_api import is_numeric, unwrap, wrap
 from ._checks import check_count, check_numbers
 from ._elementwise import apply_rule, buffers, by_parts, decayed, state_entry
-from ._optimizer import Optimizer, scalar, wide
+from ._entries import Array, Tree
+from ._groups import Groups
+from ._optimizer import Optimizer, Step, check_optimizer, parts_of, scalar, wide
 
 
 class _Link(Optimizer):
@@ -75,6 +77,29 @@ class WeightDecay(_Link):
 
 
 @dataclass(frozen=True)
+class SignDecay(_Link):
+    """Adds `sign_decay * sign(params)` to the gradient, as an L1 penalty on the loss would. Placed
+    after a chain's optimiser, it takes that much off the parameters directly.
+
+    Example:
+        >>> lasso, w = optim.chain(optim.SignDecay(0.5), optim.SGD(1.0)), np.array([2.0, -3.0])
+        >>> lasso.update(np.zeros(2), lasso.init(w), w, 0)[0]
+        array([-0.5,  0.5])
+    """
+
+    sign_decay: float = 1e-3
+
+    def __post_init__(self) -> None:
+        check_numbers(self, "sign_decay")
+
+    def update(self, grads: Tree, opt_state: Tree, params: Tree, step: Step) -> tuple[Tree, Tree]:
+        def rule(gradient: Array, parameter: Array) -> tuple[Array]:
+            return (decayed(gradient, np.sign(parameter), self.sign_decay),)
+
+        return apply_rule(self, rule, grads, params)[0], opt_state
+
+
+@dataclass(frozen=True)
 class Accumulate(Optimizer):
     """Runs `optimizer` once in `every` steps, on the mean of their gradients.
 
@@ -88,7 +113,7 @@ class Accumulate(Optimizer):
     def __post_init__(self) -> None:
         check_count(self, "every")
         if self.optimizer is not None:
-            _check_optimizer(self.optimizer, "Accumulate")
+            check_optimizer(self.optimizer, "Accumulate")
 
     def _inner(self) -> Optimizer:
         if self.optimizer is None:
@@ -138,16 +163,21 @@ class Chain(Optimizer):
                 f"chain: expected a state for each of {len(self.links)} links, as init(params) "
                 f"makes, got {trees.flatten(opt_state)[1]}."
             )
-        steppers = [i for i, link in enumerate(self.links) if not isinstance(link, _Link)]
+        steppers = [i for i, link in enumerate(self.links) if _takes_steps(link)]
         states = []
         for position, (link, state) in enumerate(zip(self.links, opt_state, strict=True)):
             given = params
-            if isinstance(link, WeightDecay) and position > max(steppers, default=math.inf):
+            is_clip = isinstance(link, ClipNorm | ClipValue)
+            if position > max(steppers, default=math.inf) and not is_clip:
                 # These are updates by now, which point the other way than gradients.
                 given = trees.map_leaves(np.negative, params)
             grads, state = link.update(grads, state, given, step)
             states.append(state)
         return grads, tuple(states)
+
+
+def _takes_steps(link: Optimizer) -> bool:
+    return not all(isinstance(part, _Link | Chain | Groups) for part in parts_of(link))
 
 
 def chain(*links: Optimizer) -> Optimizer:
@@ -156,17 +186,10 @@ def chain(*links: Optimizer) -> Optimizer:
         raise ArgumentError("chain: expected at least one optimiser, got none.")
     flat: list[Optimizer] = []
     for link in links:
-        _check_optimizer(link, "chain")
+        check_optimizer(link, "chain")
         flat += link.links if isinstance(link, Chain) else [link]
     for position, link in enumerate(flat[:-1]):
         if isinstance(link, Accumulate) and link.optimizer is None:
             rest = chain(*flat[position + 1 :])
             return Chain((*flat[:position], replace(link, optimizer=rest)))
     return Chain(tuple(flat))
-
-
-def _check_optimizer(item: Any, what: str) -> None:
-    if not isinstance(item, Optimizer):
-        raise ArgumentTypeError(
-            f"{what}: expected an instance of optim.Optimizer, such as optim.Adam(), got {item!r}."
-        )

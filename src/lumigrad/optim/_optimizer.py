@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +14,7 @@ from .._core.errors import ArgumentTypeError
 from .._numpy_api import Traced, TracedScalar
 
 Rate: TypeAlias = float | Callable[[Any], Any]
+Step: TypeAlias = int | Traced
 
 
 class Optimizer:
@@ -33,6 +34,36 @@ class Optimizer:
             f"{type(self).__name__} has no rule. Give it a method "
             "update(self, grads, opt_state, params, step) that returns (updates, opt_state)."
         )
+
+
+def check_optimizer(item: object, what: str) -> None:
+    if not isinstance(item, Optimizer):
+        raise ArgumentTypeError(
+            f"{what}: expected an instance of optim.Optimizer, such as optim.Adam(), got {item!r}."
+        )
+
+
+def links_of(optimizer: Optimizer) -> list[Optimizer]:
+    """The optimisers that this one holds."""
+    attributes = vars(optimizer).values()
+    groups = [value if isinstance(value, tuple | list) else [value] for value in attributes]
+    return [item for group in groups for item in group if isinstance(item, Optimizer)]
+
+
+def parts_of(optimizer: Optimizer) -> Iterator[Optimizer]:
+    """The optimiser and all that it holds, at any depth."""
+    yield optimizer
+    for link in links_of(optimizer):
+        yield from parts_of(link)
+
+
+def is_ours(item: object) -> bool:
+    return type(item).__module__.startswith(f"{__package__}.")
+
+
+def is_built_in(optimizer: Optimizer) -> bool:
+    """Whether it is made of our rules alone, which never write into their arguments."""
+    return all(map(is_ours, parts_of(optimizer)))
 
 
 def scalar(number: Any) -> Any:

@@ -2,7 +2,8 @@
 
 from ..engine import Engine, OneProcess
 from ..fitting import Fit
-from ..step import Method, Problem
+from ..objectives import Objective
+from ..step import Method
 from ..variables import Variables
 from .engine import ParallelEngine
 from .fitting import ParallelFit
@@ -17,5 +18,8 @@ def new_engine(method: Method, variables: Variables, compiled: bool, ranks: OneP
     return Engine(method, variables, compiled)
 
 
-def new_fit(engine: Engine, problem: Problem, batch_size: int | None) -> Fit:
-    return (ParallelFit if isinstance(engine, ParallelEngine) else Fit)(engine, problem, batch_size)
+def new_fit(
+    engine: Engine, what: str, objective: Objective, args: object, batch_size: int | None
+) -> Fit:
+    kind = ParallelFit if isinstance(engine, ParallelEngine) else Fit
+    return kind(engine, what, objective, args, batch_size)

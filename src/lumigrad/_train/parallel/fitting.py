@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..batching import host_rows, take_rows
+from ..batching import take_rows
+from ..dataset import Dataset
 from ..epochs import FedEpochs, empty_epoch
-from ..fitting import Dataset, Fit, empty_validation
+from ..fitting import Fit
 from ..progress import Progress
 from .engine import ParallelEngine
 from .shards import Shard, bounds, cut
@@ -50,8 +51,7 @@ class ParallelFit(Fit):
         seed = engine.ranks.exchange(what, seed)[0]
 
         def batches() -> Iterable[tuple[Shard, int]]:
-            assert split is not None
-            for rows in host_rows(split, seed, engine.variables.attempts):
+            for rows in data.rows(seed, engine.variables.attempts):
                 rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
                 own = rows[bounds(len(rows), rank, size)]
                 batch = data.structure.unflatten(take_rows(data.leaves, own))
@@ -61,7 +61,7 @@ class ParallelFit(Fit):
             return [cut(data.structure.unflatten(data.leaves), rank, size, "data", engine.reading)]
 
         self._epochs = SharedEpochs(
-            engine, self._problem, batches if split else whole, self._history
+            engine, self._problem, batches if split else whole, self.history
         )
 
     def _feed(self, source: Callable[[], Iterable[Any]]) -> None:
@@ -70,16 +70,16 @@ class ParallelFit(Fit):
         def shards() -> Iterable[tuple[Shard, int]]:
             return (cut(batch, ranks.rank, ranks.size, "batch", reading) for batch in source())
 
-        self._epochs = SharedEpochs(self._engine, self._problem, shards, self._history)
+        self._epochs = SharedEpochs(self._engine, self._problem, shards, self.history)
 
     def _validate(self, batches: Iterable[Any], epoch: int) -> None:
-        ranks, reports = self._engine.ranks, None
+        ranks, name, reports = self._engine.ranks, self._validation_name, None
         for batch in batches:
-            shard, rows = cut(batch, ranks.rank, ranks.size, "validation", self._engine.reading)
-            what = f"fit (epoch {epoch}, validation on {rows} rows)"
+            shard, rows = cut(batch, ranks.rank, ranks.size, name, self._engine.reading)
+            what = f"{self._what} (epoch {epoch}, validation on {rows} rows)"
             reports = self._engine.validate(what, self._problem, shard)
             for rows, columns, data in reports:
                 self._validation_tally.add(columns, np.frombuffer(data), 1, epoch - 1, rows)
         if reports is None:
-            raise empty_validation(epoch)
+            raise self._empty_validation(epoch)
         self._validation_tally.close(epoch)

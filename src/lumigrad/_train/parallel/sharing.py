@@ -116,6 +116,7 @@ def settings_of(method: Method, variables: Variables) -> dict[str, Any]:
         ],
         "the frozen range": method.rule.partition.frozen,
         "nonfinite": "skip" if method.skips else "raise",
+        "average": method.decay,
     }
 
 
@@ -135,6 +136,6 @@ def from_first_rank(ranks: Ranks, method: Method, variables: Variables) -> Varia
     shared = [own.state.values[place] for place in state.places]
     with uninterrupted():
         require_alike(ranks, "TrainState", facts, "Give every rank the same model and options.")
-        for value in (*own.params.values, *shared, *own.opt_state.values):
+        for value in (*own.params.values, *shared, *own.opt_state.values, *own.average.values):
             ranks.broadcast(value)
     return own

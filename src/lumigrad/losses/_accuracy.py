@@ -1,0 +1,86 @@
+"""The share of right answers. It is a metric, and has no gradient."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _primitives as P
+from .._core import INT64, Value
+from .._core.errors import ArgumentTypeError, ShapeError
+from .._numpy_api import unwrap, wrap_array
+from ..ops._indexing import check_labels
+from ..ops._operands import floating, one_axis, quiet, real, whole_number
+from ._reduction import left_out, reduced, require_within
+
+_WHAT = "accuracy"
+
+
+@quiet
+def accuracy(
+    pred: ArrayLike,
+    target: ArrayLike,
+    *,
+    axis: int = -1,
+    ignore_index: int | None = None,
+    reduction: str = "mean",
+    sample_weight: ArrayLike | None = None,
+) -> Any:
+    """The share of samples whose largest logit is that of their class.
+
+    Args:
+        pred: Logits, with classes along `axis`. If there is only one for each sample, of shape
+            `(rows,)` or `(rows, 1)`, it is the logit of class 1 against class 0.
+        target: Integer labels without that axis, or one-hot rows or probabilities with it.
+        ignore_index: A label whose samples are left out.
+        reduction: "mean", "sum", or "none" for a 1 or 0 for each sample.
+        sample_weight: A weight for each sample.
+
+    Example:
+        >>> float(losses.accuracy(np.array([[2.0, 0.0], [3.0, 1.0]]), np.array([0, 1])))
+        0.5
+    """
+    logits, labels = P.stop_gradient(floating(_WHAT, pred)[0]), real(_WHAT, target)
+    if len(logits.shape) == 1 and labels.shape:
+        logits, axis = P.reshape(logits, (*logits.shape, 1)), -1
+        labels = P.reshape(labels, logits.shape) if labels.size == logits.size else labels
+    axis = one_axis(_WHAT, axis, logits.shape)
+    samples, classes = P.without(logits.shape, [axis]), logits.shape[axis]
+    if labels.shape not in (samples, logits.shape):
+        raise ShapeError(
+            f"accuracy: for logits of shape {np.shape(pred)} with classes on axis {axis}, expected "
+            f"labels of shape {samples} or probabilities of shape {logits.shape}, got "
+            f"{np.shape(target)}."
+        )
+    is_soft = classes > 1 and labels.shape == logits.shape
+    if classes > 1 and not is_soft and labels.dtype.kind == "f":
+        raise ArgumentTypeError(
+            f"accuracy: expected integer labels, got {labels.dtype}. Use .astype(int)."
+        )
+    labels = _largest(labels, axis) if is_soft else P.reshape(labels, samples)
+    unused, counts = left_out(_WHAT, sample_weight, samples), None
+    if ignore_index is not None:
+        ignored = unwrap(
+            wrap_array(labels) == whole_number(_WHAT, "ignore_index", ignore_index, None)
+        )
+        unused = ignored if unused is None else P.bitwise_or(unused, ignored)
+        counts = P.cast(P.invert(ignored), logits.dtype)
+    if classes == 1:
+        labels = P.cast(labels, logits.dtype)
+        message = "accuracy: with one logit a sample, targets run from 0 to 1, got {}."
+        require_within(labels, 0, 1, unused, message)
+        right = P.equal(P.less(0, P.reshape(logits, samples)), P.less(0.5, labels))
+    else:
+        labels = P.cast(labels, INT64)
+        check_labels(_WHAT, labels if unused is None else P.select(unused, 0, labels), classes)
+        right = P.equal(_largest(logits, axis), labels)
+    # A prediction of NaN is never right.
+    known = P.reduce_min(P.less_equal(logits, math.inf), [axis])
+    scores = P.cast(P.bitwise_and(right, known), logits.dtype)
+    scores = scores if counts is None else P.multiply(scores, counts)
+    return reduced(_WHAT, scores, reduction, sample_weight, counts)
+
+
+def _largest(values: Value, axis: int) -> Value:
+    return unwrap(np.argmax(wrap_array(values), axis))
