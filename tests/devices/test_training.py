@@ -35,6 +35,24 @@ def test_steps_their_halves_and_settings(device, backend):
     assert_on(device, train(device), train(CPU), 1e-4)
 
 
+@pytest.mark.parametrize("rule", [optim.Muon(0.02), optim.SOAP(0.02, precondition_frequency=2)])
+def test_groups_metrics_a_validation_share_and_the_average(device, rule):
+    model = nn.Chain(nn.Dense(3, 3, np.tanh), nn.Dense(3, 2))
+    objective = lg.supervised(losses.cross_entropy, metrics={"accuracy": losses.accuracy})
+    data = DATA[0], DATA[1].argmax(1)
+
+    def train(place):
+        optimizer = optim.groups({"*.bias": optim.Adam(0.01), "layer_0": rule, "*": optim.SGD(0.1)})
+        ts = network(model, optimizer, device=place, average=0.9, frozen="*0.bias")
+        history = ts.fit(objective, data, epochs=2, batch_size=8, validation=6 / 22)
+        assert ts.lr == {"*.bias": 0.01, "layer_0": 0.02, "*": 0.1}
+        return (ts.params, ts.averaged_params), np.array(list(history.curves().values()))
+
+    (ours, curves), (expected, expected_curves) = train(device), train(CPU)
+    assert_on(device, ours, expected, 1e-3)
+    np.testing.assert_allclose(curves, expected_curves, atol=1e-3)
+
+
 def floats_of(array):
     return array.astype(np.float32)
 

@@ -68,6 +68,23 @@ def pull(model, params, state, batch):
     return np.mean((params.w - batch) ** 2), state, {}
 
 
+@scenario
+def groups_metrics_and_the_average_match_one_process():
+    rules = optim.groups({"*.bias": optim.Adam(0.01), "*": optim.Muon(0.02)})
+    objective, data = lg.supervised(losses.mse, metrics={"mae": losses.mae}), regression(20)
+
+    def train(ts, rng):
+        plateau = lg.ReduceOnPlateau(0, 0.5, monitor="mae", mode="max")
+        options = {"batch_size": 8, "validation": 0.2, "callbacks": [plateau], "rng": rng}
+        curves = ts.fit(objective, data, epochs=3, **options).curves()
+        return curves, ts.evaluate(objective, data), ts.averaged_params, ts.lr
+
+    ts, alone = pair("compiled", optimizer=rules, average=0.9)
+    assert_close(train(ts, rank), train(alone, 0), 1e-10)
+    assert ts.lr["*"] < 0.02
+    assert_shared(ts.averaged_params)
+
+
 @on_every_backend
 def unequal_and_empty_shards_match_the_joined_batch(backend):
     ts, alone = pair(backend, optimizer=optim.chain(optim.ClipNorm(0.1), optim.Adam(0.01)))
