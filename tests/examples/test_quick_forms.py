@@ -45,6 +45,10 @@ def test_lotka_volterra(tmp_path):
     assert results["Relative L2 error of the held-out trajectory"] < 0.1
 
 
+def test_kinetics(tmp_path):
+    assert run_quick("kinetics", tmp_path)["Rate"] == pytest.approx(1e4, rel=0.05)
+
+
 def test_fashion_mnist(tmp_path, idx_folder):
     results = run_quick("fashion_mnist", tmp_path, "--data", idx_folder)
     assert results["Test accuracy of the mlp"] > 0.95
