@@ -45,7 +45,9 @@ def runge_kutta_step(y, first, second):
     return y + 0.1 / 6 * (k1 + 2 * k2 + 2 * k3 + slope(y + 0.1 * k3))
 
 
-def test_unrolled_steps_share_their_kernels():
+def test_unrolled_steps_share_their_kernels(monkeypatch):
+    monkeypatch.setattr("lumigrad._passes.rolling._LEAST_NODES", np.inf)
+
     def count(steps):
         def function(y, first, second):
             for _ in range(steps):

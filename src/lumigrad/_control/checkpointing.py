@@ -48,7 +48,7 @@ def checkpoint(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     ...         u = u - 0.1 * u**2
     ...     return u
     >>> round(float(lg.grad(lambda u: ten_steps(ten_steps(u)))(1.0)), 4)
-    0.0976
+    0.0951
     """
     require_callable(f, "lg.checkpoint")
 
