@@ -7,6 +7,7 @@ below each key, a vector at a time, and a long one by a radix sort.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -57,8 +58,8 @@ def counting_sort(code: Code, source: View, order: View, size: int) -> None:
     padded = math.ceil(size / block) * block
     keys, ranks, ties = (code.local(each, padded) for each in (dtype, dtype, _POSITION))
     blank = constant(Type(f"i{8 * dtype.itemsize}", code.lanes), 0)
-    for start in range(padded - block, padded, code.lanes):
-        keys[start] = blank
+    for place in range(padded - block, padded, code.lanes):
+        keys[place] = blank
     with f.loop(0, size) as loop:
         keys[loop.index], ties[loop.index] = _key(code, source, loop.index), constant(I32, 0)
     with f.loop(0, padded, block) as blocks:
@@ -120,7 +121,8 @@ def lower_argsort(scope: Scope, node: Node) -> None:
     source, order = scope.ref(x), scope.destination(result)
     axes = (*P.without(range(len(x.shape)), [axis]), axis)
     refs, lanes = [ref.transposed(axes) for ref in (source, order)], scope.target.lanes(dtype)
-    routine, cycles = counting_sort, size * (12 + size / lanes)
+    routine: Callable[..., None] = counting_sort
+    cycles = size * (12 + size / lanes)
     if size > _MOST_COUNTED:
         routine, cycles, lanes = radix_sort, dtype.itemsize * (4 * size + _DIGITS), 1
         refs += [allocate(ArrayType((*stack, 2, size), each)) for each in (dtype, _POSITION)]

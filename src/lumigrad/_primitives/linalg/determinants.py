@@ -152,7 +152,7 @@ def _cofactors_tangent(result: Value, primals: Sequence[Value], tangents: Tangen
     return contract(slopes, t, [*stack, *"ijkl"], [*stack, *"kl"], [*stack, *"ij"])
 
 
-cofactors_p = define(
+cofactors_p: Primitive = define(
     "cofactors",
     np.errstate(all="ignore")(lambda x: cofactors(x, _choose_now)),
     infer=lambda x: x,

@@ -19,7 +19,7 @@ def doubtful_share(dtype: np.dtype) -> float:
 
 def _is_long_stack(x: np.ndarray) -> bool:
     size = x.shape[-2]
-    return size <= 8 and math.prod(x.shape[:-2]) > 16 * size
+    return size <= 12 and math.prod(x.shape[:-2]) > 16 * size
 
 
 def _flat(x: np.ndarray, own_axes: int = 2) -> np.ndarray:

@@ -183,7 +183,7 @@ def _lu_solve_tangent(
     return _minus(direct, triangular_solve(factors, product(change, result), lower=False))
 
 
-lu_solve_p = _define_solve(
+lu_solve_p: Primitive = _define_solve(
     "lu_solve",
     elimination.lu_solve,
     _lu_solve_tangent,
@@ -236,7 +236,7 @@ def _from_factors(matrix: Value, *operands: Value, transpose: bool) -> Value:
 
 # (matrix, its factors, their pivots, right). The matrix is there only to carry the derivative,
 # which then costs one more solve with the same factors.
-solve_p = _define_solve(
+solve_p: Primitive = _define_solve(
     "solve",
     _from_factors,
     _solve_tangent,

@@ -54,10 +54,10 @@ class View:
         self.code.store(value, self.address(*indices), self.dtype, stride, Lanes(lanes, lanes))
 
     def __getitem__(self, indices: Index | tuple[Index, ...]) -> Operand:
-        return self.load(indices if type(indices) is tuple else [indices])
+        return self.load([indices] if isinstance(indices, Index) else indices)
 
     def __setitem__(self, indices: Index | tuple[Index, ...], value: Operand) -> None:
-        self.store(indices if type(indices) is tuple else [indices], value)
+        self.store([indices] if isinstance(indices, Index) else indices, value)
 
 
 class Code(Emitter):

@@ -86,9 +86,7 @@ def potrf(code: Code, function: View, factor: View, definite: View, size: int) -
     _clear_above_diagonal(code, factor, size)
 
 
-def trsm(
-    code: Code, function: View, one: View, matrix: View, x: View, *options: int | bool
-) -> None:
+def trsm(code: Code, function: View, one: View, matrix: View, x: View, *options: int) -> None:
     """In place, on both stored by rows, so that BLAS solves the transposed system."""
     size, columns, lower, unit_diagonal = options
     form = "R", "LU"[lower], "N", "NU"[unit_diagonal]
@@ -103,7 +101,7 @@ def getrs(
     pivots: View,
     narrow: View,
     x: View,
-    *options: int | bool,
+    *options: int,
 ) -> None:
     """In place."""
     f, (size, columns, transpose) = code.function, options
@@ -114,17 +112,38 @@ def getrs(
     _succeeds(code, function, "NT"[transpose], size, columns, *operands)
 
 
-def syevd(code: Code, function: View, *operands: View | int) -> None:
+def syevd(
+    code: Code,
+    function: View,
+    matrix: View,
+    values: View,
+    converged: View,
+    work: View,
+    reals: View,
+    integers: View,
+    *options: int,
+) -> None:
     """The vectors replace the matrix."""
-    matrix, values, converged, work, reals, integers, size, lower, has_vectors, length = operands
+    size, lower, has_vectors, length = options
     space = work, length, *_if_complex(matrix, reals, length), integers, 5 * size + 3
     form = "NV"[has_vectors], "UL"[lower], size
     converged[()] = _succeeds(code, function, *form, *_leading(matrix, size), values, *space)
 
 
-def gesdd(code: Code, function: View, *operands: View | int) -> None:
+def gesdd(
+    code: Code,
+    function: View,
+    matrix: View,
+    left: View,
+    values: View,
+    right: View,
+    converged: View,
+    work: View,
+    reals: View,
+    integers: View,
+    *options: int,
+) -> None:
     """The matrix is lost."""
-    matrix, left, values, right, converged, work, reals, integers, *options = operands
     rows, columns, has_vectors, full_matrices, length = options
     job = "SA"[full_matrices] if has_vectors else "N"
     height = columns if full_matrices else min(rows, columns)
@@ -150,17 +169,28 @@ def orgqr(
     _succeeds(code, function, rows, columns, columns, *_leading(matrix, rows), scales, work, length)
 
 
-def geev(code: Code, function: View, *operands: View | int) -> None:
+def geev(
+    code: Code,
+    function: View,
+    matrix: View,
+    values: View,
+    vectors: View,
+    converged: View,
+    work: View,
+    reals: View,
+    packed: View,
+    *options: int,
+) -> None:
     """The matrix is lost. `packed` and `reals` take the results for a real one."""
-    matrix, values, vectors, converged, work, reals, packed, size, has_vectors, length = operands
+    size, has_vectors, length = options
     start = "N", "NV"[has_vectors], size, *_leading(matrix, size)
     if matrix.dtype.kind == "c":
         results = values, work, 1, *_leading(vectors, size)
         converged[()] = _succeeds(code, function, *start, *results, work, length, reals)
         return
     f, imaginary = code.function, reals.starting_at(size)
-    results = reals, imaginary, work, 1, *_leading(packed, size)
-    converged[()] = _succeeds(code, function, *start, *results, work, length)
+    parts = reals, imaginary, work, 1, *_leading(packed, size)
+    converged[()] = _succeeds(code, function, *start, *parts, work, length)
 
     def store(address: Operand, x: Operand, y: Operand) -> None:
         f.store(x, address)
