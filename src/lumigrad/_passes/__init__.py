@@ -2,6 +2,7 @@
 
 from .axes import axis_labels, product_sizes
 from .fusion import Group, Schedule, fuse
+from .gathers import move_products
 from .layout import lane_axes
 from .loops import Scan, trim_loops
 from .native_rules import NATIVE_RULES
@@ -20,6 +21,7 @@ __all__ = [
     "flush_vanishing_gradients",
     "fuse",
     "lane_axes",
+    "move_products",
     "product_sizes",
     "roll_loops",
     "simplify",

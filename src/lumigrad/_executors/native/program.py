@@ -11,6 +11,7 @@ from ..._passes import (
     block_rows,
     flush_vanishing_gradients,
     lane_axes,
+    move_products,
     roll_loops,
     simplify,
     trim_loops,
@@ -38,7 +39,8 @@ class Program(NamedTuple):
 
 def build_program(graph: Graph, updates: Mapping[int, int], target: Target) -> Program:
     graph = split_complex(roll_loops(graph), expands_transforms=True)
-    graph = flush_vanishing_gradients(trim_loops(simplify(graph, NATIVE_RULES)))
+    graph = move_products(simplify(graph, NATIVE_RULES))
+    graph = flush_vanishing_gradients(trim_loops(graph))
     graph = block_rows(graph, target.vector_bytes)
     graph = partial_updates_last(graph, [graph.inputs[i] for i in updates.values()])
     returned = [v for position, v in enumerate(graph.outputs) if position not in updates]

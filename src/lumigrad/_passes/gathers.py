@@ -1,0 +1,232 @@
+"""Moves products across gathers and scatters, to the side that has fewer rows.
+
+`h[source] @ w` multiplies a row once for each edge that reads it, and `(h @ w)[source]` only once.
+Each of its two gradients has such a form too. Products of a concatenation are first taken apart.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .. import _primitives as P
+from .._core import BOOL, FLOAT32, FLOAT64, Graph, Node, Value, Variable, full
+from .simplify import Simplifier, replay
+
+# Gathering or scattering an element costs about as much as this many multiply-adds.
+_MOVING = 8
+_LEAST_GAIN = 10_000
+# A scatter adds its terms in sequence. With more than this, it would round worse than a product.
+_MOST_NARROW_TERMS = 16_384
+
+
+class _Factor(NamedTuple):
+    value: Value
+    labels: Sequence[int]
+
+    def cut(self, label: int, span: range) -> _Factor:
+        if label not in self.labels:
+            return self
+        region = P.along(self.value.shape, self.labels.index(label), span)
+        return _Factor(P.take_region(self.value, region), self.labels)
+
+
+def move_products(graph: Graph) -> Graph:
+    kinds = {node.primitive for node in graph.walk()}
+    if P.contract_p not in kinds or kinds.isdisjoint((P.gather_p, P.scatter_p)):
+        return graph
+    with Simplifier() as builder:
+        mover = _Mover(builder, graph)
+        for node in graph.nodes:
+            mover.known.update(zip(node.outputs, mover.apply(node), strict=True))
+        moved = builder.finish(list(map(mover.value, graph.outputs)))[0]
+    return moved if mover.has_moved else graph
+
+
+def _pays(indexed: int, rows: int, inner: int, outer: int) -> bool:
+    """For a product that takes `inner` columns of the table's rows to `outer` columns."""
+    before, after = indexed * inner * (outer + _MOVING), outer * (rows * inner + indexed * _MOVING)
+    return before > 1.2 * after + _LEAST_GAIN
+
+
+def _size(value: Value, axes: slice) -> int:
+    return math.prod(value.shape[axes])
+
+
+def _row_labels(indices: Sequence[Value]) -> list[int]:
+    """New labels for the indexed axes of a table."""
+    return list(range(-len(indices), 0))
+
+
+def _where_indexed(table: Value, indices: Sequence[Value]) -> Value:
+    """`table` with zeros in the rows that no index names. An infinity or a NaN that the original
+    never reads, such as padding, must not meet a zero and spoil a sum."""
+    count = len(indices)
+    marks = full(indices[0].shape, True, BOOL)
+    named = P.scatter("set", full(table.shape[:count], False, BOOL), marks, indices)
+    return P.select(P.broadcast(named, table.shape, range(count, len(table.shape))), table, 0)
+
+
+def _totals(rows: Sequence[int], updates: Value, indices: Sequence[Value]) -> Value:
+    """The sum of the updates for each row."""
+    is_long = updates.dtype == FLOAT32 and math.prod(indices[0].shape) > _MOST_NARROW_TERMS
+    wide = P.cast(updates, FLOAT64) if is_long else updates
+    start = full((*rows, *updates.shape[len(indices[0].shape) :]), 0, wide.dtype)
+    return P.cast(P.scatter("add", start, wide, indices), updates.dtype)
+
+
+def _leading(factor: _Factor, labels: Sequence[int]) -> _Factor:
+    order = [*labels, *(label for label in factor.labels if label not in labels)]
+    return _Factor(P.transpose(factor.value, list(map(factor.labels.index, order))), order)
+
+
+def _product(first: _Factor, second: _Factor, result: Sequence[int]) -> Value:
+    return P.contract(first.value, second.value, first.labels, second.labels, result)
+
+
+class _Mover:
+    def __init__(self, builder: Simplifier, graph: Graph) -> None:
+        self.builder, self.has_moved = builder, False
+        self.known: dict[Variable, Value] = {v: builder.new_input(v) for v in graph.inputs}
+        self.producers = {v: node for node in graph.nodes for v in node.outputs}
+        # The uses that keep a product whole, whatever becomes of its slices and scatters.
+        self.whole_uses = Counter(graph.outputs)
+        self.scattered: set[Variable] = set()
+        for node in graph.nodes:
+            is_sum = node.primitive is P.scatter_p and node.params["operation"] == "add"
+            if is_sum:
+                self.scattered.add(self._unsliced(node.inputs[1]))
+            if node.primitive is not P.slice_p:
+                self.whole_uses.update(P.without(node.inputs, [1] * is_sum))
+
+    def value(self, variable: Variable) -> Value:
+        return self.known.get(variable, variable.constant)
+
+    def _unsliced(self, variable: Variable) -> Variable:
+        node = self.producers.get(variable)
+        return node.inputs[0] if node and node.primitive is P.slice_p else variable
+
+    def apply(self, node: Node) -> Sequence[Value]:
+        values, result = list(map(self.value, node.inputs)), None
+        if node.primitive.multiple_results:
+            params = {
+                name: move_products(param) if isinstance(param, Graph) else param
+                for name, param in node.params.items()
+            }
+            self.has_moved |= any(params[name] is not node.params[name] for name in params)
+            return replay(Node(node.primitive, (), (), params), values)
+        if node.outputs[0].dtype.kind == "f":
+            if node.primitive is P.contract_p:
+                first, second = map(_Factor, values, node.params["labels"])
+                labels = node.params["labels"].result
+                result = self._moved(first, second, labels)
+                result = self._moved(second, first, labels) if result is None else result
+            elif node.primitive is P.slice_p and self._may_dissolve(node.inputs[0]):
+                return [self._sliced_product(node)]
+            elif node.primitive is P.scatter_p and node.params["operation"] == "add":
+                product = self._unsliced(node.inputs[1])
+                if self._may_dissolve(product) and not self.whole_uses[node.inputs[1]]:
+                    result = self._scatter_first(*values)
+        self.has_moved |= result is not None
+        return node.apply(values) if result is None else [result]
+
+    def _may_dissolve(self, variable: Variable) -> bool:
+        """Whether it is a product that is scattered, and that nothing needs as a whole."""
+        node = self.producers.get(variable)
+        is_product = node is not None and node.primitive is P.contract_p
+        return is_product and variable in self.scattered and not self.whole_uses[variable]
+
+    def _sliced_product(self, node: Node) -> Value:
+        product = self.producers[node.inputs[0]]
+        labels = product.params["labels"]
+        first, second = map(_Factor, map(self.value, product.inputs), labels)
+        for label, span in zip(labels.result, node.params["region"], strict=True):
+            first, second = first.cut(label, span), second.cut(label, span)
+        return _product(first, second, labels.result)
+
+    def _moved(self, factor: _Factor, other: _Factor, result: Sequence[int]) -> Value | None:
+        """The product, if `factor` is gathered, or has gathered parts, and moving it pays."""
+        if joined := self.builder.made_by(factor.value, P.assemble_p):
+            return self._by_parts(joined.values, joined.params["regions"], factor, other, result)
+        gather = self.builder.made_by(factor.value, P.gather_p)
+        if gather is None:
+            return None
+        table, *indices = gather.values
+        count, rank = len(indices), len(indices[0].shape)
+        indexed, columns = factor.labels[:rank], factor.labels[rank:]
+        sizes = dict(zip(other.labels, other.value.shape, strict=True))
+        outer = math.prod(size for label, size in sizes.items() if label not in factor.labels)
+        rows, inner = _size(table, slice(count)), _size(table, slice(count, None))
+        if not set(columns).isdisjoint(set(other.labels) & set(result)) or not _pays(
+            math.prod(indices[0].shape), rows, inner, outer
+        ):
+            return None
+        own = _row_labels(indices)
+        if set(indexed).isdisjoint(other.labels):
+            rest = [label for label in result if label not in indexed]
+            product = _product(_Factor(table, [*own, *columns]), other, [*own, *rest])
+            return _leading(_Factor(P.gather(product, indices), [*indexed, *rest]), result).value
+        if set(indexed).isdisjoint(result):
+            other = _leading(other, indexed)
+            totals = _totals(table.shape[:count], other.value, indices)
+            read = _Factor(_where_indexed(table, indices), [*own, *columns])
+            return _product(read, _Factor(totals, [*own, *other.labels[rank:]]), result)
+        return None
+
+    def _by_parts(
+        self,
+        pieces: Sequence[Value],
+        regions: Sequence[P.Region],
+        factor: _Factor,
+        other: _Factor,
+        result: Sequence[int],
+    ) -> Value | None:
+        shape = factor.value.shape
+        cut = [i for i, size in enumerate(shape) if any(r[i] != range(size) for r in regions)]
+        is_gathered = [bool(self.builder.made_by(piece, P.gather_p)) for piece in pieces]
+        if len(cut) != 1 or not any(is_gathered) or not all(P.regions.coverage(shape, (*regions,))):
+            return None
+        label, spans = factor.labels[cut[0]], [region[cut[0]] for region in regions]
+        pairs = [
+            (_Factor(piece, factor.labels), other.cut(label, span))
+            for piece, span in zip(pieces, spans, strict=True)
+        ]
+        moved = [self._moved(*pair, result) for pair in pairs]
+        if all(part is None for part in moved):
+            return None
+        parts = [
+            _product(*pair, result) if part is None else part
+            for part, pair in zip(moved, pairs, strict=True)
+        ]
+        if label not in result:
+            return functools.reduce(P.add, parts)
+        axis = result.index(label)
+        whole = (*parts[0].shape[:axis], shape[cut[0]], *parts[0].shape[axis + 1 :])
+        return P.assemble(whole, [P.along(whole, axis, span) for span in spans], parts)
+
+    def _scatter_first(self, table: Value, updates: Value, *indices: Value) -> Value | None:
+        """Adding up the rows of `g @ w` is adding up those of `g`, and then multiplying."""
+        product = self.builder.made_by(updates, P.contract_p)
+        if product is None:
+            return None
+        labels, count, rank = product.params["labels"], len(indices), len(indices[0].shape)
+        indexed, columns = labels.result[:rank], labels.result[rank:]
+        factors = list(map(_Factor, product.values, labels))
+        for factor, other in (factors, factors[::-1]):
+            if not set(indexed).isdisjoint(other.labels) or not set(columns) <= set(other.labels):
+                continue
+            terms, rows = math.prod(indices[0].shape), _size(table, slice(count))
+            outer = math.prod(factor.value.shape) // terms
+            if set(columns).isdisjoint(factor.labels) and _pays(
+                terms, rows, _size(table, slice(count, None)), outer
+            ):
+                factor, own = _leading(factor, indexed), _row_labels(indices)
+                totals = _totals(table.shape[:count], factor.value, indices)
+                total = _product(
+                    _Factor(totals, [*own, *factor.labels[rank:]]), other, [*own, *columns]
+                )
+                return P.add(table, _where_indexed(total, indices))
+        return None
