@@ -2,7 +2,7 @@
 
 from .axes import axis_labels, product_sizes
 from .fusion import Group, Schedule, fuse
-from .gathers import move_products
+from .gathers import move_products, moves_rows
 from .layout import lane_axes
 from .loops import Scan, trim_loops
 from .native_rules import NATIVE_RULES
@@ -22,6 +22,7 @@ __all__ = [
     "fuse",
     "lane_axes",
     "move_products",
+    "moves_rows",
     "product_sizes",
     "roll_loops",
     "simplify",

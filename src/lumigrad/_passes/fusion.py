@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from .. import _primitives as P
 from .._core import Graph, Node, Shape, Variable
+from .gathers import moves_rows
 
 # Beyond these a kernel runs out of registers, and is less likely to be found again in a loop.
 _MOST_NODES = 96
@@ -19,7 +20,8 @@ _MOST_INPUTS = 24
 @dataclass(eq=False)
 class Group:
     """Either one node alone (`shape` is None), or elementwise nodes over `shape` that may start
-    with a product or end in reductions over `reduced`. Views belong to no group."""
+    with a product or with gathers of rows, or end in reductions over `reduced`.
+    Views belong to no group."""
 
     nodes: list[Node]
     shape: Shape | None = None
@@ -33,6 +35,10 @@ class Group:
     def product(self) -> Node | None:
         first = self.nodes[0]
         return first if first.primitive is P.contract_p and self.shape is not None else None
+
+    @property
+    def gathers(self) -> list[Node]:
+        return [node for node in self.nodes if node.primitive is P.gather_p]
 
 
 @dataclass
@@ -105,8 +111,8 @@ class _Fusion:
         return early[::-1] + rest[::-1]
 
     def _trees(self, nodes: Sequence[Node]) -> list[list[Node]]:
-        """Each elementwise node that one kernel alone needs is computed there, as late as it can
-        be, so that it never reaches memory."""
+        """Each elementwise node or gather that one kernel alone needs is computed there, as late as
+        it can be, so that it never reaches memory."""
         trees: list[list[Node]] = []
         open_trees: dict[Node | None, list[Node]] = {}
         for node in reversed(nodes):
@@ -114,7 +120,10 @@ class _Fusion:
                 continue
             native = node in self.native
             tree = None
-            if native and node.primitive.elementwise and not self._ends_product(node):
+            is_gather = node.primitive is P.gather_p and moves_rows(node)
+            if native and (
+                is_gather or (node.primitive.elementwise and not self._ends_product(node))
+            ):
                 first, *others = (open_trees.get(user) for user in self.users[node.outputs[0]])
                 if first and len(first) < _MOST_IN_TREE and all(t is first for t in others):
                     tree = first
@@ -193,10 +202,15 @@ class _Fusion:
             return False
         if group.reduced and (host.product or host.reduced not in ((), group.reduced)):
             return False
+        indexed = {variable for gather in group.gathers for variable in gather.inputs}
+        if indexed and host.product:
+            return False
         for variable in group.inputs:
             # What it takes from the host has to be in registers, at the same position.
             if self.homes.get(self.sources.get(variable, variable)) is host and (
-                variable in self.views or self.producers[variable].primitive.reduces
+                variable in self.views
+                or variable in indexed
+                or self.producers[variable].primitive.reduces
             ):
                 return False
         return len(host.inputs.keys() | group.inputs.keys()) <= _MOST_INPUTS

@@ -21,6 +21,17 @@ _MOVING = 8
 _LEAST_GAIN = 10_000
 # A scatter adds its terms in sequence. With more than this, it would round worse than a product.
 _MOST_NARROW_TERMS = 16_384
+# Narrower rows leave so many lanes empty that moving single elements is as fast.
+_NARROWEST_ROW = 5
+
+
+def moves_rows(node: Node) -> bool:
+    """Whether it is a gather or a scatter of rows that are best moved as vectors."""
+    if node.primitive not in (P.gather_p, P.scatter_p):
+        return False
+    count = len(node.inputs) - (1 if node.primitive is P.gather_p else 2)
+    row = node.inputs[0].shape[count:]
+    return bool(row) and row[-1] >= _NARROWEST_ROW
 
 
 class _Factor(NamedTuple):

@@ -13,9 +13,13 @@ from .. import _primitives as P
 from .._core import Graph, Node, Variable
 from .axes import AxisClass, AxisClasses, product_sizes
 from .convolutions import Convolution, batch_lanes_pay, convolutions, image_lanes, lane_use
+from .gathers import moves_rows
 
 # Turning an array round costs about as much as this many elementwise passes over it.
 _TRANSPOSE_PASSES = 8
+# Gathers and scatters move whole rows, so each element is transposed and passes through memory on
+# its way to or from them. That costs about as much as this many multiply-adds.
+_ROW_MOVING = 24
 
 
 def lane_axes(graph: Graph, vector_bytes: int) -> dict[Variable, int]:
@@ -28,20 +32,31 @@ def lane_axes(graph: Graph, vector_bytes: int) -> dict[Variable, int]:
         for variable in node.inputs[:1] if node.primitive.reduces else node.outputs[:1]:
             loops[variable].append(node)
     ends = Counter((*graph.inputs, *graph.outputs))
+    # The variables whose rows have to be contiguous.
+    rowwise: set[Variable] = set()
+    for node in filter(moves_rows, classes.nodes):
+        source = node.inputs[node.primitive is P.scatter_p]
+        rowwise.update((source, *node.outputs))
+
+    def pays(batch: AxisClass) -> bool:
+        return _pays(batch, loops, ends, rowwise, vector_bytes)
+
     images: dict[AxisClass, list[Convolution]] = defaultdict(list)
     for one in convolutions(classes.nodes):
         images[classes.of(one.plain, 0)].append(one)
     for batch in classes.batches(images):
         found = images.get(batch)
-        if found and not (
-            batch_lanes_pay(found, vector_bytes) and _pays(batch, loops, ends, vector_bytes)
-        ):
+        if found and not (batch_lanes_pay(found, vector_bytes) and pays(batch)):
             chosen = _within_images(found, classes, vector_bytes) | chosen
             # What is left of the batch is the dense layers.
             batch = AxisClass(batch.size, [m for m in batch.members if len(m[0].shape) <= 2])
-        if _pays(batch, loops, ends, vector_bytes):
+        if pays(batch):
             for variable, axis in batch.members:
                 chosen.setdefault(variable, axis)
+    for node in filter(moves_rows, classes.nodes):
+        (result,) = node.outputs
+        if node.primitive is P.scatter_p and chosen.get(result, math.inf) < len(node.inputs) - 2:
+            del chosen[result]
     return chosen
 
 
@@ -66,10 +81,15 @@ def _within_images(
 
 
 def _pays(
-    batch: AxisClass, loops: dict[Variable, list[Node]], ends: Counter[Variable], vector_bytes: int
+    batch: AxisClass,
+    loops: dict[Variable, list[Node]],
+    ends: Counter[Variable],
+    rowwise: set[Variable],
+    vector_bytes: int,
 ) -> bool:
     members = dict(batch.members)
-    natural = turned = 0.0
+    natural = 0.0
+    turned: float = _ROW_MOVING * sum(math.prod(v.shape) for v in members if v in rowwise)
     has_product = mixes_columns = False
     for variable, node in [(v, node) for v in members for node in loops.get(v, ())]:
         primitive = node.primitive

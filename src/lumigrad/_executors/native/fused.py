@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ... import _primitives as P
 from ..._core import Node, Variable
 from ..._passes import Group, product_sizes
+from .indexing import add_gather
 from .kernels import Formula, Store, Term
 from .launches import loop_launches
 from .memory import Ref
@@ -16,15 +17,15 @@ from .tiling import TURN_CYCLES, product_launch, vector_label
 
 
 def lower_fused(scope: Scope, group: Group) -> None:
-    product = group.product
-    nodes = group.nodes[1:] if product else group.nodes
+    product, gathers = group.product, group.gathers
+    nodes = [node for node in group.nodes if node is not product and node not in gathers]
     made = {variable for node in group.nodes for variable in node.outputs}
     inputs = [v for v in dict.fromkeys(v for node in nodes for v in node.inputs) if v not in made]
     loaded = [variable for variable in inputs if literal_of(variable) is None]
     reductions = {node.outputs[0]: node for node in nodes if node.primitive.reduces}
     full_size = [variable for variable in group.outputs if variable not in reductions]
     assert group.shape is not None
-    axis = _vector_axis(scope, group, loaded, full_size)
+    axis = len(group.shape) - 1 if gathers else _vector_axis(scope, group, loaded, full_size)
     factors: list[Ref] = []
     if product:
         labels = product.params["labels"]
@@ -33,9 +34,11 @@ def lower_fused(scope: Scope, group: Group) -> None:
             factors.append(scope.along(factor, own.index(label) if label in own else None))
         axis = labels.result.index(label) if label in labels.result else axis
     refs = [*factors, *[scope.readable(variable, axis) for variable in loaded]]
-    # A factor is read all over, so it never matches a result that would overwrite it.
-    reads = [*[ref._replace(offset=-1) for ref in factors], *refs[len(factors) :]]
-    terms, numbers = _terms(group, {v: len(factors) + i for i, v in enumerate(loaded)})
+    operands = {v: len(factors) + i for i, v in enumerate(loaded)}
+    terms, numbers = _terms(scope, group, operands, refs)
+    # A factor or a table is read all over, so it never matches a result that would overwrite it.
+    aligned = set(operands.values())
+    reads = [ref if i in aligned else ref._replace(offset=-1) for i, ref in enumerate(refs)]
     stores = []
     for variable in group.outputs:
         if reduction := reductions.get(variable):
@@ -137,7 +140,10 @@ def _product_label(
     return vector_label(labels, sizes, lanes, turning, storing)
 
 
-def _terms(group: Group, operands: dict[Variable, int]) -> tuple[list[Term], dict[Variable, int]]:
+def _terms(
+    scope: Scope, group: Group, operands: dict[Variable, int], refs: list[Ref]
+) -> tuple[list[Term], dict[Variable, int]]:
+    """The formula's terms, and which of them each variable is. Gathers add to `refs`."""
     terms: list[Term] = []
     numbers: dict[Variable, int] = {}
 
@@ -158,6 +164,9 @@ def _terms(group: Group, operands: dict[Variable, int]) -> tuple[list[Term], dic
     for node in group.nodes:
         if node.primitive is P.contract_p:
             add(node.outputs[0], "product")
+        elif node.primitive is P.gather_p:
+            add_gather(scope, node, refs, terms)
+            numbers[node.outputs[0]] = len(terms) - 1
         elif node.primitive.reduces:
             number(node.inputs[0])
         else:

@@ -16,8 +16,8 @@ from ..._primitives.barrier import barrier_p
 from . import elementwise, linalg, sorting
 from .fused import lower_fused
 from .histories import take_histories
-from .kernels import Formula, Store, Term
-from .launches import PARALLEL_CYCLES, TRANSPOSE_WIDTH, cumulative_launch, loop_launches
+from .indexing import lower_gather, lower_scatter
+from .launches import PARALLEL_CYCLES, cumulative_launch
 from .memory import Buffer, Ref, allocate
 from .recurrences import is_recurrence, lower_recurrence
 from .scope import Context, Scope, is_native_dtype
@@ -200,52 +200,6 @@ def _update(scope: Scope, node: Node) -> None:
     scope.define(node.outputs[0], result)
 
 
-def _indexed(table: Ref, indices: list[Ref], shape: tuple[int, ...]) -> tuple[list[Ref], Any]:
-    """The indices and then the table, over the `shape` of the indexed elements; and the (size,
-    stride) of each indexed axis."""
-    count, rank = len(indices), len(indices[0].shape)
-    refs = [index.broadcast(shape, range(rank, len(shape))) for index in indices]
-    refs.append(table.viewed(shape, (*[0] * rank, *table.strides[count:])))
-    return refs, tuple(zip(table.shape[:count], table.strides, strict=False))
-
-
-def _loads(refs: Sequence[Ref]) -> list[Term]:
-    return [Term("load", ref.dtype, (), i) for i, ref in enumerate(refs)]
-
-
-def _gather(scope: Scope, node: Node) -> None:
-    table, *indices = map(scope.ref, node.inputs)
-    (variable,) = node.outputs
-    shape, count = variable.shape, len(indices)
-    refs, axes = _indexed(table, indices, shape)
-    vector = refs[-1].unit_axis
-    if vector is None or shape[vector] < TRANSPOSE_WIDTH:
-        longest = max(reversed(range(len(shape))), key=lambda i: min(shape[i], 16), default=None)
-        vector = scope.context.lane_axes.get(variable, longest)
-    result = scope.destination(variable, vector)
-    terms = (*_loads(indices), Term("gather", table.dtype, tuple(range(count)), (count, axes)))
-    formula = Formula(terms, (Store(count, count + 1),))
-    scope.steps += loop_launches(
-        scope.target, shape, (), vector, [*refs, result], formula, "gather"
-    )
-    scope.define(variable, result)
-
-
-def _scatter(scope: Scope, node: Node) -> None:
-    updates, *indices = map(scope.ref, node.inputs[1:])
-    result = scope.overwritable(node.inputs[0], node.outputs[0], [updates, *indices])
-    refs, axes = _indexed(result, indices, updates.shape)
-    operation, count = node.params["operation"], len(indices)
-    combine = None if operation == "set" else operation
-    store = Store(0, count + 1, combine, indices=tuple(range(1, count + 1)), axes=axes)
-    formula = Formula(tuple(_loads([updates, *indices])), (store,))
-    vector, name = refs[-1].unit_axis, f"scatter {operation}"
-    scope.steps += loop_launches(
-        scope.target, updates.shape, (), vector, [updates, *refs], formula, name
-    )
-    scope.define(node.outputs[0], result)
-
-
 def _cumulative(scope: Scope, node: Node) -> None:
     source = scope.ref(node.inputs[0])
     result = scope.destination(node.outputs[0], source.unit_axis)
@@ -364,8 +318,8 @@ _LOWERINGS: dict[Primitive, Callable[[Scope, Node], None]] = {
     P.assemble_p: _assemble,
     P.fold_p: _assemble,
     P.update_p: _update,
-    P.gather_p: _gather,
-    P.scatter_p: _scatter,
+    P.gather_p: lower_gather,
+    P.scatter_p: lower_scatter,
     P.cumulative_p: _cumulative,
     P.real_p: _part,
     P.imag_p: _part,

@@ -1,0 +1,74 @@
+"""Lowers gathers and scatters. Where they move whole rows, those lie along the lanes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ..._core import Node, Shape
+from ..._passes import moves_rows
+from .kernels import Formula, Store, Term
+from .launches import TRANSPOSE_WIDTH, loop_launches
+from .memory import Ref
+from .scope import Scope
+
+# The (size, stride) of each axis that is indexed.
+Indexed = tuple[tuple[int, int], ...]
+
+
+def _spread(table: Ref, indices: list[Ref], shape: Shape) -> tuple[list[Ref], Indexed]:
+    """The indices and then the table, over the `shape` of the indexed elements."""
+    count, rank = len(indices), len(indices[0].shape)
+    refs = [index.broadcast(shape, range(rank, len(shape))) for index in indices]
+    refs.append(table.viewed(shape, (*[0] * rank, *table.strides[count:])))
+    return refs, tuple(zip(table.shape[:count], table.strides, strict=False))
+
+
+def _loads(refs: Sequence[Ref], first: int = 0) -> list[Term]:
+    return [Term("load", ref.dtype, (), i) for i, ref in enumerate(refs, first)]
+
+
+def add_gather(scope: Scope, node: Node, refs: list[Ref], terms: list[Term]) -> None:
+    """Append a gather's operands and terms to a kernel's. The last term is its result."""
+    table, *indices = node.inputs
+    shape = node.outputs[0].shape
+    # Transposing a table repays only if most of it is read.
+    is_dense = moves_rows(node) and math.prod(shape) >= math.prod(table.shape)
+    source = scope.along(table, len(table.shape) - 1 if is_dense else None)
+    own, axes = _spread(source, list(map(scope.ref, indices)), shape)
+    arguments = tuple(range(len(terms), len(terms) + len(indices)))
+    terms += _loads(own[:-1], len(refs))
+    refs += own
+    terms.append(Term("gather", table.dtype, arguments, (len(refs) - 1, axes)))
+
+
+def lower_gather(scope: Scope, node: Node) -> None:
+    (variable,) = node.outputs
+    refs: list[Ref] = []
+    terms: list[Term] = []
+    add_gather(scope, node, refs, terms)
+    shape, vector = variable.shape, refs[-1].unit_axis
+    if vector is None or shape[vector] < TRANSPOSE_WIDTH:
+        longest = max(reversed(range(len(shape))), key=lambda i: min(shape[i], 16), default=None)
+        vector = scope.context.lane_axes.get(variable, longest)
+    result = scope.destination(variable, vector)
+    formula = Formula(tuple(terms), (Store(len(terms) - 1, len(refs)),))
+    scope.steps += loop_launches(
+        scope.target, shape, (), vector, [*refs, result], formula, "gather"
+    )
+    scope.define(variable, result)
+
+
+def lower_scatter(scope: Scope, node: Node) -> None:
+    source, indices = node.inputs[1], list(map(scope.ref, node.inputs[2:]))
+    result = scope.overwritable(node.inputs[0], node.outputs[0], [scope.ref(source), *indices])
+    refs, axes = _spread(result, indices, source.shape)
+    operation, count, vector = node.params["operation"], len(indices), refs[-1].unit_axis
+    updates = scope.readable(source, vector)
+    combine = None if operation == "set" else operation
+    store = Store(0, count + 1, combine, indices=tuple(range(1, count + 1)), axes=axes)
+    formula = Formula(tuple(_loads([updates, *indices])), (store,))
+    scope.steps += loop_launches(
+        scope.target, source.shape, (), vector, [updates, *refs], formula, f"scatter {operation}"
+    )
+    scope.define(node.outputs[0], result)
