@@ -36,6 +36,7 @@ class Network:
                 self.two_batches,
                 self.images,
                 self.decoder,
+                self.messages,
                 self.sequences,
                 self.recurrent,
             ]
@@ -142,6 +143,30 @@ class Network:
             ops.conv(x, weight(self.pick([1, 9]), x.shape[1]), padding=self.pick([0, 1, 4]))
         )
         return self.loss(x.reshape(len(x), -1))
+
+    def messages(self):
+        """Products of gathered rows, alone and joined to others, in several orders of axes."""
+        nodes, edges = self.pick([3, 40, 301]), self.pick([20, 333, 2000, 17000])
+        ends = np.random.default_rng(self.seed).integers(nodes, size=(2, edges))
+        h = self.array(nodes, self.pick([2, 8, 21]))
+        for _ in range(self.pick([1, 2])):
+            first, second = (ops.gather(h, index) for index in ends)
+            extra = self.array(edges, 3)
+            parts = self.pick([[first], [first, second], [extra, second], [first * second, first]])
+            if self.random.random() < 0.2:
+                pairs = ops.gather(h, ends)
+                weight = self.array(9, h.shape[1], scale=0.3)
+                sent = np.einsum(self.pick(["aek,mk->eam", "aek,mk->ema"]), pairs, weight)
+                sent = sent.reshape(edges, -1)
+            else:
+                sent = self.dense(np.concatenate(parts, 1), self.pick([1, 16, 19]))
+            sent = self.pick([np.tanh, lambda x: x, lambda x: (x * x + 1) ** -1.5])(sent)
+            if self.pick([True, False]):
+                sent = self.dense(sent, 24)
+            if self.random.random() < 0.2:
+                self.outputs.append(self.pick([sent, (first * second).sum(1)]))
+            h = np.tanh(ops.scatter("add", sent, ends[1], size=nodes) * (nodes / edges))
+        return self.loss(h)
 
     def recurrent(self):
         rows, steps, width = self.pick([64, 131, 512]), self.pick([3, 8, 20]), self.pick([17, 64])

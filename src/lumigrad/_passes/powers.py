@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import _primitives as P
 from .._core import FLOAT32, FLOAT64, Tracer, Value, compact
+from .._primitives.transcendental import inverse_power
 
 # Each factor adds half a unit of rounding error. Float32 can go further by working in float64.
 _LARGEST_EXPONENT = 4.5
@@ -30,7 +31,8 @@ def constant_power(x: Value, y: Value) -> Value | None:
 
 def _power(x: Value, exponent: float) -> Value:
     if exponent.is_integer():
-        return P.integer_power(x, int(exponent))
+        whole = int(exponent)
+        return P.integer_power(x, whole) if whole >= 0 else inverse_power(x, exponent=-whole)
     # pow takes -0 for 0 and -inf for inf, where sqrt would keep the sign or give NaN.
     x = P.select(P.equal(x, -math.inf), math.inf, P.add(x, 0))
     if exponent == -0.5:

@@ -82,11 +82,10 @@ def _power_jvp(
         return result, by_exponent
     known = None if isinstance(y, Tracer) else compact(np.asarray(y))
     if known is not None and (known >= 1).all():
-        return result, add_tangents(
-            multiply(dx, multiply(y, power(x, subtract(y, 1)))), by_exponent
-        )
+        lower = power(x, np.broadcast_to(known - 1, y.shape))
+        return result, add_tangents(multiply(dx, multiply(y, lower)), by_exponent)
     if known is not None and ((known < 1) & (known != 0)).all():
-        factor, divisor = y, power(x, subtract(1, y))
+        factor, divisor = y, power(x, np.broadcast_to(1 - known, y.shape))
     else:
         # x ** 0 is constant, also at x = 0, where x ** -1 would turn its zero slope into NaN.
         base, is_steep = select(bitwise_and(equal(y, 0), equal(x, 0)), 1, x), less(y, 1)
@@ -102,7 +101,9 @@ power: Elementwise = define("power", np.power, jvp=_power_jvp)
 
 
 def _inverse_power(x: Value, *, exponent: int) -> Value:
-    return integer_power(x, -exponent)
+    # Where the result is subnormal, x ** exponent has overflowed, but its square root has not.
+    root = integer_power(x, -(exponent // 2))
+    return divide(square(root), x) if exponent % 2 else square(root)
 
 
 def _inverse_power_tangent(t: Value, result: Value, x: Value, *, exponent: int) -> Value:

@@ -1,0 +1,77 @@
+"""Products move across gathers and scatters, and rows are moved as vectors."""
+
+import numpy as np
+import pytest
+
+import lumigrad as lg
+from lumigrad import ops
+from lumigrad._executors.native.steps import Launch, walk
+
+from .harness import Case, check, with_gradients
+from .networks import numpy_graph
+from .test_convolutions import operations
+from .test_structure import program_of, singles
+
+NODES, EDGES, WIDTH = 50, 900, 16
+SENDERS, RECEIVERS = np.random.default_rng(0).integers(NODES - 5, size=(2, EDGES))
+
+
+def messages(h, weight, features):
+    ends = [ops.gather(h, SENDERS), features, ops.gather(h, RECEIVERS)]
+    sent = np.tanh(np.concatenate(ends, 1) @ weight / 8)
+    return ops.scatter("add", sent, RECEIVERS, size=NODES)
+
+
+def inputs():
+    return singles((NODES, WIDTH), (2 * WIDTH + 1, WIDTH), (EDGES, 1))
+
+
+def test_only_the_features_of_edges_are_multiplied_for_each_edge():
+    one_product = 2 * WIDTH * (NODES * 2 * WIDTH + EDGES)
+    assert operations(program_of(messages, *inputs())) <= 3 * one_product
+    graph = with_gradients(numpy_graph(lambda *values: [messages(*values)], *inputs()))
+    check(Case(graph, inputs(), exact=0, smooth=True))
+
+
+def test_a_few_rows_of_a_large_table_are_gathered_first():
+    program = program_of(
+        lambda h, w: ops.gather(h, SENDERS[:20]) @ w, *singles((900, 32), (32, 32))
+    )
+    assert operations(program) == 3 * 2 * 20 * 32 * 32
+
+
+def test_rows_are_moved_as_vectors_and_gathers_are_fused():
+    def layers(h, weight, features):
+        return messages(np.tanh(messages(h, weight, features) @ weight[:WIDTH]), weight, features)
+
+    launches = [s for s in walk(program_of(layers, *inputs()).steps) if isinstance(s, Launch)]
+    scatters = [step for step in launches if step.label == "scatter add"]
+    assert scatters
+    assert all(step.kernel.lanes > 1 for step in scatters)
+    assert any(step.label.startswith("gather, ") for step in launches)
+
+
+@pytest.mark.parametrize("padding", [np.nan, np.inf])
+def test_rows_that_no_index_names_spoil_nothing(padding):
+    h, *rest = inputs()
+    h[-5:] = padding
+    gradient = lg.grad(lambda values: messages(*values).sum())
+    found = lg.jit(gradient, strict=True)([h, *rest])
+    for own, wanted in zip(found, gradient([h, *rest]), strict=True):
+        np.testing.assert_allclose(own, wanted, rtol=1e-4, atol=1e-4, equal_nan=False)
+
+
+def test_many_uses_of_one_row_lose_no_accuracy():
+    index, (h, weight) = np.zeros(200_000, int), np.full((2, 16, 16), 0.1, np.float32)
+    gradient = lg.jit(lg.grad(lambda w, h, i: (h[i] @ w * 0.1).sum()), strict=True)
+    np.testing.assert_allclose(gradient(weight, h, index), 2000, rtol=1e-5)
+
+
+def test_a_table_is_not_overwritten_while_it_is_gathered_from():
+    order = np.random.default_rng(0).permutation(64)
+
+    def shuffled(h):
+        return lg.scan(lambda h, _: (h[order] + 2 * h, None), h, length=3)[0]
+
+    (h,) = singles((64, 16))
+    np.testing.assert_array_equal(lg.jit(shuffled, strict=True)(h), shuffled(h))
