@@ -124,7 +124,7 @@ def main():
     print("| Problem | Lumigrad | diffrax | Lead |\n|---|---|---|---:|")
     for name, problem in problems().items():
         runs = with_lumigrad(problem), with_diffrax(problem)
-        reference = runs[0](np.float64(1e-10))
+        reference = runs[0](np.float64(1e-9))
         ours, theirs = (measure(run, reference, clock) for run in runs)
         cells = [f"{seconds * 1e3:.3g} ms at rtol {rtol:.0e}" for rtol, seconds in (ours, theirs)]
         print(f"| {name} | {' | '.join(cells)} | {theirs[1] / ours[1]:.1f} |", flush=True)

@@ -209,3 +209,12 @@ def test_eager_gradients_follow_a_captured_value():
     for rate in (0.5, 2.0):
         rates[:] = rate, 1e4
         assert_close(lg.grad(end)(np.ones(2)), np.exp(-rates), 1e-5)
+
+
+def test_a_gradient_at_a_tight_tolerance_needs_no_more_steps_than_allowed():
+    def loss(k):
+        options = {"method": "stiff", "rtol": 1e-10, "atol": 1e-12}
+        return np.sum(lg.odeint(robertson, np.array([1.0, 0, 0]), [0, 10, 1e3], k, **options) ** 2)
+
+    k = np.array(PROBLEMS["Robertson"][3])
+    assert_allclose(lg.grad(loss)(k) @ k, lg.jvp(loss, (k,), (k,))[1], rtol=1e-8)

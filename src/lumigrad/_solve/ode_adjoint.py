@@ -196,11 +196,11 @@ def _through(
     )
     of_consts, of_y, (of_times,) = cut(changes, sum(wanted), len(y))
     of_delay = P.subtract(dot(seeds, f(later, reached)), of_times)
-    of_y = mended_cotangent(
-        f, earlier, start, P.subtract(end, t), of_y, of_delay, problem.control.rtol
-    )
-    h, elapsed = P.subtract(later, earlier), P.subtract(earlier, P.take_row(problem.times, 0))
-    return [*of_consts, *of_y, *damped_errors(f, earlier, start, h, elapsed, wanted, errors[:-1])]
+    h, whole = P.subtract(later, earlier), P.subtract(end, t)
+    of_y = mended_cotangent(f, earlier, start, whole, of_y, of_delay, problem.control.rtol)
+    elapsed = P.subtract(earlier, P.take_row(problem.times, 0))
+    errors = damped_errors(f, earlier, start, (h, whole), elapsed, wanted, errors[:-1])
+    return [*of_consts, *of_y, *errors]
 
 
 def _error_norm(control: Control, error: Value, before: Value, after: Value, atol: Value) -> Value:

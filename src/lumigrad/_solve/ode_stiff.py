@@ -75,26 +75,34 @@ def rodas_step(
 
 
 def damped_errors(
-    f: Field, t: Value, y: State, h: Value, elapsed: Value, wanted: list[bool], errors: State
+    f: Field,
+    t: Value,
+    y: State,
+    lengths: tuple[Value, Value],
+    elapsed: Value,
+    wanted: list[bool],
+    errors: State,
 ) -> list[Value]:
     """The part that matters of the errors in a step's cotangents, those of the `wanted` consts and
-    then of `y`. The step has the length `h`, and starts `elapsed` after the solve did.
+    then of `y`. The step starts `elapsed` after the solve did. The `lengths` are its own and that
+    of the solution's step that it lies in.
 
     A long step's derivative is poor along the fast modes, but those have died out of any
     perturbation that reaches it. So the errors are pulled back through one implicit Euler step,
     which damps such modes no more than the time before has done.
     """
-    span = P.select(P.less(P.absolute(elapsed), P.absolute(h)), elapsed, h)
-    span = P.multiply(span, _GAMMA)
+    span, whole = (
+        P.multiply(P.select(P.less(P.absolute(elapsed), P.absolute(h)), elapsed, h), _GAMMA)
+        for h in lengths
+    )
     of_consts, of_y = cut(errors, sum(wanted))
-    matrix = _implicit_matrix(f, t, y, span)
-    of_y = solver(P.transpose(matrix, (1, 0)))(flattened(of_y))
+    damped = solver(P.transpose(_implicit_matrix(f, t, y, span), (1, 0)))(flattened(of_y))
     linear = linearize(lambda *consts: f.graph(*consts, t, *y), f.consts, wanted)
-    passed_on = list(map(P.instantiate, linear.pull_back(unflattened(of_y, y)), of_consts))
-    # An element that decays by itself is damped twice more. Further Euler steps would do that too,
-    # but they would also hide a fast oscillation, which does not die out.
-    decay = P.square(P.maximum(_diagonal(matrix), 1))
-    return [*added(of_consts, scaled(span, passed_on)), *unflattened(P.divide(of_y, decay), y)]
+    passed_on = list(map(P.instantiate, linear.pull_back(unflattened(damped, y)), of_consts))
+    # An element that decays by itself is damped twice more, over the solution's step. Further Euler
+    # steps would do that too, but they would also hide a fast oscillation, which does not die out.
+    decay = P.square(P.maximum(_diagonal(_implicit_matrix(f, t, y, whole)), 1))
+    return [*added(of_consts, scaled(span, passed_on)), *unflattened(P.divide(damped, decay), y)]
 
 
 def resolves_every_mode(f: Field, t: Value, y: State, h: Value) -> Value:
