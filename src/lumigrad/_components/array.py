@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from .._core.tracebacks import shorten_traceback, with_short_traceback
 from .._numpy_api import assign, is_resident
 from .axes import Axes, Span, UnknownEntryError
 from .packing import as_numeric_array, named_entries, pack
+from .selection import block, is_path_list, selected, taken
 
 # Members of the flat vector that are offered too, unless an entry has the name.
 _VECTOR_MEMBERS = frozenset(
@@ -41,6 +43,15 @@ class ComponentArray(NDArrayOperatorsMixin):
     `data` is the flat buffer and `axes` the hashable layout. Entries are reached as `p.net.bias`,
     `p["net"]["bias"]` or `p["net.bias"]`. Elementwise operations keep the layout, and all others
     see the flat vector.
+
+    `p[["a", "b"]]` is a copy of those entries. `p.block(matrix, "a", "b")` is the part of a matrix
+    over the flat vector, such as a Hessian, with the rows of `a` and the columns of `b`.
+
+    >>> import numpy as np
+    >>> import lumigrad as lg
+    >>> p = lg.ComponentArray(a=[1.0, 2.0], b=3.0, c=4.0)
+    >>> p[["c", "a"]].data.tolist(), p.block(np.outer(p, p), "a", "b").tolist()
+    ([4.0, 1.0, 2.0], [[3.0], [6.0]])
     """
 
     # A group shares the whole `_buffer`, and `_placement` says where its entries lie in it. Its
@@ -154,6 +165,8 @@ class ComponentArray(NDArrayOperatorsMixin):
             return _over(getattr(self.data, name), self.axes)
         if name in ("conj", "conjugate"):
             return lambda: np.conjugate(self)
+        if name == "block":  # not a method, since that would hide an entry of this name
+            return functools.partial(with_short_traceback(block), self.axes)
         if name == "items":
             return lambda: [(key, self[key]) for key in entries]
         known = ", ".join(entries) or "none"
@@ -184,6 +197,9 @@ class ComponentArray(NDArrayOperatorsMixin):
                 return _entry(self._buffer, self._placement.find(key))
             if self._counts_groups(key):
                 return self._groups(key)
+            if is_path_list(key):
+                axes, ranges = selected(self._placement, key)
+                return _over(taken(self._buffer, ranges), axes)
             return self.data[_flat(key)]
         except Exception as error:
             shorten_traceback(error)
@@ -208,6 +224,11 @@ class ComponentArray(NDArrayOperatorsMixin):
     def __setitem__(self, key: Any, value: Any) -> None:
         if isinstance(key, str) or self._counts_groups(key):
             _store(self[key], value, str(key))
+            return
+        if is_path_list(key):
+            chosen = self[key]
+            _store(chosen, value, str(key))
+            _store(self, {path: chosen[path] for path in key}, str(key))
             return
         _common_layout([self, key, value], "assignment")
         data = self._writable()

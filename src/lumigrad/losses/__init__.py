@@ -11,6 +11,7 @@ from ._binary import (
     squared_hinge,
 )
 from ._classes import cross_entropy, focal, kl_divergence
+from ._ctc import ctc
 from ._regression import gaussian_nll, huber, mae, mse, msle, poisson
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "binary_focal",
     "contrastive",
     "cross_entropy",
+    "ctc",
     "dice",
     "focal",
     "gaussian_nll",

@@ -1,8 +1,10 @@
 """Layers: frozen descriptions of functions `(x, params, state) -> (y, state)`."""
 
 from .._core import tracebacks as _tracebacks
+from ..ops._padded import Padded
 from ._attention import MultiHeadAttention
 from ._cells import GRUCell, LSTMCell, RecurrentCell, RNNCell
+from ._compact import compact
 from ._containers import (
     Branch,
     Chain,
@@ -17,6 +19,7 @@ from ._convolution import Conv, ConvTranspose
 from ._debug import debug
 from ._dropout import AlphaDropout, Dropout, VariationalDropout
 from ._embedding import Embedding, RotaryPositionEmbedding, SinusoidalPositionEmbedding
+from ._inspection import map_layers, output_shape
 from ._layer import Layer
 from ._linear import Bilinear, Dense, Scale
 from ._normalization import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
@@ -33,7 +36,7 @@ from ._pooling import (
 )
 from ._recurrence import Bidirectional, Recurrence, StatefulRecurrentCell
 from ._setup import setup, testmode, trainmode
-from ._shapes import Flatten, Identity, PixelShuffle, Reshape, Upsample
+from ._shapes import Flatten, Identity, PixelShuffle, Reshape, ReverseSequence, SelectDim, Upsample
 from ._spectral import SpectralConv
 from ._stateful import Stateful
 from ._weight_norm import WeightNorm
@@ -70,6 +73,7 @@ __all__ = [
     "Maxout",
     "MeanPool",
     "MultiHeadAttention",
+    "Padded",
     "PairwiseFusion",
     "Parallel",
     "PixelShuffle",
@@ -79,8 +83,10 @@ __all__ = [
     "RecurrentCell",
     "Repeated",
     "Reshape",
+    "ReverseSequence",
     "RotaryPositionEmbedding",
     "Scale",
+    "SelectDim",
     "SinusoidalPositionEmbedding",
     "SkipConnection",
     "SpectralConv",
@@ -89,7 +95,10 @@ __all__ = [
     "Upsample",
     "VariationalDropout",
     "WeightNorm",
+    "compact",
     "debug",
+    "map_layers",
+    "output_shape",
     "setup",
     "testmode",
     "trainmode",

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from .. import ops
+from .._core import Value
 from .._core.errors import ArgumentTypeError, ShapeError
 from ..init import glorot_uniform, zeros
+from ..ops._padded import Padded, common_mask, padded_like, zeroed
 from ._containers import as_layer
 from ._dropout import next_key, random_state
 from ._inputs import (
@@ -39,7 +41,8 @@ class MultiHeadAttention(Layer):
     one is added to the scores; it is `(T, S)`, `(N, T, S)` or `(N, heads, T, S)`, or 1 along any
     axis. Fewer `kv_heads` make groups of heads share keys and values. `position`, such as a
     `RotaryPositionEmbedding`, is applied to each head's queries and keys. With `return_weights`
-    the output is `(y, weights)`.
+    the output is `(y, weights)`. The padding of `Padded` keys or values is hidden, and a `Padded`
+    query gives a `Padded` output.
     """
 
     size: int
@@ -106,11 +109,18 @@ class MultiHeadAttention(Layer):
 
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         given = several(x, (2, 3, 4), _FORMS) if isinstance(x, tuple) else (x,)
-        query, key, value = self._projected((*given, given[-1], given[-1])[:3], params)
+        inputs = (*given, given[-1], given[-1])[:3]
+        (query,), query_mask = _without_padding(inputs[:1])
+        memory, key_mask = _without_padding(inputs[1:])
+        query, key, value = self._projected((query, *memory), params)
         if self.position is not None:
             query, state = call_child("position", self.position, query, params, state)
             key, state = call_child("position", self.position, key, params, state)
         options = _masking(given[3] if len(given) == 4 else None, query)
+        if query_mask is not None:
+            options["mask"] = options.get("mask", True) & query_mask[:, None, :, None]
+        if key_mask is not None:
+            options["mask"] = options.get("mask", True) & key_mask[:, None, None, :]
         if self.dropout and entry(state, "training"):
             options["dropout"] = self.dropout
             options["dropout_key"], state = next_key(state)
@@ -120,7 +130,22 @@ class MultiHeadAttention(Layer):
         y = np.swapaxes(result[0] if self.return_weights else result, -2, -3)
         y = y.reshape(*y.shape[:-2], self.size)
         y, state = call_child("out_proj", self.out_proj, y, params, state)
+        if query_mask is not None:
+            y = padded_like(inputs[0], y, query_mask)
         return (y, result[1]) if self.return_weights else y, state
+
+
+def _without_padding(inputs: tuple[Value, ...]) -> tuple[tuple[Value, ...], Value | None]:
+    """Inputs that share their steps, with zeros for the padding of any that is Padded; and its
+    mask. A weight of 0 alone would not hide NaN."""
+    batches = [x for x in inputs if isinstance(x, Padded)]
+    if not batches:
+        return inputs, None
+    if len(batches[0].shape) != 3:
+        raise ShapeError(f"expected a Padded of shape (N, T, features), got {batches[0].shape}.")
+    mask = common_mask(batches)
+    arrays = [x.values if isinstance(x, Padded) else as_array(x) for x in inputs]
+    return tuple(zeroed(x, mask) for x in arrays), mask
 
 
 def _masking(mask: Any, query: Any) -> dict[str, Any]:

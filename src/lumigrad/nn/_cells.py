@@ -13,6 +13,7 @@ from .._core import trees
 from .._core.errors import ArgumentTypeError, ShapeError
 from .._numpy_api import is_numeric, unwrap
 from ..init import Initializer
+from ..ops._padded import Padded
 from ._inputs import (
     Activation,
     activate,
@@ -27,8 +28,8 @@ from ._inputs import (
 from ._layer import Layer
 
 NO_MASKS = (
-    "Recurrent layers take no mask. For sequences that are padded at the end, set "
-    "return_sequence=True and take y[np.arange(len(y)), lengths - 1]."
+    "Recurrent layers take no mask. For sequences of unequal length, give nn.Recurrence an "
+    "nn.Padded(x, lengths)."
 )
 
 
@@ -64,6 +65,8 @@ class RecurrentCell(Layer):
 
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         x, carry = with_carry(x)
+        if isinstance(x, Padded):
+            raise ArgumentTypeError("a cell takes one step, got a Padded. Use nn.Recurrence(cell).")
         y, carry, state = self.step(x, self._start(x, carry, params), params, state)
         return (y, carry), state
 
@@ -76,7 +79,7 @@ def _is_mask(carry: object) -> bool:
 def with_carry(x: Any) -> tuple[Any, Any]:
     """The array and the carry, or None, in an input that is `x` or `(x, carry)`."""
     x, carry = several(x, (2,), "(x, carry)") if isinstance(x, tuple) else (x, None)
-    return as_array(x), carry
+    return x if isinstance(x, Padded) else as_array(x), carry
 
 
 @dataclass(frozen=True)
@@ -87,8 +90,11 @@ class _GatedCell(RecurrentCell):
     bias: bool = True
     init_weight: Initializer | None = None
     init_bias: Initializer | None = None
+    learn_initial_carry: bool = False
 
     _GATES: ClassVar[int]
+    # The parameters that hold the parts of a learned carry.
+    _INITIAL: ClassVar[tuple[str, ...]] = ("initial_hidden",)
 
     def __post_init__(self) -> None:
         check_sizes(self, "in_features", "hidden_size")
@@ -102,11 +108,19 @@ class _GatedCell(RecurrentCell):
         }
         for name in ("bias_ih", "bias_hh") if self.bias else ():
             params[name] = draw(self.init_bias, rng, (rows,), hidden)
+        for name in self._INITIAL if self.learn_initial_carry else ():
+            params[name] = np.zeros(hidden)
         return params
 
     def initial_carry(self, x: Any, params: Any) -> Any:
-        weight = entry(params, "weight_hh")
-        return np.zeros((*x.shape[:-1], self.hidden_size), weight.dtype, like=weight)
+        weight, shape = entry(params, "weight_hh"), (*x.shape[:-1], self.hidden_size)
+        parts = [
+            np.broadcast_to(entry(params, name), shape).copy()
+            if self.learn_initial_carry
+            else np.zeros(shape, weight.dtype, like=weight)
+            for name in self._INITIAL
+        ]
+        return parts[0] if len(parts) == 1 else tuple(parts)
 
     def _fitted(self, carry: Any, x: Any, params: Any) -> Any:
         hidden = as_array(carry, entry(params, "weight_hh").dtype)
@@ -167,10 +181,7 @@ class LSTMCell(_GatedCell):
     """
 
     _GATES = 4
-
-    def initial_carry(self, x: Any, params: Any) -> Any:
-        hidden = super().initial_carry(x, params)
-        return hidden, hidden.copy()
+    _INITIAL = ("initial_hidden", "initial_memory")
 
     def _fitted(self, carry: Any, x: Any, params: Any) -> Any:
         hidden, memory = several(carry, (2,), "(x, (hidden, memory))")

@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from .._core import Value
 from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError
+from ..ops._padded import Padded
 from ._inputs import as_array, check_functions, check_sizes, set_field, several
 from ._layer import Layer
 from ._paths import call_child
@@ -218,6 +220,12 @@ class PairwiseFusion(_ConnectedGroup):
         return y, state
 
 
+def _cast(x: Value, dtype: np.dtype) -> Value:
+    if isinstance(x, Padded):
+        return x if x.dtype == dtype else Padded(x.values.astype(dtype), x.lengths)
+    return as_array(x, dtype)
+
+
 @dataclass(frozen=True)
 class SkipConnection(Layer):
     """`connection(layer(x), x)`, by default their sum. `connection` is as for `Parallel`."""
@@ -233,7 +241,7 @@ class SkipConnection(Layer):
         y, state = call_child("layer", self.layer, x, params, state)
         # The layer may have cast its input, and the path around it must not undo that.
         if all(getattr(item, "dtype", None) in (np.float32, np.float64) for item in (x, y)):
-            x = as_array(x, y.dtype)
+            x = _cast(x, y.dtype)
         return _connect(self.connection, (y, x), params, state)
 
 

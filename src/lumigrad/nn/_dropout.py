@@ -11,6 +11,7 @@ from .. import ops, random
 from .._core.errors import ShapeError
 from ._inputs import as_array, check_number, entry, freeze
 from ._layer import Layer
+from ._stepwise import stepwise
 
 
 def random_state(rng: np.random.Generator) -> dict[str, Any]:
@@ -36,6 +37,7 @@ class _Dropping(Layer):
     def _drop(self, key: Any, x: Any) -> Any:
         raise NotImplementedError
 
+    @stepwise(feature_axes=0)
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         if not entry(state, "training") or self.p == 0:
             return x, state

@@ -25,6 +25,7 @@ from ._inputs import (
 )
 from ._layer import Layer
 from ._paths import running_layer
+from ._stepwise import stepwise
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Embedding(Layer):
             weight[self.padding_index] = 0
         return {"weight": weight}
 
+    @stepwise(feature_axes=0)
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         weight, index = entry(params, "weight"), unwrap(x, "the input")
         if index.dtype.kind not in "iu":
@@ -117,6 +119,7 @@ class SinusoidalPositionEmbedding(_PositionEmbedding):
     The input is `(..., T, size)`, or a pair of that and the positions `t`.
     """
 
+    @stepwise(feature_axes=1)
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         x, sines, cosines = self._waves(x)
         return x + _interleave(sines, cosines), state
@@ -133,6 +136,7 @@ class RotaryPositionEmbedding(_PositionEmbedding):
     _: KW_ONLY
     interleaved: bool = False
 
+    @stepwise(feature_axes=1)
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         x, sines, cosines = self._waves(x)
         half = self.size // 2

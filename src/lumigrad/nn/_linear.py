@@ -22,6 +22,7 @@ from ._inputs import (
     several,
 )
 from ._layer import Layer
+from ._stepwise import stepwise
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Dense(Layer):
             params["bias"] = draw(self.init_bias, rng, (self.out_features,), fan_in)
         return params
 
+    @stepwise(feature_axes=1)
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         weight = entry(params, "weight")
         y = features(x, self.in_features, weight.dtype) @ weight.T
@@ -80,6 +82,7 @@ class Bilinear(Layer):
             params["bias"] = draw(self.init_bias, rng, shape[:1], self.in1_features)
         return params
 
+    @stepwise(feature_axes=1)
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         weight = entry(params, "weight")
         left, right = several(x, (2,), "(x1, x2)") if isinstance(x, tuple) else (x, x)
@@ -115,6 +118,7 @@ class Scale(Layer):
             params["bias"] = draw(self.init_bias or zeros, rng, self.shape)
         return params
 
+    @stepwise(feature_axes=lambda layer: len(layer.shape))
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         weight = entry(params, "weight")
         x = as_array(x, weight.dtype)

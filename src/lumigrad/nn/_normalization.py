@@ -22,6 +22,7 @@ from ._inputs import (
     set_field,
 )
 from ._layer import Layer
+from ._stepwise import stepwise
 
 
 def _scale_and_shift(shape: Any, weight: bool, bias: bool) -> dict[str, Any]:
@@ -165,6 +166,7 @@ class LayerNorm(Layer):
     def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
         return _scale_and_shift(self.shape, self.affine, self.affine and self.bias)
 
+    @stepwise(feature_axes=lambda layer: len(layer.shape))
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         x, weight, bias = _operands(x, params, self.affine, self.bias)
         y = ops.layer_norm(x, self.shape, weight, bias, self.eps)
@@ -193,6 +195,7 @@ class RMSNorm(Layer):
     def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
         return _scale_and_shift(self.shape, self.affine, False)
 
+    @stepwise(feature_axes=lambda layer: len(layer.shape))
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         x, weight, _ = _operands(x, params, self.affine, False)
         return activate(self.activation, ops.rms_norm(x, self.shape, weight, self.eps)), state

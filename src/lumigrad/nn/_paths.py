@@ -40,7 +40,13 @@ def call_child(name: str, layer: Layer, x: Any, params: Any, state: Any) -> tupl
             f"got {type(result).__name__}."
         )
     y, after = result
-    return y, state if after is before else {**(state or {}), name: after}
+    return y, state if after is before else _with_entry(state, name, after)
+
+
+def _with_entry(state: Any, path: str, value: object) -> dict[str, object]:
+    name, _, rest = path.partition(".")
+    inner = _with_entry(child_entry(state, name), rest, value) if rest else value
+    return {**(state or {}), name: inner}
 
 
 def names_errors(function: Function) -> Function:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -11,6 +12,8 @@ from .._control import scan
 from .._core import Value, trees
 from .._core.errors import ArgumentTypeError, ShapeError
 from .._core.tracebacks import warn
+from .._numpy_api import wrap_array
+from ..ops._padded import Padded, checked_lengths, padded_like, zeroed
 from ._cells import NO_MASKS, GRUCell, RecurrentCell, RNNCell, with_carry
 from ._inputs import as_array, check_functions, entry, set_field
 from ._layer import Layer
@@ -54,32 +57,60 @@ def _run(
 ) -> tuple[Any, Any, Any]:
     """The last output, or with `whole` all of them; the last carry; and the parent's new state."""
     cell_params = cell._cut_out(child_entry(params, name))
-    steps = np.moveaxis(_sequences(x), 1, 0)
+    mask = x.mask if isinstance(x, Padded) else None
+    steps = np.moveaxis(_sequences(x if mask is None else zeroed(x.values, mask)), 1, 0)
     # Where in the carry the output is. If it is there, the last one needs no stack of them all.
     places: list[int] = []
 
-    def body(looped: Any, row: Any) -> Any:
-        carry, state = looped
-        (y, carry), state = call_child(name, cell, (row, carry), {name: cell_params}, state)
+    def body(looped: Any, step: Any) -> Any:
+        (before, state), (row, within) = looped, step
+        (y, carry), state = call_child(name, cell, (row, before), {name: cell_params}, state)
         places[:] = [i for i, leaf in enumerate(trees.leaves(carry)) if leaf is y and not whole]
+        if within is not None:
+            carry = trees.map_leaves(functools.partial(_advanced, within), carry, before)
         return (carry, state), None if places else y
 
     first = cell._start(steps[0], carry, cell_params), state
-    (carry, state), outputs = scan(body, first, steps, reverse=reverse)
+    if mask is not None and carry is None:
+        # A leading size that equals the batch size by chance shows with a batch of another size.
+        for leaf in trees.leaves(cell.initial_carry(steps[0, :1], cell_params)):
+            _require_rows(leaf, len(steps[0, :1]))
+    inputs = steps, None if mask is None else mask.T
+    (carry, state), outputs = scan(body, first, inputs, reverse=reverse)
     if places:
         return trees.leaves(carry)[places[0]].copy(), carry, state
 
     def arranged(stack: Any) -> Any:
-        return np.moveaxis(stack, 0, 1) if whole else stack[0 if reverse else -1]
+        if mask is None:
+            return np.moveaxis(stack, 0, 1) if whole else stack[0 if reverse else -1]
+        if whole:
+            return padded_like(x, np.moveaxis(stack, 0, 1), mask)
+        last = 0 if reverse else (wrap_array(checked_lengths(x)) - 1, np.arange(len(x)))
+        return zeroed(stack[last], mask[:, 0])
 
     return trees.map_leaves(arranged, outputs), carry, state
+
+
+def _require_rows(leaf: Value, count: int) -> None:
+    if np.shape(leaf)[:1] != (count,):
+        raise ShapeError(
+            f"for a Padded input, each array in the cell's carry needs the batch axis first, got "
+            f"the shape {np.shape(leaf)} for a batch of {count}."
+        )
+
+
+def _advanced(within: Value, new: Value, old: Value) -> Value:
+    """A part of the carry after a step. The rows for which it is padding keep what they had."""
+    _require_rows(new, len(within))
+    return np.where(within.reshape(within.shape + (1,) * (new.ndim - 1)), new, old)
 
 
 @dataclass(frozen=True)
 class Recurrence(Layer):
     """Runs `cell` over the time axis, and returns its last output, or with `return_sequence` all.
 
-    The input is `x` or `(x, carry)`. With `return_carry`, the output is `(y, carry)`.
+    The input is `x` or `(x, carry)`. With `return_carry`, the output is `(y, carry)`. If `x` is
+    `Padded`, each row gets what it would get alone, and a sequence output is `Padded` too.
     """
 
     cell: RecurrentCell
@@ -112,12 +143,19 @@ class Recurrence(Layer):
         return (y, carry) if self.return_carry else y, state
 
 
+def _values_in(outputs: Value) -> Value:
+    """A tree of Padded, with their values in their place."""
+    batches, structure = trees.flatten(outputs, lambda node: isinstance(node, Padded))
+    return structure.unflatten(batch.values for batch in batches)
+
+
 @dataclass(frozen=True)
 class Bidirectional(Layer):
     """Runs `cell` forwards and `backward_cell`, by default another like it, backwards.
 
     The outputs at each step, or without `return_sequence` each direction's last, are joined along
-    the feature axis, or by `merge(forward, backward)`.
+    the feature axis, or by `merge(forward, backward)`. If the input is `Padded`, the backward
+    cell starts at each row's own end.
     """
 
     cell: RecurrentCell
@@ -136,14 +174,20 @@ class Bidirectional(Layer):
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         if isinstance(x, tuple) and len({np.shape(item) for item in x}) > 1:
             raise ArgumentTypeError(
-                "expected one array of sequences, got a tuple. This layer takes no mask or carry."
+                "expected one array of sequences, got a tuple. This layer takes no mask or carry. "
+                "For sequences of unequal length, pass nn.Padded(x, lengths)."
             )
         halves, whole = [], self.return_sequence
         for name, reverse in (("cell", False), ("backward_cell", True)):
             cell = getattr(self, name)
             y, _, state = _run(name, cell, x, None, params, state, whole=whole, reverse=reverse)
             halves.append(y)
-        return np.concatenate(halves, axis=-1) if self.merge is None else self.merge(*halves), state
+        merge = self.merge or (lambda *ys: np.concatenate(ys, axis=-1))
+        if not (whole and isinstance(x, Padded)):
+            return merge(*halves), state
+        mask = x.mask
+        merged = merge(*map(_values_in, halves))
+        return trees.map_leaves(lambda values: padded_like(x, values, mask), merged), state
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,18 @@ import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import numpy as np
+
+from .. import _primitives as P
 from .. import ops
-from .._core.errors import ArgumentError, ShapeError
-from ._inputs import as_array, check_shape, check_sizes, check_steps, freeze
+from .._core import Tracer, Value
+from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError, ShapeError
+from .._numpy_api import unwrap, wrap_array
+from ..ops._operands import one_axis, whole_number
+from ..ops._padded import Padded, checked_lengths, padded_like
+from ._inputs import as_array, check_shape, check_sizes, check_steps, freeze, set_field
 from ._layer import Layer
+from ._paths import running_layer
 
 
 def _reshape_rows(x: Any, shape: tuple[int, ...]) -> Any:
@@ -58,6 +66,88 @@ class Reshape(Layer):
 
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         return _reshape_rows(x, self.shape), state
+
+
+@dataclass(frozen=True)
+class SelectDim(Layer):
+    """Takes `index` along `axis`: an integer, which drops the axis, or a slice or several integers.
+
+    On the time axis of a `Padded`, a negative integer counts from each row's own end.
+
+    >>> import numpy as np
+    >>> from lumigrad import nn
+    >>> nn.SelectDim(1, -1)(np.array([[1, 2, 3], [4, 5, 6]]), {}, {})[0].tolist()
+    [3, 6]
+    """
+
+    axis: int
+    index: int | slice | tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        set_field(self, "axis", whole_number("SelectDim", "axis", self.axis, None))
+        if not isinstance(self.index, slice):
+            numbers = [whole_number("SelectDim", "index", i, None) for i in np.ravel(self.index)]
+            set_field(self, "index", tuple(numbers) if np.ndim(self.index) else numbers[0])
+
+    def __hash__(self) -> int:
+        return hash((self.axis, repr(self.index)))  # Slices have no hash before Python 3.12.
+
+    def __call__(self, x: Value, params: Value, state: Value) -> tuple[Value, Value]:
+        array = as_array(x.values if isinstance(x, Padded) else x)
+        axis = one_axis("the input", self.axis, array.shape)
+        if isinstance(x, Padded) and axis < 2:
+            return self._step_of_each(x, axis), state
+        index = list(self.index) if isinstance(self.index, tuple) else self.index
+        y = array[(slice(None),) * axis + (index,)]
+        return padded_like(x, y, x.mask) if isinstance(x, Padded) else y, state
+
+    def _step_of_each(self, x: Padded, axis: int) -> Value:
+        if axis == 0 or not isinstance(self.index, int):
+            raise ArgumentTypeError(
+                f"of a Padded, it can take features or one step, got the index {self.index} on "
+                f"axis {axis}."
+            )
+        lengths = checked_lengths(x)
+        steps = P.add(lengths if self.index < 0 else np.zeros(len(x), np.int64), self.index)
+        inside = P.bitwise_and(P.less_equal(0, steps), P.less(steps, lengths))
+        # A replay fails long after this call, so the check has to carry the path itself.
+        where = f"{running_layer()}: " if isinstance(lengths, Tracer) else ""
+        message = f"{where}a sequence of length {{}} has no step {self.index}."
+        P.check(P.all_true(inside), P.Failure(BoundsError, message), P.reduce_min(lengths, [0]))
+        return wrap_array(P.gather(unwrap(x.values), [np.arange(len(x)), steps]))
+
+
+@dataclass(frozen=True)
+class ReverseSequence(Layer):
+    """Reverses `axis`, by default the time axis of `(N, T, ...)` or the only axis of a vector.
+
+    Each row of a `Padded` is reversed within its own length.
+
+    >>> from lumigrad import nn
+    >>> nn.ReverseSequence()(nn.Padded.from_list([[1, 2, 3], [4, 5]]), {}, {})[0].values.tolist()
+    [[3, 2, 1], [5, 4, 0]]
+    """
+
+    axis: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.axis is not None:
+            set_field(self, "axis", whole_number("ReverseSequence", "axis", self.axis, None))
+
+    def __call__(self, x: Value, params: Value, state: Value) -> tuple[Value, Value]:
+        array = as_array(x.values if isinstance(x, Padded) else x)
+        default = 0 if array.ndim == 1 else 1
+        axis = one_axis("the input", default if self.axis is None else self.axis, array.shape)
+        if not isinstance(x, Padded):
+            return np.flip(array, axis), state
+        if axis == 0:
+            return x[::-1], state
+        if axis > 1:
+            return padded_like(x, np.flip(array, axis), x.mask), state
+        rows, steps = np.indices(x.shape[:2])
+        mirrored = np.maximum(wrap_array(checked_lengths(x))[:, None] - 1 - steps, 0)
+        y = wrap_array(P.gather(unwrap(array), [rows, unwrap(mirrored)]))
+        return padded_like(x, y, x.mask), state
 
 
 @dataclass(frozen=True)

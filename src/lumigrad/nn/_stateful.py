@@ -28,7 +28,7 @@ class Stateful:
         y, state = self.model(x, self.params if params is None else params, self.state)
         if len(active.levels) <= self._depth:
             self.state = state
-        elif _is_compiling(active.levels[-1]) and not _same(state, self.state):
+        elif _is_compiling(active.levels[-1]) and not is_same_state(state, self.state):
             raise TraceError(
                 "Stateful: the model changed its state, which a compiled function cannot store in "
                 "an object from outside. Pass lg.testmode(state), or make the Stateful inside the "
@@ -44,6 +44,6 @@ def _is_compiling(level: Level) -> bool:
     return isinstance(level, GraphBuilder) and not level.is_body
 
 
-def _same(first: Any, second: Any) -> bool:
+def is_same_state(first: Any, second: Any) -> bool:
     (ours, structure), (theirs, other) = trees.flatten(first), trees.flatten(second)
     return structure == other and all(map(operator.is_, ours, theirs))

@@ -10,11 +10,13 @@ from ._activations import (
     hard_swish,
     hard_tanh,
     leaky_relu,
+    lisht,
     log_cosh,
     log_sigmoid,
     mish,
     relu,
     relu6,
+    rrelu,
     selu,
     sigmoid,
     silu,
@@ -22,6 +24,7 @@ from ._activations import (
     softshrink,
     softsign,
     tanhshrink,
+    trelu,
 )
 from ._attention import batched_matmul, scaled_dot_product_attention
 from ._convolution import (
@@ -49,7 +52,9 @@ from ._pooling import (
     mean_pool,
 )
 from ._resampling import pixel_shuffle, pixel_unshuffle, upsample
+from ._sampling import grid_sample, rotate
 from ._softmax import log_softmax, logsumexp, softmax
+from ._spectrograms import istft, mel_filters, stft
 
 __all__ = [
     "adaptive_lp_pool",
@@ -73,13 +78,16 @@ __all__ = [
     "global_max_pool",
     "global_mean_pool",
     "glu",
+    "grid_sample",
     "group_norm",
     "hard_sigmoid",
     "hard_swish",
     "hard_tanh",
     "instance_norm",
+    "istft",
     "layer_norm",
     "leaky_relu",
+    "lisht",
     "log_cosh",
     "log_sigmoid",
     "log_softmax",
@@ -87,6 +95,7 @@ __all__ = [
     "lp_pool",
     "max_pool",
     "mean_pool",
+    "mel_filters",
     "mish",
     "one_hot",
     "pixel_shuffle",
@@ -94,6 +103,8 @@ __all__ = [
     "relu",
     "relu6",
     "rms_norm",
+    "rotate",
+    "rrelu",
     "scaled_dot_product_attention",
     "scatter",
     "selu",
@@ -104,7 +115,9 @@ __all__ = [
     "softshrink",
     "softsign",
     "solve_triangular",
+    "stft",
     "tanhshrink",
+    "trelu",
     "unfold",
     "upsample",
 ]

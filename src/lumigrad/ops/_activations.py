@@ -12,7 +12,8 @@ from typing import Any
 from .. import _primitives as P
 from .._core import Value
 from .._core.errors import ArgumentError, ShapeError
-from .._numpy_api import wrap
+from .._numpy_api import unwrap, wrap
+from ..random import uniform
 from ._operands import (
     floating,
     is_constant,
@@ -25,6 +26,7 @@ from ._operands import (
     scaled,
     spread,
 )
+from ._padded import takes_padded
 
 SELU_ALPHA = 1.6732632423543772
 SELU_SCALE = 1.0507009873554805
@@ -78,18 +80,21 @@ def _stretched(function: Callable[[Value], Value], x: Value, width: Value) -> Va
     return scaled(function(scaled(x, P.divide(1, width))), width)
 
 
+@takes_padded
 @quiet
 def relu(x: Any) -> Any:
     """max(x, 0), with slope 0 at 0. NaN stays NaN."""
     return wrap(rectified(real("relu", x)))
 
 
+@takes_padded
 @quiet
 def relu6(x: Any) -> Any:
     """x clipped to [0, 6]."""
     return wrap(clipped(real("relu6", x), 0, 6))
 
 
+@takes_padded
 @quiet
 def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Any:
     """x above zero, and negative_slope * x below."""
@@ -98,6 +103,65 @@ def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Any:
     return wrap(P.select(P.less(0, x), x, scaled(x, slope)))
 
 
+@takes_padded
+@quiet
+def rrelu(
+    x: Value,
+    lower: Value = 1 / 8,
+    upper: Value = 1 / 3,
+    training: bool | None = None,
+    *,
+    key: Value | None = None,
+) -> Value:
+    """A leaky relu whose slope is random in training.
+
+    With a `key`, each element of `x` draws its slope evenly from `lower` to `upper`. Without one,
+    or with `training=False`, all take the mean of the two. The result has the shape of `x`.
+
+    >>> from lumigrad import ops
+    >>> ops.rrelu([-2.0, 3.0], 0.25, 0.75).tolist()
+    [-1.0, 3.0]
+    """
+    (x,) = floating("rrelu", x)
+    low, high = scalar("rrelu", "lower", lower), scalar("rrelu", "upper", upper)
+    require("rrelu", "upper", high, P.less_equal(low, high), "at least lower")
+    if training and key is None:
+        raise ArgumentError("rrelu: training needs a key, such as key=lg.random.key(0).")
+    is_random = key is not None and (training is None or training)
+    share = unwrap(uniform(key, x.shape, x.dtype)) if is_random else 0.5
+    slope = P.add(spread(low, x), P.multiply(spread(P.subtract(high, low), x), share))
+    return wrap(P.select(P.less(0, x), x, P.multiply(x, slope)))
+
+
+@takes_padded
+@quiet
+def trelu(x: Value, theta: Value = 1.0) -> Value:
+    """The thresholded relu: each element of `x` that is above `theta`, and 0 for the others.
+
+    >>> from lumigrad import ops
+    >>> ops.trelu([0.5, 1.0, 1.5]).tolist()
+    [0.0, 0.0, 1.5]
+    """
+    (x,) = floating("trelu", x)
+    return wrap(P.select(P.less_equal(x, spread(scalar("trelu", "theta", theta), x)), 0, x))
+
+
+@takes_padded
+@quiet
+def lisht(x: Value) -> Value:
+    """The linearly scaled hyperbolic tangent, `x * tanh(x)`, of each element.
+
+    >>> from lumigrad import ops
+    >>> ops.lisht([-50.0, 0.0]).tolist()
+    [50.0, 0.0]
+    """
+    (x,) = floating("lisht", x)
+    far = P.less_equal(_SATURATED, P.absolute(x))
+    near = P.select(far, 0, x)
+    return wrap(P.select(far, P.absolute(x), P.multiply(near, P.tanh(near))))
+
+
+@takes_padded
 @quiet
 def elu(x: Any, alpha: Any = 1.0) -> Any:
     """x above zero, and alpha * (exp(x) - 1) below."""
@@ -106,6 +170,7 @@ def elu(x: Any, alpha: Any = 1.0) -> Any:
     return wrap(_exponential_below_zero(x, lambda below: scaled(P.expm1(below), alpha)))
 
 
+@takes_padded
 @quiet
 def celu(x: Any, alpha: Any = 1.0) -> Any:
     """x above zero, and alpha * (exp(x / alpha) - 1) below."""
@@ -114,6 +179,7 @@ def celu(x: Any, alpha: Any = 1.0) -> Any:
     return wrap(_exponential_below_zero(x, lambda below: _stretched(P.expm1, below, alpha)))
 
 
+@takes_padded
 @quiet
 def selu(x: Any) -> Any:
     """The scaled elu of self-normalising networks."""
@@ -132,6 +198,7 @@ def _approximate_normal_distribution(x: Value) -> Value:
     return P.logistic(P.multiply(x, P.add(P.multiply(P.square(x), 0.044715 * slope), slope)))
 
 
+@takes_padded
 @quiet
 def gelu(x: Any, approximate: bool | str = False) -> Any:
     """x times the normal distribution function; `approximate=True` takes its tanh form."""
@@ -142,18 +209,21 @@ def gelu(x: Any, approximate: bool | str = False) -> Any:
     return wrap(_gated(x, _normal_distribution if exact else _approximate_normal_distribution))
 
 
+@takes_padded
 @quiet
 def sigmoid(x: Any) -> Any:
     """1 / (1 + exp(-x))"""
     return wrap(P.logistic(*floating("sigmoid", x)))
 
 
+@takes_padded
 @quiet
 def log_sigmoid(x: Any) -> Any:
     """log(sigmoid(x)), without overflow."""
     return wrap(log_sigmoid_of(*floating("log_sigmoid", x)))
 
 
+@takes_padded
 @quiet
 def hard_sigmoid(x: Any) -> Any:
     """x / 6 + 1 / 2, clipped to [0, 1]."""
@@ -161,6 +231,7 @@ def hard_sigmoid(x: Any) -> Any:
     return wrap(P.divide(P.add(clipped(x, -3, 3), 3), 6))
 
 
+@takes_padded
 @quiet
 def hard_swish(x: Any) -> Any:
     """x * hard_sigmoid(x)"""
@@ -168,6 +239,7 @@ def hard_swish(x: Any) -> Any:
     return wrap(_gated(x, lambda near: P.divide(P.add(near, 3), 6), limit=3))
 
 
+@takes_padded
 @quiet
 def hard_tanh(x: Any, min_val: Any = -1.0, max_val: Any = 1.0) -> Any:
     """x clipped to [min_val, max_val]."""
@@ -177,6 +249,7 @@ def hard_tanh(x: Any, min_val: Any = -1.0, max_val: Any = 1.0) -> Any:
     return wrap(clipped(x, spread(low, x), spread(high, x)))
 
 
+@takes_padded
 @quiet
 def silu(x: Any) -> Any:
     """x * sigmoid(x), also called swish."""
@@ -184,6 +257,7 @@ def silu(x: Any) -> Any:
     return wrap(_gated(x, P.logistic))
 
 
+@takes_padded
 @quiet
 def mish(x: Any) -> Any:
     """x * tanh(softplus(x))"""
@@ -191,6 +265,7 @@ def mish(x: Any) -> Any:
     return wrap(_gated(x, lambda near: P.tanh(softplus_of(near))))
 
 
+@takes_padded
 @quiet
 def softplus(x: Any, beta: Any = 1.0) -> Any:
     """log(1 + exp(beta * x)) / beta, without overflow."""
@@ -198,6 +273,7 @@ def softplus(x: Any, beta: Any = 1.0) -> Any:
     return wrap(_stretched(softplus_of, x, P.divide(1, _nonzero("softplus", "beta", beta))))
 
 
+@takes_padded
 @quiet
 def softsign(x: Any) -> Any:
     """x / (1 + |x|)"""
@@ -205,6 +281,7 @@ def softsign(x: Any) -> Any:
     return wrap(P.divide(x, P.add(P.absolute(x), 1)))
 
 
+@takes_padded
 @quiet
 def softshrink(x: Any, lambd: Any = 0.5) -> Any:
     """x moved towards zero by `lambd`, and zero if it is closer than that."""
@@ -214,6 +291,7 @@ def softshrink(x: Any, lambd: Any = 0.5) -> Any:
     return wrap(P.select(P.less_equal(P.absolute(x), width), 0, moved))
 
 
+@takes_padded
 @quiet
 def tanhshrink(x: Any) -> Any:
     """x - tanh(x)"""
@@ -221,6 +299,7 @@ def tanhshrink(x: Any) -> Any:
     return wrap(P.subtract(x, P.tanh(x)))
 
 
+@takes_padded
 @quiet
 def log_cosh(x: Any) -> Any:
     """log(cosh(x)), without overflow, and accurate near zero."""
@@ -232,6 +311,7 @@ def log_cosh(x: Any) -> Any:
     return wrap(P.select(far, P.subtract(P.absolute(x), math.log(2)), near))
 
 
+@takes_padded
 @quiet
 def glu(x: Any, axis: int = -1) -> Any:
     """The first half of `axis` times the sigmoid of the second."""

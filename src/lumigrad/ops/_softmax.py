@@ -7,6 +7,7 @@ from .. import _primitives as P
 from .._core import Shape, Value
 from .._numpy_api import wrap
 from ._operands import floating, quiet, some_axes, with_kept_axes
+from ._padded import takes_padded
 
 
 def _peak(x: Value, axes: Shape) -> Value:
@@ -41,6 +42,7 @@ def softmax_of(x: Value, axes: Shape, masked: bool = False) -> Value:
     return P.multiply(weights, P.broadcast(P.divide(1, total), x.shape, axes))
 
 
+@takes_padded
 @quiet
 def softmax(x: Any, axis: Any = -1) -> Any:
     """exp(x), scaled to sum to 1 along `axis`."""
@@ -48,6 +50,7 @@ def softmax(x: Any, axis: Any = -1) -> Any:
     return wrap(softmax_of(x, some_axes("softmax", axis, x.shape)))
 
 
+@takes_padded
 @quiet
 def log_softmax(x: Any, axis: Any = -1) -> Any:
     """log(softmax(x)), without overflow or underflow."""

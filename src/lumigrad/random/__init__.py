@@ -5,9 +5,19 @@ Split a key for each use.
 """
 
 from .._core import tracebacks as _tracebacks
-from ._draws import bernoulli, integers, normal, uniform
+from ._draws import bernoulli, categorical, integers, normal, permutation, uniform
 from ._keys import fold_in, key, split
 
-__all__ = ["bernoulli", "fold_in", "integers", "key", "normal", "split", "uniform"]
+__all__ = [
+    "bernoulli",
+    "categorical",
+    "fold_in",
+    "integers",
+    "key",
+    "normal",
+    "permutation",
+    "split",
+    "uniform",
+]
 
 _tracebacks.shorten_public_tracebacks(globals())

@@ -8,7 +8,7 @@ import numpy as np
 from .. import _primitives as P
 from .._core import FLOAT32, FLOAT64, INT64, Shape, Value
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from .._numpy_api import unwrap, wrap
+from .._numpy_api import unwrap, wrap, wrap_array
 from ._keys import Stream, as_shape, key_value, words
 
 _BAD_PROBABILITY = P.Failure(
@@ -16,6 +16,11 @@ _BAD_PROBABILITY = P.Failure(
 )
 _BAD_RANGE = P.Failure(
     ArgumentError, "lg.random.integers: expected low < high, less than 2**63 apart."
+)
+_BAD_LOGITS = P.Failure(
+    ArgumentError,
+    "lg.random.categorical: each row of logits needs a finite maximum, but one holds NaN or +inf, "
+    "or nothing but -inf.",
 )
 
 
@@ -64,6 +69,49 @@ def integers(key: Any, low: Any, high: Any, shape: Any = None) -> Any:
     start, span = _spread([start, span], shape, what)
     bits = _wide(key_value(key, what), start.shape, 63, (Stream.FIRST, Stream.SECOND))
     return wrap(P.add(start, P.remainder(bits, span)))
+
+
+def categorical(key: Value, logits: Value, shape: int | Shape | None = None) -> Value:
+    """int64 classes, drawn with the probabilities `softmax(logits)` along the last axis.
+
+    The result has `shape`, to which the other axes of `logits` must broadcast, and by default has
+    those axes. A class whose logit is `-inf` is never drawn.
+
+    >>> import numpy as np
+    >>> import lumigrad as lg
+    >>> lg.random.categorical(lg.random.key(0), [-np.inf, 0.0, -np.inf], 3).tolist()
+    [1, 1, 1]
+    """
+    what = "lg.random.categorical"
+    scores = P.stop_gradient(unwrap(logits, what))
+    if scores.dtype.kind == "c":
+        raise ArgumentTypeError(f"{what}: expected real logits, got {scores.dtype}.")
+    if not scores.shape or not scores.shape[-1]:
+        raise ShapeError(f"{what}: expected logits of shape (..., classes), got {scores.shape}.")
+    scores, last = P.cast(scores, FLOAT64), len(scores.shape) - 1
+    peak = P.reduce_max(scores, [last])
+    P.check(P.all_true(P.is_finite(peak)), _BAD_LOGITS)
+    (spread,) = _spread([peak], shape, what)
+    # The class is the number of running totals that one uniform draw has passed.
+    totals = np.cumsum(np.exp(wrap_array(scores) - wrap_array(peak)[..., None]), axis=-1)
+    draw = wrap_array(_unit(key_value(key, what), spread.shape, FLOAT64))[..., None]
+    return np.sum(totals[..., :-1] <= draw * totals[..., -1:], axis=-1, dtype=INT64)
+
+
+def permutation(key: Value, n: Value) -> Value:
+    """The int64 numbers from 0 to `n - 1` in a random order. An array for `n` gives its rows in
+    that order.
+
+    >>> import lumigrad as lg
+    >>> sorted(lg.random.permutation(lg.random.key(0), 4).tolist())
+    [0, 1, 2, 3]
+    """
+    what = "lg.random.permutation"
+    rows = unwrap(n, what) if np.ndim(n) else None
+    shape = as_shape(n, what) if rows is None else rows.shape[:1]
+    bits = _wide(key_value(key, what), shape, 63, (Stream.FIRST, Stream.SECOND))
+    order = np.argsort(wrap_array(bits), kind="stable")
+    return order if rows is None else wrap(P.gather(rows, [unwrap(order)]))
 
 
 def _unit(

@@ -1,0 +1,157 @@
+"""Connectionist temporal classification (Graves et al., 2006)."""
+
+import math
+
+import numpy as np
+
+from .. import _primitives as P
+from .._autodiff import stop_gradient
+from .._control import scan
+from .._core import INT64, Value
+from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._numpy_api import unwrap, wrap_array
+from ..ops._operands import floating, integers, quiet, whole_number
+from ..ops._padded import Padded, check_lengths
+from ..ops._softmax import log_softmax
+from ._reduction import left_out, reduced
+
+_UNEVEN_TOTAL = P.Failure(
+    ShapeError, "ctc: the target_lengths add up to {}, but the targets hold {} labels in all."
+)
+
+
+@quiet
+def ctc(
+    pred: Value,
+    target: Value,
+    input_lengths: Value | None = None,
+    target_lengths: Value | None = None,
+    blank: int = 0,
+    reduction: str = "mean",
+    zero_infinity: bool = False,
+    *,
+    sample_weight: Value | None = None,
+) -> Value:
+    """The negative log-probability of each label sequence, summed over all of its alignments.
+
+    `pred` is `(N, T, classes)`, batch first, and holds logits or log-probabilities. `target` is
+    `(N, S)` labels other than `blank`, or all rows' labels end to end. Each may be an `nn.Padded`,
+    or come with its `N` lengths; otherwise every step counts. A target that does not fit in its
+    input has an infinite loss, or 0 with `zero_infinity`, and no gradient. "mean" divides each loss
+    by its target's length before it averages.
+
+    >>> import numpy as np
+    >>> from lumigrad import losses
+    >>> even = np.zeros((1, 2, 2))  # Three of the four paths spell the one label.
+    >>> round(float(np.exp(-losses.ctc(even, [[1]]))), 2)
+    0.75
+    """
+    what = "ctc"
+    pred, input_lengths = _with_lengths(pred, input_lengths, "input_lengths")
+    target, target_lengths = _with_lengths(target, target_lengths, "target_lengths")
+    logits = wrap_array(*floating(what, pred))
+    labels = wrap_array(P.cast(integers(what, "target", target), INT64))
+    if logits.ndim != 3 or not (labels.ndim == 1 or labels.shape[:-1] == logits.shape[:1]):
+        raise ShapeError(
+            f"{what}: expected pred of shape (N, T, classes), with the batch first, and a target "
+            f"of shape (N, S), got {logits.shape} and {labels.shape}."
+        )
+    rows, steps, classes = logits.shape
+    if not 0 <= (blank := whole_number(what, "blank", blank, None)) < classes:
+        raise ArgumentError(f"{what}: blank must be one of the {classes} classes, got {blank}.")
+    if labels.ndim == 1 and target_lengths is None:
+        raise ShapeError(f"{what}: a target with one axis needs target_lengths.")
+    durations = _lengths("input_lengths", input_lengths, rows, steps)
+    counts = _lengths("target_lengths", target_lengths, rows, labels.shape[-1])
+    if labels.ndim == 1:
+        labels = _in_rows(labels, counts, steps)
+
+    within = np.arange(steps) < durations[:, None]
+    spelled = np.arange(labels.shape[1]) < counts[:, None]
+    valid = (labels >= 0) & (labels < classes) & (labels != blank)
+    wrong = spelled & ~valid
+    if (unweighted := left_out(what, sample_weight, (rows,))) is not None:
+        counted = ~wrap_array(unweighted)[:, None]
+        wrong = wrong & counted
+        logits = np.where(counted[..., None] | np.isfinite(logits), logits, 0)
+    message = f"{what}: labels must be from 0 to {classes - 1}, without blank={blank}, got {{}}."
+    example = P.reduce_max(unwrap(np.where(wrong, labels, np.iinfo(INT64).min)), [0, 1])
+    P.check(P.all_true(unwrap(~wrong)), P.Failure(ArgumentError, message), example)
+
+    scores = log_softmax(np.where(within[..., None], logits, 0))
+    labels = np.where(spelled & valid, labels, blank)
+    losses = -_log_likelihood(scores, within, labels, counts, blank)
+    if zero_infinity:
+        losses = np.where(losses == math.inf, 0, losses)
+    if reduction == "mean":
+        losses = losses / np.maximum(counts, 1).astype(losses.dtype)
+    return reduced(what, unwrap(losses), reduction, sample_weight)
+
+
+def _with_lengths(x: Value, lengths: Value | None, name: str) -> tuple[Value, Value | None]:
+    if not isinstance(x, Padded):
+        return x, lengths
+    if lengths is not None:
+        raise ArgumentTypeError(f"ctc: a Padded has its own lengths, so leave {name} out.")
+    return x.values, x.lengths
+
+
+def _lengths(name: str, given: Value | None, rows: int, most: int) -> Value:
+    lengths = P.cast(integers("ctc", name, np.full(rows, most) if given is None else given), INT64)
+    if lengths.shape != (rows,):
+        raise ShapeError(
+            f"ctc: expected {name} of shape ({rows},), got {lengths.shape}. The batch axis of pred "
+            "comes first."
+        )
+    check_lengths(f"ctc: {name}", lengths, most)
+    return wrap_array(lengths)
+
+
+def _in_rows(labels: Value, counts: Value, steps: int) -> Value:
+    """Labels that lie end to end, as padded rows. No more than `steps` of them can be spelled."""
+    total = unwrap(np.sum(counts))
+    P.check(P.equal(total, len(labels)), _UNEVEN_TOTAL, total, np.int64(len(labels)))
+    places = (np.cumsum(counts) - counts)[:, None] + np.arange(min(len(labels), steps))
+    return wrap_array(P.gather(unwrap(labels), [unwrap(np.minimum(places, len(labels) - 1))]))
+
+
+def _log_likelihood(
+    scores: Value, within: Value, labels: Value, counts: Value, blank: int
+) -> Value:
+    """The forward algorithm. Its states are the labels, with a blank before and after each."""
+    rows, width = len(labels), 2 * labels.shape[1] + 1
+    pairs = np.stack([labels, np.full_like(labels, blank)], axis=-1).reshape(rows, width - 1)
+    states = np.pad(pairs, [(0, 0), (1, 0)], constant_values=blank)
+    # A path may jump over a blank, unless that parts two equal labels.
+    may_jump = states != _shifted(states, 2, blank)
+    by_class = unwrap(np.swapaxes(scores, 1, 2))
+    row_numbers = np.broadcast_to(np.arange(rows)[:, None], states.shape)
+    emitted = np.moveaxis(wrap_array(P.gather(by_class, [row_numbers, unwrap(states)])), 2, 0)
+
+    def advance(paths: Value, step: tuple[Value, Value]) -> tuple[Value, None]:
+        emission, is_within = step
+        jumped = np.where(may_jump, _shifted(paths, 2, -math.inf), -math.inf)
+        extended = _log_add(paths, _shifted(paths, 1, -math.inf), jumped) + emission
+        return np.where(is_within[:, None], extended, paths), None
+
+    start = np.full_like(emitted, -math.inf, shape=states.shape)
+    start[:, 0] = 0
+    paths, _ = scan(advance, start, (emitted, within.T))
+    # A path ends on the last label, or on the blank after it.
+    ends = [np.arange(width) == 2 * counts[:, None] - back for back in (0, 1)]
+    return _log_add(*[np.max(np.where(end, paths, -math.inf), axis=1) for end in ends])
+
+
+def _shifted(x: Value, count: int, fill: float) -> Value:
+    return np.pad(x, [(0, 0), (count, 0)], constant_values=fill)[:, :-count]
+
+
+def _log_add(first: Value, *others: Value) -> Value:
+    """The log of the sum of exponentials, with a gradient of 0 where all are -inf."""
+    peak = first
+    for other in others:
+        peak = np.maximum(peak, other)
+    impossible = peak == -math.inf
+    shift = stop_gradient(np.where(impossible, 0, peak))
+    total = sum((np.exp(other - shift) for other in others), np.exp(first - shift))
+    return np.where(impossible, -math.inf, np.log(np.where(impossible, 1, total)) + shift)

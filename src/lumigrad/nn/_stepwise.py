@@ -1,0 +1,42 @@
+"""Lets a layer that treats each step of a sequence by itself take an `nn.Padded`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+from .._core import Value
+from .._core.errors import ShapeError
+from ..ops._padded import Padded, common_mask, padded_like, zeroed
+
+Call = TypeVar("Call", bound=Callable[..., tuple[Value, Value]])
+
+
+def stepwise(feature_axes: int | Callable[[Value], int]) -> Callable[[Call], Call]:
+    """A decorator for `__call__`. The layer works on that many of its input's last axes, given as
+    a number or as a function of the layer. They must not include the time axis."""
+
+    def decorate(call: Call) -> Call:
+        @functools.wraps(call)
+        def wrapper(self: object, x: Value, params: Value, state: Value) -> tuple[Value, Value]:
+            items = x if type(x) is tuple else (x,)
+            batches = [item for item in items if isinstance(item, Padded)]
+            if not batches:
+                return call(self, x, params, state)
+            count = feature_axes(self) if callable(feature_axes) else feature_axes
+            for batch in batches:
+                if len(batch.shape) < 2 + count:
+                    raise ShapeError(
+                        f"expected a Padded with at least {2 + count} axes, (N, T, features), "
+                        f"got the shape {batch.shape}. Add a feature axis with values[..., None]."
+                    )
+            # Zeros going in keep NaN in the padding out of the parameters' gradients.
+            mask = common_mask(batches)
+            arrays = [zeroed(i.values, mask) if isinstance(i, Padded) else i for i in items]
+            y, state = call(self, tuple(arrays) if items is x else arrays[0], params, state)
+            return padded_like(batches[0], y, mask), state
+
+        return cast(Call, wrapper)
+
+    return decorate
