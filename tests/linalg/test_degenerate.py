@@ -116,14 +116,29 @@ def everywhere(table, backend, dtype=np.float64):
     return dict(zip(table, run(*[x.astype(dtype) for _, x in table.values()]), strict=True))
 
 
+# XLA takes half a minute to compile the whole tables, so it has the test of a sample below.
+quick_backends = pytest.mark.parametrize("backend", ["eager", "native", "torch:cpu"], indirect=True)
+
+
+@quick_backends
 def test_a_slope_that_the_factors_cannot_give_is_nan(backend):
     for name, found in everywhere(UNDEFINED, backend).items():
         assert np.isnan(found).all(), name
 
 
+@quick_backends
 def test_repeated_values_that_do_not_matter_leave_the_slope_right(backend):
     for name, found in everywhere(DEFINED, backend).items():
         assert_allclose(found, difference(*DEFINED[name]), 1e-6, 1e-7, err_msg=name)
+
+
+@pytest.mark.parametrize("backend", ["xla"], indirect=True)
+def test_a_sample_on_xla(backend):
+    defined = {name: DEFINED[name] for name in ("another value's vector", "det at rank two")}
+    found = everywhere(defined | {"exp": UNDEFINED["exp at the identity"]}, backend)
+    assert np.isnan(found.pop("exp")).all()
+    for name, slope in found.items():
+        assert_allclose(slope, difference(*DEFINED[name]), 1e-6, 1e-7, err_msg=name)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 2e-3), (np.float32, 5e-2)])
