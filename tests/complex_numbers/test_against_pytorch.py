@@ -97,18 +97,21 @@ def in_pytorch(source):
 
 
 @pytest.mark.parametrize("family", TABLE)
-def test_values_and_gradients(family, backend):
+def test_values_and_gradients(family, backend, request):
+    sources = TABLE[family]
+    if family in ("solves", "factorisations") and request.node.callspec.params["backend"] == "xla":
+        sources = sources[::4]  # it takes seconds to compile each
     names = list(make_inputs())
 
     def function_of(source):
         return eval(f"lambda {', '.join(names)}: {source}", {"xp": np})
 
-    functions = list(map(function_of, TABLE[family]))
+    functions = list(map(function_of, sources))
 
     def run(*inputs):
         pairs = [lg.vjp(function, *inputs) for function in functions]
         return [[y, *pullback(cotangent(y))] for y, pullback in pairs]
 
-    for source, results in zip(TABLE[family], backend(run)(*make_inputs().values()), strict=True):
+    for source, results in zip(sources, backend(run)(*make_inputs().values()), strict=True):
         for result, expected in zip(results, in_pytorch(source), strict=True):
             np.testing.assert_allclose(result, expected, 1e-10, 1e-10, err_msg=source, strict=True)
