@@ -5,7 +5,6 @@ Get the weights (from timm, Apache-2.0) with `pip install huggingface_hub`, then
 """
 
 import math
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -21,37 +20,25 @@ DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)[:, None, None]
 BATCH_SIZE = 32
 
 
-@dataclass(frozen=True)
-class Block(nn.Layer):
-    """Its fields have the names that the file uses."""
-
-    conv1: nn.Layer
-    bn1: nn.Layer
-    conv2: nn.Layer
-    bn2: nn.Layer
-    downsample: nn.Layer
-
-    def __call__(self, x, params, state):
-        y, state = x, dict(state)
-        for name in ("conv1", "bn1", "conv2", "bn2"):
-            y, state[name] = getattr(self, name)(y, params[name], state[name])
-        x, state["downsample"] = self.downsample(x, params.downsample, state["downsample"])
-        return ops.relu(x + y), state
-
-
 def conv(inputs, outputs, size, stride=1):
     return nn.Conv(inputs, outputs, (size, size), stride=stride, padding=size // 2, bias=False)
 
 
 def block(inputs, outputs, stride):
     projection = nn.Chain(conv(inputs, outputs, 1, stride), nn.BatchNorm(outputs))
-    return Block(
+
+    # The members have the names that the file uses.
+    @nn.compact(
         conv1=conv(inputs, outputs, 3, stride),
         bn1=nn.BatchNorm(outputs, ops.relu),
         conv2=conv(outputs, outputs, 3),
         bn2=nn.BatchNorm(outputs),
         downsample=projection if stride > 1 else nn.Identity(),
     )
+    def residual(m, x):
+        return ops.relu(m.bn2(m.conv2(m.bn1(m.conv1(x)))) + m.downsample(x))
+
+    return residual
 
 
 def stage(inputs, outputs, stride):

@@ -70,6 +70,18 @@ def test_forecast(tmp_path):
     assert len(errors) == 2 and lstm < min(errors.values()) / 3
 
 
+def test_sequences(tmp_path):
+    results = run_quick("sequences", tmp_path)
+    best = results["Held-out accuracy of the true chains"]
+    assert results["Held-out accuracy of the network"] > best - 0.05 > 0.75
+
+
+def test_graph(tmp_path):
+    results = run_quick("graph", tmp_path)
+    assert results["Accuracy on unlabelled nodes with edges"] > 0.8
+    assert results["Accuracy on unlabelled nodes without edges"] < 0.6
+
+
 def test_vae(tmp_path):
     results = run_quick("vae", tmp_path)
     baseline = results["Held-out nats an image, independent pixels"]

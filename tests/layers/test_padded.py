@@ -37,7 +37,7 @@ class Summing(nn.RecurrentCell):
 @nn.compact(norm=nn.LayerNorm(4), attend=nn.MultiHeadAttention(4, 2), gain=np.ones(4))
 def block(m, x):
     y = m.gain * x + m.attend(m.norm(x))
-    y += 1
+    y += x @ m.norm.params.weight[:, None]
     return ops.log_softmax(np.concatenate([ops.gelu(y), m.gain / x], axis=-1))
 
 
@@ -198,6 +198,31 @@ def test_a_length_beyond_the_padding_raises_on_a_replay_too(name):
     assert compiled.recordings == 1
 
 
+@pytest.mark.parametrize(
+    "loss", [losses.mse, losses.huber, losses.cross_entropy, losses.hinge, losses.accuracy]
+)
+def test_a_loss_sees_only_the_real_steps(loss):
+    pred, weights = batch(), np.array([1.0, 2, 0, 3])
+    target = nn.Padded(np.tanh(batch(seed=1).values), LENGTHS)
+    if loss in (losses.cross_entropy, losses.accuracy):
+        target = nn.Padded(np.where(pred.mask, np.arange(6) % 4, -100), LENGTHS)
+    mask = pred.mask
+    expected = lg.value_and_grad(
+        lambda x: loss(x[mask], target.values[mask], sample_weight=weights.repeat(LENGTHS))
+    )(pred.values)
+    found = lg.value_and_grad(lambda x, y: loss(nn.Padded(x, LENGTHS), y, sample_weight=weights))
+    compiled = lg.jit(found, strict=True)
+    for function, y in [(found, target.values), (compiled, target), (compiled, target)]:
+        assert_trees_close(function(pred.values, y), expected)
+    each = loss(pred, target, reduction="none")
+    assert_allclose(each[3], loss(pred[3], target[3], reduction="none"))
+
+
+def test_debug_overlooks_the_padding():
+    model = nn.Chain(nn.Identity(), MODELS["last"])
+    assert_array_equal(call(nn.debug(model), batch())[0], call(model, batch())[0])
+
+
 class Counting(Summing):
     def initial_carry(self, x, params):
         return {"total": np.ones(4)}
@@ -220,7 +245,9 @@ def call(model, x):
         (lambda x: x[:, -1], "only the rows"),
         (lambda x: np.mean(x, axis=1), "np.mean takes an array"),
         (lambda x: ops.softmax(x, axis=1), "time axis"),
-        (lambda x: losses.mse(x, x.values), "sample_weight=x.mask"),
+        (lambda x: losses.dice(x, x.values), "Use x.values"),
+        (lambda x: losses.cross_entropy(x, x, axis=1), "classes on axis 1"),
+        (lambda x: bool(x == x), "truth"),
         (lambda x: call(nn.BatchNorm(6), x), "^BatchNorm: .*mix the padding"),
         (lambda x: call(nn.LayerNorm((6, 4)), x), "at least 4 axes"),
         (lambda x: call(nn.GRUCell(4, 2), x), "nn.Recurrence"),

@@ -101,7 +101,7 @@ def _check_lists(tree: object, name: str, lengths: set[int]) -> None:
         if is_samples and len(own) > 1:
             raise ShapeError(
                 f"{found} whose lengths run from {min(own)} to {max(own)}. If each is a sample, "
-                "pad them to one length and join them with np.stack. If each is a batch, pass "
+                "pad them to one length, as nn.Padded.from_list does. If each is a batch, pass "
                 "them as batches=."
             )
         if is_samples:
@@ -127,7 +127,10 @@ def _stacked(column: Any, name: str) -> np.ndarray:
     try:
         return np.array(column)
     except ValueError:
-        raise ShapeError(f"the rows of {name} differ in length. Pad them to one length.") from None
+        raise ShapeError(
+            f"the rows of {name} differ in length. Pad them to one length, as nn.Padded.from_list "
+            "does."
+        ) from None
 
 
 def is_array_like(item: Any) -> bool:

@@ -13,10 +13,12 @@ from .._numpy_api import unwrap, wrap_array
 from ..ops._indexing import check_labels
 from ..ops._operands import floating, one_axis, quiet, real, whole_number
 from ._reduction import left_out, reduced, require_within
+from ._sequences import skips_padding
 
 _WHAT = "accuracy"
 
 
+@skips_padding
 @quiet
 def accuracy(
     pred: ArrayLike,

@@ -24,6 +24,7 @@ from ._reduction import (
     require_within,
     weighted,
 )
+from ._sequences import skips_padding
 
 
 def _require_probabilities(what: str, target: Value, unweighted: Value | None) -> None:
@@ -40,6 +41,7 @@ def _binary_cross_entropy(logits: Value, target: Value, positive_share: Value) -
     return P.add(if_positive, weighted(P.subtract(1, target), softplus_of(logits)))
 
 
+@skips_padding
 @quiet
 def binary_cross_entropy_with_logits(
     pred: Any,
@@ -90,6 +92,7 @@ def _by_target(target: Value, if_positive: Value, if_negative: Value) -> Value:
     return P.add(P.multiply(target, if_positive), P.multiply(P.subtract(1, target), if_negative))
 
 
+@skips_padding
 @quiet
 def binary_focal(
     pred: Any,
@@ -142,6 +145,7 @@ def _hinge(
     return elementwise(formula, (pred, target), unweighted)
 
 
+@skips_padding
 @quiet
 def hinge(
     pred: Any, target: Any, *, margin: Any = 1.0, reduction: str = "mean", sample_weight: Any = None
@@ -151,6 +155,7 @@ def hinge(
     return reduced("hinge", losses, reduction, sample_weight)
 
 
+@skips_padding
 @quiet
 def squared_hinge(
     pred: Any, target: Any, *, margin: Any = 1.0, reduction: str = "mean", sample_weight: Any = None

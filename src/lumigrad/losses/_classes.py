@@ -29,6 +29,7 @@ from ..ops._operands import (
 from ..ops._softmax import log_softmax_of, log_softmax_parts
 from ._binary import focusing
 from ._reduction import elementwise, left_out, paired, promoted, reduced, weighted
+from ._sequences import skips_padding
 
 
 class _Losses(NamedTuple):
@@ -150,6 +151,7 @@ class _Criterion(NamedTuple):
         return _Losses(P.select(ignored, 0, losses), P.select(ignored, 0, counts))
 
 
+@skips_padding
 @quiet
 def cross_entropy(
     pred: Any,
@@ -174,6 +176,7 @@ def cross_entropy(
     return reduced(what, losses, reduction, sample_weight, counts)
 
 
+@skips_padding
 @quiet
 def focal(
     pred: Any,

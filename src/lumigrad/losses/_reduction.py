@@ -41,7 +41,7 @@ def weighted(weights: Value, terms: Value) -> Value:
     return P.multiply(weights, P.select(hidden, 0, terms))
 
 
-def _sample_weights(what: str, item: object, shape: Shape) -> Value:
+def sample_weights(what: str, item: object, shape: Shape) -> Value:
     weights = real(f"{what}: sample_weight", item)
     leading = shape[: len(weights.shape)]
     if len(leading) < len(weights.shape) or any(
@@ -58,7 +58,7 @@ def left_out(what: str, sample_weight: object, shape: Shape) -> Value | None:
     """Which of the losses of this shape have a weight of 0, if there are weights."""
     if sample_weight is None:
         return None
-    return P.equal(_sample_weights(what, sample_weight, shape), 0)
+    return P.equal(sample_weights(what, sample_weight, shape), 0)
 
 
 def elementwise(
@@ -114,7 +114,7 @@ def reduced(
             f'{what}: expected "mean", "sum" or "none" for reduction, got {reduction!r}.'
         )
     if sample_weight is not None:
-        weights = P.cast(_sample_weights(what, sample_weight, losses.shape), losses.dtype)
+        weights = P.cast(sample_weights(what, sample_weight, losses.shape), losses.dtype)
         losses = weighted(weights, losses)
         counts = weights if counts is None else P.multiply(counts, weights)
     axes = range(len(losses.shape))

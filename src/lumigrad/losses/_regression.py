@@ -8,12 +8,14 @@ from .._core import Value
 from .._core.errors import ShapeError
 from ..ops._operands import non_negative, positive, quiet, real, require, spread
 from ._reduction import left_out, paired, reduced_elementwise, require_within
+from ._sequences import skips_padding
 
 
 def _squared_error(pred: Value, target: Value) -> Value:
     return P.square(P.subtract(pred, target))
 
 
+@skips_padding
 @quiet
 def mse(pred: Any, target: Any, *, reduction: str = "mean", sample_weight: Any = None) -> Any:
     """The squared error."""
@@ -21,6 +23,7 @@ def mse(pred: Any, target: Any, *, reduction: str = "mean", sample_weight: Any =
     return reduced_elementwise("mse", _squared_error, operands, reduction, sample_weight)
 
 
+@skips_padding
 @quiet
 def mae(pred: Any, target: Any, *, reduction: str = "mean", sample_weight: Any = None) -> Any:
     """The absolute error."""
@@ -32,6 +35,7 @@ def mae(pred: Any, target: Any, *, reduction: str = "mean", sample_weight: Any =
     return reduced_elementwise("mae", formula, operands, reduction, sample_weight)
 
 
+@skips_padding
 @quiet
 def msle(pred: Any, target: Any, *, reduction: str = "mean", sample_weight: Any = None) -> Any:
     """The squared error between log(1 + pred) and log(1 + target)."""
@@ -43,6 +47,7 @@ def msle(pred: Any, target: Any, *, reduction: str = "mean", sample_weight: Any 
     return reduced_elementwise("msle", formula, operands, reduction, sample_weight)
 
 
+@skips_padding
 @quiet
 def huber(
     pred: Any, target: Any, *, delta: Any = 1.0, reduction: str = "mean", sample_weight: Any = None
@@ -67,6 +72,7 @@ def _stirling_remainder(counts: Value) -> Value:
     return P.select(large, P.add(leading, 0.5 * math.log(2 * math.pi)), 0)
 
 
+@skips_padding
 @quiet
 def poisson(
     pred: Any,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Concatenate, NoReturn, ParamSpec
@@ -99,6 +100,9 @@ class Padded(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return len(self.values)
 
+    def __bool__(self) -> NoReturn:
+        _refuse("a test for truth")
+
     def __iter__(self) -> Iterator[Value]:
         return (self[row] for row in range(len(self)))
 
@@ -115,6 +119,8 @@ class Padded(NDArrayOperatorsMixin):
         self, ufunc: np.ufunc, method: str, *inputs: Value, **options: Value
     ) -> Padded:
         (out,) = options.pop("out", (None,))[:1]
+        if ufunc is np.matmul and inputs[0] is self and out is None and not options:
+            return self._times_matrix(inputs[1])
         elementwise = method == "__call__" and ufunc.signature is None and ufunc.nout == 1
         if not elementwise or not isinstance(out, Padded | None):
             _refuse(f"np.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}"))
@@ -136,6 +142,12 @@ class Padded(NDArrayOperatorsMixin):
             return result
         np.copyto(out.values, result.values)
         return out
+
+    def _times_matrix(self, matrix: Value) -> Padded:
+        if len(self.shape) < 3 or np.ndim(matrix) > 2:
+            _refuse("a product that is not over the features")
+        mask = self.mask
+        return padded_like(self, zeroed(self.values, mask) @ matrix, mask)
 
     def __array_function__(
         self,
@@ -163,8 +175,7 @@ class Padded(NDArrayOperatorsMixin):
 def _refuse(what: str) -> NoReturn:
     raise ArgumentTypeError(
         f"{what} takes an array, and would mix the padding of an nn.Padded into its result. "
-        "Use x.values, with x.mask or x.lengths to leave the padding out: for a loss, "
-        "sample_weight=x.mask."
+        "Use x.values, with x.mask or x.lengths to leave the padding out."
     )
 
 
@@ -230,8 +241,8 @@ def padded_like(x: Padded, values: Value, mask: Value) -> Padded:
     return result
 
 
-def is_feature_axis(what: str, axes: object, x: Padded) -> bool:
-    return min(some_axes(what, axes, x.shape), default=2) >= 2
+def is_feature_axis(what: str, axes: object, x: Value) -> bool:
+    return min(some_axes(what, axes, np.shape(x)), default=2) >= 2
 
 
 def takes_padded(
@@ -239,7 +250,7 @@ def takes_padded(
 ) -> Callable[Concatenate[Value, Options], Value]:
     """Lets a function of `x` take a Padded. It works element by element, or along `axis`, its
     second parameter, which is -1 by default."""
-    has_axis = "axis" in activation.__annotations__
+    has_axis = "axis" in inspect.signature(activation).parameters
 
     @functools.wraps(activation)
     def wrapper(x: Value, *args: Options.args, **options: Options.kwargs) -> Value:
