@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
@@ -64,7 +65,7 @@ def block(axes: Axes, matrix: Value, rows: Paths, columns: Paths | None = None) 
             f"got {matrix.shape}."
         )
     for paths in (rows if columns is None else columns, rows):
-        listed = list(paths) if isinstance(paths, list | tuple) else [paths]
+        listed = list(paths) if isinstance(paths, list | tuple) else [cast(str, paths)]
         if not is_path_list(listed):
             raise ArgumentTypeError(f"block: expected a path or a list of paths, got {paths!r}.")
         matrix = np.swapaxes(taken(matrix, selected(axes, listed)[1]), -1, -2)
