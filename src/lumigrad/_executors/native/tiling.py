@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -16,6 +17,7 @@ from .target import Target
 # The cycles to turn one vector's worth of an array round.
 TURN_CYCLES = 6
 _SHORT_SUM = 8
+_FIRST_CACHE_BYTES = 48 << 10
 _CACHED_BYTES = 256 << 10
 _MOST_PACKED_LINE = 32 << 10
 
@@ -166,11 +168,42 @@ def _for_caches(kernel: ProductKernel, side: int, vectors: Ref) -> ProductKernel
             kernel = kernel._replace(block=height // kernel.tile.rows)
         if panels:
             return kernel._replace(panels=tuple(panels))
+    if packed := _packed_for_windows(kernel, side):
+        return packed
     # Whichever factor is swept again for each tile of the other should stay in cache.
     # A short sum is bound by its stores, which then go along whole rows.
     if columns * line <= _CACHED_BYTES and (rows > columns or line < 16 * size):
         return kernel._replace(block=1)
     return kernel
+
+
+def _packed_for_windows(kernel: ProductKernel, side: int) -> ProductKernel | None:
+    """A convolution sums over several axes, and reuses its vectors along several more. With many
+    channels, those vectors lie too far apart to stay in cache unless they are packed."""
+    layer, row, column = range(kernel.kept - 3, kernel.kept)
+    dtype, wide = kernel.operands[side]
+    summed, width = kernel.shape[kernel.kept :], kernel.steps[column]
+    line, step = math.prod(summed) * dtype.itemsize, abs(wide[-1]) * dtype.itemsize
+    if (
+        kernel.dot
+        or len(summed) == 1
+        or wide[column] != 1
+        or wide[row]
+        or (wide[layer] and kernel.tile.layers > 1)
+        or kernel.operands[1 - side].strides[column]
+        or not (step % 256 == 0 or step > 1024)
+        or line * kernel.shape[column] < _FIRST_CACHE_BYTES
+        or line > _MOST_PACKED_LINE
+    ):
+        return None
+    # A panel serves the innermost loops that do not move it.
+    outside = itertools.takewhile(lambda axis: not wide[axis], range(layer, -1, -1))
+    reuse = math.prod(kernel.shape[axis] for axis in outside)
+    # Updates of one place from several tiles keep their order, as they must in the general form.
+    adds = any(store.operation for store in kernel.formula.stores)
+    if adds or reuse * kernel.shape[row] < 32:
+        return None
+    return kernel._replace(panels=(Panel(side, column, width),), columns_first=reuse > 1)
 
 
 def _take(axes: list[Axis], suits: Callable[[Axis], bool]) -> Axis | None:

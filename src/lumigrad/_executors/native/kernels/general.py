@@ -89,4 +89,4 @@ def _product(
         block = 1 if block == 1 else tile_count(block * kernel.tile.rows, tile.rows)
         kernel = kernel._replace(lanes=lanes, tile=tile)
     runs = tuple([run and numbers.symbol(run) for run in kernel.runs])
-    return kernel._replace(block=numbers.symbol(block), runs=runs, panels=())
+    return kernel._replace(block=numbers.symbol(block), runs=runs, panels=(), columns_first=False)

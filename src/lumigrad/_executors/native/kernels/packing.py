@@ -7,9 +7,11 @@ its next tiles read, into its own scratch memory, so nothing more goes to or fro
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
+from ...._core import Shape
+from ...._core.strides import row_major_strides
 from ..ir import I64, Operand, constant
 from .access import Emitter, Lanes
 
@@ -26,9 +28,16 @@ class Panel(NamedTuple):
 
 class Packer:
     def __init__(
-        self, emitter: Emitter, panel: Panel, shape: tuple[int, ...], lanes: int, start: Operand
+        self, emitter: Emitter, panel: Panel, shape: Shape, kept: int, lanes: int, start: Operand
     ) -> None:
+        """The axes of `shape` after the first `kept` are summed."""
         self.emitter, self.panel, self.shape, self.lanes = emitter, panel, shape, lanes
+        self.summed = range(kept, len(shape))
+        # The factor as it lies in the panel.
+        self.strides = (
+            *[int(axis == panel.axis) for axis in range(kept)],
+            *[stride * panel.width for stride in row_major_strides(shape[kept:])],
+        )
         f = emitter.function
         # The panel's first line says where it came from, which holds until the launch ends.
         self._held, self.start = start, f.offset(start, TAG_BYTES)
@@ -52,9 +61,12 @@ class Packer:
             for vectors in emitter.vector_tiles(
                 index, self.shape[axis], self.lanes, width // self.lanes
             ):
-                with f.loop(0, self.shape[-1]) as loop:
-                    line = f.offset(source, f.multiply(loop.index, strides[-1] * size))
-                    packed = f.offset(self.start, f.multiply(loop.index, width * size))
+                with ExitStack() as loops:
+                    line, packed = source, self.start
+                    for summed in self.summed:
+                        position = loops.enter_context(f.loop(0, self.shape[summed])).index
+                        line = f.offset(line, f.multiply(position, strides[summed] * size))
+                        packed = f.offset(packed, f.multiply(position, self.strides[summed] * size))
                     for i, lanes in enumerate(vectors):
                         place = i * self.lanes * size
                         emitter.prefetch(f.offset(line, place + 8 * strides[-1] * size))

@@ -70,6 +70,8 @@ class ProductKernel(NamedTuple):
     shared: int
     operands: tuple[Access, ...]
     formula: Formula
+    # Whether a tile of columns meets every other position before the next one does.
+    columns_first: bool = False
 
     @property
     def steps(self) -> list[int]:
@@ -84,11 +86,13 @@ class ProductKernel(NamedTuple):
     @property
     def counts(self) -> list[int]:
         *outer, layers, rows, columns = self.tile_counts
-        return [*outer, tile_count(rows, self.block), layers, columns, self.block]
+        counts = [*outer, tile_count(rows, self.block), layers, self.block]
+        counts.insert(0 if self.columns_first else -1, columns)
+        return counts
 
     @property
     def panel_sizes(self) -> list[int]:
-        line = self.shape[-1] * self.operands[0].dtype.itemsize
+        line = math.prod(self.shape[self.kept :]) * self.operands[0].dtype.itemsize
         return [TAG_BYTES + math.ceil(panel.width * line / 64) * 64 for panel in self.panels]
 
     @property
@@ -114,19 +118,26 @@ class _Writer:
         self.evaluator = Evaluator(self.emitter, kernel.formula, self.column, self.stored_lanes)
         ends = itertools.accumulate(kernel.panel_sizes)
         self.packers = [
-            Packer(self.emitter, panel, kernel.shape, kernel.lanes, self.emitter.scratch(end))
+            Packer(
+                self.emitter,
+                panel,
+                kernel.shape,
+                kernel.kept,
+                kernel.lanes,
+                self.emitter.scratch(end),
+            )
             for panel, end in zip(kernel.panels, ends, strict=True)
         ]
         # The factors as the sums see them, which is in their panels if they have any.
         self.factors = list(kernel.operands[:2])
-        for side, axis, width in kernel.panels:
-            strides = [int(i == axis) for i in range(kernel.kept)]
-            self.factors[side] = Access(self.dtype, (*strides, width))
+        for packer in self.packers:
+            self.factors[packer.panel.side] = Access(self.dtype, packer.strides)
 
     def write(self) -> Function:
         kernel, f = self.kernel, self.f
         with self.emitter.nest(kernel.counts, kernel.shared) as indices:
-            *outer, block, layer, column, within = indices
+            column = indices.pop(0 if kernel.columns_first else -2)
+            *outer, block, layer, within = indices
             row = f.multiply_add(block, self.emitter.word(kernel.block), within)
             with f.when(f.compare("slt", row, self.emitter.word(kernel.tile_counts[self.row]))):
                 self._tile([*outer, layer, row, column], block, within)
