@@ -191,6 +191,8 @@ def copy_launches(
     target: Target, source: Ref, result: Ref, operation: str | None = None
 ) -> list[Launch]:
     """result = source, or with an `operation`, result = operation(result, source)."""
+    if operation is None:
+        source, result = _with_merged_axes(source, result)
     refs, shape = [source, result], result.shape
     reading, writing = source.unit_axis, result.unit_axis
     if reading is not None and writing is not None and not source.runs_along(writing):
@@ -206,12 +208,19 @@ def copy_launches(
     return loop_launches(target, shape, (), vector, refs, formula, operation or "copy")
 
 
+def _with_merged_axes(*refs: Ref) -> list[Ref]:
+    """Axes that are too short to transpose, such as a window's, may be long enough together."""
+    axes = axes_of(refs[0].shape, refs)
+    axes = merged(sorted(axes, key=lambda axis: -abs(axis.strides[0])))
+    shape = tuple([axis.size for axis in axes])
+    return [ref.viewed(shape, [axis.strides[i] for axis in axes]) for i, ref in enumerate(refs)]
+
+
 def _transposition(target: Target, source: Ref, result: Ref, down: int, across: int) -> Launch:
     refs = [source, result]
     axes = axes_of(result.shape, refs)
     others = by_distance([axis for i, axis in enumerate(axes) if i not in (down, across)])
-    # Axes that continue the source's lines, such as an image's rows, make those lines longer.
-    *others, line = merged([*others, axes[across]])
+    line = axes[across]
     ordered = [*others, axes[down], line]
     lanes = lanes_for(min(line.size, axes[down].size), target.lanes(source.dtype))
     kernel = TransposeKernel(

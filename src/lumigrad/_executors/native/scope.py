@@ -109,7 +109,7 @@ class Scope:
     def _turning_source(self, variable: Variable, axis: int) -> tuple[Node, int] | None:
         """The view behind `variable`, if it is cheaper to turn what that view shows."""
         view = self.schedule.views.get(variable)
-        if view is None or view.primitive is P.slice_p:
+        if view is None or (view.primitive is P.slice_p and view.inputs[0].shape != variable.shape):
             return None
         own, result = axis_labels(view) or []
         label = result[axis]

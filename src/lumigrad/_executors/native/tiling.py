@@ -33,6 +33,7 @@ def vector_label(
     a factor contiguous along an axis, and `storing(axis)` what it costs the result's users."""
     total = math.prod(sizes.values())
     results = math.prod(sizes[label] for label in labels.result)
+    summed_axes = sum(size > 1 for label, size in sizes.items() if label not in labels.result)
 
     def longest(side: int, but: int) -> list[int]:
         own = set(labels[side]) - set(labels[1 - side]) - {but}
@@ -50,7 +51,9 @@ def vector_label(
         # Dot products load both factors as vectors, which hurts once neither stays in cache.
         smaller = min(math.prod(sizes[n] for n in own) for own in labels[:2]) * 64 // lanes
         slowest = 0.55 if smaller <= 32 << 10 else 0.7 if smaller <= _CACHED_BYTES else 1
-        return cost + total * share * max(_rate(wide, tall), slowest) + 2.2 * results
+        # Each result is summed across the lanes. Over a window, it also takes several short loops.
+        finishing = 2.2 if summed_axes == 1 else 4.2
+        return cost + total * share * max(_rate(wide, tall), slowest) + finishing * results
 
     costs = {label: cycles(label) for label, size in sizes.items() if size > 1}
     return min((n for n in costs if costs[n] < math.inf), key=costs.__getitem__, default=None)
