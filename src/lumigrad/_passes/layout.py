@@ -44,10 +44,15 @@ def lane_axes(graph: Graph, vector_bytes: int) -> dict[Variable, int]:
     images: dict[AxisClass, list[Convolution]] = defaultdict(list)
     for one in convolutions(classes.nodes):
         images[classes.of(one.plain, 0)].append(one)
-    for batch in classes.batches(images):
-        found = images.get(batch)
-        if found and not (batch_lanes_pay(found, vector_bytes) and pays(batch)):
-            chosen = _within_images(found, classes, vector_bytes) | chosen
+    few_images = {
+        batch
+        for batch, found in images.items()
+        if not (batch_lanes_pay(found, vector_bytes) and pays(batch))
+    }
+    # Blocks share their channels with the rows that are left over, and so have to choose first.
+    for batch in sorted(classes.batches(images), key=lambda b: (b not in images, b in few_images)):
+        if batch in few_images:
+            chosen = _within_images(images[batch], classes, vector_bytes) | chosen
             # What is left of the batch is the dense layers.
             batch = AxisClass(batch.size, [m for m in batch.members if len(m[0].shape) <= 2])
         if pays(batch):
