@@ -78,14 +78,15 @@ def threads(settings: Settings):
 
 
 def _per_unit(settings: Settings, rows: dict[int, Workload], work):
-    def measure(worker, size):
-        worker.ask("prepare", "fit", rows[size])
-        times = [worker.ask("round", "fit", settings.seconds) for _ in range(settings.rounds)]
+    def measure(size):
+        # In a process that has seen other sizes, a new one would start with general kernels.
+        with Worker("lumigrad", max(settings.cores)) as worker:
+            worker.ask("prepare", "fit", rows[size])
+            times = [worker.ask("round", "fit", settings.seconds) for _ in range(settings.rounds)]
         return {"seconds": statistics.median(times), "work": work(size)}
 
-    with Worker("lumigrad", max(settings.cores)) as worker:
-        for size in rows:
-            yield str(size), partial(measure, worker, size)
+    for size in rows:
+        yield str(size), partial(measure, size)
 
 
 def batches(settings: Settings):

@@ -19,7 +19,9 @@ from .axes import product_sizes
 # of transposing it so that one product can have other lanes than its neighbours.
 _OTHER_WORK = 16
 _TRANSPOSING = 16
-# With positions in the lanes, loads are unaligned, and pooling needs strided loads and stores.
+# More for pooling, where it needs strided or partial loads and stores.
+_SLOW_POOLING = 30
+# With positions in the lanes, loads are unaligned.
 _ROW_PENALTY = 1.15
 
 
@@ -38,6 +40,7 @@ class Convolution(NamedTuple):
     windows: Variable
     weight: Variable
     plain: Variable
+    is_pooled: bool  # whether images of the shape of `plain` are pooled
 
     def channel_axis(self, variable: Variable) -> int:
         """In `image` or `plain`. With groups there are two, and the longer one counts."""
@@ -53,7 +56,9 @@ class Convolution(NamedTuple):
         uses = {name: lane_use(size, lanes) for name, size in sizes.items()}
         uses["positions"] /= _ROW_PENALTY * min(self.window.stride[-1], 2)
         uses["channels"] = lane_use(outputs, lanes)
-        other = _OTHER_WORK * math.prod(self.plain.shape) / uses[choice]
+        pools_slowly = choice == "positions" or (choice == "channels" and outputs < lanes)
+        pooling = _SLOW_POOLING * (self.is_pooled and pools_slowly)
+        other = (_OTHER_WORK + pooling) * math.prod(self.plain.shape) / uses[choice]
         if result is not self.plain:
             by_inputs = lane_use(inputs, lanes)
             uses["channels"] = max(by_inputs, uses["channels"] * (result is self.weight))
@@ -75,6 +80,8 @@ def convolutions(nodes: Iterable[Node]) -> list[Convolution]:
             sliding[node.outputs[0]] = node.params["window"], node.inputs[0]
         elif node.primitive is P.fold_p:
             sliding[node.inputs[0]] = node.params["window"], node.outputs[0]
+    multiplied = {variable for node in products for variable in (*node.inputs, *node.outputs)}
+    pooled = {image.shape for windows, (_, image) in sliding.items() if windows not in multiplied}
     found = []
     for node in products if sliding else ():
         labelled = list(zip((*node.inputs, *node.outputs), node.params["labels"], strict=True))
@@ -87,7 +94,9 @@ def convolutions(nodes: Iterable[Node]) -> list[Convolution]:
         for (plain, labels), (weight, _) in (labelled, labelled[::-1]):
             has_channels = min(len(image.shape), len(labels)) >= rank + 2
             if has_channels and (labels[0], labels[-rank:]) == (own[0], own[-2 * rank : -rank]):
-                found.append(Convolution(node, window, image, windows, weight, plain))
+                found.append(
+                    Convolution(node, window, image, windows, weight, plain, plain.shape in pooled)
+                )
                 break
     return found
 

@@ -127,7 +127,10 @@ def _product_label(
         if summed and scope.ref(factor).strides[along] == 0:
             # The spare lanes of a sum have to be zero in both factors.
             return math.inf
-        length = factor.shape[along]
+        length, ref = factor.shape[along], scope.ref(factor)
+        if length < lanes and ref.strides[along] == 1 and ref.unit_axis != along:
+            # Part-filled vectors along a window would load the same elements again and again.
+            return math.inf
         return (
             scope.elements_to_turn(factor, along) * TURN_CYCLES * math.ceil(length / lanes) / length
         )
