@@ -121,7 +121,10 @@ class Network:
 
     def decoder(self):
         """Few images with many channels, at two sizes, with a connection that skips the smaller."""
-        lengths, width = self.pick([(70,), (10, 18), (16, 6), (4, 6, 8)]), self.pick([3, 8, 12, 17])
+        lengths, width = (
+            self.pick([(70,), (10, 18), (16, 6), (4, 6, 8)]),
+            self.pick([3, 8, 12, 17, 64]),
+        )
         x = self.array(self.pick([1, 2, 3, 7, 20]), width, *lengths)
 
         def weight(*channels):

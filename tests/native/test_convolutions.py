@@ -82,3 +82,19 @@ def test_any_batch_fills_the_lanes_and_is_shared_among_threads(batch):
     products = [step for step in steps if isinstance(step, Launch) and step.flops]
     assert all(step.kernel.shared and not step.in_order for step in products)
     assert all(step.parallel for step in steps if isinstance(step, Loop))
+
+
+@pytest.mark.parametrize(
+    ("image", "weight", "options"),
+    [
+        ((2, 64, 7, 9), (64, 64, 3, 3), {"padding": 1}),
+        ((1, 128, 11, 6), (140, 64, 3, 2), {"padding": 1, "groups": 2}),
+        ((3, 64, 45), (128, 64, 5), {"padding": 2, "stride": 2}),
+    ],
+)
+def test_many_channels_are_packed(image, weight, options):
+    inputs = [ramp(*image, dtype=np.float32), ramp(*weight, dtype=np.float32)]
+    graph = with_gradients(numpy_graph(lambda x, w: [ops.conv(x, w, **options)], *inputs))
+    steps = walk(build_program(graph, {}, CROSS_TARGETS["x86-64-windows"]).steps)
+    assert any(step.kernel.panels for step in steps if isinstance(step, Launch) and step.flops)
+    check(Case(graph, inputs, general=True))
