@@ -59,8 +59,8 @@ def move_products(graph: Graph) -> Graph:
 
 def _pays(indexed: int, rows: int, inner: int, outer: int) -> bool:
     """For a product that takes `inner` columns of the table's rows to `outer` columns."""
-    before, after = indexed * inner * (outer + _MOVING), outer * (rows * inner + indexed * _MOVING)
-    return before > 1.2 * after + _LEAST_GAIN
+    each_row = inner * (outer + _MOVING)
+    return indexed * each_row > 1.2 * (rows * each_row + indexed * outer * _MOVING) + _LEAST_GAIN
 
 
 def _size(value: Value, axes: slice) -> int:
