@@ -100,7 +100,8 @@ def test_the_stiff_method_controls_them_too(name, mode):
 @pytest.mark.parametrize("rtol", [1e-3, 1e-9])
 def test_the_error_follows_the_tolerance(rtol, mode):
     solve, z = solution("oscillator at rest", rtol=rtol, atol=rtol / 100)
-    assert_within(lg.jacobian(solve, mode=mode)(z), sensitivities("oscillator at rest"), 30 * rtol)
+    got = compiled(lg.jacobian(solve, mode=mode))(z)
+    assert_within(got, sensitivities("oscillator at rest"), 30 * rtol)
 
 
 def end_of_relaxation(a, **options):

@@ -45,7 +45,7 @@ class _Residuals:
         try:
             values = self._evaluate(self._values, x, "residuals")
             # A point that SciPy will accept needs a Jacobian, and it is too late to fail then.
-            norm = np.linalg.norm(values)
+            norm = float(np.linalg.norm(values))
             if self._is_exact and (norm < self._least or not self._is_linear):
                 self.jacobian(x)
         except NUMERICAL_FAILURES:

@@ -31,8 +31,8 @@ from .states import State, added, all_finite, both, choose, dot, largest, root_m
 from .trials import on_trial
 
 _WINDOW_BYTES = 16 << 20
-# The solution's steps only just meet the tolerance, and cutting one in two triples its cost. The
-# estimate is of the lower order's error, so it overstates the true one by more than this.
+# The solution's steps only just meet the tolerance, and cutting one in two triples its cost. So an
+# uncut step may exceed it by this factor. The estimate, of the lower order, overstates the error.
 _ALLOWANCE = 4
 # Among so many weights, some gradient is always near zero, and would alone decide the step.
 _MANY_WEIGHTS = 32
@@ -139,7 +139,8 @@ def _cross(
         atols = [*map(partial(_absolute_tolerance, control), pick(consts, wanted), after)]
         atols += [spread(control.atol, x) for x in y]
         norms = map(partial(_error_norm, control), errors, before, after, atols)
-        error = P.divide(reduce(P.maximum, norms), _ALLOWANCE)
+        error = reduce(P.maximum, norms)
+        error = P.select(both(whole, P.equal(later, sweep.t)), P.divide(error, _ALLOWANCE), error)
         accepted, growth = system.judge(error, both(sound, all_finite(after)))
         arrives = both(accepted, whole)
         # A step cut short by the solution's does not shrink the next, unless it nearly failed.

@@ -171,7 +171,7 @@ def _fixed_point(graph: Graph, settings: Settings, operands: list[Value]) -> lis
     def rule(primals: list[Value], tangents: Tangents) -> tuple[list[Value], Tangents]:
         x, (tol, consts, _) = _fixed_point(graph, settings, primals), _Operands.of(graph, primals)
         change = _direct_change(graph, consts, x, _Operands.of(graph, tangents).consts)
-        solves, point = map(linear_solve, (False, True)), [tol, *consts, *x]
-        return x, [*linear_call(*solves, point, change, x, not has_forward_mode(graph))]
+        forward, backward, point = linear_solve(False), linear_solve(True), [tol, *consts, *x]
+        return x, [*linear_call(forward, backward, point, change, x, not has_forward_mode(graph))]
 
     return with_rule(lambda *x: anderson(graph, settings, *_Operands.of(graph, x)), rule, operands)
