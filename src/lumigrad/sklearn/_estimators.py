@@ -1,0 +1,275 @@
+"""The estimators: scikit-learn's conventions, and the scaling of a table."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    _check_sample_weight,
+    check_is_fitted,
+    validate_data,
+)
+
+from .. import losses, nn, ops, optim
+from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._core.options import checked_count
+from ..optim._optimizer import check_optimizer
+from ._training import Loss, Recipe, Table, best_epochs, train
+
+ROWS_A_PREDICTION = 4096
+VALIDATION_SHARE = 0.15
+LEARNING_RATE = 0.01
+# Divided by the rows, this is the weight decay: like a prior, it counts for less with more data.
+TOTAL_DECAY = 150
+FEWEST_STEPS, FEWEST_EPOCHS = 1000, 40  # of epochs="auto"
+
+
+class _Scale:
+    """The weighted mean and deviation of each column."""
+
+    def __init__(self, columns: np.ndarray, weights: np.ndarray) -> None:
+        # Measured from the first row, a constant column has a deviation of exactly 0.
+        shifted = columns - columns[0]
+        mean = np.average(shifted, 0, weights)
+        self.mean = columns[0] + mean
+        self.deviation = np.sqrt(np.average(np.square(shifted - mean), 0, weights))
+        # One that varies only by rounding is constant too.
+        self.deviation[self.deviation <= 4 * np.spacing(np.abs(self.mean))] = 0
+
+    def applied(self, columns: np.ndarray) -> np.ndarray:
+        """A column that was constant becomes 0, since nothing is known about its other values."""
+        return (columns - self.mean) / np.where(self.deviation > 0, self.deviation, np.inf)
+
+    def undone(self, columns: np.ndarray) -> np.ndarray:
+        return self.mean + self.deviation * columns
+
+
+class _RateScale(_Scale):
+    """For counts, which must stay positive. The model gives the log of a multiple of their mean."""
+
+    def applied(self, columns: np.ndarray) -> np.ndarray:
+        return columns / np.where(self.mean > 0, self.mean, 1)
+
+    def undone(self, columns: np.ndarray) -> np.ndarray:
+        return self.mean * np.exp(columns)
+
+
+class _Net(BaseEstimator):
+    def __init__(
+        self,
+        hidden: int | Sequence[int] = (64, 64),
+        *,
+        model: Callable[[int, int], nn.Layer] | None = None,
+        loss: Loss | None = None,
+        optimizer: optim.Optimizer | None = None,
+        epochs: int | str = "auto",
+        batch_size: int | str | None = "auto",
+        early_stopping: bool = True,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.hidden = hidden
+        self.model = model
+        self.loss = loss
+        self.optimizer = optimizer
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.early_stopping = early_stopping
+        self.random_state = random_state
+
+    def _train(
+        self, table: Table, outputs: int, default_loss: Loss, strata: np.ndarray | None = None
+    ) -> None:
+        name, (rows, inputs) = type(self).__name__, table.x.shape
+        loss = default_loss if self.loss is None else self.loss
+        if not callable(loss):
+            raise ArgumentTypeError(
+                f"{name}: loss must be a function such as losses.{default_loss.__name__}, got "
+                f"{loss!r}."
+            )
+        optimizer = self.optimizer
+        if optimizer is None:
+            optimizer = optim.AdamW(LEARNING_RATE, weight_decay=min(TOTAL_DECAY / rows, 1))
+        check_optimizer(optimizer, f"{name}: optimizer")
+        recipe = Recipe(self._network(inputs, outputs), loss, optimizer)
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        scale = _Scale(table.x, table.weights)
+        table = table._replace(x=scale.applied(table.x).astype(np.float32))
+        size = self._batch_size(rows)
+        epochs = self._epochs(math.ceil(rows / size))
+        held_out = self._held_out(np.zeros(rows, int) if strata is None else strata, rng)
+        if held_out.any():
+            epochs = best_epochs(recipe, table, held_out, epochs, size, rng)
+        run = train(recipe, table, epochs, size, rng)
+        self.model_, self.params_, self.state_ = recipe.model, run.average, run.state
+        self.n_iter_, self._scale = epochs, scale
+
+    def _network(self, inputs: int, outputs: int) -> nn.Layer:
+        name = type(self).__name__
+        if self.model is None:
+            widths = np.ravel(np.array(self.hidden, object))
+            sizes = [inputs, *[checked_count(f"{name}: each of hidden", n, 1) for n in widths]]
+            layers = [nn.Dense(*pair, ops.silu) for pair in itertools.pairwise(sizes)]
+            return nn.Chain(*layers, nn.Dense(sizes[-1], outputs))
+        model = None
+        if callable(self.model) and not isinstance(self.model, nn.Layer):
+            model = self.model(inputs, outputs)
+        if not isinstance(model, nn.Layer):
+            raise ArgumentTypeError(
+                f"{name}: model must be a function of the numbers of inputs and outputs that gives "
+                f"a layer, such as `lambda inputs, outputs: nn.Dense(inputs, outputs)`, got "
+                f"{self.model!r}."
+            )
+        params, state = nn.setup(model, 0)
+        output, _ = model(np.zeros((2, inputs), np.float32), params, nn.testmode(state))
+        if np.shape(output) != (2, outputs):
+            raise ShapeError(
+                f"{name}: the model must give (rows, {outputs}) for (rows, {inputs}), but for 2 "
+                f"rows it gives {np.shape(output)}."
+            )
+        return model
+
+    def _batch_size(self, rows: int) -> int:
+        if self.batch_size is None:
+            return rows
+        if self.batch_size == "auto":
+            return 32 if rows < 10_000 else 256
+        what = f'{type(self).__name__}: batch_size, if not "auto" or None,'
+        size = checked_count(what, self.batch_size, 1)
+        # Folds whose numbers of rows differ a little then share a size.
+        return min(size, 1 << rows.bit_length())
+
+    def _epochs(self, batches: int) -> int:
+        if self.epochs == "auto":
+            return max(FEWEST_EPOCHS, math.ceil(FEWEST_STEPS / batches))
+        return checked_count(f'{type(self).__name__}: epochs, if not "auto",', self.epochs, 1)
+
+    def _held_out(self, strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Marks a share of each stratum, rounded down, so that none is lost to training."""
+        if not isinstance(self.early_stopping, bool | np.bool_):
+            raise ArgumentTypeError(
+                f"{type(self).__name__}: early_stopping must be True or False, got "
+                f"{self.early_stopping!r}."
+            )
+        held_out = np.zeros(len(strata), bool)
+        if self.early_stopping:
+            for stratum in np.unique(strata):
+                rows = rng.permutation(np.flatnonzero(strata == stratum))
+                held_out[rows[: int(VALIDATION_SHARE * len(rows))]] = True
+        return held_out
+
+    def _outputs(self, X: ArrayLike) -> np.ndarray:
+        """In NumPy, where a new number of rows costs nothing, and in double precision, so that a
+        row's result does not depend on the rows beside it."""
+        check_is_fitted(self, "params_")
+        x = validate_data(self, X, reset=False, dtype=np.float64)
+        params, state = self.params_.astype(np.float64), nn.testmode(self.state_)
+        parts = np.split(x, range(ROWS_A_PREDICTION, len(x), ROWS_A_PREDICTION))
+        outputs = [self.model_(self._scale.applied(part), params, state)[0] for part in parts]
+        return np.concatenate(outputs)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "params_")
+
+
+def _weighted(x: np.ndarray, y: np.ndarray, sample_weight: ArrayLike | None) -> Table:
+    """The rows whose weight is not zero."""
+    weights = _check_sample_weight(sample_weight, x, dtype=np.float64, ensure_non_negative=True)
+    if not (kept := weights > 0).any():
+        raise ArgumentError("every sample weight is zero, so there is nothing to train on.")
+    return Table(x, y, weights) if kept.all() else Table(x[kept], y[kept], weights[kept])
+
+
+class NetRegressor(RegressorMixin, _Net):
+    """A neural network for regression. It standardises the features and the targets itself.
+
+    Args:
+        hidden: The widths of the hidden layers, which have SiLU activations.
+        model: In their place, a function of `(inputs, outputs)`, two numbers, that gives a layer.
+        loss: `loss(prediction, target)` on standardised targets of shape (rows, outputs). By
+            default `losses.mse`. With `losses.poisson` the model gives the log of the rate.
+        optimizer: Any of `lumigrad.optim`. By default AdamW, whose decay falls as the rows grow.
+        epochs: The most passes over the rows. "auto" is 40, or enough for 1,000 steps.
+        batch_size: "auto" is 32, or 256 from 10,000 rows on. None takes all rows.
+        early_stopping: Whether to find the best number of epochs on 15% of the rows first. The
+            model is then trained on all of them.
+        random_state: A seed, for the first weights and the order of the rows.
+
+    Attributes:
+        model_: The layer, which takes standardised features.
+        params_: Its parameters, a mean over the last steps.
+        state_: Its state.
+        n_iter_: The number of epochs that it was trained for.
+
+    Example:
+        >>> from lumigrad.sklearn import NetRegressor
+        >>> x = np.linspace(0, 3000, 200)[:, None]
+        >>> y = 50 * np.sin(x[:, 0] / 1000)
+        >>> bool(NetRegressor(random_state=0).fit(x, y).score(x, y) > 0.98)
+        True
+    """
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train on `X` of shape (rows, features) and `y` of shape (rows,) or (rows, outputs)."""
+        x, given = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
+        table = _weighted(x, given.astype(np.float64).reshape(len(x), -1), sample_weight)
+        scale = (_RateScale if self.loss is losses.poisson else _Scale)(table.y, table.weights)
+        targets = scale.applied(table.y).astype(np.float32)
+        self._train(table._replace(y=targets), targets.shape[1], losses.mse)
+        self._target_scale, self._target_shape = scale, given.shape[1:]
+        return self
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """A prediction for each row, in the shape and the units of the targets."""
+        outputs = self._outputs(X)
+        return self._target_scale.undone(outputs).reshape(-1, *self._target_shape)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class NetClassifier(ClassifierMixin, _Net):
+    """A neural network for classification. It standardises the features itself.
+
+    Its arguments and attributes are those of `NetRegressor`, with `classes_` besides. The model
+    has an output for each class, and `loss(logits, labels)`, by default `losses.cross_entropy`,
+    gets each label as its position in `classes_`.
+
+    Example:
+        >>> from lumigrad.sklearn import NetClassifier
+        >>> x = np.arange(100.0)[:, None]
+        >>> net = NetClassifier(random_state=0).fit(x, np.where(x[:, 0] < 50, "low", "high"))
+        >>> net.predict([[10], [90]]).tolist()
+        ['low', 'high']
+    """
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train on `X` of shape (rows, features) and a label, of any kind, for each row."""
+        x, given = validate_data(self, X, y, dtype=np.float64)
+        check_classification_targets(given)
+        classes, labels = np.unique(given, return_inverse=True)
+        if len(classes) < 2:
+            raise ArgumentError(f"NetClassifier: y has only one class, {classes[0]}.")
+        table = _weighted(x, labels, sample_weight)
+        self._train(table, len(classes), losses.cross_entropy, table.y)
+        self.classes_ = classes
+        return self
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """The probabilities, of shape (rows, classes), in the order of `classes_`."""
+        return special.softmax(self._outputs(X), axis=1)
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The likeliest label of each row."""
+        likeliest = self._outputs(X).argmax(axis=1)
+        return self.classes_[likeliest]
