@@ -53,6 +53,7 @@ nav:
       - Optimisers: optimisers.md
       - Training: training.md
       - Files: files.md
+      - scikit-learn: scikit-learn.md
   - Functions:
       - Differentiation: differentiation.md
       - NumPy on traced values: numpy.md
@@ -75,6 +76,7 @@ nav:
       - init: reference/init.md
       - random: reference/random.md
       - tree: reference/tree.md
+      - sklearn: reference/sklearn.md
       - testing: reference/testing.md
   - Contributing:
       - Architecture: architecture.md

@@ -89,6 +89,15 @@ def _shapes(name: str, row: dict) -> dict:
     return {**cells, "Case / baseline": _ratio(row["case"] / row["baseline"])}
 
 
+def _tables(name: str, row: dict) -> dict:
+    cells = {}
+    for key, title in (("default", "score"), ("searched", "best score")):
+        cells |= {f"{library}, {title}": f"{row[library][key]:.3f}" for library in row}
+    ours, theirs = (row[library]["seconds"] for library in ("Lumigrad", "scikit-learn"))
+    times = {"Lumigrad, s": _number(ours), "scikit-learn, s": _number(theirs)}
+    return {**cells, **times, "Lead": _ratio(theirs / ours)}
+
+
 _CELLS = {
     **dict.fromkeys(("steps", "eager", "predict", "sweep", "avx2"), _comparison),
     **dict.fromkeys(("scaling", "loops"), _growth),
@@ -101,6 +110,7 @@ _CELLS = {
     "ranks": _ranks,
     "steppers": _steppers,
     "shapes": _shapes,
+    "tables": _tables,
 }
 
 

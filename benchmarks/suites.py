@@ -251,6 +251,21 @@ def shapes(settings: Settings):
         yield name, partial(measure, name)
 
 
+def tables(settings: Settings):
+    """The scikit-learn estimators beside its own MLPs: scores, and a search of 40 fits"""
+    from .tables import DATA_SETS
+
+    def measure(name):
+        row = {}
+        for library in ("Lumigrad", "scikit-learn"):
+            with Worker("lumigrad", max(settings.cores)) as worker:
+                row[library] = worker.ask("table", name, library.lower())
+        return row
+
+    for name in DATA_SETS:
+        yield name, partial(measure, name)
+
+
 def steppers(settings: Settings):
     """Long Python loops, an indexed scan, a Hessian and `checkpoint`, each beside its baseline"""
     from .long_loops import CASES
@@ -293,6 +308,6 @@ SUITES = {
     suite.__name__: suite
     for suite in (
         *(steps, threads, peak, calls, startup, memory, eager, predict, scaling, endurance),
-        *(loops, steppers, shapes, sweep, batches, solves, avx2, ranks),
+        *(loops, steppers, shapes, tables, sweep, batches, solves, avx2, ranks),
     )
 }

@@ -93,6 +93,12 @@ class Session:
 
         return long_loops.CASES[name]()
 
+    def table(self, name: str, library: str) -> dict:
+        from . import tables
+
+        clock = getattr(time, os.environ.get(CLOCK_VARIABLE, "perf_counter"))
+        return tables.measure(name, library, clock)
+
     def variety(self, name: str) -> tuple[float, float]:
         from . import shapes
 

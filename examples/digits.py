@@ -2,19 +2,11 @@
 
 import time
 
-import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 import lumigrad as lg
 from lumigrad import losses, nn, ops, optim
-
-
-def objective(model, params, state, batch):
-    images, labels = batch
-    logits, state = model(images, params, state)
-    accuracy = np.mean(np.argmax(logits, axis=1) == labels)
-    return losses.cross_entropy(logits, labels), state, {"accuracy": accuracy}
 
 
 def main():
@@ -24,16 +16,17 @@ def main():
     )
     model = nn.Chain(nn.Dense(64, 128, ops.relu), nn.Dropout(0.2), nn.Dense(128, 10))
     params, state = lg.setup(model, rng=0)
+    objective = lg.supervised(losses.cross_entropy, metrics={"accuracy": losses.accuracy})
 
     start = time.perf_counter()
     trainer = lg.TrainState(model, params, state, optim.Adam(3e-3))
     history = trainer.fit(objective, (train_images, train_labels), epochs=60, batch_size=32)
     seconds = time.perf_counter() - start
 
-    accuracy = np.mean(np.argmax(trainer.predict(test_images), axis=1) == test_labels)
+    _, stats = trainer.evaluate(objective, (test_images, test_labels))
     print(f"Trained for {trainer.step} steps in {seconds:.2f} s, compilation included")
     print(f"Final training loss: {history.loss[-1]:.4f}")
-    print(f"Held-out accuracy: {accuracy:.1%} of {len(test_labels)} digits")
+    print(f"Held-out accuracy: {stats['accuracy']:.1%} of {len(test_labels)} digits")
 
 
 if __name__ == "__main__":

@@ -81,14 +81,14 @@ def fine_tune(weights, training, test, epochs, seed):
     adam = optim.Adam(optim.CosineDecay(5e-3, epochs * math.ceil(len(training[1]) / BATCH_SIZE)))
     # `frozen` holds the parameters still, and test mode the batch norms' statistics.
     trainer = lg.TrainState(model, params, lg.testmode(state), adam, frozen=body)
-    objective = lg.supervised(losses.cross_entropy)
+    objective = lg.supervised(losses.cross_entropy, metrics={"accuracy": losses.accuracy})
     history = trainer.fit(objective, training, epochs=epochs, batch_size=BATCH_SIZE, rng=seed)
 
     tuned = trainer.params
     changed = sum(np.sum(tuned[name].data != params[name].data) for name in body)
     print(f"Frozen parameters that changed: {changed}")
-    guesses = np.argmax(trainer.predict(test[0], batch_size=BATCH_SIZE), axis=1)
-    print(f"Test accuracy of the new head: {np.mean(guesses == test[1]):.3f}")
+    _, stats = trainer.evaluate(objective, test, batch_size=BATCH_SIZE)
+    print(f"Test accuracy of the new head: {stats['accuracy']:.3f}")
     return history
 
 

@@ -32,15 +32,14 @@ def make_table(rng, rows):
 
 
 def train(table, epochs, seed):
-    validation = table.sample(frac=0.2, random_state=seed)
-    training = table.drop(validation.index)
     trainer = lg.TrainState(MODEL, *lg.setup(MODEL, rng=seed), optim.Adam(3e-3))
     history = trainer.fit(
         lg.supervised(losses.mse),
-        (training[FEATURES], training[["target"]]),
+        (table[FEATURES], table[["target"]]),
         epochs=epochs,
         batch_size=64,
-        validation=(validation[FEATURES], validation[["target"]]),
+        validation=0.2,
+        rng=seed,
         callbacks=[lg.EarlyStopping(patience=20)],
     )
     return trainer, history

@@ -11,7 +11,7 @@ import numpy as np
 from lumigrad import nn, optim
 
 RECORD = Path(__file__).with_name("public_surface.txt")
-PACKAGES = ("init", "losses", "nn", "ops", "optim", "random", "testing", "tree")
+PACKAGES = ("init", "losses", "nn", "ops", "optim", "random", "sklearn", "testing", "tree")
 MODULES = ("lumigrad", *(f"lumigrad.{name}" for name in PACKAGES))
 PROPERTIES = (property, functools.cached_property)
 BASES = (nn.Layer, nn.RecurrentCell, optim.Optimizer)

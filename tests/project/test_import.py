@@ -18,7 +18,7 @@ from lumigrad import TrainState, jit, minimize, odeint
 from lumigrad import init, losses, nn, ops, optim, random, testing
 
 assert threads() == before, "a thread was started"
-heavy = {"scipy", "torch", "jax", "pandas", "matplotlib", "mpi4py"} & set(sys.modules)
+heavy = {"scipy", "torch", "jax", "pandas", "matplotlib", "mpi4py", "sklearn"} & set(sys.modules)
 assert not heavy, heavy
 """
 
