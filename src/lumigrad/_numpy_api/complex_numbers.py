@@ -38,9 +38,10 @@ def _real(val: Traced) -> object:
 def _imag(val: Traced) -> object:
     if val.dtype.kind == "c":
         return _part(val, True)
-    result = wrap_like(zeros(val), val)
-    if isinstance(result, TracedArray):
-        result.view = result.view._replace(writeable=False)
+    if not isinstance(val, TracedArray):
+        return wrap_like(zeros(val), val)
+    result = as_array(np.zeros_like(val))
+    result.view = result.view._replace(writeable=False)
     return result
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._core import INT64
 from .._core.errors import ArgumentError
-from .._devices import Device
+from .._numpy_api import wrap_array
 from .._tape import Buffers
 from .._tape.buffers import owned_copy
 from .batching import LOG_SIZE, Cursor, LoopStep
@@ -121,9 +121,10 @@ class NativeEpochs:
     def _placed(self) -> object:
         """The data as a LoopStep takes it. It is moved to a device once, and not at each step."""
         leaves = as_arrays([x.T if self._is_transposed(x) else x for x in self._leaves], "data")
-        if self._engine.device is not None:
-            place = Device(self._engine.device)
-            leaves = [place(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
+        if (device := self._engine.device) is not None:
+            leaves = [
+                wrap_array(device.receive(x)) if isinstance(x, np.ndarray) else x for x in leaves
+            ]
         return self._structure.unflatten(leaves)
 
     def run_until(self, epochs: int, progress: Progress) -> None:
