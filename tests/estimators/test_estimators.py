@@ -24,7 +24,7 @@ Y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2]
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize("kind", [NetRegressor, NetClassifier])
 def test_scikit_learns_own_checks(kind):
-    results = check_estimator(kind(hidden=(8,), early_stopping=False), on_fail=None)
+    results = check_estimator(kind(), on_fail=None)
     failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
     assert set(failed) == IMPOSSIBLE, failed
 
@@ -66,13 +66,12 @@ def test_sample_weights_give_the_weighted_mean_and_zeros_drop_rows():
 
 
 def test_other_rows_and_rates_cost_no_recording():
-    tapes = (_training._training, _training._validation)
+    tape = _training._training
     NetRegressor().fit(X, Y)
-    before = [tape.recordings for tape in tapes]
+    before = tape.recordings
     for rows in (40, 131, 299):
         NetRegressor(optimizer=optim.AdamW(1 / rows), epochs=rows).fit(X[:rows], Y[:rows])
-    assert [tape.recordings for tape in tapes] == before
-    assert all(tape.recordings and "host call" not in tape.explain() for tape in tapes)
+    assert tape.recordings == before > 0 and "host call" not in tape.explain()
 
 
 def test_a_model_a_loss_and_an_optimizer_of_ones_own():

@@ -23,14 +23,13 @@ from .. import losses, nn, ops, optim
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._core.options import checked_count
 from ..optim._optimizer import check_optimizer
-from ._training import Loss, Recipe, Table, best_epochs, train
+from ._training import ROWS_A_PREDICTION, Loss, Recipe, Table, best_epochs, train
 
-ROWS_A_PREDICTION = 4096
 VALIDATION_SHARE = 0.15
 LEARNING_RATE = 0.01
 # Divided by the rows, this is the weight decay: like a prior, it counts for less with more data.
 TOTAL_DECAY = 150
-FEWEST_STEPS, FEWEST_EPOCHS = 1000, 40  # of epochs="auto"
+FEWEST_STEPS, FEWEST_EPOCHS = 700, 40  # of epochs="auto"
 
 
 class _Scale:
@@ -197,7 +196,7 @@ class NetRegressor(RegressorMixin, _Net):
         loss: `loss(prediction, target)` on standardised targets of shape (rows, outputs). By
             default `losses.mse`. With `losses.poisson` the model gives the log of the rate.
         optimizer: Any of `lumigrad.optim`. By default AdamW, whose decay falls as the rows grow.
-        epochs: The most passes over the rows. "auto" is 40, or enough for 1,000 steps.
+        epochs: The most passes over the rows. "auto" is 40, or enough for 700 steps.
         batch_size: "auto" is 32, or 256 from 10,000 rows on. None takes all rows.
         early_stopping: Whether to find the best number of epochs on 15% of the rows first. The
             model is then trained on all of them.

@@ -29,6 +29,7 @@ from ..optim._hyperparameters import hyperparameters, with_hyperparameters
 
 Loss = Callable[[Array, Array], Array]
 
+ROWS_A_PREDICTION = 4096
 MOST_BATCHES_A_BLOCK = 64
 MOST_ELEMENTS_A_BLOCK = 1 << 18
 # The result is a mean of the weights, mostly over the last 1 / AVERAGING of the steps. That takes
@@ -65,7 +66,9 @@ def _train_on_block(
     """Take a step on each of the first `count` batches. Also gives the sum of their losses."""
     optimizer = with_hyperparameters(recipe.optimizer, numbers)
 
-    def step(run: Run, number: Array) -> tuple[Run, Array]:
+    def step(loop: tuple[Array, Run, Array]) -> tuple[Array, Run, Array]:
+        number, run, total = loop
+
         def loss_of(params: Tree) -> tuple[Array, Tree]:
             prediction, state = apply_model(recipe.model, x[number], params, run.state)
             return recipe.loss(prediction, y[number]), state
@@ -75,37 +78,14 @@ def _train_on_block(
         params = trees.map_leaves(np.add, run.params, updates)
         share = (AVERAGING / (run.step + AVERAGING)).astype(np.float32)
         average = trees.map_leaves(lambda old, new: old + share * (new - old), run.average, params)
-        return Run(params, state, opt_state, average, run.step + 1), loss
+        return number + 1, Run(params, state, opt_state, average, run.step + 1), total + loss
 
-    return _over_batches(step, run, count, len(x))
-
-
-def _loss_of_block(
-    model: Layer, loss: Loss, params: Tree, state: Tree, x: Array, y: Array, count: Array
-) -> Array:
-    """The sum of the losses of the first `count` batches, in test mode."""
-
-    def step(nothing: None, number: Array) -> tuple[None, Array]:
-        return None, loss(apply_model(model, x[number], params, testmode(state))[0], y[number])
-
-    return _over_batches(step, None, count, len(x))[1]
+    start = (np.int64(0), run, np.float64(0))
+    return while_loop(lambda loop: loop[0] < count, step, start, len(x))[1:]
 
 
-def _over_batches(
-    step: Callable[[Tree, Array], tuple[Tree, Array]], carry: Tree, count: Array, most: int
-) -> tuple[Tree, Array]:
-    def body(loop: tuple[Array, Tree, Array]) -> tuple[Array, Tree, Array]:
-        number, carry, total = loop
-        carry, loss = step(carry, number)
-        return number + 1, carry, total + loss
-
-    start = (np.int64(0), carry, np.float64(0))
-    return while_loop(lambda loop: loop[0] < count, body, start, most)[1:]
-
-
-_MANY_CALLS = 100  # tells a tape that a new shape is worth compiling at first sight
 _training = Tape(_train_on_block, "a scikit-learn fit", static=1)
-_validation = Tape(_loss_of_block, "its validation", static=2)
+_MANY_CALLS = 100  # tells the tape that a new shape is worth compiling at first sight
 
 
 class _Batches:
@@ -178,11 +158,16 @@ def best_epochs(
     training, validation = (
         _Batches(table, np.flatnonzero(rows), batch_size) for rows in (~held_out, held_out)
     )
-    blocks = list(validation.blocks(validation.epochs(1, rng)))
+    rows = validation.epochs(1, rng).ravel()
+    parts = np.array_split(rows, math.ceil(len(rows) / ROWS_A_PREDICTION))
     best, least, waited = most, math.inf, 0
     for done, run in _stretches(recipe, training, most, rng):
-        call = (recipe.model, recipe.loss, run.average, run.state)
-        loss = sum([_validation(*call, *block, planned=_MANY_CALLS) for block in blocks])
+        # In NumPy, since compiling would take longer than all the checks of a small table.
+        state = testmode(run.state)
+        loss = sum(
+            recipe.loss(recipe.model(table.x[part], run.average, state)[0], table.y[part])
+            for part in parts
+        )
         best, least, waited = (done, loss, 0) if loss < least else (best, least, waited + 1)
         if waited >= PATIENCE_CHECKS and done >= PATIENCE_FACTOR * best:
             break
