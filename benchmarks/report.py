@@ -146,6 +146,7 @@ def table(results: dict, suite: str) -> str:
     else:
         rows = {name: _CELLS[suite](name, row) for name, row in results[suite]["rows"].items()}
     columns = list(dict.fromkeys(key for cells in rows.values() for key in cells if cells[key]))
+    columns.sort(key=lambda column: " / " in column)  # ratios come last
     lines = [["", *columns], ["---", *["---:"] * len(columns)]]
     lines += [[name, *(cells.get(key, "") for key in columns)] for name, cells in rows.items()]
     lines += [[name, "failed", *[""] * (len(columns) - 1)] for name in results[suite]["failed"]]

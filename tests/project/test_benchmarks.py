@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from benchmarks import harness, with_lumigrad, with_torch
+from benchmarks import harness, report, with_lumigrad, with_torch
 from benchmarks.__main__ import main
 from benchmarks.workloads import WORKLOADS, operations
 
@@ -26,6 +26,16 @@ def test_workloads_train_as_in_pytorch(name):
 def test_operations_are_counted():
     forward = 2 * 128 * (784 * 128 + 128 * 10)
     assert operations(WORKLOADS["mlp"]) == 2 * forward + 2 * 128 * 128 * 10
+
+
+def test_the_table_ends_with_the_mean_the_best_and_the_worst():
+    def row(torch, jax):
+        seconds = {"lumigrad fit": 1, "torch eager": torch, "jax jit": jax}
+        return {label: {"seconds": value} for label, value in seconds.items()}
+
+    steps = {"rows": {"a": row(8, 9), "b": row(3, 0.5)}, "failed": {}}
+    summary = "mean of 2 is 2.00×, the best 8.00× (`a`), and the worst 0.50× (`b`)."
+    assert summary in report.table({"steps": steps}, "steps")
 
 
 def test_differing_losses_stop_a_comparison():
