@@ -10,8 +10,9 @@ from .. import _primitives as P
 from .._core import FLOAT32, FLOAT64, Tracer, Value, compact
 from .._primitives.transcendental import inverse_power
 
-# Each factor adds half a unit of rounding error. Float32 can go further by working in float64.
-_LARGEST_EXPONENT = 4.5
+# Each factor adds half a unit of rounding error, and a reciprocal twice that. Float32 can go
+# further by working in float64.
+_LOWEST_EXPONENT, _HIGHEST_EXPONENT = -3.5, 4.5
 _LARGEST_WIDENED_EXPONENT = 64
 
 
@@ -22,7 +23,7 @@ def constant_power(x: Value, y: Value) -> Value | None:
     known = compact(np.asarray(y))
     if known.size != 1 or not (2 * (exponent := known.item())).is_integer():
         return None
-    if abs(exponent) <= _LARGEST_EXPONENT:
+    if _LOWEST_EXPONENT <= exponent <= _HIGHEST_EXPONENT:
         return _power(x, exponent)
     if x.dtype == FLOAT32 and abs(exponent) <= _LARGEST_WIDENED_EXPONENT:
         return P.cast(_power(P.cast(x, FLOAT64), exponent), FLOAT32)
