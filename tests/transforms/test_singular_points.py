@@ -42,6 +42,14 @@ def in_a_loop(x):
     return lg.scan(lambda total, w: (total + w * norm(x) ** 2, None), 0.0, np.ones(2))[0]
 
 
+def softplus(x):
+    return np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))
+
+
+def matern(r):
+    return (1 + r + r**2 / 3) * np.exp(-r)
+
+
 # Each function with its Hessian at the origin.
 SMOOTH = {
     "norm": (lambda x: norm(x) ** 2 / 2, EYE),
@@ -68,6 +76,16 @@ SMOOTH = {
     "std": (lambda x: np.std(x) ** 2, EYE - 0.5),
     "sqrt": (lambda x: length(x) ** 2, 2 * EYE),
     "** 0.5": (twice(lambda x: (x @ x) ** 0.5), EYE),
+    "stable cross-entropy": (lambda x: np.sum(softplus(x) - 0.3 * x), EYE / 4),
+    "squared softplus": (lambda x: np.sum(softplus(x) ** 2), (1 + np.log(2)) / 2 * EYE),
+    "stable log cosh": (lambda x: np.sum(abs(x) + np.log1p(np.exp(-2 * abs(x)))), EYE),
+    "Matern": (lambda x: np.sum(matern(abs(x) / 2)), -EYE / 12),
+    "quotient": (lambda x: np.sum(abs(x) + 1 / (1 + abs(x))), 2 * EYE),
+    "stacked": (lambda x: np.sum(np.stack([abs(x[0]), abs(2 * x[1])]) ** 2), np.diag([2.0, 8])),
+    "softplus in a loop": (
+        lambda x: lg.scan(lambda c, v: (c + softplus(v), 0), 0.0, x)[0],
+        EYE / 4,
+    ),
     "scan": (in_a_loop, 4 * EYE),
     "vmap": (lambda x: np.sum(lg.vmap(lambda w: norm(w * x) ** 2)(np.ones(2))), 4 * EYE),
 }
@@ -94,6 +112,31 @@ def test_the_hessians_on_every_backend(backend):
 def test_the_square_of_a_square_root_has_a_slope_of_one():
     assert lg.grad(lambda x: np.sqrt(x) ** 2)(0.0) == 1
     assert lg.hessian(lambda x: norm(x) ** 3)(ORIGIN).tolist() == [[0, 0], [0, 0]]
+
+
+# Each function with a point where its root is zero, and its slope there, by Taylor's series.
+FLAT = {
+    "cos": (lambda x: np.cos(np.sqrt(x)), 0, -0.5),
+    "product": (lambda x: np.sqrt(x) * np.sin(3 * np.sqrt(x)), 0, 3),
+    "Matern": (lambda x: matern(x**0.5), 0, -1 / 6),
+    "cancelling": (lambda x: np.sqrt(x) - np.log1p(np.sqrt(x)), 0, 0.5),
+    "squared angle": (lambda x: np.arccos(x) ** 2, 1, -2),
+    "Chebyshev": (lambda x: np.cos(3 * np.arccos(x)), 1, 9),
+    "Chebyshev outside": (lambda x: np.cosh(3 * np.arccosh(x)), 1, 9),
+    "arcsin": (lambda x: (np.arcsin(x) + np.pi / 2) ** 2, -1, 2),
+    "staying at zero": (lambda x: np.sin(np.sqrt(0 / x)) ** 2, 1, 0),
+    "masked": (lambda x: np.where(x > 0, np.cos(np.sqrt(x)), x), 0, 1),
+    "not flat": (lambda x: np.exp(-np.sqrt(x)), 0, -np.inf),
+}
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_function_that_is_flat_at_a_roots_zero_has_its_slope(backend):
+    def slopes(x):
+        return [lg.grad(f)(x + point) for f, point, _ in FLAT.values()]
+
+    expected = [slope for _, _, slope in FLAT.values()]
+    np.testing.assert_allclose(BACKENDS[backend](slopes)(np.zeros(())), expected)
 
 
 ROOTS = {

@@ -10,7 +10,7 @@ import numpy as np
 from .._core import DeviceLevel, Level, Primitive, Tracer, Value, device_of, peek
 from .._core.advice import refusal
 from .._core.errors import TraceError
-from . import squares
+from . import curvature, squares
 
 ValueFunction = Callable[..., Sequence[Value]]
 
@@ -35,13 +35,14 @@ def require_below(level: Level, values: Sequence[Value | None]) -> None:
 class JVPTracer(Tracer):
     """A value with a tangent. One whose tangent is zero is just its primal."""
 
-    __slots__ = ("form", "primal", "tangent")
+    __slots__ = ("expansion", "form", "primal", "tangent")
 
     def __init__(self, level: JVPLevel, primal: Value, tangent: Value) -> None:
         self.level = level
         self.primal = primal
         self.tangent = tangent
         self.form: squares.Form | None = None
+        self.expansion: curvature.Expansion | None = None
         self.shape = primal.shape
         self.dtype = primal.dtype
 
@@ -76,7 +77,7 @@ class JVPLevel(Level):
     def process(self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
         if not primitive.multiple_results:
             for value in values:
-                if type(value) is JVPTracer and value.form is not None:
+                if type(value) is JVPTracer and (value.form or value.expansion):
                     return squares.process(self, primitive, values, params)
             if squares.starts_form(primitive, values):
                 return squares.process(self, primitive, values, params)

@@ -22,6 +22,7 @@ from .. import _primitives as P
 from .._core import Primitive, Tracer, Value, compact
 from .._primitives.series import with_value
 from .._primitives.singular import norm_root_p, over_norm
+from . import curvature
 
 if TYPE_CHECKING:
     from .forward import JVPLevel
@@ -63,12 +64,13 @@ def form_of(level: JVPLevel, value: Value) -> Form | None:
 def process(
     level: JVPLevel, primitive: Primitive, values: Sequence[Value], params: Params
 ) -> Value:
-    """Differentiate a primitive that starts a form, or whose operands have one."""
+    """Differentiate a primitive that starts a form, or whose operands have one or an expansion."""
     forms = [form_of(level, value) for value in values]
     if (smooth := _smooth_equivalent(primitive, params, forms)) is not None:
         plain = primitive.bind(*level.split(values)[0], **params)
         result = level.pair(with_value(smooth.primal, plain), smooth.tangent)
         result.form = smooth.form
+        result.expansion = curvature.of_even_function(values[0], result)
         return result
     if primitive is P.power and isinstance(forms[0], Root) and _may_be_two(values[1]):
         return _power_of_root(level, *values)
@@ -77,6 +79,7 @@ def process(
     if primitive is norm_root_p and params["again"] and _knows_motion(level, values[0]):
         return _leaving_zero(level, values[0], bool(params["strict"]))
     result = level.differentiate(primitive, values, params)
+    curvature.extend(level, primitive, values, params, result)
     if level.owns(result) and primitive in (P.select_p, P.minimum, P.maximum):
         result.form = _chosen(level, primitive, values, forms, result)
     elif level.owns(result):
@@ -89,7 +92,7 @@ def process(
 def starts_form(primitive: Primitive, values: Sequence[Value]) -> bool:
     if primitive is P.multiply or primitive is P.contract_p:
         return values[0] is values[1]
-    return primitive in _ROOTS
+    return primitive in _ROOTS or primitive in curvature.ROOTS
 
 
 _ROOTS = {P.absolute: False, P.hypot: False, P.sqrt: True, norm_root_p: True}
@@ -198,6 +201,8 @@ def _new_form(primitive: Primitive, values: Sequence[Value], params: Params) -> 
         return None
     if primitive in _ROOTS:
         return Root(lambda: values, _ROOTS[primitive], values)
+    if primitive in curvature.ROOTS:
+        return None
     labels = params.get("labels")
     if isinstance(labels, P.Labels) and labels.left != labels.right:
         return None

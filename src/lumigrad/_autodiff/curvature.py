@@ -1,0 +1,154 @@
+"""The term that the chain rule drops at the zero of a root.
+
+Near its zero a root is `sqrt(s)`, and a function of it is `f + f' sqrt(s) + f'' s / 2 + ...`. The
+chain rule sees only the middle term, so where `f'` is zero, as in `cos(sqrt(s))`, reverse mode
+would give 0. `abs(x)` is the root of `x * x`, and there the last term is a second derivative.
+
+So a value that is an elementwise function of one root carries its `Expansion`, and each nonlinear
+operation on it adds `f'' / 2` times the tangent of `s`, at the root's zeros only.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from .. import _primitives as P
+from .._core import Primitive, Value, active, full
+
+if TYPE_CHECKING:
+    from .forward import JVPLevel, JVPTracer
+    from .squares import Params
+
+# Each step costs a second derivative, so an expansion ends after this many operations.
+_LONGEST_HISTORY = 12
+ROOTS = {P.absolute, P.sqrt, P.arcsin, P.arccos, P.arccosh}
+_MOVING = {P.reshape_p, P.transpose_p, P.broadcast_p, P.slice_p, P.gather_p, P.assemble_p}
+_SCALING = {P.multiply, P.divide, P.negative}
+_LINEAR = {P.add, P.subtract, P.negative, P.select_p, P.minimum, P.maximum}
+_SINGULAR_AT_ZERO = {P.divide, P.power, P.log, P.sqrt}
+_NONLINEAR = {
+    *(P.multiply, P.exp, P.expm1, P.log1p, P.logistic, P.arctan, *_SINGULAR_AT_ZERO),
+    *(P.sin, P.cos, P.tan, P.sinh, P.cosh, P.tanh),
+}
+
+
+class Expansion(NamedTuple):
+    # The value's derivative by the root where that is zero, and zero elsewhere.
+    slope: Value
+    # The tangent of what is under the root.
+    change: Value
+    # Expansions with the same source are in the same root, element by element.
+    source: tuple[Primitive, object]
+    # Whether the value is a multiple of the root, and so is zero with it.
+    vanishes: bool = True
+    age: int = 0
+
+    def shares_root(self, other: Expansion | None) -> bool:
+        return other is not None and all(
+            ours is theirs for ours, theirs in zip(self.source, other.source, strict=True)
+        )
+
+
+def extend(
+    level: JVPLevel, primitive: Primitive, values: Sequence[Value], params: Params, result: Value
+) -> None:
+    """Give `result`, fresh from the primitive's own rule, its missing term and its expansion."""
+    if not level.owns(result) or result.dtype.kind != "f":
+        return
+    known = [value.expansion if level.owns(value) else None for value in values]
+    first = next(filter(None, known), None)
+    if first is not None and first.age < _LONGEST_HISTORY:
+        if primitive in _MOVING or primitive is P.cast_p:
+            result.expansion = _moved(primitive, level.split(values)[0], params, known)
+        elif primitive in _LINEAR or primitive in _NONLINEAR:
+            _extend_elementwise(level, primitive, values, params, result, first)
+    if result.expansion is None and primitive in ROOTS and values[0].dtype.kind == "f":
+        result.expansion = _started(level, primitive, values[0])
+
+
+def of_even_function(root: JVPTracer, result: Value) -> Expansion | None:
+    """For a result that was differentiated without the root, and so has no slope by it."""
+    expansion = root.expansion
+    if expansion is None or result.shape != root.shape:
+        return None
+    return expansion._replace(slope=full(root.shape, 0, root.dtype), age=expansion.age + 1)
+
+
+def _started(level: JVPLevel, root: Primitive, x: JVPTracer) -> Expansion | None:
+    from .reverse import will_transpose  # reverse mode is built on this module's caller
+
+    if root is P.absolute:
+        if sum(isinstance(other, type(level)) for other in active.levels) < 2:
+            return None  # the term is zero in a first derivative
+    elif not will_transpose([x.tangent]):
+        return None  # forward mode meets the infinite slope first, and gives NaN
+    at_origin = root is P.absolute or root is P.sqrt
+    at_zero = P.equal(x.primal, 0) if at_origin else P.equal(P.absolute(x.primal), 1)
+    if isinstance(at_zero, np.ndarray | np.generic) and not at_zero.any():
+        return None
+    change = x.tangent
+    if root is not P.sqrt:  # under the root is x * x, or that with 1 taken away or from 1
+        factor = -2 if root is P.arcsin or root is P.arccos else 2
+        change = P.multiply(change, P.multiply(P.select(at_zero, x.primal, 0), factor))
+    return Expansion(P.cast(at_zero, x.dtype), change, (root, x), vanishes=at_origin)
+
+
+def _pushed(
+    primitive: Primitive, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
+) -> Value:
+    return primitive.jvp(primitive, primals, tangents, **params)[1]
+
+
+def _moved(
+    primitive: Primitive,
+    primals: Sequence[Value],
+    params: Params,
+    known: Sequence[Expansion | None],
+) -> Expansion:
+    present = list(filter(None, known))
+    slope = _pushed(primitive, primals, [part and part.slope for part in known], params)
+    change = _pushed(primitive, primals, [part and part.change for part in known], params)
+    vanishes = all(part.vanishes for part in present)
+    age = max(part.age for part in present) + 1
+    return Expansion(slope, change, (primitive, change), vanishes, age)
+
+
+def _extend_elementwise(
+    level: JVPLevel,
+    primitive: Primitive,
+    values: Sequence[Value],
+    params: Params,
+    result: JVPTracer,
+    first: Expansion,
+) -> None:
+    from .forward import jvp_values  # which calls this module
+
+    known = [
+        value.expansion if level.owns(value) and first.shares_root(value.expansion) else None
+        for value in values
+    ]
+    others = any(level.owns(value) and not part for value, part in zip(values, known, strict=True))
+    if others and primitive not in _SCALING and primitive is not P.select_p:
+        return  # another term may have a kink that cancels ours, as maximum(x, 0) does abs(x) / 2
+    argument = known[primitive is P.divide]
+    if primitive in _SINGULAR_AT_ZERO and argument is not None and argument.vanishes:
+        return
+    primals, slopes = level.split(values)[0], [part and part.slope for part in known]
+    present = list(filter(None, known))
+    scales = primitive in _SCALING and len(present) == 1 and (primitive is not P.divide or known[0])
+    if scales or primitive in _LINEAR:
+        slope = _pushed(primitive, primals, slopes, params)
+    else:
+        (slope,), (curvature,) = jvp_values(
+            lambda *at: [_pushed(primitive, at, slopes, params)], primals, slopes
+        )
+        matters = P.bitwise_and(P.not_equal(curvature, 0), P.is_finite(curvature))
+        term = P.multiply(first.change, P.select(matters, P.multiply(curvature, 0.5), 0))
+        result.tangent = P.add(result.tangent, P.select(matters, term, 0))
+    age = max(part.age for part in present) + 1
+    result.expansion = first._replace(
+        slope=slope, vanishes=bool(scales) and first.vanishes, age=age
+    )
