@@ -61,6 +61,11 @@ USES = [
     "(w.__iadd__(w * s)).std()",
     "(w * s).clip(0, 5).std()",
     "np.sum((w * s) // 0)",
+    "(w * s)[1:].std() + (w * s).iloc[0] + (w * s).loc[1:0].sum()",
+    "np.cumsum(w * s).std() + np.clip(w * s, 5, 0).std()",
+    "np.cumsum(w * s).std() + (w * s).dot(w)",
+    "w.__isub__(s).std() + np.sum(w)",
+    "(w * s)[(w * s > 2)[::-1]].sum()",
 ]
 
 
@@ -143,6 +148,10 @@ SERIES_USES = [
     "(w * s).to_numpy().std() + (w * s).values[0] + np.stack([w * s, w]).std() + len(w * s)",
     "w @ s + (w * s) @ (w * s) + (np.ones((2, 3)) @ (w * s)).std()",
     "(w * s).__iadd__(s).std() + losses.mse(w * s, s) + sum(w * s)",
+    "(lambda u: u.__iadd__(s).std() + u.std() + u.__imul__(w * s)[0])(2 * w)",
+    "(w * s)[0] + (w * s).iloc[0] + (w * s)[1:].std() + (w * s).loc[[0, 2]].iloc[-1]",
+    "np.sum((w * s)[s > 1]) + (w * s)[w * s > 2].mean() + (w * s)[w > 1.5].std()",
+    "np.cumsum(w * s).std() + np.clip(w * s, 1.2, 5).std() + (w * s).copy().astype(float).dot(w)",
 ]
 
 

@@ -31,6 +31,7 @@ from .ordering import ordered
 from .products import matmul
 from .rehearsal import ordered_as_numpy
 from .resident import is_resident
+from .series import is_series, update_with_series
 from .ufunc_protocol import array_ufunc
 from .ufunc_rules import truth
 from .ufuncs import apply
@@ -110,6 +111,8 @@ def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
             other = other.__lumigrad_array__()
         if not _accepts(self, other):
             return NotImplemented
+        if is_series(other) and ufunc is not np.matmul:
+            return update_with_series(ufunc, self, other)
         return array_ufunc(self, ufunc, "__call__", self, other, out=(self,))
 
     return method

@@ -1,7 +1,8 @@
 """Arithmetic between traced values and a pandas Series, as in `np.mean((X @ w - frame.y) ** 2)`.
 
 NumPy's answer there is a Series, whose reductions skip NaN and whose `std` divides by n - 1. Only
-elementwise work on one index and the common reductions are modelled. All else is refused.
+elementwise work on one index, indexing and the common reductions are modelled. All else is
+refused.
 """
 
 from __future__ import annotations
@@ -12,7 +13,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
 
+from .._core import concrete
 from .._core.diagnosis import Untraceable
 from .array import Traced, TracedArray
 from .convert import as_array, assign
@@ -21,6 +24,8 @@ from .foreign import CONVERTING
 # pandas has its own results for a division by zero in these.
 _UNLIKE_NUMPY = (np.floor_divide, np.remainder, np.divmod)
 _REDUCTIONS = ("sum", "prod", "mean", "min", "max", "std", "var")
+# NumPy's functions that call a Series' method of the same name.
+_METHODS = ("clip", "cumsum")
 # What a Series lacks, or has with the meaning that it has for an array.
 _AS_FOR_ARRAYS = {"view", "value", "weak", "shape", "dtype", "ndim", "size", "flags", "strides"}
 
@@ -63,6 +68,38 @@ def apply_to_series(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
     return TracedSeries(as_array(result), index)
 
 
+def update_with_series(ufunc: np.ufunc, target: TracedArray, other: object) -> TracedSeries:
+    """`target += other` and the like, which writes to `target` and gives a Series that views it."""
+    result = apply_to_series(ufunc, (target, other))
+    if not np.can_cast(result.dtype, target.dtype, "same_kind") or result.shape != target.shape:
+        _refuse("changing the dtype or shape in place")
+    assign(target, result)
+    return TracedSeries(target, result.index)
+
+
+class _Selector:
+    """`series[key]`, `series.loc[key]` or `series.iloc[key]`. pandas itself finds the positions."""
+
+    def __init__(self, series: TracedSeries, accessor: str | None = None) -> None:
+        self._values = _bare(series)
+        positions = sys.modules["pandas"].Series(np.arange(series.size), series.index)
+        self._positions = getattr(positions, accessor) if accessor else positions
+
+    def __getitem__(self, key: object) -> Traced:
+        if callable(key):
+            _refuse("indexing by a function")
+        if isinstance(key, Traced):
+            known = concrete(key.value, "an index into a pandas.Series")[()]
+            key = sys.modules["pandas"].Series(known, key.index) if is_series(key) else known
+        chosen = self._positions[key]
+        if not is_series(chosen):
+            return self._values[int(chosen)]
+        return TracedSeries(self._values[chosen.to_numpy()], chosen.index)
+
+    def __setitem__(self, key: object, source: object) -> NoReturn:
+        _refuse("assigning by index")
+
+
 def _reduction(name: str) -> Callable[..., Traced]:
     def method(self: TracedSeries, axis: int | None = None, **options: object) -> Traced:
         ddof = {"ddof": options.pop("ddof", 1)} if name in ("std", "var") else {}
@@ -94,11 +131,11 @@ class TracedSeries(NDArrayOperatorsMixin, TracedArray):
             _refuse(f"x.{name}")
         raise AttributeError(name)
 
-    def __getitem__(self, _: object) -> NoReturn:
-        _refuse("indexing")
+    def __getitem__(self, key: object) -> Traced:
+        return _Selector(self)[key]
 
     def __setitem__(self, _: object, source: object) -> NoReturn:
-        _refuse("indexing")
+        _refuse("assigning by index")
 
     def __contains__(self, _: object) -> NoReturn:
         _refuse("`in`")
@@ -122,6 +159,8 @@ class TracedSeries(NDArrayOperatorsMixin, TracedArray):
         if name in _REDUCTIONS and 0 < len(args) <= 2 and args[0] is self:
             defaults = {"ddof": 0} if name in ("std", "var") else {}
             return getattr(self, name)(*args[1:], **defaults | kwargs)
+        if name in _METHODS and args and args[0] is self and not kwargs:
+            return getattr(self, name)(*args[1:])
         if name not in CONVERTING:
             _refuse(f"np.{name}")
 
@@ -133,5 +172,33 @@ class TracedSeries(NDArrayOperatorsMixin, TracedArray):
     def abs(self) -> TracedSeries:
         return apply_to_series(np.absolute, [self])
 
+    def copy(self) -> TracedSeries:
+        return TracedSeries(self.to_numpy(), self.index)
+
+    def astype(self, dtype: DTypeLike) -> TracedSeries:
+        if np.dtype(dtype).kind != "f":  # pandas raises for a NaN that no integer can hold
+            _refuse(f"x.astype({np.dtype(dtype)})")
+        return TracedSeries(_bare(self).astype(dtype), self.index)
+
+    def dot(self, other: object) -> Traced:
+        return apply_to_series(np.matmul, [self, other])
+
+    def cumsum(self, axis: int | None = None) -> TracedSeries:
+        values = _bare(self)
+        totals = np.nancumsum(values, axis)
+        if self.dtype.kind == "f":
+            totals = np.where(np.isnan(values), values, totals)
+        return TracedSeries(totals, self.index)
+
+    def clip(self, lower: float | None = None, upper: float | None = None) -> TracedSeries:
+        bounds = [bound for bound in (lower, upper) if bound is not None]
+        if self.dtype.kind != "f" or not all(type(bound) in (int, float) for bound in bounds):
+            _refuse("this form of clip")
+        if np.isnan(bounds).any() or bounds != sorted(bounds):  # pandas drops or swaps these
+            _refuse("clip with such bounds")
+        return TracedSeries(np.clip(_bare(self), lower, upper), self.index)
+
     values = property(to_numpy)
+    loc = property(lambda self: _Selector(self, "loc"))
+    iloc = property(lambda self: _Selector(self, "iloc"))
     sum, prod, mean, min, max, std, var = map(_reduction, _REDUCTIONS)
