@@ -32,9 +32,17 @@ def test_a_mask_is_not_taken_for_the_carry(cell, hidden, run):
 
 
 @both_backends
-def test_a_mask_of_integers_warns(run):
+@pytest.mark.parametrize("dtype", [int, np.float32])
+def test_a_mask_of_numbers_warns(run, dtype):
     with pytest.warns(UserWarning, match="looks like a mask"):
-        applied(nn.Recurrence(nn.GRUCell(3, 4)), (X, MASK.astype(int)), run)
+        applied(nn.Recurrence(nn.GRUCell(3, 4)), (X, MASK.astype(dtype)), run)
+
+
+@both_backends
+@pytest.mark.filterwarnings("error")
+def test_a_carry_of_a_masks_shape_is_quiet(run):
+    for carry in (0.0 * MASK, 0.5 * MASK):
+        assert applied(nn.Recurrence(nn.GRUCell(3, 4)), (X, carry), run).shape == MASK.shape
 
 
 def test_the_advice_on_padding_works():

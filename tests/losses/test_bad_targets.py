@@ -85,7 +85,6 @@ def test_a_weight_of_zero_still_has_its_derivative():
         (losses.dice, 255),
         (losses.hinge, 2),
         (losses.squared_hinge, 2),
-        (losses.poisson, -1),
     ],
 )
 def test_labels_out_of_range_raise_and_the_advice_works(loss, bad, run):
@@ -95,6 +94,22 @@ def test_labels_out_of_range_raise_and_the_advice_works(loss, bad, run):
         f(PRED[0], labels)
     assert f(PRED[0], labels == 1) == pytest.approx(expected)
     assert np.isfinite(f(PRED[0], np.array([1 + 1e-6, -1e-6, 0.5])))
+
+
+@both_backends
+@pytest.mark.parametrize(
+    ("loss", "odd", "formula"),
+    [
+        (bce, 1.05, lambda x, y: np.logaddexp(0, x) - x * y),
+        (bce, -0.2, lambda x, y: np.logaddexp(0, x) - x * y),
+        (losses.poisson, -3, lambda x, y: np.exp(x) - x * y),
+    ],
+)
+def test_targets_that_overshoot_warn_and_are_used(loss, odd, formula, run):
+    f, targets = run(loss), np.array([1.0, odd, 0])
+    f(PRED[0], np.ones(3))
+    with pytest.warns(UserWarning, match="some lie outside"):
+        assert f(PRED[0], targets) == pytest.approx(np.mean(formula(PRED[0], targets)))
 
 
 def test_dice_refuses_logits():

@@ -8,12 +8,16 @@ from typing import Any
 from .. import _primitives as P
 from .._core import Shape, Value
 from .._core.errors import ArgumentError, ShapeError
+from .._core.tracebacks import warn
 from .._numpy_api import is_weak, wrap
+from .._numpy_api.convert import concrete_if_possible
 from .._numpy_api.promotion import promoted_to
 from ..ops._operands import floating, mean, real, spread, spread_along
 
 # How far rounding may take a probability past 0 or 1, as in mixed or resampled targets.
 _SLACK = 1e-3
+# Noise or cubic resampling may go this far. Other labels, such as -1 or 2, go further.
+_OVERSHOOT = 0.5
 
 
 def promoted(what: str, pred: Any, target: Any) -> list[Value]:
@@ -78,19 +82,34 @@ def elementwise(
 
 
 def require_within(
-    values: Value, lowest: float, highest: float, unweighted: Value | None, message: str
+    values: Value,
+    lowest: float,
+    highest: float,
+    unweighted: Value | None,
+    message: str,
+    overshoot: float = _OVERSHOOT,
 ) -> None:
     """Raise `message`, with an offending value for its {}, unless the values that have a weight
-    are in the range. NaN passes, since it shows in the loss."""
+    are in the range. Up to `overshoot` beyond it, only warn. NaN passes: it shows in the loss."""
     if 0 in values.shape:
         return
-    values = P.stop_gradient(values)
-    outside = P.bitwise_or(P.less(values, lowest - _SLACK), P.less(highest + _SLACK, values))
+    values, axes = P.stop_gradient(values), range(len(values.shape))
+    unjudged = P.is_nan(values)
     if unweighted is not None:
-        outside = P.bitwise_and(outside, P.invert(unweighted))
-    axes = range(len(values.shape))
-    example = P.reduce_min(P.select(outside, values, math.inf), axes)
-    P.check(P.invert(P.reduce_max(outside, axes)), P.Failure(ArgumentError, message), example)
+        unjudged = P.bitwise_or(unjudged, unweighted)
+    values = P.select(unjudged, lowest, values)
+    least = P.reduce_min(values, axes)
+    most = least if highest == math.inf else P.reduce_max(values, axes)
+
+    def beyond(margin: float) -> Value:
+        return P.bitwise_or(P.less(least, lowest - margin), P.less(highest + margin, most))
+
+    if overshoot < math.inf:
+        example = P.select(P.less(least, lowest - overshoot), least, most)
+        P.check(P.invert(beyond(overshoot)), P.Failure(ArgumentError, message), example)
+    if concrete_if_possible(beyond(_SLACK), "the range of a loss's targets"):
+        rule = message.partition(", got")[0]
+        warn(f"{rule}, but some lie outside that range. They are used as they are.")
 
 
 def reduced_elementwise(

@@ -91,7 +91,9 @@ def poisson(
     """
     pred, target = paired("poisson", pred, target)
     message = "poisson: targets are counts of 0 or more, got {}. Do not centre or standardise them."
-    require_within(target, 0, math.inf, left_out("poisson", sample_weight, pred.shape), message)
+    unweighted = left_out("poisson", sample_weight, pred.shape)
+    # Counts from which a background was taken may be negative, and still have the right mean.
+    require_within(target, 0, math.inf, unweighted, message, overshoot=math.inf)
     floor = None if log_input else spread(non_negative("poisson", "eps", eps), pred)
 
     def formula(pred: Value, target: Value) -> Value:

@@ -13,6 +13,7 @@ from .._core import Value, trees
 from .._core.errors import ArgumentTypeError, ShapeError
 from .._core.tracebacks import warn
 from .._numpy_api import wrap_array
+from .._numpy_api.convert import concrete_if_possible, unwrap
 from ..ops._padded import Padded, checked_lengths, padded_like, zeroed
 from ._cells import NO_MASKS, GRUCell, RecurrentCell, RNNCell, with_carry
 from ._inputs import as_array, check_functions, entry, set_field
@@ -40,8 +41,15 @@ def _sequences(x: Any) -> Any:
 
 
 def _may_be_mask(carry: Value, x: Value) -> bool:
-    """Whether the carry has an integer for each step of each sequence."""
-    return getattr(carry, "shape", None) == x.shape[:2] and carry.dtype.kind in "iu"
+    """Whether the carry has an entry for each step of each sequence, and holds integers or a mix
+    of zeros and ones."""
+    if getattr(carry, "shape", None) != x.shape[:2]:
+        return False
+    if carry.dtype.kind != "f":
+        return carry.dtype.kind in "iu"
+    zeros, ones = carry == 0, carry == 1
+    mixed = np.all(zeros | ones) & np.any(zeros) & np.any(ones)
+    return bool(concrete_if_possible(unwrap(mixed), "telling a carry from a mask"))
 
 
 def _run(
@@ -124,11 +132,10 @@ class Recurrence(Layer):
 
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         x, carry = with_carry(x)
-        if _may_be_mask(carry, x) and isinstance(self.cell, RNNCell | GRUCell):
+        if isinstance(self.cell, RNNCell | GRUCell) and _may_be_mask(carry, x):
             warn(
                 f"Recurrence: in the input (x, carry), the carry is {carry.dtype} of shape "
-                f"{carry.shape}, which looks like a mask. If it is a carry, cast it to float. "
-                f"{NO_MASKS}"
+                f"{carry.shape}, which looks like a mask. It is used as the carry. {NO_MASKS}"
             )
         y, carry, state = _run(
             "cell",
