@@ -23,6 +23,7 @@ from .forward import NoForwardMode, jvp_values
 from .gradients import grad, jvp, vjp
 from .lists import pick, place
 from .reverse import linearize
+from .row_jacobians import jacobian_by_rows
 
 _MOST_CONSTANT_SEEDS = 16
 _MODES = {"auto": None, "forward": True, "fwd": True, "reverse": False, "rev": False}
@@ -34,7 +35,9 @@ def jacobian(
     """The function that gives the Jacobian of `f`, with the shape `y.shape + x.shape`.
 
     For trees it is a tree like `y` of trees like `x`; a ComponentArray counts as its flat vector.
-    `mode` is "forward", "reverse" or "auto", which takes the one with fewer passes.
+    `mode` is "forward", "reverse" or "auto", which takes the one with fewer passes. Unless it is
+    "forward", rows of `y` that are computed independently, like residuals at many points, take one
+    pass together.
 
     By a complex `x`, the rows of a real `y` are gradients as `grad` gives them. A complex `y` must
     be holomorphic in it, and its entries are the complex derivatives.
@@ -114,7 +117,11 @@ def _blocks(call: InReals, primals: list[Value], forward: bool | None) -> tuple[
     linear = linearize(call, primals)
     outputs, extras = call.types, call.split(linear.outputs)[1]
     reverse_only = any(node.primitive is custom_tangent_p for node in linear.graph.walk())
-    if forward is None and not reverse_only and _size(inputs) < _size(outputs):
+    may_go_forward = forward is None and not reverse_only
+    passes = min(_size(inputs), _size(outputs)) if may_go_forward else _size(outputs)
+    if (by_rows := jacobian_by_rows(linear, outputs, passes)) is not None:
+        return by_rows, extras
+    if may_go_forward and _size(inputs) < _size(outputs):
 
         def apply(*seeds: Value) -> list[Value]:
             slopes = place(linear.graph(*linear.residuals, *seeds), linear.live)
