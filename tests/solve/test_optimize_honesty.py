@@ -208,3 +208,20 @@ def test_complex_residuals_fit_and_complex_parameters_are_refused():
     for solver in (lg.minimize, lg.least_squares):
         with pytest.raises(TypeError, match="real parameters"):
             solver(bowl, {"z": np.array([1j])})
+
+
+@pytest.mark.parametrize("method", ["L-BFGS-B", "BFGS", "SSBroyden", "TNC", "trust-ncg"])
+def test_a_parameter_of_a_huge_scale_is_not_taken_for_converged(method):
+    def misfit(x):
+        return x * np.array([1e-9, 1e4]) - 1
+
+    result = lg.minimize(lambda x: np.sum(misfit(x) ** 2), np.zeros(2), method=method)
+    assert not result.success or result.fun < 1e-10
+    result = lg.least_squares(misfit, np.zeros(2))
+    assert not result.success or result.cost < 1e-10
+
+
+def test_a_stall_outside_the_constraints_says_so():
+    apart = [{"type": "ineq", "fun": f} for f in (lambda p: p[0] - 1, lambda p: -p[0])]
+    result = lg.minimize(lambda p: np.sum(p**2), np.zeros(2), constraints=apart)
+    assert not result.success and "constraints" in result.message

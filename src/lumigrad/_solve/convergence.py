@@ -71,6 +71,11 @@ class Judge:
         return min(abs(point.value), abs(self.start.value - point.value))
 
     def _is_negligible(self, gradient: np.ndarray, point: Point) -> bool:
+        # However small, a slope that has not changed may be that of a parameter of a huge scale,
+        # which the solver never moved.
+        first = np.abs(self.start.gradient)
+        if np.any(np.abs(np.abs(gradient) - first) < 0.01 * first):
+            return False
         at_start = np.max(np.abs(self.start.gradient) * _units(self.start.x))
         absolute = self.precision ** (1 / 2) * min(at_start, 1.0)
         relative = self.precision ** (1 / 3) * self._value_scale(point)

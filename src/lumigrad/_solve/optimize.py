@@ -113,6 +113,11 @@ def _solve(
     assert result is not None
     if not (converged or (is_candidate and _is_near_minimum(judge, objective, point))):
         mark_stalled(result, parameters, objective.failures > 0)
+        if not judge.is_feasible(point.x):
+            result.message = (
+                "Stalled: the constraints are not met. They may contradict each other or the "
+                "bounds; otherwise start from a point that meets them."
+            )
     elif not result.success:
         message = f"Converged: no further progress is possible in {parameters.dtype}."
         result.update(success=True, status=0, message=message)
