@@ -1,4 +1,4 @@
-"""The recipe of examples/burgers.py in Lumigrad and in JAX, from the same weights and points.
+"""Burgers' equation by Adam and L-BFGS, in Lumigrad and in JAX, from the same weights and points.
 
 JAX runs each epoch of Adam in a `lax.scan`, with features-first activations and one nested `jvp`.
 Both use SciPy's L-BFGS-B.
@@ -14,6 +14,7 @@ from scipy import optimize
 
 import lumigrad as lg
 
+DEPTH, EPOCHS, ITERATIONS, CORRECTIONS = 8, 500, 3500, 50
 _BLOCK = 500  # points. All at once, JAX spends much of its time on page faults and cache misses.
 
 
@@ -70,14 +71,18 @@ def train_in_jax(jax, optax, start, points, epochs, iterations, seed):
         value, slope = in_blocks(vector.astype(np.float32), blocks)
         return float(value), np.asarray(slope, np.float64)
 
-    settings = {"maxiter": iterations, "maxcor": burgers.CORRECTIONS, "ftol": 0, "gtol": 0}
+    settings = {"maxiter": iterations, "maxcor": CORRECTIONS, "ftol": 0, "gtol": 0}
     vector = np.asarray(carry[0], np.float64)
     result = optimize.minimize(for_scipy, vector, jac=True, method="L-BFGS-B", options=settings)
     return start.with_data(result.x.astype(np.float32)), result.nit
 
 
-def train_in_lumigrad(start, points, *schedule):
-    result = burgers.adam_then_lbfgs(burgers.loss, start, (points,), *schedule)
+def train_in_lumigrad(start, points, epochs, iterations, seed):
+    network = burgers.make_network(len(start.to_dict()) - 1)
+    loss = partial(burgers.physics_loss, burgers.make_solution(network))
+    result = burgers.adam_then_minimize(
+        loss, start, (points,), epochs, seed, maxiter=iterations, maxcor=CORRECTIONS
+    )
     return result.x, result.nit
 
 
@@ -90,12 +95,11 @@ def measure(options):
 
         train = partial(train_in_jax, jax, optax)
     points = sample_points(np.random.default_rng(options.seed), burgers.POINTS).astype(np.float32)
-    start, _ = lg.setup(burgers.NETWORK, rng=options.seed)
-    epochs, iterations = (
-        max(round(options.fraction * count), 1) for count in (burgers.EPOCHS, burgers.ITERATIONS)
-    )
+    network = burgers.make_network(DEPTH)
+    start, _ = lg.setup(network, rng=options.seed)
+    epochs, iterations = (max(round(options.fraction * count), 1) for count in (EPOCHS, ITERATIONS))
     began = time.perf_counter()
     params, done = train(start, points, epochs, iterations, options.seed)
     seconds = time.perf_counter() - began
     title = f"Burgers, {epochs} epochs of Adam and {done} iterations of L-BFGS"
-    yield title, seconds, float(relative_error(burgers.solution(params, grid())))
+    yield title, seconds, float(relative_error(burgers.make_solution(network)(params, grid())))

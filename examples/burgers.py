@@ -1,4 +1,4 @@
-"""Solve Burgers' equation with a physics-informed network: Adam on batches, then L-BFGS."""
+"""Solve Burgers' equation with a physics-informed network: Adam on batches, then SSBroyden."""
 
 from functools import partial
 
@@ -13,20 +13,29 @@ POINTS = 10_000
 BATCH_SIZE = 100
 RATE = 3e-3
 BETAS = (0.9, 0.99)
-EPOCHS = 500
-ITERATIONS = 3500
-CORRECTIONS = 50
-
-dense = partial(nn.Dense, init_weight=init.glorot_normal, init_bias=init.zeros)
-NETWORK = nn.Chain(dense(2, 20, np.tanh), *[dense(20, 20, np.tanh)] * 7, dense(20, 1))
-_, STATE = lg.setup(NETWORK, rng=0)  # empty entries: dense layers keep no state
+EPOCHS = 50
+ITERATIONS = 4500
 
 
-def solution(params, points):
+def make_network(depth):
+    """`depth` hidden layers of 20."""
+    dense = partial(nn.Dense, init_weight=init.glorot_normal, init_bias=init.zeros)
+    return nn.Chain(dense(2, 20, np.tanh), *[dense(20, 20, np.tanh)] * (depth - 1), dense(20, 1))
+
+
+NETWORK = make_network(4)
+
+
+def make_solution(network):
     """It meets the initial and boundary conditions, whatever the network gives."""
-    t, x = points[:, :1], points[:, 1:]
-    correction, _ = NETWORK(points, params, STATE)
-    return t * (1 - x**2) * correction - np.sin(np.pi * x)
+    _, state = lg.setup(network, rng=0)  # empty entries: dense layers keep no state
+
+    def solution(params, points):
+        t, x = points[:, :1], points[:, 1:]
+        correction, _ = network(points, params, state)
+        return t * (1 - x**2) * correction - np.sin(np.pi * x)
+
+    return solution
 
 
 def residual(u, points, viscosity):
@@ -34,11 +43,11 @@ def residual(u, points, viscosity):
     return u_t + u(points) * u_x - viscosity * lg.derivative(u, points, (1, 1))
 
 
-def loss(params, points):
+def physics_loss(solution, params, points):
     return np.mean(residual(partial(solution, params), points, VISCOSITY) ** 2)
 
 
-def adam_then_lbfgs(loss, params, data, epochs, iterations, seed):
+def adam_then_minimize(loss, params, data, epochs, seed, **options):
     """Minimise `loss(params, *data)`, where the arrays in `data` have a row for each point."""
 
     def objective(model, params, state, batch):
@@ -47,15 +56,19 @@ def adam_then_lbfgs(loss, params, data, epochs, iterations, seed):
     adam = optim.Adam(optim.CosineDecay(RATE, epochs * len(data[0]) // BATCH_SIZE), BETAS)
     trainer = lg.TrainState(None, params, {}, optim.chain(optim.ClipNorm(1.0), adam))
     trainer.fit(objective, data, epochs=epochs, batch_size=BATCH_SIZE, rng=seed)
-    return lg.minimize(loss, trainer.params, args=data, maxiter=iterations, maxcor=CORRECTIONS)
+    return lg.minimize(loss, trainer.params, args=data, **options)
 
 
 def main():
     options = make_parser(__doc__).parse_args()
-    points = sample_points(np.random.default_rng(options.seed), POINTS).astype(np.float32)
-    params, _ = lg.setup(NETWORK, rng=options.seed)
-    epochs, iterations = (100, 100) if options.quick else (EPOCHS, ITERATIONS)
-    params = adam_then_lbfgs(loss, params, (points,), epochs, iterations, options.seed).x
+    # Six digits need float64, and a method that learns the whole curvature.
+    points = sample_points(np.random.default_rng(options.seed), POINTS)
+    params, _ = lg.setup(NETWORK, rng=options.seed, dtype=np.float64)
+    solution = make_solution(NETWORK)
+    loss, iterations = partial(physics_loss, solution), 100 if options.quick else ITERATIONS
+    params = adam_then_minimize(
+        loss, params, (points,), EPOCHS, options.seed, method="SSBroyden", maxiter=iterations
+    ).x
     print(f"Relative L2 error: {relative_error(solution(params, grid())):.2e}")
 
     figure, panels = make_figure(3)

@@ -1,7 +1,7 @@
 """Find the viscosity in Burgers' equation from noisy samples of its solution."""
 
 import numpy as np
-from burgers import NETWORK, STATE, adam_then_lbfgs, residual
+from burgers import adam_then_minimize, make_network, residual
 from burgers_problem import VISCOSITY, exact_solution, grid, sample_points
 from common import make_figure, make_parser, save_figure
 
@@ -11,6 +11,8 @@ from lumigrad import nn
 SAMPLES = 2000
 NOISE = 0.01
 FIRST_GUESS = 0.03
+NETWORK = make_network(8)
+_, STATE = lg.setup(NETWORK, rng=0)
 
 
 def loss(params, points, observed):
@@ -30,7 +32,9 @@ def main():
     network, _ = lg.setup(NETWORK, rng=options.seed)
     params = lg.ComponentArray(network=network, log_viscosity=np.log(FIRST_GUESS))
     epochs, iterations = (400, 100) if options.quick else (1500, 2000)
-    params = adam_then_lbfgs(loss, params, data, epochs, iterations, options.seed).x
+    params = adam_then_minimize(
+        loss, params, data, epochs, options.seed, maxiter=iterations, maxcor=50
+    ).x
 
     found = np.exp(params.log_viscosity)
     print(f"Viscosity: {found:.6f} (true {VISCOSITY:.6f}, first guess {FIRST_GUESS})")
