@@ -47,7 +47,7 @@ def test_noisy_data_stops_early_and_is_fitted_as_well_as_by_a_line():
 def test_frames_and_string_labels_in_a_pipeline_a_search_and_a_pickle():
     wine = datasets.load_wine(as_frame=True)
     frame, labels = wine.data, pd.Series(wine.target_names[wine.target])
-    pipeline = make_pipeline(SimpleImputer(), NetClassifier(early_stopping=False, random_state=0))
+    pipeline = make_pipeline(SimpleImputer(), NetClassifier(random_state=0))
     grid = {"netclassifier__optimizer": [optim.Adam(0), optim.Adam(0.01)]}
     search = GridSearchCV(pipeline, grid, cv=2, n_jobs=2, error_score="raise").fit(frame, labels)
     assert search.best_index_ == 1 and search.best_score_ > 0.9
@@ -95,7 +95,7 @@ def test_a_model_a_loss_and_an_optimizer_of_ones_own():
         (dict(optimizer="adam"), r"such as optim\.Adam"),
         (dict(epochs=0), "epochs"),
         (dict(batch_size=0.5), "batch_size"),
-        (dict(early_stopping="yes"), "True or False"),
+        (dict(early_stopping="yes"), "True, False or"),
         (dict(optimizer=optim.AdamW(1e30)), "diverged"),
     ],
 )

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_regressor
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
@@ -27,6 +27,7 @@ from ._training import ROWS_A_PREDICTION, Loss, Recipe, Table, best_epochs, trai
 
 VALIDATION_SHARE = 0.15
 LEARNING_RATE = 0.01
+DROPOUT = 0.2
 # Divided by the rows, this is the weight decay: like a prior, it counts for less with more data.
 TOTAL_DECAY = 150
 FEWEST_STEPS, FEWEST_EPOCHS = 700, 40  # of epochs="auto"
@@ -72,7 +73,7 @@ class _Net(BaseEstimator):
         optimizer: optim.Optimizer | None = None,
         epochs: int | str = "auto",
         batch_size: int | str | None = "auto",
-        early_stopping: bool = True,
+        early_stopping: bool | str = "auto",
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.hidden = hidden
@@ -111,12 +112,17 @@ class _Net(BaseEstimator):
         self.model_, self.params_, self.state_ = recipe.model, run.average, run.state
         self.n_iter_, self._scale = epochs, scale
 
+    def _hidden(self, inputs: int, outputs: int) -> list[nn.Layer]:
+        if is_regressor(self):
+            return [nn.Dense(inputs, outputs, ops.silu)]
+        return [nn.Dense(inputs, outputs, ops.relu), nn.Dropout(DROPOUT)]
+
     def _network(self, inputs: int, outputs: int) -> nn.Layer:
         name = type(self).__name__
         if self.model is None:
             widths = np.ravel(np.array(self.hidden, object))
             sizes = [inputs, *[checked_count(f"{name}: each of hidden", n, 1) for n in widths]]
-            layers = [nn.Dense(*pair, ops.silu) for pair in itertools.pairwise(sizes)]
+            layers = [part for pair in itertools.pairwise(sizes) for part in self._hidden(*pair)]
             return nn.Chain(*layers, nn.Dense(sizes[-1], outputs))
         model = None
         if callable(self.model) and not isinstance(self.model, nn.Layer):
@@ -153,13 +159,15 @@ class _Net(BaseEstimator):
 
     def _held_out(self, strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Marks a share of each stratum, rounded down, so that none is lost to training."""
-        if not isinstance(self.early_stopping, bool | np.bool_):
+        # A classifier's held-out loss rises long before its accuracy stops improving.
+        stops = is_regressor(self) if self.early_stopping == "auto" else self.early_stopping
+        if not isinstance(stops, bool | np.bool_):
             raise ArgumentTypeError(
-                f"{type(self).__name__}: early_stopping must be True or False, got "
+                f'{type(self).__name__}: early_stopping must be True, False or "auto", got '
                 f"{self.early_stopping!r}."
             )
         held_out = np.zeros(len(strata), bool)
-        if self.early_stopping:
+        if stops:
             for stratum in np.unique(strata):
                 rows = rng.permutation(np.flatnonzero(strata == stratum))
                 held_out[rows[: int(VALIDATION_SHARE * len(rows))]] = True
@@ -199,7 +207,7 @@ class NetRegressor(RegressorMixin, _Net):
         epochs: The most passes over the rows. "auto" is 40, or enough for 700 steps.
         batch_size: "auto" is 32, or 256 from 10,000 rows on. None takes all rows.
         early_stopping: Whether to find the best number of epochs on 15% of the rows first. The
-            model is then trained on all of them.
+            model is then trained on all of them. "auto" means True.
         random_state: A seed, for the first weights and the order of the rows.
 
     Attributes:
@@ -240,9 +248,10 @@ class NetRegressor(RegressorMixin, _Net):
 class NetClassifier(ClassifierMixin, _Net):
     """A neural network for classification. It standardises the features itself.
 
-    Its arguments and attributes are those of `NetRegressor`, with `classes_` besides. The model
-    has an output for each class, and `loss(logits, labels)`, by default `losses.cross_entropy`,
-    gets each label as its position in `classes_`.
+    Its arguments and attributes are those of `NetRegressor`, with `classes_` besides. Its hidden
+    layers have ReLU and dropout, and `early_stopping="auto"` means False. The model has an output
+    for each class, and `loss(logits, labels)`, by default `losses.cross_entropy`, gets each label
+    as its position in `classes_`.
 
     Example:
         >>> from lumigrad.sklearn import NetClassifier
