@@ -54,7 +54,8 @@ def unwrap(item: Any, what: str = "an operand") -> Value:
         return unwrap(item.__lumigrad_array__(), what)
     if holds_traced(item):
         return _stacked(item, what)
-    if is_altered_subclass(type(item)):
+    kind: type = type(item)
+    if is_altered_subclass(kind):
         raise refusal(item, what)
     array = np.asarray(item)
     if array.dtype == object and isinstance(item, np.ndarray):

@@ -66,7 +66,7 @@ class Policy:
 
     def __init__(self, strict: bool, free_shapes: int, how_to_pass: str) -> None:
         self._strict, self._free_shapes, self._how_to_pass = strict, free_shapes, how_to_pass
-        self._families: dict[Hashable, _Family] = {}
+        self._families: dict[object, _Family] = {}
         self._family: _Family | None = None  # of the last miss
         self._sightings: Counter[int] = Counter()
         self.eager_calls = 0
@@ -75,10 +75,11 @@ class Policy:
     def explain(self, key: Key, watch: Watch, guard: Guard | None) -> Miss:
         """Take note of a call that missed, perhaps because `guard` failed."""
         last = self._family and self._family.last
-        kinds: list[Hashable] = [
+        kinds = [
             root.__code__ if type(root) is FunctionType else type(root) for root in watch.roots
         ]
-        name = (*kinds, watch.codes, key.structure, tuple([like.dtype for like in key.types]))
+        dtypes = tuple([like.dtype for like in key.types])
+        name: tuple[object, ...] = (*kinds, watch.codes, key.structure, dtypes)
         if name not in self._families:
             is_free = len(self._families) < FREE_STRUCTURES
             if len(self._families) > 2 * FREE_STRUCTURES:

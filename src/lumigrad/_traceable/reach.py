@@ -157,7 +157,8 @@ class Reach:
         for name in names.mentioned.intersection(entries):
             self._slot(entries, name)
         for name in called.intersection(SUBSTITUTED["builtins"]):
-            if function.__builtins__.get(name) is getattr(builtins, name):
+            seen = function.__builtins__  # type: ignore[attr-defined]
+            if seen.get(name) is getattr(builtins, name):
                 self.shadows[id(entries), name] = Slot(entries, name)
         for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
             self._variables[cell.identity] = name

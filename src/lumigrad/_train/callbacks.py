@@ -48,8 +48,9 @@ class _Monitor:
         if mode not in ("min", "max"):
             raise ArgumentError(f'{what}: mode must be "min" or "max", got {mode!r}.')
         self.patience: int = int(patience)
-        self.monitor, self.mode = monitor, mode
-        self._sign = 1 if mode == "min" else -1
+        self.monitor: str | None = monitor
+        self.mode: str = mode
+        self._sign: int = 1 if mode == "min" else -1
         self._start(None)
 
     def _start(self, history: History | None) -> None:

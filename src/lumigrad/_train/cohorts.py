@@ -168,7 +168,8 @@ def update_cohorts(
     before = _SplitState.of(now.opt_state.tree(), now.params)
     params, alike = list(now.params.values), {path: [*v] for path, v in before.alike.items()}
     by_entry = {path: ByEntry(parts) for path, parts in before.by_entry.items()}
-    own = {None: (now.counts.tree()[0], before.others), **dict(enumerate(now.cohorts.tree()))}
+    own: dict[int | None, tuple[Any, dict[str, object]]] = dict(enumerate(now.cohorts.tree()))
+    own[None] = now.counts.tree()[0], before.others
     written: list[tuple[list[Value], Piece, Value]] = []
     rules = _sharing_rates(optimizer)
     for cohort in dict.fromkeys([None, *(piece.cohort for piece in pieces)]):

@@ -210,7 +210,7 @@ def _cumulative(scope: Scope, node: Node) -> None:
 def _part(scope: Scope, node: Node) -> None:
     """A copy, so that the kernels after it find neighbouring elements."""
     source = scope.ref(node.inputs[0]).parts()[node.primitive is P.imag_p]
-    scope.copy(source, *_results(scope, node.outputs))
+    scope.copy(source, _results(scope, node.outputs)[0])
 
 
 def _complex(scope: Scope, node: Node) -> None:
