@@ -13,7 +13,7 @@ from . import losses, nn, optim
 from ._core.errors import LumigradError
 from ._devices import available_devices
 from ._executors.native import cache
-from ._executors.native.target import current_target
+from ._executors.native.target import current_target, native_obstacle
 from ._executors.threads import get_num_threads, usable_cpus
 from ._train import TrainState, supervised
 from ._version import __version__
@@ -34,6 +34,8 @@ def _versions(packages: tuple[str, ...]) -> str:
 
 
 def _processor() -> str:
+    if obstacle := native_obstacle():
+        return f"no native code, since {obstacle}"
     target = current_target()
     features = {"FMA": target.has_fma, "gathers": target.has_gather, "masks": target.has_masks}
     present = [name for name, has in features.items() if has]

@@ -2,6 +2,7 @@
 kernels are called, Metal's float32, and the bookkeeping around a CUDA graph."""
 
 from collections import Counter
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -104,6 +105,45 @@ def test_tf32_is_off_only_while_our_kernels_run():
             pass
         assert [switch.fp32_precision for switch in switches] == ["ieee"] * 2
     assert [switch.fp32_precision for switch in switches] == before
+
+
+@pytest.mark.parametrize("parent", [torch.backends, torch.backends.cudnn], ids=["all", "cuda"])
+def test_tf32_switches_go_on_inheriting(parent, monkeypatch):
+    monkeypatch.setattr(parent, "fp32_precision", "tf32")
+    with TorchDevice("cuda:0", "cuda", 0).exact():
+        assert torch.backends.cuda.matmul.fp32_precision == "ieee"
+    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+    parent.fp32_precision = "ieee"
+    assert torch.backends.cuda.matmul.fp32_precision == "ieee"
+
+
+def test_captures_share_a_stream_and_no_workspace(monkeypatch):
+    cuda, level = MagicMock(), TorchDevice("cuda:0", "cuda", 0)
+    monkeypatch.setattr(torch, "cuda", cuda)
+    monkeypatch.setattr(torch._C, "_cuda_clearCublasWorkspaces", cuda.clear, raising=False)
+    for _ in range(2):
+        level.capture(cuda.step)
+    calls = [name for name, *_ in cuda.mock_calls if name in ("Stream", "step", "clear")]
+    assert calls == ["Stream", *["step", "clear", "step", "clear"] * 2]
+
+
+class MissingKernels(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if any(word in function.overloadpacket.__name__ for word in ("linalg", "frexp")):
+            raise NotImplementedError(f"{function} is not implemented for the MPS device")
+        return function(*args, **(kwargs or {}))
+
+
+def test_numpy_stands_in_for_kernels_that_a_device_lacks():
+    def function(a):
+        return np.linalg.solve(a, a[0] + 1), np.linalg.eigh(a)[0], np.frexp(a)[1]
+
+    a, device = np.array([[4, 1], [1, 9]], np.float32), lg.device("torch:cpu")
+    with MissingKernels():
+        results = [f(device(a)) for f in (function, lg.jit(function, True))]
+        with pytest.raises(np.linalg.LinAlgError):
+            function(device(0 * a))
+    assert_on(device, results, [function(a)] * 2, 1e-5)
 
 
 def test_without_float64_inputs_raise_and_intermediates_are_narrow():

@@ -4,11 +4,13 @@ import os
 import pickle
 import random
 import re
+import threading
 
 import numpy as np
 import pytest
 
 import lumigrad as lg
+from lumigrad._files import container
 from tests.files.helpers import assert_same, rewrite
 from tests.files.test_trees import Point, version_1_tree
 
@@ -114,6 +116,29 @@ def test_a_full_disk_leaves_the_previous_file(path, monkeypatch):
     assert os.listdir(path.parent) == ["file"]
 
 
+def test_saving_outlasts_a_reader(path):
+    with open(path, "rb") as reader:
+        threading.Timer(0.2, reader.close).start()
+        lg.save(path, 5)
+    assert lg.load(path) == 5
+
+
+def test_a_file_that_stays_open_on_windows_is_named_and_kept(path, monkeypatch):
+    def refuse(source, destination):
+        error = PermissionError(errno.EACCES, "Access is denied")
+        error.winerror = 5
+        raise error
+
+    monkeypatch.setattr(container, "_RENAME_PAUSES", (0, 0))
+    if os.name != "nt":
+        monkeypatch.setattr(os, "replace", refuse)
+    with open(path, "rb"), pytest.raises(lg.LumigradError, match="open in a program"):
+        lg.save(path, 5)
+    assert_same(lg.load(path), TREE)
+    assert os.listdir(path.parent) == ["file"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX's links and permission bits")
 def test_saving_keeps_links_and_permissions(path):
     path.chmod(0o600)
     (link := path.with_name("link")).symlink_to(path)

@@ -117,8 +117,19 @@ def test_casts_out_of_range_do_not_depend_on_lanes(processor):
     target = runnable(processor)
     for vector, scalar in zip(run(target, cases), run(target, cases, 1), strict=True):
         np.testing.assert_array_equal(vector, scalar)
-        if vector.dtype in (np.int32, np.int64):
-            assert (vector[:5] == np.iinfo(vector.dtype).min).all()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_casts_out_of_range_and_ties_of_zeros_follow_this_systems_numpy(dtype):
+    x = np.array([np.nan, np.inf, -np.inf, 1e30, -1e30, -1.0, -300.0, 300.0, 3e9], dtype)
+    zeros = np.array([0.0, -0.0], dtype)
+    cases = [("cast", [x], {"to": to}) for to in DTYPES if to.kind in "iu"]
+    cases += [(name, [zeros, -zeros], {}) for name in ("maximum", "minimum")]
+    target = runnable("native")
+    for (name, arrays, params), result in zip(cases, run(target, cases), strict=True):
+        # On x86-64, NumPy's own answers for the others change with its build and the array's size.
+        if not target.is_x86 or result.dtype in (np.int32, np.int64):
+            assert_identical(result, evaluate(name, arrays, params), f"{name} {params}")
 
 
 def test_negative_integer_exponents_end():

@@ -1,6 +1,7 @@
 """The choice of processor and of the number of threads."""
 
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -52,6 +53,8 @@ def unset(monkeypatch, tmp_path):
     """No setting yet, eight CPUs, and control groups in an empty folder."""
     monkeypatch.setattr(threads, "_count", 0)
     monkeypatch.setattr(threads, "_CONTROL_GROUPS", tmp_path)
+    monkeypatch.setattr(threads, "_PROCESSORS", tmp_path)
+    monkeypatch.setattr(threads, "_system_number", lambda name: 0)
     monkeypatch.setattr(threads, "_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
     monkeypatch.delenv("LUMIGRAD_NUM_THREADS", raising=False)
@@ -84,6 +87,24 @@ def test_a_container_quota_limits_the_default(unset, tmp_path, files, expected):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert lg.get_num_threads() == expected
+
+
+@pytest.mark.parametrize(
+    ("capacities", "expected"),
+    [([446] * 4 + [871] * 3 + [1024], 4), ([1024] * 8, 8), ([400] * 8 + [1024], 8)],
+)
+def test_efficiency_cores_are_left_out(unset, monkeypatch, tmp_path, capacities, expected):
+    monkeypatch.setattr(sys, "platform", "linux")
+    for cpu, capacity in enumerate(capacities):
+        (tmp_path / f"cpu{cpu}").mkdir()
+        (tmp_path / f"cpu{cpu}" / "cpu_capacity").write_text(f"{capacity}\n")
+    assert lg.get_num_threads() == expected
+
+
+def test_macos_is_asked_for_its_performance_cores(unset, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(threads, "_system_number", {b"hw.perflevel0.logicalcpu": 6}.get)
+    assert lg.get_num_threads() == 6
 
 
 def test_bad_thread_counts_raise_and_change_nothing(unset, monkeypatch):

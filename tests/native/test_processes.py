@@ -18,6 +18,7 @@ import lumigrad as lg
 from lumigrad import _primitives as P
 from lumigrad import losses, nn, ops, optim
 from lumigrad._core import compile_graph
+from lumigrad._executors.native.pool import Pool, shared_pool
 
 from .harness import graph_of, ramp, threads, with_gradients
 from .networks import numpy_graph
@@ -64,12 +65,14 @@ MODELS = {
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_training_gives_the_same_bits_on_any_number_of_threads(name):
-    results = set()
+def test_training_gives_the_same_bits_on_any_number_of_threads(name, monkeypatch):
+    results, woken, pool = set(), set(), shared_pool()
+    monkeypatch.setattr(pool, "wake", lambda count: woken.add(count) or Pool.wake(pool, count))
     for count in (1, 2, 7):
         with threads(count):
             results.add(trained(*MODELS[name]))
-    assert len(workers()) >= 6
+    assert 2 in woken and max(woken) > 2
+    assert len(workers()) >= max(woken) - 1
     assert len(results) == 1
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import lumigrad as lg
 from lumigrad import losses, optim
+from lumigrad._tape import store
 from tests.files.helpers import assert_same
 from tests.train.helpers import (
     MSE,
@@ -59,7 +60,8 @@ def test_branches_and_captured_values(backend):
     assert slope(ts, objective, 1.0) == 10
 
 
-def test_objectives_made_anew_share_a_tape():
+def test_objectives_made_anew_share_a_tape(monkeypatch):
+    monkeypatch.setattr(store, "shared", store.Store(32))  # no recordings from other tests
     ts = network()
     for step in range(5):
         ts.train_step(lg.supervised(losses.mse), regression(4, step))

@@ -1,14 +1,17 @@
 """How many threads native code may use."""
 
+import ctypes
 import math
 import numbers
 import os
+import sys
 from pathlib import Path
 
 from .._core.errors import ArgumentError, ArgumentTypeError
 
 _CONTROL_GROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+_PROCESSORS = Path("/sys/devices/system/cpu")
 
 _count = 0  # zero until it is set or first asked for
 _is_chosen = False  # by the user's call
@@ -27,7 +30,7 @@ def set_num_threads(n: int) -> None:
 
 def get_num_threads() -> int:
     """The most threads that compiled code uses. Until it is set, that is LUMIGRAD_NUM_THREADS,
-    else OMP_NUM_THREADS, else the number of CPUs that the process may use."""
+    else OMP_NUM_THREADS, else the CPUs that the process may use, less efficiency cores."""
     global _count
     if not _count:
         _count = _default_count()
@@ -60,8 +63,28 @@ def _positive(text: str) -> int:
 
 
 def usable_cpus() -> int:
-    """The CPUs in the affinity mask, or fewer if a container's quota pays for fewer."""
-    return min([len(allowed_cpus()), *_quotas()])
+    """The fast CPUs in the affinity mask, or fewer if a container's quota pays for fewer."""
+    return min([_performance_cores(), *_quotas()])
+
+
+def _performance_cores() -> int:
+    """Efficiency cores are left out, since all threads wait for the slowest after each kernel."""
+    allowed = allowed_cpus()
+    if sys.platform == "darwin":
+        return _system_number(b"hw.perflevel0.logicalcpu") or len(allowed)
+    files = [_PROCESSORS / f"cpu{cpu}" / "cpu_capacity" for cpu in allowed]
+    capacities = [_positive("".join(_words(file))) for file in files]
+    fastest = max(capacities)
+    return sum(2 * capacity > fastest for capacity in capacities) or len(allowed)
+
+
+def _system_number(name: bytes) -> int:
+    """A setting of macOS's kernel, or zero if it has none of that name."""
+    number = ctypes.c_int(0)
+    size = ctypes.c_size_t(ctypes.sizeof(number))
+    read = ctypes.CDLL(None).sysctlbyname
+    read(name, ctypes.byref(number), ctypes.byref(size), None, ctypes.c_size_t(0))
+    return number.value
 
 
 def allowed_cpus() -> set[int]:

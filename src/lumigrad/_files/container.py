@@ -8,6 +8,7 @@ import json
 import os
 import secrets
 import stat
+import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ VERSION, TREE, CHECKSUM = f"{PREFIX}version", f"{PREFIX}tree", f"{PREFIX}checksu
 METADATA = "__metadata__"
 # The format's own limit, so anything longer is some other kind of file.
 MAXIMUM_HEADER = 100_000_000
+_RENAME_PAUSES = (0.01,) * 100 + (0.1,) * 40  # in seconds
 
 DTYPES = {
     "BOOL": "?",
@@ -85,10 +87,25 @@ def _replace(path: str, data: bytes) -> None:
             if not stat.S_ISREG(previous):
                 raise OSError(None, "Not a regular file")
             os.chmod(temporary, stat.S_IMODE(previous))
-        os.replace(temporary, path)
+        _rename(temporary, path)
     finally:
         with contextlib.suppress(OSError):
             os.remove(temporary)
+
+
+def _rename(source: str, destination: str) -> None:
+    """Windows refuses while any process has either file open. Readers and virus scanners soon
+    close it, so this waits for them."""
+    for pause in _RENAME_PAUSES:
+        try:
+            return os.replace(source, destination)
+        except PermissionError as error:
+            if not hasattr(error, "winerror"):
+                raise
+            refusal = error
+        time.sleep(pause)
+    cause = "The file is read-only or open in a program. Close it there, or use another name"
+    raise PermissionError(refusal.errno, cause) from refusal
 
 
 def checksum(tensors: Mapping[str, np.ndarray], tree: str) -> str:

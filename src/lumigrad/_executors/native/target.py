@@ -14,7 +14,9 @@ _BASELINE = frozenset({"sse2"})
 _SSE4 = _BASELINE | {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt"}
 _AVX = _SSE4 | {"avx"}
 _AVX2 = _AVX | {"avx2", "fma", "bmi", "bmi2"}
-_AVX512 = _AVX2 | {"avx512f", "avx512vl", "avx512bw", "avx512dq"}
+_AVX512 = _AVX2 | {"f16c", "avx512f", "avx512vl", "avx512bw", "avx512dq"}
+# LLVM takes each of these to include all before it.
+_VECTOR_EXTENSIONS = ("sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2")
 
 # LLVM ends the process on a name that it does not know, so only these reach it.
 _X86_PROCESSORS = {
@@ -90,19 +92,52 @@ def current_target() -> Target:
 
 
 @functools.cache
-def named_target(name: str) -> Target:
-    """A processor whose code runs on this machine. "" and "native" mean the host's."""
-    triple, host = llvm.get_process_triple(), llvm.get_host_cpu_name()
+def native_obstacle() -> str | None:
+    """Why this process cannot run generated code, if it cannot."""
+    triple = llvm.get_process_triple()
+    if not triple.startswith(("x86_64", "aarch64", "arm64")):
+        return f"code is generated for x86-64 and AArch64, and this is {triple}"
+    if "windows" in triple and not triple.startswith("x86_64"):
+        return "LLVM cannot load code for Windows on ARM (an x86-64 Python can)"
+    try:
+        llvm.check_jit_execution()
+    except OSError:
+        return "this system does not allow executable memory"
+    return None
+
+
+def _x86_flags() -> dict[str, bool]:
+    """The host's features. A hypervisor may hide one and still list others that build on it."""
     try:
         flags = dict(sorted(llvm.get_host_cpu_features().items()))
     except RuntimeError:  # some systems do not tell
-        flags = {}
-    present = frozenset(feature for feature, enabled in flags.items() if enabled)
-    if name in ("", "native", host):
-        features = ",".join("-+"[enabled] + feature for feature, enabled in flags.items())
-        return _describe(triple, host, present, features)
+        return {}
+    is_whole = True
+    for feature in _VECTOR_EXTENSIONS:
+        flags[feature] = is_whole = is_whole and flags.get(feature, False)
+    flags["fma"] = flags["avx"] and flags.get("fma", False)
+    return flags
 
-    known = _X86_PROCESSORS if triple.startswith("x86_64") else _OTHER_PROCESSORS
+
+@functools.cache
+def named_target(name: str) -> Target:
+    """A processor whose code runs on this machine. "" and "native" mean the host's."""
+    triple, host = llvm.get_process_triple(), llvm.get_host_cpu_name()
+    is_x86 = triple.startswith("x86_64")
+    flags = _x86_flags() if is_x86 else {}
+    present = frozenset(feature for feature, enabled in flags.items() if enabled)
+    # Turning a feature on turns on those that it builds on, so the missing ones have the last word.
+    missing = [f"-{feature}" for feature, enabled in flags.items() if not enabled]
+    if name in ("", "native", host):
+        if flags:
+            features = ",".join([*(f"+{feature}" for feature in sorted(present)), *missing])
+            return _describe(triple, host, present, features)
+        # Kernels for AArch64 need only NEON, which every such processor has. Its name or its list
+        # of features may promise more than runs: a virtual machine on an Apple M4 lists SVE2.
+        baseline = "x86-64" if is_x86 else "apple-m1" if "apple" in triple else "generic"
+        return _describe(triple, baseline, present)
+
+    known = _X86_PROCESSORS if is_x86 else _OTHER_PROCESSORS
     runnable = [other for other, needed in known.items() if needed <= present]
     if name not in runnable:
         problem = (
@@ -115,5 +150,4 @@ def named_target(name: str) -> Target:
             f"or name one of: {', '.join(runnable)}."
         )
     # The name may imply minor extensions beyond its level: turn off those that are missing here.
-    missing = ",".join(f"-{feature}" for feature, enabled in flags.items() if not enabled)
-    return _describe(triple, name, known[name], missing)
+    return _describe(triple, name, known[name], ",".join(missing))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from .program import TorchProgram
 # PyTorch's name for each kind of device. Its ROCm builds call theirs "cuda" too.
 _TYPES = {"cuda": "cuda", "amdgpu": "cuda", "metal": "mps", "oneapi": "xpu", "torch": "cpu"}
 _copy = torch.ops.aten._to_copy
+_capture_lock = threading.Lock()
 
 
 def count_devices(kind: str) -> tuple[int, str]:
@@ -102,17 +103,36 @@ class TorchDevice(Accelerator):
     def capture(self, step: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
         """A function that launches the kernels of `step` again, and `step`'s result, whose
         tensors each launch overwrites."""
-        with torch.cuda.device(self.target):
-            stream, current = torch.cuda.Stream(), torch.cuda.current_stream()
+        with _capture_lock, torch.cuda.device(self.target):
+            stream, current = self._capture_stream, torch.cuda.current_stream()
             stream.wait_stream(current)
             # The outer block restores the stream even if ending the capture raises.
             with torch.cuda.stream(stream):
-                step()  # libraries set up their workspaces for each stream on first use
+                step()  # libraries set themselves up for each stream on first use
                 graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+                capturing = torch.cuda.graph(
+                    graph, stream=stream, capture_error_mode="thread_local"
+                )
+                with _own_blas_workspace(), capturing:
                     result = step()
             current.wait_stream(stream)
         return graph.replay, result
+
+    @functools.cached_property
+    def _capture_stream(self) -> torch.cuda.Stream:
+        """One serves every capture, since PyTorch keeps freed memory apart for each stream."""
+        return torch.cuda.Stream(self.target)
+
+
+@contextmanager
+def _own_blas_workspace() -> Iterator[None]:
+    """Has a capture allocate cuBLAS's workspace in its graph's own memory. Otherwise the graphs of
+    one stream share a workspace, which dropping any of them frees (pytorch/pytorch#193402)."""
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
 
 
 class _Precision:
@@ -121,17 +141,21 @@ class _Precision:
 
     lock = threading.Lock()
     users = 0
-    saved: tuple[str, ...] = ()
+    restore = ExitStack()
 
 
 @contextmanager
 def _without_tf32() -> Iterator[None]:
-    switches = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)
+    # A switch reads as its parent's value unless it was set itself. With parents first, one that
+    # still needs changing was set itself, so putting it back leaves the others inheriting.
+    backends = torch.backends
+    switches = (backends, backends.cudnn, backends.cuda.matmul, backends.cudnn.conv)
     with _Precision.lock:
         if not _Precision.users:
-            _Precision.saved = tuple(switch.fp32_precision for switch in switches)
             for switch in switches:
-                switch.fp32_precision = "ieee"
+                if (before := switch.fp32_precision) != "ieee":
+                    switch.fp32_precision = "ieee"
+                    _Precision.restore.callback(setattr, switch, "fp32_precision", before)
         _Precision.users += 1
     try:
         yield
@@ -139,5 +163,4 @@ def _without_tf32() -> Iterator[None]:
         with _Precision.lock:
             _Precision.users -= 1
             if not _Precision.users:
-                for switch, before in zip(switches, _Precision.saved, strict=True):
-                    switch.fp32_precision = before
+                _Precision.restore.close()

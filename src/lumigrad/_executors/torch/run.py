@@ -89,10 +89,25 @@ def _cond(run: TorchRun, node: Node, predicate: Tensor, *operands: Tensor) -> li
     return run.evaluate(node.params[taken], operands)
 
 
-def _host_call(run: TorchRun, node: Node, *operands: Tensor) -> list[Tensor]:
+def _on_host(run: TorchRun, node: Node, *operands: Tensor) -> Tensor | list[Tensor]:
     run.settle()
     results = node.primitive.evaluate(*map(run.read, operands, node.inputs), **node.params)
+    if not node.primitive.multiple_results:
+        return run.device.upload(np.asarray(results))
     return [run.device.upload(np.asarray(result)) for result in results]
+
+
+def _or_on_host(lowering: Lowering) -> Lowering:
+    """NumPy stands in for a kernel that the device lacks, as Metal does `eigh` and `frexp`."""
+
+    def lower(run: TorchRun, node: Node, *operands: Tensor) -> Tensor | Sequence[Tensor]:
+        try:
+            return lowering(run, node, *operands)
+        except NotImplementedError:
+            with np.errstate(all="ignore"):
+                return _on_host(run, node, *operands)
+
+    return lower
 
 
 def needs_host(node: Node) -> bool:
@@ -105,13 +120,13 @@ def needs_host(node: Node) -> bool:
 
 
 LOWERINGS: dict[str, Lowering] = {
-    **elementwise.LOWERINGS,
+    **{name: _or_on_host(lowering) for name, lowering in elementwise.LOWERINGS.items()},
     **arrays.LOWERINGS,
-    **linalg.LOWERINGS,
+    **{name: _or_on_host(lowering) for name, lowering in linalg.LOWERINGS.items()},
     **networks.LOWERINGS,
     "check": lambda run, node, holds, *details: run.defer(holds, node, details),
     "barrier": lambda run, node, *tensors: tensors,
     "scan": _scan,
     "cond": _cond,
-    "host_call": _host_call,
+    "host_call": _on_host,
 }

@@ -10,11 +10,14 @@ from .. import ir
 from .lanes import Lanes, Lowering, where
 
 
-def _extreme(comparison: str) -> Callable[[Lanes, Lanes], Lanes]:
-    """NaN wins, and a tie gives the second operand. One operand needs a test for NaN; if there is
-    a constant it is that one, and the test folds away."""
+def _extreme(name: str, comparison: str) -> Callable[[Lanes, Lanes], Lanes]:
+    """NaN wins. As in NumPy, 0.0 is above -0.0 on AArch64, while on x86-64 a tie gives the second
+    operand. There one operand needs a test for NaN; if there is a constant it is that one, and the
+    test folds away."""
 
     def emit(x: Lanes, y: Lanes) -> Lanes:
+        if not x.target.is_x86:
+            return x.intrinsic(name, y)
         if y.operand.text.startswith("%"):
             return where(x.is_nan(), x, where(x.compare("o" + comparison, y), x, y))
         return where(y.is_nan(), y, where(x.compare("u" + comparison, y), x, y))
@@ -54,6 +57,16 @@ def _integer_power(base: Lanes, exponent: Lanes) -> Lanes:
     return base.new(loop.carried[0])
 
 
+def _saturating_cast(x: Lanes, to: np.dtype) -> Lanes:
+    """NumPy's cast on AArch64: to the nearest integer of 32 or 64 bits, or zero for NaN, which is
+    then cut short."""
+    wide = np.dtype(f"{to.kind}{max(to.itemsize, 4)}")
+    kind = ir.register_type(wide, x.count)
+    opcode = "fptosi" if to.kind == "i" else "fptoui"
+    name = f"llvm.{opcode}.sat.{kind.suffix}.{x.operand.type.suffix}"
+    return x.new(x.function.call(kind, name, x.operand), wide).convert("trunc", to)
+
+
 def _float_to_integer(x: Lanes, to: np.dtype) -> Lanes:
     """C leaves values out of range undefined. Here they do what they do in NumPy on x86-64: the
     conversion is to int32 or int64, gives its least value on overflow, and is then cut short."""
@@ -72,7 +85,7 @@ def _cast(x: Lanes, *, to: np.dtype) -> Lanes:
         return x.differs(0)
     if source == "f":
         if to.kind != "f":
-            return _float_to_integer(x, to)
+            return _float_to_integer(x, to) if x.target.is_x86 else _saturating_cast(x, to)
         return x.convert("fpext" if to.itemsize == 8 else "fptrunc", to)
     if to.kind == "f":
         if source == "b":
@@ -131,11 +144,11 @@ LOWERINGS = [
     Lowering("absolute", "i", lambda x: x.intrinsic("smax", -x)),
     Lowering("absolute", "bu", unchanged, 0),
     Lowering("copysign", "f", Lanes.copysign),
-    Lowering("maximum", "f", _extreme("gt"), 2),
+    Lowering("maximum", "f", _extreme("maximum", "gt"), 2),
     Lowering("maximum", "i", lambda x, y: x.intrinsic("smax", y)),
     Lowering("maximum", "u", lambda x, y: x.intrinsic("umax", y)),
     Lowering("maximum", "b", operator.or_),
-    Lowering("minimum", "f", _extreme("lt"), 2),
+    Lowering("minimum", "f", _extreme("minimum", "lt"), 2),
     Lowering("minimum", "i", lambda x, y: x.intrinsic("smin", y)),
     Lowering("minimum", "u", lambda x, y: x.intrinsic("umin", y)),
     Lowering("minimum", "b", operator.and_),

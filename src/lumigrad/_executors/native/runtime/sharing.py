@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .. import frame as F
-from ..ir import I32, I64, POINTER, VOID, Function, Operand
+from ..ir import I32, I64, POINTER, VOID, Function, Operand, constant
 from ..kernels import SIGNATURE
 from ..target import Target
 from .code import Code, word
@@ -24,6 +24,8 @@ def _relax(f: Code, target: Target, pool: Operand, turns: Operand, patience: int
     more threads than cores make progress."""
     if target.is_x86:
         f.call(VOID, "llvm.x86.sse2.pause")
+    else:  # `yield` takes no time on most ARM cores, and this barrier about as long as `pause`
+        f.call(VOID, "llvm.aarch64.isb", constant(I32, 15))
     count = f.add(f.get(turns), 1)
     f.put(turns, 0, count)
     with f.when(f.is_zero(f.binary("and", count, patience - 1))):
