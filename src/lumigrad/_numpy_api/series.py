@@ -188,7 +188,7 @@ class TracedSeries(NDArrayOperatorsMixin, TracedArray):
         totals = np.nancumsum(values, axis)
         if self.dtype.kind == "f":
             totals = np.where(np.isnan(values), values, totals)
-        return TracedSeries(totals, self.index)
+        return TracedSeries(as_array(totals), self.index)
 
     def clip(self, lower: float | None = None, upper: float | None = None) -> TracedSeries:
         bounds = [bound for bound in (lower, upper) if bound is not None]
@@ -196,7 +196,7 @@ class TracedSeries(NDArrayOperatorsMixin, TracedArray):
             _refuse("this form of clip")
         if np.isnan(bounds).any() or bounds != sorted(bounds):  # pandas drops or swaps these
             _refuse("clip with such bounds")
-        return TracedSeries(np.clip(_bare(self), lower, upper), self.index)
+        return TracedSeries(_bare(self).clip(lower, upper), self.index)
 
     values = property(to_numpy)
     loc = property(lambda self: _Selector(self, "loc"))
