@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize
+from scipy.optimize import OptimizeWarning
 
 import lumigrad as lg
 from lumigrad._solve.optimize_methods import METHODS
@@ -169,18 +170,25 @@ def test_maxiter_is_honoured(method, maxiter):
 @pytest.mark.parametrize(
     ("solver", "options", "message"),
     [
-        (lg.minimize, {"max_iter": 5}, "no option 'max_iter'.*maxiter"),
+        (lg.minimize, {"max_iter": 1}, "no option 'max_iter'.*maxiter"),
         (lg.minimize, {"method": "BFGS", "options": {"ftol": 1e-3}}, "BFGS has no option 'ftol'"),
-        (lg.minimize, {"method": "SSBroyden", "bounds": (0, 1)}, "cannot honour bounds"),
         (lg.least_squares, {"tol": 1e-3}, "no option 'tol'.*ftol"),
-        (lg.least_squares, {"constraints": [1]}, "no option 'constraints'"),
-        (lg.least_squares, {"method": "lm", "callback": print}, "cannot honour a callback"),
-        (lg.least_squares, {"maxiter": 3, "max_nfev": 3}, "only one"),
+        (lg.least_squares, {"method": "lm", "callback": print}, "ignores the callback"),
+        (lg.least_squares, {"maxiter": 100, "max_nfev": 1}, "ignores 'max_nfev'"),
     ],
 )
-def test_other_options_are_refused_by_name(solver, options, message):
-    with pytest.raises(lg.LumigradError, match=message):
-        solver(bowl, np.zeros(2), **options)
+def test_other_options_are_ignored_with_a_warning(solver, options, message):
+    with pytest.warns(OptimizeWarning, match=message) as caught:
+        result = solver(valley if solver is lg.least_squares else rosenbrock, [0.0, 0], **options)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert_allclose(result.x, 1, atol=1e-6)
+
+
+def test_a_restriction_that_would_be_ignored_is_refused():
+    with pytest.raises(lg.LumigradError, match="cannot honour bounds"):
+        lg.minimize(bowl, np.zeros(2), method="SSBroyden", bounds=(0, 1))
+    with pytest.raises(lg.LumigradError, match="cannot honour constraints"):
+        lg.least_squares(valley, np.zeros(2), constraints=[{"type": "eq", "fun": np.sum}])
 
 
 def test_options_about_derivatives_warn():

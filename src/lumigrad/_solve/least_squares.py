@@ -13,7 +13,7 @@ from .._core import trees
 from .._core.errors import NUMERICAL_FAILURES, ArgumentError, NonFiniteError
 from .._tape import jit
 from .convergence import Judge, Point
-from .optimize_methods import honoured
+from .optimize_methods import honoured, warn_of_option
 from .optimize_problem import Monitor, Parameters, as_tuple, mark_stalled
 
 
@@ -148,10 +148,13 @@ def _checked_options(options: dict[str, Any]) -> dict[str, Any]:
     if options.get("callback") is None:
         options.pop("callback", None)
     elif options.get("method") == "lm":
-        raise ArgumentError("least_squares: 'lm' cannot honour a callback. Use 'trf' or 'dogbox'.")
+        warn_of_option("least_squares: 'lm' ignores the callback. Use 'trf' or 'dogbox'.")
+        del options["callback"]
+    if options.pop("constraints", None):
+        raise ArgumentError("least_squares cannot honour constraints. Use bounds, or lg.minimize.")
     options = honoured(options, ["maxiter", *known], idle, "least_squares")
     if "maxiter" in options:
         if "max_nfev" in options:
-            raise ArgumentError("least_squares: maxiter stands for max_nfev. Give only one.")
+            warn_of_option("least_squares ignores 'max_nfev', since maxiter stands for it.")
         options["max_nfev"] = options.pop("maxiter")
     return options

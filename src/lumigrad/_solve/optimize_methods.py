@@ -89,11 +89,21 @@ def checked_options(name: str, options: dict[str, object], constrained: bool) ->
 def honoured(
     options: dict[str, object], known: Collection[str], idle: Collection[str], who: str
 ) -> dict[str, object]:
-    """The `known` options. `idle` ones, which are about derivatives, warn. Any other raises."""
+    """The `known` options. Any other warns; the `idle` ones are about derivatives."""
     for key in options:
         if key in known:
             continue
-        if key not in idle:
-            raise ArgumentError(f"{who} has no option {key!r}. It takes {', '.join(known)}.")
-        warn(f"{who} ignores {key!r}, since it has exact derivatives. Leave it out.")
+        if key in idle:
+            warn_of_option(f"{who} ignores {key!r}, since it has exact derivatives. Leave it out.")
+        else:
+            warn_of_option(
+                f"{who} has no option {key!r}, and ignores it. It takes {', '.join(known)}."
+            )
     return {key: value for key, value in options.items() if key in known}
+
+
+def warn_of_option(message: str) -> None:
+    """In SciPy's category, so that a filter written for SciPy's own warning applies."""
+    from scipy.optimize import OptimizeWarning
+
+    warn(message, OptimizeWarning)
