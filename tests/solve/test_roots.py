@@ -171,3 +171,15 @@ def test_failures_raise(solve, f, options, message, run):
 def test_a_solution_that_is_not_isolated_has_no_derivative(solve, run):
     with pytest.raises(lg.LumigradError, match=r"singular|not be isolated"):
         run(lg.grad(lambda a: solve(lambda x: x + a, 1.0, max_steps=3)))(0.0)
+
+
+@pytest.mark.parametrize("power", [2, 3])
+def test_a_multiple_root_has_no_derivative(power):
+    def solution(a):
+        return lg.root(lambda x: (x - 1) ** power - a, 2.0)
+
+    assert solution(0.0) == pytest.approx(1)
+    for slope in (lg.grad(solution), lg.jit(lg.grad(solution), strict=True)):
+        assert slope(1e-12) == pytest.approx(1e-12 ** (1 / power - 1) / power)
+        with pytest.raises(lg.LumigradError, match="singular"):
+            slope(0.0)

@@ -186,10 +186,11 @@ def anderson(graph: Graph, settings: Settings, tol: Value, consts: State, x0: St
     else:
         message = (
             f"lg.fixed_point: did not converge in max_steps={settings.max_steps} steps, and f "
-            "still moves x by {:.3g}. There may be no fixed point; otherwise raise max_steps or "
-            "tol, or use lg.root."
+            "still moves x by {:.3g} where x is as large as {:.3g}. There may be no fixed point; "
+            "otherwise raise max_steps or tol, or use lg.root."
         )
-    P.check(P.invert(going), P.Failure(LoopError, message), largest([P.subtract(value, x)]))
+    sizes = largest([P.subtract(value, x)]), largest([x])
+    P.check(P.invert(going), P.Failure(LoopError, message), *sizes)
     return unflattened(value, x0)
 
 

@@ -14,7 +14,7 @@ from .._autodiff.calls import require_callable
 from .._autodiff.custom_call import Tangents
 from .._autodiff.lists import cut
 from .._control import LoopError, step_count
-from .._core import Graph, Value, device_of, is_tracing, trace, zeros
+from .._core import Graph, Value, device_of, is_tracing, trace
 from .._core.draws import warning_of_draws
 from .._core.errors import ArgumentError
 from .arguments import Unknowns, real_number, real_operands
@@ -30,7 +30,7 @@ from .derivatives import (
 from .ode_methods import Field
 from .plain_calls import run_compiled
 from .root_methods import Settings, anderson, newton
-from .states import State, added, all_finite, flattened, largest, unflattened
+from .states import State, added, all_finite, both, flattened, largest, unflattened
 
 _SINGULAR = P.Failure(
     LoopError,
@@ -134,11 +134,24 @@ def _direct_change(graph: Graph, consts: State, x: State, tangents: Tangents) ->
     return push_forward(graph, [*consts, *x], [*tangents, *[None] * len(x)])[1]
 
 
+def _is_simple(graph: Graph, consts: State, x: State, solve: Callable[[Value], Value]) -> Value:
+    """Whether the Jacobian, which `solve` inverts at x, is regular at the root itself. Newton's
+    method stops just short of a multiple root, where the Jacobian is small but not singular. There,
+    one more step changes it by half or more. At a simple root it changes nothing."""
+    consts, x = ([*map(P.stop_gradient, values)] for values in (consts, x))
+    step = P.stop_gradient(solve(flattened(graph(*consts, *x))))
+    # Away from the root, so as not to cross a kink there.
+    away = unflattened(step, x)
+    _, slopes = push_forward(graph, [*consts, *added(x, away)], [*[None] * len(consts), *away])
+    drift = largest([P.subtract(solve(flattened(slopes)), step)])
+    return both(all_finite([step]), P.invert(P.less(P.multiply(largest([step]), 0.4), drift)))
+
+
 def _root(graph: Graph, settings: Settings, operands: list[Value]) -> list[Value]:
     def rule(primals: list[Value], tangents: Tangents) -> tuple[list[Value], Tangents]:
         x, consts = _root(graph, settings, primals), _Operands.of(graph, primals).consts
         solve = solver(square_jacobian(graph, consts, x))
-        P.check(all_finite([P.stop_gradient(solve(zeros(flattened(x))))]), _SINGULAR)
+        P.check(_is_simple(graph, consts, x, solve), _SINGULAR)
         change = _direct_change(graph, consts, x, _Operands.of(graph, tangents).consts)
         return x, [*unflattened(P.negative(solve(flattened(change))), x)]
 
