@@ -32,7 +32,7 @@ bench: .venv/installed
 clean:
 	rm -rf .venv .venv-demo .venv-docs build dist site .mypy_cache .pytest_cache .ruff_cache .hypothesis
 
-.venv/installed: EXTRA = test
+.venv/installed: EXTRA = test,bench
 .venv-demo/installed: EXTRA = demo
 .venv-docs/installed: EXTRA = docs
 .venv/installed .venv-demo/installed .venv-docs/installed: pyproject.toml

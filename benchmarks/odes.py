@@ -3,7 +3,6 @@
 Each library gets the loosest tolerance at which both are within `ACCURACY` of a tight solve.
 """
 
-import argparse
 import time
 from typing import NamedTuple
 
@@ -106,29 +105,16 @@ def error(result, reference):
     return np.max([abs(value / true_value - 1), of_gradient])
 
 
-def measure(run, reference, clock):
+def measure(name: str, library: str, clock=time.perf_counter) -> dict:
     """The loosest tolerance that is accurate enough, and the least time there."""
+    problem = problems()[name]
+    ours = with_lumigrad(problem)
+    reference = ours(np.float64(1e-9))
+    run = with_diffrax(problem) if library == "diffrax" else ours
     rtol = next(rtol for rtol in TOLERANCES if error(run(rtol), reference) <= ACCURACY)
     times = []
-    for _ in range(30):
+    for _ in range(200):
         start = clock()
         run(rtol)
         times.append(clock() - start)
-    return rtol, min(times)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine")
-    clock = time.process_time if parser.parse_args().cpu_time else time.perf_counter
-    print("| Problem | Lumigrad | diffrax | Lead |\n|---|---|---|---:|")
-    for name, problem in problems().items():
-        runs = with_lumigrad(problem), with_diffrax(problem)
-        reference = runs[0](np.float64(1e-9))
-        ours, theirs = (measure(run, reference, clock) for run in runs)
-        cells = [f"{seconds * 1e3:.3g} ms at rtol {rtol:.0e}" for rtol, seconds in (ours, theirs)]
-        print(f"| {name} | {' | '.join(cells)} | {theirs[1] / ours[1]:.1f} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+    return {"rtol": float(rtol), "seconds": min(times)}

@@ -98,6 +98,16 @@ def _tables(name: str, row: dict) -> dict:
     return {**cells, **times, "Lead": _ratio(theirs / ours)}
 
 
+def _odes(name: str, row: dict) -> dict:
+    cells = {}
+    for library, run in row.items():
+        cells[f"{library}, µs"] = _number(1e6 * run["seconds"])
+        cells[f"{library}, rtol"] = f"{run['rtol']:.0e}"
+    if "diffrax" in row:
+        cells["Lead"] = _ratio(row["diffrax"]["seconds"] / row["Lumigrad"]["seconds"])
+    return cells
+
+
 _CELLS = {
     **dict.fromkeys(("steps", "eager", "predict", "sweep", "avx2"), _comparison),
     **dict.fromkeys(("scaling", "loops"), _growth),
@@ -111,6 +121,7 @@ _CELLS = {
     "steppers": _steppers,
     "shapes": _shapes,
     "tables": _tables,
+    "odes": _odes,
 }
 
 

@@ -266,6 +266,25 @@ def tables(settings: Settings):
         yield name, partial(measure, name)
 
 
+def odes(settings: Settings):
+    """The value and gradient through an ODE solve, beside diffrax at equal accuracy"""
+    from .odes import problems
+
+    def once(name, library, cores):
+        with Worker("lumigrad", cores) as worker:
+            return worker.ask("ode", name, library)
+
+    def measure(name):
+        row = {"Lumigrad": once(name, "lumigrad", max(settings.cores))}
+        if "jax" in settings.libraries:
+            runs = [once(name, "diffrax", cores) for cores in settings.cores]
+            row["diffrax"] = min(runs, key=lambda run: run["seconds"])
+        return row
+
+    for name in problems():
+        yield name, partial(measure, name)
+
+
 def steppers(settings: Settings):
     """Long Python loops, an indexed scan, a Hessian and `checkpoint`, each beside its baseline"""
     from .long_loops import CASES
@@ -308,6 +327,6 @@ SUITES = {
     suite.__name__: suite
     for suite in (
         *(steps, threads, peak, calls, startup, memory, eager, predict, scaling, endurance),
-        *(loops, steppers, shapes, tables, sweep, batches, solves, avx2, ranks),
+        *(loops, steppers, shapes, tables, odes, sweep, batches, solves, avx2, ranks),
     )
 }

@@ -99,6 +99,12 @@ class Session:
         clock = getattr(time, os.environ.get(CLOCK_VARIABLE, "perf_counter"))
         return tables.measure(name, library, clock)
 
+    def ode(self, name: str, library: str) -> dict:
+        from . import odes
+
+        clock = getattr(time, os.environ.get(CLOCK_VARIABLE, "perf_counter"))
+        return odes.measure(name, library, clock)
+
     def variety(self, name: str) -> tuple[float, float]:
         from . import shapes
 
