@@ -119,8 +119,8 @@ def test_a_full_disk_leaves_the_previous_file(path, monkeypatch):
 def test_saving_outlasts_a_reader(path):
     with open(path, "rb") as reader:
         threading.Timer(0.2, reader.close).start()
-        lg.save(path, 5)
-    assert lg.load(path) == 5
+        lg.save(path, np.ones(1))
+    assert lg.load(path) == 1
 
 
 def test_a_file_that_stays_open_on_windows_is_named_and_kept(path, monkeypatch):

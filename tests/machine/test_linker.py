@@ -4,6 +4,7 @@ import ctypes
 import math
 import os
 import signal
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -112,7 +113,7 @@ def test_no_functions():
     assert linker.load([], current_target()).addresses == []
 
 
-@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux's list of mappings")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's list of mappings")
 def test_code_is_freed_with_its_library():
     def permissions(address):
         for line in Path("/proc/self/maps").read_text().splitlines():

@@ -139,7 +139,7 @@ def _allowances(case, expected):
     first = case.exact - len(case.updates)
     allowed = [
         _EPSILONS * np.finfo(y.dtype).eps * np.abs(y[np.isfinite(y)]).max(initial=1)
-        if position >= first and y.dtype.kind == "f"
+        if position >= first and y.dtype.kind in "fc"
         else 0
         for position, y in enumerate(expected)
     ]

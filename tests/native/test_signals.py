@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -17,8 +18,6 @@ from lumigrad._core import compile_graph
 
 from .harness import ramp
 from .networks import numpy_graph
-
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="signals are sent as POSIX does")
 
 FOREVER = 10**15
 
@@ -175,6 +174,30 @@ def check_handlers():
     assert (results[0] == results[1]).all()
 
 
+def check_raised_in_the_process():
+    steps, x = np.zeros(()), ramp(32)
+    for function in (LONG["scan"], LONG["a loop in shared rows"]):
+        executable = updating(function, x)
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+            executable([steps, x])
+        assert steps == 0 and (x == ramp(32)).all()
+
+
+def test_ctrl_c_from_another_thread_ends_native_work():
+    """Windows runs the handler of Ctrl-C on a thread of its own."""
+    source = f"""
+from {__name__} import *
+signal.signal(signal.SIGINT, signal.default_int_handler)
+lg.set_num_threads(2)
+check_raised_in_the_process()
+"""
+    command, root = [sys.executable, "-c", source], Path(__file__).parents[2]
+    child = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=120)
+    assert child.returncode == 0, child.stderr
+
+
+@pytest.mark.skipif(os.name != "posix", reason="signals are sent as POSIX does")
 @pytest.mark.parametrize(
     ("check", "threads"),
     [

@@ -12,6 +12,7 @@ import textwrap
 import threading
 import time
 import types
+from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
@@ -332,7 +333,9 @@ def _torch_draw():
         lambda engine=qmc.Halton(1, scramble=False): engine.random(1).sum(),  # noqa: B008
         lambda: pd.Series(np.arange(1e4)).sample(3).sum(),
         lambda: time.perf_counter_ns() % 10**9,
-        _torch_draw,
+        pytest.param(
+            _torch_draw, marks=pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
+        ),
     ],
 )
 def test_draws_in_other_packages_stay_fresh(draw):

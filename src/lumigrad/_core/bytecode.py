@@ -18,7 +18,7 @@ from itertools import pairwise
 from types import CodeType
 from typing import NamedTuple
 
-_IS_KNOWN_PYTHON = sys.version_info[:2] <= (3, 14)
+_IS_KNOWN_PYTHON = sys.version_info[:2] <= (3, 15)
 
 
 class Action(Enum):
@@ -46,7 +46,7 @@ _LOOKUPS = frozenset({"getattr", "hasattr", "attrgetter", "methodcaller"})
 _REFLECTIVE = frozenset(
     {"vars", "__dict__", "__getattribute__", "asdict", "astuple", "attrgetter", "_asdict"}
 )
-_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
 _IGNORED = ("EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP", "NOT_TAKEN")
 _DISCARDED_CALL = [("CALL", 1), ("POP_TOP", None)]
@@ -188,9 +188,11 @@ def names_in(code: CodeType) -> Names:
         )
         strings = [constant for constant in part.co_consts if isinstance(constant, str)]
         if not _IS_KNOWN_PYTHON:
-            for kind, names in (("GLOBAL", part.co_names), ("ATTR", part.co_names)):
-                tables[kind].update(dict.fromkeys(names, WHOLE))
-            tables["DEREF"].update(dict.fromkeys(part.co_varnames + part.co_freevars, WHOLE))
+            for name in part.co_names:
+                tables["GLOBAL"][name] |= WHOLE
+                tables["ATTR"][name] |= WHOLE
+            for name in part.co_varnames + part.co_freevars:
+                tables["DEREF"][name] |= WHOLE
             compares_identity = handles_errors = True
         if not {"format", "format_map", "eval", "exec"}.isdisjoint(part.co_names):
             # Such code may name anything inside a string.
