@@ -3,7 +3,7 @@ PYTHON ?= python3
 ARGS ?=
 DEVICE ?= cpu
 
-.PHONY: demo test test-gpu lint docs bench clean
+.PHONY: demo test test-gpu test-arm test-windows test-pythons lint docs bench clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/digits.py
@@ -15,6 +15,20 @@ test: .venv/installed
 # The device tests on a real GPU. They are skipped where there is none.
 test-gpu: .venv/installed
 	.venv/bin/python -m pytest tests/devices -m gpu -rs $(ARGS)
+
+# A sample of the tests on other systems. Each unpacks what it needs into build/systems, and installs
+# nothing elsewhere. ARGS names other tests, and SAMPLE=10 runs up to ten cases of each test.
+# AArch64 Linux under qemu. Needs x86-64 Debian.
+test-arm:
+	PYTHON=$(PYTHON) tools/systems/arm.sh $(ARGS)
+
+# Windows under Wine. Needs x86-64 Debian and micromamba.
+test-windows:
+	PYTHON=$(PYTHON) tools/systems/windows.sh $(ARGS)
+
+# The oldest Python that we declare and the newest, or VERSIONS="3.12 3.13". Needs micromamba.
+test-pythons:
+	PYTHON=$(PYTHON) tools/systems/pythons.sh $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .

@@ -28,7 +28,8 @@ def is_hit(number, target=None):
 
 def test_only_the_same_code_version_and_processor_hit(monkeypatch):
     assert [is_hit(1), is_hit(1), is_hit(2), is_hit(1)] == [False, True, False, True]
-    assert not is_hit(1, dataclasses.replace(current_target(), cpu="generic"))
+    other = "generic" if current_target().is_x86 else "cortex-a53"
+    assert not is_hit(1, dataclasses.replace(current_target(), cpu=other))
     monkeypatch.setattr(linker, "__version__", "another")
     assert not is_hit(1)
     monkeypatch.setattr(linker.llvmlite, "__version__", "another")

@@ -127,9 +127,10 @@ def test_casts_out_of_range_and_ties_of_zeros_follow_this_systems_numpy(dtype):
     cases += [(name, [zeros, -zeros], {}) for name in ("maximum", "minimum")]
     target = runnable("native")
     for (name, arrays, params), result in zip(cases, run(target, cases), strict=True):
-        # On x86-64, NumPy's own answers for the others change with its build and the array's size.
-        if not target.is_x86 or result.dtype in (np.int32, np.int64):
-            assert_identical(result, evaluate(name, arrays, params), f"{name} {params}")
+        # NumPy's other answers change with its compiler, and all may with the array's size.
+        if result.dtype in (np.int32, np.int64) or (not target.is_x86 and result.itemsize >= 4):
+            singly = [evaluate(name, row, params) for row in np.stack(arrays, 1)[..., None]]
+            assert_identical(result, np.concatenate(singly), f"{name} {params}")
 
 
 def test_negative_integer_exponents_end():

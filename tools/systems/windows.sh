@@ -14,12 +14,13 @@ if [ ! -e "$home/ready" ]; then
     micromamba create --quiet --yes --prefix "$home/python" --platform win-64 \
         --override-channels --channel conda-forge "python=$version"
     # pip reads dependencies' conditions for this system, and so leaves out Windows' own.
-    install_wheels "$home/python/Lib/site-packages" $version --platform win_amd64 --no-compile \
+    install_wheels "$home/python/Lib/site-packages" "$version" --platform win_amd64 --no-compile \
         colorama tzdata
     # Wine 8 lacks what these two call: Python's WMI queries, and newer builds of safetensors.
     rm -f "$home/python/DLLs/_wmi.pyd"
     "$PYTHON" -m pip install --quiet --target "$home/python/Lib/site-packages" --upgrade \
-        --python-version $version --platform win_amd64 --only-binary :all: safetensors==0.4.3
+        --python-version "$version" --platform win_amd64 --only-binary :all: \
+        --no-warn-conflicts safetensors==0.4.3
     touch "$home/ready"
 fi
 

@@ -58,8 +58,8 @@ def _integer_power(base: Lanes, exponent: Lanes) -> Lanes:
 
 
 def _saturating_cast(x: Lanes, to: np.dtype) -> Lanes:
-    """NumPy's cast on AArch64: to the nearest integer of 32 or 64 bits, or zero for NaN, which is
-    then cut short."""
+    """NumPy's cast of one number on AArch64: it is clamped to the range of 32 or 64 bits, with
+    zero for NaN, and then cut short."""
     wide = np.dtype(f"{to.kind}{max(to.itemsize, 4)}")
     kind = ir.register_type(wide, x.count)
     opcode = "fptosi" if to.kind == "i" else "fptoui"
