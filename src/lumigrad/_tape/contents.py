@@ -97,6 +97,12 @@ def is_immutable(values: object) -> bool:
     return values is None or (isinstance(values, bytes | mmap.mmap) and memoryview(values).readonly)
 
 
+def spot_check(values: np.ndarray) -> bytes:
+    """A few elements of a read-only array. Its owner can lift the flag, refill it and set the flag
+    again, and nothing but the contents shows that."""
+    return values.flat[:: max(values.size // 16, 1) | 1].tobytes()
+
+
 def pickled(value: object) -> bytes | None:
     """The state of an object that keeps it out of our sight, or None if it will not give it up."""
     pickler = pickle.Pickler(stream := io.BytesIO(), pickle.HIGHEST_PROTOCOL)

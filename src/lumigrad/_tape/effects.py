@@ -39,6 +39,16 @@ def _random_state(source: Any) -> Any:
     return source.getstate() if source is random or isinstance(source, random.Random) else None
 
 
+def _reaches_global_generators(watch: Watch) -> bool:
+    vocabulary = watch.vocabulary
+    if watch.opaque or vocabulary.reflective or "random" in vocabulary.mentioned:
+        return True
+    drawing = ("numpy.random", "numpy.matlib", "scipy", "statistics")
+    return "matlib" in vocabulary.mentioned or any(
+        name.startswith(drawing) for name in watch.unread_modules
+    )
+
+
 def _generator_name(label: Label) -> str:
     is_private = label[0] is not None and str(label[2]).startswith("_")
     return (
@@ -87,7 +97,11 @@ class Effects:
 
     def __init__(self, watch: Watch) -> None:
         self._watch = watch
-        sources = [("np.random", np.random), ("Python's random", random)]
+        # Another thread, such as a data loader's, may draw from the global generators meanwhile.
+        is_alone = threading.active_count() == 1
+        sources: list[tuple[str, object]] = []
+        if is_alone or _reaches_global_generators(watch):
+            sources += [("np.random", np.random), ("Python's random", random)]
         sources += [(_generator_name(label), item) for label, item in watch.foreign]
         self._states = [(name, item, _random_state(item)) for name, item in sources]
         self._lengths = [len(h) if type(h) is list else 0 for _, h, _ in watch.holders]

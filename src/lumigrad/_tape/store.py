@@ -7,6 +7,8 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from .._core import Value
 from .recorder import Guard, GuardFailure
 from .recording import Key, Recording
@@ -76,23 +78,40 @@ class Store:
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._branches: OrderedDict[Key, Branches] = OrderedDict()
+        self._large: dict[Key, dict[int, int]] = {}  # the bytes of captured arrays, by id
         self._lock = threading.Lock()
 
     def get(self, key: Key) -> Branches:
         """New ones if there are none. They are kept only by `put`."""
         return self._branches.get(key) or Branches()
 
-    def put(self, key: Key, branches: Branches) -> bool:
-        """Gives whether others had to go."""
+    def put(self, key: Key, branches: Branches, large: Sequence[np.ndarray] = ()) -> bool:
+        """Gives whether others had to go. `large` are the arrays that the key keeps alive."""
         with self._lock:
             self._branches[key] = branches
             self._branches.move_to_end(key)
-            if is_full := len(self._branches) > self._capacity:
-                self._branches.popitem(last=False)
-        return is_full
+            count = len(self._branches)
+            if count > self._capacity:
+                self._large.pop(self._branches.popitem(last=False)[0], None)
+            if large:
+                self._release_arrays(key, {id(array): array.nbytes for array in large})
+            return len(self._branches) < count
+
+    def _release_arrays(self, key: Key, in_use: dict[int, int]) -> None:
+        """A program that loads one shard of its data after another must not keep them all."""
+        self._large.pop(key, None)
+        kept, spare = dict(in_use), MOST_IDLE_BYTES
+        for other, sizes in reversed(list(self._large.items())):
+            extra = sum([size for number, size in sizes.items() if number not in kept])
+            if extra > spare:
+                del self._large[other], self._branches[other]
+            else:
+                kept, spare = kept | sizes, spare - extra
+        self._large[key] = in_use
 
 
 MOST_KEYS = 512  # for each function
+MOST_IDLE_BYTES = 1 << 29  # of large captured arrays that its latest call did not reach
 MOST_PATHS = 256  # for each key
 # What the process keeps for functions that are yet to be made, such as the next lambda of a loop.
 shared = Store(32)

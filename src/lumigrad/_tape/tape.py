@@ -17,6 +17,7 @@ from .._executors.accelerator import value_of
 from . import store
 from .arguments import Arguments
 from .buffers import Buffers
+from .contents import LARGE
 from .equivalence import are_equivalent
 from .graphs import listed_types
 from .policy import FREE_SHAPES, Miss, Policy
@@ -213,7 +214,8 @@ class Tape:
         if type(found) is NotFound and found.prefix not in branches.refused:
             found = self._make(key, branches, found, arguments, watch, planned)
         if branches.latest or branches.refused:
-            if self._store.put(key, branches):
+            large = [array for _, array in watch.arrays if array.nbytes > LARGE]
+            if self._store.put(key, branches, large):
                 self._entries, self._inline = {}, ()  # which hold what the store has dropped
             if not checks and watch.roots[0] is self.function:
                 entry.add(arguments, branches)

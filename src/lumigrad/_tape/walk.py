@@ -11,7 +11,6 @@ import contextvars
 import dataclasses
 import gc
 import hashlib
-import importlib.machinery
 import importlib.util
 import io
 import operator
@@ -21,7 +20,7 @@ import sys
 import types
 import weakref
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -35,8 +34,6 @@ from .._core.bytecode import (
     UPDATED,
     WHOLE,
     Use,
-    Vocabulary,
-    is_counter,
     names_in,
     reads,
     reads_whole,
@@ -44,12 +41,8 @@ from .._core.bytecode import (
 )
 from .._core.origins import (
     LIBRARY_NAME,
-    OUTPUT_PACKAGES,
     Origin,
-    is_standard,
-    may_hide_state,
     module_of,
-    origin_of,
     package_of,
 )
 from .._numpy_api import TracedArray, is_resident
@@ -62,13 +55,13 @@ from .objects import (
     has_hidden_state,
     is_extension,
     is_frozen_dataclass,
-    is_generated,
     is_record,
     may_hold_data,
     spell,
     stored_attributes,
 )
 from .refusal import Unrecordable
+from .usage import Usage
 
 MOST_OBJECTS = 50_000
 MOST_FUNCTIONS = 300  # of any one package but the function's own
@@ -84,17 +77,15 @@ _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.ite
 _OPEN = (np.ndarray, dict, list, set, frozenset, deque)
 _COLLECTIONS = (dict, list, tuple, set, frozenset, deque, types.MappingProxyType)
 _MACHINERY = tuple(f"{LIBRARY_NAME}.{package}" for package in ("_core", "_executors", "_numpy_api"))
-_CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
-_MAKES_INSTANCES = frozenset({"type", "__class__", "replace"})
-_NEVER_NUMERIC = frozenset(
-    {"__repr__", "__str__", "__format__", "__del__", "__hash__", "__init_subclass__"}
-    | {"__getstate__", "__setstate__", "__reduce__", "__reduce_ex__", "__annotate_func__"}
-)
-_METHODS = (types.FunctionType, staticmethod, classmethod, property)
 
 
 def all_same(items: Iterable[Any], before: tuple[Any, ...]) -> bool:
     return all(map(operator.is_, items, before))
+
+
+def _read_any_attribute(owner: object) -> object:
+    """Stands for a getter written in C, whose names appear in no code that the walk reads."""
+    return vars(owner)
 
 
 class TooMuchCode(Exception):
@@ -103,13 +94,10 @@ class TooMuchCode(Exception):
 
 
 class Walk:
-    """Of the user's objects, it follows only the attributes that `vocabulary` names. It treats the
-    `unread` packages as foreign."""
+    """It follows the attributes that `usage` says may be read."""
 
-    def __init__(
-        self, roots: Iterable[tuple[str, object]], vocabulary: Vocabulary, unread: Collection[str]
-    ) -> None:
-        self.vocabulary = vocabulary
+    def __init__(self, roots: Iterable[tuple[str, object]], usage: Usage) -> None:
+        self._usage = usage
         self.tokens: list[Hashable] = []
         self.labels: list[Label] = []  # one for each token
         self.checks: list[tuple[Any, ...]] = []  # a condition's format, then its constants
@@ -121,11 +109,9 @@ class Walk:
         self.foreign: list[tuple[Label, Any]] = []
         # Cells, dicts, lists and objects that the code may store into, with the names if known.
         self.holders: list[tuple[Label, Any, Iterable[Any] | None]] = []
-        self.needs_vocabulary = False
-        self.opaque: dict[str, None] = {}  # packages with state that cannot be seen
-        self.unwatchable: list[Label] = []  # objects likewise
+        self.unread_modules: dict[str, None] = {}  # whose code the functions may run
+        self.unwatchable: list[Label] = []  # objects with state that cannot be seen
         self.compared: list[tuple[Label, int]] = []  # large contents, with their bytes
-        self._unread = unread
         self._functions: Counter[str] = Counter()  # by package, the function's own first
         self._seen: set[tuple[int, Use]] = set()
         self._queue: deque[tuple[Any, Use, Label]] = deque()
@@ -168,22 +154,9 @@ class Walk:
             self.checks.append((*check, value))
         self._reach(value, use, label)
 
-    def _origin(self, module_name: Any) -> Origin:
-        package = package_of(module_name)
-        return Origin.FOREIGN if package in self._unread else origin_of(package)
-
     def _meet(self, module_name: object) -> None:
         """Note that the function may run code of this module, which is not read."""
-        if may_hide_state(package := package_of(module_name)):
-            self.opaque[package] = None
-
-    def _origins(self, kind: type) -> set[Origin]:
-        return {self._origin(module_of(base)) for base in kind.__mro__[:-1]}
-
-    def _has_unread_base(self, kind: type) -> bool:
-        """Whether code that names none of the class's attributes to us may use any of them."""
-        packages = [package_of(module_of(base)) for base in kind.__mro__]
-        return any(self._origin(p) is not Origin.USER and not is_standard(p) for p in packages)
+        self.unread_modules[module_name if isinstance(module_name, str) else "__main__"] = None
 
     def _visit(self, value: Any, use: Use, label: Label) -> None:
         kind = type(value)
@@ -191,13 +164,13 @@ class Walk:
             self._function(value, label)
         elif isinstance(value, types.ModuleType):
             self._token(Same(value), label)
-            if self._origin(value.__name__) is Origin.USER:
+            if self._usage.origin(value.__name__) is Origin.USER:
                 self._namespace(value, vars(value), label)
-            if self._origin(value.__name__) is not Origin.USER or is_extension(value):
+            if self._usage.origin(value.__name__) is not Origin.USER or is_extension(value):
                 self._meet(value.__name__)
         elif isinstance(value, type):
             self._class(value, label, constructed=use != UPDATED)
-        elif kind is np.ndarray:
+        elif kind is np.ndarray or kind is np.memmap:
             self._array(value, label)
         elif kind is DeviceValue or is_resident(value):
             self._device_array(value, label)
@@ -225,6 +198,9 @@ class Walk:
         elif kind is contextvars.ContextVar:
             self._token(Same(value), label)
             self._slot(value.get(None), WHOLE, label, value, "{}.get(None) is {}", value)
+        elif kind is operator.attrgetter or kind is operator.methodcaller:
+            self.codes[_read_any_attribute.__code__] = None
+            self._hidden_contents(value, label)
         elif kind is weakref.ref:
             self._slot(value(), WHOLE, label, value, "{}() is {}", value)
         else:
@@ -233,7 +209,7 @@ class Walk:
     def _function(self, function: types.FunctionType, label: Label) -> None:
         code, namespace = function.__code__, function.__globals__
         package = package_of(namespace.get("__name__"))
-        origin = self._origin(package)
+        origin = self._usage.origin(package)
         self._token(code, label)
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         positional = code.co_varnames[: code.co_argcount]
@@ -246,7 +222,7 @@ class Walk:
                     held[name] = cell.cell_contents
             if origin is Origin.FOREIGN:
                 self._token(Same(function), label)
-                self._meet(package)
+                self._meet(namespace.get("__name__"))
                 if hasattr(function, "dispatch"):  # functools.singledispatch
                     self._reach(getattr(function, "registry", None), WHOLE, label)
             for name, value in held.items():
@@ -296,60 +272,38 @@ class Walk:
         with contextlib.suppress(ImportError):
             name = importlib.util.resolve_name(name, package)
         for module in dict.fromkeys([package_of(name), name]):
-            if self._origin(module) is Origin.USER:
+            if self._usage.origin(module) is Origin.USER:
                 check = ("{}.get({}) is {}", sys.modules, module)
                 self._slot(sys.modules.get(module), WHOLE, (None, "{}", module), None, *check)
             else:
                 self._meet(module)
 
-    def _use_of(self, name: str, default: Use | None = None) -> Use | None:
-        """How the code uses attributes called `name`; `default` is for those it does not name."""
-        self.needs_vocabulary = True
-        use = self.vocabulary.attributes.get(name, default)
-        if self.vocabulary.reflective and not name.startswith("__") and not is_counter(use):
-            return WHOLE
-        return default if use == STORED and default is not None else use
-
-    def _stored_names(self) -> list[str]:
-        return [name for name, use in self.vocabulary.attributes.items() if use >= STORED]
-
     def _namespace(self, owner: Any, entries: Mapping[str, Any], label: Label) -> None:
         """The named attributes of a user's module or function."""
         self.checks.append(("len({}) == {}", entries, len(entries)))
-        self.holders.append((label, owner, self._stored_names()))
+        self.holders.append((label, owner, self._usage.stored_names))
         for name, value in list(entries.items()):
-            if use := self._use_of(name):
+            if use := self._usage.of_name(name):
                 self._slot(value, use, (label, ".{}", name), owner, "{}[{}] is {}", entries, name)
 
     def _class(self, kind: type, label: Label, constructed: bool) -> None:
         self._token(Same(kind), label)
-        if Origin.USER in self._origins(type(kind)):
+        if Origin.USER in self._usage.origins(type(kind)):
             self._reach(type(kind), UPDATED, label)
-        origins = self._origins(kind)
+        origins = self._usage.origins(kind)
         for base in kind.__mro__:
-            if self._origin(module_of(base)) is Origin.FOREIGN or has_hidden_state(base):
+            if self._usage.origin(module_of(base)) is Origin.FOREIGN or has_hidden_state(base):
                 self._meet(module_of(base))
         if Origin.USER not in origins:
             return
-        constructed = constructed or not _MAKES_INSTANCES.isdisjoint(self.vocabulary.mentioned)
-        # A package calls methods of its subclasses, such as an optimiser's `update`.
-        subclass = self._has_unread_base(kind)
         for base in kind.__mro__:
-            if self._origin(module_of(base)) is not Origin.USER:
+            if self._usage.origin(module_of(base)) is not Origin.USER:
                 continue
             entries, named = vars(base), (None, "{}", base.__name__)
             self.checks.append(("len({}) == {}", entries, len(entries)))
-            self.holders.append((named, base, self._stored_names()))
+            self.holders.append((named, base, self._usage.stored_names))
             for name, value in list(entries.items()):
-                if not (name.startswith("__") and name.endswith("__")):
-                    use = self._use_of(name, WHOLE if subclass and name != "_abc_impl" else None)
-                elif name in _CONSTRUCTORS:
-                    use = WHOLE if constructed else None
-                elif name in _NEVER_NUMERIC or is_generated(base, value):
-                    use = None
-                else:
-                    use = WHOLE if callable(value) or isinstance(value, _METHODS) else None
-                if use and not isinstance(value, types.MemberDescriptorType):
+                if use := self._usage.of_member(kind, base, name, constructed):
                     check = ("{}[{}] is {}", entries, name)
                     self._slot(value, use, (named, ".{}", name), base, *check)
 
@@ -426,7 +380,7 @@ class Walk:
 
     def _instance(self, value: Any, label: Label) -> None:
         kind = type(value)
-        origins = self._origins(kind)
+        origins = self._usage.origins(kind)
         # A class is visited without its constructors when only an instance of it is in reach.
         self._reach(kind, UPDATED, (None, "{}", kind.__name__))
         is_foreign = origins <= {Origin.FOREIGN} and not is_record(value)
@@ -440,7 +394,7 @@ class Walk:
             self._items(value, label)
         elif isinstance(value, BUFFERS):
             self._snapshot(bytes, value, label)
-        elif isinstance(value, io.StringIO | io.BytesIO) and self._use_of("getvalue"):
+        elif isinstance(value, io.StringIO | io.BytesIO) and self._usage.of_name("getvalue"):
             self._snapshot(kind.getvalue, value, label)
         elif isinstance(value, (*_GENERATORS, io.IOBase)):
             return
@@ -475,34 +429,21 @@ class Walk:
 
     def _attributes(self, owner: Any, origins: set[Origin], label: Label) -> None:
         kind = type(owner)
-        reads_all = self._has_unread_base(kind)
-        frozen = is_frozen_dataclass(kind)
-        fixed = frozen and origins == {Origin.LIBRARY}
+        is_fixed = is_frozen_dataclass(kind) and origins == {Origin.LIBRARY}
         chosen = getattr(kind, "__lumigrad_watch__", None)
-        if chosen is None and fixed:
+        if chosen is None and is_fixed:
             chosen = [field.name for field in dataclasses.fields(owner)]
+        if Origin.USER in origins:  # reloading a module in a notebook gives objects a new class
+            self.checks.append(("type({}) is {}", owner, kind))
         if chosen is None and (Origin.USER in origins or is_record(owner)):
-            self.holders.append((label, owner, self._stored_names()))
-            for name in filter(self._use_of, empty_slots(owner)):
+            self.holders.append((label, owner, self._usage.stored_names))
+            for name in filter(self._usage.of_name, empty_slots(owner)):
                 self.checks.append(("{} in {}({})", name, empty_slots, owner))
         if chosen is None and hasattr(owner, "__dict__"):
             self.checks.append(("len({}.__dict__) == {}", owner, len(vars(owner))))
+        use_of = self._usage.of_attributes(owner) if chosen is None else None
         for name, value, in_slot in stored_attributes(owner):
-            if chosen is not None:
-                use = WHOLE if name in chosen else None
-            elif origins - {Origin.FOREIGN} or is_record(owner):
-                # Whoever takes a dataclass apart as a tree reads its arrays without naming them.
-                tree = dataclasses.is_dataclass(kind) and (
-                    hasattr(value, "__array__") or "ComponentArray" in self.vocabulary.mentioned
-                )
-                wrapped = Origin.FOREIGN in origins and name in ("data", "maps")
-                use = self._use_of(name, WHOLE if reads_all or frozen or tree or wrapped else None)
-            elif package_of(kind.__module__) in OUTPUT_PACKAGES:
-                self.needs_vocabulary = True
-                use = self.vocabulary.attributes.get(name)
-            else:  # its code is not read, and may use any of them
-                use = WHOLE
-            if use:
+            if use := use_of(name, value) if use_of else WHOLE if name in (chosen or ()) else None:
                 form = "getattr({}, {}) is {}" if in_slot else "{}.__dict__[{}] is {}"
-                check = () if fixed else (form, owner, name)
+                check = () if is_fixed else (form, owner, name)
                 self._slot(value, use, (label, ".{}", name), owner, *check)

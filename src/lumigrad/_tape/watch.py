@@ -12,10 +12,12 @@ import numpy as np
 
 from .._core import compact
 from .._core.bytecode import vocabulary_of
-from .contents import LARGE, Same, array_token, digest, is_immutable
+from .._core.origins import may_hide_state, package_of
+from .contents import LARGE, Same, array_token, digest, is_immutable, spot_check
 from .equivalence import are_equivalent
 from .objects import Label, spell
 from .source import Source
+from .usage import Usage
 from .walk import TooMuchCode, Walk
 
 _SMALL = 4096  # bytes, up to which copying is cheaper than asking for the buffer
@@ -49,7 +51,9 @@ class Watch:
         self.vocabulary = vocabulary_of(self.codes)
         self.objects, self.positions = walk.objects, walk.positions
         self.holders, self.foreign, self.cells = walk.holders, walk.foreign, walk.cells
-        self.opaque = list(walk.opaque)
+        self.unread_modules = list(walk.unread_modules)
+        packages = dict.fromkeys(map(package_of, self.unread_modules))
+        self.opaque = list(filter(may_hide_state, packages))  # with state that cannot be seen
         self.arrays = list({id(array): (label, array) for label, array in walk.arrays}.values())
         self.large: list[tuple[Label, np.ndarray]] = []
         self._checks, self._labels = walk.checks, walk.labels
@@ -62,13 +66,14 @@ class Watch:
         named = [(_name_of(root), root) for root in self.roots]
         self.codes: frozenset[CodeType] = frozenset()
         while True:
+            usage = Usage(vocabulary_of(self.codes), self._unread)
             try:
-                walk = Walk(named, vocabulary_of(self.codes), self._unread)
+                walk = Walk(named, usage)
             except TooMuchCode as error:
                 self._unread.append(error.package)
                 self.codes = frozenset()
                 continue
-            is_complete = self.codes.issuperset(walk.codes) or not walk.needs_vocabulary
+            is_complete = self.codes.issuperset(walk.codes) or not usage.needs_vocabulary
             self.codes = self.codes.union(walk.codes)
             if is_complete:
                 return walk
@@ -82,8 +87,10 @@ class Watch:
         if array.nbytes > LARGE:
             self.large.append((label, array))
             if is_immutable(given):
+                sample = spot_check(array)
                 self._checks.append(("{}({})", is_immutable, given))
-                return form, Same(given)
+                self._checks.append(("{}({}) == {}", spot_check, array, sample))
+                return form, Same(given), sample
             self._compared.append((label, array.nbytes))
         ordered = array.T if array.flags.f_contiguous else array
         token = array_token(ordered)

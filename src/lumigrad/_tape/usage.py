@@ -1,0 +1,86 @@
+"""Which attributes of a captured object or class the code in reach may use, and how."""
+
+from __future__ import annotations
+
+import dataclasses
+import types
+from collections.abc import Callable, Collection
+
+from .._core.bytecode import STORED, WHOLE, Use, Vocabulary
+from .._core.origins import OUTPUT_PACKAGES, Origin, is_standard, module_of, origin_of, package_of
+from .objects import is_frozen_dataclass, is_generated, is_record
+
+_CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
+_MAKES_INSTANCES = frozenset({"type", "__class__", "replace"})
+_NEVER_NUMERIC = frozenset(
+    {"__repr__", "__str__", "__format__", "__del__", "__hash__", "__init_subclass__"}
+    | {"__getstate__", "__setstate__", "__reduce__", "__reduce_ex__", "__annotate_func__"}
+)
+_METHODS = (types.FunctionType, staticmethod, classmethod, property)
+
+
+class Usage:
+    """Of the user's objects, only the attributes that `vocabulary` names are used. The `unread`
+    packages count as foreign. A use of None means that the attribute is never touched."""
+
+    def __init__(self, vocabulary: Vocabulary, unread: Collection[str]) -> None:
+        self._vocabulary, self._unread = vocabulary, unread
+        self.stored_names = [name for name, use in vocabulary.attributes.items() if use >= STORED]
+        self.needs_vocabulary = False  # whether any answer has depended on it
+
+    def origin(self, module_name: object) -> Origin:
+        package = package_of(module_name)
+        return Origin.FOREIGN if package in self._unread else origin_of(package)
+
+    def origins(self, kind: type) -> set[Origin]:
+        return {self.origin(module_of(base)) for base in kind.__mro__[:-1]}
+
+    def _has_unread_base(self, kind: type) -> bool:
+        """Whether code that names none of the class's attributes to us may use any of them."""
+        packages = [package_of(module_of(base)) for base in kind.__mro__]
+        return any(self.origin(p) is not Origin.USER and not is_standard(p) for p in packages)
+
+    def of_name(self, name: str, default: Use | None = None) -> Use | None:
+        """How the code uses attributes called `name`; `default` is for those it does not name."""
+        self.needs_vocabulary = True
+        if self._vocabulary.reflective and not name.startswith("__"):
+            return WHOLE
+        use = self._vocabulary.attributes.get(name, default)
+        return default if use == STORED and default is not None else use
+
+    def of_member(self, kind: type, base: type, name: str, constructed: bool) -> Use | None:
+        """For what `kind` has from `base`. `constructed` says that the code may call `kind`."""
+        value = vars(base)[name]
+        if isinstance(value, types.MemberDescriptorType):
+            return None
+        if not (name.startswith("__") and name.endswith("__")):
+            # A package calls methods of its subclasses, such as an optimiser's `update`.
+            is_called = name != "_abc_impl" and self._has_unread_base(kind)
+            return self.of_name(name, WHOLE if is_called else None)
+        if name in _CONSTRUCTORS:
+            copies = not _MAKES_INSTANCES.isdisjoint(self._vocabulary.mentioned)
+            return WHOLE if constructed or copies else None
+        if name in _NEVER_NUMERIC or is_generated(base, value):
+            return None
+        return WHOLE if callable(value) or isinstance(value, _METHODS) else None
+
+    def of_attributes(self, owner: object) -> Callable[[str, object], Use | None]:
+        """A function from an attribute's name and value to its use."""
+        kind, origins = type(owner), self.origins(type(owner))
+        if origins <= {Origin.FOREIGN} and not is_record(owner):
+            if package_of(kind.__module__) not in OUTPUT_PACKAGES:
+                return lambda name, value: WHOLE  # its code is not read, and may use any of them
+            self.needs_vocabulary = True
+            return lambda name, value: self._vocabulary.attributes.get(name)
+        reads_all = self._has_unread_base(kind) or is_frozen_dataclass(kind)
+        takes_scalars = "ComponentArray" in self._vocabulary.mentioned
+
+        def use_of(name: str, value: object) -> Use | None:
+            # Whoever takes a dataclass apart as a tree reads its arrays without naming them.
+            is_leaf = dataclasses.is_dataclass(kind) and (
+                takes_scalars or hasattr(value, "__array__")
+            )
+            is_wrapped = Origin.FOREIGN in origins and name in ("data", "maps")  # as by UserDict
+            return self.of_name(name, WHOLE if reads_all or is_leaf or is_wrapped else None)
+
+        return use_of

@@ -1,0 +1,118 @@
+"""Captured values that are reached, or changed, by indirect means."""
+
+import gc
+import operator
+import threading
+import types
+import weakref
+
+import numpy as np
+import pytest
+
+import lumigrad as lg
+from lumigrad._tape import contents, store
+
+LARGE = contents.LARGE // 8 + 1000  # float64 elements
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*compares all of the captured")
+
+
+class Model:
+    def __init__(self):
+        self.gain_1, self.calls = 2.0, 0
+
+    def gain(self):
+        return self.gain_1
+
+
+@pytest.mark.parametrize("read", [operator.attrgetter("gain_1"), operator.methodcaller("gain")])
+def test_a_getter_that_was_made_outside(read):
+    model = Model()
+    f = lg.jit(lambda x: x * read(model), strict=True)
+    assert f(1.0) == 2
+    model.gain_1 = 3.0
+    assert f(1.0) == 3
+
+
+def test_a_counter_that_is_read_by_reflection():
+    model = Model()
+
+    def f(x):
+        model.calls += 1
+        return x * sum(vars(model).values())
+
+    compiled = lg.jit(f)
+    assert [compiled(1.0), compiled(1.0)] == [3, 4]
+
+
+def test_an_object_that_gets_a_new_class():
+    class Reloaded:
+        def gain(self):
+            return 5.0
+
+    model = Model()
+    f = lg.jit(lambda x: x * model.gain(), strict=True)
+    assert f(1.0) == 2
+    model.__class__ = Reloaded
+    assert f(1.0) == 5
+
+
+def test_a_read_only_array_that_is_refilled():
+    data = np.ones(LARGE)
+    f = lg.jit(lambda x: x * data.mean(), strict=True)
+    for value in (2.0, 3.0):
+        data.flags.writeable = True
+        data[:] = value
+        data.flags.writeable = False
+        assert f(1.0) == value
+
+
+def test_a_memory_map_is_watched_as_an_array(tmp_path):
+    data = np.memmap(tmp_path / "data", float, "w+", shape=3)
+    f = lg.jit(lambda x: x + float(data[0]), strict=True)
+    assert f(1.0) == 1
+    data[0] = 2
+    assert f(1.0) == 3
+
+
+def test_a_draw_in_another_thread_is_not_the_functions():
+    asked, done = threading.Lock(), threading.Lock()
+
+    def load():
+        asked.acquire()
+        np.random.rand()
+        done.release()
+
+    def f(x):
+        asked.release()
+        done.acquire()
+        return 2 * x
+
+    asked.acquire()
+    done.acquire()
+    loader = threading.Thread(target=load, daemon=True)
+    loader.start()
+    compiled = lg.jit(f, strict=True)
+    assert (compiled(1.0), compiled(2.0), compiled.recordings) == (2, 4, 1)
+    loader.join()
+
+
+def test_its_own_draw_is_noticed_beside_another_thread():
+    (timer := threading.Timer(60, print)).start()
+    try:
+        with pytest.raises(lg.TraceError, match=r"draws from np\.random"):
+            lg.jit(lambda x: x + np.random.rand(), strict=True)(1.0)
+    finally:
+        timer.cancel()
+        timer.join()
+
+
+def test_replaced_data_sets_are_let_go(monkeypatch):
+    monkeypatch.setattr(store, "MOST_IDLE_BYTES", 8 * LARGE)
+    shard, references = types.SimpleNamespace(), []
+    f = lg.jit(lambda x: np.mean(x * shard.rows), strict=True)
+    for value in range(5):
+        shard.rows = np.full(LARGE, float(value))
+        references.append(weakref.ref(shard.rows))
+        assert f(1.0) == value
+    gc.collect()
+    assert [reference() is not None for reference in references] == [False] * 3 + [True] * 2
