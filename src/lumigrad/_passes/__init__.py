@@ -8,6 +8,7 @@ from .loops import Scan, trim_loops
 from .native_rules import NATIVE_RULES
 from .rolling import roll_loops
 from .row_blocks import block_rows
+from .score_tiles import tile_scores
 from .simplify import simplify
 from .underflow import flush_vanishing_gradients
 
@@ -26,5 +27,6 @@ __all__ = [
     "product_sizes",
     "roll_loops",
     "simplify",
+    "tile_scores",
     "trim_loops",
 ]

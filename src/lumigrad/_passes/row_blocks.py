@@ -8,36 +8,25 @@ them all results, are the same at any thread count.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import _primitives as P
-from .._core import Graph, Node, Value, Variable, full
+from .._core import Graph, Node, Value, Variable
 from .axes import AxisClass, AxisClasses
 from .block_sizes import Split, choose_split, is_light
+from .blocks import Result, fold_blocks, joined, stacked, total_of
 from .convolutions import convolutions
 from .loops import plain_scan
 from .rows import Rows, repeats, resized_params, rows_of
 from .simplify import Simplifier, replay
-
-_REDUCERS = {
-    p.reduces: p for p in (P.reduce_sum_p, P.reduce_product_p, P.reduce_max_p, P.reduce_min_p)
-}
 
 
 @dataclass(eq=False)
 class _Region:
     batch: AxisClass
     nodes: dict[Node, Rows] = field(default_factory=dict)
-
-
-class _Result(NamedTuple):
-    """What leaves a region: rows along `axis`, or else a total by `operation`."""
-
-    variable: Variable
-    axis: int | None
-    operation: str
 
 
 def block_rows(graph: Graph, vector_bytes: int) -> Graph:
@@ -146,7 +135,7 @@ class _Blocker:
             for stage in stages:
                 if isinstance(stage, _Region) and (split := splits[stage]):
                     results = [
-                        _Result(*result)
+                        Result(*result)
                         for node, rows in stage.nodes.items()
                         for result in zip(node.outputs, rows.outputs, rows.operations, strict=True)
                         if result[0] in exported
@@ -163,7 +152,7 @@ class _Blocker:
             self.known[variable] = view.apply([self._value(view.inputs[0])])[0]
         return self.known.get(variable, variable.constant)
 
-    def _run_blocks(self, region: _Region, results: list[_Result], split: Split) -> None:
+    def _run_blocks(self, region: _Region, results: list[Result], split: Split) -> None:
         count, blocked = region.batch.size, math.prod(split)
         leading = split[:2] if split.blocks > 1 else split[:1]
         sliced = self._row_inputs(region)
@@ -175,24 +164,17 @@ class _Blocker:
         def part(_: Any, pieces: Sequence[Value]) -> tuple[list[Value], list[Value]]:
             if split.blocks == 1:
                 return [], evaluate(pieces)
-            return [], _fold_blocks(evaluate, pieces, split.blocks, results)
+            return [], fold_blocks(evaluate, pieces, split.blocks, results)
 
-        stacks = [_stacked(self._value(v), axis, leading, split.rows) for v, axis in sliced]
+        stacks = [stacked(self._value(v), axis, leading, split.rows) for v, axis in sliced]
         _, by_part = plain_scan(part, [], stacks, split.parts)
-        for (variable, axis, operation), value in zip(results, by_part, strict=True):
-            self.known[variable] = (
-                _REDUCERS[operation].bind(value, axes=(0,))
-                if axis is None
-                else _unstacked(value, axis, len(leading))
-            )
+        for result, value in zip(results, by_part, strict=True):
+            self.known[result.variable] = total_of(value, result, len(leading))
         if blocked < count:
             rest = [P.take_range(self._value(v), axis, blocked, count) for v, axis in sliced]
             leftovers = evaluate(rest, count - blocked)
-            for (variable, axis, operation), value in zip(results, leftovers, strict=True):
-                pair = (self.known[variable], value)
-                self.known[variable] = (
-                    getattr(P, operation)(*pair) if axis is None else P.concatenate(pair, axis)
-                )
+            for result, value in zip(results, leftovers, strict=True):
+                self.known[result.variable] = joined(self.known[result.variable], value, result)
 
     def _row_inputs(self, region: _Region) -> list[tuple[Variable, int]]:
         """The variables from outside that each block takes its rows of. This also computes what
@@ -235,41 +217,3 @@ class _Blocker:
         for node in region.nodes:
             run(node)
         return pieces
-
-
-def _stacked(value: Value, axis: int, leading: tuple[int, ...], rows: int) -> Value:
-    """`value` cut into blocks of rows, which the new `leading` axes count."""
-    value = P.take_range(value, axis, 0, math.prod(leading) * rows)
-    value = P.reshape(value, (*value.shape[:axis], *leading, rows, *value.shape[axis + 1 :]))
-    moved = range(axis, axis + len(leading))
-    return P.transpose(value, (*moved, *P.without(range(len(value.shape)), moved)))
-
-
-def _unstacked(value: Value, axis: int, depth: int) -> Value:
-    own = range(depth, len(value.shape))
-    value = P.transpose(value, (*own[:axis], *range(depth), *own[axis:]))
-    shape, end = value.shape, axis + depth + 1
-    return P.reshape(value, (*shape[:axis], math.prod(shape[axis:end]), *shape[end:]))
-
-
-def _fold_blocks(
-    evaluate: Callable[[Sequence[Value]], list[Value]],
-    stacks: Sequence[Value],
-    length: int,
-    results: list[_Result],
-) -> list[Value]:
-    """One part: its blocks in turn, with reductions totalled and other results stacked."""
-    reduced = {i: result for i, result in enumerate(results) if result.axis is None}
-
-    def step(totals: Sequence[Value], pieces: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-        values = evaluate(pieces)
-        pairs = zip(reduced.items(), totals, strict=True)
-        totals = [getattr(P, result.operation)(total, values[i]) for (i, result), total in pairs]
-        return totals, list(P.without(values, list(reduced)))
-
-    starts = [
-        full(like.shape, P.reduction_identity(operation, like.dtype), like.dtype)
-        for like, _, operation in reduced.values()
-    ]
-    totals, stacked = map(iter, plain_scan(step, starts, stacks, length))
-    return [next(totals if result.axis is None else stacked) for result in results]

@@ -136,9 +136,12 @@ def resized_params(node: Node, rows: Rows, size: int) -> dict[str, Any]:
     if rows.body is not None:
         return node.params | {"body": _resized_body(node, rows, size)}
     (axis,) = rows.outputs
-    if axis is None:
-        return node.params
-    params = dict(node.params)
+    return node.params if axis is None else resized(node.params, axis, size)
+
+
+def resized(params: dict[str, Any], axis: int, size: int) -> dict[str, Any]:
+    """The parameters for a result that has this `size` along `axis`."""
+    params = dict(params)
     if "shape" in params:
         params["shape"] = _swapped(params["shape"], axis, size)
     if "region" in params:

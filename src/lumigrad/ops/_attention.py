@@ -1,5 +1,6 @@
 """Batched matrix products and attention."""
 
+import itertools
 import math
 from typing import Any
 
@@ -9,12 +10,16 @@ from .. import _primitives as P
 from .._core import BOOL, ArrayType, Shape, Value
 from .._core.errors import ArgumentTypeError, ShapeError
 from .._numpy_api import wrap
-from ._dropout import dropout_of
+from .._primitives.barrier import barrier
+from ..random._keys import as_shape
+from ._dropout import dropout_at
 from ._operands import broadcast_option, floating, quiet, rate, real, require, scalar, scaled
 from ._results import deliver
 from ._softmax import softmax_of
 
 _ATTENTION = "scaled_dot_product_attention"
+_LEAST_BAND = 96
+_MOST_BANDS = 4
 
 
 def _batch_shape(*shapes: Shape) -> Shape | None:
@@ -65,27 +70,70 @@ def _grouped(query: Value, key: Value, value: Value) -> list[Value] | None:
     ]
 
 
-def _allowed(mask: Any, causal: bool, shape: Shape) -> Value | None:
-    allowed = None
-    if mask is not None:
-        if (dtype := real(_ATTENTION, mask).dtype) != BOOL:
-            raise ArgumentTypeError(
-                f"{_ATTENTION}: expected a boolean mask, true where a query may attend, got "
-                f"{dtype}. Pass an additive mask as bias."
-            )
-        allowed = broadcast_option(_ATTENTION, "mask", mask, ArrayType(shape, BOOL))
-    if causal:
-        past = P.broadcast_to(np.tri(shape[-2], shape[-1], dtype=bool), shape)
-        allowed = past if allowed is None else P.bitwise_and(allowed, past)
-    return allowed
+def _mask(mask: Any, shape: Shape) -> Value:
+    if (dtype := real(_ATTENTION, mask).dtype) != BOOL:
+        raise ArgumentTypeError(
+            f"{_ATTENTION}: expected a boolean mask, true where a query may attend, got "
+            f"{dtype}. Pass an additive mask as bias."
+        )
+    return _option("mask", mask, ArrayType(shape, BOOL))
 
 
-def _dropped_out(weights: Value, dropout: Any, key: Any) -> Value:
-    p = rate(_ATTENTION, "dropout", dropout)
-    if key is not None:
-        return dropout_of(key, weights, p, tuple(range(len(weights.shape))))
-    require(_ATTENTION, "dropout", p, P.equal(p, 0), "0 unless there is a dropout_key")
-    return weights
+def _option(name: str, item: Value, scores: ArrayType) -> Value:
+    """`item`, which must broadcast to the scores. It is cut into bands before it does, so that
+    neither it nor its gradient is ever as large as those."""
+    broadcast_option(_ATTENTION, name, item, scores)
+    own = real(_ATTENTION, item).shape
+    return broadcast_option(
+        _ATTENTION, name, item, ArrayType((1, 1, *own)[-max(len(own), 2) :], scores.dtype)
+    )
+
+
+def _band(option: Value, rows: range, columns: range, shape: Shape) -> Value:
+    for axis, run in ((-2, rows), (-1, columns)):
+        option = option if option.shape[axis] == 1 else _steps(option, run, axis)
+    return P.broadcast_to(option, shape)
+
+
+def _causal_bands(queries: int, keys: int) -> list[tuple[range, range]]:
+    """Runs of queries, each with the keys that its last one sees. No scores are computed for the
+    rest. More bands would skip more, but each has kernels of its own to compile."""
+    count = min(min(queries, keys) // _LEAST_BAND, _MOST_BANDS)
+    if count < 2:
+        return [(range(queries), range(keys))]
+    step = round(min(queries, keys) / count / 32) * 32
+    edges = [*range(0, count * step, step), queries]
+    return [(range(a, b), range(min(b, keys))) for a, b in itertools.pairwise(edges)]
+
+
+def _pairs(rows: Value, columns: Value, query: Value) -> list[Value]:
+    """Numbers for the queries and for the keys, each spread over all pairs of those."""
+    shape = (*rows.shape, *columns.shape)
+    if shape[-2] * shape[-1] >= _LEAST_BAND**2:
+        # Behind a barrier they are traced, so what is made from them is no constant of that shape.
+        _, rows, columns = barrier([P.stop_gradient(query), rows, columns])
+    return [P.broadcast(rows, shape, (len(shape) - 1,)), P.broadcast_to(columns, shape)]
+
+
+def _numbers(run: range, dtype: type[np.integer]) -> Value:
+    return np.arange(run.start, run.stop, dtype=dtype)
+
+
+def _past(rows: range, columns: range, query: Value) -> Value:
+    asking, seen = _pairs(_numbers(rows, np.int32), _numbers(columns, np.int32), query)
+    return P.less_equal(seen, asking)
+
+
+def _positions(shape: Shape, rows: range, columns: range, query: Value) -> Value:
+    """Where a band's scores lie among all scores, which have this `shape`."""
+    *leading, keys = as_shape(shape, _ATTENTION)
+    starts = np.arange(math.prod(leading), dtype=np.uint32).reshape(leading) * np.uint32(keys)
+    own = starts[..., rows.start : rows.stop]
+    return P.add(*_pairs(own, _numbers(columns, np.uint32), query))
+
+
+def _steps(x: Value, run: range, axis: int = -2) -> Value:
+    return P.take_range(x, len(x.shape) + axis, run.start, run.stop)
 
 
 @quiet
@@ -120,14 +168,40 @@ def scaled_dot_product_attention(
     heads = (*batch[:-2], batch[-2] * batch[-1]) if grouped else batch
     scale = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else scale
     query = scaled(query, scalar(_ATTENTION, "scale", scale))
-    products = _product(P.broadcast_to(query, (*batch, *query.shape[-2:])), key, batch, "jk")
-    scores = P.reshape(products, (*heads, *products.shape[-2:]))
+    query = P.broadcast_to(query, (*batch, *query.shape[-2:]))
+    queries, keys = query.shape[-2], key.shape[-2]
+    shape = (*heads, queries, keys)
     if bias is not None:
-        scores = P.add(scores, broadcast_option(_ATTENTION, "bias", bias, scores))
-    if (allowed := _allowed(mask, causal, scores.shape)) is not None:
-        scores = P.select(allowed, scores, -math.inf)
-    weights = softmax_of(scores, (len(heads) + 1,), masked=mask is not None or bias is not None)
-    weights = _dropped_out(weights, dropout, dropout_key)
-    result = _product(P.reshape(weights, products.shape), value, batch)
+        bias = _option("bias", bias, ArrayType(shape, query.dtype))
+    mask = None if mask is None else _mask(mask, shape)
+    p = rate(_ATTENTION, "dropout", dropout)
+    if dropout_key is None:
+        require(_ATTENTION, "dropout", p, P.equal(p, 0), "0 unless there is a dropout_key")
+
+    def weights_of(rows: range, columns: range) -> Value:
+        products = _product(_steps(query, rows), _steps(key, columns), batch, "jk")
+        scores = P.reshape(products, (*heads, len(rows), len(columns)))
+        if bias is not None:
+            scores = P.add(scores, _band(bias, rows, columns, scores.shape))
+        allowed = None if mask is None else _band(mask, rows, columns, scores.shape)
+        if causal:
+            past = P.broadcast_to(_past(rows, columns, query), scores.shape)
+            allowed = past if allowed is None else P.bitwise_and(allowed, past)
+        if allowed is not None:
+            scores = P.select(allowed, scores, -math.inf)
+        weights = softmax_of(scores, (len(heads) + 1,), mask is not None or bias is not None)
+        if dropout_key is None:
+            return weights
+        return dropout_at(dropout_key, weights, p, _positions(shape, rows, columns, query))
+
+    bands = [(range(queries), range(keys))]
+    if causal and not return_weights:
+        bands = _causal_bands(queries, keys)
+    parts = []
+    for rows, columns in bands:
+        weights = weights_of(rows, columns)
+        factor = P.reshape(weights, (*batch, *weights.shape[-2:]))
+        parts.append(_product(factor, _steps(value, columns), batch))
+    result = P.concatenate(parts, len(batch)) if len(parts) > 1 else parts[0]
     result = wrap(P.reshape(result, (*heads, *result.shape[-2:])))
     return (result, wrap(weights)) if return_weights else result

@@ -6,6 +6,7 @@ from .. import _primitives as P
 from .._core import Shape, Value
 from .._numpy_api import unwrap, wrap
 from ..random import bernoulli
+from ..random._draws import bernoulli_at
 from ._activations import SELU_ALPHA, SELU_SCALE
 from ._operands import floating, is_constant, quiet, rate, scaled, some_axes, spread, spread_along
 from ._results import deliver
@@ -24,7 +25,18 @@ def _kept_share(p: Value) -> Value:
 def dropout_of(key: Any, x: Value, p: Value, axes: Shape) -> Value:
     if is_constant(p, 0):
         return x
-    return P.select(_dropped(key, p, x.shape, axes), 0, scaled(x, P.divide(1, _kept_share(p))))
+    return _without(_dropped(key, p, x.shape, axes), x, p)
+
+
+def dropout_at(key: Value, x: Value, p: Value, positions: Value) -> Value:
+    """`dropout_of` a larger array, of which `x` holds the elements at these flat positions."""
+    if is_constant(p, 0):
+        return x
+    return _without(bernoulli_at(key, wrap(P.stop_gradient(p)), positions), x, p)
+
+
+def _without(dropped: Value, x: Value, p: Value) -> Value:
+    return P.select(dropped, 0, scaled(x, P.divide(1, _kept_share(p))))
 
 
 @quiet

@@ -9,7 +9,7 @@ from .. import _primitives as P
 from .._core import FLOAT32, FLOAT64, INT64, Shape, Value
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._numpy_api import unwrap, wrap, wrap_array
-from ._keys import Stream, as_shape, key_value, words
+from ._keys import Stream, as_shape, key_value, words, words_at
 
 _BAD_PROBABILITY = P.Failure(
     ArgumentError, "lg.random.bernoulli: expected p between 0 and 1, got values from {} to {}."
@@ -43,6 +43,18 @@ def normal(key: Any, shape: Any = (), dtype: Any = np.float64) -> Any:
 def bernoulli(key: Any, p: Any = 0.5, shape: Any = None) -> Any:
     """Booleans that are true with probability `p`, in steps of 2**-24. `shape` defaults to p's."""
     what = "lg.random.bernoulli"
+    (chance,) = _spread([_chance(p, what)], shape, what)
+    return wrap(P.less(_unit(key_value(key, what), chance.shape, FLOAT32), chance))
+
+
+def bernoulli_at(key: Value, p: Value, positions: Value) -> Value:
+    """Part of what `bernoulli` draws for a scalar `p`: the elements at these flat positions."""
+    what = "lg.random.bernoulli"
+    chance = P.broadcast_to(_chance(p, what), positions.shape)
+    return P.less(_single(words_at(key_value(key, what), positions, Stream.FIRST)), chance)
+
+
+def _chance(p: Value, what: str) -> Value:
     chance = P.stop_gradient(unwrap(p, what))
     if chance.dtype.kind == "c":
         raise ArgumentTypeError(f"{what}: expected a real p, got {chance.dtype}.")
@@ -50,8 +62,7 @@ def bernoulli(key: Any, p: Any = 0.5, shape: Any = None) -> Any:
     lowest, highest = P.reduce_min(chance, axes), P.reduce_max(chance, axes)
     valid = P.bitwise_and(P.less_equal(0, lowest), P.less_equal(highest, 1))
     P.check(valid, _BAD_PROBABILITY, lowest, highest)
-    (chance,) = _spread([P.cast(chance, FLOAT32)], shape, what)
-    return wrap(P.less(_unit(key_value(key, what), chance.shape, FLOAT32), chance))
+    return P.cast(chance, FLOAT32)
 
 
 def integers(key: Any, low: Any, high: Any, shape: Any = None) -> Any:
@@ -122,9 +133,13 @@ def _unit(
 ) -> Value:
     """As many bits as the dtype holds exactly, scaled to [0, 1): nothing is rounded."""
     if dtype == FLOAT32:
-        bits = P.bitcast(P.right_shift(words(key, shape, streams[0]), 8), to=np.dtype(np.int32))
-        return P.multiply(P.cast(bits, dtype), 2.0**-24)
+        return _single(words(key, shape, streams[0]))
     return P.multiply(P.cast(_wide(key, shape, 53, streams), dtype), 2.0**-53)
+
+
+def _single(bits: Value) -> Value:
+    leading = P.bitcast(P.right_shift(bits, 8), to=np.dtype(np.int32))
+    return P.multiply(P.cast(leading, FLOAT32), 2.0**-24)
 
 
 def _wide(key: Value, shape: Shape, count: int, streams: tuple[Stream, Stream]) -> Value:

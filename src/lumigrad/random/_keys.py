@@ -88,8 +88,12 @@ def as_shape(shape: Any, what: str) -> Shape:
 
 def words(key: Value, shape: Shape, stream: Stream) -> Value:
     """One random uint32 for each element."""
-    counter = np.arange(math.prod(shape), dtype=UINT32).reshape(shape)
-    return _encrypt(key, counter, full(shape, stream, UINT32))
+    return words_at(key, np.arange(math.prod(shape), dtype=UINT32).reshape(shape), stream)
+
+
+def words_at(key: Value, positions: Value, stream: Stream) -> Value:
+    """Those of `words` that have these flat positions."""
+    return _encrypt(key, positions, full(positions.shape, stream, UINT32))
 
 
 def _encrypt(key: Value, low: Value, high: Value) -> Value:

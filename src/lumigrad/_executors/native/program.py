@@ -14,6 +14,7 @@ from ..._passes import (
     move_products,
     roll_loops,
     simplify,
+    tile_scores,
     trim_loops,
 )
 from ..._passes.complex_pairs import split_complex
@@ -41,7 +42,7 @@ def build_program(graph: Graph, updates: Mapping[int, int], target: Target) -> P
     graph = split_complex(roll_loops(graph), expands_transforms=True)
     graph = move_products(simplify(graph, NATIVE_RULES))
     graph = flush_vanishing_gradients(trim_loops(graph))
-    graph = block_rows(graph, target.vector_bytes)
+    graph = block_rows(tile_scores(graph), target.vector_bytes)
     graph = partial_updates_last(graph, [graph.inputs[i] for i in updates.values()])
     returned = [v for position, v in enumerate(graph.outputs) if position not in updates]
     arguments = [

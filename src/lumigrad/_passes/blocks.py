@@ -1,0 +1,75 @@
+"""Cuts arrays into blocks for a loop, and puts the blocks' results together."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from .. import _primitives as P
+from .._core import Value, Variable, full
+from .loops import plain_scan
+
+_REDUCERS = {
+    p.reduces: p for p in (P.reduce_sum_p, P.reduce_product_p, P.reduce_max_p, P.reduce_min_p)
+}
+
+
+class Result(NamedTuple):
+    """What leaves a region: rows along `axis`, or else a total by `operation`."""
+
+    variable: Variable
+    axis: int | None
+    operation: str
+
+
+def stacked(value: Value, axis: int, leading: tuple[int, ...], rows: int) -> Value:
+    """`value` cut into blocks of rows, which the new `leading` axes count."""
+    value = P.take_range(value, axis, 0, math.prod(leading) * rows)
+    value = P.reshape(value, (*value.shape[:axis], *leading, rows, *value.shape[axis + 1 :]))
+    moved = range(axis, axis + len(leading))
+    return P.transpose(value, (*moved, *P.without(range(len(value.shape)), moved)))
+
+
+def unstacked(value: Value, axis: int, depth: int) -> Value:
+    own = range(depth, len(value.shape))
+    value = P.transpose(value, (*own[:axis], *range(depth), *own[axis:]))
+    shape, end = value.shape, axis + depth + 1
+    return P.reshape(value, (*shape[:axis], math.prod(shape[axis:end]), *shape[end:]))
+
+
+def fold_blocks(
+    evaluate: Callable[[Sequence[Value]], list[Value]],
+    stacks: Sequence[Value],
+    length: int,
+    results: list[Result],
+) -> list[Value]:
+    """One part: its blocks in turn, with reductions totalled and other results stacked."""
+    reduced = {i: result for i, result in enumerate(results) if result.axis is None}
+
+    def step(totals: Sequence[Value], pieces: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        values = evaluate(pieces)
+        pairs = zip(reduced.items(), totals, strict=True)
+        totals = [getattr(P, result.operation)(total, values[i]) for (i, result), total in pairs]
+        return totals, list(P.without(values, list(reduced)))
+
+    starts = [
+        full(like.shape, P.reduction_identity(operation, like.dtype), like.dtype)
+        for like, _, operation in reduced.values()
+    ]
+    totals, rows = map(iter, plain_scan(step, starts, stacks, length))
+    return [next(totals if result.axis is None else rows) for result in results]
+
+
+def total_of(parts: Value, result: Result, depth: int) -> Value:
+    """The result from a stack of its parts. Rows are counted by `depth` leading axes."""
+    if result.axis is None:
+        return _REDUCERS[result.operation].bind(parts, axes=(0,))
+    return unstacked(parts, result.axis, depth)
+
+
+def joined(first: Value, second: Value, result: Result) -> Value:
+    """The result for two runs of rows, from that for each."""
+    if result.axis is None:
+        return getattr(P, result.operation)(first, second)
+    return P.concatenate((first, second), result.axis)
