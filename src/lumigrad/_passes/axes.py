@@ -92,6 +92,17 @@ class AxisClasses:
                 ):
                     self._tie(*pair)
 
+    def _stepped(self) -> set[AxisClass]:
+        """The classes along which a loop with no carry takes stacks of matrices, as attention's
+        tiles do. With such a class in the lanes, each step would read a single lane."""
+        return {
+            self.of(stack, 0)
+            for node in self.nodes
+            if node.primitive.name == "scan" and not node.params["carries"]
+            for stack in node.inputs[1 + node.params["consts"] :]
+            if len(stack.shape) >= 4
+        }
+
     def batches(self, known: Collection[AxisClass] = ()) -> list[AxisClass]:
         """The classes that run through most of the elementwise work as a leading axis, the
         likeliest first, after any that are `known` to be batches. Two of them share little of
@@ -112,6 +123,8 @@ class AxisClasses:
                         scores[self.of(variable, axis)] += (
                             computed[variable] * min(size, 16) * 0.99**axis
                         )
+        for stepped in self._stepped().difference(known):
+            scores.pop(stepped, None)
         batches: list[AxisClass] = []
         claimed: set[Variable] = set()
         for candidate in sorted(scores, key=scores.__getitem__, reverse=True):

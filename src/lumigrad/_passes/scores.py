@@ -13,9 +13,12 @@ from .._core import Graph, Node, Variable
 from .axes import axis_labels, product_sizes
 
 # Less than this stays in cache as it is.
-_LEAST_BYTES = 512 << 10
-# Smaller matrices do better with the batch in the lanes, which row blocks give them.
+_LEAST_BYTES = 256 << 10
+# Small matrices, and many short sequences, do better in row blocks. Those put the batch in the
+# lanes and compute nothing twice.
 _LEAST_MATRIX = 64 * 64
+_MANY_SEQUENCES = 32
+_SHORT_BYTES = 128 << 10
 # A single product that is narrower than this is a dense layer.
 _LEAST_SIDE = 256
 
@@ -65,8 +68,11 @@ def _may_be_scores(node: Node) -> bool:
     sizes, (queries, keys) = product_sizes(node), scores.shape[-2:]
     depth = math.prod(size for label, size in sizes.items() if label not in result)
     stacked = any(label in left and label in right for label in result)
+    size, count = _size(scores) * scores.dtype.itemsize, scores.shape[0]
+    if stacked and count >= _MANY_SEQUENCES and size <= count * _SHORT_BYTES:
+        return False
     return (
-        _size(scores) * scores.dtype.itemsize >= _LEAST_BYTES
+        size >= _LEAST_BYTES
         and queries * keys >= _LEAST_MATRIX
         and 2 * depth <= max(queries, keys)
         and (stacked or min(_size(scores) // keys, keys) >= _LEAST_SIDE)

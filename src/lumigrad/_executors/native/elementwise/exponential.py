@@ -13,6 +13,9 @@ _LOG_TWO = math.log(2)
 # Beyond this, exp is infinite or zero. It is far enough out that the zero comes without the
 # slow path that processors take for subnormal results.
 _EXP_LIMIT = {32: 150.0, 64: 1100.0}
+# Here one of the two factors of the scaling is zero itself. Even an underflow to zero is slow on
+# some processors, and a masked softmax is full of -inf.
+_EXP_FLOOR = {32: -253 * _LOG_TWO, 64: -2045 * _LOG_TWO}
 # Beyond this, tanh rounds to 1, and exp(-x) is lost beside exp(x).
 _SATURATED = {32: 10.0, 64: 20.0}
 
@@ -41,7 +44,7 @@ def _bounded_exp(x: Lanes) -> Lanes:
 
 
 def exp(x: Lanes) -> Lanes:
-    return _bounded_exp(_clamp(x, _EXP_LIMIT[x.width]))
+    return _bounded_exp(x.at_most(_EXP_LIMIT[x.width]).at_least(_EXP_FLOOR[x.width]))
 
 
 def exp_of_sum(high: Lanes, low: Lanes) -> Lanes:

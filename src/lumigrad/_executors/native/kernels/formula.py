@@ -11,6 +11,19 @@ from .. import elementwise
 from ..ir import Operand, constant, register_type
 from .access import Emitter, Lanes
 
+_LEAVES = ("load", "literal", "product", "gather")
+# Functions such as tanh are one chain of instructions, each of which waits for the one before.
+_CHAINS = frozenset({"exp", "exp2", "expm1", "logistic", "tanh", "erf", "erfc", "sinh", "cosh"})
+_INTERLEAVED = 4
+
+
+class Place(NamedTuple):
+    """One vector of a kernel's work, with its sum if the kernel is a product."""
+
+    pointers: Sequence[Operand]
+    lanes: Lanes
+    product: Operand | None = None
+
 
 class Term(NamedTuple):
     """An elementwise primitive applied to earlier terms, or one of:
@@ -46,11 +59,16 @@ class Formula(NamedTuple):
         """Roughly, the instructions for one vector."""
         total = len(self.stores)
         for term in self.terms:
-            if term.name in ("load", "literal", "product", "gather"):
+            if term.name in _LEAVES:
                 total += 1
             else:
                 total += elementwise.cost(term.name, self.terms[term.arguments[-1]].dtype)
         return total
+
+    @property
+    def interleaved(self) -> int:
+        """How many vectors to compute side by side, so that their chains overlap."""
+        return _INTERLEAVED if any(term.name in _CHAINS for term in self.terms) else 1
 
     @property
     def dtype(self) -> np.dtype:
@@ -61,7 +79,7 @@ class Formula(NamedTuple):
 
 
 class Evaluator:
-    """Emits a formula, one vector at a time. `axis` lies along the lanes."""
+    """Emits a formula, a few vectors at a time. `axis` lies along the lanes."""
 
     def __init__(self, emitter: Emitter, formula: Formula, axis: int, lanes: int) -> None:
         self.emitter = emitter
@@ -84,31 +102,62 @@ class Evaluator:
             emitter.function, emitter.target, operation, [first, second], [dtype] * 2, {}
         )
 
-    def run(
-        self, pointers: Sequence[Operand], lanes: Lanes, product: Operand | None = None
-    ) -> list[Operand]:
-        """Compute and store one vector. Gives the terms of the stores that reduce."""
-        emitter, f, terms = self.emitter, self.emitter.function, self.formula.terms
-        values: list[Any] = []
-        for i, (name, dtype, arguments, detail) in enumerate(terms):
-            operands = [values[argument] for argument in arguments]
-            if name == "load":
-                value = self.uniform.get(i) or self._load(pointers, detail, lanes)
-            elif name == "literal":
-                value = constant(register_type(dtype, lanes.width), detail)
-            elif name == "product":
-                assert product is not None
-                value = product
-            elif name == "gather":
-                value = self._gather(pointers, arguments, values, lanes, *detail)
+    def run(self, places: Sequence[Place]) -> list[list[Operand]]:
+        """Compute and store these vectors. Gives, for each, the terms of the stores that reduce."""
+        results: list[list[Operand]] = []
+        while len(results) < len(places):
+            rest = places[len(results) :]
+            count = 1 << min(len(rest), self.formula.interleaved).bit_length() - 1
+            alike = all(place.lanes.width == rest[0].lanes.width > 1 for place in rest[:count])
+            results += self._run_together(rest[: count if alike else 1])
+        return results
+
+    def _run_together(self, places: Sequence[Place]) -> list[list[Operand]]:
+        rows: list[list[Operand]] = [[] for _ in places]
+        for i, term in enumerate(self.formula.terms):
+            if term.name in _LEAVES:
+                found = [self._leaf(i, *pair) for pair in zip(places, rows, strict=True)]
             else:
-                dtypes = [terms[argument].dtype for argument in arguments]
-                value = elementwise.lower(f, emitter.target, name, operands, dtypes, dict(detail))
-            values.append(value)
-        for store in self.formula.stores:
-            if not store.reduces:
-                self._store(store, pointers[store.operand], values, lanes)
-        return [values[store.term] for store in self.formula.stores if store.reduces]
+                found = self._apply(term, [[row[n] for n in term.arguments] for row in rows])
+            for row, value in zip(rows, found, strict=True):
+                row.append(value)
+        stores = self.formula.stores
+        for place, row in zip(places, rows, strict=True):
+            for store in stores:
+                if not store.reduces:
+                    self._store(store, place.pointers[store.operand], row, place.lanes)
+        return [[row[store.term] for store in stores if store.reduces] for row in rows]
+
+    def _leaf(self, index: int, place: Place, values: list[Operand]) -> Operand:
+        name, dtype, arguments, detail = self.formula.terms[index]
+        if name == "load":
+            return self.uniform.get(index) or self._load(place.pointers, detail, place.lanes)
+        if name == "literal":
+            return constant(register_type(dtype, place.lanes.width), detail)
+        if name == "gather":
+            return self._gather(place.pointers, arguments, values, place.lanes, *detail)
+        assert place.product is not None
+        return place.product
+
+    def _apply(self, term: Term, rows: list[list[Operand]]) -> list[Operand]:
+        """The primitive on each row of operands."""
+        f, target = self.emitter.function, self.emitter.target
+        dtypes = [self.formula.terms[argument].dtype for argument in term.arguments]
+        if len(rows) == 1 or term.name not in _CHAINS:
+            return [
+                elementwise.lower(f, target, term.name, r, dtypes, dict(term.detail)) for r in rows
+            ]
+        # LLVM splits a vector that is too wide, and interleaves the instructions of its parts.
+        pairs = zip(rows[::2], rows[1::2], strict=True)
+        width = rows[0][0].type.lanes
+        wide = [
+            [f.shuffle(a, b, range(2 * width)) for a, b in zip(*pair, strict=True)]
+            for pair in pairs
+        ]
+        halves = range(width), range(width, 2 * width)
+        return [
+            f.shuffle(value, value, half) for value in self._apply(term, wide) for half in halves
+        ]
 
     def _store(self, store: Store, pointer: Operand, values: list[Operand], lanes: Lanes) -> None:
         emitter, f = self.emitter, self.emitter.function

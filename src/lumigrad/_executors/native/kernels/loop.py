@@ -13,7 +13,7 @@ from ...._primitives import reduction_identity
 from ..ir import Function, Operand, constant, register_type
 from ..target import Target
 from .access import Access, Emitter, Lanes, pieces
-from .formula import Evaluator, Formula
+from .formula import Evaluator, Formula, Place
 from .symbols import tile_count
 
 # A float32 accumulator that takes more terms than this would lose what NumPy's pairwise sum keeps.
@@ -26,6 +26,8 @@ def widest_tile(formula: Formula, reduces: bool, target: Target) -> tuple[int, i
     if not reduces and any(term.name == "random_bits" for term in formula.terms):
         # The cipher is one long chain. LLVM splits a wider vector and interleaves the parts.
         lanes *= 4
+    elif formula.interleaved > 1 and cost <= 96:
+        return lanes, formula.interleaved
     return lanes, 4 if cost <= 8 else 2 if cost <= 24 or (reduces and cost <= 48) else 1
 
 
@@ -107,10 +109,12 @@ class _Writer:
     ) -> list[Operand]:
         """`totals` holds each reduction's accumulator for the first vector, then the second..."""
         totals, count = list(totals), len(self.reductions)
-        for i, lanes in enumerate(tile):
-            here = self.emitter.advance(pointers, self.kernel.vector, i * lanes.width)
+        places = [
+            Place(self.emitter.advance(pointers, self.kernel.vector, i * lanes.width), lanes)
+            for i, lanes in enumerate(tile)
+        ]
+        for i, (lanes, computed) in enumerate(zip(tile, self.evaluator.run(places), strict=True)):
             terms = []
-            computed = self.evaluator.run(here, lanes)
             for term, identity in zip(computed, self._identities(), strict=True):
                 term = self.f.convert("fpext", term, identity.type)
                 if self.across_lanes and not lanes.is_full:

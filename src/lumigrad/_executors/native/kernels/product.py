@@ -14,7 +14,7 @@ from ...._core import FLOAT32, Shape
 from ..ir import Function, Operand, constant, register_type
 from ..target import Target
 from .access import Access, Emitter, Lanes, exchange, lanes_for, pieces
-from .formula import Evaluator, Formula
+from .formula import Evaluator, Formula, Place
 from .packing import TAG_BYTES, Packer, Panel
 from .symbols import is_symbol, tile_count
 
@@ -348,22 +348,36 @@ class _Writer:
         kind = totals[0].type
         size, each = kind.lanes * kind.bits // 8, self.kernel.tile.layers * len(vectors)
 
-        def store_row(row: Operand | int, values: list[Operand]) -> None:
-            start = emitter.advance(pointers, self.row, row)
-            for layer in range(self.kernel.tile.layers):
-                line = emitter.advance(start, self.layer, layer)
+        def store_rows(first: Operand | int, values: list[Operand]) -> None:
+            places = []
+            top = emitter.advance(pointers, self.row, first)
+            for row, layer in np.ndindex(len(values) // each, self.kernel.tile.layers):
+                line = emitter.advance(emitter.advance(top, self.row, row), self.layer, layer)
                 for column, lanes in enumerate(vectors):
                     here = emitter.advance(line, self.column, column * lanes.width)
-                    self.evaluator.run(here, lanes, values[layer * len(vectors) + column])
+                    places.append(Place(here, lanes, values[len(places)]))
+            self.evaluator.run(places)
 
-        is_short = self.kernel.formula.cost * len(totals) <= _MOST_UNROLLED_INSTRUCTIONS
-        if isinstance(rows, int) and (rows == 1 or is_short):
-            for row in range(rows):
-                store_row(row, totals[row * each : (row + 1) * each])
+        formula = self.kernel.formula
+        is_short = formula.cost * len(totals) <= _MOST_UNROLLED_INSTRUCTIONS
+        group = max(formula.interleaved // each, 1) if isinstance(rows, int) else 1
+        if isinstance(rows, int) and (rows <= group or is_short):
+            store_rows(0, totals[: rows * each])
             return
         spill = f.stack(size * len(totals))
         for i, total in enumerate(totals):
             f.store(total, f.offset(spill, i * size))
-        with f.loop(0, rows) as loop:
-            line = f.offset(spill, f.multiply(loop.index, each * size))
-            store_row(loop.index, [f.load(kind, f.offset(line, i * size)) for i in range(each)])
+
+        def store_spilled(first: Operand | int, count: int) -> None:
+            line = f.offset(
+                spill,
+                f.multiply(first, each * size)
+                if isinstance(first, Operand)
+                else first * each * size,
+            )
+            store_rows(first, [f.load(kind, f.offset(line, i * size)) for i in range(count * each)])
+
+        with f.loop(0, rows // group if isinstance(rows, int) else rows) as loop:
+            store_spilled(f.multiply(loop.index, group), group)
+        if isinstance(rows, int) and (rest := rows % group):
+            store_spilled(rows - rest, rest)

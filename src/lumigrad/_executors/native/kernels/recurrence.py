@@ -8,7 +8,7 @@ from ...._core import Shape
 from ..ir import Function
 from ..target import Target
 from .access import Access, Emitter, Lanes
-from .formula import Evaluator, Formula
+from .formula import Evaluator, Formula, Place
 
 
 class RecurrenceKernel(NamedTuple):
@@ -32,7 +32,8 @@ class RecurrenceKernel(NamedTuple):
         starts = [evaluator.uniform[term] for term in self.carried]
         with f.loop(0, self.shape[0], carried=starts) as loop:
             evaluator.uniform.update(zip(self.carried, loop.carried, strict=True))
-            loop.carried = evaluator.run(emitter.advance(emitter.pointers, 0, loop.index), scalar)
+            here = emitter.advance(emitter.pointers, 0, loop.index)
+            (loop.carried,) = evaluator.run([Place(here, scalar)])
         finals = [store.operand for store in self.formula.stores if store.reduces]
         for operand, value in zip(finals, loop.carried, strict=True):
             emitter.store(value, emitter.pointers[operand], self.operands[operand].dtype, 0, scalar)
