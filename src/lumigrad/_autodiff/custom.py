@@ -84,26 +84,63 @@ class _CustomFunction:
 
 
 class custom_vjp(_CustomFunction):
-    """A function with its own reverse-mode rule; a decorator.
+    """A decorator that gives a function its own reverse-mode rule, which `defvjp` sets.
 
-    Arguments at `nondiff_argnums` get no derivative, and lead the arguments of `bwd`. With
-    `opaque=True` the function and its rules get plain arrays and may call anything.
+    Args:
+        f: The function. Leave it out to decorate with options, as in `@lg.custom_vjp(opaque=True)`.
+        nondiff_argnums: The positions of arguments that get no derivative. They lead the arguments
+            of `bwd`.
+        opaque: Give the function and its rules plain arrays, so that they may call anything.
+
+    Example:
+        >>> @lg.custom_vjp
+        ... def rounded(x):
+        ...     return np.round(x)
+        >>> rounded.defvjp(lambda x: (np.round(x), None), lambda residuals, dy: (dy,))
+        >>> print(lg.grad(lambda x: 3 * rounded(x))(1.2))
+        3.0
     """
 
     def defvjp(self, fwd: Function, bwd: Function) -> None:
-        """`fwd(*args)` gives `(result, residuals)`, and `bwd(residuals, cotangent)` gives a tuple
-        with a cotangent or None for each argument."""
+        """Set the rule.
+
+        Args:
+            fwd: `fwd(*args)` gives `(result, residuals)`, where `residuals` is what `bwd` needs.
+            bwd: `bwd(residuals, cotangent)` gives a tuple with a cotangent or None for each
+                argument.
+        """
         self._define(fwd=fwd, bwd=bwd)
 
 
 class custom_jvp(_CustomFunction):
-    """A function with its own forward-mode rule, which also gives reverse mode; a decorator.
+    """A decorator that gives a function its own forward-mode rule, which `defjvp` sets.
 
-    Arguments at `nondiff_argnums` get no derivative, and lead the arguments of the rule. With
-    `opaque=True` the function and its rule get plain arrays and may call anything.
+    Reverse mode is derived from the same rule.
+
+    Args:
+        f: The function. Leave it out to decorate with options, as in `@lg.custom_jvp(opaque=True)`.
+        nondiff_argnums: The positions of arguments that get no derivative. They lead the arguments
+            of the rule.
+        opaque: Give the function and its rules plain arrays, so that they may call anything.
+
+    Example:
+        >>> @lg.custom_jvp
+        ... def softplus(x):
+        ...     return np.log1p(np.exp(x))
+        >>> @softplus.defjvp
+        ... def softplus_jvp(primals, tangents):
+        ...     (x,), (dx,) = primals, tangents
+        ...     return softplus(x), dx / (1 + np.exp(-x))
+        >>> print(lg.grad(softplus)(0.0))
+        0.5
     """
 
     def defjvp(self, rule: Callable[..., Any]) -> Callable[..., Any]:
-        """`rule(primals, tangents)` gives `(result, tangent)`, linear in `tangents`."""
+        """Set the rule, and return it, so that this works as a decorator.
+
+        Args:
+            rule: `rule(primals, tangents)` gives `(result, tangent)`, linear in `tangents`. Both of
+                its arguments have an entry for each differentiated argument of the function.
+        """
         self._define(jvp=rule)
         return rule

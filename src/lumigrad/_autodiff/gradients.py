@@ -16,9 +16,22 @@ from .reverse import linearize
 
 
 def grad(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
-    """The function that gives the gradient of the scalar `f` by the arguments `argnums`.
+    """Make the function that gives the gradient of `f`.
 
-    With `has_aux`, `f` returns `(loss, aux)` and the new function returns `(gradient, aux)`.
+    Args:
+        f: A function that returns one real scalar.
+        argnums: The position of the argument to differentiate by, or a sequence of positions. Each
+            such argument is a floating array, a number or a tree of them.
+        has_aux: Whether `f` returns a pair `(result, aux)`, of which `aux` is not differentiated.
+
+    Returns:
+        A function with the arguments of `f`. It returns the gradient, which has the structure and
+        shapes of its argument, or a tuple of gradients if `argnums` is a sequence. With `has_aux`
+        it returns `(gradient, aux)`.
+
+    Example:
+        >>> print(lg.grad(lambda x: np.sum(x**2))(np.array([1.0, 2.0])))
+        [2. 4.]
     """
     require_callable(f, "lg.grad")
 
@@ -32,7 +45,22 @@ def grad(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -
 def value_and_grad(
     f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Function:
-    """Like `grad`, but returns `(loss, gradient)`, or `((loss, aux), gradient)`."""
+    """Make the function that gives both the value and the gradient of `f`, from one evaluation.
+
+    Args:
+        f: A function that returns one real scalar.
+        argnums: The position of the argument to differentiate by, or a sequence of positions. Each
+            such argument is a floating array, a number or a tree of them.
+        has_aux: Whether `f` returns a pair `(result, aux)`, of which `aux` is not differentiated.
+
+    Returns:
+        A function with the arguments of `f`. It returns `(value, gradient)`, or with `has_aux`,
+        `((value, aux), gradient)`. The gradient is as `grad` gives it.
+
+    Example:
+        >>> print(*lg.value_and_grad(lambda x: np.sum(x**2))(np.array([1.0, 2.0])))
+        5.0 [2. 4.]
+    """
     require_callable(f, "lg.value_and_grad")
 
     def both(*args: Any, **kwargs: Any) -> Any:
@@ -85,9 +113,22 @@ def _require_scalar(result: Layout, what: str) -> None:
 
 
 def vjp(f: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """`(f(*args), pullback)`, and then `aux` with `has_aux`.
+    """Evaluate `f`, and make the function that multiplies a vector by its Jacobian (reverse mode).
 
-    `pullback(dy)` gives a tuple with one cotangent for each argument. It can be called many times.
+    Args:
+        f: A function of arrays, numbers and trees of them.
+        *args: Its arguments, all of which are differentiated.
+        has_aux: Whether `f` returns a pair `(result, aux)`, of which `aux` is not differentiated.
+
+    Returns:
+        `(y, pullback)`, where `y` is `f(*args)`, or with `has_aux`, `(y, pullback, aux)`.
+        `pullback(dy)` takes a cotangent with the structure and shapes of `y`, and gives a tuple
+        with one cotangent for each argument. It can be called many times.
+
+    Example:
+        >>> y, pullback = lg.vjp(lambda x: x**2, np.array([1.0, 2.0]))
+        >>> print(y, *pullback(np.array([1.0, 10.0])))
+        [1. 4.] [ 2. 40.]
     """
     require_callable(f, "lg.vjp")
     primals, layout = pack_arguments(args, "lg.vjp")
@@ -107,7 +148,22 @@ def vjp(f: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
 def jvp(
     f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
-    """`f(*primals)` and its derivative along `tangents`, and then `aux` with `has_aux`."""
+    """Evaluate `f` and its derivative along a direction (forward mode).
+
+    Args:
+        f: A function of arrays, numbers and trees of them.
+        primals: A tuple or list of its arguments.
+        tangents: The direction, with the structure and shapes of `primals`.
+        has_aux: Whether `f` returns a pair `(result, aux)`, of which `aux` is not differentiated.
+
+    Returns:
+        `(y, dy)`, where `y` is `f(*primals)` and `dy` has its structure and shapes, or with
+        `has_aux`, `(y, dy, aux)`.
+
+    Example:
+        >>> print(*lg.jvp(lambda x: x**2, (np.array([1.0, 2.0]),), (np.ones(2),)))
+        [1. 4.] [2. 4.]
+    """
     require_callable(f, "lg.jvp")
     for given in (primals, tangents):
         if not isinstance(given, tuple | list):
@@ -124,7 +180,18 @@ def jvp(
 
 
 def stop_gradient(x: Any) -> Any:
-    """A copy of the tree `x` that every derivative treats as a constant."""
+    """Make every derivative treat `x` as a constant.
+
+    Args:
+        x: An array, a number or a tree of them.
+
+    Returns:
+        A copy of `x`.
+
+    Example:
+        >>> print(lg.grad(lambda x: x * lg.stop_gradient(x))(3.0))
+        3.0
+    """
     values, layout = pack(x, "lg.stop_gradient", is_array)
     return layout.unpack(
         [P.stop_gradient(value) if is_differentiable(value.dtype) else value for value in values]

@@ -27,13 +27,30 @@ Derivatives = list[Value | None]
 def autodiff(
     f: Callable[..., Any], *args: Any, mode: str = "reverse", has_aux: bool = False
 ) -> tuple[Any, Any]:
-    """Run `f`, which may write to its arguments, and update their shadows.
+    """Run and differentiate a function that may write to its arguments.
 
     In reverse mode, a scalar result is seeded with 1 and each shadow seeds its array's final value.
-    Each shadow ends as the derivative by its array's initial value, and the call returns
-    `(value, derivatives of the Active arguments)`. In forward mode, shadows carry tangents in and
-    out, and it returns `(value, tangent)`. With `BatchDuplicated`, each returned derivative is a
-    tuple with one entry for each shadow. With `has_aux`, `value` is f's `(result, aux)`.
+    Each shadow ends as the derivative by its array's initial value. In forward mode, shadows carry
+    tangents in and out.
+
+    Args:
+        f: The function. In reverse mode it returns one real scalar or nothing.
+        *args: Its arguments, wrapped in `Const`, `Active`, `Duplicated` or `BatchDuplicated`.
+        mode: "reverse" or "forward".
+        has_aux: Whether `f` returns a pair `(result, aux)`, of which `aux` is not differentiated.
+
+    Returns:
+        `(value, derivatives of the Active arguments)` in reverse mode, and `(value, tangent)` in
+        forward mode. With `BatchDuplicated`, each returned derivative is a tuple with one entry for
+        each shadow. With `has_aux`, `value` is `(result, aux)`.
+
+    Example:
+        >>> def square(x, out):
+        ...     out[:] = x**2
+        >>> x, dx, out, dout = np.array([1.0, 2.0]), np.zeros(2), np.zeros(2), np.ones(2)
+        >>> _ = lg.autodiff(square, lg.Duplicated(x, dx), lg.Duplicated(out, dout))
+        >>> print(out, dx)
+        [1. 4.] [2. 4.]
     """
     if mode not in ("forward", "reverse"):
         raise ArgumentError(f"lg.autodiff: expected the mode 'reverse' or 'forward', got {mode!r}.")
@@ -44,9 +61,25 @@ def autodiff(
 def autodiff_split(
     f: Callable[..., Any], *args: Any, has_aux: bool = False
 ) -> tuple[Any, Callable[[], tuple[Any, ...]]]:
-    """The forward half of reverse-mode `autodiff`: `(value, reverse)`.
+    """Run the forward half of reverse-mode `autodiff`, and leave the backward half for later.
 
-    Seed the shadows, then call `reverse()`, which updates them and returns the Active derivatives.
+    Args:
+        f: The function, which may write to its arguments.
+        *args: Its arguments, wrapped as for `autodiff`.
+        has_aux: Whether `f` returns a pair `(result, aux)`, of which `aux` is not differentiated.
+
+    Returns:
+        `(value, reverse)`. Seed the shadows, then call `reverse()`, which updates them and returns
+        the derivatives of the `Active` arguments.
+
+    Example:
+        >>> def fill(a, out):
+        ...     out[:] = a * np.array([1.0, 2.0])
+        >>> out, dout = np.zeros(2), np.zeros(2)
+        >>> _, reverse = lg.autodiff_split(fill, lg.Active(3.0), lg.Duplicated(out, dout))
+        >>> dout[:] = 2 * out  # the gradient of sum(out**2)
+        >>> print(*reverse())
+        30.0
     """
     run = _Run(f, args, False, has_aux, "lg.autodiff_split")
     outputs, backward = run.record()

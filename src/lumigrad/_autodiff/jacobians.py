@@ -32,15 +32,29 @@ _MODES = {"auto": None, "forward": True, "fwd": True, "reverse": False, "rev": F
 def jacobian(
     f: Function, argnums: int | Sequence[int] = 0, mode: str = "auto", has_aux: bool = False
 ) -> Function:
-    """The function that gives the Jacobian of `f`, with the shape `y.shape + x.shape`.
-
-    For trees it is a tree like `y` of trees like `x`; a ComponentArray counts as its flat vector.
-    `mode` is "forward", "reverse" or "auto", which takes the one with fewer passes. Unless it is
-    "forward", rows of `y` that are computed independently, like residuals at many points, take one
-    pass together.
+    """Make the function that gives the Jacobian of `y = f(x)`.
 
     By a complex `x`, the rows of a real `y` are gradients as `grad` gives them. A complex `y` must
     be holomorphic in it, and its entries are the complex derivatives.
+
+    Args:
+        f: A function of arrays, numbers and trees of them.
+        argnums: The position of the argument to differentiate by, or a sequence of positions. Each
+            such argument is a floating array, a number or a tree of them.
+        mode: "forward", "reverse" or "auto", which takes the one with fewer passes. Unless it is
+            "forward", rows of `y` that are computed independently, like residuals at many points,
+            take one pass together.
+        has_aux: Whether `f` returns a pair `(result, aux)`, of which `aux` is not differentiated.
+
+    Returns:
+        A function with the arguments of `f`. It returns the Jacobian, of shape `y.shape + x.shape`,
+        or with `has_aux`, `(jacobian, aux)`. For trees the Jacobian is a tree like `y` of trees
+        like `x`, in which a `ComponentArray` counts as its flat vector.
+
+    Example:
+        >>> print(lg.jacobian(lambda x: x[0] * x)(np.array([2.0, 3.0])))
+        [[4. 0.]
+         [3. 2.]]
     """
     require_callable(f, "lg.jacobian")
     if mode not in _MODES:
@@ -69,7 +83,24 @@ def _jacobian(f: Function, argnums: Any, mode: str, has_aux: bool, what: str) ->
 
 
 def hessian(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
-    """The function that gives the second derivatives of `f`, shaped `y.shape + 2 * x.shape`."""
+    """Make the function that gives the second derivatives of `y = f(x)`.
+
+    Args:
+        f: A function of arrays, numbers and trees of them.
+        argnums: The position of the argument to differentiate by, or a sequence of positions. Each
+            such argument is a floating array, a number or a tree of them.
+        has_aux: Whether `f` returns a pair `(result, aux)`, of which `aux` is not differentiated.
+
+    Returns:
+        A function with the arguments of `f`. It returns the Hessian, of shape
+        `y.shape + x.shape + x.shape`, or with `has_aux`, `(hessian, aux)`. Trees nest as in
+        `jacobian`.
+
+    Example:
+        >>> print(lg.hessian(lambda x: x[0] ** 2 * x[1])(np.array([1.0, 3.0])))
+        [[6. 2.]
+         [2. 0.]]
+    """
     require_callable(f, "lg.hessian")
     first = _jacobian(f, argnums, "reverse", has_aux, "lg.hessian")
 
@@ -83,7 +114,20 @@ def hessian(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
 
 
 def hvp(f: Function, x: Any, v: Any) -> Any:
-    """The Hessian of the scalar `f` at `x` times `v`, in the form of `x`, without the matrix."""
+    """Multiply the Hessian of `f` by a vector, without forming the matrix.
+
+    Args:
+        f: A function of one argument that returns one real scalar.
+        x: The point at which the Hessian is taken: an array, a number or a tree of them.
+        v: The vector, with the structure and shapes of `x`.
+
+    Returns:
+        The product, with the structure and shapes of `x`.
+
+    Example:
+        >>> print(lg.hvp(lambda x: np.sum(x**3), np.array([1.0, 2.0]), np.ones(2)))
+        [ 6. 12.]
+    """
     require_callable(f, "lg.hvp")
     layout = pack_differentiable(x, "lg.hvp")[1]
     direction = layout.unpack_derivatives(layout.match(v, "lg.hvp: v"))

@@ -18,10 +18,20 @@ _NAME = "lg.OneElement"
 
 
 class OneElement(NDArrayOperatorsMixin):
-    """An array of `shape` that is zero but for `value` at `index`, in constant memory.
+    """An array that is zero but for one element or row, in constant memory.
 
     As a cotangent from a custom rule it is added in constant time. `np.asarray` and arithmetic make
-    it dense. An index with fewer entries than there are axes places a whole row.
+    it dense.
+
+    Args:
+        value: The element, of shape `shape[len(index):]`.
+        index: An integer or a tuple of them. One with fewer entries than there are axes places a
+            whole row.
+        shape: The shape of the array.
+
+    Example:
+        >>> print(np.asarray(lg.OneElement(5.0, 1, (3,))))
+        [0. 5. 0.]
     """
 
     def __init__(self, value: Any, index: Any, shape: Any) -> None:

@@ -28,16 +28,44 @@ _SEPARATE_PASSES = 3
 
 
 def derivative(f: Function, x: Any, wrt: int | Sequence[int]) -> Any:
-    """The derivative of `f`, which maps rows (N, D) to (N, K), by columns of `x`; shape (N, K).
+    """Differentiate a function of points by some of their coordinates, at all points at once.
 
-    `wrt=1` is the derivative by column 1, `wrt=(1, 1)` the second and `wrt=(0, 1)` the mixed one.
+    Args:
+        f: Maps points of shape (N, D) to values of shape (N, K). Each row of its result must depend
+            on the same row of `x` alone.
+        x: The points, of shape (N, D).
+        wrt: A column of `x`, or one for each order of the derivative: `1` is the derivative by
+            column 1, `(1, 1)` the second derivative, and `(0, 1)` the mixed one.
+
+    Returns:
+        The derivative at each point, of shape (N, K).
+
+    Example:
+        >>> u = lambda x: x[:, :1] * x[:, 1:] ** 2
+        >>> points = np.array([[2.0, 3.0]])
+        >>> print(lg.derivative(u, points, 1), lg.derivative(u, points, (1, 1)))
+        [[12.]] [[4.]]
     """
     field = _Field(f, x, "lg.derivative")
     return field.result(field.along([field.unit(column) for column in sorted(field.columns(wrt))]))
 
 
 def batched_jacobian(f: Function, x: Any) -> Any:
-    """For each row, the Jacobian of `f`, which maps rows (N, D) to (N, K); shape (N, K, D)."""
+    """Compute the Jacobian of a function of points, at each point.
+
+    Args:
+        f: Maps points of shape (N, D) to values of shape (N, K). Each row of its result must depend
+            on the same row of `x` alone.
+        x: The points, of shape (N, D).
+
+    Returns:
+        An array of shape (N, K, D), whose entry `[n, k, d]` is the derivative of `f(x)[n, k]` by
+        `x[n, d]`.
+
+    Example:
+        >>> lg.batched_jacobian(lambda x: np.tanh(x @ np.ones((3, 2))), np.zeros((5, 3))).shape
+        (5, 2, 3)
+    """
     field = _Field(f, x, "lg.batched_jacobian")
     columns = field.all_columns
     if 0 < len(columns) <= _SEPARATE_PASSES:
@@ -46,7 +74,22 @@ def batched_jacobian(f: Function, x: Any) -> Any:
 
 
 def laplacian(f: Function, x: Any, wrt: int | Sequence[int] | None = None) -> Any:
-    """The sum of the second derivatives of `f` by the columns `wrt`, or by all; shape (N, K)."""
+    """Sum the second derivatives of a function of points by their coordinates, at each point.
+
+    Args:
+        f: Maps points of shape (N, D) to values of shape (N, K). Each row of its result must depend
+            on the same row of `x` alone.
+        x: The points, of shape (N, D).
+        wrt: The column or columns of `x` to sum over, each listed once. By default, all.
+
+    Returns:
+        The Laplacian at each point, of shape (N, K).
+
+    Example:
+        >>> u = lambda x: np.sum(x**2, axis=1, keepdims=True)
+        >>> print(lg.laplacian(u, np.ones((1, 3))), lg.laplacian(u, np.ones((1, 3)), wrt=(1, 2)))
+        [[6.]] [[4.]]
+    """
     field = _Field(f, x, "lg.laplacian")
     columns = field.all_columns if wrt is None else field.columns(wrt)
     if len(set(columns)) < len(columns):

@@ -20,10 +20,23 @@ from .lists import pick
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
-    """The function that applies `f` to every slice along `in_axes` and stacks along `out_axes`.
+    """Make the function that applies `f` to every slice of its arguments, and stacks the results.
 
-    Each is an axis, None for no axis, or a tree of these that matches the start of the arguments'
-    or the result's tree. Keyword arguments are mapped along axis 0.
+    Args:
+        f: A function of one slice. It is called once, for all slices together.
+        in_axes: The axis to slice along, None for an argument that all slices share, or a tree of
+            these that matches the start of the tuple of positional arguments. Keyword arguments are
+            mapped along axis 0. All mapped axes have one length.
+        out_axes: Where the stacked axis goes in the result, in the same form. None is for a result
+            that is the same for all slices.
+
+    Returns:
+        A function like `f`, whose mapped arguments and results have one more axis.
+
+    Example:
+        >>> rows = np.array([[1.0, 2.0], [3.0, 4.0]])
+        >>> print(lg.vmap(np.dot, in_axes=(0, None))(rows, np.ones(2)))
+        [3. 7.]
     """
     require_callable(f, "lg.vmap")
     watched = warning_of_draws(f, "lg.vmap")

@@ -47,11 +47,16 @@ class ComponentArray(NDArrayOperatorsMixin):
     `p[["a", "b"]]` is a copy of those entries. `p.block(matrix, "a", "b")` is the part of a matrix
     over the flat vector, such as a Hessian, with the rows of `a` and the columns of `b`.
 
-    >>> import numpy as np
-    >>> import lumigrad as lg
-    >>> p = lg.ComponentArray(a=[1.0, 2.0], b=3.0, c=4.0)
-    >>> p[["c", "a"]].data.tolist(), p.block(np.outer(p, p), "a", "b").tolist()
-    ([4.0, 1.0, 2.0], [[3.0], [6.0]])
+    Args:
+        entries: A mapping from names to entries, or a `ComponentArray` to extend.
+        **named: Further entries. Each is an array, a number or a nested group, and is copied.
+
+    Example:
+        >>> p = lg.ComponentArray(a=[1.0, 2.0], b=3.0, c=4.0)
+        >>> print(p.data, (2 * p).a)
+        [1. 2. 3. 4.] [2. 4.]
+        >>> p[["c", "a"]].data.tolist(), p.block(np.outer(p, p), "a", "b").tolist()
+        ([4.0, 1.0, 2.0], [[3.0], [6.0]])
     """
 
     # A group shares the whole `_buffer`, and `_placement` says where its entries lie in it. Its
@@ -95,11 +100,29 @@ class ComponentArray(NDArrayOperatorsMixin):
         return _over(vector, axes)
 
     def with_data(self, vector: Any) -> ComponentArray:
-        """The same layout over another flat vector, which is not copied."""
+        """The same layout over another flat vector, of shape (size,), which is not copied.
+
+        Example:
+            >>> print(lg.ComponentArray(a=[1.0, 2.0], b=3.0).with_data(np.arange(3.0)).a)
+            [0. 1.]
+        """
         return self.from_data(vector, self.axes)
 
     def tie(self, first: str, second: str) -> ComponentArray:
-        """A copy in which both paths mean the first one's range. Groups tie entry by entry."""
+        """Make two entries share their values. Groups tie entry by entry.
+
+        Args:
+            first: The dotted path of the entry whose values are kept.
+            second: The dotted path of an entry of the same shape.
+
+        Returns:
+            A copy in which both paths mean the first one's range.
+
+        Example:
+            >>> p = lg.ComponentArray(a=[1.0, 2.0], b=[3.0, 4.0]).tie("a", "b")
+            >>> print(p.b, p.size)
+            [1. 2.] 2
+        """
         return _group(self.data, self.axes.tied(first, second)).copy()
 
     def copy(self) -> ComponentArray:

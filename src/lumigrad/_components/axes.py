@@ -45,10 +45,17 @@ _interning = threading.Lock()
 
 
 class Axes:
-    """An immutable, hashable layout. Equal layouts are one object, so comparing them is free.
+    """The layout of a `ComponentArray`: which names mean which ranges of its flat vector.
+
+    Get one as `p.axes`. It is immutable and hashable. Equal layouts are one object, so comparing
+    them is free.
 
     `entries` maps each name to a `Span`, or to the `Axes` of a group. The spans of a group count
     from the start of the whole vector, which is how a tie can cross groups.
+
+    Example:
+        >>> lg.ComponentArray(a=[1.0, 2.0], b=3.0).axes
+        Axes(a: 0:2 (2,), b: 2:3 ())
     """
 
     entries: dict[str, Span | Axes]

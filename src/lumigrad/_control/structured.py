@@ -39,9 +39,24 @@ class LoopError(ArgumentError, RuntimeError, ArithmeticError):
 def scan(
     f: Function, init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
 ) -> tuple[Any, Any]:
-    """Loop `carry, y = f(carry, x)` over the first axis of the tree `xs`, or `length` times.
+    """Loop `carry, y = f(carry, x)` over the first axis of `xs`, and stack the `y`s.
 
-    Returns the last carry and the stacked `y`s. `f` is traced, not run once a step.
+    `f` is traced, not run once a step.
+
+    Args:
+        f: Returns `(carry, y)`, or `(carry, None)` with nothing to stack. The carry keeps its
+            structure and shapes.
+        init: The first carry: an array, a number or a tree of them.
+        xs: An array of shape (T, ...), or a tree of them. With None, `x` is None.
+        length: The number of steps T, which is needed if `xs` has no array.
+        reverse: Go from the last row to the first. The `y`s stay in the order of `xs`.
+
+    Returns:
+        The last carry, and the `y`s stacked along a new first axis of length T.
+
+    Example:
+        >>> print(*lg.scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0])))
+        6.0 [0. 1. 3.]
     """
     require_callable(f, "lg.scan")
     f = warning_of_draws(f, "lg.scan")
@@ -93,9 +108,22 @@ def step_count(number: Any, what: str) -> int:
 
 
 def while_loop(cond: Function, body: Function, init: Any, max_steps: int) -> Any:
-    """Repeat `state = body(state)` while `cond(state)`, and return the last state.
+    """Repeat `state = body(state)` while `cond(state)` holds.
 
-    Raises if `cond` still holds after `max_steps` steps. A gradient costs the steps taken.
+    A gradient costs the steps taken, however large `max_steps` is.
+
+    Args:
+        cond: Maps the state to one boolean.
+        body: Maps the state to the next, of the same structure and shapes.
+        init: The first state: an array, a number or a tree of them.
+        max_steps: The most steps to take. If `cond` still holds after them, an error is raised.
+
+    Returns:
+        The last state.
+
+    Example:
+        >>> print(lg.while_loop(lambda x: x < 100, lambda x: 2 * x, 1.0, max_steps=20))
+        128.0
     """
     require_callable(cond, "lg.while_loop")
     require_callable(body, "lg.while_loop")
@@ -146,7 +174,24 @@ class _Branch(NamedTuple):
 
 
 def cond(pred: Any, f: Function, g: Function, *args: Any) -> Any:
-    """`f(*args)` if `pred` holds, else `g(*args)`. Both are traced, and only one is run."""
+    """Choose between two functions by a value that may be traced.
+
+    Both are traced, and only one is run.
+
+    Args:
+        pred: One boolean. To choose element by element, use `np.where`.
+        f: The function for a true `pred`.
+        g: The function for a false one. Its result has the structure, shapes and dtypes of `f`'s.
+        *args: The arguments of either function.
+
+    Returns:
+        `f(*args)` if `pred` holds, else `g(*args)`.
+
+    Example:
+        >>> root = lambda x: lg.cond(x > 0, np.sqrt, np.negative, x)
+        >>> print(root(4.0), root(-3.0))
+        2.0 3.0
+    """
     require_callable(f, "lg.cond")
     require_callable(g, "lg.cond")
     f, g = (warning_of_draws(function, "lg.cond") for function in (f, g))

@@ -18,7 +18,15 @@ _DLPACK_CPU = 1
 
 
 class Device:
-    """A place for arrays. Calling it copies a tree there. Get one from `lg.device`."""
+    """A place for arrays, such as the CPU or a GPU. Calling it copies a tree there.
+
+    Get one from `lg.device`, `lg.cpu_device` or `lg.gpu_device`.
+
+    Example:
+        >>> cpu = lg.device("cpu")
+        >>> cpu({"x": np.ones(2)})
+        {'x': array([1., 1.])}
+    """
 
     __slots__ = ("_level",)
     __lumigrad_watch__ = ("_level",)
@@ -45,8 +53,20 @@ class Device:
         return structure.unflatten([moved[id(leaf)] for leaf in leaves])
 
     def batches(self, batches: Iterable[Any]) -> Iterable[Any]:
-        """`batches`, each moved here only when it is asked for. Nothing is kept, so a batch is
-        freed as soon as the loop lets go of it. It can be iterated again if `batches` can."""
+        """Move each batch to this device only when it is asked for.
+
+        Nothing is kept, so a batch is freed as soon as the loop lets go of it.
+
+        Args:
+            batches: An iterable of trees.
+
+        Returns:
+            An iterable of the moved trees. It can be iterated again if `batches` can.
+
+        Example:
+            >>> [x.shape for x in lg.cpu_device().batches([np.ones((4, 2)), np.ones((3, 2))])]
+            [(4, 2), (3, 2)]
+        """
         if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
             raise ArgumentTypeError(
                 f"{self}.batches: expected an iterable of batches, got {type(batches).__name__}."
@@ -127,7 +147,18 @@ def level_of(device: Device) -> Accelerator | None:
 
 
 def get_device(tree: Any) -> Device:
-    """The device of the arrays in `tree`, or the CPU if it has none. Raises if they differ."""
+    """Find where the arrays of a tree are.
+
+    Args:
+        tree: An array or a tree. If its arrays are on different devices, an error is raised.
+
+    Returns:
+        Their device, or the CPU if there is no array.
+
+    Example:
+        >>> lg.get_device({"x": np.ones(2)})
+        lg.device('cpu')
+    """
     leaves = [leaf.value if isinstance(leaf, OneElement) else leaf for leaf in trees.leaves(tree)]
     arrays = [leaf for leaf in leaves if is_numeric(leaf) and not is_weak(leaf)]
     places = [device_of(leaf.value) if isinstance(leaf, Traced) else None for leaf in arrays]

@@ -26,13 +26,30 @@ _warned = False
 
 
 def cpu_device() -> Device:
-    """The CPU, where arrays are NumPy's."""
+    """Get the CPU, where arrays are NumPy's. Call it on a tree to fetch that from a GPU.
+
+    Example:
+        >>> lg.cpu_device()
+        lg.device('cpu')
+    """
     return Device(None)
 
 
 def device(name: str | Device) -> Device:
-    """The device called "cpu", "cuda", "amdgpu", "metal", "oneapi", "xla" or "torch:cpu" (the GPU
-    code path on the host). Add a number, as in "cuda:1", to choose among several."""
+    """Get a device by its name.
+
+    Args:
+        name: "cpu", "cuda", "amdgpu", "metal", "oneapi", "xla" or "torch:cpu"
+            (the GPU code path on the host). Add a number, as in "cuda:1", to choose among several.
+            A `Device` is returned as it is.
+
+    Returns:
+        The device. If this machine lacks it, an error says why.
+
+    Example:
+        >>> lg.device("cpu").name
+        'cpu'
+    """
     if isinstance(name, Device):
         return name
     if not isinstance(name, str):
@@ -41,8 +58,20 @@ def device(name: str | Device) -> Device:
 
 
 def gpu_device(number: int | None = None, *, force: bool = False) -> Device:
-    """The first that works of CUDA, AMDGPU, Metal and oneAPI, or the device that LUMIGRAD_DEVICE
-    names. If there is none, the CPU with one warning, or with `force`, an error."""
+    """Get the first GPU that works, of CUDA, AMDGPU, Metal and oneAPI.
+
+    A device that the environment variable `LUMIGRAD_DEVICE` names is preferred.
+
+    Args:
+        number: Which of several GPUs of that kind, from 0.
+        force: Raise an error if there is no GPU. Otherwise the CPU is returned, with one warning.
+
+    Returns:
+        The device.
+
+    Example:
+        >>> x = lg.gpu_device()(np.ones(3, np.float32))  # doctest: +SKIP
+    """
     global _warned
     if number is not None and (type(number) is not int or number < 0):
         raise ArgumentError(f"lg.gpu_device: expected a device number from 0 up, got {number!r}.")
@@ -74,7 +103,15 @@ def gpu_device(number: int | None = None, *, force: bool = False) -> Device:
 
 
 def available_devices() -> list[Device]:
-    """Every device that works here, the CPU first. This imports PyTorch and JAX if it can."""
+    """List every device that works here. This imports PyTorch and JAX if it can.
+
+    Returns:
+        The devices, with the CPU first.
+
+    Example:
+        >>> lg.available_devices()  # doctest: +SKIP
+        [lg.device('cpu'), lg.device('cuda:0'), lg.device('torch:cpu')]
+    """
     found = [cpu_device()]
     for kind in (*GPU_KINDS, "xla", "torch"):
         with contextlib.suppress(DeviceUnavailableError):

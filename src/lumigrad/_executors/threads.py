@@ -19,7 +19,11 @@ _sharers = 1  # the processes that divide the CPUs among them
 
 
 def set_num_threads(n: int) -> None:
-    """Let compiled code use up to `n` threads. Results do not depend on it (BLAS aside)."""
+    """Limit the threads that compiled code uses. Results do not depend on it (BLAS aside).
+
+    Args:
+        n: The most threads to use, 1 or more.
+    """
     global _count, _is_chosen
     if isinstance(n, bool) or not isinstance(n, numbers.Integral):
         raise ArgumentTypeError(f"set_num_threads: expected a whole number, got {n!r}")
@@ -29,8 +33,12 @@ def set_num_threads(n: int) -> None:
 
 
 def get_num_threads() -> int:
-    """The most threads that compiled code uses. Until it is set, that is LUMIGRAD_NUM_THREADS,
-    else OMP_NUM_THREADS, else the CPUs that the process may use, less efficiency cores."""
+    """Get the most threads that compiled code uses.
+
+    Returns:
+        What `set_num_threads` was given. Until then it is `LUMIGRAD_NUM_THREADS`, else
+        `OMP_NUM_THREADS`, else the number of CPUs that the process may use, less efficiency cores.
+    """
     global _count
     if not _count:
         _count = _default_count()

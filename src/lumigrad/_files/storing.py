@@ -18,18 +18,39 @@ class Document(NamedTuple):
 
 
 def save(path: Path, tree: Any) -> None:
-    """Write a tree of arrays, numbers, booleans and strings as a safetensors file.
+    """Write a tree as a safetensors file, which `load` reads.
 
     The write is atomic: if it fails or is killed, an earlier file at `path` stays whole.
+
+    Args:
+        path: The file to write.
+        tree: A tree of arrays, numbers, booleans and strings, such as `(params, state)`.
+
+    Example:
+        >>> lg.save("run.safetensors", {"weights": np.ones(2), "epoch": 3})
+        >>> lg.load("run.safetensors")["epoch"]
+        3
     """
     write_document(path, Document(tree))
 
 
 def load(path: Path) -> Any:
-    """The tree that `save` wrote. Any other safetensors file gives a flat dict of arrays.
+    """Read a safetensors file.
 
     No code from the file runs. A named tuple or dataclass comes back as its own class if that is
     already imported, and otherwise as a class with the same name and fields.
+
+    Args:
+        path: The file to read.
+
+    Returns:
+        The tree that `save` wrote. Any other safetensors file gives a flat dict of arrays.
+
+    Example:
+        >>> lg.save("model.safetensors", lg.setup(nn.Dense(3, 2)))
+        >>> params, state = lg.load("model.safetensors")
+        >>> params.weight.shape
+        (2, 3)
     """
     return read_document(path).tree
 

@@ -35,9 +35,21 @@ class Stats(dict[Any, Any]):
 
 @dataclass(repr=False)
 class History:
-    """Means by epoch, weighted by rows. `val_loss` and `val_stats` stay empty with no validation.
+    """What `TrainState.fit` returns: means by epoch, weighted by rows. Its length counts epochs.
 
-    `stats["accuracy"][-1]` is the last epoch's mean of that stat; nested names are dotted.
+    Attributes:
+        loss: The training loss of each epoch.
+        val_loss: The validation loss of each epoch. It stays empty with no validation.
+        stats: For each of the objective's stats, its mean in each epoch, so `stats["accuracy"][-1]`
+            is the last epoch's. Nested names are dotted.
+        val_stats: The same for the validation data. It stays empty with no validation.
+
+    Example:
+        >>> ts = lg.TrainState(None, 2.0, None, optim.SGD(0.25))
+        >>> objective = lambda model, w, state, batch: (w**2, state, {"w": w})
+        >>> history = ts.fit(objective, epochs=3, progress=False)
+        >>> history.loss, history.stats["w"]
+        ([4.0, 1.0, 0.25], [2.0, 1.0, 0.5])
     """
 
     loss: list[float] = field(default_factory=list)
@@ -60,7 +72,14 @@ class History:
         return {name: v for name, v in named.items() if v and isinstance(v[-1], float)}
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the losses against the epoch, and return the Matplotlib axes."""
+        """Draw the training and validation losses against the epoch.
+
+        Args:
+            ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+        Returns:
+            The axes.
+        """
         if ax is None:
             try:
                 from matplotlib import pyplot

@@ -21,10 +21,23 @@ from ._paths import names_errors
 def setup(
     model: Layer, rng: int | np.random.Generator = 0, dtype: DTypeLike = np.float32
 ) -> tuple[ComponentArray, dict[str, Any]]:
-    """The initial parameters and state of `model`, in training mode.
+    """Make the initial parameters and state of a model.
 
-    `rng` is a seed or a generator. The parameters and all floating state have `dtype`, or its
-    complex form if the layers make them complex.
+    Args:
+        model: A layer.
+        rng: A seed or a NumPy generator.
+        dtype: float32 or float64. The parameters and all floating state have it, or its complex
+            form if the layers make them complex.
+
+    Returns:
+        `(params, state)`: a `ComponentArray`, and a dict in training mode.
+
+    Example:
+        >>> model = nn.Dense(3, 2)
+        >>> params, state = lg.setup(model, rng=0)
+        >>> y, state = model(np.ones((5, 3), np.float32), params, state)
+        >>> params.weight.shape, y.shape
+        ((2, 3), (5, 2))
     """
     if not isinstance(model, Layer):
         raise ArgumentTypeError(
@@ -54,14 +67,38 @@ def setup(
 
 
 def testmode(state: Any, only: str | Iterable[str] | None = None) -> Any:
-    """A copy of `state` with its "training" entries false: all, or those under the dotted
-    paths in `only`."""
+    """Switch a state to test mode, in which dropout is off and running statistics are used.
+
+    Args:
+        state: A model's state.
+        only: A dotted path, or several, under which to switch. By default, everywhere.
+
+    Returns:
+        A copy of `state` with those "training" entries false.
+
+    Example:
+        >>> params, state = lg.setup(nn.Dropout(0.5))
+        >>> lg.testmode(state)["training"]
+        False
+    """
     return _switch(state, False, only, "testmode")
 
 
 def trainmode(state: Any, only: str | Iterable[str] | None = None) -> Any:
-    """A copy of `state` with its "training" entries true: all, or those under the dotted
-    paths in `only`."""
+    """Switch a state to training mode, in which `setup` makes it.
+
+    Args:
+        state: A model's state.
+        only: A dotted path, or several, under which to switch. By default, everywhere.
+
+    Returns:
+        A copy of `state` with those "training" entries true.
+
+    Example:
+        >>> params, state = lg.setup(nn.Dropout(0.5))
+        >>> lg.trainmode(lg.testmode(state))["training"]
+        True
+    """
     return _switch(state, True, only, "trainmode")
 
 
