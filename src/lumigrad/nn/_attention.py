@@ -37,12 +37,30 @@ class MultiHeadAttention(Layer):
     """Attention over sequences `(N, T, size)`, with the parameters of PyTorch's layer.
 
     The input is `x` for self-attention, `(query, memory)`, `(query, key, value)` or
-    `(query, key, value, mask)`. A boolean mask is true where a query may attend, and a floating
-    one is added to the scores; it is `(T, S)`, `(N, T, S)` or `(N, heads, T, S)`, or 1 along any
-    axis. Fewer `kv_heads` make groups of heads share keys and values. `position`, such as a
-    `RotaryPositionEmbedding`, is applied to each head's queries and keys. With `return_weights`
-    the output is `(y, weights)`. The padding of `Padded` keys or values is hidden, and a `Padded`
-    query gives a `Padded` output.
+    `(query, key, value, mask)`. Keys and values have S steps, and the output has the query's shape.
+    The padding of `Padded` keys or values is hidden, and a `Padded` query gives a `Padded` output.
+
+    A boolean mask is true where a query may attend, and a floating one is added to the scores. Its
+    shape is `(T, S)`, `(N, T, S)` or `(N, heads, T, S)`, or 1 along any axis.
+
+    Args:
+        size: The number of features of the queries and of the output.
+        heads: The number of heads, which divides `size`.
+        dropout: The probability that an attention weight is dropped in training.
+        bias: Whether the projections have biases.
+        causal: Let query `i` see only the keys 0 to `i`.
+        key_size: The number of features of the keys. By default, `size`.
+        value_size: The number of features of the values. By default, `size`.
+        kv_heads: A divisor of `heads`. With fewer than `heads`, groups of heads share keys and
+            values.
+        position: A layer, such as a `RotaryPositionEmbedding(size // heads)`, that is applied to
+            each head's queries and keys.
+        return_weights: Make the output `(y, weights)`, with weights of shape (N, heads, T, S).
+
+    Example:
+        >>> layer = nn.MultiHeadAttention(8, heads=2, causal=True)
+        >>> layer(np.ones((4, 5, 8)), *lg.setup(layer))[0].shape
+        (4, 5, 8)
     """
 
     size: int

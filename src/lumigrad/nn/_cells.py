@@ -34,9 +34,21 @@ NO_MASKS = (
 
 
 class RecurrentCell(Layer):
-    """A layer from `(x, carry)` to `(y, carry)`; given `x` alone, it starts a sequence.
+    """The base of recurrent cells: layers from `(x, carry)` to `(y, carry)`.
 
-    A subclass defines `initial_carry` and `step`.
+    Given `x` alone, a cell starts a sequence. A subclass defines `initial_carry` and `step`, and
+    `nn.Recurrence` runs it along sequences.
+
+    Example:
+        >>> class RunningSum(nn.RecurrentCell):
+        ...     def initial_carry(self, x, params):
+        ...         return np.zeros_like(x)
+        ...
+        ...     def step(self, x, carry, params, state):
+        ...         return carry + x, carry + x, state
+        >>> layer = nn.Recurrence(RunningSum())
+        >>> print(layer(np.ones((1, 5, 2)), *lg.setup(layer))[0])
+        [[5. 5.]]
     """
 
     def initial_carry(self, x: Any, params: Any) -> Any:
@@ -158,7 +170,28 @@ class _GatedCell(RecurrentCell):
 
 @dataclass(frozen=True)
 class RNNCell(_GatedCell):
-    """Elman's cell. The output and the carry are both the hidden vector."""
+    """Elman's cell: `activation(x @ weight_ih.T + bias_ih + hidden @ weight_hh.T + bias_hh)`.
+
+    It maps one step `x`, of shape (N, in_features), or `(x, carry)`, to `(y, carry)`.
+    `nn.Recurrence` runs it along sequences. The output and the carry are both the hidden vector, of
+    shape (N, hidden_size).
+
+    Args:
+        in_features: The length of the input's last axis.
+        hidden_size: The length of the hidden vector.
+        bias: Whether to add the learned biases `bias_ih` and `bias_hh`.
+        init_weight: A function `(rng, shape)` for the first weights, such as those of `lg.init`. By
+            default they are uniform within `±1 / sqrt(hidden_size)`.
+        init_bias: The same for the biases.
+        learn_initial_carry: Start sequences from a learned carry, in place of zeros.
+        activation: The function that gives the new hidden vector.
+
+    Example:
+        >>> cell = nn.RNNCell(3, 8)
+        >>> (y, carry), state = cell(np.ones((2, 3)), *lg.setup(cell))
+        >>> y.shape
+        (2, 8)
+    """
 
     activation: Activation = np.tanh
 
@@ -177,7 +210,25 @@ class RNNCell(_GatedCell):
 class LSTMCell(_GatedCell):
     """Long short-term memory, with gates in the order input, forget, cell, output.
 
-    The carry is `(hidden, memory)`, and the output is the hidden vector.
+    It maps one step `x`, of shape (N, in_features), or `(x, carry)`, to `(y, carry)`.
+    `nn.Recurrence` runs it along sequences. The carry is `(hidden, memory)`, each of shape
+    (N, hidden_size), and the output is the hidden vector. `weight_ih` and `weight_hh` have
+    `4 * hidden_size` rows.
+
+    Args:
+        in_features: The length of the input's last axis.
+        hidden_size: The length of the hidden vector.
+        bias: Whether to add the learned biases `bias_ih` and `bias_hh`.
+        init_weight: A function `(rng, shape)` for the first weights, such as those of `lg.init`. By
+            default they are uniform within `±1 / sqrt(hidden_size)`.
+        init_bias: The same for the biases.
+        learn_initial_carry: Start sequences from a learned carry, in place of zeros.
+
+    Example:
+        >>> cell = nn.LSTMCell(3, 8)
+        >>> (y, (hidden, memory)), state = cell(np.ones((2, 3)), *lg.setup(cell))
+        >>> y.shape, memory.shape
+        ((2, 8), (2, 8))
     """
 
     _GATES = 4
@@ -199,7 +250,24 @@ class LSTMCell(_GatedCell):
 class GRUCell(_GatedCell):
     """The gated recurrent unit, with gates in the order reset, update, new.
 
-    The output and the carry are both the hidden vector.
+    It maps one step `x`, of shape (N, in_features), or `(x, carry)`, to `(y, carry)`.
+    `nn.Recurrence` runs it along sequences. The output and the carry are both the hidden vector, of
+    shape (N, hidden_size). `weight_ih` and `weight_hh` have `3 * hidden_size` rows.
+
+    Args:
+        in_features: The length of the input's last axis.
+        hidden_size: The length of the hidden vector.
+        bias: Whether to add the learned biases `bias_ih` and `bias_hh`.
+        init_weight: A function `(rng, shape)` for the first weights, such as those of `lg.init`. By
+            default they are uniform within `±1 / sqrt(hidden_size)`.
+        init_bias: The same for the biases.
+        learn_initial_carry: Start sequences from a learned carry, in place of zeros.
+
+    Example:
+        >>> cell = nn.GRUCell(3, 8)
+        >>> (y, carry), state = cell(np.ones((2, 3)), *lg.setup(cell))
+        >>> y.shape
+        (2, 8)
     """
 
     _GATES = 3

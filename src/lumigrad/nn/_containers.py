@@ -23,7 +23,15 @@ _OPERATORS = (operator.add, operator.sub, operator.mul)
 
 @dataclass(frozen=True)
 class Lambda(Layer):
-    """A plain function of the input, as a layer. Containers wrap functions in it themselves."""
+    """A plain function of the input, as a layer. Containers wrap functions in it themselves.
+
+    Args:
+        function: Maps the input to the output. It has no parameters or state.
+
+    Example:
+        >>> print(nn.Lambda(np.square)(np.array([2.0, 3.0]), {}, {})[0])
+        [4. 9.]
+    """
 
     function: Callable[[Any], Any]
 
@@ -126,7 +134,20 @@ class _Group(Layer):
 class Chain(_Group):
     """Applies layers and plain functions in turn.
 
-    A slice keeps its children's names, so it runs on the whole chain's parameters and state.
+    A child is reached by position or name, as `model[0]` or `model.head`. A slice keeps its
+    children's names, so it runs on the whole chain's parameters and state.
+
+    Args:
+        *layers: Layers or plain functions, which are named `layer_0`, `layer_1` and so on.
+        **named: Further ones, named by their keywords. They come after `layers`.
+
+    Example:
+        >>> model = nn.Chain(nn.Dense(3, 8), np.tanh, head=nn.Dense(8, 1))
+        >>> params, state = lg.setup(model)
+        >>> model(np.ones((5, 3)), params, state)[0].shape, params.head.weight.shape
+        ((5, 1), (1, 8))
+        >>> model[:2](np.ones((5, 3)), params, state)[0].shape
+        (5, 8)
     """
 
     def __getitem__(self, index: Any) -> Layer:
@@ -143,7 +164,17 @@ class Chain(_Group):
 
 @dataclass(frozen=True, init=False, repr=False)
 class Branch(_Group):
-    """Gives the same input to every layer, and returns the tuple of their outputs."""
+    """Gives the same input to every layer, and returns the tuple of their outputs.
+
+    Args:
+        *layers: Layers or plain functions, which are named `layer_0`, `layer_1` and so on.
+        **named: Further ones, named by their keywords. They come after `layers`.
+
+    Example:
+        >>> model = nn.Branch(nn.Dense(3, 2), nn.Dense(3, 4))
+        >>> [y.shape for y in model(np.ones((5, 3)), *lg.setup(model))[0]]
+        [(5, 2), (5, 4)]
+    """
 
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         return self._call_each([x] * len(self), params, state)
@@ -151,7 +182,17 @@ class Branch(_Group):
 
 @dataclass(frozen=True, init=False, repr=False)
 class Maxout(_Group):
-    """The elementwise maximum of the layers' outputs on the same input."""
+    """The elementwise maximum of the layers' outputs on the same input.
+
+    Args:
+        *layers: Layers or plain functions, which are named `layer_0`, `layer_1` and so on.
+        **named: Further ones, named by their keywords. They come after `layers`.
+
+    Example:
+        >>> model = nn.Maxout(np.negative, np.square)
+        >>> print(model(np.array([-0.5, 3.0]), *lg.setup(model))[0])
+        [0.5 9. ]
+    """
 
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         outputs, state = self._call_each([x] * len(self), params, state)
@@ -193,9 +234,20 @@ class _ConnectedGroup(_Group):
 
 @dataclass(frozen=True, init=False, repr=False)
 class Parallel(_ConnectedGroup):
-    """`connection(layer_0(x), layer_1(x), ...)`. A tuple input gives each layer its own item.
+    """Runs layers side by side, and joins them: `connection(layer_0(x), layer_1(x), ...)`.
 
-    `connection` is a function, a layer that takes the tuple of outputs, or None for that tuple.
+    A tuple input gives each layer its own item.
+
+    Args:
+        connection: A function with an argument for each output, a layer that takes the tuple of
+            outputs, or None for that tuple. A binary ufunc such as `np.add` joins any number.
+        *layers: Layers or plain functions, which are named `layer_0`, `layer_1` and so on.
+        **named: Further ones, named by their keywords. They come after `layers`.
+
+    Example:
+        >>> model = nn.Parallel(np.add, nn.Dense(3, 2), nn.Dense(4, 2))
+        >>> model((np.ones((5, 3)), np.ones((5, 4))), *lg.setup(model))[0].shape
+        (5, 2)
     """
 
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
@@ -208,6 +260,16 @@ class PairwiseFusion(_ConnectedGroup):
     """From `y = x[0]`, does `y = connection(layer_i(y), x[i + 1])` for each layer in turn.
 
     The input is a tuple with one item more than there are layers, or one array for them all.
+
+    Args:
+        connection: Joins a layer's output with the next input. It is as for `Parallel`.
+        *layers: Layers or plain functions, which are named `layer_0`, `layer_1` and so on.
+        **named: Further ones, named by their keywords. They come after `layers`.
+
+    Example:
+        >>> model = nn.PairwiseFusion(np.add, np.square, np.negative)
+        >>> print(model((3.0, 1.0, 100.0), *lg.setup(model))[0])  # -(3**2 + 1) + 100
+        90.0
     """
 
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
@@ -228,7 +290,17 @@ def _cast(x: Value, dtype: np.dtype) -> Value:
 
 @dataclass(frozen=True)
 class SkipConnection(Layer):
-    """`connection(layer(x), x)`, by default their sum. `connection` is as for `Parallel`."""
+    """A residual block: `connection(layer(x), x)`, by default their sum.
+
+    Args:
+        layer: A layer or a plain function.
+        connection: Joins the layer's output with its input. It is as for `Parallel`.
+
+    Example:
+        >>> model = nn.SkipConnection(nn.Dense(3, 3, np.tanh))
+        >>> model(np.ones((5, 3)), *lg.setup(model))[0].shape
+        (5, 3)
+    """
 
     layer: Any
     connection: Any = np.add
@@ -249,7 +321,16 @@ class SkipConnection(Layer):
 class Repeated(Layer):
     """Applies one layer `repeats` times, with the same parameters each time.
 
-    With `input_injection`, the layer's input is the pair of its last output and the first input.
+    Args:
+        layer: A layer or a plain function.
+        repeats: How many times to apply it, 0 or more.
+        input_injection: Make the layer's input the pair of its last output and the first input. The
+            first time, it gets the input twice.
+
+    Example:
+        >>> model = nn.Repeated(np.square, 3)
+        >>> print(model(2.0, *lg.setup(model))[0])
+        256.0
     """
 
     layer: Any

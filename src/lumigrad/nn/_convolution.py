@@ -91,9 +91,34 @@ class _Convolution(Layer):
 
 @dataclass(frozen=True)
 class Conv(_Convolution):
-    """`activation(ops.conv(x, weight, bias))`, over as many spatial axes as `kernel` has sizes.
+    """A convolution in 1 to 3 dimensions: `activation(ops.conv(x, weight, bias))`.
 
-    With `groups` equal to `in_channels` it is depthwise.
+    It maps (N, in_channels, *spatial) to (N, out_channels, *new_spatial). Its parameters are
+    `weight`, of shape `(out_channels, in_channels / groups, *kernel)`, and `bias`, of shape
+    (out_channels,).
+
+    Args:
+        in_channels: The length of the input's axis 1.
+        out_channels: The length of the output's axis 1.
+        kernel: A tuple with a size for each of 1 to 3 spatial axes, such as `(3,)` or `(3, 3)`.
+        activation: A function that is applied to the result, such as `ops.relu`.
+        stride: The distance between windows: one number for all spatial axes, or a tuple with one
+            for each.
+        padding: The zeros that are added at both ends of the spatial axes: a number, a tuple with a
+            number or a `(before, after)` pair for each spatial axis, "valid" for none, or "same"
+            for output lengths of `ceil(length / stride)`.
+        dilation: The distance between the elements of a window, in the form of `stride`.
+        groups: The number of groups into which input and output channels are cut. Each output group
+            sees only its own input group. With `in_channels` groups it is depthwise.
+        bias: Whether to add a learned bias.
+        init_weight: A function `(rng, shape)` for the first weights, such as those of `lg.init`. By
+            default they are uniform within `±1 / sqrt(weight[0].size)`.
+        init_bias: The same for the bias.
+
+    Example:
+        >>> layer = nn.Conv(3, 16, (3, 3), ops.relu, padding="same")
+        >>> layer(np.ones((2, 3, 8, 8)), *lg.setup(layer))[0].shape
+        (2, 16, 8, 8)
     """
 
     def _weight_shape(self) -> Shape:
@@ -105,7 +130,37 @@ class Conv(_Convolution):
 
 @dataclass(frozen=True)
 class ConvTranspose(_Convolution):
-    """`activation(ops.conv_transpose(x, weight, bias))`."""
+    """A transposed convolution: `activation(ops.conv_transpose(x, weight, bias))`.
+
+    It maps (N, in_channels, *spatial) to (N, out_channels, *new_spatial), and a stride enlarges the
+    spatial axes. Its parameters are `weight`, of shape
+    `(in_channels, out_channels / groups, *kernel)`, and `bias`, of shape (out_channels,).
+
+    Args:
+        in_channels: The length of the input's axis 1.
+        out_channels: The length of the output's axis 1.
+        kernel: A tuple with a size for each of 1 to 3 spatial axes, such as `(3,)` or `(3, 3)`.
+        activation: A function that is applied to the result, such as `ops.relu`.
+        stride: The distance between windows: one number for all spatial axes, or a tuple with one
+            for each.
+        padding: What is cropped from both ends of the result's spatial axes: a number, or a tuple
+            with a number or a `(before, after)` pair for each. "same" makes each length
+            `length * stride`.
+        dilation: The distance between the elements of a window, in the form of `stride`.
+        groups: The number of groups into which input and output channels are cut. Each output group
+            sees only its own input group.
+        bias: Whether to add a learned bias.
+        init_weight: A function `(rng, shape)` for the first weights, such as those of `lg.init`. By
+            default they are uniform within `±1 / sqrt(weight[0].size)`.
+        init_bias: The same for the bias.
+        output_padding: What is added at the end of each of the result's spatial axes. It must be
+            less than the stride or the dilation.
+
+    Example:
+        >>> layer = nn.ConvTranspose(4, 3, (2, 2), stride=2)
+        >>> layer(np.ones((2, 4, 8, 8)), *lg.setup(layer))[0].shape
+        (2, 3, 16, 16)
+    """
 
     _: KW_ONLY
     output_padding: Any = 0

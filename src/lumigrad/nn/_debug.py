@@ -20,9 +20,23 @@ from ._paths import running_layer
 
 
 def debug(model: Layer) -> Layer:
-    """`model`, raising `NonFiniteError` at the first layer whose output or gradient is not finite.
+    """Make a model raise `NonFiniteError` at the first layer whose output or gradient is not
+    finite.
 
-    It takes the same parameters and state, gives the same results, and works when compiled.
+    Args:
+        model: A layer.
+
+    Returns:
+        A model that takes the same parameters and state, gives the same results, and works when
+        compiled.
+
+    Example:
+        >>> model = nn.Chain(first=nn.Dense(2, 2), second=lambda x: x + np.inf)
+        >>> try:
+        ...     nn.debug(model)(np.ones((1, 2)), *lg.setup(model))
+        ... except lg.NonFiniteError as error:
+        ...     print("second" in str(error))
+        True
     """
     if not isinstance(model, Layer):
         raise ArgumentTypeError(f"debug: expected an instance of nn.Layer, got {model!r}.")

@@ -47,9 +47,22 @@ class _Dropping(Layer):
 
 @dataclass(frozen=True)
 class Dropout(_Dropping):
-    """Zeroes each element with probability `p`, and divides the rest by `1 - p`.
+    """In training, zeroes each element with probability `p`, and divides the rest by `1 - p`.
 
-    The mask varies along `axes`, by default all: `axes=(0, 1)` drops whole channels.
+    The output has the input's shape, and in test mode it is the input. The state holds a random
+    key, so pass the returned state to the next call to get a new mask.
+
+    Args:
+        p: The probability that an element is dropped.
+        axes: The axes along which the mask varies, by default all. It is shared along the rest, so
+            `axes=(0, 1)` drops whole channels.
+
+    Example:
+        >>> layer = nn.Dropout(0.5)
+        >>> params, state = lg.setup(layer)
+        >>> y, state = layer(np.ones(100), params, state)
+        >>> print(np.unique(y), layer(np.ones(3), params, lg.testmode(state))[0])
+        [0. 2.] [1. 1. 1.]
     """
 
     _: KW_ONLY
@@ -65,7 +78,21 @@ class Dropout(_Dropping):
 
 @dataclass(frozen=True)
 class AlphaDropout(Dropout):
-    """Dropout that keeps a mean of 0 and a variance of 1, for networks with `ops.selu`."""
+    """Dropout that keeps a mean of 0 and a variance of 1, for networks with `ops.selu`.
+
+    The output has the input's shape, and in test mode it is the input. The state holds a random
+    key, so pass the returned state to the next call to get a new mask.
+
+    Args:
+        p: The probability that an element is dropped.
+        axes: The axes along which the mask varies, by default all. It is shared along the rest, so
+            `axes=(0, 1)` drops whole channels.
+
+    Example:
+        >>> model = nn.Chain(nn.Dense(4, 8, ops.selu), nn.AlphaDropout(0.1))
+        >>> model(np.ones((5, 4)), *lg.setup(model))[0].shape
+        (5, 8)
+    """
 
     def _drop(self, key: Any, x: Any) -> Any:
         return ops.alpha_dropout(key, x, self.p, axes=self.axes)
@@ -73,7 +100,20 @@ class AlphaDropout(Dropout):
 
 @dataclass(frozen=True)
 class VariationalDropout(_Dropping):
-    """Dropout on sequences `(N, T, features)` with one mask for all steps of each."""
+    """Dropout on sequences `(N, T, features)` with one mask for all steps of each.
+
+    The output has the input's shape, and in test mode it is the input. The state holds a random
+    key, so pass the returned state to the next call to get a new mask.
+
+    Args:
+        p: The probability that an element is dropped.
+
+    Example:
+        >>> layer = nn.VariationalDropout(0.5)
+        >>> y, state = layer(np.ones((2, 5, 8)), *lg.setup(layer))
+        >>> np.array_equal(y[:, 0], y[:, 4])
+        True
+    """
 
     def _drop(self, key: Any, x: Any) -> Any:
         if x.ndim < 3:

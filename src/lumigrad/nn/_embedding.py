@@ -30,9 +30,22 @@ from ._stepwise import stepwise
 
 @dataclass(frozen=True)
 class Embedding(Layer):
-    """Looks integers in `[0, count)` up in a table with a row of `size` features for each.
+    """Looks integers up in a learned table.
 
-    The row `padding_index` starts at zero and gets no gradient.
+    It maps integers in `[0, count)`, of any shape, to that shape with a last axis of `size`. Its
+    parameter is `weight`, of shape (count, size).
+
+    Args:
+        count: The number of rows, such as the size of a vocabulary.
+        size: The number of features in a row.
+        padding_index: A row that starts at zero and gets no gradient.
+        init_weight: A function `(rng, shape)` for the first table. By default it is standard
+            normal.
+
+    Example:
+        >>> layer = nn.Embedding(100, 8)
+        >>> layer(np.array([[4, 7, 99]]), *lg.setup(layer))[0].shape
+        (1, 3, 8)
     """
 
     count: int
@@ -116,7 +129,17 @@ def _interleave(even: Any, odd: Any) -> Any:
 class SinusoidalPositionEmbedding(_PositionEmbedding):
     """Adds `sin(t / base ** (2 i / size))` to feature `2 i` of step `t`, the cosine to the next.
 
-    The input is `(..., T, size)`, or a pair of that and the positions `t`.
+    The input has the shape (..., T, size), or is a pair of that and the positions `t`, of shape
+    (T,) or (N, T). The output has the same shape. There are no parameters.
+
+    Args:
+        size: The length of the input's last axis, which is even.
+        base: Sets the slowest frequency, about `1 / base` radians a step.
+
+    Example:
+        >>> print(nn.SinusoidalPositionEmbedding(2)(np.zeros((2, 2)), {}, {})[0].round(2))
+        [[0.   1.  ]
+         [0.84 0.54]]
     """
 
     @stepwise(feature_axes=1)
@@ -129,8 +152,19 @@ class SinusoidalPositionEmbedding(_PositionEmbedding):
 class RotaryPositionEmbedding(_PositionEmbedding):
     """Rotates pair `i` of the features at step `t` by the angle `t / base ** (2 i / size)`.
 
-    A pair is the features `i` and `i + size / 2`, or if `interleaved`, `2 i` and `2 i + 1`. The
-    input is `(..., T, size)`, or a pair of that and the positions `t`.
+    The input has the shape (..., T, size), or is a pair of that and the positions `t`, of shape
+    (T,) or (N, T). The output has the same shape. There are no parameters.
+
+    Args:
+        size: The length of the input's last axis, which is even.
+        base: Sets the slowest frequency, about `1 / base` radians a step.
+        interleaved: Pair the features `2 i` and `2 i + 1`. Otherwise pair `i` and `i + size / 2`.
+
+    Example:
+        >>> x = np.array([[1.0, 0.0], [1.0, 0.0]])
+        >>> print(nn.RotaryPositionEmbedding(2)(x, {}, {})[0].round(2))
+        [[1.   0.  ]
+         [0.54 0.84]]
     """
 
     _: KW_ONLY

@@ -20,6 +20,21 @@ class Layer:
 
     Subclass it as a frozen dataclass. Fields that hold layers, or tuples, lists or dicts of
     them, are children, and have an entry under their name in the parameters and in the state.
+
+    Example:
+        >>> from dataclasses import dataclass
+        >>> @dataclass(frozen=True)
+        ... class Shift(nn.Layer):
+        ...     size: int
+        ...
+        ...     def init_params(self, rng):
+        ...         return {"offset": np.ones(self.size)}
+        ...
+        ...     def __call__(self, x, params, state):
+        ...         return x + params.offset, state
+        >>> layer = Shift(2)
+        >>> print(layer(np.zeros(2), *lg.setup(layer))[0])
+        [1. 1.]
     """
 
     def __init_subclass__(cls, **options: Any) -> None:

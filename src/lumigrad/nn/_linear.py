@@ -27,7 +27,27 @@ from ._stepwise import stepwise
 
 @dataclass(frozen=True)
 class Dense(Layer):
-    """`activation(x @ weight.T + bias)` over the last axis."""
+    """A fully connected layer: `activation(x @ weight.T + bias)`.
+
+    It maps (..., in_features) to (..., out_features). Its parameters are `weight`, of shape
+    (out_features, in_features), and `bias`, of shape (out_features,).
+
+    Args:
+        in_features: The length of the input's last axis.
+        out_features: The length of the output's last axis.
+        activation: A function that is applied to the result, such as `ops.relu`.
+        bias: Whether to add a learned bias.
+        init_weight: A function `(rng, shape)` for the first weights, such as those of `lg.init`. By
+            default they are uniform within `±1 / sqrt(in_features)`.
+        init_bias: The same for the bias.
+
+    Example:
+        >>> layer = nn.Dense(3, 2, ops.relu)
+        >>> params, state = lg.setup(layer)
+        >>> y, state = layer(np.ones((5, 3)), params, state)
+        >>> y.shape
+        (5, 2)
+    """
 
     in_features: int
     out_features: int
@@ -59,7 +79,24 @@ class Dense(Layer):
 class Bilinear(Layer):
     """`y[k] = activation(x1 @ weight[k] @ x2 + bias[k])` for an input `(x1, x2)`.
 
-    A lone array serves as both.
+    It maps a pair of shapes (..., in1_features) and (..., in2_features) to (..., out_features). A
+    lone array serves as both. Its parameters are `weight`, of shape (out_features, in1_features,
+    in2_features), and `bias`, of shape (out_features,).
+
+    Args:
+        in1_features: The length of the last axis of `x1`.
+        in2_features: The length of the last axis of `x2`.
+        out_features: The length of the output's last axis.
+        activation: A function that is applied to the result, such as `ops.relu`.
+        bias: Whether to add a learned bias.
+        init_weight: A function `(rng, shape)` for the first weights, such as those of `lg.init`. By
+            default they are uniform within `±1 / sqrt(in1_features)`.
+        init_bias: The same for the bias.
+
+    Example:
+        >>> layer = nn.Bilinear(3, 4, 2)
+        >>> layer((np.ones((5, 3)), np.ones((5, 4))), *lg.setup(layer))[0].shape
+        (5, 2)
     """
 
     in1_features: int
@@ -96,9 +133,22 @@ class Bilinear(Layer):
 
 @dataclass(frozen=True)
 class Scale(Layer):
-    """`activation(x * weight + bias)`, with parameters of `shape` against the last axes.
+    """Scales and shifts each element: `activation(x * weight + bias)`.
 
-    It starts as the identity. A size of 1 in `shape` shares a parameter along that axis.
+    It starts as the identity. The output has the input's shape.
+
+    Args:
+        shape: The shape of `weight` and `bias`, which lie against the input's last axes. A size of
+            1 shares a parameter along that axis.
+        activation: A function that is applied to the result, such as `ops.relu`.
+        bias: Whether to add a learned bias.
+        init_weight: A function `(rng, shape)` for the first weights. By default they are ones.
+        init_bias: The same for the bias, which by default is zeros.
+
+    Example:
+        >>> layer = nn.Scale(2)
+        >>> print(layer(np.array([[3.0, 4.0]]), *lg.setup(layer))[0])
+        [[3. 4.]]
     """
 
     shape: Any

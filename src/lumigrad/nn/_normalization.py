@@ -94,6 +94,23 @@ class BatchNorm(_TrackingNorm):
     """Standardises each channel of `(N, channels, *spatial)` over the batch and spatial axes.
 
     Training mode uses the batch's statistics and updates the running ones, which test mode uses.
+    The output has the input's shape.
+
+    Args:
+        channels: The length of the input's axis 1.
+        activation: A function that is applied to the result, such as `ops.relu`.
+        momentum: The share of the latest batch in the running statistics.
+        eps: Added to the variance before its root is taken.
+        affine: Scale and shift the result by the parameters `weight` and `bias`, of shape
+            (channels,).
+        track_running_stats: Keep `running_mean` and `running_var` in the state, for test mode.
+            Otherwise both modes use the input's own statistics.
+
+    Example:
+        >>> layer = nn.BatchNorm(1)
+        >>> y, state = layer(np.array([[1.0], [3.0]]), *lg.setup(layer))
+        >>> print(y.ravel().round(3), state["running_mean"].round(3))
+        [-1.  1.] [0.2]
     """
 
     def _normalize(self, *operands: Any, **options: Any) -> tuple[Any, Any, Any]:
@@ -102,7 +119,25 @@ class BatchNorm(_TrackingNorm):
 
 @dataclass(frozen=True)
 class InstanceNorm(_TrackingNorm):
-    """Standardises each channel of each sample over the spatial axes."""
+    """Standardises each channel of each sample over the spatial axes.
+
+    The input and the output have the shape (N, channels, *spatial).
+
+    Args:
+        channels: The length of the input's axis 1.
+        activation: A function that is applied to the result, such as `ops.relu`.
+        momentum: The share of the latest batch in the running statistics.
+        eps: Added to the variance before its root is taken.
+        affine: Scale and shift the result by the parameters `weight` and `bias`, of shape
+            (channels,).
+        track_running_stats: Keep `running_mean` and `running_var` in the state, for test mode.
+            Otherwise both modes use the input's own statistics.
+
+    Example:
+        >>> layer = nn.InstanceNorm(1)
+        >>> print(layer(np.array([[[1.0, 3.0]]]), *lg.setup(layer))[0].round(3))
+        [[[-1.  1.]]]
+    """
 
     _: KW_ONLY
     affine: bool = False
@@ -117,7 +152,21 @@ class InstanceNorm(_TrackingNorm):
 class GroupNorm(Layer):
     """Standardises each sample over each of `groups` runs of channels and the spatial axes.
 
-    PyTorch's order, `GroupNorm(groups, channels)`, works too: the larger size is the channels.
+    The input and the output have the shape (N, channels, *spatial). PyTorch's order,
+    `GroupNorm(groups, channels)`, works too: the larger size is the channels.
+
+    Args:
+        channels: The length of the input's axis 1.
+        groups: The number of groups, which divides `channels`.
+        activation: A function that is applied to the result, such as `ops.relu`.
+        eps: Added to the variance before its root is taken.
+        affine: Scale and shift the result by the parameters `weight` and `bias`, of shape
+            (channels,).
+
+    Example:
+        >>> layer = nn.GroupNorm(4, 2)
+        >>> print(layer(np.array([[1.0, 3.0, 10.0, 30.0]]), *lg.setup(layer))[0].round(3))
+        [[-1.  1. -1.  1.]]
     """
 
     channels: int
@@ -149,7 +198,22 @@ class GroupNorm(Layer):
 
 @dataclass(frozen=True)
 class LayerNorm(Layer):
-    """Standardises over the last axes, whose sizes are `shape`."""
+    """Standardises over the last axes, whose sizes are `shape`.
+
+    The input and the output have the shape (..., *shape).
+
+    Args:
+        shape: The sizes of the last axes: a number or a tuple.
+        activation: A function that is applied to the result, such as `ops.relu`.
+        eps: Added to the variance before its root is taken.
+        affine: Scale the result by the parameter `weight`, of `shape`.
+        bias: With `affine`, also add the parameter `bias`, of `shape`.
+
+    Example:
+        >>> layer = nn.LayerNorm(2)
+        >>> print(layer(np.array([[1.0, 3.0]]), *lg.setup(layer))[0].round(3))
+        [[-1.  1.]]
+    """
 
     shape: Any
     activation: Activation = None
@@ -177,7 +241,18 @@ class LayerNorm(Layer):
 class RMSNorm(Layer):
     """Divides by the root mean square over the last axes, whose sizes are `shape`.
 
-    `eps` defaults to the dtype's precision.
+    The input and the output have the shape (..., *shape).
+
+    Args:
+        shape: The sizes of the last axes: a number or a tuple.
+        activation: A function that is applied to the result, such as `ops.relu`.
+        eps: Added to the mean square before its root is taken. By default, the dtype's precision.
+        affine: Scale the result by the parameter `weight`, of `shape`.
+
+    Example:
+        >>> layer = nn.RMSNorm(2)
+        >>> print(layer(np.array([[1.0, 7.0]]), *lg.setup(layer))[0].round(3))
+        [[0.2 1.4]]
     """
 
     shape: Any

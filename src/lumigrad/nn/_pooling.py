@@ -15,7 +15,23 @@ from ._layer import Layer
 
 @dataclass(frozen=True)
 class MaxPool(Layer):
-    """The maximum of each window. `stride` defaults to the window."""
+    """Takes the maximum of each window.
+
+    It maps (N, C, *spatial) to (N, C, *pooled).
+
+    Args:
+        window: The size of a window: one number for all spatial axes, or a tuple with one for each.
+        stride: The distance between windows, in the same form. By default, the window's size.
+        padding: What is added at both ends of the spatial axes: a number, a tuple with a number or
+            a `(before, after)` pair for each spatial axis, "valid" for none, or "same" for output
+            lengths of `ceil(length / stride)`.
+        dilation: The distance between the elements of a window, in the form of `stride`.
+        ceil_mode: Keep a last, partial window.
+
+    Example:
+        >>> nn.MaxPool(2)(np.ones((1, 3, 8, 8)), {}, {})[0].shape
+        (1, 3, 4, 4)
+    """
 
     window: Any
     _: KW_ONLY
@@ -42,7 +58,24 @@ class MaxPool(Layer):
 
 @dataclass(frozen=True)
 class MeanPool(Layer):
-    """The mean of each window. `stride` defaults to the window."""
+    """Takes the mean of each window.
+
+    It maps (N, C, *spatial) to (N, C, *pooled).
+
+    Args:
+        window: The size of a window: one number for all spatial axes, or a tuple with one for each.
+        stride: The distance between windows, in the same form. By default, the window's size.
+        padding: What is added at both ends of the spatial axes: a number, a tuple with a number or
+            a `(before, after)` pair for each spatial axis, "valid" for none, or "same" for output
+            lengths of `ceil(length / stride)`.
+        ceil_mode: Keep a last, partial window.
+        count_include_pad: Count padding as zeros. Otherwise the mean is over the input's elements
+            alone.
+
+    Example:
+        >>> nn.MeanPool((2, 4))(np.ones((1, 3, 8, 8)), {}, {})[0].shape
+        (1, 3, 4, 2)
+    """
 
     window: Any
     _: KW_ONLY
@@ -69,7 +102,19 @@ class MeanPool(Layer):
 
 @dataclass(frozen=True)
 class LPPool(Layer):
-    """`sum(x ** p) ** (1 / p)` over each window. `stride` defaults to the window."""
+    """Takes `sum(x ** p) ** (1 / p)` over each window.
+
+    It maps (N, C, *spatial) to (N, C, *pooled).
+
+    Args:
+        p: The exponent, above 0. Infinity gives the largest absolute value.
+        window: The size of a window: one number for all spatial axes, or a tuple with one for each.
+        stride: The distance between windows, in the same form. By default, the window's size.
+
+    Example:
+        >>> print(nn.LPPool(2, window=2)(np.array([[[3.0, 4.0]]]), {}, {})[0])
+        [[[5.]]]
+    """
 
     p: float
     window: Any
@@ -86,7 +131,17 @@ class LPPool(Layer):
 
 @dataclass(frozen=True)
 class GlobalMaxPool(Layer):
-    """The maximum of each channel. Without `keepdims`, the output is `(N, channels)`."""
+    """Takes the maximum of each channel.
+
+    It maps (N, C, *spatial) to (N, C, 1, ...), or without `keepdims`, to (N, C).
+
+    Args:
+        keepdims: Keep the spatial axes, with length 1.
+
+    Example:
+        >>> nn.GlobalMaxPool()(np.ones((1, 3, 8, 8)), {}, {})[0].shape
+        (1, 3, 1, 1)
+    """
 
     _: KW_ONLY
     keepdims: bool = True
@@ -97,7 +152,17 @@ class GlobalMaxPool(Layer):
 
 @dataclass(frozen=True)
 class GlobalMeanPool(Layer):
-    """The mean of each channel. Without `keepdims`, the output is `(N, channels)`."""
+    """Takes the mean of each channel.
+
+    It maps (N, C, *spatial) to (N, C, 1, ...), or without `keepdims`, to (N, C).
+
+    Args:
+        keepdims: Keep the spatial axes, with length 1.
+
+    Example:
+        >>> nn.GlobalMeanPool(keepdims=False)(np.ones((1, 3, 8, 8)), {}, {})[0].shape
+        (1, 3)
+    """
 
     _: KW_ONLY
     keepdims: bool = True
@@ -108,7 +173,18 @@ class GlobalMeanPool(Layer):
 
 @dataclass(frozen=True)
 class GlobalLPPool(Layer):
-    """`LPPool` over each whole channel. Without `keepdims`, the output is `(N, channels)`."""
+    """Takes `sum(x ** p) ** (1 / p)` over each whole channel.
+
+    It maps (N, C, *spatial) to (N, C, 1, ...), or without `keepdims`, to (N, C).
+
+    Args:
+        p: The exponent, above 0. Infinity gives the largest absolute value.
+        keepdims: Keep the spatial axes, with length 1.
+
+    Example:
+        >>> nn.GlobalLPPool(2)(np.ones((1, 3, 8, 8)), {}, {})[0].shape
+        (1, 3, 1, 1)
+    """
 
     p: float
     _: KW_ONLY
@@ -123,7 +199,19 @@ class GlobalLPPool(Layer):
 
 @dataclass(frozen=True)
 class AdaptiveMaxPool(Layer):
-    """`MaxPool` with the windows that give an output of `size`."""
+    """`MaxPool` with the windows that give an output of `size`.
+
+    It maps (N, C, *spatial) to (N, C, *size). The windows divide each axis as evenly as they can,
+    and neighbours may overlap.
+
+    Args:
+        size: The output's spatial shape: one number for all spatial axes, or a tuple with one for
+            each.
+
+    Example:
+        >>> nn.AdaptiveMaxPool(3)(np.ones((1, 3, 8, 8)), {}, {})[0].shape
+        (1, 3, 3, 3)
+    """
 
     size: Any
 
@@ -136,7 +224,19 @@ class AdaptiveMaxPool(Layer):
 
 @dataclass(frozen=True)
 class AdaptiveMeanPool(Layer):
-    """`MeanPool` with the windows that give an output of `size`."""
+    """`MeanPool` with the windows that give an output of `size`.
+
+    It maps (N, C, *spatial) to (N, C, *size). The windows divide each axis as evenly as they can,
+    and neighbours may overlap.
+
+    Args:
+        size: The output's spatial shape: one number for all spatial axes, or a tuple with one for
+            each.
+
+    Example:
+        >>> nn.AdaptiveMeanPool((2, 5))(np.ones((1, 3, 8, 8)), {}, {})[0].shape
+        (1, 3, 2, 5)
+    """
 
     size: Any
 
@@ -149,7 +249,20 @@ class AdaptiveMeanPool(Layer):
 
 @dataclass(frozen=True)
 class AdaptiveLPPool(Layer):
-    """`LPPool` with the windows that give an output of `size`."""
+    """`LPPool` with the windows that give an output of `size`.
+
+    It maps (N, C, *spatial) to (N, C, *size). The windows divide each axis as evenly as they can,
+    and neighbours may overlap.
+
+    Args:
+        p: The exponent, above 0. Infinity gives the largest absolute value.
+        size: The output's spatial shape: one number for all spatial axes, or a tuple with one for
+            each.
+
+    Example:
+        >>> nn.AdaptiveLPPool(2, size=4)(np.ones((1, 3, 8, 8)), {}, {})[0].shape
+        (1, 3, 4, 4)
+    """
 
     p: float
     size: Any

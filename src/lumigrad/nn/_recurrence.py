@@ -115,10 +115,22 @@ def _advanced(within: Value, new: Value, old: Value) -> Value:
 
 @dataclass(frozen=True)
 class Recurrence(Layer):
-    """Runs `cell` over the time axis, and returns its last output, or with `return_sequence` all.
+    """Runs a recurrent cell along the time axis of sequences (N, T, features).
 
-    The input is `x` or `(x, carry)`. With `return_carry`, the output is `(y, carry)`. If `x` is
-    `Padded`, each row gets what it would get alone, and a sequence output is `Padded` too.
+    The input is `x`, or `(x, carry)` to start from a given carry. If `x` is `Padded`, each row gets
+    what it would get alone, and a sequence output is `Padded` too.
+
+    Args:
+        cell: An `nn.RecurrentCell`, such as `nn.LSTMCell`.
+        return_sequence: Give the outputs of all steps, of shape (N, T, ...). Otherwise give the
+            last one, of shape (N, ...).
+        reverse: Run from the last step to the first. A sequence output stays in the input's order.
+        return_carry: Make the output `(y, carry)`.
+
+    Example:
+        >>> layer = nn.Recurrence(nn.LSTMCell(3, 8))
+        >>> layer(np.ones((2, 5, 3)), *lg.setup(layer))[0].shape
+        (2, 8)
     """
 
     cell: RecurrentCell
@@ -158,11 +170,23 @@ def _values_in(outputs: Value) -> Value:
 
 @dataclass(frozen=True)
 class Bidirectional(Layer):
-    """Runs `cell` forwards and `backward_cell`, by default another like it, backwards.
+    """Runs one cell forwards and another backwards along sequences (N, T, features).
 
-    The outputs at each step, or without `return_sequence` each direction's last, are joined along
-    the feature axis, or by `merge(forward, backward)`. If the input is `Padded`, the backward
-    cell starts at each row's own end.
+    If the input is `Padded`, the backward cell starts at each row's own end.
+
+    Args:
+        cell: The `nn.RecurrentCell` that runs forwards.
+        backward_cell: The one that runs backwards. By default it is like `cell`, with parameters of
+            its own.
+        return_sequence: Join the outputs at each step, to shape (N, T, ...). Otherwise join each
+            direction's last, to shape (N, ...).
+        merge: A function `merge(forward, backward)` that joins them. By default they are
+            concatenated along the feature axis.
+
+    Example:
+        >>> layer = nn.Bidirectional(nn.GRUCell(3, 8))
+        >>> layer(np.ones((2, 5, 3)), *lg.setup(layer))[0].shape
+        (2, 5, 16)
     """
 
     cell: RecurrentCell
@@ -202,6 +226,17 @@ class StatefulRecurrentCell(Layer):
     """Takes one step `(N, features)` a call, and keeps the carry in its state.
 
     `{**state, "carry": None}` starts a new sequence.
+
+    Args:
+        cell: An `nn.RecurrentCell`.
+
+    Example:
+        >>> layer = nn.StatefulRecurrentCell(nn.GRUCell(3, 8))
+        >>> params, state = lg.setup(layer)
+        >>> for x in np.ones((5, 2, 3)):
+        ...     y, state = layer(x, params, state)
+        >>> y.shape, state["carry"].shape
+        ((2, 8), (2, 8))
     """
 
     cell: RecurrentCell

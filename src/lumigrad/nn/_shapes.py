@@ -45,7 +45,12 @@ class Identity(Layer):
 
 @dataclass(frozen=True)
 class Flatten(Layer):
-    """Joins all axes after the batch into one."""
+    """Joins all axes after the batch into one.
+
+    Example:
+        >>> nn.Flatten()(np.ones((1, 3, 8, 8)), {}, {})[0].shape
+        (1, 192)
+    """
 
     def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
         return _reshape_rows(x, (-1,)), state
@@ -53,7 +58,15 @@ class Flatten(Layer):
 
 @dataclass(frozen=True)
 class Reshape(Layer):
-    """Gives each row of the batch `shape`, in which one size may be -1."""
+    """Gives each row of the batch a new shape.
+
+    Args:
+        shape: The shape of a row, without the batch axis. One size may be -1, to take what is left.
+
+    Example:
+        >>> nn.Reshape((3, -1))(np.ones((1, 3, 8, 8)), {}, {})[0].shape
+        (1, 3, 64)
+    """
 
     shape: Any
 
@@ -70,14 +83,17 @@ class Reshape(Layer):
 
 @dataclass(frozen=True)
 class SelectDim(Layer):
-    """Takes `index` along `axis`: an integer, which drops the axis, or a slice or several integers.
+    """Takes some positions along one axis.
 
     On the time axis of a `Padded`, a negative integer counts from each row's own end.
 
-    >>> import numpy as np
-    >>> from lumigrad import nn
-    >>> nn.SelectDim(1, -1)(np.array([[1, 2, 3], [4, 5, 6]]), {}, {})[0].tolist()
-    [3, 6]
+    Args:
+        axis: The axis, where 0 is the batch.
+        index: An integer, which drops the axis, or a slice or several integers, which keep it.
+
+    Example:
+        >>> nn.SelectDim(1, -1)(np.array([[1, 2, 3], [4, 5, 6]]), {}, {})[0].tolist()
+        [3, 6]
     """
 
     axis: int
@@ -119,13 +135,15 @@ class SelectDim(Layer):
 
 @dataclass(frozen=True)
 class ReverseSequence(Layer):
-    """Reverses `axis`, by default the time axis of `(N, T, ...)` or the only axis of a vector.
+    """Reverses one axis. Each row of a `Padded` is reversed within its own length.
 
-    Each row of a `Padded` is reversed within its own length.
+    Args:
+        axis: By default, the time axis of (N, T, ...), or the only axis of a vector.
 
-    >>> from lumigrad import nn
-    >>> nn.ReverseSequence()(nn.Padded.from_list([[1, 2, 3], [4, 5]]), {}, {})[0].values.tolist()
-    [[3, 2, 1], [5, 4, 0]]
+    Example:
+        >>> batch = nn.Padded.from_list([[1, 2, 3], [4, 5]])
+        >>> nn.ReverseSequence()(batch, {}, {})[0].values.tolist()
+        [[3, 2, 1], [5, 4, 0]]
     """
 
     axis: int | None = None
@@ -152,7 +170,20 @@ class ReverseSequence(Layer):
 
 @dataclass(frozen=True)
 class Upsample(Layer):
-    """Resizes the spatial axes by `scale` or to `size`. `mode` is "nearest" or "linear"."""
+    """Resizes the spatial axes of (N, C, *spatial) by `scale`, or to `size`.
+
+    Args:
+        scale: The factor for the lengths, which are rounded down: one number for all spatial axes,
+            or a tuple with one for each.
+        size: The new spatial shape, in the same form. Give either this or `scale`.
+        mode: "nearest" or "linear".
+        align_corners: With "linear", keep the centres of the corner elements in place. Otherwise
+            their outer edges are kept.
+
+    Example:
+        >>> nn.Upsample(2)(np.ones((1, 3, 8, 8)), {}, {})[0].shape
+        (1, 3, 16, 16)
+    """
 
     scale: Any = None
     _: KW_ONLY
@@ -181,7 +212,17 @@ class Upsample(Layer):
 
 @dataclass(frozen=True)
 class PixelShuffle(Layer):
-    """Moves channels into the spatial axes, each of which grows by `factor`."""
+    """Moves channels into the spatial axes, each of which grows by `factor`.
+
+    With `r` for `factor`, it maps images `(N, C * r * r, H, W)` to `(N, C, H * r, W * r)`.
+
+    Args:
+        factor: By how many times each spatial axis grows.
+
+    Example:
+        >>> nn.PixelShuffle(2)(np.ones((1, 12, 8, 8)), {}, {})[0].shape
+        (1, 3, 16, 16)
+    """
 
     factor: int
 

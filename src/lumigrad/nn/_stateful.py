@@ -10,10 +10,24 @@ from .._core.errors import ArgumentTypeError, TraceError
 
 
 class Stateful:
-    """`f(x)` runs `model` on `params`, and keeps the new state in `f.state`.
+    """A model with its parameters and state, as a plain function of the input.
 
-    `f(x, params)` uses other parameters. Inside a transformation or solver that began after `f`
-    was made, the state stands still: every call there sees the same function, dropout mask and all.
+    `f(x)` runs `model` on `params`, returns its output, and keeps the new state in `f.state`.
+    `f(x, params)` uses other parameters.
+
+    Inside a transformation or solver that began after `f` was made, the state stands still: every
+    call there sees the same function, dropout mask and all.
+
+    Args:
+        model: A layer, or a function `model(x, params, state)` that gives `(y, state)`.
+        params: The model's parameters.
+        state: The model's state.
+
+    Example:
+        >>> model = nn.Dense(3, 2)
+        >>> f = nn.Stateful(model, *lg.setup(model))
+        >>> f(np.ones((5, 3))).shape
+        (5, 2)
     """
 
     def __init__(self, model: Any, params: Any, state: Any) -> None:

@@ -18,8 +18,17 @@ from ._paths import call_child, child_entry
 class WeightNorm(Layer):
     """Runs `layer` with `weight = weight_g * weight_v / norm(weight_v)`.
 
-    `names` are the dotted paths of the parameters to treat so. There is a norm for each position
-    along `axis`, or with None, one for the whole weight.
+    Args:
+        layer: The layer, whose input and output stay as they are.
+        names: The dotted paths of the parameters to treat so. Each is replaced by a length, with
+            the suffix `_g`, and a direction, with the suffix `_v`.
+        axis: There is a norm for each position along this axis, or with None, one for the whole
+            weight.
+
+    Example:
+        >>> params, state = lg.setup(nn.WeightNorm(nn.Dense(3, 2)))
+        >>> params.layer.weight_g.shape, params.layer.weight_v.shape
+        ((2, 1), (2, 3))
     """
 
     layer: Layer
