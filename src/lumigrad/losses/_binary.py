@@ -52,10 +52,24 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     sample_weight: Any = None,
 ) -> Any:
-    """The cross-entropy between sigmoid(pred) and targets in [0, 1].
+    """The cross-entropy between `sigmoid(pred)` and targets in [0, 1].
 
-    `weight` scales the losses and `pos_weight` their positive terms. Both broadcast against the
-    trailing axes, and neither changes the divisor of the mean.
+    Args:
+        pred: Logits, of any shape.
+        target: Values in [0, 1], of the same shape, or a scalar.
+        weight: Scales the losses. It broadcasts against the trailing axes, and does not change the
+            divisor of the mean.
+        pos_weight: Scales the positive term of each loss, in the same way.
+        reduction: "mean", "sum" or "none".
+        sample_weight: Weights that match the leading axes of the losses, such as (N,). The mean is
+            then a weighted one, and a weight of 0 leaves a sample out.
+
+    Returns:
+        A scalar, or with "none", a loss for each element of `pred`.
+
+    Example:
+        >>> print(losses.binary_cross_entropy_with_logits(np.zeros(2), np.array([0, 1])).round(3))
+        0.693
     """
     what = "binary_cross_entropy_with_logits"
     logits, target = paired(what, pred, target)
@@ -103,9 +117,23 @@ def binary_focal(
     reduction: str = "mean",
     sample_weight: Any = None,
 ) -> Any:
-    """Binary cross-entropy of logits, times (1 - p) ** gamma where the target has probability p.
+    """Binary cross-entropy, times `(1 - p) ** gamma` where the target has the probability `p`.
 
-    `alpha` weighs positive targets, and `1 - alpha` negative ones.
+    Args:
+        pred: Logits, of any shape.
+        target: Values in [0, 1], of the same shape, or a scalar.
+        gamma: How strongly easy samples are played down, 0 or more.
+        alpha: If given, the weight of positive targets. Negative ones get `1 - alpha`.
+        reduction: "mean", "sum" or "none".
+        sample_weight: Weights that match the leading axes of the losses, such as (N,). The mean is
+            then a weighted one, and a weight of 0 leaves a sample out.
+
+    Returns:
+        A scalar, or with "none", a loss for each element of `pred`.
+
+    Example:
+        >>> print(losses.binary_focal(np.zeros(2), np.array([0, 1])).round(3))
+        0.173
     """
     what = "binary_focal"
     logits, target = paired(what, pred, target)
@@ -150,7 +178,23 @@ def _hinge(
 def hinge(
     pred: Any, target: Any, *, margin: Any = 1.0, reduction: str = "mean", sample_weight: Any = None
 ) -> Any:
-    """max(margin - pred * target, 0), for targets of 1 and -1. A target of 0 counts as -1."""
+    """The hinge loss of a support vector machine: `max(margin - pred * target, 0)`.
+
+    Args:
+        pred: Scores, of any shape, whose sign is the predicted class.
+        target: Labels of 1 and -1, of the same shape, or a scalar. A target of 0 counts as -1.
+        margin: The value of `pred * target` from which the loss is 0.
+        reduction: "mean", "sum" or "none".
+        sample_weight: Weights that match the leading axes of the losses, such as (N,). The mean is
+            then a weighted one, and a weight of 0 leaves a sample out.
+
+    Returns:
+        A scalar, or with "none", a loss for each element of `pred`.
+
+    Example:
+        >>> print(losses.hinge(np.array([2.0, 0.5]), np.array([1, -1]), reduction="none"))
+        [0.  1.5]
+    """
     losses = _hinge("hinge", pred, target, margin, sample_weight, power=1)
     return reduced("hinge", losses, reduction, sample_weight)
 
@@ -160,7 +204,23 @@ def hinge(
 def squared_hinge(
     pred: Any, target: Any, *, margin: Any = 1.0, reduction: str = "mean", sample_weight: Any = None
 ) -> Any:
-    """The square of the hinge loss."""
+    """The square of the hinge loss: `max(margin - pred * target, 0) ** 2`.
+
+    Args:
+        pred: Scores, of any shape, whose sign is the predicted class.
+        target: Labels of 1 and -1, of the same shape, or a scalar. A target of 0 counts as -1.
+        margin: The value of `pred * target` from which the loss is 0.
+        reduction: "mean", "sum" or "none".
+        sample_weight: Weights that match the leading axes of the losses, such as (N,). The mean is
+            then a weighted one, and a weight of 0 leaves a sample out.
+
+    Returns:
+        A scalar, or with "none", a loss for each element of `pred`.
+
+    Example:
+        >>> print(losses.squared_hinge(np.array([2.0, 0.5]), np.array([1, -1]), reduction="none"))
+        [0.   2.25]
+    """
     losses = _hinge("squared_hinge", pred, target, margin, sample_weight, power=2)
     return reduced("squared_hinge", losses, reduction, sample_weight)
 
@@ -169,8 +229,26 @@ def squared_hinge(
 def contrastive(
     pred: Any, target: Any, *, margin: Any = 1.0, reduction: str = "mean", sample_weight: Any = None
 ) -> Any:
-    """For the distances `pred` within pairs: their square where `target` is 1 (alike), and the
-    square of what they lack of `margin` where it is 0."""
+    """Pulls alike pairs together, and pushes others apart.
+
+    The loss is `pred ** 2` for a pair that is alike, and `max(margin - pred, 0) ** 2` for one that
+    is not.
+
+    Args:
+        pred: The distance within each pair, of any shape.
+        target: 1 where a pair is alike and 0 where it is not, of the same shape, or a scalar.
+        margin: The distance beyond which an unlike pair costs nothing.
+        reduction: "mean", "sum" or "none".
+        sample_weight: Weights that match the leading axes of the losses, such as (N,). The mean is
+            then a weighted one, and a weight of 0 leaves a sample out.
+
+    Returns:
+        A scalar, or with "none", a loss for each element of `pred`.
+
+    Example:
+        >>> print(losses.contrastive(np.array([0.5, 2.0]), np.array([1, 0]), reduction="none"))
+        [0.25 0.  ]
+    """
     what = "contrastive"
     distance, target = paired(what, pred, target)
     margin = spread(non_negative(what, "margin", margin), distance)
@@ -193,9 +271,25 @@ def dice(
     reduction: str = "mean",
     sample_weight: Any = None,
 ) -> Any:
-    """1 - (2 sum(pred * target) + smooth) / (sum(pred) + sum(target) + smooth), for probabilities.
+    """The Dice loss, which measures how little two masks overlap.
 
-    The sums run over `axis`: by default all but the batch axis, or the whole of a vector.
+    It is `1 - (2 * sum(pred * target) + smooth) / (sum(pred) + sum(target) + smooth)`.
+
+    Args:
+        pred: Probabilities, not logits, of shape (N, ...).
+        target: Values in [0, 1], of the same shape.
+        smooth: Added above and below the line, 0 or more.
+        axis: The axes of the sums: by default all but the batch axis, or the whole of a vector.
+        reduction: "mean", "sum" or "none".
+        sample_weight: Weights that match the leading axes of the losses, such as (N,). The mean is
+            then a weighted one, and a weight of 0 leaves a sample out.
+
+    Returns:
+        A scalar, or with "none", losses of the shape of `pred` without `axis`.
+
+    Example:
+        >>> print(losses.dice(np.array([1.0, 1.0, 0.0]), np.array([0, 1, 1]), smooth=0))
+        0.5
     """
     pred, target = paired("dice", pred, target)
     if axis is None and len(pred.shape) > 1:

@@ -164,10 +164,27 @@ def cross_entropy(
     reduction: str = "mean",
     sample_weight: Any = None,
 ) -> Any:
-    """The cross-entropy of logits, with classes along `axis`, against labels or probabilities.
+    """The cross-entropy between `softmax(pred)` and labels or probabilities.
 
-    `weight` has one number a class. With labels, the mean divides by the total weight of those
-    that are not `ignore_index`.
+    Args:
+        pred: Logits, of shape (N, classes) or any other with the classes along `axis`.
+        target: Integer labels, of that shape without `axis`, or probabilities of the shape of
+            `pred`.
+        axis: The axis of the classes.
+        weight: One number for each class. With labels, the mean divides by the total weight of
+            those that are not `ignore_index`.
+        ignore_index: A label whose samples are left out, such as that of padding.
+        label_smoothing: The share of each target that is spread evenly over all classes.
+        reduction: "mean", "sum" or "none".
+        sample_weight: Weights that match the leading axes of the losses, such as (N,). The mean is
+            then a weighted one, and a weight of 0 leaves a sample out.
+
+    Returns:
+        A scalar, or with "none", losses of the shape of `pred` without `axis`.
+
+    Example:
+        >>> print(losses.cross_entropy(np.zeros((2, 4)), np.array([0, 3])).round(3))  # log(4)
+        1.386
     """
     what = "cross_entropy"
     smoothing = rate(what, "label_smoothing", label_smoothing)
@@ -189,7 +206,28 @@ def focal(
     reduction: str = "mean",
     sample_weight: Any = None,
 ) -> Any:
-    """Cross-entropy in which a class of probability p counts (1 - p) ** gamma times."""
+    """Cross-entropy in which a class of probability `p` counts `(1 - p) ** gamma` times.
+
+    Args:
+        pred: Logits, of shape (N, classes) or any other with the classes along `axis`.
+        target: Integer labels, of that shape without `axis`, or probabilities of the shape of
+            `pred`.
+        gamma: How strongly easy samples are played down, 0 or more.
+        axis: The axis of the classes.
+        weight: One number for each class. With labels, the mean divides by the total weight of
+            those that are not `ignore_index`.
+        ignore_index: A label whose samples are left out, such as that of padding.
+        reduction: "mean", "sum" or "none".
+        sample_weight: Weights that match the leading axes of the losses, such as (N,). The mean is
+            then a weighted one, and a weight of 0 leaves a sample out.
+
+    Returns:
+        A scalar, or with "none", losses of the shape of `pred` without `axis`.
+
+    Example:
+        >>> print(losses.focal(np.zeros((2, 2)), np.array([0, 1])).round(3))  # log(2) / 4
+        0.173
+    """
     gamma = non_negative("focal", "gamma", gamma)
 
     def penalty(surprise: Value) -> Value:
@@ -213,10 +251,24 @@ def kl_divergence(
     reduction: str = "mean",
     sample_weight: Any = None,
 ) -> Any:
-    """target * (log(target) - pred), for log-probabilities `pred` and probabilities `target`.
+    """The Kullback-Leibler divergence, from the terms `target * (log(target) - pred)`.
 
-    `reduction="batchmean"` sums over each sample and averages over the batch, which gives the
-    divergence proper; "mean" averages over all elements.
+    Args:
+        pred: Log-probabilities, of shape (N, ...), as `ops.log_softmax` gives them.
+        target: Probabilities, of the same shape.
+        log_target: If true, `target` holds log-probabilities too.
+        reduction: "batchmean" sums over each sample and averages over the batch, which gives the
+            divergence proper. "mean" averages over all elements. "sum" and "none" work too.
+        sample_weight: Weights that match the leading axes of the losses, such as (N,). The mean is
+            then a weighted one, and a weight of 0 leaves a sample out.
+
+    Returns:
+        A scalar, or with "none", a loss for each element of `pred`.
+
+    Example:
+        >>> pred, target = np.log([[0.5, 0.5]]), np.array([[1.0, 0.0]])
+        >>> print(losses.kl_divergence(pred, target, reduction="batchmean").round(3))
+        0.693
     """
     what = "kl_divergence"
     pred, target = paired(what, pred, target)

@@ -18,7 +18,22 @@ def _squared_error(pred: Value, target: Value) -> Value:
 @skips_padding
 @quiet
 def mse(pred: Any, target: Any, *, reduction: str = "mean", sample_weight: Any = None) -> Any:
-    """The squared error."""
+    """The mean squared error, of `(pred - target) ** 2`.
+
+    Args:
+        pred: The predictions, of any shape.
+        target: The true values, of the same shape, or a scalar.
+        reduction: "mean", "sum" or "none".
+        sample_weight: Weights that match the leading axes of the losses, such as (N,). The mean is
+            then a weighted one, and a weight of 0 leaves a sample out.
+
+    Returns:
+        A scalar, or with "none", a loss for each element of `pred`.
+
+    Example:
+        >>> print(losses.mse(np.array([1.0, 3.0]), np.zeros(2)))
+        5.0
+    """
     operands = paired("mse", pred, target)
     return reduced_elementwise("mse", _squared_error, operands, reduction, sample_weight)
 
@@ -26,7 +41,22 @@ def mse(pred: Any, target: Any, *, reduction: str = "mean", sample_weight: Any =
 @skips_padding
 @quiet
 def mae(pred: Any, target: Any, *, reduction: str = "mean", sample_weight: Any = None) -> Any:
-    """The absolute error."""
+    """The mean absolute error, of `abs(pred - target)`.
+
+    Args:
+        pred: The predictions, of any shape.
+        target: The true values, of the same shape, or a scalar.
+        reduction: "mean", "sum" or "none".
+        sample_weight: Weights that match the leading axes of the losses, such as (N,). The mean is
+            then a weighted one, and a weight of 0 leaves a sample out.
+
+    Returns:
+        A scalar, or with "none", a loss for each element of `pred`.
+
+    Example:
+        >>> print(losses.mae(np.array([1.0, -3.0]), np.zeros(2), reduction="none"))
+        [1. 3.]
+    """
 
     def formula(pred: Value, target: Value) -> Value:
         return P.absolute(P.subtract(pred, target))
@@ -38,7 +68,22 @@ def mae(pred: Any, target: Any, *, reduction: str = "mean", sample_weight: Any =
 @skips_padding
 @quiet
 def msle(pred: Any, target: Any, *, reduction: str = "mean", sample_weight: Any = None) -> Any:
-    """The squared error between log(1 + pred) and log(1 + target)."""
+    """The mean squared error between `log(1 + pred)` and `log(1 + target)`.
+
+    Args:
+        pred: The predictions, above -1, of any shape.
+        target: The true values, above -1, of the same shape, or a scalar.
+        reduction: "mean", "sum" or "none".
+        sample_weight: Weights that match the leading axes of the losses, such as (N,). The mean is
+            then a weighted one, and a weight of 0 leaves a sample out.
+
+    Returns:
+        A scalar, or with "none", a loss for each element of `pred`.
+
+    Example:
+        >>> print(losses.msle(np.expm1([2.0]), np.zeros(1)).round(3))
+        4.0
+    """
 
     def formula(pred: Value, target: Value) -> Value:
         return _squared_error(P.log1p(pred), P.log1p(target))
@@ -52,7 +97,23 @@ def msle(pred: Any, target: Any, *, reduction: str = "mean", sample_weight: Any 
 def huber(
     pred: Any, target: Any, *, delta: Any = 1.0, reduction: str = "mean", sample_weight: Any = None
 ) -> Any:
-    """Half the squared error up to `delta`, and a line of slope `delta` beyond."""
+    """Half the squared error up to `delta`, and a line of slope `delta` beyond.
+
+    Args:
+        pred: The predictions, of any shape.
+        target: The true values, of the same shape, or a scalar.
+        delta: The size of error at which the loss turns linear, above 0.
+        reduction: "mean", "sum" or "none".
+        sample_weight: Weights that match the leading axes of the losses, such as (N,). The mean is
+            then a weighted one, and a weight of 0 leaves a sample out.
+
+    Returns:
+        A scalar, or with "none", a loss for each element of `pred`.
+
+    Example:
+        >>> print(losses.huber(np.array([0.5, 3.0]), np.zeros(2), reduction="none"))
+        [0.125 2.5  ]
+    """
     pred, target = paired("huber", pred, target)
     delta = spread(positive("huber", "delta", delta), pred)
 
@@ -84,10 +145,24 @@ def poisson(
     reduction: str = "mean",
     sample_weight: Any = None,
 ) -> Any:
-    """The Poisson negative log-likelihood of the counts `target`.
+    """The Poisson negative log-likelihood of counts: `rate - target * log(rate)`.
 
-    `pred` is the log of the rate, or the rate itself with `log_input=False`. `full` adds Stirling's
-    approximation of the term that does not depend on it.
+    Args:
+        pred: The logarithm of the rate, of any shape.
+        target: The counts, of the same shape, or a scalar.
+        log_input: If false, `pred` is the rate itself.
+        full: Add Stirling's approximation of `log(target!)`, which does not depend on `pred`.
+        eps: Added to the rate inside the logarithm, if `log_input` is false.
+        reduction: "mean", "sum" or "none".
+        sample_weight: Weights that match the leading axes of the losses, such as (N,). The mean is
+            then a weighted one, and a weight of 0 leaves a sample out.
+
+    Returns:
+        A scalar, or with "none", a loss for each element of `pred`.
+
+    Example:
+        >>> print(losses.poisson(np.log([2.0]), np.array([3])).round(3))
+        -0.079
     """
     pred, target = paired("poisson", pred, target)
     message = "poisson: targets are counts of 0 or more, got {}. Do not centre or standardise them."
@@ -132,9 +207,25 @@ def gaussian_nll(
     reduction: str = "mean",
     sample_weight: Any = None,
 ) -> Any:
-    """The negative log-likelihood of `target` under a normal with mean `pred` and variance `var`.
+    """The negative log-likelihood of a normal: `(log(var) + (pred - target) ** 2 / var) / 2`.
 
-    A variance below `eps` counts as `eps` and keeps its gradient. `full` adds log(2 pi) / 2.
+    Args:
+        pred: The predicted means, of any shape.
+        target: The observed values, of the same shape, or a scalar.
+        var: The predicted variances: a scalar, or of the shape of `pred`, with axes of length 1
+            where it is shared or without the last axis.
+        full: Add the constant `log(2 pi) / 2`.
+        eps: A variance below this counts as this, and keeps its gradient.
+        reduction: "mean", "sum" or "none".
+        sample_weight: Weights that match the leading axes of the losses, such as (N,). The mean is
+            then a weighted one, and a weight of 0 leaves a sample out.
+
+    Returns:
+        A scalar, or with "none", a loss for each element of `pred`.
+
+    Example:
+        >>> print(losses.gaussian_nll(np.zeros(2), np.array([1.0, 3.0]), np.ones(2)))
+        2.5
     """
     what = "gaussian_nll"
     pred, target = paired(what, pred, target)
