@@ -53,7 +53,23 @@ class _TwoMoments(Optimizer):
 
 @dataclass(frozen=True)
 class Adam(_TwoMoments):
-    """Adam, or AMSGrad with `amsgrad`. Weight decay is added to the gradient."""
+    """Steps by the gradient's moving average, over the root of that of its square.
+
+    For weight decay that is not added to the gradient, use `AdamW`.
+
+    Args:
+        lr: The learning rate, or a schedule: a function from the step to a rate.
+        betas: The decay rates of the moving averages of the gradient and of its square.
+        eps: Added to the divisor, to keep it from zero.
+        weight_decay: The multiple of the parameters that is added to the gradient.
+        amsgrad: Divide by the root of the largest second moment so far. This is AMSGrad.
+
+    Example:
+        >>> rule, w = optim.Adam(0.1), np.ones(2)
+        >>> updates, opt_state = rule.update(np.array([3.0, -4.0]), rule.init(w), w, step=0)
+        >>> print(updates.round(3))
+        [-0.1  0.1]
+    """
 
     amsgrad: bool = False
 
@@ -80,7 +96,21 @@ class Adam(_TwoMoments):
 
 @dataclass(frozen=True)
 class AdamW(Adam):
-    """Adam with decoupled weight decay: parameters shrink by `lr * weight_decay` a step."""
+    """Adam with decoupled weight decay, which acts on the parameters and not on the gradient.
+
+    Args:
+        lr: The learning rate, or a schedule: a function from the step to a rate.
+        betas: The decay rates of the moving averages of the gradient and of its square.
+        eps: Added to the divisor, to keep it from zero.
+        weight_decay: Parameters shrink by the share `lr * weight_decay` a step.
+        amsgrad: Divide by the root of the largest second moment so far.
+
+    Example:
+        >>> rule, w = optim.AdamW(0.1, weight_decay=0.5), np.ones(2)
+        >>> updates, opt_state = rule.update(np.array([3.0, -4.0]), rule.init(w), w, step=0)
+        >>> print(updates.round(3))
+        [-0.15  0.05]
+    """
 
     weight_decay: float = 1e-2
 
@@ -90,7 +120,21 @@ class AdamW(Adam):
 
 @dataclass(frozen=True)
 class NAdam(_TwoMoments):
-    """Adam with Nesterov momentum, which rises to `betas[0]` at the pace `momentum_decay`."""
+    """Adam with Nesterov momentum.
+
+    Args:
+        lr: The learning rate, or a schedule: a function from the step to a rate.
+        betas: The decay rates of the moving averages of the gradient and of its square.
+        eps: Added to the divisor, to keep it from zero.
+        weight_decay: The multiple of the parameters that is added to the gradient.
+        momentum_decay: The pace at which the momentum rises from half of `betas[0]` to all of it.
+
+    Example:
+        >>> rule, w = optim.NAdam(0.1), np.ones(2)
+        >>> updates, opt_state = rule.update(np.array([3.0, -4.0]), rule.init(w), w, step=0)
+        >>> print(updates.round(3))
+        [-0.106  0.106]
+    """
 
     lr: Rate = 2e-3
     _: KW_ONLY
@@ -124,7 +168,20 @@ class NAdam(_TwoMoments):
 
 @dataclass(frozen=True)
 class RAdam(_TwoMoments):
-    """Rectified Adam: plain momentum until the second moment has seen enough gradients."""
+    """Rectified Adam: plain momentum until the second moment has seen enough gradients.
+
+    Args:
+        lr: The learning rate, or a schedule: a function from the step to a rate.
+        betas: The decay rates of the moving averages of the gradient and of its square.
+        eps: Added to the divisor, to keep it from zero.
+        weight_decay: The multiple of the parameters that is added to the gradient.
+
+    Example:
+        >>> rule, w = optim.RAdam(0.1), np.ones(2)
+        >>> updates, opt_state = rule.update(np.array([3.0, -4.0]), rule.init(w), w, step=0)
+        >>> print(updates.round(3))
+        [-0.3  0.4]
+    """
 
     def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
         first, second = self._corrections(step)
@@ -147,7 +204,20 @@ class RAdam(_TwoMoments):
 
 @dataclass(frozen=True)
 class Adamax(_TwoMoments):
-    """Adam with a decaying maximum of the gradient's size in place of the second moment."""
+    """Adam with a decaying maximum of the gradient's size in place of the second moment.
+
+    Args:
+        lr: The learning rate, or a schedule: a function from the step to a rate.
+        betas: The decay rates of the gradient's moving average and of the maximum of its size.
+        eps: Added to the gradient's size, to keep the divisor from zero.
+        weight_decay: The multiple of the parameters that is added to the gradient.
+
+    Example:
+        >>> rule, w = optim.Adamax(0.1), np.ones(2)
+        >>> updates, opt_state = rule.update(np.array([3.0, -4.0]), rule.init(w), w, step=0)
+        >>> print(updates.round(3))
+        [-0.1  0.1]
+    """
 
     lr: Rate = 2e-3
 
@@ -169,7 +239,20 @@ class Adamax(_TwoMoments):
 
 @dataclass(frozen=True)
 class AdaBelief(_TwoMoments):
-    """Adam with the gradient's spread about its mean in place of the second moment."""
+    """Adam with the gradient's spread about its mean in place of the second moment.
+
+    Args:
+        lr: The learning rate, or a schedule: a function from the step to a rate.
+        betas: The decay rates of the moving averages of the gradient and of its squared deviation.
+        eps: Added to the spread at each step and to the divisor, to keep that from zero.
+        weight_decay: The multiple of the parameters that is added to the gradient.
+
+    Example:
+        >>> rule, w = optim.AdaBelief(0.1), np.ones(2)
+        >>> updates, opt_state = rule.update(np.array([3.0, -4.0]), rule.init(w), w, step=0)
+        >>> print(updates.round(3))
+        [-0.111  0.111]
+    """
 
     eps: float = 1e-16
 

@@ -14,7 +14,21 @@ from ._optimizer import Optimizer, Rate, rate_at, scalar, wide
 
 @dataclass(frozen=True)
 class Adagrad(Optimizer):
-    """Divides by the root of the sum of all squared gradients so far."""
+    """Divides the gradient by the root of the sum of all its squares so far.
+
+    Args:
+        lr: The learning rate, or a schedule: a function from the step to a rate.
+        lr_decay: The rate is divided by `1 + step * lr_decay`.
+        weight_decay: The multiple of the parameters that is added to the gradient.
+        initial_accumulator_value: What the sum starts from.
+        eps: Added to the divisor, to keep it from zero.
+
+    Example:
+        >>> rule, w = optim.Adagrad(0.1), np.ones(2)
+        >>> updates, opt_state = rule.update(np.array([3.0, -4.0]), rule.init(w), w, step=0)
+        >>> print(updates.round(3))
+        [-0.1  0.1]
+    """
 
     lr: Rate = 1e-2
     _: KW_ONLY
@@ -44,7 +58,20 @@ class Adagrad(Optimizer):
 
 @dataclass(frozen=True)
 class Adadelta(Optimizer):
-    """Scales the gradient by the ratio of recent steps' size to recent gradients' size."""
+    """Scales the gradient by the ratio of recent steps' size to recent gradients' size.
+
+    Args:
+        lr: The learning rate, or a schedule: a function from the step to a rate.
+        rho: The decay rate of the moving averages of squared gradients and of squared steps.
+        eps: Added to both averages under their roots. It sets the size of the first steps.
+        weight_decay: The multiple of the parameters that is added to the gradient.
+
+    Example:
+        >>> rule, w = optim.Adadelta(), np.ones(2)
+        >>> updates, opt_state = rule.update(np.array([3.0, -4.0]), rule.init(w), w, step=0)
+        >>> print(updates.round(3))
+        [-0.003  0.003]
+    """
 
     lr: Rate = 1.0
     rho: float = 0.9
@@ -73,8 +100,22 @@ class Adadelta(Optimizer):
 
 @dataclass(frozen=True)
 class RMSprop(Optimizer):
-    """Divides by the root of a moving average of squared gradients, or with `centered`, of
-    their variance."""
+    """Divides the gradient by the root of a moving average of its square.
+
+    Args:
+        lr: The learning rate, or a schedule: a function from the step to a rate.
+        alpha: The decay rate of the moving average.
+        eps: Added to the divisor, to keep it from zero.
+        weight_decay: The multiple of the parameters that is added to the gradient.
+        momentum: The share of the last step's direction that is added to the next.
+        centered: Divide by the root of the gradient's variance instead.
+
+    Example:
+        >>> rule, w = optim.RMSprop(0.01), np.ones(2)
+        >>> updates, opt_state = rule.update(np.array([3.0, -4.0]), rule.init(w), w, step=0)
+        >>> print(updates.round(3))
+        [-0.1  0.1]
+    """
 
     lr: Rate = 1e-2
     alpha: float = 0.99

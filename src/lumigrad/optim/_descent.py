@@ -16,7 +16,22 @@ from ._optimizer import Optimizer, Rate, choose, rate_at, scalar
 
 @dataclass(frozen=True)
 class SGD(Optimizer):
-    """Gradient descent, with optional classical or Nesterov momentum."""
+    """Gradient descent, with optional classical or Nesterov momentum.
+
+    Args:
+        lr: The learning rate, or a schedule: a function from the step to a rate.
+        momentum: The share of the velocity that is kept from step to step.
+        dampening: With momentum, gradients after the first enter the velocity times
+            `1 - dampening`.
+        weight_decay: The multiple of the parameters that is added to the gradient.
+        nesterov: Step along the gradient plus `momentum` times the new velocity.
+
+    Example:
+        >>> rule, w = optim.SGD(0.1, momentum=0.9), np.ones(2)
+        >>> updates, opt_state = rule.update(np.array([3.0, -4.0]), rule.init(w), w, step=0)
+        >>> print(updates.round(3))
+        [-0.3  0.4]
+    """
 
     lr: Rate = 1e-3
     momentum: float = 0.0
@@ -52,7 +67,19 @@ class SGD(Optimizer):
 
 @dataclass(frozen=True)
 class Lion(Optimizer):
-    """Steps by the sign of a blend of gradient and momentum. Weight decay is decoupled."""
+    """Steps by the sign of a blend of gradient and momentum. Weight decay is decoupled.
+
+    Args:
+        lr: The learning rate, or a schedule: a function from the step to a rate.
+        betas: The momentum's share in the blend that gives the step, and its own decay rate.
+        weight_decay: Parameters shrink by the share `lr * weight_decay` a step.
+
+    Example:
+        >>> rule, w = optim.Lion(0.1), np.ones(2)
+        >>> updates, opt_state = rule.update(np.array([3.0, -4.0]), rule.init(w), w, step=0)
+        >>> print(updates.round(3))
+        [-0.1  0.1]
+    """
 
     lr: Rate = 1e-4
     betas: tuple[float, float] = (0.9, 0.99)
@@ -79,8 +106,21 @@ class Lion(Optimizer):
 
 @dataclass(frozen=True)
 class Rprop(Optimizer):
-    """Resilient backpropagation, for full batches: each parameter has a step size that grows
-    while its gradient keeps its sign. `lr` is the first step size, and has no later effect."""
+    """Resilient backpropagation, for full batches.
+
+    Each parameter has a step size that grows while its gradient keeps its sign.
+
+    Args:
+        lr: The first step size. It has no later effect.
+        etas: The factors for a step size when the gradient changes its sign, and when it keeps it.
+        step_sizes: The least and the greatest step size.
+
+    Example:
+        >>> rule, w = optim.Rprop(0.1), np.ones(2)
+        >>> updates, opt_state = rule.update(np.array([3.0, -4.0]), rule.init(w), w, step=0)
+        >>> print(updates.round(3))
+        [-0.1  0.1]
+    """
 
     lr: Rate = 1e-2
     etas: tuple[float, float] = (0.5, 1.2)

@@ -25,7 +25,19 @@ class _Link(Optimizer):
 
 @dataclass(frozen=True)
 class ClipNorm(_Link):
-    """Scales all gradients together so that their joint Euclidean norm is at most `max_norm`."""
+    """Scales all gradients together so that their joint Euclidean norm is at most `max_norm`.
+
+    It goes before an optimiser in a `chain`.
+
+    Args:
+        max_norm: The greatest norm, above 0.
+
+    Example:
+        >>> rule, w = optim.chain(optim.ClipNorm(1.0), optim.SGD(1.0)), np.ones(2)
+        >>> updates, opt_state = rule.update(np.array([3.0, -4.0]), rule.init(w), w, step=0)
+        >>> print(updates.round(3))
+        [-0.6  0.8]
+    """
 
     max_norm: float
 
@@ -43,7 +55,19 @@ class ClipNorm(_Link):
 
 @dataclass(frozen=True)
 class ClipValue(_Link):
-    """Limits each element, or each part of a complex one, to [-max_value, max_value]."""
+    """Limits each element, or each part of a complex one, to `[-max_value, max_value]`.
+
+    Before an optimiser in a `chain` it limits the gradients, and after one, the updates.
+
+    Args:
+        max_value: The greatest size, above 0.
+
+    Example:
+        >>> rule, w = optim.chain(optim.ClipValue(3.5), optim.SGD(1.0)), np.ones(2)
+        >>> updates, opt_state = rule.update(np.array([3.0, -4.0]), rule.init(w), w, step=0)
+        >>> print(updates.round(3))
+        [-3.   3.5]
+    """
 
     max_value: float
 
@@ -61,8 +85,19 @@ class ClipValue(_Link):
 
 @dataclass(frozen=True)
 class WeightDecay(_Link):
-    """Adds `weight_decay * params` to the gradient. Placed after a chain's optimiser, it takes
-    that much off the parameters directly."""
+    """Adds `weight_decay * params` to the gradient, as an L2 penalty on the loss would.
+
+    Placed after a chain's optimiser, it takes that much off the parameters directly.
+
+    Args:
+        weight_decay: The multiple of the parameters, 0 or more.
+
+    Example:
+        >>> rule, w = optim.chain(optim.WeightDecay(0.5), optim.SGD(1.0)), np.ones(2)
+        >>> updates, opt_state = rule.update(np.array([3.0, -4.0]), rule.init(w), w, step=0)
+        >>> print(updates.round(3))
+        [-3.5  3.5]
+    """
 
     weight_decay: float
 
@@ -103,8 +138,18 @@ class SignDecay(_Link):
 class Accumulate(Optimizer):
     """Runs `optimizer` once in `every` steps, on the mean of their gradients.
 
-    In between, the parameters and the optimiser's state and step count stand still. In a chain,
-    leave `optimizer` out: it is the links that follow.
+    In between, the parameters and the optimiser's state and step count stand still.
+
+    Args:
+        every: The number of steps whose gradients make one update.
+        optimizer: The optimiser to run. In a `chain`, leave it out: it is the links that follow.
+
+    Example:
+        >>> rule, w = optim.Accumulate(2, optim.SGD(1.0)), np.ones(1)
+        >>> first, opt_state = rule.update(np.array([1.0]), rule.init(w), w, step=0)
+        >>> second, opt_state = rule.update(np.array([3.0]), opt_state, w, step=1)
+        >>> print(w + first, w + second)
+        [1.] [-1.]
     """
 
     every: int
@@ -181,7 +226,20 @@ def _takes_steps(link: Optimizer) -> bool:
 
 
 def chain(*links: Optimizer) -> Optimizer:
-    """An optimiser in which each link's updates are the next one's gradients."""
+    """Join optimisers so that each one's updates are the next one's gradients.
+
+    Args:
+        *links: One or more optimisers, or links such as `ClipNorm`, in the order in which they act.
+
+    Returns:
+        An optimiser, whose state is the tuple of its links' states.
+
+    Example:
+        >>> rule, w = optim.chain(optim.ClipNorm(1.0), optim.Adam(0.1)), np.ones(2)
+        >>> updates, opt_state = rule.update(np.array([3.0, -4.0]), rule.init(w), w, step=0)
+        >>> print(updates.round(3))
+        [-0.1  0.1]
+    """
     if not links:
         raise ArgumentError("chain: expected at least one optimiser, got none.")
     flat: list[Optimizer] = []

@@ -22,14 +22,44 @@ class Optimizer:
 
     Its methods are plain NumPy on trees, and are compiled into the training step. There `step`
     and the numeric fields are traced, which is how `TrainState.adjust` needs no new recording.
+
+    Example:
+        >>> from dataclasses import dataclass
+        >>> @dataclass(frozen=True)
+        ... class SignDescent(optim.Optimizer):
+        ...     lr: float
+        ...
+        ...     def update(self, grads, opt_state, params, step):
+        ...         return lg.tree.map(lambda g: -self.lr * np.sign(g), grads), opt_state
+        >>> ts = lg.TrainState(None, np.ones(2), None, SignDescent(0.5))
+        >>> ts.apply_gradients(np.array([3.0, -4.0]))
+        >>> print(ts.params)
+        [0.5 1.5]
     """
 
     def init(self, params: Any) -> Any:
-        """The first state: any tree of arrays."""
+        """Make the optimiser's first state.
+
+        Args:
+            params: The parameters: an array or a tree of them.
+
+        Returns:
+            Any tree of arrays.
+        """
         return ()
 
     def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
-        """`(updates, opt_state)`. The updates are added to `params`; `step` counts from 0."""
+        """Turn one step's gradients into updates.
+
+        Args:
+            grads: The gradients, with the structure and shapes of `params`.
+            opt_state: What `init` or the last `update` gave.
+            params: The parameters before the step.
+            step: The number of the step, from 0.
+
+        Returns:
+            `(updates, opt_state)`. The updates are to be added to `params`.
+        """
         raise ArgumentTypeError(
             f"{type(self).__name__} has no rule. Give it a method "
             "update(self, grads, opt_state, params, step) that returns (updates, opt_state)."

@@ -17,7 +17,18 @@ def _half_cosine(start: float, end: float, progress: Any) -> Any:
 
 @dataclass(frozen=True)
 class StepDecay:
-    """`lr`, multiplied by `gamma` after every `step_size` steps."""
+    """A schedule that multiplies the rate by `gamma` after every `step_size` steps.
+
+    Args:
+        lr: The rate at step 0.
+        step_size: The number of steps, not epochs, between changes.
+        gamma: The factor of each change.
+
+    Example:
+        >>> schedule = optim.StepDecay(1.0, 10, gamma=0.5)
+        >>> print(schedule(np.array([0, 9, 10, 20])))
+        [1.   1.   0.5  0.25]
+    """
 
     lr: float
     step_size: int
@@ -33,7 +44,18 @@ class StepDecay:
 
 @dataclass(frozen=True)
 class ExponentialDecay:
-    """`lr * gamma ** (step / steps)`: a smooth fall by `gamma` over every `steps` steps."""
+    """A schedule that falls smoothly: `lr * gamma ** (step / steps)`.
+
+    Args:
+        lr: The rate at step 0.
+        gamma: The factor by which the rate falls over every `steps` steps.
+        steps: The number of steps that such a fall takes.
+
+    Example:
+        >>> schedule = optim.ExponentialDecay(1.0, 0.25, steps=10)
+        >>> print(schedule(np.array([0, 5, 10])).round(3))
+        [1.   0.5  0.25]
+    """
 
     lr: float
     gamma: float
@@ -49,7 +71,19 @@ class ExponentialDecay:
 
 @dataclass(frozen=True)
 class CosineDecay:
-    """Half a cosine from `lr` to `final` over `steps` steps, and `final` from then on."""
+    """A schedule that follows half a cosine from `lr` to `final`, and then stays there.
+
+    Args:
+        lr: The rate at step 0.
+        steps: The number of steps that the fall takes.
+        final: The rate from then on.
+
+    Example:
+        >>> schedule = optim.CosineDecay(1.0, 100)
+        >>> print(schedule(np.array([0, 50, 100, 200])).round(3))
+        [1.  0.5 0.  0. ]
+        >>> optimizer = optim.Adam(schedule)
+    """
 
     lr: float
     steps: int
@@ -65,9 +99,18 @@ class CosineDecay:
 
 @dataclass(frozen=True)
 class Warmup:
-    """A straight line from `start` to `lr` over `steps` steps.
+    """A schedule that follows a straight line from `start` to `lr`.
 
-    If `lr` is a schedule, the line ends at its first value, and it then runs from its step 0.
+    Args:
+        lr: The rate after the warm-up. If it is a schedule, the line ends at its first value, and
+            it then runs from its step 0.
+        steps: The number of steps that the line takes.
+        start: The rate at step 0.
+
+    Example:
+        >>> schedule = optim.Warmup(optim.CosineDecay(1.0, 100), steps=10)
+        >>> print(schedule(np.array([0, 5, 10, 60])).round(3))
+        [0.  0.5 1.  0.5]
     """
 
     lr: Rate
@@ -87,8 +130,22 @@ class Warmup:
 
 @dataclass(frozen=True)
 class OneCycle:
-    """Rises from `max_lr / div_factor` to `max_lr` over the fraction `pct_start` of the steps, and
-    falls to `final_div_factor` times below its start, where it stays. Both are half cosines."""
+    """A schedule that rises to `max_lr` and then falls far below its start, where it stays.
+
+    Both phases are half cosines.
+
+    Args:
+        max_lr: The rate at the peak.
+        total_steps: The number of steps of both phases together.
+        pct_start: The fraction of the steps that the rise takes.
+        div_factor: The rate starts at `max_lr / div_factor`.
+        final_div_factor: The rate ends this many times below its start.
+
+    Example:
+        >>> schedule = optim.OneCycle(1.0, 100)
+        >>> print(schedule(np.array([0, 29, 99])).round(3))
+        [0.04 1.   0.  ]
+    """
 
     max_lr: float
     total_steps: int
