@@ -45,7 +45,20 @@ def _product(left: Value, right: Value, batch: Shape, on_right: str = "kj") -> V
 
 @quiet
 def batched_matmul(a: Any, b: Any, *, out: Any = None) -> Any:
-    """`(..., M, K) @ (..., K, N)`, where the leading axes broadcast."""
+    """Multiply stacks of matrices, whose leading axes broadcast.
+
+    Args:
+        a: An array of shape (..., M, K).
+        b: An array of shape (..., K, N).
+        out: An array to write the result into, which is then returned.
+
+    Returns:
+        An array of shape (..., M, N).
+
+    Example:
+        >>> ops.batched_matmul(np.ones((5, 2, 3)), np.ones((3, 4))).shape
+        (5, 2, 4)
+    """
     what = "batched_matmul"
     a, b = floating(what, a, b)
     batch = _batch_shape(a.shape, b.shape)
@@ -150,11 +163,29 @@ def scaled_dot_product_attention(
     dropout_key: Any = None,
     return_weights: bool = False,
 ) -> Any:
-    """softmax(scale * query @ key.T + bias) @ value, for inputs `(..., heads, length, features)`.
+    """Attention: `softmax(scale * query @ key.T + bias) @ value`.
 
-    `mask` is true where a query may attend to a key; a query with no such key gives zeros. With
-    `causal`, query i sees keys 0 to i. `scale` defaults to 1 / sqrt(features). If keys and values
-    have fewer heads, each serves a run of query heads. `return_weights` gives `(result, weights)`.
+    Args:
+        query: An array of shape (..., heads, T, features).
+        key: An array of shape (..., heads, S, features). If keys and values have fewer heads, each
+            serves a run of query heads.
+        value: An array of shape (..., heads, S, value_features).
+        mask: Booleans that broadcast to (..., heads, T, S), true where a query may attend to a key.
+            A query with no such key gives zeros.
+        bias: Numbers that are added to the scores, and broadcast as `mask` does.
+        causal: Let query `i` see only the keys 0 to `i`.
+        scale: The factor of the scores. By default, `1 / sqrt(features)`.
+        dropout: The probability that a weight is dropped.
+        dropout_key: A key from `lg.random`, which dropout needs.
+        return_weights: Also return the weights, of shape (..., heads, T, S).
+
+    Returns:
+        An array of shape (..., heads, T, value_features), or `(result, weights)`.
+
+    Example:
+        >>> x, value = np.zeros((1, 2, 4)), np.array([[[2.0], [4.0]]])
+        >>> print(ops.scaled_dot_product_attention(x, x, value, causal=True).ravel())
+        [2. 3.]
     """
     given = floating(_ATTENTION, query, key, value)
     grouped = _grouped(*given)

@@ -88,9 +88,30 @@ def conv(
     flip: bool = False,
     out: Any = None,
 ) -> Any:
-    """Slide `w`, of shape `(out, in / groups, *kernel)`, over `x`, of shape `(N, in, *spatial)`.
+    """Slide a kernel over the spatial axes. This is cross-correlation, as in PyTorch.
 
-    This is cross-correlation, as in PyTorch; `flip=True` reverses the kernel, as in mathematics.
+    Args:
+        x: The input, of shape (N, in, *spatial).
+        w: The weight, of shape `(out, in / groups, *kernel)`.
+        bias: A number for each output channel, or None.
+        stride: The distance between windows: one number for all spatial axes, or a tuple with one
+            for each.
+        padding: The zeros that are added at both ends of the spatial axes: a number, a tuple with a
+            number or a `(before, after)` pair for each spatial axis, "valid" for none, or "same"
+            for output lengths of `ceil(length / stride)`.
+        dilation: The distance between the elements of a window, in the form of `stride`.
+        groups: The number of groups into which input and output channels are cut. Each output group
+            sees only its own input group.
+        flip: Reverse the kernel, as a convolution in mathematics does.
+        out: An array to write the result into, which is then returned.
+
+    Returns:
+        An array of shape (N, out, *new_spatial). Each new length is `(padded_length - dilation *
+        (kernel - 1) - 1) // stride + 1`.
+
+    Example:
+        >>> print(ops.conv(np.array([[[1.0, 3.0, 2.0, 6.0]]]), np.array([[[-1.0, 1.0]]])))
+        [[[ 2. -1.  4.]]]
     """
     what = "conv"
     x, w, bias = floating(what, x, w, optional=[bias])
@@ -110,7 +131,28 @@ def depthwise_conv(
     flip: bool = False,
     out: Any = None,
 ) -> Any:
-    """`conv` with one group a channel. `w` has shape `(in * multiplier, 1, *kernel)`."""
+    """Convolve each channel on its own: `conv` with one group a channel.
+
+    Args:
+        x: The input, of shape (N, in, *spatial).
+        w: The weight, of shape `(in * multiplier, 1, *kernel)`.
+        bias: A number for each output channel, or None.
+        stride: The distance between windows: one number for all spatial axes, or a tuple with one
+            for each.
+        padding: The zeros that are added at both ends of the spatial axes: a number, a tuple with a
+            number or a `(before, after)` pair for each spatial axis, "valid" for none, or "same"
+            for output lengths of `ceil(length / stride)`.
+        dilation: The distance between the elements of a window, in the form of `stride`.
+        flip: Reverse the kernel, as a convolution in mathematics does.
+        out: An array to write the result into, which is then returned.
+
+    Returns:
+        An array of shape `(N, in * multiplier, *new_spatial)`.
+
+    Example:
+        >>> ops.depthwise_conv(np.ones((1, 3, 8, 8)), np.ones((6, 1, 3, 3))).shape
+        (1, 6, 6, 6)
+    """
     what = "depthwise_conv"
     x, w, bias = floating(what, x, w, optional=[bias])
     spatial_lengths(what, x.shape)
@@ -155,9 +197,31 @@ def conv_transpose(
     groups: int = 1,
     out: Any = None,
 ) -> Any:
-    """The transpose of `conv`, with `w` of shape `(in, out / groups, *kernel)`.
+    """The transpose of `conv`: each input element adds a copy of the kernel to the result.
 
-    `padding` crops the result, and "same" makes each length `n * stride`.
+    Args:
+        x: The input, of shape (N, in, *spatial).
+        w: The weight, of shape `(in, out / groups, *kernel)`.
+        bias: A number for each output channel, or None.
+        stride: The distance between the copies: one number for all spatial axes, or a tuple with
+            one for each.
+        padding: What is cropped from both ends of the result's spatial axes: a number, or a tuple
+            with a number or a `(before, after)` pair for each. "same" makes each length
+            `length * stride`.
+        output_padding: What is added at the end of each of the result's spatial axes. It must be
+            less than the stride or the dilation.
+        dilation: The distance between the elements of a window, in the form of `stride`.
+        groups: The number of groups into which input and output channels are cut. Each output group
+            sees only its own input group.
+        out: An array to write the result into, which is then returned.
+
+    Returns:
+        An array of shape (N, out, *new_spatial). Before `padding` and `output_padding`, each new
+        length is `(length - 1) * stride + dilation * (kernel - 1) + 1`.
+
+    Example:
+        >>> print(ops.conv_transpose(np.array([[[1.0, 2.0]]]), np.ones((1, 1, 2)), stride=2))
+        [[[1. 1. 2. 2.]]]
     """
     what = "conv_transpose"
     x, w, bias = floating(what, x, w, optional=[bias])
@@ -202,7 +266,28 @@ def conv_grad_input(
     alpha: Any = 1,
     beta: Any = 0,
 ) -> Any:
-    """The gradient of `conv` by its input, as `out = alpha * gradient + beta * out`."""
+    """The gradient of `conv` by its input.
+
+    Args:
+        dy: The gradient by the convolution's result, of shape (N, out, *new_spatial).
+        w: The weight, of shape `(out, in / groups, *kernel)`.
+        input_shape: The shape of the convolution's input, (N, in, *spatial).
+        stride: As in the call of `conv`.
+        padding: As in the call of `conv`.
+        dilation: As in the call of `conv`.
+        groups: As in the call of `conv`.
+        flip: As in the call of `conv`.
+        out: An array to update, as `out = alpha * gradient + beta * out`, and return.
+        alpha: The factor of the gradient.
+        beta: The factor of what `out` holds. With 0 that is overwritten, even if it is NaN.
+
+    Returns:
+        An array of `input_shape`.
+
+    Example:
+        >>> print(ops.conv_grad_input(np.ones((1, 1, 2)), np.array([[[1.0, 2.0]]]), (1, 1, 3)))
+        [[[1. 3. 2.]]]
+    """
     what = "conv_grad_input"
     dy, w = floating(what, dy, w)
     shape = _read_shape(what, "input_shape", input_shape)
@@ -227,7 +312,29 @@ def conv_grad_weight(
     alpha: Any = 1,
     beta: Any = 0,
 ) -> Any:
-    """The gradient of `conv` by its weight, as `out = alpha * gradient + beta * out`."""
+    """The gradient of `conv` by its weight.
+
+    Args:
+        x: The input, of shape (N, in, *spatial).
+        dy: The gradient by the convolution's result, of shape (N, out, *new_spatial).
+        weight_shape: The shape of the convolution's weight, `(out, in / groups, *kernel)`.
+        stride: As in the call of `conv`.
+        padding: As in the call of `conv`.
+        dilation: As in the call of `conv`.
+        groups: As in the call of `conv`.
+        flip: As in the call of `conv`.
+        out: An array to update, as `out = alpha * gradient + beta * out`, and return.
+        alpha: The factor of the gradient.
+        beta: The factor of what `out` holds. With 0 that is overwritten, even if it is NaN.
+
+    Returns:
+        An array of `weight_shape`.
+
+    Example:
+        >>> x = np.array([[[1.0, 2.0, 3.0]]])
+        >>> print(ops.conv_grad_weight(x, np.ones((1, 1, 2)), (1, 1, 2)))
+        [[[3. 5.]]]
+    """
     what = "conv_grad_weight"
     x, dy = floating(what, x, dy)
     shape = _read_shape(what, "weight_shape", weight_shape)
@@ -246,7 +353,27 @@ def _swap_trailing(x: Value, rank: int) -> Value:
 def unfold(
     x: Any, window: Any, *, stride: Any = 1, padding: Any = 0, dilation: Any = 1, out: Any = None
 ) -> Any:
-    """Each window of `(N, C, *spatial)` as a column of `(N, C * prod(window), windows)`."""
+    """Copy each sliding window into a column, which is also called im2col.
+
+    Args:
+        x: The input, of shape (N, C, *spatial).
+        window: The size of a window: one number for all spatial axes, or a tuple with one for each.
+        stride: The distance between windows: one number for all spatial axes, or a tuple with one
+            for each.
+        padding: The zeros that are added at both ends of the spatial axes: a number, a tuple with a
+            number or a `(before, after)` pair for each spatial axis, "valid" for none, or "same"
+            for output lengths of `ceil(length / stride)`.
+        dilation: The distance between the elements of a window, in the form of `stride`.
+        out: An array to write the result into, which is then returned.
+
+    Returns:
+        An array of shape `(N, C * prod(window), windows)`.
+
+    Example:
+        >>> print(ops.unfold(np.array([[[1.0, 3.0, 2.0, 6.0]]]), 2)[0])
+        [[1. 3. 2.]
+         [3. 2. 6.]]
+    """
     what = "unfold"
     x = real(what, x)
     lengths = spatial_lengths(what, x.shape)
@@ -267,7 +394,25 @@ def fold(
     dilation: Any = 1,
     out: Any = None,
 ) -> Any:
-    """The transpose of `unfold`: add the columns of `x` into images of spatial shape `size`."""
+    """The transpose of `unfold`: put columns back as windows, and add where they overlap.
+
+    Args:
+        x: The columns, of shape `(N, C * prod(window), windows)`.
+        size: The output's spatial shape: one number for all spatial axes, or a tuple with one for
+            each.
+        window: The size of a window: one number for all spatial axes, or a tuple with one for each.
+        stride: As in the call of `unfold`.
+        padding: As in the call of `unfold`.
+        dilation: As in the call of `unfold`.
+        out: An array to write the result into, which is then returned.
+
+    Returns:
+        An array of shape (N, C, *size).
+
+    Example:
+        >>> print(ops.fold(np.ones((1, 2, 3)), size=4, window=2))
+        [[[1. 2. 2. 1.]]]
+    """
     what = "fold"
     x = real(what, x)
     rank = max(len(as_tuple(size)), len(as_tuple(window)), 1)

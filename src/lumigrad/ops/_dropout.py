@@ -43,8 +43,20 @@ def _without(dropped: Value, x: Value, p: Value) -> Value:
 def dropout(key: Any, x: Any, p: Any, *, axes: Any = None, out: Any = None) -> Any:
     """Zero each element with probability `p`, and divide the others by `1 - p`.
 
-    The mask varies along `axes` (by default all) and is shared along the rest, so `axes=(0, 1)`
-    drops whole channels.
+    Args:
+        key: A key from `lg.random`. The same key gives the same mask.
+        x: An array of any shape.
+        p: The probability that an element is dropped.
+        axes: The axes along which the mask varies, by default all. It is shared along the rest, so
+            `axes=(0, 1)` drops whole channels.
+        out: An array to write the result into, which is then returned.
+
+    Returns:
+        An array of the shape of `x`.
+
+    Example:
+        >>> print(np.unique(ops.dropout(lg.random.key(0), np.ones(100), 0.5)))
+        [0. 2.]
     """
     what = "dropout"
     (x,) = floating(what, x)
@@ -54,7 +66,24 @@ def dropout(key: Any, x: Any, p: Any, *, axes: Any = None, out: Any = None) -> A
 
 @quiet
 def alpha_dropout(key: Any, x: Any, p: Any, *, axes: Any = None, out: Any = None) -> Any:
-    """Dropout for `selu` networks, which keeps a mean of 0 and a variance of 1."""
+    """Dropout for `selu` networks, which keeps a mean of 0 and a variance of 1.
+
+    Args:
+        key: A key from `lg.random`. The same key gives the same mask.
+        x: An array of any shape.
+        p: The probability that an element is dropped.
+        axes: The axes along which the mask varies, by default all. It is shared along the rest, so
+            `axes=(0, 1)` drops whole channels.
+        out: An array to write the result into, which is then returned.
+
+    Returns:
+        An array of the shape of `x`.
+
+    Example:
+        >>> x = np.random.default_rng(0).normal(size=10_000)
+        >>> print(ops.alpha_dropout(lg.random.key(0), x, 0.2).std().round(1))
+        1.0
+    """
     what = "alpha_dropout"
     (x,) = floating(what, x)
     p, axes = rate(what, "the rate p", p), some_axes(what, axes, x.shape)

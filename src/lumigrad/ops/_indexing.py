@@ -52,7 +52,22 @@ def matches_label(labels: Value, shape: Shape, axis: int) -> Value:
 
 @quiet
 def one_hot(labels: Any, classes: int, *, axis: int = -1, dtype: Any = np.float32) -> Any:
-    """Ones at the labels and zeros elsewhere, along a new `axis` of length `classes`."""
+    """Encode labels as ones at their positions along a new axis, and zeros elsewhere.
+
+    Args:
+        labels: Integers from 0 to `classes - 1`, of any shape.
+        classes: The length of the new axis.
+        axis: Where the new axis goes.
+        dtype: The result's dtype, real or boolean.
+
+    Returns:
+        An array of the shape of `labels` with the new axis.
+
+    Example:
+        >>> print(ops.one_hot(np.array([2, 0]), 3))
+        [[0. 0. 1.]
+         [1. 0. 0.]]
+    """
     if np.dtype(dtype).kind not in "biuf":
         raise ArgumentTypeError(
             f"one_hot: expected a real or boolean dtype, got {np.dtype(dtype)}."
@@ -67,7 +82,22 @@ def one_hot(labels: Any, classes: int, *, axis: int = -1, dtype: Any = np.float3
 
 @quiet
 def gather(src: Any, index: Any, *, out: Any = None) -> Any:
-    """src[index] along axis 0. Compiled code replays it for any index, even if `src` is plain."""
+    """Take rows: `src[index]` along axis 0.
+
+    Compiled code replays it for any index, even if `src` is a plain array.
+
+    Args:
+        src: An array of shape (rows, ...).
+        index: Integers, of any shape. One that is out of range raises an error.
+        out: An array to write the result into, which is then returned.
+
+    Returns:
+        An array of shape `index.shape + src.shape[1:]`.
+
+    Example:
+        >>> print(ops.gather(np.array([10, 20, 30]), np.array([2, 2, 0])))
+        [30 30 10]
+    """
     src, index = unwrap(src, "gather"), integers("gather", "index", index)
     if not src.shape:
         raise ShapeError("gather: expected src with at least one axis, got a scalar.")
@@ -130,9 +160,20 @@ def _scattered(op: str, start: Value | None, updates: Value, index: Value, shape
 def scatter(op: str, src: Any, index: Any, *, size: int | None = None, out: Any = None) -> Any:
     """Combine each row of `src` into the slot that `index` names, along axis 0.
 
-    `op` is "add", "sub", "mul", "div", "max", "min" or "mean". The rows are combined into what
-    `out` holds; "mean" adds their mean to it. Without `out` there are `size` slots, by default up
-    to the largest index, and an empty one holds 1 for "mul" and "div", and otherwise 0.
+    Args:
+        op: "add", "sub", "mul", "div", "max", "min" or "mean".
+        src: An array of shape (*index.shape, ...), or a scalar for all rows.
+        index: The slot of each row, as integers.
+        size: The number of slots. By default, the length of `out`, or up to the largest index.
+        out: An array into whose contents the rows are combined; "mean" adds their mean to it.
+            Without it, an empty slot holds 1 for "mul" and "div", and otherwise 0.
+
+    Returns:
+        An array of shape (size, ...), which is `out` if that is given.
+
+    Example:
+        >>> print(ops.scatter("add", np.array([1.0, 2.0, 4.0]), np.array([0, 2, 0]), size=4))
+        [5. 0. 2. 0.]
     """
     if not isinstance(op, str) or op not in _COMBINED_BY:
         raise ArgumentError(

@@ -147,10 +147,28 @@ def batch_norm(
     eps: Any = 1e-5,
     out: Any = None,
 ) -> tuple[Any, Any, Any]:
-    """Normalise each channel of `(N, C, ...)`, and return `y, running_mean, running_var`.
+    """Standardise each channel over the batch and the spatial axes.
 
-    Training uses the batch's statistics, and moves the running ones towards them by `momentum`.
-    Otherwise the running ones are used. `out` is a tuple of three, any of which may be None.
+    Args:
+        x: The input, of shape (N, C, ...).
+        weight: The scale of each channel, of shape (C,), or None.
+        bias: The shift of each channel, of shape (C,), or None.
+        running_mean: The running means, of shape (C,). In training it may be None.
+        running_var: The running variances, of shape (C,). It is None if `running_mean` is.
+        training: Use the input's statistics, and move the running ones towards them. Otherwise the
+            running ones are used.
+        momentum: The share of the latest batch in the running statistics.
+        eps: Added to the variance before its root is taken.
+        out: A tuple of three arrays to write the results into, any of which may be None.
+
+    Returns:
+        `(y, running_mean, running_var)`, where `y` has the shape of `x`.
+
+    Example:
+        >>> x = np.array([[1.0], [3.0]])
+        >>> y, mean, var = ops.batch_norm(x, None, None, np.zeros(1), np.ones(1), training=True)
+        >>> print(y.ravel().round(3), mean.round(3), var.round(3))
+        [-1.  1.] [0.2] [1.1]
     """
     what = "batch_norm"
     if out is not None and not (isinstance(out, tuple | list) and len(out) == 3):
@@ -184,9 +202,26 @@ def instance_norm(
     momentum: Any = 0.1,
     eps: Any = 1e-5,
 ) -> Any:
-    """Normalise each channel of each sample of `(N, C, *spatial)`.
+    """Standardise each channel of each sample over the spatial axes.
 
-    With running statistics it treats them as `batch_norm` does, and returns the same three results.
+    Args:
+        x: The input, of shape (N, C, *spatial).
+        weight: The scale of each channel, of shape (C,), or None.
+        bias: The shift of each channel, of shape (C,), or None.
+        running_mean: The running means, of shape (C,). In training it may be None.
+        running_var: The running variances, of shape (C,). It is None if `running_mean` is.
+        training: Use the input's statistics, and move the running ones towards them. Otherwise the
+            running ones are used.
+        momentum: The share of the latest batch in the running statistics.
+        eps: Added to the variance before its root is taken.
+
+    Returns:
+        An array `y` of the shape of `x`, or with running statistics,
+        `(y, running_mean, running_var)` as from `batch_norm`.
+
+    Example:
+        >>> print(ops.instance_norm(np.array([[[1.0, 3.0]]])).round(3))
+        [[[-1.  1.]]]
     """
     what = "instance_norm"
     x, weight, bias = floating(what, x, optional=[weight, bias])
@@ -207,7 +242,22 @@ def instance_norm(
 
 @quiet
 def group_norm(x: Any, groups: int, weight: Any = None, bias: Any = None, eps: Any = 1e-5) -> Any:
-    """Normalise each of `groups` runs of channels, in each sample of `(N, C, ...)`."""
+    """Standardise each sample over each of `groups` runs of channels and the spatial axes.
+
+    Args:
+        x: The input, of shape (N, C, ...).
+        groups: The number of groups, which divides C.
+        weight: The scale of each channel, of shape (C,), or None.
+        bias: The shift of each channel, of shape (C,), or None.
+        eps: Added to the variance before its root is taken.
+
+    Returns:
+        An array of the shape of `x`.
+
+    Example:
+        >>> print(ops.group_norm(np.array([[1.0, 3.0, 10.0, 30.0]]), 2).round(3))
+        [[-1.  1. -1.  1.]]
+    """
     what = "group_norm"
     x, weight, bias = floating(what, x, optional=[weight, bias])
     channels, groups = _channels(what, x), whole_number(what, "groups", groups)
@@ -227,7 +277,22 @@ def _trailing_axes(what: str, x: Value, shape: Any) -> Shape:
 
 @quiet
 def layer_norm(x: Any, shape: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-5) -> Any:
-    """Normalise over the trailing axes, whose sizes are `shape`."""
+    """Standardise over the trailing axes.
+
+    Args:
+        x: The input, of shape (..., *shape).
+        shape: The sizes of the trailing axes: a number or a tuple.
+        weight: A scale of that shape, or None.
+        bias: A shift of that shape, or None.
+        eps: Added to the variance before its root is taken.
+
+    Returns:
+        An array of the shape of `x`.
+
+    Example:
+        >>> print(ops.layer_norm(np.array([[1.0, 3.0]]), 2).round(3))
+        [[-1.  1.]]
+    """
     what = "layer_norm"
     x, weight, bias = floating(what, x, optional=[weight, bias])
     axes = _trailing_axes(what, x, shape)
@@ -236,7 +301,21 @@ def layer_norm(x: Any, shape: Any, weight: Any = None, bias: Any = None, eps: An
 
 @quiet
 def rms_norm(x: Any, shape: Any, weight: Any = None, eps: Any = None) -> Any:
-    """Divide by the root mean square over the trailing axes. `eps` defaults to the dtype's."""
+    """Divide by the root mean square over the trailing axes.
+
+    Args:
+        x: The input, of shape (..., *shape).
+        shape: The sizes of the trailing axes: a number or a tuple.
+        weight: A scale of that shape, or None.
+        eps: Added to the mean square before its root is taken. By default, the dtype's precision.
+
+    Returns:
+        An array of the shape of `x`.
+
+    Example:
+        >>> print(ops.rms_norm(np.array([[1.0, 7.0]]), 2).round(3))
+        [[0.2 1.4]]
+    """
     what = "rms_norm"
     x, weight = floating(what, x, optional=[weight])
     axes = _trailing_axes(what, x, shape)

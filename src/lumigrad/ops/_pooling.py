@@ -102,9 +102,25 @@ def max_pool(
     ceil_mode: bool = False,
     out: Any = None,
 ) -> Any:
-    """The maximum of each window of `(N, C, *spatial)`. The stride defaults to the window.
+    """Take the maximum of each window. The gradient goes to a window's first maximum.
 
-    The gradient goes to a window's first maximum. `ceil_mode` keeps a last, partial window.
+    Args:
+        x: The input, of shape (N, C, *spatial).
+        window: The size of a window: one number for all spatial axes, or a tuple with one for each.
+        stride: The distance between windows, in the same form. By default, the window's size.
+        padding: What is added at both ends of the spatial axes: a number, a tuple with a number or
+            a `(before, after)` pair for each spatial axis, "valid" for none, or "same" for output
+            lengths of `ceil(length / stride)`.
+        dilation: The distance between the elements of a window, in the form of `stride`.
+        ceil_mode: Keep a last, partial window.
+        out: An array to write the result into, which is then returned.
+
+    Returns:
+        An array of shape (N, C, *pooled), with an element for each window.
+
+    Example:
+        >>> print(ops.max_pool(np.array([[[1.0, 3.0, 2.0, 6.0]]]), 2))
+        [[[3. 6.]]]
     """
     what = "max_pool"
     x = real(what, x)
@@ -124,7 +140,27 @@ def mean_pool(
     count_include_pad: bool = True,
     out: Any = None,
 ) -> Any:
-    """The mean of each window. Padding counts as zeros, unless `count_include_pad` is false."""
+    """Take the mean of each window.
+
+    Args:
+        x: The input, of shape (N, C, *spatial).
+        window: The size of a window: one number for all spatial axes, or a tuple with one for each.
+        stride: The distance between windows, in the same form. By default, the window's size.
+        padding: What is added at both ends of the spatial axes: a number, a tuple with a number or
+            a `(before, after)` pair for each spatial axis, "valid" for none, or "same" for output
+            lengths of `ceil(length / stride)`.
+        ceil_mode: Keep a last, partial window.
+        count_include_pad: Count padding as zeros. Otherwise the mean is over the input's elements
+            alone.
+        out: An array to write the result into, which is then returned.
+
+    Returns:
+        An array of shape (N, C, *pooled), with an element for each window.
+
+    Example:
+        >>> print(ops.mean_pool(np.array([[[1.0, 3.0, 2.0, 6.0]]]), 2))
+        [[[2. 4.]]]
+    """
     what = "mean_pool"
     (x,) = floating(what, x)
     given = _sliding(what, x, window, stride, padding)
@@ -140,9 +176,23 @@ def mean_pool(
 
 @quiet
 def lp_pool(x: Any, p: Any, window: Any, *, stride: Any = None, out: Any = None) -> Any:
-    """sum(x ** p) ** (1 / p) over each window, with gradient 0 where the sum is 0.
+    """Take `sum(x ** p) ** (1 / p)` over each window, with gradient 0 where the sum is 0.
 
     As in PyTorch no absolute value is taken, except that an infinite `p` gives the largest one.
+
+    Args:
+        x: The input, of shape (N, C, *spatial).
+        p: The exponent, above 0.
+        window: The size of a window: one number for all spatial axes, or a tuple with one for each.
+        stride: The distance between windows, in the same form. By default, the window's size.
+        out: An array to write the result into, which is then returned.
+
+    Returns:
+        An array of shape (N, C, *pooled), with an element for each window.
+
+    Example:
+        >>> print(ops.lp_pool(np.array([[[3.0, 4.0]]]), 2, window=2))
+        [[[5.]]]
     """
     what = "lp_pool"
     (x,) = floating(what, x)
@@ -220,19 +270,68 @@ def _adaptive_norm(what: str, x: Any, p: Any, size: Any) -> Value:
 
 @quiet
 def adaptive_max_pool(x: Any, size: Any, *, out: Any = None) -> Any:
-    """Max pooling to the spatial shape `size`, in which None keeps an axis's length."""
+    """Take the maximum of the windows that give an output of `size`.
+
+    The windows divide each axis as evenly as they can, and neighbours may overlap.
+
+    Args:
+        x: The input, of shape (N, C, *spatial).
+        size: The output's spatial shape: one number for all spatial axes, or a tuple with one for
+            each. None keeps an axis's length.
+        out: An array to write the result into, which is then returned.
+
+    Returns:
+        An array of shape (N, C, *size).
+
+    Example:
+        >>> ops.adaptive_max_pool(np.ones((1, 3, 8, 8)), (3, None)).shape
+        (1, 3, 3, 8)
+    """
     return deliver("adaptive_max_pool", _adaptive_max("adaptive_max_pool", x, size), out)
 
 
 @quiet
 def adaptive_mean_pool(x: Any, size: Any, *, out: Any = None) -> Any:
-    """Mean pooling to the spatial shape `size`, in which None keeps an axis's length."""
+    """Take the mean of the windows that give an output of `size`.
+
+    The windows divide each axis as evenly as they can, and neighbours may overlap.
+
+    Args:
+        x: The input, of shape (N, C, *spatial).
+        size: The output's spatial shape: one number for all spatial axes, or a tuple with one for
+            each. None keeps an axis's length.
+        out: An array to write the result into, which is then returned.
+
+    Returns:
+        An array of shape (N, C, *size).
+
+    Example:
+        >>> print(ops.adaptive_mean_pool(np.array([[[1.0, 3.0, 7.0]]]), 2))
+        [[[2. 5.]]]
+    """
     return deliver("adaptive_mean_pool", _adaptive_mean("adaptive_mean_pool", x, size), out)
 
 
 @quiet
 def adaptive_lp_pool(x: Any, p: Any, size: Any, *, out: Any = None) -> Any:
-    """Lp pooling to the spatial shape `size`, in which None keeps an axis's length."""
+    """Take `sum(x ** p) ** (1 / p)` over the windows that give an output of `size`.
+
+    The windows divide each axis as evenly as they can, and neighbours may overlap.
+
+    Args:
+        x: The input, of shape (N, C, *spatial).
+        p: The exponent, above 0. Infinity gives the largest absolute value.
+        size: The output's spatial shape: one number for all spatial axes, or a tuple with one for
+            each. None keeps an axis's length.
+        out: An array to write the result into, which is then returned.
+
+    Returns:
+        An array of shape (N, C, *size).
+
+    Example:
+        >>> ops.adaptive_lp_pool(np.ones((1, 3, 8, 8)), 2, size=3).shape
+        (1, 3, 3, 3)
+    """
     return deliver("adaptive_lp_pool", _adaptive_norm("adaptive_lp_pool", x, p, size), out)
 
 
@@ -242,20 +341,60 @@ def _deliver_global(what: str, y: Value, keepdims: bool, out: Any) -> Any:
 
 @quiet
 def global_max_pool(x: Any, *, keepdims: bool = True, out: Any = None) -> Any:
-    """The maximum of each channel: `(N, C, 1, ...)`, or `(N, C)` without `keepdims`."""
+    """Take the maximum of each channel.
+
+    Args:
+        x: The input, of shape (N, C, *spatial).
+        keepdims: Keep the spatial axes, with length 1.
+        out: An array to write the result into, which is then returned.
+
+    Returns:
+        An array of shape (N, C, 1, ...), or without `keepdims`, (N, C).
+
+    Example:
+        >>> print(ops.global_max_pool(np.array([[[1.0, 3.0, 2.0, 6.0]]]), keepdims=False))
+        [[6.]]
+    """
     what = "global_max_pool"
     return _deliver_global(what, _adaptive_max(what, x, 1), keepdims, out)
 
 
 @quiet
 def global_mean_pool(x: Any, *, keepdims: bool = True, out: Any = None) -> Any:
-    """The mean of each channel: `(N, C, 1, ...)`, or `(N, C)` without `keepdims`."""
+    """Take the mean of each channel.
+
+    Args:
+        x: The input, of shape (N, C, *spatial).
+        keepdims: Keep the spatial axes, with length 1.
+        out: An array to write the result into, which is then returned.
+
+    Returns:
+        An array of shape (N, C, 1, ...), or without `keepdims`, (N, C).
+
+    Example:
+        >>> print(ops.global_mean_pool(np.array([[[1.0, 3.0, 2.0, 6.0]]]), keepdims=False))
+        [[3.]]
+    """
     what = "global_mean_pool"
     return _deliver_global(what, _adaptive_mean(what, x, 1), keepdims, out)
 
 
 @quiet
 def global_lp_pool(x: Any, p: Any, *, keepdims: bool = True, out: Any = None) -> Any:
-    """`lp_pool` over each whole channel: `(N, C, 1, ...)`, or `(N, C)` without `keepdims`."""
+    """Take `sum(x ** p) ** (1 / p)` over each whole channel, as `lp_pool` does over a window.
+
+    Args:
+        x: The input, of shape (N, C, *spatial).
+        p: The exponent, above 0. Infinity gives the largest absolute value.
+        keepdims: Keep the spatial axes, with length 1.
+        out: An array to write the result into, which is then returned.
+
+    Returns:
+        An array of shape (N, C, 1, ...), or without `keepdims`, (N, C).
+
+    Example:
+        >>> print(ops.global_lp_pool(np.array([[[3.0, 4.0]]]), 2))
+        [[[5.]]]
+    """
     what = "global_lp_pool"
     return _deliver_global(what, _adaptive_norm(what, x, p, 1), keepdims, out)

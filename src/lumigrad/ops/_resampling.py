@@ -72,10 +72,24 @@ def upsample(
     align_corners: bool = False,
     out: Any = None,
 ) -> Any:
-    """Resize the spatial axes of `(N, C, *spatial)` by the factor `scale`, or to `size`.
+    """Resize the spatial axes by a factor, or to a size.
 
-    `mode` is "nearest" or "linear". With `align_corners`, linear sampling keeps the centres of the
-    corner elements in place; otherwise it keeps their outer edges.
+    Args:
+        x: The input, of shape (N, C, *spatial).
+        scale: The factor for the lengths, which are rounded down: one number for all spatial axes,
+            or a tuple with one for each.
+        size: The new spatial shape, in the same form. Give either this or `scale`.
+        mode: "nearest" or "linear".
+        align_corners: With "linear", keep the centres of the corner elements in place. Otherwise
+            their outer edges are kept.
+        out: An array to write the result into, which is then returned.
+
+    Returns:
+        An array of shape (N, C, *new_spatial).
+
+    Example:
+        >>> print(ops.upsample(np.array([[[0.0, 4.0]]]), 2, mode="linear"))
+        [[[0. 1. 3. 4.]]]
     """
     what = "upsample"
     if mode not in ("nearest", "linear", "bilinear", "trilinear"):
@@ -101,7 +115,20 @@ def _interleaving(rank: int) -> list[int]:
 
 @quiet
 def pixel_shuffle(x: Any, factor: int, *, out: Any = None) -> Any:
-    """Move channels into space: `(N, C * r * r, H, W) -> (N, C, H * r, W * r)`, in any rank."""
+    """Move channels into the spatial axes, of which there may be any number.
+
+    Args:
+        x: The input. For images its shape is `(N, C * r * r, H, W)`.
+        factor: The number `r` of times by which each spatial axis grows.
+        out: An array to write the result into, which is then returned.
+
+    Returns:
+        For images, an array of shape `(N, C, H * r, W * r)`.
+
+    Example:
+        >>> ops.pixel_shuffle(np.ones((1, 12, 8, 8)), 2).shape
+        (1, 3, 16, 16)
+    """
     what = "pixel_shuffle"
     x, factor = real(what, x), whole_number(what, "factor", factor)
     lengths = spatial_lengths(what, x.shape)
@@ -119,7 +146,20 @@ def pixel_shuffle(x: Any, factor: int, *, out: Any = None) -> Any:
 
 @quiet
 def pixel_unshuffle(x: Any, factor: int, *, out: Any = None) -> Any:
-    """The inverse of `pixel_shuffle`."""
+    """Move blocks of the spatial axes into the channels: the inverse of `pixel_shuffle`.
+
+    Args:
+        x: The input. For images its shape is `(N, C, H * r, W * r)`.
+        factor: The number `r` of times by which each spatial axis shrinks.
+        out: An array to write the result into, which is then returned.
+
+    Returns:
+        For images, an array of shape `(N, C * r * r, H, W)`.
+
+    Example:
+        >>> ops.pixel_unshuffle(np.ones((1, 3, 16, 16)), 2).shape
+        (1, 12, 8, 8)
+    """
     what = "pixel_unshuffle"
     x, factor = real(what, x), whole_number(what, "factor", factor)
     if any(length % factor for length in spatial_lengths(what, x.shape)):

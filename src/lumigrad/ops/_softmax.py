@@ -45,7 +45,19 @@ def softmax_of(x: Value, axes: Shape, masked: bool = False) -> Value:
 @takes_padded
 @quiet
 def softmax(x: Any, axis: Any = -1) -> Any:
-    """exp(x), scaled to sum to 1 along `axis`."""
+    """`exp(x)`, scaled to sum to 1 along `axis`.
+
+    Args:
+        x: Logits, of any shape.
+        axis: The axis, or axes, of the classes.
+
+    Returns:
+        An array of the shape of `x`.
+
+    Example:
+        >>> print(ops.softmax(np.log([1.0, 3.0])).round(3))
+        [0.25 0.75]
+    """
     (x,) = floating("softmax", x)
     return wrap(softmax_of(x, some_axes("softmax", axis, x.shape)))
 
@@ -53,14 +65,39 @@ def softmax(x: Any, axis: Any = -1) -> Any:
 @takes_padded
 @quiet
 def log_softmax(x: Any, axis: Any = -1) -> Any:
-    """log(softmax(x)), without overflow or underflow."""
+    """`log(softmax(x))`, without overflow or underflow.
+
+    Args:
+        x: Logits, of any shape.
+        axis: The axis, or axes, of the classes.
+
+    Returns:
+        An array of the shape of `x`.
+
+    Example:
+        >>> print(ops.log_softmax(np.array([0.0, 1000.0])))
+        [-1000.     0.]
+    """
     (x,) = floating("log_softmax", x)
     return wrap(log_softmax_of(x, some_axes("log_softmax", axis, x.shape)))
 
 
 @quiet
 def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
-    """log(sum(exp(x))), without overflow. A row that is all -inf gives -inf, with gradient 0."""
+    """`log(sum(exp(x)))`, without overflow. A row that is all -inf gives -inf, with gradient 0.
+
+    Args:
+        x: An array of any shape.
+        axis: The axis or axes of the sum. By default, all.
+        keepdims: Keep those axes, with length 1.
+
+    Returns:
+        An array of the shape of `x` without the summed axes.
+
+    Example:
+        >>> print(ops.logsumexp(np.array([1000.0, 1000.0])).round(3))
+        1000.693
+    """
     (x,) = floating("logsumexp", x)
     axes = some_axes("logsumexp", axis, x.shape)
     shift = _finite_or_zero(_peak(x, axes))
