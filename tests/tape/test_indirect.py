@@ -116,3 +116,85 @@ def test_replaced_data_sets_are_let_go(monkeypatch):
         assert f(1.0) == value
     gc.collect()
     assert [reference() is not None for reference in references] == [False] * 3 + [True] * 2
+
+
+def _compiled(body, **names):
+    exec(f"def f(x, i=1, name='gain_1'): return x * {body}", names)
+    return lg.jit(names["f"], strict=True), names
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["f'gain_{i}'", "'gain_' + str(i)", "'gain_%d' % i", "'gain_{}'.format(i)", "name"],
+)
+@pytest.mark.parametrize(
+    "lookup", ["getattr(model, {})", "getattr(model, {}, 0)", "globals()[{}]", "eval({})"]
+)
+def test_a_computed_name(lookup, name):
+    f, names = _compiled(lookup.format(name), model=Model(), gain_1=2.0)
+    assert f(1.0) == 2
+    names["model"].gain_1 = names["gain_1"] = 3.0
+    assert f(1.0) == 3
+
+
+def test_a_test_for_a_computed_name():
+    f, names = _compiled("hasattr(model, f'gain_{i + 1}')", model=Model())
+    assert f(1.0) == 0
+    names["model"].gain_2 = None
+    assert f(1.0) == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "getattr(model, 'gain_1')",
+        "getattr(model, 'gain_1', None)",
+        "hasattr(model.gain_1, 'real') * model.gain_1",
+        "globals()['model'].gain_1",
+    ],
+)
+def test_a_constant_name_watches_nothing_else(body):
+    f, names = _compiled(body, model=Model())
+    for step in range(3):
+        names["model"].calls = names["step"] = step
+        assert f(1.0) == 2
+    assert f.recordings == 1
+
+
+def test_numpys_names_are_not_taken_for_the_trainers():
+    class Trainer:
+        def __init__(self):
+            self.mean, self.activation, self.step = 0.0, "exp", 0
+
+        def log(self):
+            return self.step
+
+        def loss(self, x):
+            return np.log(np.mean(getattr(np, self.activation)(x)))
+
+    trainer = Trainer()
+    f = lg.jit(trainer.loss, strict=True)
+    for step in range(3):
+        trainer.step = trainer.mean = step
+        assert f(0.0) == 0
+    assert f.recordings == 1
+
+
+def test_numpy_may_call_the_users_method():
+    class Table(Model):
+        def sum(self, **options):
+            return self.gain_1
+
+    f, names = _compiled("np.sum(table)", table=Table(), np=np)
+    assert f(1.0) == 2
+    names["table"].gain_1 = 3.0
+    assert f(1.0) == 3
+
+
+@pytest.mark.parametrize("body", ["np.gain_1", "(model or np).gain_1"])
+def test_an_owner_that_only_looks_like_numpy(body):
+    model = Model()
+    f, _ = _compiled(body, model=model, np=np if "model" in body else model)
+    assert f(1.0) == 2
+    model.gain_1 = 3.0
+    assert f(1.0) == 3

@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Container, Hashable, Iterator
 from enum import Enum
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from types import CodeType
 from typing import NamedTuple
 
@@ -59,10 +59,12 @@ class Names(NamedTuple):
     globals: dict[str, Use]
     variables: dict[str, Use]  # parameters and closure variables
     attributes: dict[str, Use]
+    from_numpy: tuple[str, ...]  # attributes of the global `np`, which are not in `attributes`
     imports: tuple[str, ...]
     reflective: bool
     compares_identity: bool
     handles_errors: bool
+    any_global: bool  # it looks up globals by names that it computes
 
 
 class _Step(NamedTuple):
@@ -70,10 +72,16 @@ class _Step(NamedTuple):
     argument: object
 
 
+# `np.log` says nothing about `self.log`. The walk makes sure that `np` is not the user's object.
+_NUMPY = _Step("LOAD_GLOBAL", "np")
+
+
 def _steps(code: CodeType) -> Iterator[_Step]:
     """The instructions, with the differences between Python versions evened out."""
     for instruction in dis.get_instructions(code):
         name, argument = instruction.opname.replace("_BORROW", ""), instruction.argval
+        if name in _ATTRIBUTES and instruction.is_jump_target:
+            yield _Step("JOIN", None)  # its owner may come from elsewhere, as in `(a or b).name`
         if name == "BINARY_OP":
             yield _Step(
                 "BINARY_SUBSCR" if instruction.argrepr == "[]" else name, instruction.argrepr
@@ -148,6 +156,37 @@ def _access(steps: list[_Step], at: int) -> Access:
             return Access(keys, Action.READ)
 
 
+def _names_attribute(steps: list[_Step], at: int) -> bool:
+    """Whether the `getattr` or `hasattr` at `at` gets a constant name, unlike f"layer_{i}"."""
+    if steps[at].argument == "hasattr":
+        return ("CALL", 2) in steps[at:] and _is_key(steps[steps.index(_Step("CALL", 2), at) - 1])
+    if not _is_simple(steps[at + 1]):
+        return False
+    at += 2
+    while steps[at].operation == "LOAD_ATTR":
+        at += 1
+    if not _is_key(steps[at]):
+        return False
+    # Any default that follows ends in the call, while a computed name is joined before it.
+    rest = takewhile(lambda step: not step.operation.startswith("CALL"), steps[at + 1 :])
+    is_joined = any(step.operation in ("BUILD_STRING", "BINARY_OP") for step in rest)
+    is_method = steps[at + 1].operation in _ATTRIBUTES  # such as "layer_{}".format
+    return not (is_joined or is_method) and _next_call(steps, at) in (2, 3)
+
+
+def _computes_global_name(steps: list[_Step], at: int) -> bool:
+    """Whether the `globals` or `eval` at `at` may read globals that no constant names."""
+    if steps[at].argument == "globals":
+        return not (_is_key(steps[at + 2]) and steps[at + 3].operation == "BINARY_SUBSCR")
+    is_constant = _is_key(steps[at + 1]) and steps[at + 2] == ("CALL", 1)
+    return not is_constant and _next_call(steps, at) not in (2, 3)  # those bring a namespace
+
+
+def _next_call(steps: list[_Step], at: int) -> object:
+    """How many arguments the first call after `at` has."""
+    return next((step.argument for step in steps[at:] if step.operation == "CALL"), None)
+
+
 def _nested(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
@@ -158,22 +197,24 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 @lru_cache(maxsize=4096)
 def names_in(code: CodeType) -> Names:
     tables: dict[str, dict[str, Use]] = {
-        kind: defaultdict(frozenset) for kind in ("GLOBAL", "DEREF", "ATTR")
+        kind: defaultdict(frozenset) for kind in ("GLOBAL", "DEREF", "ATTR", "NUMPY")
     }
     tables |= {"NAME": tables["GLOBAL"], "FAST": tables["DEREF"], "CLASSDEREF": tables["DEREF"]}
     imports, reflective, compares_identity = [], False, False
-    handles_errors = False
+    handles_errors = any_global = False
     for part in _nested(code):
         steps = [*_steps(part), *[_Step("", None)] * _PADDING]
         for at, (operation, argument) in enumerate(steps):
             verb, _, kind = operation.partition("_")
             if operation in _ATTRIBUTES:
-                verb, kind = "LOAD", "ATTR"
+                verb, kind = "LOAD", "NUMPY" if steps[at - 1] == _NUMPY else "ATTR"
             if verb in ("LOAD", "STORE") and kind in tables:
                 access = _access(steps, at) if verb == "LOAD" else Access((), Action.STORE)
                 tables[kind][str(argument)] |= {access}
-                if argument == "getattr":
-                    reflective |= not (_is_simple(steps[at + 1]) and _is_key(steps[at + 2]))
+                if argument in ("getattr", "hasattr") and steps[at + 1] != _NUMPY:
+                    reflective |= not _names_attribute(steps, at)
+                if kind == "GLOBAL" and argument in ("globals", "eval"):
+                    any_global |= _computes_global_name(steps, at)
             elif operation == "IMPORT_NAME":
                 imports.append("." * _import_level(steps[at - 2]) + str(argument))
             elif operation == "IS_OP":
@@ -205,8 +246,8 @@ def names_in(code: CodeType) -> Names:
                 for name in strings:
                     tables[kind][name] |= WHOLE
     found = [dict(tables[kind]) for kind in ("GLOBAL", "DEREF", "ATTR")]
-    facts = reflective, compares_identity, handles_errors
-    return Names(found[0], found[1], found[2], tuple(imports), *facts)
+    facts = reflective, compares_identity, handles_errors, any_global
+    return Names(found[0], found[1], found[2], tuple(tables["NUMPY"]), tuple(imports), *facts)
 
 
 def _import_level(step: _Step) -> int:
@@ -232,7 +273,7 @@ def vocabulary_of(codes: frozenset[CodeType]) -> Vocabulary:
             attributes[name] = attributes.get(name, use) | use
     return Vocabulary(
         attributes,
-        frozenset(attributes).union(*[names.globals for names in everything]),
+        frozenset(attributes).union(*[(*names.globals, *names.from_numpy) for names in everything]),
         any(names.reflective for names in everything),
         any(names.compares_identity for names in everything),
         any(names.handles_errors for names in everything),
@@ -241,11 +282,6 @@ def vocabulary_of(codes: frozenset[CodeType]) -> Vocabulary:
 
 def reads_whole(use: Use) -> bool:
     return use >= WHOLE
-
-
-def is_counter(use: Use | None) -> bool:
-    """Whether the code that names the value only increments it or appends to it."""
-    return use is not None and not reads(use) and any(a.action is Action.UPDATE for a in use)
 
 
 def reads(use: Use) -> bool:

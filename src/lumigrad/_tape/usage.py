@@ -6,6 +6,8 @@ import dataclasses
 import types
 from collections.abc import Callable, Collection
 
+import numpy as np
+
 from .._core.bytecode import STORED, WHOLE, Use, Vocabulary
 from .._core.origins import OUTPUT_PACKAGES, Origin, is_standard, module_of, origin_of, package_of
 from .objects import is_frozen_dataclass, is_generated, is_record
@@ -56,6 +58,10 @@ class Usage:
         if not (name.startswith("__") and name.endswith("__")):
             # A package calls methods of its subclasses, such as an optimiser's `update`.
             is_called = name != "_abc_impl" and self._has_unread_base(kind)
+            # np.sum(item) calls item.sum, and np.log of a number of the user's calls its log.
+            if name in self._vocabulary.mentioned and name not in self._vocabulary.attributes:
+                is_called |= hasattr(np.ndarray, name) and callable(value)
+                is_called |= hasattr(kind, "__add__") or hasattr(kind, "__mul__")
             return self.of_name(name, WHOLE if is_called else None)
         if name in _CONSTRUCTORS:
             copies = not _MAKES_INSTANCES.isdisjoint(self._vocabulary.mentioned)

@@ -84,7 +84,7 @@ def all_same(items: Iterable[Any], before: tuple[Any, ...]) -> bool:
 
 
 def _read_any_attribute(owner: object) -> object:
-    """Stands for a getter written in C, whose names appear in no code that the walk reads."""
+    """Stands for a read whose name the vocabulary lacks, as that of a getter written in C."""
     return vars(owner)
 
 
@@ -253,7 +253,13 @@ class Walk:
                 self.checks.append(("{} == {}", cell, types.CellType()))
             else:
                 self._slot(value, use, named, cell, "{}.cell_contents is {}", cell)
-        for name, use in names.globals.items():
+        used = names.globals
+        if "np" in used and not self._is_foreign_module(namespace.get("np", np)):
+            self.codes[_read_any_attribute.__code__] = None
+        if names.any_global:
+            self.checks.append(("len({}) == {}", namespace, len(namespace)))
+            used = used | {name: WHOLE for name in namespace if not name.startswith("__")}
+        for name, use in used.items():
             named = (None, "{}", name)
             if use >= STORED:
                 self.holders.append((named, namespace, (name,)))
@@ -267,6 +273,10 @@ class Walk:
             self._reach(os.environ, WHOLE, (None, "{}", "os.environ"))
         if vars(function) or not {"getattr", "hasattr"}.isdisjoint(names.globals):
             self._namespace(function, vars(function), label)
+
+    def _is_foreign_module(self, value: object) -> bool:
+        is_module = isinstance(value, types.ModuleType)
+        return is_module and self._usage.origin(vars(value).get("__name__")) is Origin.FOREIGN
 
     def _import(self, name: str, package: str | None) -> None:
         with contextlib.suppress(ImportError):
