@@ -78,19 +78,58 @@ def _uniform_of_deviation(rng: Seed, shape: ShapeLike, deviation: float) -> np.n
 
 @_configurable
 def zeros(rng: Seed, shape: ShapeLike) -> np.ndarray:
-    """All zeros."""
+    """Fill an array with zeros.
+
+    Args:
+        rng: Not used.
+        shape: The shape of the result.
+
+    Returns:
+        A float64 array of `shape`.
+
+    Example:
+        >>> print(lg.setup(nn.Dense(3, 2, init_bias=lg.init.zeros))[0].bias)
+        [0. 0.]
+    """
     return np.zeros(_shape(shape, "zeros"))
 
 
 @_configurable
 def ones(rng: Seed, shape: ShapeLike) -> np.ndarray:
-    """All ones."""
+    """Fill an array with ones.
+
+    Args:
+        rng: Not used.
+        shape: The shape of the result.
+
+    Returns:
+        A float64 array of `shape`.
+
+    Example:
+        >>> print(lg.setup(nn.Dense(3, 2, init_bias=lg.init.ones))[0].bias)
+        [1. 1.]
+    """
     return np.ones(_shape(shape, "ones"))
 
 
 @_configurable
 def uniform(rng: Seed, shape: ShapeLike, *, low: float = 0.0, high: float = 1.0) -> np.ndarray:
-    """Uniform on [low, high)."""
+    """Draw evenly from `[low, high)`.
+
+    Args:
+        rng: A seed or a NumPy generator.
+        shape: The shape of the result.
+        low: The lower bound.
+        high: The upper bound.
+
+    Returns:
+        A float64 array of `shape`. Given options alone, it returns an initialiser with those fixed.
+
+    Example:
+        >>> layer = nn.Dense(3, 2, init_weight=lg.init.uniform(low=-0.1, high=0.1))
+        >>> print(np.all(abs(lg.setup(layer)[0].weight) <= 0.1))
+        True
+    """
     if not low <= high:
         raise ArgumentError(f"uniform: expected low <= high, got {low} and {high}.")
     return generator(rng, "uniform").uniform(low, high, _shape(shape, "uniform"))
@@ -98,7 +137,21 @@ def uniform(rng: Seed, shape: ShapeLike, *, low: float = 0.0, high: float = 1.0)
 
 @_configurable
 def normal(rng: Seed, shape: ShapeLike, *, mean: float = 0.0, std: float = 1.0) -> np.ndarray:
-    """Normal with the given mean and standard deviation."""
+    """Draw from a normal distribution.
+
+    Args:
+        rng: A seed or a NumPy generator.
+        shape: The shape of the result.
+        mean: Its mean.
+        std: Its standard deviation.
+
+    Returns:
+        A float64 array of `shape`. Given options alone, it returns an initialiser with those fixed.
+
+    Example:
+        >>> print(lg.init.normal(0, (100, 100), std=0.02).std().round(2))
+        0.02
+    """
     if not std >= 0:
         raise ArgumentError(f"normal: std cannot be negative, got {std}.")
     return generator(rng, "normal").normal(mean, std, _shape(shape, "normal"))
@@ -114,7 +167,23 @@ def truncated_normal(
     low: float = -2.0,
     high: float = 2.0,
 ) -> np.ndarray:
-    """A normal restricted to [low, high]. The bounds are values, not multiples of `std`."""
+    """Draw from a normal distribution that is restricted to `[low, high]`.
+
+    Args:
+        rng: A seed or a NumPy generator.
+        shape: The shape of the result.
+        mean: The mean before the restriction.
+        std: The standard deviation before the restriction.
+        low: The lower bound. It is a value, not a multiple of `std`.
+        high: The upper bound, likewise.
+
+    Returns:
+        A float64 array of `shape`. Given options alone, it returns an initialiser with those fixed.
+
+    Example:
+        >>> print(np.all(abs(lg.init.truncated_normal(0, (10, 10))) <= 2))
+        True
+    """
     from scipy.stats import truncnorm
 
     if not (std > 0 and low < high):
@@ -129,13 +198,43 @@ def truncated_normal(
 
 @_configurable
 def glorot_uniform(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
-    """Uniform with variance `2 gain² / (fan_in + fan_out)`; also known as Xavier's."""
+    """Uniform with variance `2 gain² / (fan_in + fan_out)`; also known as Xavier's.
+
+    `fan_in` is `in * prod(kernel)`, and `fan_out` is `out * prod(kernel)`.
+
+    Args:
+        rng: A seed or a NumPy generator.
+        shape: A weight's shape, (out, in, *kernel).
+        gain: A factor on the standard deviation.
+
+    Returns:
+        A float64 array of `shape`. Given options alone, it returns an initialiser with those fixed.
+
+    Example:
+        >>> print(lg.init.glorot_uniform(0, (150, 50)).std().round(2))
+        0.1
+    """
     return _uniform_of_deviation(rng, shape, _deviation(shape, "fan_avg", gain, "glorot_uniform"))
 
 
 @_configurable
 def glorot_normal(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
-    """Normal with variance `2 gain² / (fan_in + fan_out)`; also known as Xavier's."""
+    """Normal with variance `2 gain² / (fan_in + fan_out)`; also known as Xavier's.
+
+    `fan_in` is `in * prod(kernel)`, and `fan_out` is `out * prod(kernel)`.
+
+    Args:
+        rng: A seed or a NumPy generator.
+        shape: A weight's shape, (out, in, *kernel).
+        gain: A factor on the standard deviation.
+
+    Returns:
+        A float64 array of `shape`. Given options alone, it returns an initialiser with those fixed.
+
+    Example:
+        >>> print(lg.init.glorot_normal(0, (150, 50)).std().round(2))
+        0.1
+    """
     return normal(rng, shape, std=_deviation(shape, "fan_avg", gain, "glorot_normal"))
 
 
@@ -143,7 +242,23 @@ def glorot_normal(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarr
 def kaiming_uniform(
     rng: Seed, shape: ShapeLike, *, gain: float = math.sqrt(2), mode: str = "fan_in"
 ) -> np.ndarray:
-    """Uniform with variance `gain² / fan`; also known as He's. The default gain suits relu."""
+    """Uniform with variance `gain² / fan`; also known as He's. The default gain suits relu.
+
+    `fan_in` is `in * prod(kernel)`, and `fan_out` is `out * prod(kernel)`.
+
+    Args:
+        rng: A seed or a NumPy generator.
+        shape: A weight's shape, (out, in, *kernel).
+        gain: A factor on the standard deviation.
+        mode: Which `fan` to use: "fan_in", "fan_out" or their mean, "fan_avg".
+
+    Returns:
+        A float64 array of `shape`. Given options alone, it returns an initialiser with those fixed.
+
+    Example:
+        >>> print(lg.init.kaiming_uniform(0, (50, 200)).std().round(2))
+        0.1
+    """
     return _uniform_of_deviation(rng, shape, _deviation(shape, mode, gain, "kaiming_uniform"))
 
 
@@ -151,25 +266,81 @@ def kaiming_uniform(
 def kaiming_normal(
     rng: Seed, shape: ShapeLike, *, gain: float = math.sqrt(2), mode: str = "fan_in"
 ) -> np.ndarray:
-    """Normal with variance `gain² / fan`; also known as He's. The default gain suits relu."""
+    """Normal with variance `gain² / fan`; also known as He's. The default gain suits relu.
+
+    `fan_in` is `in * prod(kernel)`, and `fan_out` is `out * prod(kernel)`.
+
+    Args:
+        rng: A seed or a NumPy generator.
+        shape: A weight's shape, (out, in, *kernel).
+        gain: A factor on the standard deviation.
+        mode: Which `fan` to use: "fan_in", "fan_out" or their mean, "fan_avg".
+
+    Returns:
+        A float64 array of `shape`. Given options alone, it returns an initialiser with those fixed.
+
+    Example:
+        >>> print(lg.init.kaiming_normal(0, (50, 200)).std().round(2))
+        0.1
+    """
     return normal(rng, shape, std=_deviation(shape, mode, gain, "kaiming_normal"))
 
 
 @_configurable
 def lecun_uniform(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
-    """Uniform with variance `gain² / fan_in`."""
+    """Uniform with variance `gain² / fan_in`, where `fan_in` is `in * prod(kernel)`.
+
+    Args:
+        rng: A seed or a NumPy generator.
+        shape: A weight's shape, (out, in, *kernel).
+        gain: A factor on the standard deviation.
+
+    Returns:
+        A float64 array of `shape`. Given options alone, it returns an initialiser with those fixed.
+
+    Example:
+        >>> print(lg.init.lecun_uniform(0, (50, 100)).std().round(2))
+        0.1
+    """
     return _uniform_of_deviation(rng, shape, _deviation(shape, "fan_in", gain, "lecun_uniform"))
 
 
 @_configurable
 def lecun_normal(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
-    """Normal with variance `gain² / fan_in`."""
+    """Normal with variance `gain² / fan_in`, where `fan_in` is `in * prod(kernel)`.
+
+    Args:
+        rng: A seed or a NumPy generator.
+        shape: A weight's shape, (out, in, *kernel).
+        gain: A factor on the standard deviation.
+
+    Returns:
+        A float64 array of `shape`. Given options alone, it returns an initialiser with those fixed.
+
+    Example:
+        >>> print(lg.init.lecun_normal(0, (50, 100)).std().round(2))
+        0.1
+    """
     return normal(rng, shape, std=_deviation(shape, "fan_in", gain, "lecun_normal"))
 
 
 @_configurable
 def orthogonal(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
-    """Orthonormal rows or columns, whichever are fewer, with the axes after the first as one."""
+    """Draw a matrix with orthonormal rows or columns, whichever are fewer.
+
+    Args:
+        rng: A seed or a NumPy generator.
+        shape: A weight's shape, (out, in, *kernel). The axes after the first count as one.
+        gain: A factor on the result.
+
+    Returns:
+        A float64 array of `shape`. Given options alone, it returns an initialiser with those fixed.
+
+    Example:
+        >>> weight = lg.init.orthogonal(0, (2, 5))
+        >>> np.allclose(weight @ weight.T, np.eye(2))
+        True
+    """
     sizes = _shape(shape, "orthogonal", least_axes=2)
     rows, columns = sizes[0], math.prod(sizes[1:])
     basis, triangle = np.linalg.qr(normal(rng, (max(rows, columns), min(rows, columns))))
@@ -180,7 +351,21 @@ def orthogonal(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
 
 @_configurable
 def sparse(rng: Seed, shape: ShapeLike, *, sparsity: float = 0.9, std: float = 0.01) -> np.ndarray:
-    """Normal, with the fraction `sparsity` of each column, rounded up, set to zero."""
+    """Draw from a normal distribution, and set most of each column to zero.
+
+    Args:
+        rng: A seed or a NumPy generator.
+        shape: A weight's shape, (out, in, *kernel).
+        sparsity: The fraction of each column, rounded up, that is zero.
+        std: The standard deviation of the other elements.
+
+    Returns:
+        A float64 array of `shape`. Given options alone, it returns an initialiser with those fixed.
+
+    Example:
+        >>> print(np.count_nonzero(lg.init.sparse(0, (8, 3), sparsity=0.75), axis=0))
+        [2 2 2]
+    """
     sizes = _shape(shape, "sparse", least_axes=2)
     if not 0 <= sparsity <= 1:
         raise ArgumentError(f"sparse: sparsity must be in [0, 1], got {sparsity}.")
@@ -191,7 +376,21 @@ def sparse(rng: Seed, shape: ShapeLike, *, sparsity: float = 0.9, std: float = 0
 
 @_configurable
 def identity(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
-    """A weight that passes its input on: the identity matrix, at the centre of any kernel."""
+    """A weight that passes its input on: the identity matrix, at the centre of any kernel.
+
+    Args:
+        rng: Not used.
+        shape: A weight's shape, (out, in, *kernel).
+        gain: The value on the diagonal.
+
+    Returns:
+        A float64 array of `shape`. Given options alone, it returns an initialiser with those fixed.
+
+    Example:
+        >>> print(lg.init.identity(0, (2, 3)))
+        [[1. 0. 0.]
+         [0. 1. 0.]]
+    """
     weight = np.zeros(_shape(shape, "identity", least_axes=2))
     if weight.size:
         centre = [size // 2 for size in weight.shape[2:]]

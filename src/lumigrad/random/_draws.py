@@ -25,13 +25,40 @@ _BAD_LOGITS = P.Failure(
 
 
 def uniform(key: Any, shape: Any = (), dtype: Any = np.float64) -> Any:
-    """Numbers spread evenly over [0, 1)."""
+    """Draw numbers evenly from [0, 1).
+
+    Args:
+        key: A key, of shape (2,). The same key gives the same result.
+        shape: The shape of the result.
+        dtype: float32 or float64.
+
+    Returns:
+        An array of that shape and dtype.
+
+    Example:
+        >>> x = lg.random.uniform(lg.random.key(0), (100, 100))
+        >>> print(x.shape, x.mean().round(1))
+        (100, 100) 0.5
+    """
     what = "lg.random.uniform"
     return wrap(_unit(key_value(key, what), as_shape(shape, what), _floating(dtype, what)))
 
 
 def normal(key: Any, shape: Any = (), dtype: Any = np.float64) -> Any:
-    """Standard normal numbers."""
+    """Draw numbers from the standard normal distribution.
+
+    Args:
+        key: A key, of shape (2,). The same key gives the same result.
+        shape: The shape of the result.
+        dtype: float32 or float64.
+
+    Returns:
+        An array of that shape and dtype.
+
+    Example:
+        >>> print(lg.random.normal(lg.random.key(0), 10_000).std().round(1))
+        1.0
+    """
     what = "lg.random.normal"
     arguments = key_value(key, what), as_shape(shape, what), _floating(dtype, what)
     # Box and Muller's transform. 1 - u is never zero.
@@ -41,7 +68,20 @@ def normal(key: Any, shape: Any = (), dtype: Any = np.float64) -> Any:
 
 
 def bernoulli(key: Any, p: Any = 0.5, shape: Any = None) -> Any:
-    """Booleans that are true with probability `p`, in steps of 2**-24. `shape` defaults to p's."""
+    """Draw booleans that are true with probability `p`.
+
+    Args:
+        key: A key, of shape (2,). The same key gives the same result.
+        p: A probability or an array of them, which count in steps of `2**-24`.
+        shape: The shape of the result, to which `p` must broadcast. By default, that of `p`.
+
+    Returns:
+        A boolean array.
+
+    Example:
+        >>> lg.random.bernoulli(lg.random.key(0), np.array([0.0, 1.0])).tolist()
+        [False, True]
+    """
     what = "lg.random.bernoulli"
     (chance,) = _spread([_chance(p, what)], shape, what)
     return wrap(P.less(_unit(key_value(key, what), chance.shape, FLOAT32), chance))
@@ -66,7 +106,21 @@ def _chance(p: Value, what: str) -> Value:
 
 
 def integers(key: Any, low: Any, high: Any, shape: Any = None) -> Any:
-    """int64 numbers from `low` up to, but not including, `high`."""
+    """Draw integers evenly from `low` up to, but not including, `high`.
+
+    Args:
+        key: A key, of shape (2,). The same key gives the same result.
+        low: The least result: an integer or an array of them.
+        high: One more than the greatest, in the same form.
+        shape: The shape of the result, to which the bounds must broadcast. By default, theirs.
+
+    Returns:
+        An int64 array.
+
+    Example:
+        >>> print(np.unique(lg.random.integers(lg.random.key(0), 1, 4, shape=100)))
+        [1 2 3]
+    """
     what = "lg.random.integers"
     bounds = [unwrap(low, what), unwrap(high, what)]
     if any(bound.dtype.kind not in "iu" for bound in bounds):
@@ -83,15 +137,20 @@ def integers(key: Any, low: Any, high: Any, shape: Any = None) -> Any:
 
 
 def categorical(key: Value, logits: Value, shape: int | Shape | None = None) -> Value:
-    """int64 classes, drawn with the probabilities `softmax(logits)` along the last axis.
+    """Draw classes with the probabilities `softmax(logits)`.
 
-    The result has `shape`, to which the other axes of `logits` must broadcast, and by default has
-    those axes. A class whose logit is `-inf` is never drawn.
+    Args:
+        key: A key, of shape (2,). The same key gives the same result.
+        logits: An array of shape (..., classes). A class whose logit is `-inf` is never drawn.
+        shape: The shape of the result, to which the other axes of `logits` must broadcast. By
+            default it has those axes.
 
-    >>> import numpy as np
-    >>> import lumigrad as lg
-    >>> lg.random.categorical(lg.random.key(0), [-np.inf, 0.0, -np.inf], 3).tolist()
-    [1, 1, 1]
+    Returns:
+        An int64 array.
+
+    Example:
+        >>> lg.random.categorical(lg.random.key(0), [-np.inf, 0.0, -np.inf], 3).tolist()
+        [1, 1, 1]
     """
     what = "lg.random.categorical"
     scores = P.stop_gradient(unwrap(logits, what))
@@ -110,12 +169,18 @@ def categorical(key: Value, logits: Value, shape: int | Shape | None = None) -> 
 
 
 def permutation(key: Value, n: Value) -> Value:
-    """The int64 numbers from 0 to `n - 1` in a random order. An array for `n` gives its rows in
-    that order.
+    """Draw a random order.
 
-    >>> import lumigrad as lg
-    >>> sorted(lg.random.permutation(lg.random.key(0), 4).tolist())
-    [0, 1, 2, 3]
+    Args:
+        key: A key, of shape (2,). The same key gives the same result.
+        n: A count, or an array whose rows are to be shuffled.
+
+    Returns:
+        The int64 numbers from 0 to `n - 1` in a random order, or the array's rows in that order.
+
+    Example:
+        >>> sorted(lg.random.permutation(lg.random.key(0), 4).tolist())
+        [0, 1, 2, 3]
     """
     what = "lg.random.permutation"
     rows = unwrap(n, what) if np.ndim(n) else None

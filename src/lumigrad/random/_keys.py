@@ -28,18 +28,56 @@ class Stream(IntEnum):
 
 
 def key(seed: Any) -> Any:
-    """The key for an integer seed: a uint32 array of shape (2,)."""
+    """Make the key for a seed. Draws are functions of a key, so they work in compiled code.
+
+    Args:
+        seed: An integer that fits in 64 bits.
+
+    Returns:
+        A uint32 array of shape (2,).
+
+    Example:
+        >>> key = lg.random.key(0)
+        >>> print(lg.random.normal(key) == lg.random.normal(key))
+        True
+    """
     return wrap(P.stack(_halves(seed, "lg.random.key")))
 
 
 def split(key: Any, n: int = 2) -> Any:
-    """`n` independent keys, as the rows of an array."""
+    """Make independent keys from one.
+
+    Args:
+        key: A key, of shape (2,).
+        n: How many to make.
+
+    Returns:
+        The keys, as the rows of an array of shape (n, 2).
+
+    Example:
+        >>> first, second = lg.random.split(lg.random.key(0))
+        >>> print(lg.random.normal(first) == lg.random.normal(second))
+        False
+    """
     what = "lg.random.split"
     return wrap(words(key_value(key, what), as_shape((n, 2), what), Stream.SPLIT))
 
 
 def fold_in(key: Any, number: Any) -> Any:
-    """The key that belongs to `key` and an integer, such as a step or a row number."""
+    """Make the key that belongs to `key` and an integer.
+
+    Args:
+        key: A key, of shape (2,).
+        number: One integer, such as a step or a row number. It may be traced.
+
+    Returns:
+        A key, of shape (2,).
+
+    Example:
+        >>> key = lg.random.key(0)
+        >>> len({float(lg.random.normal(lg.random.fold_in(key, step))) for step in range(3)})
+        3
+    """
     what = "lg.random.fold_in"
     high, low = (P.broadcast_to(half, (2,)) for half in _halves(number, what))
     marks = np.array([Stream.FOLD, Stream.FOLD + 1], UINT32)

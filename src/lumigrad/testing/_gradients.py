@@ -28,11 +28,26 @@ def check_grads(
     rtol: float | None = None,
     eps: float | None = None,
 ) -> None:
-    """Raise an AssertionError unless the derivatives of `f` at `args` match finite differences.
+    """Check the derivatives of `f` against finite differences, along random directions.
 
-    Every nesting of `modes` ("forward", "reverse") is checked up to `order`. By default those are
-    both, less forward mode where a `custom_vjp` rules it out. The step `eps` and the tolerances
-    default to what the dtypes allow; float64 gives a much sharper test than float32.
+    The step and the tolerances default to what the dtypes allow. float64 gives a much sharper test
+    than float32.
+
+    Args:
+        f: A function of arrays, numbers and trees of them.
+        args: A tuple of its arguments, all of which are differentiated.
+        order: Every nesting of `modes` is checked up to this order of derivative.
+        modes: Some of "forward" and "reverse". By default both, less forward mode where a
+            `custom_vjp` rules it out.
+        atol: The absolute tolerance.
+        rtol: The relative tolerance.
+        eps: The step of the finite differences.
+
+    Raises:
+        AssertionError: If a derivative does not match.
+
+    Example:
+        >>> lg.testing.check_grads(lambda x: np.sum(np.sin(x)), (np.array([0.5, 1.0]),))
     """
     what = "lg.testing.check_grads"
     if not isinstance(args, tuple | list):
