@@ -53,6 +53,7 @@ nav:
       - Optimisers: optimisers.md
       - Training: training.md
       - Files: files.md
+      - Export: export.md
       - scikit-learn: scikit-learn.md
   - Functions:
       - Differentiation: differentiation.md

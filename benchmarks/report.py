@@ -108,7 +108,16 @@ def _odes(name: str, row: dict) -> dict:
     return cells
 
 
+def _exported(name: str, row: dict) -> dict:
+    titles = {"default": "Object", "native": 'Object for "native"', "onnx": "ONNX Runtime"}
+    cells = {f"{title}, µs": _number(1e6 * row[key]) for key, title in titles.items()}
+    return cells | {
+        f"ONNX / {key}": _ratio(row["onnx"] / row[key]) for key in ("default", "native")
+    }
+
+
 _CELLS = {
+    "exported": _exported,
     **dict.fromkeys(("steps", "eager", "predict", "sweep", "avx2"), _comparison),
     **dict.fromkeys(("scaling", "loops"), _growth),
     **dict.fromkeys(("batches", "solves"), _per_unit),

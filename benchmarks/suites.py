@@ -285,6 +285,18 @@ def odes(settings: Settings):
         yield name, partial(measure, name)
 
 
+def exported(settings: Settings):
+    """One row through an exported object file, and through ONNX Runtime"""
+
+    def measure(name):
+        with Worker("lumigrad", 1) as worker:
+            return worker.ask("exported", name, settings.rounds, settings.seconds)
+
+    for name, workload in _chosen(settings, "tiny", "lstm", "mlp", "lenet").items():
+        if workload.kind in ("dense", "lstm", "lenet"):
+            yield name, partial(measure, name)
+
+
 def steppers(settings: Settings):
     """Long Python loops, an indexed scan, a Hessian and `checkpoint`, each beside its baseline"""
     from .long_loops import CASES
@@ -327,6 +339,6 @@ SUITES = {
     suite.__name__: suite
     for suite in (
         *(steps, threads, peak, calls, startup, memory, eager, predict, scaling, endurance),
-        *(loops, steppers, shapes, tables, odes, sweep, batches, solves, avx2, ranks),
+        *(loops, steppers, shapes, tables, odes, sweep, batches, solves, avx2, ranks, exported),
     )
 }

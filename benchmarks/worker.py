@@ -105,6 +105,12 @@ class Session:
         clock = getattr(time, os.environ.get(CLOCK_VARIABLE, "perf_counter"))
         return odes.measure(name, library, clock)
 
+    def exported(self, name: str, rounds: int, seconds: float) -> dict:
+        from . import exported
+
+        clock = getattr(time, os.environ.get(CLOCK_VARIABLE, "perf_counter"))
+        return exported.measure(name, rounds, seconds, clock)
+
     def variety(self, name: str) -> tuple[float, float]:
         from . import shapes
 

@@ -30,6 +30,7 @@ from ._core import tracebacks as _tracebacks
 from ._core.errors import FallbackWarning, LumigradError, NonFiniteError, TraceError
 from ._devices import Device, available_devices, cpu_device, device, get_device, gpu_device
 from ._executors.threads import get_num_threads, set_num_threads
+from ._export import export
 from ._files import load, load_weights, save
 from ._solve.least_squares import least_squares
 from ._solve.ode import odeint, odeint_event
@@ -70,6 +71,7 @@ __all__ = [
     "custom_vjp",
     "derivative",
     "device",
+    "export",
     "fixed_point",
     "get_device",
     "get_num_threads",

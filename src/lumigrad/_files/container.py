@@ -8,7 +8,6 @@ import json
 import os
 import secrets
 import stat
-import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -67,45 +66,40 @@ def write(path: Path, tensors: Mapping[str, np.ndarray], tree: str) -> None:
         for name, array in tensors.items()
     }
     metadata = {VERSION: str(FORMAT_VERSION), TREE: tree, CHECKSUM: checksum(dense, tree)}
-    name = file_name(path)
+    replace_files({file_name(path): safetensors.numpy.save(dense, metadata)})
+
+
+def replace_files(contents: Mapping[str, bytes]) -> None:
+    """Give each file its new contents, or leave it as it was. None is replaced until all have
+    been written."""
+    staged: dict[str, tuple[str, str]] = {}
     try:
-        _replace(os.path.realpath(name), safetensors.numpy.save(dense, metadata))
+        for name, data in contents.items():
+            path = os.path.realpath(name)
+            partial = f".lumigrad-{secrets.token_hex(8)}.partial"
+            staged[name] = os.path.join(os.path.dirname(path), partial), path
+            _stage(*staged[name], data)
+        for name in contents:
+            os.replace(*staged[name])
     except OSError as error:
         raise _storage_error(error, "nothing was written", name) from error
-
-
-def _replace(path: str, data: bytes) -> None:
-    """Give `path` the contents `data`, or leave it as it was."""
-    temporary = os.path.join(os.path.dirname(path), f".lumigrad-{secrets.token_hex(8)}.partial")
-    try:
-        with open(temporary, "xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        with contextlib.suppress(FileNotFoundError):
-            previous = os.stat(path).st_mode
-            if not stat.S_ISREG(previous):
-                raise OSError(None, "Not a regular file")
-            os.chmod(temporary, stat.S_IMODE(previous))
-        _rename(temporary, path)
     finally:
-        with contextlib.suppress(OSError):
-            os.remove(temporary)
+        for temporary, _ in staged.values():
+            with contextlib.suppress(OSError):
+                os.remove(temporary)
 
 
-def _rename(source: str, destination: str) -> None:
-    """Windows refuses while any process has either file open. Readers and virus scanners soon
-    close it, so this waits for them."""
-    for pause in _RENAME_PAUSES:
-        try:
-            return os.replace(source, destination)
-        except PermissionError as error:
-            if not hasattr(error, "winerror"):
-                raise
-            refusal = error
-        time.sleep(pause)
-    cause = "The file is read-only or open in a program. Close it there, or use another name"
-    raise PermissionError(refusal.errno, cause) from refusal
+def _stage(temporary: str, path: str, data: bytes) -> None:
+    """Write the file that is to replace `path`, with the same permissions."""
+    with open(temporary, "xb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    with contextlib.suppress(FileNotFoundError):
+        previous = os.stat(path).st_mode
+        if not stat.S_ISREG(previous):
+            raise OSError(None, "Not a regular file")
+        os.chmod(temporary, stat.S_IMODE(previous))
 
 
 def checksum(tensors: Mapping[str, np.ndarray], tree: str) -> str:

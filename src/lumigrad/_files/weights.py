@@ -1,4 +1,4 @@
-"""Filling a model from the flat names of a PyTorch state dict."""
+"""Filling a model from named weights: a PyTorch state dict, a mapping, or one of our own files."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from .._core import trees
 from .._core.errors import ArgumentTypeError
 from .._devices import get_device
 from .._numpy_api import is_resident
-from . import container
 from .container import FileError, Path
 from .naming import leaves_by_name, place_of
+from .sources import read_source
 
 Rename = Mapping[str, str | None] | Callable[[str], str | None]
 MOST_NAMES_SHOWN = 8
@@ -24,22 +24,36 @@ _PARAMETRIZED = re.compile(r"parametrizations\.(\w+)\.original([01])$")
 
 
 def load_weights(
-    path: Path, params: Any, state: Any, *, rename: Rename | None = None, skip: Iterable[str] = ()
+    path: Path | Mapping[str, object],
+    params: Any,
+    state: Any,
+    *,
+    rename: Rename | None = None,
+    skip: Iterable[str] = (),
 ) -> tuple[Any, Any]:
-    """Copies of `params` and `state`, filled from a PyTorch safetensors file.
+    """Copies of `params` and `state`, filled from named weights.
+
+    `path` is a mapping such as a PyTorch `state_dict`, a safetensors file of one, a checkpoint, or
+    a file in which `lg.save` put parameters, alone or with their state.
 
     A position such as `0` also matches `layer_0`, and the names in PyTorch's recurrent modules and
     weight norm match our layers'. `rename` maps the file's names, or their dotted prefixes, to the
     model's; it may be a function of the whole name. Entries under a path in `skip`, spelled as in
     the file or as in the model, keep their values. Any other entry that is missing, extra or
     misshapen raises. Values take the model's dtypes.
+
+    >>> import numpy as np, lumigrad as lg
+    >>> params, state = lg.setup(lg.nn.Dense(2, 1))
+    >>> weights = {"weight": np.ones((1, 2)), "bias": np.zeros(1)}
+    >>> lg.load_weights(weights, params, state)[0].weight
+    array([[1., 1.]], dtype=float32)
     """
     if not (rename is None or callable(rename) or isinstance(rename, Mapping)):
         raise ArgumentTypeError(
             f"load_weights: rename must be a dict such as {{'fc': 'head'}} or a function of a "
             f"name, got {rename!r}."
         )
-    tensors = container.read(path).tensors
+    label, tensors, sections = read_source(path)
     filled = trees.map_leaves(_copied, (params, state))
     # Flags, counters and random keys are not weights, so a file need not have them.
     optional = _targets(filled[1])
@@ -57,15 +71,25 @@ def load_weights(
     def is_skipped(name: str) -> bool:
         return any(_is_under(_positional(name), prefix) for prefix in skipped)
 
+    def new_name(original: str) -> str | None:
+        """`rename` and `skip` may spell a name with its section, such as `params.`, or without."""
+        renamed, section = _renamed(original, rename), sections.get(original, "")
+        if renamed is None or not section or renamed in targets:
+            return renamed
+        within = renamed.removeprefix(section)
+        return _renamed(within, rename) if renamed == original else within
+
     problems: dict[str, list[str]] = {"missing": [], "extra": [], "misshapen": [], "clashing": []}
     sources: dict[Any, str] = {}
     kept = {name for name in targets if is_skipped(name)}
     for original, tensor in tensors.items():
-        renamed = _renamed(original, rename)
+        renamed = new_name(original)
         if renamed is None or original.rpartition(".")[2] == "num_batches_tracked":
             continue
         name = model_name(renamed)
-        if is_skipped(original) or is_skipped(name):
+        if any(
+            map(is_skipped, (original, original.removeprefix(sections.get(original, "")), name))
+        ):
             kept.add(name)
         elif name not in targets:
             problems["extra"].append(original)
@@ -90,7 +114,7 @@ def load_weights(
     if any(problems.values()):
         listed = "; ".join(f"{kind}: {_brief(names)}" for kind, names in problems.items() if names)
         raise FileError(
-            f"load_weights: {container.file_name(path)} does not fit the model ({listed}). "
+            f"load_weights: {label} does not fit the model ({listed}). "
             "Map names with rename=, or leave entries out with skip=."
         )
     return trees.map_leaves(_beside, filled, (params, state))

@@ -10,6 +10,8 @@ import numpy as np
 from .._core import FLOAT64, is_tracing, trees
 from .._core.errors import ShapeError
 from .._core.options import checked_count
+from .._export import export
+from .._files import Path
 from .._numpy_api import Traced, is_numeric, is_resident
 from .._tape import Tape
 from ..nn import testmode
@@ -55,14 +57,34 @@ def _in_test_mode(model: Any, x: Any, params: Any, state: Any) -> Any:
     return apply_model(model, x, pack(params, "params").tree(), testmode(state))[0]
 
 
+def export_model(
+    model: object,
+    x: object,
+    params: object,
+    state: object,
+    reading: Reading,
+    path: Path,
+    cpu: str | None,
+) -> None:
+    """Write what `predict` computes, for inputs like `x` in the parameters' dtype."""
+    dtype = floating_dtype(trees.leaves(params)) or FLOAT64
+    example = cast_floats(pack(as_arrays(_as_one_array(x), "example", reading), "x"), dtype).tree()
+    export(lambda x: _in_test_mode(model, x, params, state), (example,), path, cpu=cpu)
+
+
+def _as_one_array(x: object) -> object:
+    """Nested lists of numbers are an array, and not a tree of scalars."""
+    is_nested = type(x) is list and all(type(leaf) in (int, float) for leaf in trees.leaves(x))
+    return np.asarray(x) if is_nested else x
+
+
 # One eager prediction takes far less time than compiling, so only the first shape is free.
 _tape = Tape(_in_test_mode, "predict", static=1, free_shapes=1)
 
 
 def in_batches(run: Callable[[Any], Any], x: Any, batch_size: int | None, reading: Reading) -> Any:
     """`run(x)`, or the joined results of `run` on `batch_size` rows at a time."""
-    if type(x) is list and all(type(leaf) in (int, float) for leaf in trees.leaves(x)):
-        x = np.asarray(x)
+    x = _as_one_array(x)
     if batch_size is None:
         return run(x)
     size = checked_count("predict: batch_size", batch_size, 1)

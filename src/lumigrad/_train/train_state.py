@@ -373,6 +373,21 @@ class TrainState:
         """Write a checkpoint, atomically. `lg.load` reads it as a dict of its parts."""
         self._engine.ranks.on_first("save", lambda: write_document(path, self._checkpoint()))
 
+    def export(self, example: object, path: Path, *, cpu: str | None = None) -> None:
+        """Write the model in test mode, with its present parameters, as `lg.export` does.
+
+        `example` is an input as `predict` takes it; its floats become the parameters' dtype.
+        `path` ends in `.onnx` or `.o`, and `cpu` names the processor for the latter.
+        """
+
+        def write() -> None:
+            with self._reading():
+                params, state = _devices.cpu_device()((self.params, self.state))
+            reading = self._engine.reading
+            prediction.export_model(self.model, example, params, state, reading, path, cpu)
+
+        self._engine.ranks.on_first("export", write)
+
     def _checkpoint(self) -> Document:
         with self._reading() as now:
             parts = {

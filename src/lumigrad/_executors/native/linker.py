@@ -130,6 +130,11 @@ def emit_object(functions: Sequence[ir.Function], target: Target) -> bytes:
     return _parsed(module_text(functions, target), target)(0)
 
 
+def emit_linkable(text: str, target: Target) -> bytes:
+    """A module's IR as an object file for the system's own linker."""
+    return _parsed(text, target, linkable=True)(0)
+
+
 def unresolved_symbols(code: bytes, target: Target) -> list[str]:
     """The functions that an object calls and that cannot be found. For another system's object,
     this process's C library stands in for that system's."""
@@ -144,9 +149,7 @@ def module_text(
 ) -> str:
     """The IR of the functions at `positions`, or of all."""
     positions = positions or range(len(functions))
-    # Without these, LLVM may split 512-bit vectors in two on Intel's processors.
-    bits = 8 * target.vector_bytes
-    attributes = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+    attributes = function_attributes(target)
     return "\n".join(
         [
             f'target triple = "{_loadable_triple(target)}"',
@@ -154,6 +157,12 @@ def module_text(
             *(functions[i].text(_name(i), attributes) for i in positions),
         ]
     )
+
+
+def function_attributes(target: Target) -> str:
+    """Without these, LLVM may split 512-bit vectors in two on Intel's processors."""
+    bits = 8 * target.vector_bytes
+    return f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
 
 
 def _name(position: int) -> str:
@@ -179,11 +188,12 @@ def _is_mapped_directly(target: Target) -> bool:
     return target.is_x86 and "linux" in target.triple
 
 
-def _machine(target: Target) -> llvm.TargetMachine:
+def _machine(target: Target, linkable: bool = False) -> llvm.TargetMachine:
     with _lock:
         _initialize(target.triple.partition("-")[0])
-    small = _is_mapped_directly(target)
-    return llvm.Target.from_triple(_loadable_triple(target)).create_target_machine(
+    small = linkable or _is_mapped_directly(target)
+    triple = target.triple if linkable else _loadable_triple(target)
+    return llvm.Target.from_triple(triple).create_target_machine(
         cpu=target.cpu,
         features=target.features,
         opt=_CODE_GENERATION_LEVEL,
@@ -201,13 +211,13 @@ def _refusals_reported() -> Iterator[None]:
         raise GraphError(f"LLVM refused the generated code: {error}") from None
 
 
-def _parsed(text: str, target: Target) -> Callable[[int], bytes]:
+def _parsed(text: str, target: Target, linkable: bool = False) -> Callable[[int], bytes]:
     """A function that gives the object file, once, under the part's lock that it is told. It is
     nearly all one call into LLVM, so another thread can run it without waiting for the GIL."""
     with _refusals_reported(), contextlib.ExitStack() as stack:
         # A context never frees its constants, so each module has its own.
         context = stack.enter_context(llvm.create_context())
-        machine = stack.enter_context(_machine(target))
+        machine = stack.enter_context(_machine(target, linkable))
         module = stack.enter_context(llvm.parse_assembly(text, context))
         module.data_layout = str(machine.target_data)
         module.verify()

@@ -119,6 +119,21 @@ def _x86_flags() -> dict[str, bool]:
     return flags
 
 
+def export_target(name: str | None) -> Target:
+    """A processor of this architecture, which need not be this one. None is the most basic."""
+    if name == "native":
+        return named_target(name)
+    triple = llvm.get_process_triple()
+    known = _X86_PROCESSORS if triple.startswith("x86_64") else _OTHER_PROCESSORS
+    name = next(iter(known)) if name is None else name
+    if not isinstance(name, str) or name not in known:
+        raise ArgumentError(
+            f"export: cpu={name!r} is not a processor that is known for this architecture. "
+            f"Name one of: native, {', '.join(known)}."
+        )
+    return _describe(triple, name, known[name])
+
+
 @functools.cache
 def named_target(name: str) -> Target:
     """A processor whose code runs on this machine. "" and "native" mean the host's."""

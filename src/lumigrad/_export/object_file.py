@@ -1,0 +1,64 @@
+"""A function as an object file that needs only the C library."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from .._core import Graph
+from .._executors.native import scipy_functions
+from .._executors.native.kernels import RoutineKernel
+from .._executors.native.linalg import factoring, lapack
+from .._executors.native.linker import emit_linkable
+from .._executors.native.program import Program, build_program
+from .._executors.native.steps import HostCall, Launch, walk
+from .._executors.native.target import Target, export_target
+from .driver import Driver, scratch_bytes
+from .header import c_identifier, header_text
+from .recording import Example, Unsupported, python_call, record
+
+_PASS_IT_IN = "Compute it outside the exported function, and capture the result or pass it in."
+
+
+def object_and_header(
+    function: Callable[..., object], example: Example, stem: str, cpu: str | None
+) -> tuple[bytes, str]:
+    target, name = export_target(cpu), c_identifier(stem)
+    recorded = record(function, example)
+
+    def lower(graph: Graph) -> tuple[Program, Driver, str]:
+        program = _standalone_program(graph, target)
+        driver = Driver(program, len(graph.inputs) + len(graph.outputs), target)
+        text = driver.module_text(name)
+        if found := re.search(rf"^declare \w+ @{scipy_functions.PREFIX}(\w+)", text, re.MULTILINE):
+            raise Unsupported(
+                f"scipy.special.{found[1]} needs SciPy, which an object file lacks", _PASS_IT_IN
+            )
+        return program, driver, text
+
+    with recorded.blaming(lower):
+        program, driver, text = lower(recorded.graph)
+    header = header_text(name, recorded.graph, scratch_bytes(program), driver.failures, target)
+    return emit_linkable(text, target), header
+
+
+def _standalone_program(graph: Graph, target: Target) -> Program:
+    program = build_program(graph, {}, target)
+    for step in walk(program.steps):
+        if isinstance(step, HostCall):
+            if opaque := re.fullmatch(r"host_call \((.*)\)", step.label):
+                raise python_call(opaque[1])
+            raise Unsupported(
+                f"{step.label} has no native code at this size and dtype",
+                f"Use float32 or float64, and lengths with small prime factors. {_PASS_IT_IN}",
+            )
+        kernel = step.kernel if isinstance(step, Launch) else None
+        # Even the generated factorisations hand a doubtful matrix to LAPACK.
+        modules = lapack.__name__, factoring.__name__
+        if isinstance(kernel, RoutineKernel) and kernel.routine.__module__ in modules:
+            raise Unsupported(
+                f"this linear algebra ({kernel.routine.__name__}) needs LAPACK, which an object "
+                "file lacks",
+                _PASS_IT_IN,
+            )
+    return program
