@@ -32,7 +32,8 @@ UFUNCS = [
     *each("special.$(unit, positive)", "xlogy xlog1py betaln beta rel_entr"),
     *each("special.$(m)", "erfcx log_ndtr i0 i1 i0e i1e j0 j1"),
     *each("special.$(unit)", "gamma erfinv ndtri entr"),
-    *each("special.$(1.5, positive)", "jv gammainc gammaincc"),
+    *each("special.$(1.5, positive)", "jv yv iv kv gammainc gammaincc"),
+    *each("special.$(positive)", "y0 y1 k0 k1"),
     "special.betainc(2, [0.5, 1, 2, 3], unit), np.i0(m), np.i0(counts)",
     *each(
         "np.$(m, v)",

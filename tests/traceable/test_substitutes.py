@@ -6,7 +6,18 @@ import math
 import numpy as np
 import pytest
 import scipy
-from scipy import fft, fftpack, integrate, linalg, ndimage, signal, sparse, special, stats
+from scipy import (
+    fft,
+    fftpack,
+    integrate,
+    interpolate,
+    linalg,
+    ndimage,
+    signal,
+    sparse,
+    special,
+    stats,
+)
 from scipy.sparse.linalg import spsolve
 from scipy.spatial import distance
 
@@ -23,6 +34,8 @@ NAMES = {
     **{module.__name__.rpartition(".")[2]: module for module in (cmath, math, fft, integrate)},
     **{module.__name__.rpartition(".")[2]: module for module in (linalg, signal, sparse, special)},
     "np": np,
+    "interpolate": interpolate,
+    "G": np.array([0.0, 0.3, 0.45, 1.0]),
     "fftpack": fftpack,
     "ndimage": ndimage,
     "as_strided": np.lib.stride_tricks.as_strided,
@@ -146,6 +159,60 @@ GROUPS = {
         """
         for mode in ("full", "same", "valid")
     },
+    "ufunc methods and draws": """
+        np.maximum.reduce([v, a[0], G]), np.add.accumulate([s, 1]), np.multiply.outer([s, 1], G)
+        np.emath.sqrt(v - 0.4), np.emath.log(v), np.emath.arcsin(2.1 * v), np.require(a, float, "F")
+        np.random.default_rng(0).permutation(a), np.random.RandomState(0).choice(v, 3, False)
+        [r.choice(v, 9, p=v / sum(v)) for r in (np.random.default_rng(0), np.random.RandomState(0))]
+    """,
+    "matrix equations": """
+        linalg.solve_sylvester(a, a[:2, :2], M[:4, :2]), linalg.sqrtm(a), linalg.sqrtm(a + 1j)
+        linalg.solve_continuous_lyapunov(a + 1j * a.T, a), linalg.solve_discrete_lyapunov(a / 9, a)
+        linalg.solve_discrete_are(a / 4, M[:4, :2] * s, a + a.T, np.diag(v[:2]))
+        linalg.solve_continuous_are(-a, v[:, None], np.eye(4), s)
+        linalg.eigh_tridiagonal(v, a[0, 1:])[1] ** 2, np.sort(abs(linalg.eig(a)[0]))
+        linalg.eigh_tridiagonal(v, G[1:], True, "i", (0, 1))
+    """,
+    "waves": """
+        [f([0, 1, 2.5], 3 * s - np.array([[0], [4]])) for f in (special.hankel1, special.hankel2)]
+        [special.spherical_jn([0, 1, 4], [[s], [-s], [0 * s], [s / 999]], d) for d in (False, True)]
+        [special.spherical_yn([0, 1, 2], [[s], [-3 * s]], d) for d in (False, True)]
+        special.eval_legendre([0, 1, 5, 2], v), special.kv(1.3, v), special.iv(2, v), special.y0(s)
+    """,
+    "interpolation": """
+        interpolate.interp1d(v, a, fill_value="extrapolate")(M[:2]), interpolate.interp1d(G, G)(s)
+        interpolate.interp1d(G, a, "cubic", 0, bounds_error=False, fill_value=(1, 2))(M[0])
+        interpolate.interp1d(G, M[:2, :4], "cubic")(v), interpolate.PchipInterpolator(G, G**2)(v)
+        [interpolate.CubicSpline(np.cumsum(v)[:n], a[:n])(M[0]) for n in (2, 3, 4)]
+        interpolate.CubicSpline(G, a, 1, "natural")(v, 1), interpolate.CubicSpline(G, G**3)(s, 2)
+        interpolate.CubicSpline(G, v, bc_type=((1, s), (2, 3.0)), extrapolate=False)(X[:-1])
+        interpolate.RegularGridInterpolator((G, -G), a, "linear", False, None)(M[:, :2])
+        interpolate.RegularGridInterpolator((G, G), M[:4, :4])((v, s))
+    """,
+    "smoothing": """
+        signal.filtfilt(v[:2], [2, s, 0.1], a.ravel()), signal.hilbert(a), signal.hilbert(a, 5, 0)
+        [signal.filtfilt(G, [1, s], a, 0, kind, 2) for kind in ("even", "constant", None)]
+        [signal.savgol_filter(a.ravel(), 5, 2, 1, s, mode=m) for m in ("interp", "mirror")]
+    """,
+    "sparse blocks": """
+        (s * S)[[2, 0], :][:, 1:].toarray(), (s * S)[np.ix_([1, 3], [1, 1])].toarray()
+        (s * S)[1, 1], (s * S)[0].toarray(), (s * sparse.csr_array(S))[G > 0.1].toarray()
+    """,
+    **{
+        f"further stats {m}": f"""
+            stats.halfnorm.{m}(X, -0.1, s), stats.cauchy.{m}(X, s, v[1]), stats.laplace.{m}(X, s)
+            stats.halfcauchy.{m}(X, -0.1, s), stats.logistic.{m}(X, s), stats.gumbel_r(s).{m}(G)
+            stats.weibull_min.{m}(X[:-1], 1 + s, scale=v[1]), stats.chi2.{m}(X[:-1], 3, 0, s)
+            stats.rayleigh.{m}(X[:-1], 0, s), stats.invgamma.{m}(X[:-1], 2, 0, s)
+        """
+        for m in ("logpdf", "cdf", "logsf")
+    },
+    "quantiles": """
+        stats.norm.ppf(X, s), stats.norm.isf(q=v), stats.lognorm.ppf(v, s), stats.expon.isf(v)
+        stats.uniform.ppf(X, s), stats.logistic.isf(v), stats.gumbel_r.ppf(v), stats.gumbel_r.isf(v)
+        stats.weibull_min.ppf(v, s), stats.weibull_min.isf(v, s), stats.skewnorm.logpdf(v, -s)
+        stats.nbinom.logpmf(K, 5 * s, s), stats.nbinom.cdf(K, 3, s), stats.nbinom.sf(K, 3, s)
+    """,
     "filters": """
         signal.lfilter(v, [2, s], M), signal.lfilter([1], a[0], M, axis=0), signal.lfilter(s, 2, v)
         signal.lfilter(v[:2], [1, s, 0.1], M[:4], zi=a[:, :2])
@@ -235,6 +302,7 @@ def test_values_and_derivatives_are_the_originals(group):
         "spsolve(s * LONG, np.repeat(v, 105))[::100]",
         "spsolve(LONG, np.repeat(v, 105))[::100] ** 2",
         "signal.lfilter(v, [2, s], M[0])",
+        "linalg.solve_discrete_are(a[:2, :2] / 4, v[:2, None], np.eye(2), s)",
         "linalg.lu_solve(linalg.lu_factor(a), v)",
     ],
 )
@@ -265,7 +333,8 @@ def test_single_precision_stays_single():
         ("linalg.eigh(a, a, type=2)[0]", "type="),
         ("linalg.lu_factor(a[:3])[0]", "not square"),
         ("stats.multivariate_normal(v).cdf(v)", "cdf"),
-        ("(s * S)[0]", "an index"),
+        ("(s * S)[[0, 1], [1, 2]]", "an index"),
+        ("stats.zipf.logpmf(2, 1 + s)", "zipf.logpmf"),
     ],
 )
 def test_what_a_substitute_lacks_is_refused_by_name(case, named):
@@ -297,7 +366,7 @@ def test_every_listed_name_exists_and_is_known_to_errors():
         assert all(hasattr(entries, name) and has_substitute(f"{module}.{name}") for name in names)
     assert has_substitute(f"{scipy.linalg.expm.__module__}.expm")
     assert has_substitute("scipy.stats.norm.logpdf")
-    assert not any(map(has_substitute, ["scipy.linalg.sqrtm", "scipy.stats.norm.ppf", "int"]))
+    assert not any(map(has_substitute, ["scipy.linalg.logm", "scipy.stats.norm.fit", "int"]))
 
 
 def test_the_wrapper_is_advised_only_outside_it():
@@ -311,3 +380,14 @@ def test_the_wrapper_is_advised_only_outside_it():
     with pytest.raises(lg.TraceError, match="cut the derivative") as caught:
         lg.grad(lg.traceable(f))(1.0)
     assert "lg.traceable" not in str(caught.value)
+
+
+def test_a_refusal_that_the_program_catches_gives_a_warning():
+    def likelihood(k):
+        try:
+            return special.struve(0, k)
+        except Exception:
+            return 1e10 + k
+
+    with pytest.warns(UserWarning, match="likelihood .* caught an error .*struve"):
+        lg.grad(lg.traceable(likelihood))(1.0)

@@ -1,5 +1,7 @@
 """The errors and warnings that the library raises."""
 
+import threading
+
 import numpy as np
 
 from .types import ArrayType
@@ -9,8 +11,21 @@ class LumigradError(Exception):
     """The base of every error that Lumigrad raises."""
 
 
+class _Refusals(threading.local):
+    # Each TraceError that was made during the running traceable call, if there is one.
+    made: list[Exception] | None = None
+
+
+refusals = _Refusals()
+
+
 class TraceError(LumigradError, TypeError):
     """An operation on a traced value would cut a derivative or cannot be recorded."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        if refusals.made is not None:
+            refusals.made.append(self)
 
 
 class ArgumentError(LumigradError, ValueError):

@@ -5,7 +5,9 @@ traced values.
 """
 
 _DISTRIBUTIONS = (
-    "norm multivariate_normal lognorm t gamma beta expon uniform poisson bernoulli binom"
+    "norm multivariate_normal lognorm t gamma beta expon uniform poisson bernoulli binom "
+    "halfnorm skewnorm cauchy halfcauchy laplace logistic gumbel_r weibull_min rayleigh chi2 "
+    "invgamma nbinom"
 )
 _TRANSFORMS = "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
 
@@ -21,16 +23,20 @@ SUBSTITUTED: dict[str, list[str]] = {
         "numpy": "zeros ones empty full eye identity zeros_like ones_like empty_like full_like "
         "ndarray arange array asarray asanyarray ascontiguousarray asfortranarray copy "
         "r_ c_ mgrid ogrid float16 float32 float64 double single complex64 complex128 "
-        "vectorize piecewise apply_along_axis fromiter ndenumerate asarray_chkfinite",
-        "numpy.random": "default_rng RandomState normal uniform",
+        "vectorize piecewise apply_along_axis fromiter ndenumerate asarray_chkfinite require",
+        "numpy.lib.scimath": "sqrt log log2 log10 arcsin arccos arctanh",
+        "numpy.random": "default_rng RandomState normal uniform choice permutation",
         "numpy.lib.stride_tricks": "as_strided",
         "numpy.polynomial.polynomial": "polyval",
         "numpy.polynomial.chebyshev": "chebval",
         "numpy.polynomial.legendre": "legval",
         "scipy.linalg": "solve solve_triangular cholesky cho_factor cho_solve lu_factor lu_solve "
         "solve_banded inv det expm block_diag eigh eigvalsh eigvals svd svdvals norm "
-        "lstsq pinv qr toeplitz circulant",
-        "scipy.special": "logsumexp softmax log_softmax polygamma",
+        "lstsq pinv qr toeplitz circulant eig eigh_tridiagonal sqrtm solve_sylvester "
+        "solve_continuous_lyapunov solve_discrete_lyapunov solve_continuous_are solve_discrete_are",
+        "scipy.interpolate": "interp1d CubicSpline RegularGridInterpolator",
+        "scipy.special": "logsumexp softmax log_softmax polygamma hankel1 hankel2 "
+        "spherical_jn spherical_yn eval_legendre",
         "scipy.fft": f"{_TRANSFORMS} dct idct dst idst dctn idctn dstn idstn",
         "scipy.fftpack": "fft ifft fft2 ifft2 fftn ifftn",
         "scipy.ndimage": "convolve correlate convolve1d correlate1d laplace gaussian_filter "
@@ -41,10 +47,22 @@ SUBSTITUTED: dict[str, list[str]] = {
         "scipy.sparse.linalg": "spsolve splu factorized",
         "scipy.spatial.distance": "cdist pdist squareform",
         "scipy.integrate": "trapezoid cumulative_trapezoid simpson",
-        "scipy.signal": "convolve convolve2d fftconvolve correlate correlate2d lfilter",
+        "scipy.signal": "convolve convolve2d fftconvolve correlate correlate2d lfilter "
+        "filtfilt hilbert savgol_filter",
     }.items()
 }
-DISTRIBUTION_METHODS = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf")
+DISTRIBUTION_METHODS = (
+    "pdf",
+    "logpdf",
+    "pmf",
+    "logpmf",
+    "cdf",
+    "logcdf",
+    "sf",
+    "logsf",
+    "ppf",
+    "isf",
+)
 
 WRAP_IT = "Wrap the function in lg.traceable, which makes such calls follow traced values."
 

@@ -150,6 +150,10 @@ def _logit(x: Value) -> Value:
     return P.select(central, near, P.log(P.divide(x, P.subtract(1, x))))
 
 
+def _of_order(function: Rule, order: int) -> Rule:
+    return lambda x: function(full(x.shape, order, x.dtype), x)
+
+
 _DIRECT = (
     "subtract negative divide floor_divide remainder fmod copysign invert bitwise_and "
     "bitwise_or bitwise_xor left_shift right_shift sqrt cbrt exp exp2 expm1 log log2 log10 log1p "
@@ -214,7 +218,12 @@ _SPECIAL = (
 SCIPY_RULES: dict[str, Rule] = {
     **{name: getattr(P, name) for name in ("expm1", "log1p", "cbrt")},
     **{name: getattr(special, name) for name in _SPECIAL.split()},
-    **{name: getattr(bessel, name) for name in ("i0", "i1", "i0e", "i1e", "j0", "j1", "jv")},
+    **{name: getattr(bessel, name) for name in ("i0", "i1", "i0e", "i1e", "j0", "j1")},
+    **{name: getattr(bessel, name) for name in ("jv", "yv", "iv", "kv")},
+    "y0": _of_order(bessel.yv, 0),
+    "y1": _of_order(bessel.yv, 1),
+    "k0": _of_order(bessel.kv, 0),
+    "k1": _of_order(bessel.kv, 1),
     "logit": _logit,
     "log_expit": _log_expit,
 }

@@ -81,8 +81,16 @@ def _i1_slope(result: Value, x: Value) -> Value:
     return subtract(i0(x), quotient)
 
 
-def _jv_slope(_: Value, order: Value, x: Value) -> Value:
-    return multiply(subtract(jv(subtract(order, 1), x), jv(add(order, 1), x)), 0.5)
+def _of_any_order(name: str, combine: Formula, factor: float) -> Elementwise:
+    """The slope is `factor` times the sum or the difference of the neighbouring orders."""
+
+    def slope(_: Value, order: Value, x: Value) -> Value:
+        return multiply(
+            combine(function(subtract(order, 1), x), function(add(order, 1), x)), factor
+        )
+
+    function = from_scipy(name, only_by_last(name), in_double(slope))
+    return function
 
 
 i0: Elementwise = from_scipy("i0", lambda r, x: i1(x))
@@ -91,7 +99,10 @@ i0e: Elementwise = from_scipy("i0e", _i0e_slope)
 i1e: Elementwise = from_scipy("i1e", _i1e_slope)
 j0: Elementwise = from_scipy("j0", lambda r, x: negative(j1(x)))
 j1: Elementwise = from_scipy("j1", lambda r, x: subtract(j0(x), _over_x(r, x, -1)))
-jv: Elementwise = from_scipy("jv", only_by_last("jv"), in_double(_jv_slope))
+jv = _of_any_order("jv", subtract, 0.5)
+yv = _of_any_order("yv", subtract, 0.5)
+iv = _of_any_order("iv", add, 0.5)
+kv = _of_any_order("kv", add, -0.5)
 
 
 def composed_unscaled(scaled: Elementwise) -> Formula:

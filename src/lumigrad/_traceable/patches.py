@@ -13,7 +13,7 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from .._core.bytecode import loads_in
 from .._core.substituted import DISTRIBUTION_METHODS, SUBSTITUTED
 from .._numpy_api import Traced
 from .memory import running
-from .substitutes import Substitute, is_served
+from .substitutes import UFUNC_METHODS, Substitute, is_served
 
 # Every function of these has a substitute, which gives buffers. The parents of modules are here as
 # well: importing a module sets an attribute of its parent, which is how that is noticed.
@@ -155,13 +155,24 @@ def _property_for(entries: dict[str, Any], name: str) -> property:
         load = loads_in(frame.f_code).get(frame.f_lasti)
         if load is None or load.name != name:
             return original
-        return substitute_for(original, load.is_called) or original
+        is_called = load.is_called
+        if not is_called and type(original) is np.ufunc:
+            is_called = _next_attribute(frame) in UFUNC_METHODS
+        return substitute_for(original, is_called) or original
 
     return property(
         get,
         lambda module, value: entries.__setitem__(name, value),
         lambda module: entries.__delitem__(name),
     )
+
+
+def _next_attribute(frame: FrameType) -> str | None:
+    """What the frame reads from the attribute that it is reading, as in `np.add.reduce`."""
+    loads, offset = loads_in(frame.f_code), frame.f_lasti
+    while loads.get(offset) == loads[frame.f_lasti]:
+        offset += 2
+    return loads[offset].name if offset in loads else None
 
 
 def _methods_of(module: str, entries: dict[str, Any]) -> Iterator[tuple[type, str, str]]:
@@ -178,14 +189,18 @@ def _methods_of(module: str, entries: dict[str, Any]) -> Iterator[tuple[type, st
         for kind in entries.values():
             if isinstance(kind, type) and hasattr(kind, "tocoo"):
                 yield from ((kind, method, method.strip("_")) for method in _SPARSE_PRODUCTS)
+    elif module == "scipy.interpolate":  # for those that were made of plain arrays
+        yield entries["interp1d"], "__call__", "evaluate_interp1d"
+        yield entries["PPoly"], "__call__", "evaluate_pieces"
+        yield entries["RegularGridInterpolator"], "__call__", "evaluate_grid"
     elif module == "scipy.stats":
         normal = entries["multivariate_normal"]
         yield type(normal), "__call__", "multivariate_normal_freeze"
         for method in ("pdf", "logpdf"):
             yield type(normal), method, f"multivariate_normal_{method}"
             yield type(_standard_normal(normal)), method, f"multivariate_normal_frozen_{method}"
-        for name in set(SUBSTITUTED[module]) - {"multivariate_normal"}:
-            kind = type(entries[name])
+        # Every distribution inherits these, so one that has no formulas is refused by name.
+        for kind in (entries["rv_continuous"], entries["rv_discrete"]):
             yield from ((kind, m, m) for m in DISTRIBUTION_METHODS if hasattr(kind, m))
 
 

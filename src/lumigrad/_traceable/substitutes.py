@@ -6,7 +6,7 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from types import FrameType, MethodType
 from typing import Any
 
@@ -38,6 +38,7 @@ _NUMBERS_ONLY = ("builtins", "math", "cmath")
 # from an iterator, or in the later use of what they make.
 _ALWAYS = {"piecewise", "apply_along_axis", "vectorize__call__", "fromiter"}
 _ALWAYS |= {"default_rng", "RandomState", "splu", "factorized"}
+UFUNC_METHODS = ("reduce", "accumulate", "outer")
 _EXEMPT = Code.EXEMPT  # every look-up in NumPy asks for it, and an enum's attributes are slow
 
 
@@ -107,7 +108,10 @@ class Substitute:
         return rule(*args, **options)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self).get("original"), name)
+        original = vars(self).get("original")
+        if name in UFUNC_METHODS and type(original) is np.ufunc:
+            return partial(_ufunc_method, getattr(original, name))
+        return getattr(original, name)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         binds = instance is not None and hasattr(type(self.original), "__get__")
@@ -153,6 +157,12 @@ def _numpy_function(function: Any, args: tuple[Any, ...], options: dict[str, Any
     elif function in dispatch.FUNCTIONS and not any(dispatch.keeps_layout(type(x)) for x in args):
         return dispatch.call(function, args, options)
     return function(*args, **options)
+
+
+def _ufunc_method(method: Callable[..., object], *args: object, **options: object) -> object:
+    """Takes lists of traced values, as in `np.maximum.reduce([a, b, c])`, and gives a buffer."""
+    operands = [as_array(x) if type(x) in (list, tuple) and is_traced(x) else x for x in args]
+    return buffers.call(method, operands, options)
 
 
 def lacks(function: str, what: str) -> Untraceable:

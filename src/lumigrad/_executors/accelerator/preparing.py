@@ -80,5 +80,5 @@ COMPOSITES: dict[Primitive, Callable[..., Value]] = {
     bessel.i1: bessel.composed_unscaled(bessel.i1e),
     bessel.j0: bessel.composed_first_kind(0),
     bessel.j1: bessel.composed_first_kind(1),
-    bessel.jv: _on_the_host(bessel.jv),
+    **{f: _on_the_host(f) for f in (bessel.jv, bessel.yv, bessel.iv, bessel.kv)},
 }

@@ -19,6 +19,14 @@ from ..._primitives import linalg
 from ..substitutes import lacks
 from . import sparse_solving
 from .arguments import inexact, require_choice, require_finite
+from .matrix_equations import (  # noqa: F401
+    solve_continuous_are,
+    solve_continuous_lyapunov,
+    solve_discrete_are,
+    solve_discrete_lyapunov,
+    solve_sylvester,
+    sqrtm,
+)
 
 __all__ = SUBSTITUTED["scipy.linalg"]
 
@@ -287,6 +295,30 @@ def svdvals(a: Value, overwrite_a: bool = False, check_finite: bool = True) -> V
 def eigvals(a: Value, *, overwrite_a: bool = False, check_finite: bool = True) -> Value:
     (a,) = _operands("eigvals", check_finite, a)
     return np.linalg.eigvals(a).astype(np.result_type(a, 1j))
+
+
+def eig(a: Value, *, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Value, Value]:
+    (a,) = _operands("eig", check_finite, a)
+    values, vectors = np.linalg.eig(a)
+    return values.astype(np.result_type(a, 1j)), vectors
+
+
+def eigh_tridiagonal(
+    d: Value,
+    e: Value,
+    eigvals_only: bool = False,
+    select: str = "a",
+    select_range: Any = None,
+    check_finite: bool = True,
+) -> Value:
+    if select not in ("a", "i"):
+        raise lacks("scipy.linalg.eigh_tridiagonal", f"select={select!r}")
+    return eigh(
+        np.diag(as_array(d)) + np.diag(as_array(e), -1),
+        eigvals_only=eigvals_only,
+        check_finite=check_finite,
+        subset_by_index=select_range if select == "i" else None,
+    )
 
 
 def lstsq(

@@ -30,6 +30,7 @@ __all__ = [
     "mgrid",
     "ndarray",
     "ndenumerate",
+    "require",
     "tolist",
     "vectorize__call__",
 ]
@@ -66,6 +67,16 @@ def asarray_chkfinite(a: Value, dtype: Any = None, order: Any = None) -> Value:
     array = dispatch.call(np.asarray, (as_array(a), dtype, order), {})
     require_finite("np.asarray_chkfinite", array)
     return array
+
+
+def require(a: Value, dtype: Any = None, requirements: Iterable[str] | None = None) -> Value:
+    flags = {flag.upper()[0] for flag in requirements or ()}
+    order = "F" if "F" in flags else "C" if "C" in flags else "A"
+    array = dispatch.call(np.asarray, (as_array(a), dtype, order), {})
+    is_lacking = ("O" in flags and array.base is not None) or (
+        "W" in flags and not array.flags.writeable
+    )
+    return array.copy(order) if is_lacking else array
 
 
 def fromiter(iter: Iterable[Value], dtype: Any, count: int = -1) -> Value:

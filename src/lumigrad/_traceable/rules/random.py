@@ -1,4 +1,4 @@
-"""`numpy.random`: draws that are buffers, and whose location and scale may be traced."""
+"""`numpy.random`: draws that are buffers, and whose parameters may be traced."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from ..._core import Value
+from ..._core.errors import ShapeError
 from ..._numpy_api import as_array
 from ..._numpy_api.convert import real_value
 from ..buffers import call, is_traced
+from ..substitutes import lacks
 from .arguments import require
 
-__all__ = ["RandomState", "default_rng", "normal", "uniform"]
+__all__ = ["RandomState", "choice", "default_rng", "normal", "permutation", "uniform"]
 
 
 def _size(size: Any, *parameters: Value) -> Value:
@@ -30,8 +32,42 @@ def _uniform(source: Any, low: Value = 0.0, high: Value = 1.0, size: Any = None)
     return low + (high - low) * source.random(_size(size, low, high))
 
 
+def _permutation(source: Any, x: Value, axis: int = 0) -> Value:
+    x = as_array(x)
+    if not x.ndim:
+        return source.permutation(real_value(x, "the length of a permutation"))
+    return np.take(x, source.permutation(x.shape[axis]), axis)
+
+
+def _choice(
+    source: Any, a: Value, size: Any = None, replace: bool = True, p: Value = None
+) -> Value:
+    """Which items are drawn has no derivative, but the items keep theirs."""
+    a, size = as_array(a), real_value(size, "the size of a draw")
+    count = len(a) if a.ndim else real_value(a, "the number of choices")
+    if not is_traced(p):
+        chosen = source.choice(count, size, replace, p)
+    elif replace:  # as NumPy draws them, so that a seed gives the same items
+        p = as_array(p)
+        totals = np.cumsum(p)
+        tolerance = np.sqrt(np.finfo(totals.dtype).eps)
+        if p.shape != (count,):
+            raise ShapeError(f"choice: expected {count} probabilities, got the shape {p.shape}.")
+        require((p >= 0) & (abs(totals[-1] - 1) <= tolerance), "choice: p are no probabilities")
+        chosen = np.searchsorted(totals / totals[-1], as_array(source.random(size)), "right")
+    else:
+        raise lacks("choice", "replace=False and traced probabilities")
+    return a[chosen] if a.ndim else chosen
+
+
+choice, permutation = partial(_choice, np.random), partial(_permutation, np.random)
 normal, uniform = partial(_normal, np.random), partial(_uniform, np.random)
-_SCALED_DRAWS = {"normal": _normal, "uniform": _uniform}
+_TRACED_DRAWS = {
+    "normal": _normal,
+    "uniform": _uniform,
+    "choice": _choice,
+    "permutation": _permutation,
+}
 
 
 def default_rng(seed: Any = None) -> np.random.Generator:
@@ -54,8 +90,8 @@ def RandomState(seed: Any = None) -> np.random.RandomState:
 def _with_buffers(kind: type) -> type:
     def drawing(name: str) -> Callable[..., Value]:
         def method(self: Any, *args: Any, **options: Any) -> Value:
-            if name in _SCALED_DRAWS and is_traced([args, list(options.values())]):
-                return _SCALED_DRAWS[name](self, *args, **options)
+            if name in _TRACED_DRAWS and is_traced([args, list(options.values())]):
+                return _TRACED_DRAWS[name](self, *args, **options)
             return call(getattr(kind, name).__get__(self), args, options)
 
         return method

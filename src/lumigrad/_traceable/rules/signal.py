@@ -4,15 +4,19 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy.signal
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..._control import scan
 from ..._core import Value
-from ..._core.errors import ShapeError
+from ..._core.errors import ArgumentError, ShapeError
+from ..._core.substituted import SUBSTITUTED
 from ..._numpy_api import as_array
+from ..._numpy_api.convert import real_value
 from .arguments import inexact, require, require_choice
+from .ndimage import convolve1d
 
-__all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve", "lfilter"]
+__all__ = SUBSTITUTED["scipy.signal"]
 
 _MODES = ("full", "same", "valid")
 _BOUNDARIES = {"fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap"}
@@ -129,3 +133,63 @@ def lfilter(b: Value, a: Value, x: Value, axis: int = -1, zi: Value = None) -> V
     last, y = scan(step, first, x.reshape(len(x), channels))
     y = np.moveaxis(y.reshape(x.shape), 0, axis)
     return (y, np.moveaxis(last.reshape(shape), 0, axis)) if given else y
+
+
+def filtfilt(
+    b: Value,
+    a: Value,
+    x: Value,
+    axis: int = -1,
+    padtype: str | None = "odd",
+    padlen: int | None = None,
+) -> Value:
+    require_choice("filtfilt", "padtype", padtype, ("odd", "even", "constant", None))
+    b, a, x = map(np.atleast_1d, inexact(b, a, x))
+    x, taps = np.moveaxis(x, axis, -1), max(len(a), len(b))
+    edge = 0 if padtype is None else 3 * taps if padlen is None else padlen
+    if x.shape[-1] <= edge:
+        raise ShapeError(f"filtfilt: x has to be longer than padlen, which is {edge}.")
+    margins = [(0, 0)] * (x.ndim - 1) + [(edge, edge)]
+    flat, mirrored = np.pad(x, margins, "edge"), np.pad(x, margins, "reflect")
+    y = 2 * flat - mirrored if padtype == "odd" else mirrored if padtype == "even" else flat
+    # Each pass starts from the delays that a constant signal would leave.
+    b, a = (np.pad(c / a[0], (0, taps - len(c))) for c in (b, a))
+    steady = np.cumsum((b - a * np.sum(b) / np.sum(a))[:0:-1])[::-1]
+    for _ in range(2):
+        y = lfilter(b, a, y, zi=steady * y[..., :1])[0][..., ::-1]
+    return np.moveaxis(y[..., edge : y.shape[-1] - edge], -1, axis)
+
+
+def hilbert(x: Value, N: int | None = None, axis: int = -1) -> Value:
+    x = as_array(x)
+    if x.dtype.kind == "c":
+        raise ArgumentError("hilbert: x must be real.")
+    spectrum = np.fft.fft(np.moveaxis(x, axis, -1), N)
+    size = spectrum.shape[-1]
+    weights = 1 + np.sign(size - 2 * np.arange(size))
+    weights[0] = 1
+    return np.moveaxis(np.fft.ifft(spectrum * weights.astype(spectrum.real.dtype)), -1, axis)
+
+
+def savgol_filter(
+    x: Value,
+    window_length: int,
+    polyorder: int,
+    deriv: int = 0,
+    delta: Value = 1.0,
+    axis: int = -1,
+    mode: str = "interp",
+    cval: float = 0.0,
+) -> Value:
+    settings = real_value((window_length, polyorder, deriv), "the window of savgol_filter")
+    (x,), width = inexact(x), settings[0]
+    x, taps = np.moveaxis(x, axis, -1), scipy.signal.savgol_coeffs(*settings)
+    y = convolve1d(x, taps, mode="constant" if mode == "interp" else mode, cval=cval)
+    if mode == "interp" and (half := width // 2):
+        if x.shape[-1] < width:
+            raise ShapeError("savgol_filter: in 'interp' mode the window must fit inside x.")
+        # The filter is linear, so its response to unit signals gives the fits at the ends.
+        fits = scipy.signal.savgol_filter(np.eye(width, dtype=x.dtype), *settings)
+        ends = x[..., :width] @ fits[:, :half], x[..., -width:] @ fits[:, -half:]
+        y = np.concatenate([ends[0], y[..., half:-half], ends[1]], -1)
+    return np.moveaxis(y / delta**deriv, -1, axis)

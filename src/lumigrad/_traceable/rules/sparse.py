@@ -134,10 +134,29 @@ class TracedSparse(TracedObject):
     def dot(self, other: Value) -> Value:
         return self * other if _is_number(other) else self @ other
 
-    def _refuse_indexing(self, *_: Any) -> Value:
-        raise lacks("a sparse matrix of traced entries", "an index")
+    def __getitem__(self, index: Value) -> Value:
+        """A block, as in `K[free, :][:, free]` and `K[np.ix_(free, free)]`, or one entry."""
+        index = real_value(index if type(index) is tuple else (index, slice(None)), "an index")
+        rows, columns = (
+            np.arange(size)[part] for size, part in zip(self.shape, index, strict=True)
+        )
+        ranks = {rows.ndim, columns.ndim}
+        if any(type(part) is slice for part in index):
+            is_block = ranks == {1} or (self._is_matrix and ranks == {0, 1})
+        else:
+            is_block = rows.shape[1:] == (1,) and columns.shape in (
+                (columns.size,),
+                (1, columns.size),
+            )
+        if not is_block and ranks != {0}:
+            raise lacks("a sparse matrix of traced entries", "an index that selects no block")
+        left = scipy.sparse.identity(self.shape[0], np.int8, "csr")[rows.ravel()]
+        right = scipy.sparse.identity(self.shape[1], np.int8, "csc")[:, columns.ravel()]
+        block = _traced(left) @ self @ right
+        return self._with(block._entries, block._pattern) if is_block else block.toarray()[0, 0]
 
-    __getitem__ = __setitem__ = _refuse_indexing
+    def __setitem__(self, index: Value, source: Value) -> None:
+        raise lacks("a sparse matrix of traced entries", "assignment to an index")
 
     def __getattr__(self, name: str) -> Value:
         if name.startswith("_") or name == "mask":

@@ -4,14 +4,10 @@ As in SciPy, a point outside the support has no density, and parameters that are
 give NaN.
 """
 
-import math
-from collections.abc import Callable
-from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.stats
-from scipy import special
 
 from ..._autodiff import stop_gradient
 from ..._core import Value
@@ -19,6 +15,7 @@ from ..._core.errors import ShapeError
 from ..._core.substituted import DISTRIBUTION_METHODS
 from ..._numpy_api import as_array
 from ..substitutes import lacks
+from .distributions import FAMILIES, LOG_ROOT_TWO_PI, Family, Formula
 from .linalg import solve_triangular
 
 __all__ = [
@@ -30,119 +27,7 @@ __all__ = [
     "multivariate_normal_pdf",
 ]
 
-Formula = Callable[..., Value]
-_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
-
-
-def _are_positive(*shapes: Value) -> Value:
-    return reduce(np.logical_and, [shape > 0 for shape in shapes], True)
-
-
-class _Family(NamedTuple):
-    """The formulas take a standardised point inside the support, then the shape parameters."""
-
-    log_density: Formula
-    cdf: Formula
-    sf: Formula
-    lowest: float = -math.inf
-    highest: Formula = lambda *shapes: math.inf
-    are_valid: Formula = _are_positive
-    logcdf: Formula | None = None
-    logsf: Formula | None = None
-
-
-def _t_log_density(z: Value, df: Value) -> Value:
-    finite = np.where(np.isinf(df), 1.0, df)
-    scale = 0.5 * np.log(finite) + special.betaln(0.5, finite / 2)
-    student = -(finite + 1) / 2 * np.log1p(z * z / finite) - scale
-    return np.where(np.isinf(df), -0.5 * z * z - _LOG_ROOT_TWO_PI, student)
-
-
-def _t_cdf(z: Value, df: Value) -> Value:
-    finite = np.where(np.isinf(df), 1.0, df)
-    # The tail's formula has an infinite slope at the centre, where a series takes over.
-    central = abs(z) < 1e-3
-    far = np.where(central, 1.0, z)
-    tail = 0.5 * special.betainc(finite / 2, 0.5, finite / (finite + far * far))
-    near = 0.5 + np.exp(_t_log_density(0.0, finite)) * z * (1 - (finite + 1) / (6 * finite) * z * z)
-    student = np.where(central, near, np.where(z < 0, tail, 1 - tail))
-    return np.where(np.isinf(df), special.ndtr(z), student)
-
-
-def _lognorm_log_density(z: Value, s: Value) -> Value:
-    logarithm = np.log(np.where(z == 0, 1.0, z))
-    density = -0.5 * (logarithm / s) ** 2 - logarithm - np.log(s) - _LOG_ROOT_TWO_PI
-    return np.where(z == 0, -np.inf, density)
-
-
-def _binomial_log_mass(k: Value, n: Value, p: Value) -> Value:
-    ways = -np.log1p(n) - special.betaln(k + 1, n - k + 1)
-    return ways + special.xlogy(k, p) + special.xlog1py(n - k, -p)
-
-
-def _is_probability(p: Value) -> Value:
-    return (p >= 0) & (p <= 1)
-
-
-_FAMILIES = {
-    "norm": _Family(
-        lambda z: -0.5 * z * z - _LOG_ROOT_TWO_PI,
-        special.ndtr,
-        lambda z: special.ndtr(-z),
-        logcdf=special.log_ndtr,
-        logsf=lambda z: special.log_ndtr(-z),
-    ),
-    "lognorm": _Family(
-        _lognorm_log_density,
-        lambda z, s: special.ndtr(np.log(z) / s),
-        lambda z, s: special.ndtr(-np.log(z) / s),
-        lowest=0,
-        logcdf=lambda z, s: special.log_ndtr(np.log(z) / s),
-        logsf=lambda z, s: special.log_ndtr(-np.log(z) / s),
-    ),
-    "t": _Family(_t_log_density, _t_cdf, lambda z, df: _t_cdf(-z, df)),
-    "gamma": _Family(
-        lambda z, a: special.xlogy(a - 1, z) - z - special.gammaln(a),
-        lambda z, a: special.gammainc(a, z),
-        lambda z, a: special.gammaincc(a, z),
-        lowest=0,
-    ),
-    "beta": _Family(
-        lambda z, a, b: special.xlogy(a - 1, z) + special.xlog1py(b - 1, -z) - special.betaln(a, b),
-        lambda z, a, b: special.betainc(a, b, z),
-        lambda z, a, b: special.betainc(b, a, 1 - z),
-        lowest=0,
-        highest=lambda a, b: 1,
-    ),
-    "expon": _Family(
-        np.negative, lambda z: -np.expm1(-z), lambda z: np.exp(-z), lowest=0, logsf=np.negative
-    ),
-    "uniform": _Family(lambda z: 0 * z, np.positive, lambda z: 1 - z, 0, lambda: 1),
-    "poisson": _Family(
-        lambda k, mu: special.xlogy(k, mu) - special.gammaln(k + 1) - mu,
-        lambda k, mu: special.gammaincc(k + 1, mu),
-        lambda k, mu: special.gammainc(k + 1, mu),
-        lowest=0,
-        are_valid=lambda mu: mu >= 0,
-    ),
-    "bernoulli": _Family(
-        lambda k, p: special.xlogy(k, p) + special.xlog1py(1 - k, -p),
-        lambda k, p: 1 - p,
-        lambda k, p: p,
-        0,
-        lambda p: 1,
-        _is_probability,
-    ),
-    "binom": _Family(
-        _binomial_log_mass,
-        lambda k, n, p: special.betainc(n - k, k + 1, 1 - p),
-        lambda k, n, p: special.betainc(k + 1, n - k, p),
-        0,
-        lambda n, p: n,
-        lambda n, p: (n >= 0) & (np.floor(n) == n) & _is_probability(p),
-    ),
-}
-_FAMILY_OF = {type(getattr(scipy.stats, name)): family for name, family in _FAMILIES.items()}
+_FAMILY_OF = {type(getattr(scipy.stats, name)): family for name, family in FAMILIES.items()}
 
 
 def _evaluate(method: str, distribution: Any, x: Value, *args: Any, **options: Any) -> Value:
@@ -153,6 +38,10 @@ def _evaluate(method: str, distribution: Any, x: Value, *args: Any, **options: A
     x, loc, scale, *shapes = [as_array(item).astype(float) for item in (x, loc, scale, *shapes)]
     is_discrete = isinstance(distribution, scipy.stats.rv_discrete)
     lowest, highest = family.lowest, family.highest(*shapes)
+    if not method.endswith(("pdf", "pmf")) and not getattr(family, method.removeprefix("log")):
+        raise lacks(f"scipy.stats.{distribution.name}.{method}", "this distribution")
+    if method in ("ppf", "isf"):
+        return np.where(scale > 0, loc + scale * _quantile(method, family, x, shapes), np.nan)[()]
     # An infinite x, as the bound of a censored value, must not make the gradient NaN.
     z = np.where(np.isinf(x), x, (np.where(np.isinf(x), 0, x) - loc) / scale)
     valid = family.are_valid(*shapes) & (scale > 0) & ~np.isnan(z)
@@ -180,9 +69,18 @@ def _evaluate(method: str, distribution: Any, x: Value, *args: Any, **options: A
     return np.where(valid, result, np.nan)[()]
 
 
+def _quantile(method: str, family: Family, q: Value, shapes: list[Value]) -> Value:
+    ends = family.lowest, family.highest(*shapes)
+    first, last = ends if method == "ppf" else ends[::-1]
+    inside = (q > 0) & (q < 1)
+    edges = np.where(q == 0, first, np.where(q == 1, last, np.nan))
+    result = np.where(inside, getattr(family, method)(np.where(inside, q, 0.5), *shapes), edges)
+    return np.where(family.are_valid(*shapes), result, np.nan)
+
+
 def _method(name: str) -> Formula:
     def rule(distribution: Any, *args: Any, **options: Any) -> Value:
-        for point in ("x", "k"):
+        for point in ("x", "k", "q"):
             args = (options.pop(point), *args) if point in options else args
         return _evaluate(name, distribution, *args, **options)
 
@@ -217,14 +115,14 @@ class _MultivariateNormal:
         x = x[:, None] if x.ndim == 1 and self.dim == 1 else np.atleast_1d(x)
         offsets = (x - self.mean).reshape(-1, self.dim)
         whitened = solve_triangular(self._factor, offsets.T, lower=True, check_finite=False)
-        scale = np.sum(np.log(np.diagonal(self._factor))) + self.dim * _LOG_ROOT_TWO_PI
+        scale = np.sum(np.log(np.diagonal(self._factor))) + self.dim * LOG_ROOT_TWO_PI
         return np.squeeze((-0.5 * np.sum(whitened**2, axis=0) - scale).reshape(x.shape[:-1]))[()]
 
     def pdf(self, x: Value) -> Value:
         return np.exp(self.logpdf(x))
 
     def entropy(self) -> Value:
-        return np.sum(np.log(np.diagonal(self._factor))) + self.dim * (_LOG_ROOT_TWO_PI + 0.5)
+        return np.sum(np.log(np.diagonal(self._factor))) + self.dim * (LOG_ROOT_TWO_PI + 0.5)
 
     def __getattr__(self, name: str) -> Value:
         if name in ("cdf", "logcdf", "rvs", "marginal"):

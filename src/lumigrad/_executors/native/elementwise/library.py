@@ -8,7 +8,7 @@ from .lanes import Lanes, Lowering, where
 CALL_COST = 400
 _FROM_SCIPY = (
     "erfcx erfinv ndtri log_ndtr gamma psi gammainc gammaincc beta betaln betainc "
-    "i0 i1 i0e i1e j0 j1 jv"
+    "i0 i1 i0e i1e j0 j1 jv yv iv kv"
 )
 
 
