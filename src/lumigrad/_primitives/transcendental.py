@@ -55,11 +55,23 @@ tan = _unary("tan", lambda x, r: add(square(r), 1))
 sinh: Elementwise = _unary("sinh", lambda x, r: cosh(x))
 cosh: Elementwise = _unary("cosh", lambda x, r: sinh(x))
 tanh = _unary("tanh", lambda x, r: subtract(1, square(r)))
-arcsin = steep("arcsin", 1, lambda x, r: sqrt(_one_minus_square(x)))
-arccos = steep("arccos", -1, lambda x, r: sqrt(_one_minus_square(x)))
+
+
+def _on_branch(root: Value, function: Elementwise, result: Value) -> Value:
+    """`root`, which is `function(result)`. On a complex branch cut a square root may take the other
+    side than the result did, since arithmetic loses the sign of a zero."""
+    return select(equal(root, 0), root, function(result)) if root.dtype.kind == "c" else root
+
+
+arcsin = steep("arcsin", 1, lambda x, r: _on_branch(sqrt(_one_minus_square(x)), cos, r))
+arccos = steep("arccos", -1, lambda x, r: _on_branch(sqrt(_one_minus_square(x)), sin, r))
 arctan = _unary("arctan", lambda x, r: divide(1, add(square(x), 1)))
-arcsinh = _unary("arcsinh", lambda x, r: divide(1, _root_of_one_plus_square(x)))
-arccosh = steep("arccosh", 1, lambda x, r: multiply(sqrt(subtract(x, 1)), sqrt(add(x, 1))))
+arcsinh = _unary(
+    "arcsinh", lambda x, r: divide(1, _on_branch(_root_of_one_plus_square(x), cosh, r))
+)
+arccosh = steep(
+    "arccosh", 1, lambda x, r: _on_branch(multiply(sqrt(subtract(x, 1)), sqrt(add(x, 1))), sinh, r)
+)
 arctanh = _unary("arctanh", lambda x, r: divide(1, _one_minus_square(x)))
 
 
