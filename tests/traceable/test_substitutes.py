@@ -391,3 +391,9 @@ def test_a_refusal_that_the_program_catches_gives_a_warning():
 
     with pytest.warns(UserWarning, match="likelihood .* caught an error .*struve"):
         lg.grad(lg.traceable(likelihood))(1.0)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_a_matrix_of_traced_entries_is_refused_by_name():
+    with pytest.raises(lg.TraceError, match=r"numpy\.matrix"):
+        lg.grad(lg.traceable(lambda k: np.sum(k + np.matrix([[k, 1]]))))(1.0)

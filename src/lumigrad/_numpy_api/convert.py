@@ -52,11 +52,11 @@ def unwrap(item: Any, what: str = "an operand") -> Value:
         return item.value
     if hasattr(item, "__lumigrad_array__"):
         return unwrap(item.__lumigrad_array__(), what)
-    if holds_traced(item):
-        return _stacked(item, what)
     kind: type = type(item)
     if is_altered_subclass(kind):
         raise refusal(item, what)
+    if holds_traced(item):
+        return _stacked(item, what)
     array = np.asarray(item)
     if array.dtype == object and isinstance(item, np.ndarray):
         array = np.array(array.tolist())
