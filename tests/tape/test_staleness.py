@@ -261,10 +261,17 @@ def test_text_is_guarded_unless_it_is_shown():
         print(f"k{i}")
         return x * out[0]
 
+    def reads_back(x, i):
+        print(f"k{i}", end="", file=(text := io.StringIO()))
+        return x * table[text.getvalue()]
+
+    def reads_an_error(x, i):
+        return x * table[str(ValueError(f"k{i}"))]
+
     def others(x, i):
         return x * table.get(repr(i), 0) * table.get(str(i + np.zeros(1, int)), 0) / (i + 1)
 
-    for f in (collects, prints_what_it_stores, shadows_print, others):
+    for f in (collects, prints_what_it_stores, shadows_print, reads_back, reads_an_error, others):
         seen += [lg.jit(f, strict=True)]
         assert [seen[-1](1.0, i) for i in (0, 1, 0)] == [1, 2, 1], f.__name__
 

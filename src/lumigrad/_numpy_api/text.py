@@ -17,8 +17,8 @@ from .array import Traced
 from .convert import concrete_if_possible
 
 
-def _displays(names: tuple[str, ...], frame: FrameType) -> bool:
-    """Whether the function with this dotted name prints, logs or makes an error."""
+def _displays(names: tuple[str, ...], frame: FrameType, errors_too: bool) -> bool:
+    """Whether the function with this dotted name prints or logs, or perhaps makes an error."""
     if not names:
         return False
     found = ChainMap(frame.f_locals, frame.f_globals, frame.f_builtins).get(names[0])
@@ -26,9 +26,13 @@ def _displays(names: tuple[str, ...], frame: FrameType) -> bool:
         if name == "write" and (found is sys.stdout or found is sys.stderr):
             return True
         found = inspect.getattr_static(found, name, None)
-    is_error = isinstance(found, type) and issubclass(found, BaseException)
+    if found is print:  # to a file of the program's own, it could be read back
+        code = frame.f_code
+        has_file = any(type(names) is tuple and "file" in names for names in code.co_consts)
+        return not has_file or not {"stdout", "stderr"}.isdisjoint(code.co_names)
+    is_error = errors_too and isinstance(found, type) and issubclass(found, BaseException)
     is_output = package_of(getattr(found, "__module__", None)) in OUTPUT_PACKAGES
-    return is_error or is_output or found is print or found is warnings.warn
+    return is_error or is_output or found is warnings.warn
 
 
 def _is_only_shown(caller: FrameType, by_percent: bool = False) -> bool:
@@ -36,7 +40,9 @@ def _is_only_shown(caller: FrameType, by_percent: bool = False) -> bool:
     if package_of(caller.f_globals.get("__name__")) in OUTPUT_PACKAGES:
         return True
     use = text_use(caller.f_code, caller.f_lasti)
-    return (use.is_percent or not by_percent) and any(_displays(n, caller) for n in use.receivers)
+    # An error's text may be read back, but `%` under a derivative cannot make it in any other way.
+    shown = any(_displays(names, caller, errors_too=by_percent) for names in use.receivers)
+    return shown and (use.is_percent or not by_percent)
 
 
 def number_to_show(value: Value, caller: FrameType) -> np.ndarray | None:
