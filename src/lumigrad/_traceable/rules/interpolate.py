@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -26,7 +27,7 @@ __all__ = [
 _NAMED_ENDS = {"natural": (2, 0.0), "clamped": (1, 0.0)}
 
 
-def _interval(knots: Value, x: Value, side: str = "right") -> Value:
+def _interval(knots: Value, x: Value, side: Literal["left", "right"] = "right") -> Value:
     """Which interval holds each point. Points beyond the ends belong to the outermost ones."""
     return np.clip(np.searchsorted(as_array(knots), x, side) - 1, 0, len(knots) - 2)
 
@@ -75,7 +76,7 @@ class PPoly(_Interpolator):
             x = knots[0] + (x - knots[0]) % (knots[-1] - knots[0])
         interval = _interval(knots, x)
         offset = _trailing(x - knots[interval], extra)
-        result = 0.0
+        result: Value = 0.0
         for row in (self.derivative(nu) if nu else self).c:
             result = result * offset + row[interval]
         if not extrapolate:

@@ -62,7 +62,7 @@ def _choice(
 
 choice, permutation = partial(_choice, np.random), partial(_permutation, np.random)
 normal, uniform = partial(_normal, np.random), partial(_uniform, np.random)
-_TRACED_DRAWS = {
+_TRACED_DRAWS: dict[str, Callable[..., Value]] = {
     "normal": _normal,
     "uniform": _uniform,
     "choice": _choice,
