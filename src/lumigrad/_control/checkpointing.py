@@ -34,21 +34,26 @@ Result = TypeVar("Result")
 
 
 def checkpoint(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """`f`, except that reverse mode recomputes its intermediates instead of keeping them.
+    """Make reverse mode recompute the intermediates of `f` instead of keeping them.
 
-    The new function takes the arguments of `f` and gives its result, both any trees. A gradient
-    keeps only the traced values that `f` reads, from its arguments or its closure, and repeats
-    the rest of its arithmetic once. Its Python code does not run again. A loop of n steps, cut into
-    checkpointed stretches of about sqrt(n) steps, needs memory in proportion to sqrt(n).
+    A gradient keeps only the traced values that `f` reads, from its arguments or its closure, and
+    repeats the rest of its arithmetic once. Its Python code does not run again. A loop of n steps,
+    cut into checkpointed stretches of about sqrt(n) steps, needs memory in proportion to sqrt(n).
 
-    >>> import numpy as np, lumigrad as lg
-    >>> @lg.checkpoint
-    ... def ten_steps(u):
-    ...     for _ in range(10):
-    ...         u = u - 0.1 * u**2
-    ...     return u
-    >>> round(float(lg.grad(lambda u: ten_steps(ten_steps(u)))(1.0)), 4)
-    0.0951
+    Args:
+        f: A function whose arguments and result are any trees.
+
+    Returns:
+        A function that takes the arguments of `f` and gives its result.
+
+    Example:
+        >>> @lg.checkpoint
+        ... def ten_steps(u):
+        ...     for _ in range(10):
+        ...         u = u - 0.1 * u**2
+        ...     return u
+        >>> round(float(lg.grad(lambda u: ten_steps(ten_steps(u)))(1.0)), 4)
+        0.0951
     """
     require_callable(f, "lg.checkpoint")
 

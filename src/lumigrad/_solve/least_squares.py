@@ -89,10 +89,11 @@ def least_squares(
         SciPy's result, whose `x` has the form and dtype of `params`. `success` means that a test
         of convergence passed.
 
-    >>> t, y = np.arange(3.0), np.array([1.0, 4, 7])
-    >>> fit = lg.least_squares(lambda p: p.slope * t + p.shift - y, {"slope": 0, "shift": 0})
-    >>> print(f"{fit.x.slope:.3f} {fit.x.shift:.3f}")
-    3.000 1.000
+    Example:
+        >>> t, y = np.arange(3.0), np.array([1.0, 4, 7])
+        >>> fit = lg.least_squares(lambda p: p.slope * t + p.shift - y, {"slope": 0, "shift": 0})
+        >>> print(f"{fit.x.slope:.3f} {fit.x.shift:.3f}")
+        3.000 1.000
     """
     from scipy import optimize
 

@@ -47,9 +47,10 @@ def minimize(
         SciPy's result, whose `x` and `jac` have the form and dtype of `params`. `success` means
         that a test of convergence passed, and `message` says why the solver stopped.
 
-    >>> fit = lg.minimize(lambda w: np.sum((w - 2) ** 2), np.zeros(2), bounds=(None, [1, 5]))
-    >>> fit.success, fit.x.round(6)
-    (True, array([1., 2.]))
+    Example:
+        >>> fit = lg.minimize(lambda w: np.sum((w - 2) ** 2), np.zeros(2), bounds=(None, [1, 5]))
+        >>> fit.success, fit.x.round(6)
+        (True, array([1., 2.]))
     """
     from scipy import optimize
 

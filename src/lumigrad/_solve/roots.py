@@ -54,9 +54,10 @@ def root(
         The root, in the form of `x0`. Its derivatives, by the arguments and by whatever `f` closes
         over, come from the implicit function theorem.
 
-    >>> cube_root = lambda a: lg.root(lambda x: x**3 - a, 1.0)
-    >>> print(*np.round(lg.value_and_grad(cube_root)(8.0), 6))
-    2.0 0.083333
+    Example:
+        >>> cube_root = lambda a: lg.root(lambda x: x**3 - a, 1.0)
+        >>> print(*np.round(lg.value_and_grad(cube_root)(8.0), 6))
+        2.0 0.083333
     """
     return _call("lg.root", f, x0, args, tol, max_steps)
 
@@ -78,8 +79,9 @@ def fixed_point(
         The fixed point, in the form of `x0`. Its derivatives, by the arguments and by whatever `f`
         closes over, come from the implicit function theorem, by the same iteration.
 
-    >>> print(f"{lg.fixed_point(np.cos, 1.0):.6f}")
-    0.739085
+    Example:
+        >>> print(f"{lg.fixed_point(np.cos, 1.0):.6f}")
+        0.739085
     """
     return _call("lg.fixed_point", f, x0, args, tol, max_steps)
 

@@ -46,13 +46,12 @@ def traceable(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     Returns:
         A function with the same arguments and results. Called plainly, it just calls `f`.
 
-    >>> import numpy as np
-    >>> import scipy.linalg
-    >>> import lumigrad as lg
-    >>> slope = lg.jit(lg.grad(lg.traceable(scipy.linalg.det)))
-    >>> slope(np.array([[2.0, 1.0], [4.0, 4.0]]))
-    array([[ 4., -4.],
-           [-1.,  2.]])
+    Example:
+        >>> import scipy.linalg
+        >>> slope = lg.jit(lg.grad(lg.traceable(scipy.linalg.det)))
+        >>> slope(np.array([[2.0, 1.0], [4.0, 4.0]]))
+        array([[ 4., -4.],
+               [-1.,  2.]])
     """
     if not callable(f):
         raise ArgumentTypeError(f"traceable: expected a function, got {type(f).__name__}.")

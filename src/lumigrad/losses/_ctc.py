@@ -34,17 +34,28 @@ def ctc(
 ) -> Value:
     """The negative log-probability of each label sequence, summed over all of its alignments.
 
-    `pred` is `(N, T, classes)`, batch first, and holds logits or log-probabilities. `target` is
-    `(N, S)` labels other than `blank`, or all rows' labels end to end. Each may be an `nn.Padded`,
-    or come with its `N` lengths; otherwise every step counts. A target that does not fit in its
-    input has an infinite loss, or 0 with `zero_infinity`, and no gradient. "mean" divides each loss
-    by its target's length before it averages.
+    `pred` and `target` may each be an `nn.Padded`, or come with their lengths. Otherwise every step
+    counts.
 
-    >>> import numpy as np
-    >>> from lumigrad import losses
-    >>> even = np.zeros((1, 2, 2))  # Three of the four paths spell the one label.
-    >>> round(float(np.exp(-losses.ctc(even, [[1]]))), 2)
-    0.75
+    Args:
+        pred: Logits or log-probabilities, of shape (N, T, classes), batch first.
+        target: Labels other than `blank`, of shape (N, S), or all rows' labels end to end.
+        input_lengths: The N lengths of the rows of `pred`.
+        target_lengths: The N lengths of the label sequences.
+        blank: The class that stands for no label.
+        reduction: "mean", "sum" or "none". "mean" divides each loss by its target's length before
+            it averages.
+        zero_infinity: A target that does not fit in its input has an infinite loss, or with this
+            option 0. It has no gradient either way.
+        sample_weight: A weight for each row, of shape (N,).
+
+    Returns:
+        A scalar, or with "none", losses of shape (N,).
+
+    Example:
+        >>> even = np.zeros((1, 2, 2))  # Three of the four paths spell the one label.
+        >>> round(float(np.exp(-losses.ctc(even, [[1]]))), 2)
+        0.75
     """
     what = "ctc"
     pred, input_lengths = _with_lengths(pred, input_lengths, "input_lengths")

@@ -25,23 +25,26 @@ from ._stateful import is_same_state
 def compact(**members: object) -> Callable[[Callable[..., Value]], Layer]:
     """A decorator that makes a layer of a function `f(m, x)`, in which `m` holds the `members`.
 
-    A layer among them is called as `m.name(x)`, and its parameters and state are threaded for you.
-    An array is a parameter's first value. Lists, tuples and dicts may hold either, and anything
-    else is a constant. The parameters have the members' names, in their order. `f(m, a, b)` takes
-    the input `(a, b)`, and `m.name(a, b)` passes one.
+    `f(m, a, b)` takes the input `(a, b)`, and `m.name(a, b)` passes one.
 
-    >>> import numpy as np
-    >>> import lumigrad as lg
-    >>> from lumigrad import nn
-    >>> @nn.compact(first=nn.Dense(4, 8), blocks=[nn.Dense(8, 8)] * 2, gain=np.ones(8))
-    ... def net(m, x):
-    ...     x = m.first(x)
-    ...     for block in m.blocks:
-    ...         x = x + block(x)
-    ...     return x * m.gain
-    >>> params, state = lg.setup(net, rng=0)
-    >>> params.keys(), net(np.ones((3, 4)), params, state)[0].shape
-    (['first', 'blocks', 'gain'], (3, 8))
+    Args:
+        **members: A layer among them is called as `m.name(x)`, and its parameters and state are
+            threaded for you. An array is a parameter's first value. Lists, tuples and dicts may
+            hold either, and anything else is a constant.
+
+    Returns:
+        The decorator. Its layer's parameters have the members' names, in their order.
+
+    Example:
+        >>> @nn.compact(first=nn.Dense(4, 8), blocks=[nn.Dense(8, 8)] * 2, gain=np.ones(8))
+        ... def net(m, x):
+        ...     x = m.first(x)
+        ...     for block in m.blocks:
+        ...         x = x + block(x)
+        ...     return x * m.gain
+        >>> params, state = lg.setup(net, rng=0)
+        >>> params.keys(), net(np.ones((3, 4)), params, state)[0].shape
+        (['first', 'blocks', 'gain'], (3, 8))
     """
     described = {checked_name(name): _described(item, name) for name, item in members.items()}
 

@@ -24,15 +24,20 @@ def _require_layer(what: str, model: object) -> None:
 
 
 def map_layers(f: Callable[[Layer], LayerLike], model: Layer) -> Layer:
-    """A copy of `model` with `f(layer)` in the place of each layer, at any depth.
+    """Replace the layers of a model, at any depth.
 
-    Children come before their container, and `model` itself is last. `f` returns the layer that
-    it was given to keep it. Names stay as they are.
+    Args:
+        f: Maps a layer to its replacement, or to itself to keep it. Children come before their
+            container, and `model` itself is last.
+        model: A layer.
 
-    >>> from lumigrad import nn
-    >>> model = nn.Chain(nn.Dense(2, 2), nn.Dropout(0.5))
-    >>> nn.map_layers(lambda x: nn.Identity() if isinstance(x, nn.Dropout) else x, model)[1]
-    Identity()
+    Returns:
+        A copy of `model` with `f(layer)` in the place of each layer. Names stay as they are.
+
+    Example:
+        >>> model = nn.Chain(nn.Dense(2, 2), nn.Dropout(0.5))
+        >>> nn.map_layers(lambda x: nn.Identity() if isinstance(x, nn.Dropout) else x, model)[1]
+        Identity()
     """
     _require_layer("map_layers(f, model)", model)
     result = f(map_children(model, lambda child: map_layers(f, child)))
@@ -40,14 +45,21 @@ def map_layers(f: Callable[[Layer], LayerLike], model: Layer) -> Layer:
 
 
 def output_shape(model: Layer, input_shape: Sequence[int] | Sequence[Sequence[int]]) -> Value:
-    """The shape of the output of `model` for an input of `input_shape`, batch axis included.
+    """Find the shape of a model's output.
 
-    A tuple of shapes stands for a tuple of inputs, and several outputs give several shapes. The
-    model is traced in test mode, so a large input costs nothing.
+    The model is traced in test mode, so a large input costs nothing.
 
-    >>> from lumigrad import nn
-    >>> nn.output_shape(nn.Chain(nn.Conv(3, 8, (5, 5)), nn.MaxPool(2)), (1, 3, 32, 32))
-    (1, 8, 14, 14)
+    Args:
+        model: A layer.
+        input_shape: The input's shape, batch axis included. A tuple of shapes stands for a tuple of
+            inputs.
+
+    Returns:
+        The output's shape, or several shapes for several outputs.
+
+    Example:
+        >>> nn.output_shape(nn.Chain(nn.Conv(3, 8, (5, 5)), nn.MaxPool(2)), (1, 3, 32, 32))
+        (1, 8, 14, 14)
     """
     _require_layer("output_shape(model, input_shape)", model)
     if not isinstance(input_shape, tuple | list):

@@ -35,16 +35,22 @@ class SpectralConv(Layer):
     matrix over the channels at each kept frequency, and `np.fft.irfftn`. The same parameters serve
     every grid that is fine enough to have those frequencies.
 
-    `modes` has a count `m` for each of 1 to 3 spatial axes; a lone number means one axis. The last
-    axis keeps the frequencies 0 to m - 1. Each other axis keeps those and then -m to -1.
+    The parameters `weight_real` and `weight_imag` have the shape
+    `(out_channels, in_channels, *frequencies)`, which for `modes=(4, 3)` ends in `(8, 3)`.
 
-    The parameters `weight_real` and `weight_imag` have the shape `(out_channels, in_channels,
-    *frequencies)`, which for `modes=(4, 3)` ends in `(8, 3)`. `init_weight` draws both.
+    Args:
+        in_channels: The length of the input's axis 1.
+        out_channels: The length of the output's axis 1.
+        modes: A count `m` for each of 1 to 3 spatial axes; a lone number means one axis. The last
+            axis keeps the frequencies 0 to m - 1. Each other axis keeps those and then -m to -1.
+        activation: A function that is applied to the result, such as `ops.gelu`.
+        init_weight: A function `(rng, shape)` that draws both parameters.
 
-    >>> layer = nn.SpectralConv(2, 5, modes=(4, 3))
-    >>> params, state = lg.setup(layer)
-    >>> layer(np.ones((7, 2, 16, 12)), params, state)[0].shape
-    (7, 5, 16, 12)
+    Example:
+        >>> layer = nn.SpectralConv(2, 5, modes=(4, 3))
+        >>> params, state = lg.setup(layer)
+        >>> layer(np.ones((7, 2, 16, 12)), params, state)[0].shape
+        (7, 5, 16, 12)
     """
 
     in_channels: int

@@ -9,14 +9,23 @@ from .._primitives import linalg
 
 
 def solve_triangular(a: ArrayLike, b: ArrayLike, *, lower: bool = False) -> Value:
-    """The `x` with `a @ x == b`, for a triangular `a`, in n² steps for each column of `b`.
+    """Solve `a @ x == b` for a triangular `a`, in n² steps for each column of `b`.
 
-    `a` is (..., n, n), and only its upper triangle is read, or its lower one if `lower`. `b` is one
-    vector (n,) or matrices (..., n, k). Leading axes broadcast, as in `np.linalg.solve`. The result
-    has the shape of `b`, broadcast. A zero on the diagonal raises `np.linalg.LinAlgError`.
+    Args:
+        a: Matrices of shape (..., n, n). Only the upper triangle is read.
+        b: One vector (n,), or matrices (..., n, k). Leading axes broadcast, as in
+            `np.linalg.solve`.
+        lower: Read the lower triangle instead.
 
-    >>> ops.solve_triangular([[2.0, 0.0], [1.0, 4.0]], [2.0, 9.0], lower=True)
-    array([1., 2.])
+    Returns:
+        `x`, which has the shape of `b`, broadcast.
+
+    Raises:
+        np.linalg.LinAlgError: If there is a zero on the diagonal.
+
+    Example:
+        >>> ops.solve_triangular([[2.0, 0.0], [1.0, 4.0]], [2.0, 9.0], lower=True)
+        array([1., 2.])
     """
     name = "ops.solve_triangular"
 

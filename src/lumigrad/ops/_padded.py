@@ -30,16 +30,19 @@ _UNEQUAL_LENGTHS = P.Failure(
 class Padded(NDArrayOperatorsMixin):
     """A batch of sequences of unequal length: row `i` is `values[i, :lengths[i]]`.
 
-    `values` is `(N, T, *features)`, and may hold anything beyond each length, NaN included.
-    `lengths` is `N` integers from 0 to `T`. Layers give each row what it would get alone, and a
-    sequence that they return is `Padded` again, with zeros beyond each length. So do arithmetic,
-    ufuncs and activations. `x[i]` is one sequence, and `x[rows]` a smaller batch.
+    Layers give each row what it would get alone, and a sequence that they return is `Padded` again,
+    with zeros beyond each length. So do arithmetic, ufuncs and activations. `x[i]` is one sequence,
+    and `x[rows]` a smaller batch.
 
-    >>> import numpy as np
-    >>> from lumigrad import nn
-    >>> x = nn.Padded(np.array([[1, 2, 3], [4, 9, 9]]), [3, 1])
-    >>> (2 * x).values.tolist()
-    [[2, 4, 6], [8, 0, 0]]
+    Args:
+        values: An array of shape (N, T, *features). It may hold anything beyond each length, NaN
+            included.
+        lengths: N integers from 0 to T.
+
+    Example:
+        >>> x = nn.Padded(np.array([[1, 2, 3], [4, 9, 9]]), [3, 1])
+        >>> (2 * x).values.tolist()
+        [[2, 4, 6], [8, 0, 0]]
     """
 
     values: Value
@@ -59,9 +62,9 @@ class Padded(NDArrayOperatorsMixin):
         That length is rounded up to a multiple of `multiple`, so that batches come to a few
         shapes, each of which is compiled once.
 
-        >>> from lumigrad import nn
-        >>> nn.Padded.from_list([[1, 2, 3], [4]], multiple=4).values.tolist()
-        [[1, 2, 3, 0], [4, 0, 0, 0]]
+        Example:
+            >>> nn.Padded.from_list([[1, 2, 3], [4]], multiple=4).values.tolist()
+            [[1, 2, 3, 0], [4, 0, 0, 0]]
         """
         what = "Padded.from_list"
         multiple = checked_count(f"{what}: multiple", multiple, 1)

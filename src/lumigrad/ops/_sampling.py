@@ -37,19 +37,25 @@ def grid_sample(
     padding_mode: str = "zeros",
     align_corners: bool | None = False,
 ) -> Value:
-    """The images `x`, `(N, C, H, W)`, read at the points of `grid`, `(N, H_out, W_out, 2)`.
+    """Read images at given points, between their pixels too.
 
-    The result is `(N, C, H_out, W_out)`, and other numbers of spatial axes work alike. A point
-    lists its coordinates from the last axis to the first, so `(x, y)`. They run from -1 to 1
-    between the image's outer edges, or with `align_corners`, between its outer pixels' centres.
-    `mode` is "bilinear", "nearest" or "bicubic". `padding_mode` says what lies outside: "zeros",
-    "border" or "reflection".
+    Other numbers of spatial axes than two work alike.
 
-    >>> import numpy as np
-    >>> from lumigrad import ops
-    >>> image, centre = np.array([[[[1.0, 2.0], [3.0, 4.0]]]]), np.zeros((1, 1, 1, 2))
-    >>> ops.grid_sample(image, centre).item()
-    2.5
+    Args:
+        x: The images, of shape (N, C, H, W).
+        grid: The points, of shape (N, H_out, W_out, 2). A point lists its coordinates from the last
+            axis to the first, so `(x, y)`. They run from -1 to 1 between the image's outer edges.
+        mode: "bilinear", "nearest" or "bicubic".
+        padding_mode: What lies outside the image: "zeros", "border" or "reflection".
+        align_corners: Put -1 and 1 at the centres of the outer pixels instead.
+
+    Returns:
+        An array of shape (N, C, H_out, W_out).
+
+    Example:
+        >>> image, centre = np.array([[[[1.0, 2.0], [3.0, 4.0]]]]), np.zeros((1, 1, 1, 2))
+        >>> ops.grid_sample(image, centre).item()
+        2.5
     """
     what = "grid_sample"
     x, grid = map(wrap_array, floating(what, x, grid))
@@ -77,15 +83,21 @@ def rotate(
     *,
     center: Value | None = None,
 ) -> Value:
-    """The images `x`, `(N, C, H, W)`, turned anticlockwise by `angle` radians, in the same shape.
+    """Turn images anticlockwise.
 
-    `angle` is one number, or one for each image. `center` is the `(row, column)` that stays in
-    place, by default the middle. `mode` and `padding_mode` are those of `grid_sample`.
+    Args:
+        x: The images, of shape (N, C, H, W).
+        angle: The angle in radians: one number, or one for each image.
+        mode: "bilinear", "nearest" or "bicubic".
+        padding_mode: What lies outside the image: "zeros", "border" or "reflection".
+        center: The `(row, column)` that stays in place. By default, the middle.
 
-    >>> import numpy as np
-    >>> from lumigrad import ops
-    >>> ops.rotate([[[[1.0, 2.0], [3.0, 4.0]]]], np.pi / 2, "nearest")[0, 0].tolist()
-    [[2.0, 4.0], [1.0, 3.0]]
+    Returns:
+        An array of the shape of `x`.
+
+    Example:
+        >>> ops.rotate([[[[1.0, 2.0], [3.0, 4.0]]]], np.pi / 2, "nearest")[0, 0].tolist()
+        [[2.0, 4.0], [1.0, 3.0]]
     """
     what = "rotate"
     x, angle = wrap_array(*floating(what, x)), wrap_array(*floating(f"{what}: angle", angle))

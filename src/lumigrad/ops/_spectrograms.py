@@ -36,19 +36,26 @@ def stft(
     onesided: bool | None = None,
     return_complex: bool = True,
 ) -> Value:
-    """The short-time Fourier transform of signals `(..., samples)`: `(..., frequencies, frames)`.
+    """The short-time Fourier transform.
 
-    A frame of `n_fft` samples starts every `hop_length`, by default `n_fft // 4`. `window` has
-    `win_length` weights, by default ones, and sits in the middle of the frame. With `center`, the
-    signal is first padded by `n_fft // 2` at each end, in `pad_mode`: "reflect", "constant",
-    "replicate" or "circular". `normalized` divides by `sqrt(n_fft)`. `onesided`, the default for
-    real input, keeps `n_fft // 2 + 1` frequencies. Without `return_complex`, the real and imaginary
-    parts lie along a new last axis.
+    Args:
+        x: Signals, of shape (..., samples).
+        n_fft: The number of samples in a frame.
+        hop_length: The distance between the starts of frames. By default, `n_fft // 4`.
+        win_length: The number of weights in the window.
+        window: The weights, by default ones. They sit in the middle of the frame.
+        center: First pad the signal by `n_fft // 2` at each end.
+        pad_mode: How to pad: "reflect", "constant", "replicate" or "circular".
+        normalized: Divide by `sqrt(n_fft)`.
+        onesided: Keep only `n_fft // 2 + 1` frequencies. This is the default for real input.
+        return_complex: If false, the real and imaginary parts lie along a new last axis.
 
-    >>> import numpy as np
-    >>> from lumigrad import ops
-    >>> ops.stft(np.ones((2, 64)), 16, window=np.hanning(17)[:-1]).shape
-    (2, 9, 17)
+    Returns:
+        An array of shape (..., frequencies, frames).
+
+    Example:
+        >>> ops.stft(np.ones((2, 64)), 16, window=np.hanning(17)[:-1]).shape
+        (2, 9, 17)
     """
     what = "stft"
     x = _inexact(what, x)
@@ -86,17 +93,27 @@ def istft(
     length: int | None = None,
     return_complex: bool = False,
 ) -> Value:
-    """The signals `(..., samples)` whose `stft` is closest to `x`, `(..., frequencies, frames)`.
+    """Invert `stft`: find the signals whose transform is closest to `x`.
 
-    The options are those that `stft` was given, and `onesided` follows from the number of
-    frequencies. `length` cuts the result, or pads it with zeros. `return_complex` keeps the
-    imaginary part, and needs all `n_fft` frequencies.
+    Args:
+        x: Spectra, of shape (..., frequencies, frames).
+        n_fft: As in the call of `stft`.
+        hop_length: As in the call of `stft`.
+        win_length: As in the call of `stft`.
+        window: As in the call of `stft`.
+        center: As in the call of `stft`.
+        normalized: As in the call of `stft`.
+        onesided: By default it follows from the number of frequencies.
+        length: Cut the result to this many samples, or pad it with zeros.
+        return_complex: Keep the imaginary part. This needs all `n_fft` frequencies.
 
-    >>> import numpy as np
-    >>> from lumigrad import ops
-    >>> signal = np.arange(30.0)
-    >>> np.allclose(ops.istft(ops.stft(signal, 16), 16, length=30), signal)
-    True
+    Returns:
+        Signals, of shape (..., samples).
+
+    Example:
+        >>> signal = np.arange(30.0)
+        >>> np.allclose(ops.istft(ops.stft(signal, 16), 16, length=30), signal)
+        True
     """
     what = "istft"
     x = _inexact(what, x)
@@ -177,15 +194,26 @@ def mel_filters(
     mel_scale: str = "htk",
     dtype: DTypeLike = np.float32,
 ) -> np.ndarray:
-    """Triangular filters `(n_freqs, n_mels)`, evenly spaced in mels from `f_min` to `f_max` hertz.
+    """Make triangular filters that are evenly spaced in mels.
 
-    The `n_freqs` frequencies run from 0 to half the `sample_rate`, which is the default `f_max`, so
-    `filters.T @ abs(stft(x, n_fft)) ** 2` is a mel spectrogram. Each filter peaks at 1, or with
-    `norm="slaney"` has an area of 1. `mel_scale` is "htk" or "slaney". The result is a constant.
+    `filters.T @ abs(stft(x, n_fft)) ** 2` is then a mel spectrogram.
 
-    >>> from lumigrad import ops
-    >>> ops.mel_filters(201, 40, 16_000).shape
-    (201, 40)
+    Args:
+        n_freqs: The number of frequencies, which run from 0 to half the `sample_rate`.
+        n_mels: The number of filters.
+        sample_rate: The samples in a second.
+        f_min: Where the filters begin, in hertz.
+        f_max: Where they end. By default, half the `sample_rate`.
+        norm: With None each filter peaks at 1, and with "slaney" it has an area of 1.
+        mel_scale: "htk" or "slaney".
+        dtype: The result's dtype.
+
+    Returns:
+        A constant array of shape (n_freqs, n_mels).
+
+    Example:
+        >>> ops.mel_filters(201, 40, 16_000).shape
+        (201, 40)
     """
     what = "mel_filters"
     n_freqs, n_mels = whole_number(what, "n_freqs", n_freqs), whole_number(what, "n_mels", n_mels)

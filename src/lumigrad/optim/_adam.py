@@ -274,8 +274,15 @@ class AdaBelief(_TwoMoments):
 
 @dataclass(frozen=True)
 class OAdam(_TwoMoments):
-    """Optimistic Adam, for adversarial games (Daskalakis et al., arXiv:1711.00141). It takes twice
-    Adam's step, less Adam's step before. Its arguments are Adam's.
+    """Optimistic Adam, for adversarial games (Daskalakis et al., arXiv:1711.00141).
+
+    It takes twice Adam's step, less Adam's step before.
+
+    Args:
+        lr: The learning rate, or a schedule: a function from the step to a rate.
+        betas: The decay rates of the moving averages of the gradient and of its square.
+        eps: Added to the divisor, to keep it from zero.
+        weight_decay: The multiple of the parameters that is added to the gradient.
 
     Example:
         >>> oadam, w = optim.OAdam(0.1), np.ones(1)

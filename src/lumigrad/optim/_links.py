@@ -113,8 +113,12 @@ class WeightDecay(_Link):
 
 @dataclass(frozen=True)
 class SignDecay(_Link):
-    """Adds `sign_decay * sign(params)` to the gradient, as an L1 penalty on the loss would. Placed
-    after a chain's optimiser, it takes that much off the parameters directly.
+    """Adds `sign_decay * sign(params)` to the gradient, as an L1 penalty on the loss would.
+
+    Placed after a chain's optimiser, it takes that much off the parameters directly.
+
+    Args:
+        sign_decay: The weight of the penalty, 0 or more.
 
     Example:
         >>> lasso, w = optim.chain(optim.SignDecay(0.5), optim.SGD(1.0)), np.array([2.0, -3.0])

@@ -24,9 +24,9 @@ def map(f: Callable[..., object], tree: Tree, *rest: object) -> Tree:
     Returns:
         A tree like `tree`, of the results.
 
-    >>> import lumigrad as lg
-    >>> lg.tree.map(lambda a, b: a + b, {"x": 1, "y": (2, 3)}, {"x": 10, "y": (20, 30)})
-    {'x': 11, 'y': (22, 33)}
+    Example:
+        >>> lg.tree.map(lambda a, b: a + b, {"x": 1, "y": (2, 3)}, {"x": 10, "y": (20, 30)})
+        {'x': 11, 'y': (22, 33)}
     """
     if not callable(f):
         raise ArgumentTypeError(f"tree.map: the function comes first, got {type(f).__name__}.")
@@ -34,11 +34,17 @@ def map(f: Callable[..., object], tree: Tree, *rest: object) -> Tree:
 
 
 def leaves(tree: object) -> list[Any]:
-    """The leaves of `tree`, depth first, with those of a dict in its own order.
+    """List the leaves of a tree.
 
-    >>> import lumigrad as lg
-    >>> lg.tree.leaves({"b": [1, None], "a": 2})
-    [1, 2]
+    Args:
+        tree: Any tree. `None` has no leaves.
+
+    Returns:
+        The leaves, depth first, with those of a dict in its own order.
+
+    Example:
+        >>> lg.tree.leaves({"b": [1, None], "a": 2})
+        [1, 2]
     """
     return trees.leaves(tree)
 
@@ -54,14 +60,13 @@ def stack(trees: Iterable[Tree]) -> Tree:
         A tree like each of them, in which a leaf of shape `s` has the shape `(len(trees), *s)`.
         A `ComponentArray` keeps its names.
 
-    >>> import numpy as np
-    >>> import lumigrad as lg
-    >>> members = [lg.ComponentArray(w=np.full(2, k), b=k) for k in (1.0, 2.0, 3.0)]
-    >>> ensemble = lg.tree.stack(members)
-    >>> ensemble.w.shape
-    (3, 2)
-    >>> lg.vmap(lambda p: p.w.sum() + p.b)(ensemble)
-    array([3., 6., 9.])
+    Example:
+        >>> members = [lg.ComponentArray(w=np.full(2, k), b=k) for k in (1.0, 2.0, 3.0)]
+        >>> ensemble = lg.tree.stack(members)
+        >>> ensemble.w.shape
+        (3, 2)
+        >>> lg.vmap(lambda p: p.w.sum() + p.b)(ensemble)
+        array([3., 6., 9.])
     """
     return _stack(list(trees))
 
@@ -94,10 +99,9 @@ def unstack(tree: Tree) -> list[Tree]:
     Returns:
         That many trees. Their arrays are views of those in `tree`.
 
-    >>> import numpy as np
-    >>> import lumigrad as lg
-    >>> lg.tree.unstack({"w": np.eye(2)})
-    [{'w': array([1., 0.])}, {'w': array([0., 1.])}]
+    Example:
+        >>> lg.tree.unstack({"w": np.eye(2)})
+        [{'w': array([1., 0.])}, {'w': array([0., 1.])}]
     """
     found, structure = trees.flatten(tree, _is_one_vector)
     lengths = {
