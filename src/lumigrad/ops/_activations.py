@@ -13,6 +13,7 @@ from .. import _primitives as P
 from .._core import Value
 from .._core.errors import ArgumentError, ShapeError
 from .._numpy_api import unwrap, wrap
+from .._primitives.gelu import gelu as exact_gelu
 from ..random import uniform
 from ._operands import (
     floating,
@@ -188,10 +189,6 @@ def selu(x: Any) -> Any:
     return wrap(P.multiply(unscaled, SELU_SCALE))
 
 
-def _normal_distribution(x: Value) -> Value:
-    return P.multiply(P.add(P.erf(P.multiply(x, math.sqrt(0.5))), 1), 0.5)
-
-
 def _approximate_normal_distribution(x: Value) -> Value:
     # (1 + tanh(u)) / 2 is logistic(2 u).
     slope = 2 * math.sqrt(2 / math.pi)
@@ -206,7 +203,7 @@ def gelu(x: Any, approximate: bool | str = False) -> Any:
         raise ArgumentError(f"gelu: expected True or False for approximate, got {approximate!r}.")
     exact = approximate in (False, "none")
     (x,) = floating("gelu", x)
-    return wrap(_gated(x, _normal_distribution if exact else _approximate_normal_distribution))
+    return wrap(exact_gelu(x) if exact else _gated(x, _approximate_normal_distribution))
 
 
 @takes_padded

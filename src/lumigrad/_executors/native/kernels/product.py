@@ -349,7 +349,7 @@ class _Writer:
         size, each = kind.lanes * kind.bits // 8, self.kernel.tile.layers * len(vectors)
 
         def store_rows(first: Operand | int, values: list[Operand]) -> None:
-            places = []
+            places: list[Place] = []
             top = emitter.advance(pointers, self.row, first)
             for row, layer in np.ndindex(len(values) // each, self.kernel.tile.layers):
                 line = emitter.advance(emitter.advance(top, self.row, row), self.layer, layer)
