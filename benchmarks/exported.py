@@ -13,6 +13,7 @@ import timeit
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 
 import lumigrad as lg
@@ -32,13 +33,11 @@ def _object_call(f, x, y, path: Path, cpu: str | None):
 
 
 def _onnx_call(f, x, y, path: Path):
-    import onnx
-    from onnxruntime.tools.onnx_model_utils import make_dim_param_fixed
-
     lg.export(f, x, path)
     # It is told the batch size too, so that it can fold all arithmetic on shapes.
     model = onnx.load(path)
-    make_dim_param_fixed(model.graph, "batch", 1)
+    for item in (*model.graph.input, *model.graph.output):
+        item.type.tensor_type.shape.dim[0].dim_value = 1
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)

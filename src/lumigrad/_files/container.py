@@ -8,6 +8,7 @@ import json
 import os
 import secrets
 import stat
+import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -80,7 +81,7 @@ def replace_files(contents: Mapping[str, bytes]) -> None:
             staged[name] = os.path.join(os.path.dirname(path), partial), path
             _stage(*staged[name], data)
         for name in contents:
-            os.replace(*staged[name])
+            _rename(*staged[name])
     except OSError as error:
         raise _storage_error(error, "nothing was written", name) from error
     finally:
@@ -100,6 +101,21 @@ def _stage(temporary: str, path: str, data: bytes) -> None:
         if not stat.S_ISREG(previous):
             raise OSError(None, "Not a regular file")
         os.chmod(temporary, stat.S_IMODE(previous))
+
+
+def _rename(source: str, destination: str) -> None:
+    """Windows refuses while any process has either file open. Readers and virus scanners soon
+    close it, so this waits for them."""
+    for pause in _RENAME_PAUSES:
+        try:
+            return os.replace(source, destination)
+        except PermissionError as error:
+            if not hasattr(error, "winerror"):
+                raise
+            refusal = error
+        time.sleep(pause)
+    cause = "The file is read-only or open in a program. Close it there, or use another name"
+    raise PermissionError(refusal.errno, cause) from refusal
 
 
 def checksum(tensors: Mapping[str, np.ndarray], tree: str) -> str:

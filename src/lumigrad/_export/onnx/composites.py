@@ -102,11 +102,10 @@ def _scaled_erfc_coefficients(degree: int) -> list[float]:
     """Of (x + 4) erfcx(x), which is smooth in u = (x - 4) / (x + 4) for all positive x."""
     from scipy.special import erfcx  # slow to import
 
-    def scaled(u: np.ndarray) -> np.ndarray:
-        return 8 / (1 - u) * erfcx(4 * (1 + u) / (1 - u))
-
     chebyshev = np.polynomial.chebyshev
-    return chebyshev.cheb2poly(chebyshev.chebinterpolate(scaled, degree)).tolist()
+    u = chebyshev.chebpts1(degree + 1)
+    values = 8 / (1 - u) * erfcx(4 * (1 + u) / (1 - u))
+    return chebyshev.cheb2poly(chebyshev.chebfit(u, values, degree)).tolist()
 
 
 def _erfc(x: Value) -> Value:

@@ -77,6 +77,6 @@ LOWERINGS: dict[str, Lowering] = {
     "not_equal": _not_equal,
     "fmod": _fmod,
     "floor_divide": _floor_divide,
-    "select": lambda b, node, *operands: b.where(*operands),
+    "select": lambda b, node, condition, x, y: b.where(condition, x, y),
     "cast": lambda b, node, x: x,
 }
