@@ -158,3 +158,15 @@ def test_keys_give_each_member_its_own_draw_and_an_opaque_function_may_draw():
         warnings.simplefilter("error")
         draws = lg.vmap(lg.random.normal)(lg.random.split(lg.random.key(0), 3))
         assert len(set(draws)) == len(set(lg.vmap(noisy)(np.zeros(3)))) == 3
+
+
+@pytest.mark.parametrize("transform", [lg.grad, lambda f: lg.jit(lg.grad(f))])
+def test_a_refusal_that_the_function_swallows_is_reported(transform):
+    def guarded(x):
+        try:
+            return float(x) ** 2
+        except Exception:
+            return 1e10
+
+    with pytest.warns(UserWarning, match="guarded .* caught an error that only traced values"):
+        transform(guarded)(1.0)

@@ -12,7 +12,7 @@ class LumigradError(Exception):
 
 
 class _Refusals(threading.local):
-    # Each TraceError that was made during the running traceable call, if there is one.
+    # Each TraceError that was made during the outermost running transformation, if any.
     made: list[Exception] | None = None
 
 

@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 import numpy as np
 
 from .diagnosis import clearer
-from .errors import TraceError
-from .tracebacks import Line, user_frames
+from .errors import TraceError, refusals
+from .tracebacks import Line, is_hidden, user_frames, warn
 from .types import Shape
 
 if TYPE_CHECKING:
@@ -54,6 +54,7 @@ class Level:
         # The outermost level's list of float32 arrays that became float64, with the line if any.
         self.promotions: list[tuple[Shape, tuple[Line, ...]]] = []
         self._caller: FrameType | None = None
+        self._outer_refusals: list[Exception] | None = None
 
     def process(self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
         """Apply `primitive` to values, none of which belongs to a higher level."""
@@ -70,6 +71,7 @@ class Level:
     def __enter__(self) -> Self:
         if not active.levels:
             self._caller = next(user_frames(), None)
+            self._outer_refusals, refusals.made = refusals.made, []
         # Compiled code cannot warn about overflow, and derivative rules would warn about values
         # that the user never wrote.
         self._quiet = np.errstate(all="ignore")
@@ -90,10 +92,27 @@ class Level:
             with ExitStack() as stack:  # each one runs, even if another raises
                 for finalizer in vars(self).pop("finalizers"):
                     stack.callback(finalizer, error is not None)
+        if not active.levels:
+            made, refusals.made = refusals.made, self._outer_refusals
+            if made and error is None:
+                _warn_of_caught(made)
         if isinstance(error, Exception) and (better := clearer(error)) is not None:
             # The user's frames belong to the error that they will read, and are shown once.
             better.__traceback__, error.__traceback__ = error.__traceback__, None
             raise better from better.__cause__
+
+
+def _warn_of_caught(errors: list[Exception]) -> None:
+    """Code such as `except Exception: return -np.inf` turns a refusal into a wrong answer."""
+    for error in errors:
+        catcher = error.__traceback__  # it begins at the frame that caught the error
+        if catcher is not None and not is_hidden(catcher.tb_frame):
+            code = catcher.tb_frame.f_code
+            warn(
+                f"{code.co_name} ({code.co_filename}:{catcher.tb_lineno}) caught an error that "
+                f"only traced values cause, so its result may not be the plain call's: {error}"
+            )
+            return
 
 
 class Tracer:

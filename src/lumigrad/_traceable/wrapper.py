@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
@@ -13,10 +12,10 @@ import numpy as np
 
 from .._core import active, trees
 from .._core.diagnosis import Untraceable, clearer
-from .._core.errors import ArgumentTypeError, TraceError, refusals
+from .._core.errors import ArgumentTypeError, TraceError
 from .._core.origins import is_internal, package_of
 from .._core.substituted import WRAP_IT
-from .._core.tracebacks import is_hidden, warn
+from .._core.tracebacks import warn
 from . import loans, patches
 from .buffers import Buffer, released
 from .memory import Scope, running
@@ -60,7 +59,7 @@ def traceable(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     def wrapper(*args: Parameters.args, **options: Parameters.kwargs) -> Result:
         if not active.levels:
             return f(*args, **options)
-        with _warning_of_caught_refusals(), _Call(f, args, options, sys._getframe(1)) as call:
+        with _Call(f, args, options, sys._getframe(1)) as call:
             function, arguments, named = call.parts
             try:
                 return call.returned(function(*arguments, **named))
@@ -70,26 +69,6 @@ def traceable(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
                 raise better.with_traceback(error.__traceback__) from better.__cause__
 
     return wrapper
-
-
-@contextmanager
-def _warning_of_caught_refusals() -> Iterator[None]:
-    """Code such as `except Exception: return -np.inf` turns a refusal into a wrong answer."""
-    made: list[Exception] = []
-    outer, refusals.made = refusals.made, made
-    try:
-        yield
-    finally:
-        refusals.made = outer
-    for error in made:
-        catcher = error.__traceback__  # it begins at the frame that caught the error
-        if catcher is not None and not is_hidden(catcher.tb_frame):
-            code = catcher.tb_frame.f_code
-            warn(
-                f"{code.co_name} ({code.co_filename}:{catcher.tb_lineno}) caught an error that "
-                f"only traced values cause, so its result may not be the plain call's: {error}"
-            )
-            return
 
 
 def _without_advice_to_wrap(error: Exception) -> BaseException:
