@@ -25,6 +25,11 @@ plugins:
         python:
           paths: [src] # read, not imported
           options:
+            extensions: [tools/docstring_examples.py]
+            docstring_options:
+              # A "Returns:" section is one paragraph, not a list of named values.
+              returns_multiple_items: false
+              returns_named_value: false
             show_root_toc_entry: false
             show_source: false
             show_bases: false
