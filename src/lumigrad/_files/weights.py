@@ -31,22 +31,31 @@ def load_weights(
     rename: Rename | None = None,
     skip: Iterable[str] = (),
 ) -> tuple[Any, Any]:
-    """Copies of `params` and `state`, filled from named weights.
-
-    `path` is a mapping such as a PyTorch `state_dict`, a safetensors file of one, a checkpoint, or
-    a file in which `lg.save` put parameters, alone or with their state.
+    """Fill a model's parameters and state from named weights.
 
     A position such as `0` also matches `layer_0`, and the names in PyTorch's recurrent modules and
-    weight norm match our layers'. `rename` maps the file's names, or their dotted prefixes, to the
-    model's; it may be a function of the whole name. Entries under a path in `skip`, spelled as in
-    the file or as in the model, keep their values. Any other entry that is missing, extra or
-    misshapen raises. Values take the model's dtypes.
+    weight norm match our layers'. An entry that is missing, extra or misshapen raises an error,
+    unless it is skipped.
 
-    >>> import numpy as np, lumigrad as lg
-    >>> params, state = lg.setup(lg.nn.Dense(2, 1))
-    >>> weights = {"weight": np.ones((1, 2)), "bias": np.zeros(1)}
-    >>> lg.load_weights(weights, params, state)[0].weight
-    array([[1., 1.]], dtype=float32)
+    Args:
+        path: A mapping such as a PyTorch `state_dict`, a safetensors file of one, a checkpoint, or
+            a file in which `lg.save` put parameters, alone or with their state.
+        params: The model's parameters, as `lg.setup` gives them.
+        state: The model's state, which takes such entries as running statistics.
+        rename: Maps the file's names, or their dotted prefixes, to the model's. It may be a
+            function of the whole name. A name that maps to None is left out.
+        skip: Dotted paths, spelled as in the file or as in the model, under which entries keep
+            their values.
+
+    Returns:
+        Filled copies of `params` and `state`, in the model's dtypes.
+
+    Example:
+        >>> weights = {"fc.weight": np.ones((2, 3)), "fc.bias": np.ones(2)}
+        >>> params, state = lg.setup(nn.Chain(head=nn.Dense(3, 2)))
+        >>> params, state = lg.load_weights(weights, params, state, rename={"fc": "head"})
+        >>> print(params.head.bias)
+        [1. 1.]
     """
     if not (rename is None or callable(rename) or isinstance(rename, Mapping)):
         raise ArgumentTypeError(

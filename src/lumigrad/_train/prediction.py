@@ -23,8 +23,25 @@ from .packing import as_arrays, cast_floats, floating_dtype, pack
 
 
 def predict(model: Any, x: Any, params: Any, state: Any, batch_size: int | None = None) -> Any:
-    """The output of `model` on `x` in test mode, compiled. With a `batch_size`, `x` goes through
-    that many rows at a time."""
+    """Run a model in test mode, compiled.
+
+    Args:
+        model: A layer, or a function `model(x, params, state)` that gives `(y, state)`.
+        x: The input, of shape (N, ...), or a tree of such arrays. Floating arrays are cast to the
+            parameters' dtype.
+        params: The model's parameters.
+        state: The model's state, in either mode. It is not changed.
+        batch_size: Run this many rows at a time, and join the outputs. By default, all at once.
+
+    Returns:
+        The model's output alone, without a state.
+
+    Example:
+        >>> model = nn.Dense(3, 2)
+        >>> params, state = lg.setup(model)
+        >>> lg.predict(model, np.ones((5, 3)), params, state).shape
+        (5, 2)
+    """
     return predict_by_name(model, x, params, state, batch_size, None)
 
 

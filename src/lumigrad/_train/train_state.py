@@ -36,18 +36,31 @@ BACKENDS = ("compiled", "eager", "inplace")
 class TrainState(TrainVariables):
     """Trains `params` with `optimizer`. It owns copies of what it is given.
 
-    An objective is `objective(model, params, state, batch) -> (loss, new_state, stats)`, and
-    `model` (which may be None) and `state` (any tree) are only handed on to it. A step is atomic:
-    after an error or Ctrl-C, everything is as it was after the last whole step, and other threads
-    that read, save or step it see whole steps only.
+    An objective is a function `objective(model, params, state, batch)` that returns
+    `(loss, new_state, stats)`. `lg.supervised` makes one from a loss.
 
-    backend: "compiled" replays each step as one native call; "eager" records it anew each time;
-        "inplace" does so with `lg.autodiff` into one reused shadow.
-    frozen: dotted paths, or patterns such as "*.bias", of parameters that stay as they are.
-    device: where everything is kept and computed. By default, where `params` are.
-    comm: an mpi4py communicator, whose ranks then train one model on their parts of the data.
-    nonfinite: a NaN or infinite loss or gradient raises, or with "skip" drops that step.
-    average: the decay, such as 0.999, of a moving average that is kept as `averaged_params`.
+    A step is atomic: after an error or Ctrl-C, everything is as it was after the last whole step,
+    and other threads that read, save or step it see whole steps only.
+
+    Args:
+        model: What is handed on to the objective, such as a layer. It may be None.
+        params: The first parameters: a `ComponentArray`, an array, a number or a tree of them.
+        state: Any tree, which is handed on to the objective and replaced by what that returns.
+        optimizer: An `optim.Optimizer`, such as `optim.Adam()`.
+        backend: "compiled" replays each step as one native call; "eager" records it anew each time;
+            "inplace" does so with `lg.autodiff` into one reused shadow.
+        frozen: Dotted paths, or patterns such as `"*.bias"`, of parameters that stay as they are.
+        device: Where everything is kept and computed. By default, where `params` are.
+        comm: An mpi4py communicator, whose ranks then train one model on their parts of the data.
+        nonfinite: A NaN or infinite loss or gradient raises, or with "skip" drops that step.
+        average: The decay, such as 0.999, of a moving average that is kept as `averaged_params`.
+
+    Example:
+        >>> model, x = nn.Dense(1, 1), np.array([[-1.0], [1.0]])
+        >>> ts = lg.TrainState(model, *lg.setup(model), optim.SGD(0.25))
+        >>> history = ts.fit(lg.supervised(losses.mse), (x, 2 * x + 1), epochs=50, progress=False)
+        >>> print(ts.predict(np.array([[3.0]])).round(2))
+        [[7.]]
     """
 
     def __init__(
@@ -134,8 +147,24 @@ class TrainState(TrainVariables):
     def compute_gradients(
         self, objective: Objective, batch: Any = None, *args: object
     ) -> tuple[Any, Any, Any]:
-        """The first half of `train_step`, with the same arguments. It advances `state`, and gives
-        `(grads, loss, stats)`."""
+        """Take the first half of a step. It advances `state`, and leaves the parameters.
+
+        Args:
+            objective: Called as `objective(model, params, state, batch, *args)`.
+            batch: Any tree, as for `train_step`.
+            *args: Values that change between steps, as for `train_step`.
+
+        Returns:
+            `(grads, loss, stats)`, where `grads` has the structure and shapes of `params`.
+
+        Example:
+            >>> ts = lg.TrainState(None, 2.0, None, optim.SGD(0.25))
+            >>> objective = lambda model, w, state, batch: (w**2, state, {})
+            >>> grads, loss, stats = ts.compute_gradients(objective)
+            >>> ts.apply_gradients(grads)
+            >>> print(grads, loss, ts.params)
+            4.0 4.0 1.0
+        """
         try:
             return self._engine.call(programs.compute_gradients, objective, args, batch)
         except Exception as error:
@@ -144,7 +173,12 @@ class TrainState(TrainVariables):
             raise
 
     def apply_gradients(self, grads: Any) -> None:
-        """The second half of a step, which advances `params`, `opt_state` and `step`."""
+        """Take the second half of a step, which advances `params`, `opt_state` and `step`.
+
+        Args:
+            grads: Gradients with the structure and shapes of `params`, as `compute_gradients` gives
+                them.
+        """
         try:
             self._engine.call(programs.apply_gradients, None, (), grads, "grads")
         except Exception as error:
@@ -167,13 +201,36 @@ class TrainState(TrainVariables):
         progress: bool = True,
         args: tuple[object, ...] = (),
     ) -> History:
-        """Train for `epochs` passes over `data`, or over the re-iterable `batches`.
+        """Train for a number of passes over the data.
 
-        With no `batch_size`, `data` is any tree and is passed whole: one step an epoch. Otherwise
-        its arrays are cut by rows, in an order that depends on `rng` and `step`. `validation` runs
-        in test mode. It has `data`'s form, or is the share of its rows that `rng` picks and holds
-        out. `callback(ts, history)` runs after each epoch, and stops the run by returning True.
-        The objective gets `args` after each batch, whole.
+        Args:
+            objective: Called as `objective(model, params, state, batch, *args)`.
+            data: Any tree, such as `(x, y)`.
+            epochs: The number of passes.
+            batch_size: Cut the arrays of `data` into batches of this many rows. Without it, `data`
+                is passed whole: one step an epoch.
+            batches: In place of `data`, an iterable of batches that can be iterated once an epoch.
+            shuffle: With a `batch_size`, take the rows in an order that depends on `rng` and
+                `step`.
+            drop_last: Leave out a last batch that has fewer than `batch_size` rows.
+            rng: A seed or a NumPy generator.
+            validation: Data that the objective is run on after each epoch, in test mode. It has the
+                form of `data`, or is the share of its rows that `rng` picks and holds out.
+            callbacks: Each is called as `callback(ts, history)` after each epoch, and stops the run
+                by returning True.
+            progress: Whether to show the progress.
+            args: What the objective gets after each batch, whole.
+
+        Returns:
+            The `History` of the losses and stats by epoch.
+
+        Example:
+            >>> model, x = nn.Dense(1, 1), np.linspace(-1, 1, 20)[:, None]
+            >>> ts = lg.TrainState(model, *lg.setup(model), optim.Adam(0.01))
+            >>> objective = lg.supervised(losses.mse)
+            >>> history = ts.fit(objective, (x, 2 * x), epochs=3, batch_size=5, progress=False)
+            >>> len(history.loss), ts.step
+            (3, 12)
         """
         with self._engine.ranks.together(), contextlib.ExitStack() as cleanup:
             cleanup.callback(self._forget_untrained_columns)
@@ -219,8 +276,21 @@ class TrainState(TrainVariables):
             self._engine.columns.known.clear()
 
     def predict(self, x: Any, batch_size: int | None = None) -> Any:
-        """The model's output in test mode, compiled, for `batch_size` rows at a time. The columns
-        of a data frame are matched by name to those of training."""
+        """Run the model in test mode, compiled, with the present parameters and state.
+
+        Args:
+            x: The input, of shape (N, ...), or a tree of such arrays. The columns of a data frame
+                are matched by name to those of training.
+            batch_size: Run this many rows at a time, and join the outputs. By default, all at once.
+
+        Returns:
+            The model's output alone, without a state.
+
+        Example:
+            >>> model = nn.Dense(3, 2)
+            >>> lg.TrainState(model, *lg.setup(model), optim.Adam()).predict(np.ones((5, 3))).shape
+            (5, 2)
+        """
         engine = self._engine
         try:
             if is_tracing():

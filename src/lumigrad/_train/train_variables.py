@@ -46,7 +46,7 @@ class TrainVariables:
     _frozen_was_set: bool
     _tuning: Tuning
     _history: History
-    _first_outlines: dict[str, object]
+    _first_outlines: dict[str, dict[str, str]]
 
     @property
     def model(self) -> Any:
@@ -150,8 +150,18 @@ class TrainVariables:
         return now, dataclasses.replace(self._engine.method, rule=Rule(rule.optimizer, partition))
 
     def adjust(self, group: str | None = None, /, **hyperparameters: Any) -> None:
-        """Change hyperparameters, such as `lr`, inside chains too, with no new recording. Given
-        the pattern of one of `optim.groups`, it changes that group alone."""
+        """Change hyperparameters, inside chains too, with no new recording.
+
+        Args:
+            group: The pattern of one of `optim.groups`, to change that group alone.
+            **hyperparameters: New values for the optimiser's fields, such as `lr`.
+
+        Example:
+            >>> ts = lg.TrainState(None, 2.0, None, optim.SGD(0.25))
+            >>> ts.adjust(lr=0.125)
+            >>> ts.lr
+            0.125
+        """
         self._tune(lambda tuning: tuning.adjusted(group, hyperparameters))
 
     def _tune(self, change: Callable[[Tuning], Tuning]) -> None:
@@ -175,7 +185,17 @@ class TrainVariables:
         return self._engine.steps.explain(**options)
 
     def save(self, path: Path) -> None:
-        """Write a checkpoint, atomically. `lg.load` reads it as a dict of its parts."""
+        """Write a checkpoint, atomically. `lg.load` reads it as a dict of its parts.
+
+        Args:
+            path: The file to write.
+
+        Example:
+            >>> ts = lg.TrainState(None, 2.0, None, optim.SGD(0.25))
+            >>> ts.save("run.safetensors")
+            >>> list(lg.load("run.safetensors"))
+            ['params', 'state', 'opt_state', 'step']
+        """
         self._engine.ranks.on_first("save", lambda: write_document(path, self._checkpoint()))
 
     def _checkpoint(self) -> Document:
@@ -204,6 +224,17 @@ class TrainVariables:
 
         What the constructor was given comes from this TrainState, and what `adjust` or an
         assignment to `frozen` changed before `save` comes from the file.
+
+        Args:
+            path: A file that `save` wrote.
+
+        Example:
+            >>> ts = lg.TrainState(None, 2.0, None, optim.SGD(0.25))
+            >>> ts.save("run.safetensors")
+            >>> ts.params = 5.0
+            >>> ts.restore("run.safetensors")
+            >>> print(ts.params)
+            2.0
         """
         with self._engine.ranks.together():
             self._engine.ranks.exchange("restore")  # rank 0 may still be writing
