@@ -19,6 +19,7 @@ from .._executors.native.runtime.code import Code, word
 from .._executors.native.steps import Branch, Check, Launch, Loop, Step
 from .._executors.native.table import address
 from .._executors.native.target import Target
+from .factorisations import DOUBT, DOUBTFUL_PIVOT, without_lapack
 from .recording import failure_text
 
 # Private names have a dot, so that none is a C identifier.
@@ -97,13 +98,14 @@ class Driver:
     def _write(self, steps: Sequence[Step]) -> None:
         f = self._code
         for step in steps:
-            if isinstance(step, Launch):
+            if isinstance(step, Launch) and (factorisation := without_lapack(step)):
+                f.put(self._frame, DOUBT, 0)
+                self._launch(factorisation)
+                self._fail_if(f.compare("ne", f.get(self._frame, DOUBT), 0), DOUBTFUL_PIVOT)
+            elif isinstance(step, Launch):
                 self._launch(step)
             elif isinstance(step, Check):
-                if (text := failure_text(step.failure)) not in self.failures:
-                    self.failures.append(text)
-                with f.when(self._is_false(step.refs[0])):
-                    f.leave(constant(I32, 1 + self.failures.index(text)))
+                self._fail_if(self._is_false(step.refs[0]), failure_text(step.failure))
             elif isinstance(step, Branch):
                 is_false = self._is_false(step.refs[0])
                 with f.when(is_false):
@@ -113,6 +115,12 @@ class Driver:
             else:
                 assert isinstance(step, Loop)
                 self._loop(step)
+
+    def _fail_if(self, condition: Operand, text: str) -> None:
+        if text not in self.failures:
+            self.failures.append(text)
+        with self._code.when(condition):
+            self._code.leave(constant(I32, 1 + self.failures.index(text)))
 
     def _launch(self, step: Launch) -> None:
         f, key = self._code, (type(step.kernel), step.kernel)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from .._core import Graph
 from .._executors.native import scipy_functions
 from .._executors.native.kernels import RoutineKernel
-from .._executors.native.linalg import factoring, lapack
+from .._executors.native.linalg import lapack
 from .._executors.native.linker import emit_linkable
 from .._executors.native.program import Program, build_program
 from .._executors.native.steps import HostCall, Launch, walk
@@ -53,9 +53,7 @@ def _standalone_program(graph: Graph, target: Target) -> Program:
                 f"Use float32 or float64, and lengths with small prime factors. {_PASS_IT_IN}",
             )
         kernel = step.kernel if isinstance(step, Launch) else None
-        # Even the generated factorisations hand a doubtful matrix to LAPACK.
-        modules = lapack.__name__, factoring.__name__
-        if isinstance(kernel, RoutineKernel) and kernel.routine.__module__ in modules:
+        if isinstance(kernel, RoutineKernel) and kernel.routine.__module__ == lapack.__name__:
             raise Unsupported(
                 f"this linear algebra ({kernel.routine.__name__}) needs LAPACK, which an object "
                 "file lacks",

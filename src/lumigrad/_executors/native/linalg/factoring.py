@@ -1,7 +1,8 @@
 """Generated LU and Cholesky factorisations of small real matrices.
 
 A pivot that may be all rounding error sends its matrix to LAPACK after all, so that whether a
-matrix raises does not depend on whose rounding it got.
+matrix raises does not depend on whose rounding it got. Where there is no LAPACK, the matrix's flag
+is left false.
 """
 
 from __future__ import annotations
@@ -42,7 +43,13 @@ def _clears_rounding(code: Code, pivot: Operand, scale: Operand, dtype: np.dtype
 
 
 def lu(
-    code: Code, getrf: View, source: View, factors: View, pivots: View, regular: View, size: int
+    code: Code,
+    getrf: View | None,
+    source: View,
+    factors: View,
+    pivots: View,
+    regular: View,
+    size: int,
 ) -> None:
     """Gaussian elimination with partial pivoting."""
     f, x = code.function, code.local(source.dtype, size * size, (1, size))
@@ -64,14 +71,17 @@ def lu(
             for i in code.range(below, size):
                 x[i, j] = f.multiply_add(x[i, k], above, x[i, j])
     regular[()] = trusted[0]
-    with f.when(f.binary("xor", trusted[0], True)):
-        _copy(code, source, x, size)
-        lapack.getrf(code, getrf, x, code.local(np.dtype(np.int32), size), pivots, regular, size)
+    if getrf is not None:
+        with f.when(f.binary("xor", trusted[0], True)):
+            _copy(code, source, x, size)
+            lapack.getrf(
+                code, getrf, x, code.local(np.dtype(np.int32), size), pivots, regular, size
+            )
     _copy(code, x, factors, size)
 
 
 def cholesky(
-    code: Code, potrf: View, source: View, factor: View, definite: View, size: int
+    code: Code, potrf: View | None, source: View, factor: View, definite: View, size: int
 ) -> None:
     """A column at a time, from the lower triangle."""
     f = code.function
@@ -94,6 +104,8 @@ def cholesky(
             factor[i, j] = f.multiply(remainder(i, j), reciprocal)
             factor[j, i] = constant(root.type, 0)
     definite[()] = trusted[0]
+    if potrf is None:
+        return
     with f.when(f.binary("xor", trusted[0], True)):
         x = code.local(source.dtype, size * size, (1, size))
         _copy(code, source, x, size)
