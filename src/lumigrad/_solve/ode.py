@@ -22,6 +22,7 @@ from .arguments import Unknowns, real_number, real_operands
 from .ode_adaptive import Control, Method, Problem, System
 from .ode_derivatives import solve
 from .ode_events import solve_to_event
+from .ode_jumps import warning_of_jumps
 from .ode_methods import Field, fixed_steps, rk4_step, tsit5_step
 from .ode_stiff import rodas_step
 from .plain_calls import is_eager, run_compiled, with_constants_as_consts
@@ -78,8 +79,9 @@ def odeint(
     name = "lg.odeint"
     settings, control = _options(name, method, rtol, atol, dt, max_dt, max_steps, has_event=False)
     state = Unknowns(y0, f"{name}: y0")
-    field = _trace_field(name, f, None, state, args)
-    rows = _run(field, settings, [*control, _times(ts), *state.values])
+    rows = _run(
+        _trace_field(name, f, None, state, args), settings, control, _times(ts), state.values
+    )
     leaves, structure = trees.flatten(state.unpack(rows), lambda x: isinstance(x, ComponentArray))
     return structure.unflatten(
         [x.to_dict() if isinstance(x, ComponentArray) else x for x in leaves]
@@ -122,8 +124,7 @@ def odeint_event(
     settings, control = _options(name, method, rtol, atol, dt, max_dt, max_steps, has_event=True)
     state = Unknowns(y0, f"{name}: y0")
     times = P.stack([real_number(t0, f"{name}: t0"), real_number(t1, f"{name}: t1")])
-    field = _trace_field(name, f, event, state, args)
-    t, *y = _run(field, settings, [*control, times, *state.values])
+    t, *y = _run(_trace_field(name, f, event, state, args), settings, control, times, state.values)
     return wrap(t), state.unpack(y)
 
 
@@ -189,8 +190,7 @@ def _trace_field(
         slopes = state.match(call(f), f"{name}: f's result, which must have the form of y0")
         return slopes if event is None else [*slopes, _event_value(call(event))]
 
-    graph, consts = trace(slope, [ArrayType((), FLOAT64), *state.values])
-    return Field(*real_operands(graph, consts))
+    return Field(*trace(slope, [ArrayType((), FLOAT64), *state.values]))
 
 
 def _event_value(result: object) -> Value:
@@ -205,7 +205,11 @@ def _event_value(result: object) -> Value:
     return P.cast(P.reshape(value, ()), FLOAT64)
 
 
-def _run(field: Field, settings: _Settings, operands: list[Value]) -> list[Value]:
+def _run(
+    field: Field, settings: _Settings, control: Control, times: Value, y0: list[Value]
+) -> list[Value]:
+    consts, times, y0 = warning_of_jumps(settings.name, *field, times, y0)
+    field, operands = Field(*real_operands(field.graph, consts)), [*control, times, *y0]
     if not (is_tracing() or field.consts or any(map(device_of, operands))):
         return run_compiled(_solve, field.graph, settings, operands)
     if _METHODS[settings.method].is_stiff and is_eager():
