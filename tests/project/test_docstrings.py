@@ -10,7 +10,14 @@ import pytest
 import lumigrad as lg
 
 SOURCE = Path(lg.__file__).parent
-PREDEFINED = {"np": np, "lg": lg, "nn": lg.nn, "ops": lg.ops, "optim": lg.optim, "losses": lg.losses}
+PREDEFINED = {
+    "np": np,
+    "lg": lg,
+    "nn": lg.nn,
+    "ops": lg.ops,
+    "optim": lg.optim,
+    "losses": lg.losses,
+}
 WITH_EXAMPLES = [
     ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(".__init__")
     for path in sorted(SOURCE.rglob("*.py"))

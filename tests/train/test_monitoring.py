@@ -219,3 +219,26 @@ def test_a_callback_that_prints_or_logs_does_not_garble_the_bar(monkeypatch):
     *printed, bar, _ = terminal.lines()
     assert printed == ["epoch 1", "epoch 2", "epoch 3", "epoch 4"]
     assert bar.startswith("100%") and sys.stdout is terminal
+
+
+@on_every_backend
+def test_the_best_epochs_average_is_restored_with_its_parameters(backend):
+    def objective(model, w, state, target):
+        return (w - target) ** 2, state, {}
+
+    # Each step halves the way to 8, so w is 4, 6, 7 and its average 2, 4, 5.5.
+    ts = lg.TrainState(None, 0.0, None, optim.SGD(0.25), average=0.5, backend=backend)
+    history = ts.fit(objective, 8.0, epochs=9, validation=6.0, callbacks=[lg.EarlyStopping(2)])
+    assert (len(history), ts.params, ts.averaged_params) == (4, 6, 4)
+
+
+def test_nan_in_the_padding_is_not_blamed_for_a_failed_step():
+    model = nn.Recurrence(nn.GRUCell(1, 1))
+    ts = lg.TrainState(model, *lg.setup(model, 0), optim.Adam(), backend="eager")
+    values, y = np.ones((3, 4, 1)), np.array([[0], [0], [np.nan]])
+    values[0, 2:] = np.nan
+    with pytest.raises(lg.NonFiniteError, match=r"data\[1\] has missing.* row 2"):
+        ts.fit(MSE, (nn.Padded(values, [2, 4, 3]), y), epochs=1)
+    values[1, 3] = np.nan
+    with pytest.raises(lg.NonFiniteError, match=r"data\[0\]\.values has missing.* row 1"):
+        ts.fit(MSE, (nn.Padded(values, [2, 4, 3]), y), epochs=1)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from .._core.errors import ArgumentError, ArgumentTypeError
 from ..optim._checks import checked_number
 from .history import History
+from .packing import pack
 
 if TYPE_CHECKING:
     from .train_state import TrainState
@@ -17,21 +18,24 @@ if TYPE_CHECKING:
 _PLATEAU_THRESHOLD = 1e-4
 
 
-class EpochStart(NamedTuple):
+class _Weights(NamedTuple):
+    """Copies of what `EarlyStopping` puts back, as they were after `step` steps."""
+
     step: int
     params: object
     state: object
+    average: object
 
+    @staticmethod
+    def of(ts: TrainState) -> _Weights:
+        with ts._reading() as now:
+            return _Weights(ts.step, ts.params, ts.state, now.average.snapshot())
 
-def note_epoch_start(ts: TrainState, history: History) -> None:
-    """Keep the weights with which an epoch begins. If no callback took the last ones, none wants
-    them, and copying stops."""
-    if "_start" not in vars(history):
-        vars(history)["_start"] = EpochStart(ts.step, ts.params, ts.state)
-
-
-def take_epoch_start(history: History) -> EpochStart | None:
-    return vars(history).pop("_start", None)
+    def put_back(self, ts: TrainState) -> None:
+        with ts._reading() as now:
+            params, state = pack(self.params, "params"), pack(self.state, "state")
+            average = pack(self.average, "average")
+            ts._engine.replace(now._replace(params=params, state=state, average=average))
 
 
 class _Monitor:
@@ -131,9 +135,9 @@ class EarlyStopping(_Monitor):
     It follows the validation loss if there is one, and otherwise the training loss. `monitor`
     names a stat of the same data to follow instead, and `mode="max"` says that higher is better.
     An epoch improves if it beats the best so far by more than `min_delta`. With `restore_best`,
-    `fit` ends with the parameters and state of the best epoch, whether it stopped early or not.
-    Each `fit` starts afresh; afterwards `best_epoch` (from 0) and `best_loss`, the best value of
-    what is followed, describe it.
+    `fit` ends with the parameters, state and moving average of the best epoch, whether it stopped
+    early or not. Each `fit` starts afresh; afterwards `best_epoch` (from 0) and `best_loss`, the
+    best value of what is followed, describe it.
 
     A step's loss is measured before its update. So if an epoch is one step and there is no
     validation, the weights that gave `best_loss` are those with which that epoch began. The mean
@@ -154,17 +158,21 @@ class EarlyStopping(_Monitor):
             raise ArgumentError(f"EarlyStopping: min_delta must be 0 or more, got {min_delta!r}.")
         self.restore_best: bool = restore_best
         self.min_delta: float = float(min_delta)
+        self._epoch_start: _Weights | None = None
 
     def _start(self, history: History | None) -> None:
         super()._start(history)
-        self._best: tuple[Any, Any] | None = None
+        self._best: _Weights | None = None
+
+    def _before_epoch(self, ts: TrainState) -> None:
+        """`fit` calls this if the training loss is followed, which may belong to these weights."""
+        self._epoch_start = _Weights.of(ts) if self.restore_best else None
 
     def __call__(self, ts: TrainState, history: History) -> bool:
-        start = take_epoch_start(history) if self.restore_best else None
+        start, self._epoch_start = self._epoch_start, None
         if self._improves(history, lambda best: self.min_delta):
             if self.restore_best:
-                source = start if start and ts.step == start.step + 1 else ts
-                self._best = (source.params, source.state)
+                self._best = start if start and ts.step == start.step + 1 else _Weights.of(ts)
             return False
         if len(history.val_loss or history.loss) - 1 - self.best_epoch < self.patience:
             return False
@@ -172,11 +180,11 @@ class EarlyStopping(_Monitor):
         return True
 
     def on_fit_end(self, ts: TrainState, history: History) -> None:
-        """Put the best epoch's parameters and state back, if `restore_best` is set."""
+        """Put the best epoch's parameters, state and average back, if `restore_best` is set."""
         if history is self._history:
             self._restore(ts)
             self._best = None
 
     def _restore(self, ts: TrainState) -> None:
         if self._best is not None:
-            ts.params, ts.state = self._best
+            self._best.put_back(ts)

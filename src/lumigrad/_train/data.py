@@ -14,6 +14,7 @@ from .._core import FLOAT64, trees
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._core.tracebacks import warn
 from .._numpy_api import Traced, TracedArray
+from ..nn import Padded
 from . import frames
 
 if TYPE_CHECKING:
@@ -279,12 +280,17 @@ def is_mapped(array: Any) -> bool:
 
 
 def find_nonfinite(leaves: list[Any], structure: trees.Structure, root: str) -> str | None:
-    """A sentence that names the first array with a NaN or an infinity, if there is one."""
+    """A sentence that names the first array with a NaN or an infinity, if there is one. The padding
+    of sequences may hold anything."""
+    nodes, _ = trees.flatten(structure.unflatten(leaves), lambda node: isinstance(node, Padded))
+    lengths = {id(node.values): node.lengths for node in nodes if isinstance(node, Padded)}
     for name, leaf in zip(leaf_names(structure, root), leaves, strict=True):
         if has_rows(leaf) and leaf.dtype.kind in "fc" and leaf.size:
             stride = max(1, SCAN_ELEMENTS * len(leaf) // leaf.size)
             for start in range(0, len(leaf), stride):
                 found = np.argwhere(~np.isfinite(np.asarray(leaf[start : start + stride])))
+                if id(leaf) in lengths:
+                    found = found[found[:, 1] < np.asarray(lengths[id(leaf)])[start + found[:, 0]]]
                 if len(found):
                     row = start + found[0, 0]
                     return f"{name} has missing (NaN) or infinite values, first in row {row}."

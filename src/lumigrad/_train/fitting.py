@@ -18,7 +18,7 @@ from .._core.errors import (
 )
 from .._core.options import checked_count
 from ..init._initializers import generator
-from .callbacks import note_epoch_start, take_epoch_start
+from .callbacks import EarlyStopping
 from .data import (
     find_nonfinite,
     find_unequal_lengths,
@@ -153,8 +153,9 @@ class Fit:
         with Progress(epochs, history, wants_progress and not self._engine.ranks.rank) as progress:
             try:
                 for epoch in pauses:
-                    if callbacks and self._validation is None:
-                        note_epoch_start(ts, history)
+                    for callback in callbacks:
+                        if isinstance(callback, EarlyStopping) and self._validation is None:
+                            callback._before_epoch(ts)
                     self._finish_epoch(epoch, progress)
                     with progress.making_room():
                         # Each callback sees each epoch, even one after which another stops.
@@ -165,7 +166,6 @@ class Fit:
             except BaseException:
                 self._settle()
                 raise
-        take_epoch_start(history)
         for callback in callbacks:
             if hasattr(callback, "on_fit_end"):
                 callback.on_fit_end(ts, history)
@@ -186,7 +186,6 @@ class Fit:
         """Leave the history with the epochs that have finished, their validation included."""
         self._epochs.settle()
         history = self.history
-        take_epoch_start(history)
         if self._validation is not None:
             curves = [*history.stats.values(), *history.val_stats.values()]
             for curve in (history.loss, history.val_loss, *curves):
