@@ -1,3 +1,4 @@
+import functools
 import pickle
 
 import numpy as np
@@ -102,3 +103,52 @@ def test_a_model_a_loss_and_an_optimizer_of_ones_own():
 def test_mistakes_are_named(options, message):
     with pytest.raises(lg.LumigradError, match=message):
         NetRegressor(**options).fit(X, Y)
+
+
+def test_a_long_tail_is_shortened_where_that_helps():
+    tailed = np.column_stack([np.exp(2.5 * X[:, 0]), X[:, 1:]])
+    total = X.sum(axis=1)
+    # Plain standardising scores below 0.9 on the first two, and the third needs the tail whole.
+    for kind, y in [
+        (NetClassifier, total > 0),
+        (NetRegressor, total),
+        (NetRegressor, tailed[:, 0]),
+    ]:
+        assert kind(random_state=0).fit(tailed[:200], y[:200]).score(tailed[200:], y[200:]) > 0.93
+
+
+def test_the_default_decay_lets_a_small_table_show_a_wavy_function():
+    x = np.random.default_rng(0).uniform(-1, 1, (300, 2))
+    y = np.sin(4 * x[:, 0]) * np.sin(4 * x[:, 1])
+    assert NetRegressor(random_state=0).fit(x[:240], y[:240]).score(x[240:], y[240:]) > 0.85
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Series(["b", "a", "c"] * 100, dtype=object),
+        pd.Series(["b", None, "c"] * 100, dtype="category"),
+        pd.Series(["b", None, "c"] * 100, dtype="string"),
+        pd.Series([5, 1, 7] * 100, dtype="category"),
+    ],
+)
+def test_text_and_categories_are_one_hot_encoded(column):
+    frame, y = pd.DataFrame({"x": X[:, 0], "kind": column}), X[:, 0] + np.tile([0, 5, 1], 100)
+    net = pickle.loads(pickle.dumps(NetRegressor(random_state=0).fit(frame[:200], y[:200])))
+    assert net.score(frame[200:], y[200:]) > 0.99
+    assert net.feature_names_in_.tolist() == ["x", "kind"] and net.model_[0].in_features == 4
+    unseen = frame[:1].assign(kind=9 if column[0] == 5 else "new")
+    assert np.isfinite(net.predict(unseen)).all()
+
+
+def test_columns_that_make_no_features_are_named():
+    frame = pd.DataFrame({"x": X[:, 0]})
+    with pytest.raises(lg.LumigradError, match="column 'day' of X holds dates"):
+        NetRegressor().fit(frame.assign(day=pd.date_range("2020", periods=300)), Y)
+    with pytest.warns(UserWarning, match="column 'name' of X has 300 categories"):
+        NetRegressor(epochs=1).fit(frame.assign(name=Y.astype(str)), Y)
+
+
+def test_the_poisson_loss_with_options_still_gets_counts():
+    rates, loss = 100 * np.exp(X[:, 0] / 2), functools.partial(losses.poisson, full=True)
+    assert NetRegressor(loss=loss, random_state=0).fit(X, rates.round()).score(X, rates) > 0.95

@@ -1,7 +1,8 @@
-"""The estimators: scikit-learn's conventions, and the scaling of a table."""
+"""The estimators: scikit-learn's conventions, and the defaults."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -15,7 +16,9 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     _check_sample_weight,
+    check_array,
     check_is_fitted,
+    check_X_y,
     validate_data,
 )
 
@@ -23,44 +26,16 @@ from .. import losses, nn, ops, optim
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._core.options import checked_count
 from ..optim._optimizer import check_optimizer
+from ._columns import RateScale, Scale, TailScale, category_encoder
 from ._training import ROWS_A_PREDICTION, Loss, Recipe, Table, best_epochs, train
 
 VALIDATION_SHARE = 0.15
 LEARNING_RATE = 0.01
 DROPOUT = 0.2
 # Divided by the rows, this is the weight decay: like a prior, it counts for less with more data.
-TOTAL_DECAY = 150
-FEWEST_STEPS, FEWEST_EPOCHS = 700, 40  # of epochs="auto"
-
-
-class _Scale:
-    """The weighted mean and deviation of each column."""
-
-    def __init__(self, columns: np.ndarray, weights: np.ndarray) -> None:
-        # Measured from the first row, a constant column has a deviation of exactly 0.
-        shifted = columns - columns[0]
-        mean = np.average(shifted, 0, weights)
-        self.mean = columns[0] + mean
-        self.deviation = np.sqrt(np.average(np.square(shifted - mean), 0, weights))
-        # One that varies only by rounding is constant too.
-        self.deviation[self.deviation <= 4 * np.spacing(np.abs(self.mean))] = 0
-
-    def applied(self, columns: np.ndarray) -> np.ndarray:
-        """A column that was constant becomes 0, since nothing is known about its other values."""
-        return (columns - self.mean) / np.where(self.deviation > 0, self.deviation, np.inf)
-
-    def undone(self, columns: np.ndarray) -> np.ndarray:
-        return self.mean + self.deviation * columns
-
-
-class _RateScale(_Scale):
-    """For counts, which must stay positive. The model gives the log of a multiple of their mean."""
-
-    def applied(self, columns: np.ndarray) -> np.ndarray:
-        return columns / np.where(self.mean > 0, self.mean, 1)
-
-    def undone(self, columns: np.ndarray) -> np.ndarray:
-        return self.mean * np.exp(columns)
+# A regressor needs less, since it also stops early.
+CLASSIFIER_DECAY, REGRESSOR_DECAY = 150, 50
+FEWEST_STEPS, FEWEST_EPOCHS = 560, 40  # of epochs="auto"
 
 
 class _Net(BaseEstimator):
@@ -85,6 +60,21 @@ class _Net(BaseEstimator):
         self.early_stopping = early_stopping
         self.random_state = random_state
 
+    def _read(self, X: ArrayLike, y: ArrayLike, **checks: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The features as float64, with a column for each category, and the targets."""
+        self._encoder = category_encoder(X)
+        if self._encoder is None:
+            return validate_data(self, X, y, dtype=np.float64, **checks)
+        validate_data(self, X, y, skip_check_array=True)
+        return check_X_y(self._encoder.transform(X), y, dtype=np.float64, estimator=self, **checks)
+
+    def _features(self, X: ArrayLike) -> np.ndarray:
+        if self._encoder is None:
+            return validate_data(self, X, reset=False, dtype=np.float64)
+        validate_data(self, X, reset=False, skip_check_array=True)
+        encoded = self._encoder.transform(X)
+        return check_array(encoded, dtype=np.float64, estimator=self, input_name="X")
+
     def _train(
         self, table: Table, outputs: int, default_loss: Loss, strata: np.ndarray | None = None
     ) -> None:
@@ -97,20 +87,34 @@ class _Net(BaseEstimator):
             )
         optimizer = self.optimizer
         if optimizer is None:
-            optimizer = optim.AdamW(LEARNING_RATE, weight_decay=min(TOTAL_DECAY / rows, 1))
+            decay = REGRESSOR_DECAY if is_regressor(self) else CLASSIFIER_DECAY
+            optimizer = optim.AdamW(LEARNING_RATE, weight_decay=min(decay / rows, 1))
         check_optimizer(optimizer, f"{name}: optimizer")
         recipe = Recipe(self._network(inputs, outputs), loss, optimizer)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        scale = _Scale(table.x, table.weights)
-        table = table._replace(x=scale.applied(table.x).astype(np.float32))
         size = self._batch_size(rows)
         epochs = self._epochs(math.ceil(rows / size))
         held_out = self._held_out(np.zeros(rows, int) if strata is None else strata, rng)
+        scales = self._scales(table)
+        scale = scales[0]
         if held_out.any():
-            epochs = best_epochs(recipe, table, held_out, epochs, size, rng)
-        run = train(recipe, table, epochs, size, rng)
+            trials = {
+                each: best_epochs(recipe, _scaled(table, each), held_out, epochs, size, rng)
+                for each in scales
+            }
+            scale = min(trials, key=lambda each: trials[each].loss)
+            epochs = trials[scale].epochs
+        run = train(recipe, _scaled(table, scale), epochs, size, rng)
         self.model_, self.params_, self.state_ = recipe.model, run.average, run.state
         self.n_iter_, self._scale = epochs, scale
+
+    def _scales(self, table: Table) -> list[Scale | TailScale]:
+        """The ways to scale the features. Held-out rows choose one, or else the first is used."""
+        shortened = TailScale(table.x, table.weights)
+        if is_regressor(self) and shortened.tailed.size:
+            # A target may well grow in proportion to a column with a long tail.
+            return [Scale(table.x, table.weights), shortened]
+        return [shortened]
 
     def _hidden(self, inputs: int, outputs: int) -> list[nn.Layer]:
         if is_regressor(self):
@@ -177,7 +181,7 @@ class _Net(BaseEstimator):
         """In NumPy, where a new number of rows costs nothing, and in double precision, so that a
         row's result does not depend on the rows beside it."""
         check_is_fitted(self, "params_")
-        x = validate_data(self, X, reset=False, dtype=np.float64)
+        x = self._features(X)
         params, state = self.params_.astype(np.float64), nn.testmode(self.state_)
         parts = np.split(x, range(ROWS_A_PREDICTION, len(x), ROWS_A_PREDICTION))
         outputs = [self.model_(self._scale.applied(part), params, state)[0] for part in parts]
@@ -185,6 +189,16 @@ class _Net(BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "params_")
+
+
+def _takes_log_rates(loss: Loss | None) -> bool:
+    if isinstance(loss, functools.partial):
+        return loss.func is losses.poisson and loss.keywords.get("log_input", True)
+    return loss is losses.poisson
+
+
+def _scaled(table: Table, scale: Scale | TailScale) -> Table:
+    return table._replace(x=scale.applied(table.x).astype(np.float32))
 
 
 def _weighted(x: np.ndarray, y: np.ndarray, sample_weight: ArrayLike | None) -> Table:
@@ -196,7 +210,8 @@ def _weighted(x: np.ndarray, y: np.ndarray, sample_weight: ArrayLike | None) -> 
 
 
 class NetRegressor(RegressorMixin, _Net):
-    """A neural network for regression. It standardises the features and the targets itself.
+    """A neural network for regression. It standardises the features and the targets itself, and
+    one-hot encodes a data frame's text and categorical columns.
 
     Args:
         hidden: The widths of the hidden layers, which have SiLU activations.
@@ -204,14 +219,14 @@ class NetRegressor(RegressorMixin, _Net):
         loss: `loss(prediction, target)` on standardised targets of shape (rows, outputs). By
             default `losses.mse`. With `losses.poisson` the model gives the log of the rate.
         optimizer: Any of `lumigrad.optim`. By default AdamW, whose decay falls as the rows grow.
-        epochs: The most passes over the rows. "auto" is 40, or enough for 700 steps.
+        epochs: The most passes over the rows. "auto" is 40, or enough for 560 steps.
         batch_size: "auto" is 32, or 256 from 10,000 rows on. None takes all rows.
         early_stopping: Whether to find the best number of epochs on 15% of the rows first. The
             model is then trained on all of them. "auto" means True.
         random_state: A seed, for the first weights and the order of the rows.
 
     Attributes:
-        model_: The layer, which takes standardised features.
+        model_: The layer, which takes encoded and standardised features.
         params_: Its parameters, a mean over the last steps.
         state_: Its state.
         n_iter_: The number of epochs that it was trained for.
@@ -226,9 +241,9 @@ class NetRegressor(RegressorMixin, _Net):
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on `X` of shape (rows, features) and `y` of shape (rows,) or (rows, outputs)."""
-        x, given = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
+        x, given = self._read(X, y, multi_output=True, y_numeric=True)
         table = _weighted(x, given.astype(np.float64).reshape(len(x), -1), sample_weight)
-        scale = (_RateScale if self.loss is losses.poisson else _Scale)(table.y, table.weights)
+        scale = (RateScale if _takes_log_rates(self.loss) else Scale)(table.y, table.weights)
         targets = scale.applied(table.y).astype(np.float32)
         self._train(table._replace(y=targets), targets.shape[1], losses.mse)
         self._target_scale, self._target_shape = scale, given.shape[1:]
@@ -263,7 +278,7 @@ class NetClassifier(ClassifierMixin, _Net):
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on `X` of shape (rows, features) and a label, of any kind, for each row."""
-        x, given = validate_data(self, X, y, dtype=np.float64)
+        x, given = self._read(X, y)
         check_classification_targets(given)
         classes, labels = np.unique(given, return_inverse=True)
         if len(classes) < 2:

@@ -60,6 +60,11 @@ class Run(NamedTuple):
     step: Array
 
 
+class Best(NamedTuple):
+    epochs: int
+    loss: float  # on the held-out rows
+
+
 def _train_on_block(
     recipe: Recipe, numbers: tuple[float, ...], run: Run, x: Array, y: Array, count: Array
 ) -> tuple[Run, Array]:
@@ -153,12 +158,13 @@ def best_epochs(
     most: int,
     batch_size: int,
     rng: np.random.Generator,
-) -> int:
+) -> Best:
     """How long to train: until the loss on the rows that the mask `held_out` marks is least."""
     training, validation = (
         _Batches(table, np.flatnonzero(rows), batch_size) for rows in (~held_out, held_out)
     )
-    rows = validation.epochs(1, rng).ravel()
+    # The same rows in every call, so that losses can be compared.
+    rows = validation.epochs(1, np.random.default_rng(0)).ravel()
     parts = np.array_split(rows, math.ceil(len(rows) / ROWS_A_PREDICTION))
     best, least, waited = most, math.inf, 0
     for done, run in _stretches(recipe, training, most, rng):
@@ -171,4 +177,4 @@ def best_epochs(
         best, least, waited = (done, loss, 0) if loss < least else (best, least, waited + 1)
         if waited >= PATIENCE_CHECKS and done >= PATIENCE_FACTOR * best:
             break
-    return best
+    return Best(best, least)

@@ -1,0 +1,115 @@
+"""Turns a table's columns into numbers of a size that a network trains well on."""
+
+from __future__ import annotations
+
+import math
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+
+from .._core.errors import ArgumentTypeError
+from .._core.tracebacks import warn
+from .._train import frames
+
+MOST_CATEGORIES = 100
+# A column has a long tail if its deviation is this many times what its quartiles suggest.
+LONG_TAIL = 2
+NORMAL_QUARTILE_RANGE = 1.349  # in deviations
+MOST_ROWS_FOR_QUARTILES = 10_000
+
+
+def category_encoder(X: ArrayLike) -> ColumnTransformer | None:
+    """A fitted one-hot encoder for a data frame's text and categorical columns, if it has any."""
+    frame = frames.read(X, "X")
+    if not isinstance(frame, frames.Frame):
+        return None
+    positions = []
+    for position, column in enumerate(frame.table.iter_columns()):
+        what = f"column {frame.names[position]!r} of X"
+        if column.dtype.is_temporal():
+            raise ArgumentTypeError(
+                f"{what} holds dates or durations. Turn it into numbers, such as days since a "
+                "start, or drop it."
+            )
+        if column.dtype in (nw.String, nw.Categorical, nw.Enum):
+            positions.append(position)
+            if (count := column.n_unique()) > MOST_CATEGORIES:
+                warn(
+                    f"{what} has {count} categories, and all but the commonest "
+                    f"{MOST_CATEGORIES - 1} count as one. If it holds numbers, convert it, and if "
+                    "it holds names or IDs, drop it."
+                )
+    if not positions:
+        return None
+    one_hot = OneHotEncoder(
+        sparse_output=False, handle_unknown="infrequent_if_exist", max_categories=MOST_CATEGORIES
+    )
+    steps = make_pipeline(FunctionTransformer(_as_objects), one_hot)
+    return ColumnTransformer([("one_hot", steps, positions)], remainder="passthrough").fit(X)
+
+
+def _as_objects(categories: ArrayLike) -> np.ndarray:
+    """With None for every kind of missing value, since the encoder refuses pandas' NA."""
+    objects = np.array(categories, object)
+    if isinstance(frame := frames.read(categories, "X"), frames.Frame):
+        objects[frame.table.select(nw.all().is_null()).to_numpy()] = None
+    return objects
+
+
+class Scale:
+    """The weighted mean and deviation of each column."""
+
+    def __init__(self, columns: np.ndarray, weights: np.ndarray) -> None:
+        # Measured from the first row, a constant column has a deviation of exactly 0.
+        shifted = columns - columns[0]
+        mean = np.average(shifted, 0, weights)
+        self.mean = columns[0] + mean
+        self.deviation = np.sqrt(np.average(np.square(shifted - mean), 0, weights))
+        # One that varies only by rounding is constant too.
+        self.deviation[self.deviation <= 4 * np.spacing(np.abs(self.mean))] = 0
+
+    def applied(self, columns: np.ndarray) -> np.ndarray:
+        """A column that was constant becomes 0, since nothing is known about its other values."""
+        return (columns - self.mean) / np.where(self.deviation > 0, self.deviation, np.inf)
+
+    def undone(self, columns: np.ndarray) -> np.ndarray:
+        return self.mean + self.deviation * columns
+
+
+class RateScale(Scale):
+    """For counts, which must stay positive. The model gives the log of a multiple of their mean."""
+
+    def applied(self, columns: np.ndarray) -> np.ndarray:
+        return columns / np.where(self.mean > 0, self.mean, 1)
+
+    def undone(self, columns: np.ndarray) -> np.ndarray:
+        return self.mean * np.exp(columns)
+
+
+class TailScale:
+    """Standardises like `Scale`, after shortening long tails with arcsinh, which is linear near the
+    median and logarithmic far from it. Such a tail would squeeze most rows together."""
+
+    def __init__(self, columns: np.ndarray, weights: np.ndarray) -> None:
+        self._scale = Scale(columns, weights)
+        sample = columns[:: math.ceil(len(columns) / MOST_ROWS_FOR_QUARTILES)]
+        low, median, high = np.quantile(sample, [0.25, 0.5, 0.75], axis=0)
+        spread = (high - low) / NORMAL_QUARTILE_RANGE
+        # Where quartiles coincide, as in a column that is mostly 0, they say nothing of the spread.
+        distinct = (low < median) & (median < high)
+        self.tailed = np.flatnonzero(distinct & (self._scale.deviation > LONG_TAIL * spread))
+        self._median, self._spread = median[self.tailed], spread[self.tailed]
+        if self.tailed.size:
+            self._scale = Scale(self._shortened(columns), weights)
+
+    def _shortened(self, columns: np.ndarray) -> np.ndarray:
+        result = columns.copy()
+        result[:, self.tailed] = np.arcsinh((columns[:, self.tailed] - self._median) / self._spread)
+        return result
+
+    def applied(self, columns: np.ndarray) -> np.ndarray:
+        return self._scale.applied(self._shortened(columns))
