@@ -4,7 +4,7 @@ from typing import Any
 
 from .. import _primitives as P
 from .._core import Value, full
-from ..ops._activations import log_sigmoid_of, rectified, softplus_of
+from ..ops._formulas import log_sigmoid_of, rectified, softplus_of
 from ..ops._operands import (
     broadcast_option,
     is_constant,

@@ -16,7 +16,6 @@ from ._activations import (
     mish,
     relu,
     relu6,
-    rrelu,
     selu,
     sigmoid,
     silu,
@@ -51,6 +50,7 @@ from ._pooling import (
     max_pool,
     mean_pool,
 )
+from ._random_activations import rrelu
 from ._resampling import pixel_shuffle, pixel_unshuffle, upsample
 from ._sampling import grid_sample, rotate
 from ._softmax import log_softmax, logsumexp, softmax

@@ -7,7 +7,7 @@ from .._core import Shape, Value
 from .._numpy_api import unwrap, wrap
 from ..random import bernoulli
 from ..random._draws import bernoulli_at
-from ._activations import SELU_ALPHA, SELU_SCALE
+from ._formulas import SELU_ALPHA, SELU_SCALE
 from ._operands import floating, is_constant, quiet, rate, scaled, some_axes, spread, spread_along
 from ._results import deliver
 

@@ -12,7 +12,7 @@ from .. import _primitives as P
 from .._core import INT64, Value
 from .._core.errors import ArgumentError, ShapeError
 from .._numpy_api import unwrap, wrap_array
-from ._activations import clipped
+from ._formulas import clipped
 from ._operands import floating, quiet, real
 
 _MODES = ("bilinear", "nearest", "bicubic")
