@@ -64,7 +64,8 @@ def odeint(
         ts: A vector of times that rises or falls.
         method: "tsit5" is adaptive and explicit, "stiff" adaptive and L-stable. "rk4" cuts each
             interval of `ts` into equal steps no longer than `dt`, or takes one step an interval.
-        rtol, atol: Bound each adaptive step's error, in the solution and in its derivatives.
+        rtol: Bounds each adaptive step's relative error, in the solution and in its derivatives.
+        atol: Bounds its absolute error likewise.
         dt: The first trial step of an adaptive method.
         max_dt: The longest step of an adaptive method.
         max_steps: The most steps, rejected ones included.

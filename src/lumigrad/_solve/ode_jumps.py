@@ -24,7 +24,7 @@ from .derivatives import with_rule
 
 _STEPPED = ("sign", "floor", "ceil", "rint", "trunc", "floor_divide")
 # These are smooth between their jumps. From their operands, a number that is constant there.
-_PIECES = {
+_PIECES: dict[str, Callable[..., np.ndarray]] = {
     "remainder": np.floor_divide,
     "fmod": lambda a, b: np.trunc(a / b),
     "copysign": lambda a, b: np.signbit(b),
