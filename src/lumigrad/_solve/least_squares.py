@@ -82,6 +82,7 @@ def least_squares(
         residuals: Gives an array of any shape, or a tree of them. A complex array counts as its
             real parts and then its imaginary parts.
         params: The start, as for `lg.minimize`.
+        *args: Further arguments of `residuals`.
         options: Those of `scipy.optimize.least_squares`. `bounds` and `callback` work as in
             `lg.minimize`, and `maxiter` stands for `max_nfev`.
 

@@ -62,6 +62,7 @@ def odeint(
         f: Gives the slope, in the form of `y0`. It is traced, like the body of `lg.scan`.
         y0: A real or complex array, or any tree of them.
         ts: A vector of times that rises or falls.
+        *args: Further arguments of `f`.
         method: "tsit5" is adaptive and explicit, "stiff" adaptive and L-stable. "rk4" cuts each
             interval of `ts` into equal steps no longer than `dt`, or takes one step an interval.
         rtol: Bounds each adaptive step's relative error, in the solution and in its derivatives.
@@ -73,9 +74,10 @@ def odeint(
     Returns:
         `y` at each of `ts`, time first. A ComponentArray comes back as a dict of its entries.
 
-    >>> ys = lg.odeint(lambda t, y, rate: -rate * y, 1.0, np.array([0.0, 1.0]), 2.0)
-    >>> ys.round(4)
-    array([1.    , 0.1353])
+    Example:
+        >>> ys = lg.odeint(lambda t, y, rate: -rate * y, 1.0, np.array([0.0, 1.0]), 2.0)
+        >>> ys.round(4)
+        array([1.    , 0.1353])
     """
     name = "lg.odeint"
     settings, control = _options(name, method, rtol, atol, dt, max_dt, max_steps, has_event=False)
@@ -106,8 +108,12 @@ def odeint_event(
     """Solve `dy/dt = f(t, y, *args)` from `y0` at `t0`, until `event` first changes sign.
 
     Args:
+        f: Gives the slope, as for `lg.odeint`.
         event: `event(t, y, *args)` gives one real number. A zero at `t0` does not count.
+        y0: The state at `t0`: a real or complex array, or any tree of them.
+        t0: The time at which to start.
         t1: Where to stop if no event comes.
+        *args: Further arguments of both `f` and `event`.
 
     The other arguments are those of `lg.odeint`, but "rk4" needs a `dt`.
 
@@ -115,10 +121,11 @@ def odeint_event(
         The time at which it stopped, which is exactly `t1` without an event, and the state there,
         in the form of `y0`. Both are differentiable.
 
-    >>> fall = lambda t, y: np.array([y[1], -9.81])
-    >>> t, y = lg.odeint_event(fall, lambda t, y: y[0], np.array([10.0, 0.0]), 0.0, 5.0)
-    >>> print(f"{t:.4f} s, {y[1]:.3f} m/s")
-    1.4278 s, -14.007 m/s
+    Example:
+        >>> fall = lambda t, y: np.array([y[1], -9.81])
+        >>> t, y = lg.odeint_event(fall, lambda t, y: y[0], np.array([10.0, 0.0]), 0.0, 5.0)
+        >>> print(f"{t:.4f} s, {y[1]:.3f} m/s")
+        1.4278 s, -14.007 m/s
     """
     name = "lg.odeint_event"
     require_callable(event, name)

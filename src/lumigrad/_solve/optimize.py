@@ -35,7 +35,9 @@ def minimize(
     """Minimise the real scalar `f(params, *args)`, on compiled derivatives.
 
     Args:
+        f: Gives one real number. It is compiled with its gradient.
         params: The start: a ComponentArray, a mapping, an array or another tree, of real numbers.
+        *args: Further arguments of `f`.
         method: One of SciPy's gradient methods, or "SSBroyden". By default it is "L-BFGS-B", or
             "SLSQP" if there are `constraints`.
         bounds: `(lower, upper)`, a mapping from names to such pairs, or SciPy's forms.

@@ -46,6 +46,7 @@ def root(
     Args:
         f: Gives its residuals in the form of `x0`. It is traced, like the body of `lg.scan`.
         x0: The start: a real or complex array, or any tree of them.
+        *args: Further arguments of `f`.
         tol: It stops once Newton's step is below this share of each element. By default the root
             is as exact as its dtype allows.
         max_steps: The most Newton steps.
@@ -71,6 +72,7 @@ def fixed_point(
     Args:
         f: Gives the next `x`, in the form of `x0`. It is traced, like the body of `lg.scan`.
         x0: The start: a real or complex array, or any tree of them.
+        *args: Further arguments of `f`.
         tol: It stops once `f` moves no element by more than this share of its array's largest.
             By default that is 1e-12, or 2e-6 in float32.
         max_steps: The most evaluations of `f`.

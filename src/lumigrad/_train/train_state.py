@@ -256,7 +256,10 @@ class TrainState(TrainVariables):
         """What validation computes: the objective in test mode. It changes nothing.
 
         Args:
+            objective: Called as `objective(model, params, state, batch, *args)`.
             data: A tree that is cut into batches as in `fit`, or an iterable of batches.
+            batch_size: The rows in a batch. Without it, a tree is passed whole.
+            args: What the objective gets after each batch, whole.
 
         Returns:
             The loss, and the numeric stats by dotted name, as means weighted by rows.
