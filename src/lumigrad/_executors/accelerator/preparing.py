@@ -11,8 +11,8 @@ import numpy as np
 
 from ... import _primitives as P
 from ..._core import PRIMITIVES, Graph, Node, Primitive, Value, full, type_of
-from ..._passes import simplify
 from ..._passes.complex_pairs import split_complex
+from ..._passes.simplify import simplify
 from ..._primitives import bessel, special
 from ..._primitives.host import host_call
 
