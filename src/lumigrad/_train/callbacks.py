@@ -130,18 +130,29 @@ class ReduceOnPlateau(_Monitor):
 
 
 class EarlyStopping(_Monitor):
-    """Stops `fit` once the loss has not improved for `patience` epochs in a row.
+    """A callback that stops `fit` once the loss has stopped improving.
 
-    It follows the validation loss if there is one, and otherwise the training loss. `monitor`
-    names a stat of the same data to follow instead, and `mode="max"` says that higher is better.
-    An epoch improves if it beats the best so far by more than `min_delta`. With `restore_best`,
-    `fit` ends with the parameters, state and moving average of the best epoch, whether it stopped
-    early or not. Each `fit` starts afresh; afterwards `best_epoch` (from 0) and `best_loss`, the
-    best value of what is followed, describe it.
+    It follows the validation loss if there is one, and otherwise the training loss. Each `fit`
+    starts afresh. Afterwards `best_epoch` (from 0) and `best_loss`, the best value of what is
+    followed, describe it.
 
     A step's loss is measured before its update. So if an epoch is one step and there is no
     validation, the weights that gave `best_loss` are those with which that epoch began. The mean
     over several batches belongs to no one set of weights, and those at the epoch's end are kept.
+
+    Args:
+        patience: Stop after this many epochs in a row that do not improve.
+        restore_best: End `fit` with the parameters, state and moving average of the best epoch,
+            whether it stopped early or not.
+        min_delta: An epoch improves if it beats the best so far by more than this.
+        monitor: The name of a stat of the same data to follow in place of the loss.
+        mode: "min" if lower is better, or "max".
+
+    Example:
+        >>> ts = lg.TrainState(None, 1.0, None, optim.SGD(0.5))
+        >>> flat = lambda model, w, state, batch: (0 * w, state, {})
+        >>> len(ts.fit(flat, epochs=100, callbacks=[lg.EarlyStopping(2)], progress=False))
+        3
     """
 
     def __init__(

@@ -35,9 +35,13 @@ def accuracy(
         pred: Logits, with classes along `axis`. If there is only one for each sample, of shape
             `(rows,)` or `(rows, 1)`, it is the logit of class 1 against class 0.
         target: Integer labels without that axis, or one-hot rows or probabilities with it.
+        axis: The axis of the classes.
         ignore_index: A label whose samples are left out.
         reduction: "mean", "sum", or "none" for a 1 or 0 for each sample.
         sample_weight: A weight for each sample.
+
+    Returns:
+        A scalar, or with "none", an array with an element for each sample.
 
     Example:
         >>> float(losses.accuracy(np.array([[2.0, 0.0], [3.0, 1.0]]), np.array([0, 1])))
