@@ -37,6 +37,7 @@ FAMILIES = {
         [
             nn.Recurrence(nn.LSTMCell(4, 3)),
             nn.Bidirectional(nn.RNNCell(4, 2)),
+            nn.Chain(nn.ReverseSequence(), nn.SelectDim(1, 0)),
             nn.Chain(nn.VariationalDropout(0.25), nn.SinusoidalPositionEmbedding(4)),
             nn.Chain(nn.RotaryPositionEmbedding(4), nn.MultiHeadAttention(4, 2)),
         ],

@@ -145,7 +145,7 @@ def test_the_families_have_every_layer():
     text = " ".join(repr(model_of(family)) for family in FAMILIES)
     layers = [name for name in nn.__all__ if isinstance(getattr(nn, name), type)]
     missing = {name for name in layers if f"{name}(" not in text}
-    assert missing <= {"Layer", "RecurrentCell", "Stateful", "Lambda"}
+    assert missing <= {"Layer", "RecurrentCell", "Stateful", "Lambda", "Padded"}  # Padded is data
 
 
 def kernels(x, w, volume, line):

@@ -144,6 +144,8 @@ def test_a_wrong_width_in_training(backend):
 
 def test_every_public_function_shortens_its_errors():
     functions = {path: item for path, item in public_objects() if inspect.isfunction(item)}
+    # scikit-learn adds methods of its own to the estimators.
+    functions = {p: f for p, f in functions.items() if not f.__module__.startswith("sklearn.")}
     assert len(functions) > 150
     assert [p for p, f in functions.items() if "shorten_traceback" not in f.__code__.co_names] == []
 
