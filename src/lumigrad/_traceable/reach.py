@@ -10,7 +10,7 @@ import sys
 import types
 from collections import deque
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from .._core.bytecode import mentions_in
 from .._core.origins import LIBRARY_NAME, package_of
@@ -157,8 +157,7 @@ class Reach:
         for name in names.mentioned.intersection(entries):
             self._slot(entries, name)
         for name in called.intersection(SUBSTITUTED["builtins"]):
-            seen = function.__builtins__  # type: ignore[attr-defined]
-            if seen.get(name) is getattr(builtins, name):
+            if cast(Any, function).__builtins__.get(name) is getattr(builtins, name):
                 self.shadows[id(entries), name] = Slot(entries, name)
         for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
             self._variables[cell.identity] = name
