@@ -32,7 +32,7 @@ MODES = pytest.mark.parametrize("mode", [lambda f: f, lg.jit], ids=["eager", "co
         "np.add.at(plain, [0], v[0])",
         "np.sum(v, keepdims=True, out=plain[:1])",
         "np.poly(v)",
-        "special.k0(v)",
+        "special.struve(0, v)",
         "v.astype(np.float16)",
         "v.tolist()",
     ],

@@ -46,10 +46,14 @@ BUILT_IN = [
     optim.Lion(0.02),
     optim.chain(optim.ClipNorm(1.0), optim.ClipValue(0.5), optim.WeightDecay(1e-3), optim.SGD(0.1)),
     optim.Accumulate(2, optim.Adam(0.1)),
+    optim.OAdam(0.05),
+    optim.chain(optim.SignDecay(1e-3), optim.Adam(0.05)),
 ]
+# These treat a matrix as a whole, so its shape matters to them.
+BY_MATRIX = [optim.Muon(0.05, weight_decay=0.0), optim.SOAP(0.05)]
 built_in = pytest.mark.parametrize("optimizer", BUILT_IN, ids=lambda o: type(o).__name__)
 every = pytest.mark.parametrize(
-    "optimizer", [*BUILT_IN, Signum(0.02)], ids=lambda o: type(o).__name__
+    "optimizer", [*BUILT_IN, *BY_MATRIX, Signum(0.02)], ids=lambda o: type(o).__name__
 )
 
 
@@ -60,7 +64,9 @@ def types(tree):
 
 def test_the_table_has_every_optimiser():
     classes = {name for name in optim.__all__ if hasattr(getattr(optim, name), "update")}
-    listed = {type(link).__name__ for o in BUILT_IN for link in getattr(o, "links", [o])}
+    listed = {
+        type(link).__name__ for o in BUILT_IN + BY_MATRIX for link in getattr(o, "links", [o])
+    }
     assert listed == classes - {"Optimizer"}
 
 
