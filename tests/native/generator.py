@@ -12,7 +12,7 @@ import numpy as np
 
 from lumigrad import _primitives as P
 from lumigrad._control.branch import cond_values
-from lumigrad._control.loop import Loop, scan_values
+from lumigrad._control.loop import ScanOptions, scan_values
 from lumigrad._core import BOOL, INT64, Graph, Tracer, full, type_of, zeros
 from lumigrad._primitives.host import host_call
 
@@ -403,7 +403,7 @@ class Generator:
         conditional = self.chance(0.15)
         count = P.bitwise_and(self.flag(x)[1], 7) if self.chance(0.2) else None
         reverse = not conditional and self.chance(0.3)
-        loop = Loop(length, reverse, conditional, padded=conditional or count is not None)
+        loop = ScanOptions(length, reverse, conditional, padded=conditional or count is not None)
         bounds = []
 
         def step(carried, row):

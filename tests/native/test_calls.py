@@ -8,7 +8,7 @@ import pytest
 import lumigrad as lg
 from lumigrad import _primitives as P
 from lumigrad._control.branch import cond_values
-from lumigrad._control.loop import Loop, scan_values
+from lumigrad._control.loop import ScanOptions, scan_values
 from lumigrad._core import InputMismatch, compile_graph, type_of
 from lumigrad._primitives.host import host_call
 
@@ -69,7 +69,7 @@ def failing_in_a_loop(x):
         require_below(carry[0], 100)
         return [P.add(carry[0], 0.25)]
 
-    return scan_values(step, [x], [], Loop(4)).carry
+    return scan_values(step, [x], [], ScanOptions(4)).carry
 
 
 def failing_in_a_branch(x):
@@ -115,7 +115,7 @@ def test_a_host_call_in_a_loop_sees_each_row_and_may_call_the_same_executable():
         def step(_, row):
             return host_call(on_host, row, [type_of(row[0])], "on_host")
 
-        return scan_values(step, [], [rows], Loop(3, reverse=True)).ys
+        return scan_values(step, [], [rows], ScanOptions(3, reverse=True)).ys
 
     rows = np.arange(1.0, 7).reshape(3, 2)
     executable = native(function, rows)

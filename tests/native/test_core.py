@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from lumigrad import _primitives as P
-from lumigrad._control.loop import Loop, scan_values
+from lumigrad._control.loop import ScanOptions, scan_values
 from lumigrad._core import FLOAT32, Node, Variable, trees
 from lumigrad._core.errors import GraphError
 from lumigrad._core.strides import is_row_major, reshaped_strides, row_major_strides
@@ -23,7 +23,8 @@ def example():
 
 def loop():
     return graph_of(
-        lambda x: scan_values(lambda c, _: [P.negative(c[0])], [x], [], Loop(2)).carry, ramp(3)
+        lambda x: scan_values(lambda c, _: [P.negative(c[0])], [x], [], ScanOptions(2)).carry,
+        ramp(3),
     )
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lumigrad import _primitives as P
-from lumigrad._control.loop import Loop, scan_values
+from lumigrad._control.loop import ScanOptions, scan_values
 from lumigrad._executors.native.steps import Launch, walk
 
 from .harness import Planted, check_function, ramp
@@ -66,7 +66,10 @@ def loop_afterwards(flat, index):
     def step(carry, row):
         return [P.add(carry[0], total(rows(flat, row[0])))]
 
-    return [*one_part(flat, index), *scan_values(step, [np.zeros(())], [index], Loop(3)).carry]
+    return [
+        *one_part(flat, index),
+        *scan_values(step, [np.zeros(())], [index], ScanOptions(3)).carry,
+    ]
 
 
 def scattered(flat, index):

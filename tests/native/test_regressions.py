@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lumigrad import _primitives as P
-from lumigrad._control.loop import Loop, scan_values
+from lumigrad._control.loop import ScanOptions, scan_values
 from lumigrad._core import compile_graph
 
 from .harness import check_function, graph_of, ramp
@@ -26,7 +26,7 @@ def test_a_copied_reshape_is_not_updated_in_place_while_it_is_needed():
 def test_a_copied_reshape_outlives_the_loop_that_carries_it():
     def function(x):
         flat = flat_transpose(x)
-        _, (final,), _ = scan_values(lambda c, _: [P.add(c[0], 1)], [flat], [], Loop(3))
+        _, (final,), _ = scan_values(lambda c, _: [P.add(c[0], 1)], [flat], [], ScanOptions(3))
         return [P.subtract(final, flat)]
 
     check_function(function, ramp(3, 4))
@@ -37,7 +37,7 @@ def test_a_hoisted_reshape_is_not_updated_in_place_by_each_step():
         def step(_, row):
             return [P.negative(P.scatter("add", flat_transpose(x), row[0], [row[1]]))]
 
-        return scan_values(step, [], [rows, places], Loop(3)).ys
+        return scan_values(step, [], [rows, places], ScanOptions(3)).ys
 
     check_function(function, ramp(3, 4), ramp(3, 2), np.arange(6).reshape(3, 2))
 
@@ -50,7 +50,7 @@ def test_a_loops_constant_is_not_overwritten_when_it_shares_a_buffer_with_the_ca
             changed = P.scatter("add", table, P.reduce_sum(carry[0], [0]), row)
             return [P.add(changed, 1)]
 
-        _, (final,), _ = scan_values(step, [start], [places], Loop(3))
+        _, (final,), _ = scan_values(step, [start], [places], ScanOptions(3))
         return [P.concatenate([table, final], 0)]
 
     check_function(function, ramp(4), ramp(4) + 1, np.arange(3))
@@ -88,7 +88,7 @@ def test_a_float32_sum_of_a_million_terms_keeps_its_accuracy(left, right):
 
 def time_is_the_batch_of_a_result(h, xs):
     _, (end,), (ys,) = scan_values(
-        lambda c, x: [P.negative(c[0]), P.negative(x[0])], [h], [xs], Loop(64)
+        lambda c, x: [P.negative(c[0]), P.negative(x[0])], [h], [xs], ScanOptions(64)
     )
     return [P.reduce_sum(P.multiply(P.add(end, ys), h), [1])]
 
@@ -98,9 +98,9 @@ def time_is_the_batch_of_an_inner_loop(h, _):
         def inner(own, row):
             return [P.add(own[0], P.broadcast(row[0], h.shape, [0]))]
 
-        return scan_values(inner, carry, [P.negative(carry[0])], Loop(64)).carry
+        return scan_values(inner, carry, [P.negative(carry[0])], ScanOptions(64)).carry
 
-    return [P.reduce_sum(P.multiply(scan_values(outer, [h], [], Loop(2)).carry[0], h), [1])]
+    return [P.reduce_sum(P.multiply(scan_values(outer, [h], [], ScanOptions(2)).carry[0], h), [1])]
 
 
 @pytest.mark.parametrize(

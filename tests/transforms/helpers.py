@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import lumigrad as lg
-from lumigrad._autodiff.boundary import pack
-from lumigrad._autodiff.calls import Call
+from lumigrad._autodiff.boundary import extract_values
+from lumigrad._autodiff.calls import FlatFunction
 from lumigrad._core import trace, trees
 
 
@@ -44,8 +44,8 @@ def finite_jacobian(f, x, step=1e-6):
 
 def recorded(f, *args):
     """The graph that `f` of these arrays makes."""
-    values, layout = pack(args, "arguments")
-    graph, _ = trace(Call(f, layout, "f"), values)
+    values, layout = extract_values(args, "arguments")
+    graph, _ = trace(FlatFunction(f, layout, "f"), values)
     graph.check()
     return graph
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _primitives as P
 from .._core import DeviceLevel, Level, Primitive, Tracer, Value, device_of, peek
-from .._core.advice import refusal
+from .._core.advice import concretization_error
 from .forward import ValueFunction, require_below
 
 
@@ -29,7 +29,7 @@ class BatchTracer(Tracer):
         return device_of(self.lanes)
 
     def concrete(self, use: str) -> np.ndarray:
-        raise refusal(
+        raise concretization_error(
             use,
             "needs one real value, but under lg.vmap there is one for each member of the batch",
             "Use np.where or lg.cond to branch, lg.while_loop to loop, and "

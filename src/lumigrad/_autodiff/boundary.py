@@ -74,7 +74,7 @@ class Layout:
     def kinds(self) -> list[Kind]:
         return [slot for slot in self.slots if isinstance(slot, Kind)]
 
-    def unpack(self, values: Iterable[Value], strides: Iterable[Shape | None] = ()) -> Any:
+    def rebuild(self, values: Iterable[Value], strides: Iterable[Shape | None] = ()) -> Any:
         """The tree, with new arrays that share no memory. They are in C order unless told."""
         rest, steps = iter(values), iter(strides)
         return self.structure.unflatten(
@@ -86,14 +86,16 @@ class Layout:
             ]
         )
 
-    def unpack_arguments(self, values: Iterable[Value]) -> Any:
+    def rebuild_arguments(self, values: Iterable[Value]) -> Any:
         """The tree for a user's function, whose arrays lie in memory as in the plain call."""
-        return self.unpack(values, self.strides)
+        return self.rebuild(values, self.strides)
 
-    def unpack_derivatives(self, values: Iterable[Value | None]) -> Any:
+    def rebuild_derivatives(self, values: Iterable[Value | None]) -> Any:
         pairs = zip(values, self.types, strict=True)
         dense = [P.instantiate(value, like) for value, like in pairs]
-        return self.strong().unpack(map(P.transfer, dense, self.devices) if self.devices else dense)
+        return self.strong().rebuild(
+            map(P.transfer, dense, self.devices) if self.devices else dense
+        )
 
     def strong(self) -> Layout:
         """The layout with NumPy scalars in place of Python numbers."""
@@ -164,15 +166,15 @@ def is_operand(leaf: Any) -> bool:
     return is_numeric(leaf) and type(leaf) is not bool
 
 
-def pack(
+def extract_values(
     tree: Any, what: str, is_value: Callable[[Any], bool] = is_numeric
 ) -> tuple[list[Value], Layout]:
     """The values of the leaves that `is_value` picks. The layout keeps the other leaves."""
     leaves, structure = trees.flatten(tree)
-    return pack_leaves(leaves, structure, what, [is_value(leaf) for leaf in leaves])
+    return extract_picked(leaves, structure, what, [is_value(leaf) for leaf in leaves])
 
 
-def pack_leaves(
+def extract_picked(
     leaves: Sequence[Any], structure: trees.Structure, what: str, picked: Sequence[bool]
 ) -> tuple[list[Value], Layout]:
     pairs = list(zip(leaves, picked, strict=True))
@@ -183,9 +185,9 @@ def pack_leaves(
     return values, Layout(structure, slots, tuple(map(type_of, values)), devices, strides)
 
 
-def pack_differentiable(tree: Any, what: str) -> tuple[list[Value], Layout]:
-    """Like `pack`, for a tree whose every leaf must be differentiable."""
-    values, layout = pack(tree, what)
+def extract_differentiable(tree: Any, what: str) -> tuple[list[Value], Layout]:
+    """Like `extract_values`, for a tree whose every leaf must be differentiable."""
+    values, layout = extract_values(tree, what)
     for position, slot in enumerate(layout.slots):
         if isinstance(slot, Static):
             found = type(slot.leaf).__name__
@@ -201,12 +203,12 @@ def pack_differentiable(tree: Any, what: str) -> tuple[list[Value], Layout]:
     return values, layout
 
 
-def pack_arguments(
+def extract_arguments(
     args: Sequence[Any], what: str, numbers: Iterable[int] | None = None
 ) -> tuple[list[Value], Layout]:
-    """`pack_differentiable` for a tuple of arguments, which errors name by their `numbers`."""
+    """`extract_differentiable` for a tuple of arguments, which errors name by their `numbers`."""
     pairs = zip(range(len(args)) if numbers is None else numbers, args, strict=True)
-    parts = [pack_differentiable(arg, f"{what}: argument {number}") for number, arg in pairs]
+    parts = [extract_differentiable(arg, f"{what}: argument {number}") for number, arg in pairs]
     layouts = [layout for _, layout in parts]
     return [value for values, _ in parts for value in values], Layout(
         trees.Structure(tuple, None, tuple(layout.structure for layout in layouts)),

@@ -68,7 +68,7 @@ def connected(count: int, pairs: Sequence[tuple[int, int]]) -> list[list[int]]:
     return [group for position, group in groups.items() if group[0] == position]
 
 
-class Place(NamedTuple):
+class StridedPart(NamedTuple):
     """Where an array lies in a flat buffer, in elements."""
 
     shape: Shape
@@ -91,7 +91,7 @@ class Place(NamedTuple):
         return P.scatter("set", parent, value, [self._addresses()])
 
 
-def places_of(footprints: Sequence[np.ndarray], what: str) -> tuple[int, list[Place]]:
+def places_of(footprints: Sequence[np.ndarray], what: str) -> tuple[int, list[StridedPart]]:
     """The size of one buffer that holds all these overlapping footprints, and their places."""
     bounds = [byte_bounds(x) for x in footprints]
     start, width = min(low for low, _ in bounds), footprints[0].itemsize
@@ -104,11 +104,11 @@ def places_of(footprints: Sequence[np.ndarray], what: str) -> tuple[int, list[Pl
                 f"{what}: arrays that overlap must have one dtype and whole elements in common, "
                 f"got {footprints[0].dtype} and {x.dtype}. Pass a copy of one."
             )
-        places.append(Place(x.shape, offset // width, tuple(s // width for s in strides)))
+        places.append(StridedPart(x.shape, offset // width, tuple(s // width for s in strides)))
     return (max(high for _, high in bounds) - start) // width, places
 
 
-class Buffer:
+class ArgumentBuffer:
     """One array, or several that overlap, as one immutable value and a view for each."""
 
     def __init__(self, arrays: Sequence[Any], footprints: Sequence[np.ndarray], what: str) -> None:

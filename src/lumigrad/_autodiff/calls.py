@@ -13,7 +13,7 @@ from .._core import Value, trees
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.tracebacks import with_short_traceback
 from .._numpy_api import Traced, TracedArray, uneven_strides, with_strides, wrap_array
-from .boundary import Layout, Static, is_array, pack, pack_arguments
+from .boundary import Layout, Static, extract_arguments, extract_values, is_array
 
 Function = Callable[..., Any]
 
@@ -40,7 +40,7 @@ def _protected_leaf(leaf: Any) -> Any:
     return view
 
 
-class Call:
+class FlatFunction:
     """A user's function as a function of values: those of its result, then those of its aux."""
 
     result: Layout  # known once it has run
@@ -55,12 +55,12 @@ class Call:
         self._has_aux = has_aux
 
     def __call__(self, *values: Value) -> list[Value]:
-        returned = self._function(*self._arguments.unpack_arguments(values))
+        returned = self._function(*self._arguments.rebuild_arguments(values))
         result, aux = split_aux(returned, self._has_aux, self._what)
-        outputs, layout = pack(result, f"{self._what}: the result")
+        outputs, layout = extract_values(result, f"{self._what}: the result")
         _require_no_hidden_numbers(layout, f"{self._what}: the result")
         self.result = layout.strong()
-        extras, self.aux = pack(aux, f"{self._what}: aux", is_array)
+        extras, self.aux = extract_values(aux, f"{self._what}: aux", is_array)
         return outputs + extras
 
     def split(self, outputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
@@ -128,7 +128,7 @@ def select_arguments(
         arguments = [given[i] if i in given else protected(arg) for i, arg in enumerate(args)]
         return function(*arguments, **{key: protected(arg) for key, arg in kwargs.items()})
 
-    return partial, *pack_arguments([args[position] for position in positions], what, positions)
+    return partial, *extract_arguments([args[position] for position in positions], what, positions)
 
 
 def named_after(function: Any, wrapper: Function, what: str) -> Function:

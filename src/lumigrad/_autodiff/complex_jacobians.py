@@ -10,7 +10,7 @@ import numpy as np
 from .. import _primitives as P
 from .._core import ArrayType, Value, type_of
 from .._core.errors import ArgumentError
-from .calls import Call
+from .calls import FlatFunction
 from .lists import cut
 
 Item = TypeVar("Item")
@@ -27,7 +27,7 @@ class InReals:
 
     types: list[ArrayType]  # of the results, once it has run
 
-    def __init__(self, call: Call, primals: Sequence[Value], what: str) -> None:
+    def __init__(self, call: FlatFunction, primals: Sequence[Value], what: str) -> None:
         self._call, self._what = call, what
         self._inputs = list(map(type_of, primals))
         self.primals = P.split_parts(primals)

@@ -33,18 +33,20 @@ Tangents = list[Value | None]
 Backward = Callable[[list[Value], list[Value]], Sequence[Any]]
 
 
-class Rules(NamedTuple):
+class CustomRules(NamedTuple):
     name: str
     jvp: Callable[[list[Value], Tangents], tuple[list[Value], Tangents]] | None
     # From the operands to the outputs, the residuals and the backward function.
     vjp: Callable[[list[Value]], tuple[list[Value], list[Value], Backward]] | None
 
 
-def custom_call(function: ValueFunction, rules: Rules, operands: Sequence[Value]) -> list[Value]:
+def custom_call(
+    function: ValueFunction, rules: CustomRules, operands: Sequence[Value]
+) -> list[Value]:
     return custom_call_p.bind(*operands, function=function, rules=rules, closed=0)
 
 
-def _run(*values: Value, function: ValueFunction, rules: Rules, closed: int) -> list[Value]:
+def _run(*values: Value, function: ValueFunction, rules: CustomRules, closed: int) -> list[Value]:
     """The first `closed` operands are the function's closure, which the rules do not get."""
     return list(function(*values))
 
@@ -58,7 +60,7 @@ def _stage(builder: GraphBuilder, values: Sequence[Value], params: dict[str, Any
     rules = params["rules"]
     if any(value.level.is_body or value.level.rank > builder.rank for value in captured):
         # These values will be gone by the time that a rule could run.
-        rules = Rules(rules.name, _refuse_closure, None)
+        rules = CustomRules(rules.name, _refuse_closure, None)
     closed = len(captured) + params["closed"]
     return custom_call_p.bind(*captured, *values, function=graph, rules=rules, closed=closed)
 
@@ -75,7 +77,7 @@ def _no_forward_mode(*_: Any, name: str, **params: Any) -> NoReturn:
 
 
 def _jvp(
-    _: Primitive, primals: Any, tangents: Any, *, function: Any, rules: Rules, closed: int
+    _: Primitive, primals: Any, tangents: Any, *, function: Any, rules: CustomRules, closed: int
 ) -> Any:
     if any(present(tangents[:closed])):
         raise closure_error()
@@ -97,7 +99,7 @@ def _jvp(
 
 
 def _batch(
-    _: Primitive, values: Any, batched: Any, *, function: Any, rules: Rules, closed: int
+    _: Primitive, values: Any, batched: Any, *, function: Any, rules: CustomRules, closed: int
 ) -> Any:
     size, flags = batch_size(values, batched), batched[closed:]
 
@@ -131,9 +133,9 @@ def _batch(
         outputs = widened(results[:count], has_axis[:count], [True] * count, size)
         return outputs, results[count:], _batched(backward, has_axis[count:], types, flags, size)
 
-    batched_rules = Rules(rules.name, jvp if rules.jvp else None, vjp if rules.vjp else None)
+    batched_rules = CustomRules(rules.name, jvp if rules.jvp else None, vjp if rules.vjp else None)
     if any(batched[:closed]):
-        batched_rules = Rules(rules.name, _refuse_closure, None)
+        batched_rules = CustomRules(rules.name, _refuse_closure, None)
     outputs = custom_call_p.bind(
         *values,
         function=lambda *lanes: batch_all(function, lanes, batched, size),

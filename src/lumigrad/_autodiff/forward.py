@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._core import DeviceLevel, Level, Primitive, Tracer, Value, device_of, peek
-from .._core.advice import refusal
+from .._core.advice import concretization_error
 from .._core.errors import TraceError
 from . import curvature, squares
 
@@ -51,7 +51,7 @@ class JVPTracer(Tracer):
         return device_of(self.primal)
 
     def concrete(self, use: str) -> np.ndarray:
-        raise refusal(
+        raise concretization_error(
             use,
             "would cut the derivative of a traced value",
             "",

@@ -13,8 +13,15 @@ from .._core import Value, concrete, trees, type_of
 from .._core.errors import ArgumentError, ArgumentTypeError, mismatch_error
 from .._numpy_api import TracedArray, View, assign, is_numeric, is_weak
 from .activities import Active, BatchDuplicated, Const, Duplicated
-from .boundary import Kind, Layout, pack_differentiable, value_of
-from .buffers import Buffer, connected, footprints_of, is_writeable, overlapping_pairs, places_of
+from .boundary import Kind, Layout, extract_differentiable, value_of
+from .buffers import (
+    ArgumentBuffer,
+    connected,
+    footprints_of,
+    is_writeable,
+    overlapping_pairs,
+    places_of,
+)
 
 Write = tuple[Any, Value]
 
@@ -55,7 +62,7 @@ class Frame:
         self._structure = trees.Structure(
             tuple, None, tuple([self._add(arg, position) for position, arg in enumerate(args)])
         )
-        self.buffers: list[Buffer] = []
+        self.buffers: list[ArgumentBuffer] = []
         self.members: list[list[Entry]] = []
         # Entries whose arrays overlap and whose shadows overlap in the same way, for each lane.
         self._mirrored: list[list[tuple[int, int]]] = [[] for _ in range(self.lanes)]
@@ -79,7 +86,7 @@ class Frame:
         names = [f"{name}, at {path!r}" if path else name for path in structure.paths()]
         columns = []
         if not isinstance(arg, Const):
-            layout = pack_differentiable(arg.value, name)[1]
+            layout = extract_differentiable(arg.value, name)[1]
             if isinstance(arg, Active):
                 self.actives.append(layout)
             else:
@@ -183,7 +190,7 @@ class Frame:
         for member, entry in enumerate(members):
             entry.buffer, entry.member = len(self.buffers), member
         self.buffers.append(
-            Buffer(arrays, [footprints[i] for i in group if i in footprints], self.what)
+            ArgumentBuffer(arrays, [footprints[i] for i in group if i in footprints], self.what)
         )
         self.members.append(members)
 
@@ -253,7 +260,8 @@ class Frame:
     def active_derivatives(self, derivatives: Sequence[Value | None]) -> list[Any]:
         rest = (derivatives[e.buffer] for e in self.entries if e.is_active and e.buffer is not None)
         return [
-            layout.unpack_derivatives([next(rest) for _ in layout.types]) for layout in self.actives
+            layout.rebuild_derivatives([next(rest) for _ in layout.types])
+            for layout in self.actives
         ]
 
     def commit(self, writes: Sequence[Write]) -> None:

@@ -9,8 +9,8 @@ from .. import _primitives as P
 from .._core import full, is_differentiable
 from .._core.errors import ArgumentTypeError, ShapeError
 from .._core.tracebacks import with_short_traceback
-from .boundary import Layout, is_array, pack, pack_arguments
-from .calls import Call, Function, named_after, require_callable, select_arguments
+from .boundary import Layout, extract_arguments, extract_values, is_array
+from .calls import FlatFunction, Function, named_after, require_callable, select_arguments
 from .forward import jvp_values
 from .reverse import linearize
 
@@ -73,23 +73,23 @@ def _value_and_grad(
     f: Function, argnums: Any, has_aux: bool, args: Any, kwargs: Any, what: str
 ) -> tuple[Any, Any]:
     partial, primals, layout = select_arguments(f, argnums, args, kwargs, what)
-    call = Call(partial, layout, what, has_aux)
+    call = FlatFunction(partial, layout, what, has_aux)
     linear = linearize(call, primals)
     _require_scalar(call.result, what)
     (loss,), extras = call.split(linear.outputs)
-    gradients = layout.unpack_derivatives(
+    gradients = layout.rebuild_derivatives(
         linear.pull_back([full((), 1, loss.dtype), *[None] * len(extras)])
     )
-    value = call.result.unpack([loss])
+    value = call.result.rebuild([loss])
     return (
-        (value, call.aux.unpack(extras)) if has_aux else value,
+        (value, call.aux.rebuild(extras)) if has_aux else value,
         gradients if isinstance(argnums, Sequence) else gradients[0],
     )
 
 
 def _require_scalar(result: Layout, what: str) -> None:
     if result.structure.kind is not None or not result.types:
-        found = result.structure if result.structure.kind else repr(result.unpack([]))
+        found = result.structure if result.structure.kind else repr(result.rebuild([]))
         raise ArgumentTypeError(
             f"{what}: the function must return one scalar, got {found}. To return more, "
             "return (loss, aux) and pass has_aux=True."
@@ -131,18 +131,18 @@ def vjp(f: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
         [1. 4.] [ 2. 40.]
     """
     require_callable(f, "lg.vjp")
-    primals, layout = pack_arguments(args, "lg.vjp")
-    call = Call(f, layout, "lg.vjp", has_aux)
+    primals, layout = extract_arguments(args, "lg.vjp")
+    call = FlatFunction(f, layout, "lg.vjp", has_aux)
     linear = linearize(call, primals)
     outputs, extras = call.split(linear.outputs)
 
     @with_short_traceback
     def pullback(cotangent: Any) -> tuple[Any, ...]:
         seeds = call.result.match(cotangent, "lg.vjp: the cotangent")
-        return layout.unpack_derivatives(linear.pull_back([*seeds, *[None] * len(extras)]))
+        return layout.rebuild_derivatives(linear.pull_back([*seeds, *[None] * len(extras)]))
 
-    result = call.result.unpack(outputs)
-    return (result, pullback, call.aux.unpack(extras)) if has_aux else (result, pullback)
+    result = call.result.rebuild(outputs)
+    return (result, pullback, call.aux.rebuild(extras)) if has_aux else (result, pullback)
 
 
 def jvp(
@@ -171,12 +171,12 @@ def jvp(
                 "lg.jvp: primals and tangents are tuples with one entry for each argument, got "
                 f"{type(given).__name__}. Write lg.jvp(f, (x,), (dx,))."
             )
-    values, layout = pack_arguments(primals, "lg.jvp")
-    call = Call(f, layout, "lg.jvp", has_aux)
+    values, layout = extract_arguments(primals, "lg.jvp")
+    call = FlatFunction(f, layout, "lg.jvp", has_aux)
     results, slopes = jvp_values(call, values, layout.match(tangents, "lg.jvp: the tangents"))
     outputs, extras = call.split(results)
-    pair = call.result.unpack(outputs), call.result.unpack_derivatives(call.split(slopes)[0])
-    return (*pair, call.aux.unpack(extras)) if has_aux else pair
+    pair = call.result.rebuild(outputs), call.result.rebuild_derivatives(call.split(slopes)[0])
+    return (*pair, call.aux.rebuild(extras)) if has_aux else pair
 
 
 def stop_gradient(x: Any) -> Any:
@@ -192,7 +192,7 @@ def stop_gradient(x: Any) -> Any:
         >>> print(lg.grad(lambda x: x * lg.stop_gradient(x))(3.0))
         3.0
     """
-    values, layout = pack(x, "lg.stop_gradient", is_array)
-    return layout.unpack(
+    values, layout = extract_values(x, "lg.stop_gradient", is_array)
+    return layout.rebuild(
         [P.stop_gradient(value) if is_differentiable(value.dtype) else value for value in values]
     )

@@ -14,7 +14,7 @@ from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._core.tracebacks import with_short_traceback
 from .._numpy_api import TracedArray, is_numeric
 from .batching import batch_values
-from .boundary import Layout, is_array, pack
+from .boundary import Layout, extract_values, is_array
 from .calls import require_callable, split_aux
 from .forward import jvp_values
 from .frame import Frame, Write
@@ -114,8 +114,8 @@ class _Run:
         result, aux = split_aux(self._f(*arguments), self._has_aux, what)
         if not self._forward:
             _require_seeded(result, cells, what)
-        outputs, layout = pack(result, f"{what}: the result")
-        extras, self._aux = pack(aux, f"{what}: aux", is_array)
+        outputs, layout = extract_values(result, f"{what}: the result")
+        extras, self._aux = extract_values(aux, f"{what}: aux", is_array)
         self._result = layout.strong()
         self._written = [cell.version > 0 for cell in cells]
         return [*[cell.read() for cell in cells], *outputs, *extras]
@@ -125,8 +125,8 @@ class _Run:
 
     def value(self, outputs: Sequence[Value]) -> Any:
         _, results, extras = self._parts(outputs)
-        result = self._result.unpack(results)
-        return (result, self._aux.unpack(extras)) if self._has_aux else result
+        result = self._result.rebuild(results)
+        return (result, self._aux.rebuild(extras)) if self._has_aux else result
 
     def array_writes(self, outputs: Sequence[Value]) -> list[Write]:
         return self.frame.array_writes(self._parts(outputs)[0], self._written)
@@ -167,7 +167,7 @@ class _Run:
         lanes = self._each_lane(push)
         count = len(lanes[0]) // 2
         outputs, parts = lanes[0][:count], [self._parts(each[count:]) for each in lanes]
-        tangents = [self._result.unpack_derivatives(results) for _, results, _ in parts]
+        tangents = [self._result.rebuild_derivatives(results) for _, results, _ in parts]
         shadow_writes = self._shadow_writes([finals for finals, _, _ in parts])
         self.frame.commit([*self.array_writes(outputs), *shadow_writes])
         return self.value(outputs), self._by_lane(tangents)

@@ -9,9 +9,9 @@ from .. import _primitives as P
 from .._core import Value, is_differentiable, is_tracing, trees, type_of
 from .._core.errors import ArgumentTypeError, TraceError, mismatch_error
 from .._numpy_api import is_numeric
-from .boundary import Kind, Layout, Static, is_array, pack, value_of
+from .boundary import Kind, Layout, Static, extract_values, is_array, value_of
 from .calls import Function, as_pair, protected
-from .custom_call import Backward, Rules, Tangents, custom_call
+from .custom_call import Backward, CustomRules, Tangents, custom_call
 from .lists import negated, pick
 from .one_element import OneElement
 
@@ -29,7 +29,7 @@ class Invocation:
     ) -> None:
         self.function, self.rules, self.moving, self.name = function, rules, moving, name
         self._args = args
-        self.operands, self.arguments = pack(args, name, is_array)
+        self.operands, self.arguments = extract_values(args, name, is_array)
         self.result: Layout | None = None  # from the first function or rule that gives it
 
     def run(self) -> Any:
@@ -37,14 +37,14 @@ class Invocation:
             return self.function(*protected(self._args))
         outputs = custom_call(self.evaluate, self.value_rules(), self.operands)
         assert self.result is not None
-        return self.result.unpack(outputs)
+        return self.result.rebuild(outputs)
 
-    def value_rules(self) -> Rules:
+    def value_rules(self) -> CustomRules:
         if not self.rules:
-            return Rules(self.name, self._no_rule, None)
+            return CustomRules(self.name, self._no_rule, None)
         if "jvp" in self.rules:
-            return Rules(self.name, self.jvp, None)
-        return Rules(self.name, None, self.vjp)
+            return CustomRules(self.name, self.jvp, None)
+        return CustomRules(self.name, None, self.vjp)
 
     def _no_rule(self, *_: Any) -> Any:
         raise TraceError(f"{self.name} has no rule yet. Give it one with .defvjp or .defjvp.")
@@ -52,7 +52,7 @@ class Invocation:
     def accept(self, result: Any) -> list[Value]:
         """The values of a result, which must be the same for the function and its rules."""
         if self.result is None:
-            outputs, self.result = pack(result, f"{self.name}: the result")
+            outputs, self.result = extract_values(result, f"{self.name}: the result")
             return outputs
         what = f"{self.name}: the result"
         pairs = zip(self.result.leaves_of(result, what), self.result.slots, strict=True)
@@ -68,10 +68,10 @@ class Invocation:
         return outputs
 
     def evaluate(self, *operands: Value) -> list[Value]:
-        return self.accept(self.function(*self.arguments.unpack_arguments(operands)))
+        return self.accept(self.function(*self.arguments.rebuild_arguments(operands)))
 
     def jvp(self, primals: list[Value], tangents: Tangents) -> tuple[list[Value], Tangents]:
-        args = self.arguments.unpack_arguments(primals)
+        args = self.arguments.rebuild_arguments(primals)
         rest = map(P.instantiate, tangents, primals)
         slopes = self.arguments.structure.unflatten(
             [
@@ -94,24 +94,24 @@ class Invocation:
     def forward(self, primals: Sequence[Value]) -> tuple[list[Value], Any]:
         """The outputs, and the arguments that `bwd` takes before the cotangent."""
         result, residuals = as_pair(
-            self.rules["fwd"](*self.arguments.unpack_arguments(primals)),
+            self.rules["fwd"](*self.arguments.rebuild_arguments(primals)),
             f"{self.name}: fwd must return (result, residuals)",
         )
         leading = (
             []
             if all(self.moving)
-            else pick(self.arguments.unpack_arguments(primals), negated(self.moving))
+            else pick(self.arguments.rebuild_arguments(primals), negated(self.moving))
         )
         return self.accept(result), (*leading, residuals)
 
     def vjp(self, primals: list[Value]) -> tuple[list[Value], list[Value], Backward]:
         outputs, kept = self.forward(primals)
-        residuals, layout = pack(kept, f"{self.name}: the residuals", is_array)
-        return outputs, residuals, lambda saved, seeds: self.backward(layout.unpack(saved), seeds)
+        residuals, layout = extract_values(kept, f"{self.name}: the residuals", is_array)
+        return outputs, residuals, lambda saved, seeds: self.backward(layout.rebuild(saved), seeds)
 
     def backward(self, kept: Any, seeds: Sequence[Value]) -> list[Any]:
         assert self.result is not None
-        returned = self.rules["bwd"](*kept, self.result.strong().unpack(seeds))
+        returned = self.rules["bwd"](*kept, self.result.strong().rebuild(seeds))
         if not isinstance(returned, tuple | list) or len(returned) != sum(self.moving):
             many = isinstance(returned, tuple | list)
             raise ArgumentTypeError(

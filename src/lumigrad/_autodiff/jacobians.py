@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._core import ArrayType, Value, full, is_differentiable, trees
+from .._core import ArrayType, Value, active_tape, full, is_differentiable, trees
 from .._core.errors import ArgumentError
 from .._numpy_api import wrap
 from .._primitives.barrier import barrier_p
-from .._primitives.host import active_tape
 from .batching import batch_values, repeated
-from .boundary import Kind, pack_differentiable
-from .calls import Call, Function, named_after, require_callable, select_arguments
+from .boundary import Kind, extract_differentiable
+from .calls import FlatFunction, Function, named_after, require_callable, select_arguments
 from .complex_jacobians import InReals
 from .custom_call import custom_tangent_p
 from .forward import NoForwardMode, jvp_values
@@ -67,7 +66,7 @@ def jacobian(
 def _jacobian(f: Function, argnums: Any, mode: str, has_aux: bool, what: str) -> Function:
     def matrix(*args: Any, **kwargs: Any) -> Any:
         partial, primals, inputs = select_arguments(f, argnums, args, kwargs, what)
-        call = Call(partial, inputs, what, has_aux)
+        call = FlatFunction(partial, inputs, what, has_aux)
         in_reals = InReals(call, primals, what)
         blocks, extras = _blocks(in_reals, in_reals.primals, _MODES[mode])
         blocks = in_reals.joined(blocks)
@@ -77,7 +76,7 @@ def _jacobian(f: Function, argnums: Any, mode: str, has_aux: bool, what: str) ->
         result = _flat(call.result.structure).unflatten(
             [next(rows) if isinstance(slot, Kind) else None for slot in call.result.slots]
         )
-        return (result, call.aux.unpack(extras)) if has_aux else result
+        return (result, call.aux.rebuild(extras)) if has_aux else result
 
     return matrix
 
@@ -129,8 +128,8 @@ def hvp(f: Function, x: Any, v: Any) -> Any:
         [ 6. 12.]
     """
     require_callable(f, "lg.hvp")
-    layout = pack_differentiable(x, "lg.hvp")[1]
-    direction = layout.unpack_derivatives(layout.match(v, "lg.hvp: v"))
+    layout = extract_differentiable(x, "lg.hvp")[1]
+    direction = layout.rebuild_derivatives(layout.match(v, "lg.hvp: v"))
     try:
         return jvp(grad(f), (x,), (direction,))[1]
     except NoForwardMode:

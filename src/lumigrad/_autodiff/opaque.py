@@ -9,13 +9,22 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._core import ArrayType, Tracer, Value, active, is_differentiable, is_tracing, peek
+from .._core import (
+    ArrayType,
+    Tracer,
+    Value,
+    active,
+    active_tape,
+    is_differentiable,
+    is_tracing,
+    peek,
+)
 from .._core.errors import TraceError
-from .._primitives.host import active_tape, host_call, untraced
-from .boundary import Layout, is_array, pack
+from .._primitives.host import host_call, untraced
+from .boundary import Layout, extract_values, is_array
 from .calls import protected
 from .cotangents import densified
-from .custom_call import Backward, Rules, Tangents
+from .custom_call import Backward, CustomRules, Tangents
 from .invocation import Invocation
 from .lists import cut, pick, place, present
 
@@ -47,7 +56,7 @@ class OpaqueInvocation(Invocation):
             return super().run()
         outputs = self.evaluate(*self.operands)
         assert self.result is not None
-        return self.result.unpack(outputs)
+        return self.result.rebuild(outputs)
 
     def accept(self, result: Any) -> list[Value]:
         outputs = super().accept(result)
@@ -97,7 +106,7 @@ class OpaqueInvocation(Invocation):
                     "Call it once beforehand, on real arguments of the same shapes and dtypes."
                 ) from error
 
-    def value_rules(self) -> Rules:
+    def value_rules(self) -> CustomRules:
         rules = super().value_rules()
         return rules._replace(vjp=self._transposed_jvp) if "jvp" in self.rules else rules
 
@@ -172,10 +181,10 @@ class OpaqueInvocation(Invocation):
 
 def _private(tree: Any) -> Any:
     """`tree` with copies of its arrays: code outside may reuse a buffer on its next call."""
-    values, layout = pack(
+    values, layout = extract_values(
         tree, "the residuals", lambda leaf: type(leaf) is np.ndarray and is_array(leaf)
     )
-    return layout.unpack(values)
+    return layout.rebuild(values)
 
 
 def _digest(arrays: Sequence[Value]) -> bytes:

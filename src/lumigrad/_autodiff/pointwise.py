@@ -18,8 +18,8 @@ from .._core import Value, zeros
 from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError, ShapeError
 from .._numpy_api import unwrap, wrap_array
 from .batching import batch_all
-from .boundary import pack_arguments
-from .calls import Call, Function, require_callable
+from .boundary import extract_arguments
+from .calls import FlatFunction, Function, require_callable
 from .forward import jvp_values
 from .rows import RowLevel
 
@@ -105,13 +105,13 @@ class _Field:
     def __init__(self, f: Function, x: Any, what: str) -> None:
         require_callable(f, what)
         self._what = what
-        (self._points,), layout = pack_arguments([wrap_array(unwrap(x, what))], what, [1])
+        (self._points,), layout = extract_arguments([wrap_array(unwrap(x, what))], what, [1])
         if len(self._points.shape) != 2:
             raise ShapeError(
                 f"{what}: expected x of shape (N, D), with one row a point, got "
                 f"{self._points.shape}. For a single column, pass x[:, None]."
             )
-        self._call = Call(f, layout, what)
+        self._call = FlatFunction(f, layout, what)
         self.all_columns = list(range(self._points.shape[1]))
 
     def columns(self, wrt: Any) -> list[int]:
@@ -173,4 +173,4 @@ class _Field:
         return batch_all(lambda unit: self.along([unit] * order), [units], [True], len(units))
 
     def result(self, outputs: Sequence[Value]) -> Any:
-        return self._call.result.unpack(outputs)
+        return self._call.result.rebuild(outputs)

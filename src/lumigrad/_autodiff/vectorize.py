@@ -14,7 +14,7 @@ from .._core.draws import warning_of_draws
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._numpy_api import is_numeric
 from .batching import batch_values, repeated
-from .boundary import Kind, Layout, Static, is_array, pack_leaves
+from .boundary import Kind, Layout, Static, extract_picked, is_array
 from .calls import named_after, require_callable
 from .lists import pick
 
@@ -52,11 +52,11 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         found: list[tuple[list[int | None], Layout]] = []
 
         def call(*inputs: Value) -> list[Value]:
-            positional, keywords = inner.unpack(inputs)
+            positional, keywords = inner.rebuild(inputs)
             leaves, structure = trees.flatten(watched(*positional, **keywords))
             wanted = _axes_of_leaves(out_axes, structure, "out_axes")
             picked = _picked(leaves, wanted)
-            outputs, layout = pack_leaves(leaves, structure, "lg.vmap: the result", picked)
+            outputs, layout = extract_picked(leaves, structure, "lg.vmap: the result", picked)
             found.append((pick(wanted, picked), layout))
             return outputs
 
@@ -66,7 +66,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             _placed(*row, size, layout, position)
             for position, row in enumerate(zip(outputs, batched, places, strict=True))
         ]
-        return layout.unpack(results)
+        return layout.rebuild(results)
 
     return named_after(f, mapped, "vmap")
 
@@ -83,7 +83,7 @@ def _pack_with_axes(call: Any, in_axes: Any) -> tuple[list[Value], list[int | No
     positional, keywords = structure.children
     axes = _axes_of_leaves(in_axes, positional, "in_axes") + [0] * len(keywords.paths())
     picked = _picked(leaves, axes)
-    values, layout = pack_leaves(leaves, structure, "lg.vmap", picked)
+    values, layout = extract_picked(leaves, structure, "lg.vmap", picked)
     return values, pick(axes, picked), layout
 
 

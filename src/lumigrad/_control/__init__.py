@@ -3,12 +3,12 @@
 from .branch import cond_p
 from .checkpointing import checkpoint
 from .invariants import hoisted
-from .loop import Loop, scan_p, scan_values
+from .loop import ScanOptions, scan_p, scan_values
 from .structured import LoopError, cond, scan, step_count, while_loop
 
 __all__ = [
-    "Loop",
     "LoopError",
+    "ScanOptions",
     "checkpoint",
     "cond",
     "cond_p",

@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._autodiff.boundary import Kind, Layout, Static, is_operand, pack, same_static, value_of
+from .._autodiff.boundary import (
+    Kind,
+    Layout,
+    Static,
+    extract_values,
+    is_operand,
+    same_static,
+    value_of,
+)
 from .._core import BOOL, ArrayType, Graph, Value, type_of
 from .._core.errors import ArgumentTypeError, mismatch_error
 from .._numpy_api import is_numeric, is_weak
@@ -33,7 +41,7 @@ class Carry:
 
     def __init__(self, init: Any, what: str) -> None:
         self._what = what
-        self.values, self.layout = pack(init, what, is_operand)
+        self.values, self.layout = extract_values(init, what, is_operand)
 
     def settle(self, trace: Callable[[], tuple[Graph, list[Value]]]) -> tuple[Graph, list[Value]]:
         """Call `trace`, whose body calls `accept`, until the types hold."""

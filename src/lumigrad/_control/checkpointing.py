@@ -9,7 +9,7 @@ from typing import ParamSpec, TypeVar
 import numpy as np
 
 from .. import _primitives as P
-from .._autodiff.boundary import pack
+from .._autodiff.boundary import extract_values
 from .._autodiff.calls import require_callable
 from .._autodiff.lists import cut
 from .._core import (
@@ -67,13 +67,15 @@ def checkpoint(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
 
         # The arguments go in as they are, so `f` sees its own numbers, views and plain arrays.
         with _Recording() as builder:
-            outputs, layout = pack(f(*args, **kwargs), "lg.checkpoint: the result", is_new)
+            outputs, layout = extract_values(
+                f(*args, **kwargs), "lg.checkpoint: the result", is_new
+            )
             written = [cell.read() for cell in builder.cells]
             body, operands = builder.finish([*outputs, *written])
         outputs, written = cut(bind_checkpoint(body, operands), len(outputs))
         for cell, value in zip(builder.cells, written, strict=True):
             cell.take_back(value)
-        return layout.unpack_arguments(outputs)
+        return layout.rebuild_arguments(outputs)
 
     return with_short_traceback(checkpointed)
 

@@ -41,7 +41,7 @@ Step = Callable[[list[Value], list[Value]], Sequence[Value]]
 
 
 @dataclass(frozen=True)
-class Loop:
+class ScanOptions:
     length: int
     reverse: bool = False
     conditional: bool = False
@@ -49,7 +49,7 @@ class Loop:
     backward: bool = False
 
 
-class LoopResult(NamedTuple):
+class ScanResult(NamedTuple):
     steps: Value
     carry: list[Value]
     ys: list[Value]
@@ -63,7 +63,7 @@ def trace_step(step: Step, carry: Sequence[Any], xs: Sequence[Any]) -> tuple[Gra
     return trace(lambda *inputs: step(*cut(inputs, len(carry))), [*carry, *map(row_type, xs)])
 
 
-def scan_params(body: Graph, consts: int, carries: int, loop: Loop) -> dict[str, object]:
+def scan_params(body: Graph, consts: int, carries: int, loop: ScanOptions) -> dict[str, object]:
     return {"body": body, "consts": consts, "carries": carries, **asdict(loop)}
 
 
@@ -72,18 +72,22 @@ def bind_scan(
     consts: Sequence[Value],
     carry: Sequence[Value],
     xs: Sequence[Value],
-    loop: Loop,
+    loop: ScanOptions,
     count: Value | None = None,
-) -> LoopResult:
+) -> ScanResult:
     count = full((), loop.length, INT64) if count is None else count
     params = scan_params(body, len(consts), len(carry), loop)
     steps, *results = bind_every_time(scan_p, [count, *consts, *carry, *xs], params)
-    return LoopResult(steps, *cut(results, len(carry)))
+    return ScanResult(steps, *cut(results, len(carry)))
 
 
 def scan_values(
-    step: Step, carry: Sequence[Value], xs: Sequence[Value], loop: Loop, count: Value | None = None
-) -> LoopResult:
+    step: Step,
+    carry: Sequence[Value],
+    xs: Sequence[Value],
+    loop: ScanOptions,
+    count: Value | None = None,
+) -> ScanResult:
     """Trace `step`, which reaches loop-invariant values by closure, and run it as a loop."""
     return bind_scan(*trace_step(step, carry, xs), carry, xs, loop, count)
 
@@ -104,13 +108,13 @@ def _rule(rule: Callable[..., Any]) -> Callable[..., Any]:
         _: Primitive, *lists: Any, body: Graph, consts: int, carries: int, **loop: Any
     ) -> Any:
         parts = [_Operands(items[0], *cut(items[1:], consts, carries)) for items in lists]
-        return rule(body, Loop(**loop), *parts)
+        return rule(body, ScanOptions(**loop), *parts)
 
     return adapted
 
 
 def _evaluate(count: Any, *values: Any, body: Graph, consts: int, carries: int, **rest: Any) -> Any:
-    loop = Loop(**rest)
+    loop = ScanOptions(**rest)
     fixed, carry, xs = cut(values, consts, carries)
     ys = [np.zeros((loop.length, *y.shape), y.dtype) for y in body.outputs[carries:]]
     rows = range(min(int(count), loop.length))
@@ -142,7 +146,7 @@ def _infer(
     return [count, *carry, *[ArrayType((length, *y.shape), y.dtype) for y in rows]]
 
 
-def _jvp(body: Graph, loop: Loop, primals: _Operands, tangents: _Operands) -> Any:
+def _jvp(body: Graph, loop: ScanOptions, primals: _Operands, tangents: _Operands) -> Any:
     carries = len(primals.carry)
     carried = present(tangents.carry)
     while True:
@@ -225,10 +229,10 @@ def _in_windows(body: Graph, length: int, window: int, *operands: Value) -> list
         return [P.bitwise_and(carry[0], P.less(taken, length)), taken, *carry]
 
     def steps(counted: list[Value], _: list[Value]) -> list[Value]:
-        inner = Loop(window, conditional=True)
+        inner = ScanOptions(window, conditional=True)
         return bind_checkpoint(*trace(lambda: scan_values(step, counted, [], inner).carry, []))
 
-    outer = Loop(-(-length // window), conditional=True)
+    outer = ScanOptions(-(-length // window), conditional=True)
     return scan_values(steps, [start[0], full((), 0, INT64), *start], [], outer).carry[1:]
 
 
@@ -254,7 +258,7 @@ def _transpose(
     carries: int,
     **rest: Any,
 ) -> list[Value | None]:
-    loop = Loop(**rest)
+    loop = ScanOptions(**rest)
     fixed, carry, xs = cut(operands, consts, carries)
     flags = cut([isinstance(operand, Linear) for operand in operands], consts, carries)
     summed, carried, spread = flags[0], _linear_carries(body, *flags), flags[2]
@@ -322,7 +326,9 @@ def _transpose(
         if (added, grown) == (summed, seeded):
             break
         summed, seeded = (added if grown == seeded else summed), grown
-    returning = Loop(loop.length, reverse=not loop.reverse, padded=not visits_all, backward=True)
+    returning = ScanOptions(
+        loop.length, reverse=not loop.reverse, padded=not visits_all, backward=True
+    )
     outcome = bind_scan(graph, captured, start, rows, returning, count)
     seeds, totals = cut(outcome.carry, sum(seeded))
     x_seeds, parts = cut(outcome.ys, sum(stacked))
@@ -331,7 +337,7 @@ def _transpose(
     return [None, *totals, *place(seeds, seeded), *place(x_seeds, stacked)]
 
 
-def _total_dtype(like: Linear, loop: Loop) -> np.dtype:
+def _total_dtype(like: Linear, loop: ScanOptions) -> np.dtype:
     """The dtype in which the backward loop sums a constant's cotangents. A wider one costs a pass
     over the total on each step, so it is kept for small constants in very long loops."""
     worth_it = not loop.conditional and math.prod(like.shape) <= 256
@@ -348,7 +354,7 @@ def _with_widened(part: Value | None, total: Value | None, like: Linear) -> Valu
     return total if part is None else P.add(total, P.cast(part, total.dtype))
 
 
-def _batch(body: Graph, loop: Loop, values: _Operands, batched: _Operands) -> Any:
+def _batch(body: Graph, loop: ScanOptions, values: _Operands, batched: _Operands) -> Any:
     size = batch_size(
         [values.limit, *values.consts, *values.carry, *values.xs],
         [batched.limit, *batched.consts, *batched.carry, *batched.xs],
@@ -380,8 +386,8 @@ def _batch(body: Graph, loop: Loop, values: _Operands, batched: _Operands) -> An
 
 
 def _uneven_lanes(
-    body: Graph, loop: Loop, values: _Operands, batched: _Operands, size: int
-) -> LoopResult:
+    body: Graph, loop: ScanOptions, values: _Operands, batched: _Operands, size: int
+) -> ScanResult:
     """Loop until the last lane is done. Every carry has the batch axis."""
     flags = [*batched.consts, *[True] * len(values.carry), *batched.xs]
 
@@ -402,7 +408,7 @@ def _uneven_lanes(
 
         start = [any_lane(values.carry[0]), full((size,), 0, INT64), *values.carry]
         _, (_, steps, *carry), ys = scan_values(while_any, start, values.xs, loop, values.limit)
-        return LoopResult(steps, carry, ys)
+        return ScanResult(steps, carry, ys)
 
     steps = P.minimum(P.maximum(values.limit, 0), loop.length)
 

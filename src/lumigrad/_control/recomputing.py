@@ -17,7 +17,7 @@ from .._autodiff.sparse_parts import SparseParts
 from .._core import DeviceValue, Graph, GraphBuilder, Node, Primitive, Tracer, Value, trace
 from .._primitives.barrier import barrier
 from .._primitives.host import bind_every_time, host_call_p
-from .residuals import Split, split_derivative
+from .residuals import BodyDerivative, split_derivative
 
 Tangents = Sequence[Value | None]
 
@@ -79,7 +79,7 @@ def _jvp(
     return outputs, place(checkpoint_p.bind(*operands, body=graph), split.live)
 
 
-def _tangent_graph(split: Split) -> Graph:
+def _tangent_graph(split: BodyDerivative) -> Graph:
     """From the primal inputs and the tangents to the live tangents. Checks and host calls that no
     residual needs are not repeated."""
     needed, primal_nodes = set(split.residuals), []

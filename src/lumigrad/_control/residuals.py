@@ -22,7 +22,7 @@ def is_cheap(primitive: Primitive) -> bool:
     return primitive.view or primitive in _CHEAP
 
 
-class Split(NamedTuple):
+class BodyDerivative(NamedTuple):
     """`primal(*captured, *inputs)` gives the body's outputs. `linear(*residuals, *tangents)` gives
     the tangents of those that are `live`; the residuals are variables of `primal`."""
 
@@ -33,7 +33,7 @@ class Split(NamedTuple):
     live: list[bool]
 
 
-def split_derivative(body: Graph, wanted: Sequence[bool]) -> Split:
+def split_derivative(body: Graph, wanted: Sequence[bool]) -> BodyDerivative:
     found = []
 
     def primal(*inputs: Value) -> list[Value]:
@@ -43,7 +43,9 @@ def split_derivative(body: Graph, wanted: Sequence[bool]) -> Split:
     graph, captured = trace(primal, body.input_types)
     count = len(body.outputs)
     primal_graph = Graph(graph.inputs, graph.nodes, graph.outputs[:count])
-    return Split(primal_graph, captured, graph.outputs[count:], found[0].graph, found[0].live)
+    return BodyDerivative(
+        primal_graph, captured, graph.outputs[count:], found[0].graph, found[0].live
+    )
 
 
 class ResidualPlan(NamedTuple):
@@ -57,7 +59,7 @@ class ResidualPlan(NamedTuple):
 
 
 def plan_residuals(
-    split: Split, fixed: Collection[Variable], at_hand: Collection[Variable]
+    split: BodyDerivative, fixed: Collection[Variable], at_hand: Collection[Variable]
 ) -> ResidualPlan:
     """Choose what to store. `fixed` inputs are the same at every step, and variables `at_hand`
     are kept anyway."""

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _primitives as P
-from .._autodiff.boundary import Kind, Layout, Static, is_operand, pack, same_static
+from .._autodiff.boundary import Kind, Layout, Static, extract_values, is_operand, same_static
 from .._autodiff.calls import Function, as_pair, require_callable
 from .._core import BOOL, Graph, Tracer, Value, trace, trees
 from .._core.draws import warning_of_draws
@@ -27,7 +27,7 @@ from .._numpy_api import is_numeric, unwrap
 from .branch import cond_values
 from .carry import Carry, adopted
 from .invariants import hoisted
-from .loop import Loop, bind_scan, trace_step
+from .loop import ScanOptions, bind_scan, trace_step
 
 _VALUE_ERRORS = (IndexError, *NUMERICAL_FAILURES)
 
@@ -60,8 +60,8 @@ def scan(
     """
     require_callable(f, "lg.scan")
     f = warning_of_draws(f, "lg.scan")
-    stacked, inputs = pack(xs, "lg.scan: xs", lambda leaf: True)
-    loop = Loop(_common_length(stacked, inputs, length), reverse=bool(reverse))
+    stacked, inputs = extract_values(xs, "lg.scan: xs", lambda leaf: True)
+    loop = ScanOptions(_common_length(stacked, inputs, length), reverse=bool(reverse))
     kinds = tuple(Kind.ARRAY if len(x.shape) > 1 else Kind.SCALAR for x in stacked)
     rows = replace(inputs, slots=kinds)
     carry = Carry(init, "lg.scan: the carry")
@@ -69,16 +69,16 @@ def scan(
 
     def step(state: list[Value], x: list[Value]) -> list[Value]:
         result = as_pair(
-            f(carry.layout.unpack(state), rows.unpack(x)),
+            f(carry.layout.rebuild(state), rows.rebuild(x)),
             "lg.scan: f must return (carry, y), or (carry, None) with nothing to stack",
         )
-        y, layout = pack(result[1], "lg.scan: y")
+        y, layout = extract_values(result[1], "lg.scan: y")
         layouts.append(layout)
         return [*carry.accept(result[0]), *y]
 
     body, consts = carry.settle(lambda: trace_step(step, carry.values, stacked))
     outcome = bind_scan(*hoisted(body, consts, loop.length > 0), carry.values, stacked, loop)
-    return carry.layout.strong().unpack(outcome.carry), layouts[-1].strong().unpack(outcome.ys)
+    return carry.layout.strong().rebuild(outcome.carry), layouts[-1].strong().rebuild(outcome.ys)
 
 
 def _common_length(stacked: Sequence[Value], layout: Layout, length: Any) -> int:
@@ -128,14 +128,14 @@ def while_loop(cond: Function, body: Function, init: Any, max_steps: int) -> Any
     require_callable(cond, "lg.while_loop")
     require_callable(body, "lg.while_loop")
     cond, body = (warning_of_draws(function, "lg.while_loop") for function in (cond, body))
-    loop = Loop(step_count(max_steps, "lg.while_loop: max_steps"), conditional=True)
+    loop = ScanOptions(step_count(max_steps, "lg.while_loop: max_steps"), conditional=True)
     carry = Carry(init, "lg.while_loop: the state")
 
     def holds(*state: Value) -> list[Value]:
-        return [_predicate(cond(carry.layout.unpack(state)), "lg.while_loop: cond's result")]
+        return [_predicate(cond(carry.layout.rebuild(state)), "lg.while_loop: cond's result")]
 
     def step(state: list[Value], _: list[Value]) -> list[Value]:
-        after = carry.accept(body(carry.layout.unpack(state[1:])))
+        after = carry.accept(body(carry.layout.rebuild(state[1:])))
         return [*holds(*after), *after]
 
     graph, consts = carry.settle(lambda: trace_step(step, [np.True_, *carry.values], []))
@@ -147,7 +147,7 @@ def while_loop(cond: Function, body: Function, init: Any, max_steps: int) -> Any
         "Raise max_steps, or check that the loop ends."
     )
     P.check(P.invert(unfinished), P.Failure(LoopError, message))
-    return carry.layout.strong().unpack(final)
+    return carry.layout.strong().rebuild(final)
 
 
 def _predicate(item: Any, what: str) -> Value:
@@ -196,7 +196,7 @@ def cond(pred: Any, f: Function, g: Function, *args: Any) -> Any:
     require_callable(g, "lg.cond")
     f, g = (warning_of_draws(function, "lg.cond") for function in (f, g))
     predicate = _predicate(pred, "lg.cond: pred")
-    values, arguments = pack(args, "lg.cond", is_operand)
+    values, arguments = extract_values(args, "lg.cond", is_operand)
     branches: list[_Branch] = []
     for side, function in ((True, f), (False, g)):
         # With real values in its closure, tracing a branch runs some of it. What those values make
@@ -208,7 +208,7 @@ def cond(pred: Any, f: Function, g: Function, *args: Any) -> Any:
     first, second = branches[0], branches[-1]
     dtypes = _common_dtypes(first.result, second.result)
     outputs = cond_values(predicate, partial(first.run, dtypes), partial(second.run, dtypes))
-    return first.result.strong().unpack(outputs)
+    return first.result.strong().rebuild(outputs)
 
 
 def _trace_branch(
@@ -217,12 +217,12 @@ def _trace_branch(
     layouts = []
 
     def branch(*inputs: Value) -> list[Value]:
-        result = f(*arguments.unpack(inputs))
+        result = f(*arguments.rebuild(inputs))
         if like is not None:
             result = like.structure.unflatten(
                 trees.flatten_like(like.structure, result, "lg.cond: the second branch's result")
             )
-        outputs, layout = pack(result, "lg.cond: the result")
+        outputs, layout = extract_values(result, "lg.cond: the result")
         layouts.append(layout if like is None else _agreed(like, layout))
         return outputs
 

@@ -1,7 +1,7 @@
 """Immutable values, levels, primitives, graphs, trees and errors."""
 
 from . import errors, trees
-from .builder import BodyBuilder, GraphBuilder, GraphTracer, trace
+from .builder import BodyBuilder, GraphBuilder, GraphTracer, TapeBuilder, active_tape, trace
 from .devices import DeviceLevel, DeviceValue, common_device, device_of
 from .executors import Executable, InputMismatch, compile_graph, register_executor
 from .graph import Graph, Node, Variable
@@ -48,10 +48,12 @@ __all__ = [
     "Node",
     "Primitive",
     "Shape",
+    "TapeBuilder",
     "Tracer",
     "Value",
     "Variable",
     "active",
+    "active_tape",
     "common_device",
     "compact",
     "compile_graph",

@@ -19,7 +19,7 @@ class Advice(NamedTuple):
     can_wrap: bool  # whether `lg.traceable` cures it too
 
 
-class Use(str):
+class Purpose(str):
     """What a real value is wanted for, as `concrete` takes it, with advice for when there is none.
     The advice is worked out only then."""
 
@@ -31,9 +31,9 @@ class Use(str):
         return use
 
 
-def refusal(use: str, reason: str, fix: str, last_resort: str = "") -> TraceError:
+def concretization_error(use: str, reason: str, fix: str, last_resort: str = "") -> TraceError:
     """The error that says "`use` `reason`". `fix` serves a use that brings no advice of its own."""
-    advice = use.advise() if isinstance(use, Use) else Advice(use, "", False)
+    advice = use.advise() if isinstance(use, Purpose) else Advice(use, "", False)
     parts = [advice.fix or fix, WRAP_IT if advice.can_wrap else "", last_resort]
     return TraceError(" ".join([f"{advice.subject} {reason}.", *filter(None, parts)]))
 
@@ -114,8 +114,8 @@ def _for_conversion(unknown: Advice) -> Advice:
     return unknown._replace(subject=f"{unknown.subject}, at {expression.text},")
 
 
-def _conversion(text: str, fix: str) -> Use:
-    return Use(text, lambda: _for_conversion(Advice(text, f"{fix} {_BUFFER}", True)))
+def _conversion(text: str, fix: str) -> Purpose:
+    return Purpose(text, lambda: _for_conversion(Advice(text, f"{fix} {_BUFFER}", True)))
 
 
 TO_NUMBER = _conversion(
@@ -125,13 +125,13 @@ TO_NUMBER = _conversion(
 TO_ARRAY = _conversion("converting to a plain array", _JOIN)
 
 
-def to_python(method: str) -> Use:
+def to_python(method: str) -> Purpose:
     """For a method such as `item`."""
     text = f"x.{method}()"
-    return Use(text, lambda: Advice(text, _KEEP_NUMBER, method in ("item", "tolist")))
+    return Purpose(text, lambda: Advice(text, _KEEP_NUMBER, method in ("item", "tolist")))
 
 
-def into_plain_array(what: str) -> Use:
+def into_plain_array(what: str) -> Purpose:
     text = f"{what} into a plain array"
 
     def advise() -> Advice:
@@ -141,11 +141,11 @@ def into_plain_array(what: str) -> Use:
             return Advice(subject, f"Write `a = a + x` for `a += x`. {_BUFFER}", True)
         return Advice(text, _BUFFER, True)
 
-    return Use(text, advise)
+    return Purpose(text, advise)
 
 
-def without_rule(name: str, detail: str) -> Use:
+def without_rule(name: str, detail: str) -> Purpose:
     """For a function that has no rule, or none in the case that `detail` describes."""
     text = f"{name}{detail}, which has no rule for traced values,"
     fix = WRAP_IT if not detail and has_substitute(name) else _CUSTOM_RULE
-    return Use(text, lambda: Advice(text, fix, False))
+    return Purpose(text, lambda: Advice(text, fix, False))

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .advice import refusal
+from .advice import concretization_error
 from .coincidences import Coincidences
 from .devices import DeviceLevel
 from .graph import Graph, Node, Variable
-from .levels import Level, Tracer, Value, escaped_error
+from .levels import Level, Tracer, Value, active, escaped_error
 from .primitive import Primitive
 from .types import compact, type_of
 
@@ -126,7 +126,7 @@ class GraphBuilder(Level):
         return Graph((*captured.values(), *self.inputs), graph.nodes, results), list(captured)
 
     def concrete(self, tracer: GraphTracer, use: str) -> np.ndarray:
-        raise refusal(
+        raise concretization_error(
             use,
             "needs a real value, but the body of lg.scan, lg.cond or lg.while_loop, like the "
             "function of lg.odeint, is traced once for all values",
@@ -142,6 +142,20 @@ class BodyBuilder(GraphBuilder):
     """Records a graph that may run many times or never."""
 
     is_body = True
+
+
+class TapeBuilder(GraphBuilder):
+    """Records a whole call for replay, and is always the outermost level. `_tape` implements it."""
+
+    def capture(self, array: np.ndarray) -> GraphTracer | None:
+        """An input through which each replay reads `array` afresh. None makes it a constant."""
+        raise NotImplementedError
+
+
+def active_tape() -> TapeBuilder | None:
+    """The tape that is being recorded, if there is one."""
+    levels = active.levels
+    return levels[0] if levels and isinstance(levels[0], TapeBuilder) else None
 
 
 def trace(

@@ -38,7 +38,7 @@ class _UntraceableIndex(Untraceable, IndexError):
     pass
 
 
-def clearer(error: BaseException) -> BaseException | None:
+def clearer_error(error: BaseException) -> BaseException | None:
     """The error to raise in place of one that ended a traced function, if there is a better one."""
     if isinstance(error, LumigradError):
         return None

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
-from .diagnosis import clearer
+from .diagnosis import clearer_error
 from .errors import TraceError, refusals
 from .tracebacks import Line, is_hidden, user_frames, warn
 from .types import Shape
@@ -96,7 +96,7 @@ class Level:
             made, refusals.made = refusals.made, self._outer_refusals
             if made and error is None:
                 _warn_of_caught(made)
-        if isinstance(error, Exception) and (better := clearer(error)) is not None:
+        if isinstance(error, Exception) and (better := clearer_error(error)) is not None:
             # The user's frames belong to the error that they will read, and are shown once.
             better.__traceback__, error.__traceback__ = error.__traceback__, None
             raise better from better.__cause__

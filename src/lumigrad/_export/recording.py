@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._autodiff.boundary import Layout, Static, is_operand, pack
+from .._autodiff.boundary import Layout, Static, extract_values, is_operand
 from .._core import Graph, GraphTracer, Node, Primitive, Value, trees, type_of
-from .._core.advice import refusal
+from .._core.advice import concretization_error
 from .._core.errors import ArgumentTypeError, TraceError
 from .._core.tracebacks import Line
 from .._devices import cpu_device
@@ -54,7 +54,7 @@ class Example(NamedTuple):
     @staticmethod
     def of(arguments: tuple[object, ...]) -> Example:
         on_cpu = trees.map_leaves(lambda x: cpu_device()(x) if is_resident(x) else x, arguments)
-        values, layout = pack(on_cpu, "export: example", is_operand)
+        values, layout = extract_values(on_cpu, "export: example", is_operand)
         for slot in layout.slots:
             # Data in such a form would silently become a constant.
             if isinstance(slot, Static) and hasattr(slot.leaf, "shape"):
@@ -105,7 +105,7 @@ class _LineRecorder(Recorder):
 
     def concrete(self, tracer: GraphTracer, use: str) -> np.ndarray:
         if not self.guards:
-            advice = refusal(
+            advice = concretization_error(
                 use,
                 "needs a real value in Python, but an exported function runs without Python",
                 "Use np.where or lg.cond to branch, lg.while_loop to loop, and "
@@ -152,7 +152,7 @@ def record(function: Callable[..., object], example: Example) -> Recorded:
         with _LineRecorder() as recorder, effects.listening():
             inputs = [recorder.input(array) for array in example.arrays]
             try:
-                result = function(*example.layout.unpack(inputs))
+                result = function(*example.layout.rebuild(inputs))
             except Exception as error:
                 if recorder.guards:
                     raise recorder.guard_errors[0] from error
@@ -161,7 +161,7 @@ def record(function: Callable[..., object], example: Example) -> Recorded:
                 raise
             finally:
                 effects.realise_stored(recorder.realised)
-            outputs = pack(result, "export: the result", is_operand)[0]
+            outputs = extract_values(result, "export: the result", is_operand)[0]
             graph = recorder.finish(outputs)[0]
         if recorder.guards:
             raise recorder.guard_errors[0]

@@ -7,12 +7,22 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._core import INT64, Shape, Tracer, Value, active, compact, concrete, full, is_tracing
+from .._core import (
+    INT64,
+    Shape,
+    Tracer,
+    Value,
+    active_tape,
+    compact,
+    concrete,
+    full,
+    is_tracing,
+)
 from .._core.advice import into_plain_array
 from .._core.errors import ArgumentTypeError, ShapeError, TraceError
 from .array import Traced, TracedArray, TracedScalar
 from .errors import RangeError
-from .foreign import is_altered_subclass, refusal
+from .foreign import container_error, is_altered_subclass
 from .promotion import promoted_to
 from .storage import View
 
@@ -54,7 +64,7 @@ def unwrap(item: Any, what: str = "an operand") -> Value:
         return unwrap(item.__lumigrad_array__(), what)
     kind: type = type(item)
     if is_altered_subclass(kind):
-        raise refusal(item, what)
+        raise container_error(item, what)
     if holds_traced(item):
         return _stacked(item, what)
     array = np.asarray(item)
@@ -72,8 +82,7 @@ def unwrap(item: Any, what: str = "an operand") -> Value:
 def snapshot(array: np.ndarray) -> Value:
     """A plain array as it is now. Its owner may write to it while a tape still needs it."""
     # A recording may prefer to read the array afresh on each replay.
-    capture = getattr(active.levels[0], "capture", None) if active.levels else None
-    if capture is not None and (value := capture(array)) is not None:
+    if (tape := active_tape()) is not None and (value := tape.capture(array)) is not None:
         return value
     data = compact(array)
     return array.copy("K") if data is array else np.broadcast_to(data.copy(), array.shape)

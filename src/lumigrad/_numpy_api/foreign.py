@@ -54,7 +54,7 @@ def _is_other_container(kind: type) -> bool:
     return any(getattr(kind, name, None) for name in ("__array_ufunc__", "__array_wrap__"))
 
 
-def refusal(item: object, what: str) -> Untraceable:
+def container_error(item: object, what: str) -> Untraceable:
     kind = type(item)
     if isinstance(item, np.ma.MaskedArray):
         return Untraceable(
@@ -74,7 +74,7 @@ def require_plain(operands: Iterable[object], name: str) -> None:
     for item in operands:
         kind: type = type(item)
         if _is_other_container(kind):
-            raise refusal(item, f"an operand of np.{name}")
+            raise container_error(item, f"an operand of np.{name}")
 
 
 def require_plain_arguments(function: Callable[..., object], arguments: Iterable[object]) -> None:

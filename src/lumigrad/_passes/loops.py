@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._control import Loop, cond_p, scan_p
+from .._control import ScanOptions, cond_p, scan_p
 from .._control.loop import scan_params
 from .._core import INT64, Graph, Node, Value, Variable, zeros
 from .simplify import Simplifier
@@ -88,7 +88,7 @@ def plain_scan(
         *consts,
         *carry,
         *rows,
-        **scan_params(body, len(consts), len(carry), Loop(length)),
+        **scan_params(body, len(consts), len(carry), ScanOptions(length)),
     )
     return results[: len(carry)], results[len(carry) :]
 

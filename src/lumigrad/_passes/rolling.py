@@ -20,7 +20,7 @@ import numpy as np
 
 from .. import _primitives as P
 from .._autodiff.batching import batch_all
-from .._control import Loop
+from .._control import ScanOptions
 from .._control.loop import scan_p, scan_params
 from .._control.residuals import is_cheap
 from .._core import INT64, ArrayType, BodyBuilder, Graph, Node, Value, Variable, compact, full
@@ -125,7 +125,7 @@ class _Roller:
             *map(self.value, (*step.consts, *starts)),
             *[stack() for _, stack in step.rows],
         ]
-        params = scan_params(body, len(step.consts), len(starts), Loop(run.steps))
+        params = scan_params(body, len(step.consts), len(starts), ScanOptions(run.steps))
         steps, *results = builder.add_node(scan_p, operands, params)
         self._counters.add(steps.variable)
         for (result, lag), final in zip(step.carries, results, strict=False):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core import ArrayType, Graph, GraphBuilder, Primitive, Tracer, Value, active
+from .._core import ArrayType, Graph, Primitive, Tracer, Value, active, active_tape
 from .._core.errors import TraceError
 from .reach import by_leading_axes
 from .rules import batch_size
@@ -21,14 +21,6 @@ def host_call(
     operands. `name` appears in errors and reports."""
     params = {"function": function, "types": tuple(types), "name": name}
     return bind_every_time(host_call_p, operands, params)
-
-
-def active_tape() -> GraphBuilder | None:
-    """The tape that is being recorded, if there is one."""
-    outermost = active.levels[0] if active.levels else None
-    # Only a tape captures arrays. Other builders record a derivative or a body.
-    is_tape = hasattr(outermost, "capture")
-    return outermost if is_tape and isinstance(outermost, GraphBuilder) else None
 
 
 def bind_every_time(primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._autodiff.boundary import Kind, pack
+from .._autodiff.boundary import Kind, extract_values
 from .._autodiff.lists import cut
 from .._control import hoisted
 from .._core import FLOAT64, Graph, Value, is_differentiable, trace, type_of
@@ -22,7 +22,7 @@ class Unknowns:
     counts as two."""
 
     def __init__(self, tree: object, what: str) -> None:
-        values, layout = pack(tree, what, lambda leaf: True)
+        values, layout = extract_values(tree, what, lambda leaf: True)
         if not values:
             raise ArgumentError(f"{what} holds no array or number.")
         values = [P.cast(x, FLOAT64) if x.dtype.kind in "biu" else x for x in values]
@@ -37,7 +37,7 @@ class Unknowns:
         self.precision = np.result_type(*[x.dtype for x in self.values])
 
     def unpack(self, values: Sequence[Value]) -> Any:
-        return self._layout.unpack(P.join_parts(values, self._layout.types))
+        return self._layout.rebuild(P.join_parts(values, self._layout.types))
 
     def match(self, result: Any, what: str) -> list[Value]:
         """The values of a function's result, which must have this form."""

@@ -11,7 +11,13 @@ import numpy as np
 from .. import _primitives as P
 from .._autodiff import NoForwardMode, jvp_values, linearize
 from .._autodiff.batching import batch_all
-from .._autodiff.custom_call import Rules, Tangents, custom_call, custom_call_p, custom_tangent_p
+from .._autodiff.custom_call import (
+    CustomRules,
+    Tangents,
+    custom_call,
+    custom_call_p,
+    custom_tangent_p,
+)
 from .._autodiff.forward import ValueFunction
 from .._autodiff.lists import cut, pick, present
 from .._autodiff.reverse import LinearBuilder, will_transpose
@@ -41,7 +47,7 @@ def with_rule(function: ValueFunction, rule: Rule, operands: Sequence[Value]) ->
     """`function(*operands)`, whose JVP is `rule(operands, tangents)`."""
     if all(isinstance(x, DeviceValue) or not isinstance(x, Tracer) for x in operands):
         return list(function(*operands))
-    return custom_call(function, Rules("solver", rule, None), operands)
+    return custom_call(function, CustomRules("solver", rule, None), operands)
 
 
 def linear_call(

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _primitives as P
 from .._autodiff.batching import repeated
-from .._autodiff.boundary import Kind, is_array, pack
+from .._autodiff.boundary import Kind, extract_values, is_array
 from .._autodiff.calls import require_callable
 from .._autodiff.lists import cut
 from .._components import ComponentArray
@@ -185,7 +185,7 @@ def _trace_field(
     args: Sequence[object],
 ) -> Field:
     require_callable(f, name)
-    extras, arguments = pack(args, f"{name}: args", is_array)
+    extras, arguments = extract_values(args, f"{name}: args", is_array)
 
     def slope(t: Value, *y: Value) -> list[Value]:
         def call(function: Callable[..., Any]) -> object:

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _primitives as P
 from .._autodiff.lists import cut
-from .._control import Loop, LoopError, scan_values
+from .._control import LoopError, ScanOptions, scan_values
 from .._core import FLOAT64, INT64, Graph, Value, full, trace
 from .ode_methods import Field, first_rows, stored
 from .states import State, added, all_finite, both, choose, root_mean_square, scaled, spread
@@ -214,7 +214,7 @@ def integrate(system: System, problem: Problem, room: int = 0) -> list[Value]:
 
     start = [np.True_, full((), 1, INT64), *first_rows(problem.y0, times)]
     start += Position.at_start(system, problem).flat()
-    loop = Loop(room or most_trials(system, problem), conditional=True)
+    loop = ScanOptions(room or most_trials(system, problem), conditional=True)
     trials, carry, records = scan_values(trial, start, [], loop)
     (_, index), rows, position = cut(carry, 2, parts)
     last = Position.of(position)

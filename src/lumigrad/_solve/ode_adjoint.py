@@ -20,7 +20,7 @@ import numpy as np
 from .. import _primitives as P
 from .._autodiff import linearize
 from .._autodiff.lists import cut, pick
-from .._control import Loop, scan_values
+from .._control import ScanOptions, scan_values
 from .._control.branch import cond_values
 from .._core import FLOAT64, INT64, Value, full, zeros
 from .ode_adaptive import Control, Problem, Schedule, System, most_trials, moves
@@ -89,12 +89,12 @@ def pull_back(
             t, *y = state
             return [*later, *system.advance(consts, t, later[0], y)[0], *state]
 
-        return scan_values(step, state, [ends], Loop(ends.shape[0]), count)[1:]
+        return scan_values(step, state, [ends], ScanOptions(ends.shape[0]), count)[1:]
 
     def window_back(carry: list[Value], window: list[Value]) -> list[Value]:
         count, ends, arrivals, *first = window
         trials = [arrivals, *replay(first, count, ends)[1]]
-        loop = Loop(ends.shape[0], reverse=True, backward=True)
+        loop = ScanOptions(ends.shape[0], reverse=True, backward=True)
         return scan_values(step_back, carry, trials, loop, count).carry
 
     cotangents = list(map(zeros, [*pick(consts, wanted), *y0]))
@@ -111,9 +111,9 @@ def pull_back(
             count = P.select(P.less(length, window[0]), full((), length, INT64), 0)
             return [*replay(state, count, window[1])[0], *state]
 
-        firsts = scan_values(window_ahead, [begin, *y0], [left, ends], Loop(number), used).ys
+        firsts = scan_values(window_ahead, [begin, *y0], [left, ends], ScanOptions(number), used).ys
         rows = [P.minimum(left, length), ends, arrivals, *firsts]
-        carry = scan_values(window_back, carry, rows, Loop(number, reverse=True), used).carry
+        carry = scan_values(window_back, carry, rows, ScanOptions(number, reverse=True), used).carry
     totals, of_y0 = cut(_Sweep.of(carry).cotangents, sum(wanted))
     return [*totals, *added(of_y0, [P.take_row(table, 0) for table in of_rows])]
 
@@ -154,7 +154,7 @@ def _cross(
         return [going, *now.flat()]
 
     start = [P.not_equal(sweep.t, t), *sweep.flat()]
-    loop = Loop(system.step_limit + 1, conditional=True)
+    loop = ScanOptions(system.step_limit + 1, conditional=True)
     return _Sweep.of(scan_values(trial, start, [], loop).carry[1:])
 
 

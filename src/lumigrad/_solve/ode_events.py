@@ -8,7 +8,7 @@ from .. import _primitives as P
 from .._autodiff import jvp_values
 from .._autodiff.custom_call import Tangents
 from .._autodiff.lists import cut
-from .._control import Loop, scan_values
+from .._control import ScanOptions, scan_values
 from .._core import FLOAT64, INT64, Graph, Value, full
 from .._core.errors import NonFiniteError
 from .derivatives import push_forward
@@ -89,7 +89,7 @@ def _search(system: System, event: Graph, problem: Problem) -> list[Value]:
 
     first, infinity = level(begin, y0), full((), np.inf, FLOAT64)
     carry = [np.True_, np.False_, np.False_, first, infinity, begin, first, *start.flat()]
-    loop = Loop(most_trials(system, problem), conditional=True)
+    loop = ScanOptions(most_trials(system, problem), conditional=True)
     (_, found, done, value, _, far, far_value), position = cut(
         scan_values(trial, carry, [], loop).carry, 7
     )
@@ -125,6 +125,6 @@ def _search(system: System, event: Graph, problem: Problem) -> list[Value]:
         return [going, P.add(count, 1), is_near, near, near_value, far, far_value, *y]
 
     carry = [found, full((), 0, INT64), np.True_, last.t, value, far, far_value, *last.y]
-    loop = Loop(_MOST_REFINEMENTS, conditional=True)
+    loop = ScanOptions(_MOST_REFINEMENTS, conditional=True)
     (_, _, _, t, _, _, _), y = cut(scan_values(refine, carry, [], loop).carry, 7)
     return [found, t, *y]

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _primitives as P
 from .._autodiff.lists import cut
-from .._control import Loop, LoopError, scan_values
+from .._control import LoopError, ScanOptions, scan_values
 from .._core import FLOAT64, INT64, Graph, Tracer, Value, full, zeros
 from .states import State, added, all_finite, combination, scaled
 
@@ -102,7 +102,7 @@ def fixed_steps(f: Field, y0: State, times: Value, dt: Value | None, max_steps: 
 
     if dt is None:
         _, end, later = scan_values(
-            lambda y, x: 2 * advance(x[0], y, x[1]), y0, [starts, widths], Loop(count - 1)
+            lambda y, x: 2 * advance(x[0], y, x[1]), y0, [starts, widths], ScanOptions(count - 1)
         )
         P.check(all_finite(end), _BLEW_UP)
         pairs = zip(y0, later, strict=True)
@@ -131,10 +131,10 @@ def fixed_steps(f: Field, y0: State, times: Value, dt: Value | None, max_steps: 
             after = step(carry[1:], [])
             return [P.less(after[0], count - 1), *after]
 
-        loop = Loop(limit, conditional=True)
+        loop = ScanOptions(limit, conditional=True)
         last = scan_values(step_and_test, [np.True_, *start], [], loop).carry[1:]
     else:
-        last = scan_values(step, start, [], Loop(int(total))).carry
+        last = scan_values(step, start, [], ScanOptions(int(total))).carry
     _, end, rows = cut(last, 2, len(y0))
     P.check(all_finite(end), _BLEW_UP)
     return rows

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _primitives as P
 from .._autodiff.lists import cut
-from .._control import Loop, LoopError, scan_values
+from .._control import LoopError, ScanOptions, scan_values
 from .._core import FLOAT64, INT64, Graph, Value, full, zeros
 from .._core.errors import NonFiniteError
 from .derivatives import solver, square_jacobian
@@ -81,7 +81,7 @@ def newton(graph: Graph, settings: Settings, tol: Value, consts: State, x0: Stat
         is_last = both(is_regular, within(tol))
         searches = both(is_regular, P.invert(is_last))
         start = [searches, full((), 2, FLOAT64), P.subtract(x, step), residuals]
-        loop = Loop(_MOST_HALVINGS, conditional=True)
+        loop = ScanOptions(_MOST_HALVINGS, conditional=True)
         failed, share, trial, value = scan_values(halve, start, [], loop).carry
         # Near a root, only rounding in f keeps a whole step from being better.
         is_noise = P.bitwise_or(
@@ -96,7 +96,7 @@ def newton(graph: Graph, settings: Settings, tol: Value, consts: State, x0: Stat
 
     x = flattened(x0)
     start = [np.True_, np.False_, x, f.at_start(settings.name), zeros(x)]
-    loop = Loop(settings.max_steps, conditional=True)
+    loop = ScanOptions(settings.max_steps, conditional=True)
     going, converged, x, residuals, _ = scan_values(iteration, start, [], loop).carry
     stuck = (
         "lg.root: found no root. Newton's method is stuck at a residual of {:.3g}, where the "
@@ -175,7 +175,7 @@ def anderson(graph: Graph, settings: Settings, tol: Value, consts: State, x0: St
     start = [going, full((), 0, INT64), full((), 1, FLOAT64), x, value, history, history]
     limit = min(settings.max_steps * (DERIVATIVE_STEPS if settings.is_derivative else 1), 2**62)
     going, _, _, x, value, *_ = scan_values(
-        iteration, start, [], Loop(limit, conditional=True)
+        iteration, start, [], ScanOptions(limit, conditional=True)
     ).carry
     if settings.is_derivative:
         message = (

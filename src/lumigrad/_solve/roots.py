@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _primitives as P
 from .._autodiff import linearize
-from .._autodiff.boundary import is_array, pack
+from .._autodiff.boundary import extract_values, is_array
 from .._autodiff.calls import require_callable
 from .._autodiff.custom_call import Tangents
 from .._autodiff.lists import cut
@@ -99,7 +99,7 @@ def _call(
     require_callable(f, name)
     settings = Settings(name, step_count(max_steps, f"{name}: max_steps"))
     unknowns = Unknowns(x0, f"{name}: x0")
-    extras, arguments = pack(args, f"{name}: args", is_array)
+    extras, arguments = extract_values(args, f"{name}: args", is_array)
 
     def traced(*x: Value) -> list[Value]:
         result = warning_of_draws(f, name)(unknowns.unpack(x), *arguments.unpack(extras))

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import _primitives as P
 from .._autodiff.lists import cut
-from .._control import Loop, cond_p, scan_p, scan_values
+from .._control import ScanOptions, cond_p, scan_p, scan_values
 from .._control.branch import cond_values
 from .._core import BOOL, ArrayType, Graph, Node, Value, trace, type_of
 from .._core.errors import NUMERICAL_FAILURES
@@ -76,7 +76,7 @@ def _run_loop(node: Node, sound: Value, values: list[Value]) -> list[Value]:
         after, y = cut(results, len(start))
         return [*after, flag, *y]
 
-    loop = Loop(**{field.name: params[field.name] for field in fields(Loop)})
+    loop = ScanOptions(**{field.name: params[field.name] for field in fields(ScanOptions)})
     steps, carry, ys = scan_values(step, [*start, sound], xs, loop, count)
     return [carry[-1], steps, *carry[:-1], *ys]
 

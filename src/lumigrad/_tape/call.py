@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from .._autodiff.buffers import Place
+from .._autodiff.buffers import StridedPart
 from .._core import Shape, Value, trees
 from .._executors.accelerator import value_of
 from .._numpy_api import (
@@ -291,7 +291,7 @@ def _view(
     if flat.dtype != dtype:  # the real or imaginary parts of a complex array
         flat = (flat if flat.flags.c_contiguous else flat.copy()).view(dtype)
     if isinstance(flat, TracedArray):
-        view = Place(shape, offset, strides).view(flat.view)
+        view = StridedPart(shape, offset, strides).view(flat.view)
         return TracedArray(view._replace(writeable=writeable), dtype)
     steps = [stride * flat.strides[0] for stride in strides]
     return as_strided(flat[offset:], shape, steps, writeable=writeable)

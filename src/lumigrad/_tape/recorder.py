@@ -14,9 +14,9 @@ from .._core import (
     DeviceLevel,
     DeviceValue,
     Graph,
-    GraphBuilder,
     GraphTracer,
     Primitive,
+    TapeBuilder,
     Tracer,
     Value,
     Variable,
@@ -65,7 +65,7 @@ def _bits(value: Value) -> Value:
     return P.bitcast(value, to=np.dtype(f"i{dtype.itemsize}"))
 
 
-class Recorder(GraphBuilder):
+class Recorder(TapeBuilder):
     """Computes real values only if asked for one: most functions never ask."""
 
     def __init__(self, large_arrays: Sequence[np.ndarray]) -> None:

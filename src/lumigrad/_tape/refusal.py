@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._core.diagnosis import Untraceable, clearer
+from .._core.diagnosis import Untraceable, clearer_error
 from .._core.substituted import WRAP_IT
 from .._numpy_api import Traced
 
@@ -19,7 +19,7 @@ class Unrecordable(BaseException):
 
 def obstacle_behind(error: Exception) -> Unrecordable | None:
     """A refusal, if a function raised `error` only because its values were traced."""
-    found = clearer(error) or error
+    found = clearer_error(error) or error
     # One that a transformation inside has diagnosed would come again in an eager run.
     is_new = found is not error or error.__cause__ is None
     if isinstance(found, Untraceable) and is_new and not isinstance(found, IndexError):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .._autodiff.buffers import Place, connected, footprints_of, overlapping_pairs, places_of
+from .._autodiff.buffers import StridedPart, connected, footprints_of, overlapping_pairs, places_of
 from .._core import Value, full
 from .._core.errors import ArgumentError
 from .._numpy_api import View
@@ -18,7 +18,7 @@ class Overlap(NamedTuple):
 
     positions: tuple[int, ...]
     size: int = 0
-    places: tuple[Place, ...] = ()
+    places: tuple[StridedPart, ...] = ()
 
     def views(self, inputs: Sequence[Value]) -> list[View]:
         """Views of one cell that overlap likewise, and start with the values of `inputs`."""

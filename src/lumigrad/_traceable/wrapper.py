@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from .._core import active, trees
-from .._core.diagnosis import Untraceable, clearer
+from .._core.diagnosis import Untraceable, clearer_error
 from .._core.errors import ArgumentTypeError, TraceError
 from .._core.origins import is_internal, package_of
 from .._core.substituted import WRAP_IT
@@ -72,7 +72,7 @@ def traceable(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
 
 
 def _without_advice_to_wrap(error: Exception) -> BaseException:
-    found = clearer(error) or error
+    found = clearer_error(error) or error
     if isinstance(found, TraceError):
         found.args = tuple([str(text).replace(f" {WRAP_IT}", "") for text in found.args])
         if isinstance(found, Untraceable):

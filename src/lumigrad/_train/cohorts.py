@@ -152,7 +152,7 @@ def update_cohorts(
         pieces, in_pieces = list(trained.values()), False
 
     def show(values: list[Value]) -> object:
-        return [wrap_array(p.of(values)) for p in pieces] if in_pieces else layout.unpack(values)
+        return [wrap_array(p.of(values)) for p in pieces] if in_pieces else layout.rebuild(values)
 
     def keep(cohort: int | None, values: list[Value], shown: list[Value], add: bool) -> None:
         for number, piece in enumerate(pieces):
@@ -191,7 +191,7 @@ def update_cohorts(
     for values, piece, new in written:
         piece.put(values, new)
     others = choose(finite, pack(own.pop(None)[1], "state"), pack(before.others, "state")).tree()
-    opt_state = _SplitState(alike, by_entry, others, after.structure).tree(layout.unpack)
+    opt_state = _SplitState(alike, by_entry, others, after.structure).tree(layout.rebuild)
     return now._replace(
         params=Packed(params, layout),
         opt_state=pack(opt_state, "state"),

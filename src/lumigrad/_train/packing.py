@@ -9,7 +9,14 @@ import numpy as np
 
 from .. import _devices
 from .. import _primitives as P
-from .._autodiff.boundary import Kind, Layout, Static, is_operand, pack_differentiable, same_static
+from .._autodiff.boundary import (
+    Kind,
+    Layout,
+    Static,
+    extract_differentiable,
+    is_operand,
+    same_static,
+)
 from .._core import (
     FLOAT64,
     DeviceLevel,
@@ -36,7 +43,7 @@ class Packed(NamedTuple):
 
     def tree(self) -> Any:
         """The tree, with arrays that can be written to and share no memory with the values."""
-        return self.layout.unpack(self.values)
+        return self.layout.rebuild(self.values)
 
     def view(self) -> Any:
         """The tree over the values themselves, which must not be traced."""
@@ -161,4 +168,4 @@ def packed_params(params: Any, device: _devices.Device) -> tuple[Packed, Any]:
         ),
         params,
     )
-    return Packed(*pack_differentiable(device(params), "TrainState: params")), dtype
+    return Packed(*extract_differentiable(device(params), "TrainState: params")), dtype

@@ -56,7 +56,7 @@ def compute_gradients(
             P.select(P.broadcast_to(P.is_finite(loss), part.shape), part, math.nan)
             for part in gradient
         ]
-    return then, (now.params.layout.unpack(gradient), wrap(loss), stats.tree())
+    return then, (now.params.layout.rebuild(gradient), wrap(loss), stats.tree())
 
 
 def apply_gradients(method: Method, _: Problem, now: Variables, grads: object) -> Result[None]:

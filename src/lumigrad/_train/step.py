@@ -158,7 +158,7 @@ class Method:
         layouts = []
 
         def function(*params: Value) -> list[Value]:
-            tree = now.params.layout.unpack(params)
+            tree = now.params.layout.rebuild(params)
             loss, state, stats = self._call(problem, tree, now.state.tree(), batch)
             layouts.extend([state.layout, stats.layout])
             return [loss, *state.values, *stats.values]

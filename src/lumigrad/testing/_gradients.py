@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._autodiff import NoForwardMode, jvp, vjp
-from .._autodiff.boundary import pack, pack_arguments
+from .._autodiff.boundary import extract_arguments, extract_values
 from .._core import FLOAT32, FLOAT64, is_differentiable, real_dtype
 from .._core.errors import ArgumentError, ArgumentTypeError, LumigradError
 
@@ -59,11 +59,11 @@ def check_grads(
             f"{what}: expected order >= 1 and modes among 'forward' and 'reverse', got "
             f"order={order} and modes={modes!r}."
         )
-    primals, layout = pack_arguments(args, what)
+    primals, layout = extract_arguments(args, what)
 
     def flat(*arrays: Any) -> list[Any]:
-        values = [pack(array, what)[0][0] for array in arrays]
-        outputs, result = pack(f(*layout.unpack(values)), what)
+        values = [extract_values(array, what)[0][0] for array in arrays]
+        outputs, result = extract_values(f(*layout.rebuild(values)), what)
         wrapped = [kind.wrap(x) for kind, x in zip(result.strong().kinds, outputs, strict=True)]
         return [x for x in wrapped if is_differentiable(x.dtype)]
 
