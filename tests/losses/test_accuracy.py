@@ -56,3 +56,28 @@ def test_accuracy_matches_scikit_learn(name):
 def test_targets_that_do_not_fit_are_named(pred, target, message):
     with pytest.raises(lg.LumigradError, match=message):
         losses.accuracy(pred, target)
+
+
+PROBABILITIES = 1 / (1 + np.exp(-ONE))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, lg.jit], ids=["eager", "compiled"])
+@pytest.mark.parametrize("shape", [(40,), (40, 1)])
+def test_one_column_of_probabilities_is_right_or_warns(wrap, shape):
+    score, column = wrap(losses.accuracy), PROBABILITIES.reshape(shape)
+    assert score(ONE.reshape(shape), BINARY) == pytest.approx(OF_TWO)
+    with pytest.warns(UserWarning, match="from_logits=False"):
+        score(column, BINARY)
+    assert score(column, BINARY, from_logits=False) == pytest.approx(OF_TWO)
+    assert score(column, BINARY, from_logits=True) == pytest.approx(BINARY.mean())
+    assert score(column.round(), BINARY) == pytest.approx(OF_TWO)
+    with pytest.raises(lg.LumigradError, match="predictions run from 0 to 1"):
+        score(ONE.reshape(shape), BINARY, from_logits=False)
+
+
+def test_a_metric_of_probabilities_warns_in_training():
+    model = lg.nn.Dense(3, 1, lg.ops.sigmoid)
+    ts = lg.TrainState(model, *lg.setup(model), lg.optim.SGD(0.1))
+    objective = lg.supervised(losses.mse, metrics={"accuracy": losses.accuracy})
+    with pytest.warns(UserWarning, match="from_logits=False"):
+        ts.fit(objective, (LOGITS, BINARY[:, None] * 1.0), epochs=3, batch_size=20)

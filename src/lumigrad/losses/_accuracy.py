@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike
 from .. import _primitives as P
 from .._core import INT64, Value
 from .._core.errors import ArgumentTypeError, ShapeError
+from .._core.tracebacks import warn
 from .._numpy_api import unwrap, wrap_array
+from .._numpy_api.convert import concrete_if_possible
 from ..ops._indexing import check_labels
 from ..ops._operands import floating, one_axis, quiet, real, whole_number
 from ._reduction import left_out, reduced, require_within
@@ -26,6 +28,7 @@ def accuracy(
     *,
     axis: int = -1,
     ignore_index: int | None = None,
+    from_logits: bool | None = None,
     reduction: str = "mean",
     sample_weight: ArrayLike | None = None,
 ) -> Any:
@@ -37,6 +40,9 @@ def accuracy(
         target: Integer labels without that axis, or one-hot rows or probabilities with it.
         axis: The axis of the classes.
         ignore_index: A label whose samples are left out.
+        from_logits: With one number for each sample: True if it is a logit, and False if it is the
+            probability of class 1. By default it is read as a logit, with a warning if the numbers
+            look like probabilities.
         reduction: "mean", "sum", or "none" for a 1 or 0 for each sample.
         sample_weight: A weight for each sample.
 
@@ -76,7 +82,8 @@ def accuracy(
         labels = P.cast(labels, logits.dtype)
         message = "accuracy: with one logit a sample, targets run from 0 to 1, got {}."
         require_within(labels, 0, 1, unused, message)
-        right = P.equal(P.less(0, P.reshape(logits, samples)), P.less(0.5, labels))
+        positive = _predicts_class_one(P.reshape(logits, samples), from_logits, unused)
+        right = P.equal(positive, P.less(0.5, labels))
     else:
         labels = P.cast(labels, INT64)
         check_labels(_WHAT, labels if unused is None else P.select(unused, 0, labels), classes)
@@ -86,6 +93,30 @@ def accuracy(
     scores = P.cast(P.bitwise_and(right, known), logits.dtype)
     scores = scores if counts is None else P.multiply(scores, counts)
     return reduced(_WHAT, scores, reduction, sample_weight, counts)
+
+
+def _predicts_class_one(scores: Value, from_logits: bool | None, unused: Value | None) -> Value:
+    """Where the one score of each sample speaks for class 1."""
+    if from_logits is None:
+        if _look_like_probabilities(scores, unused):
+            warn(
+                "accuracy: all predictions are in [0, 1], like probabilities, but they are read as "
+                "logits, so that any above 0 means class 1. Pass from_logits=False if they are "
+                "probabilities, or from_logits=True to silence this."
+            )
+    elif not from_logits:
+        message = "accuracy: with from_logits=False, predictions run from 0 to 1, got {}."
+        require_within(scores, 0, 1, unused, message)
+        return P.less(0.5, scores)
+    return P.less(0, scores)
+
+
+def _look_like_probabilities(scores: Value, unused: Value | None) -> bool:
+    """Whether all scores are in [0, 1], and one of them would mean class 0 as a probability but
+    class 1 as a logit."""
+    counted = wrap_array(scores if unused is None else P.select(unused, 0, scores))
+    suspicious = ~np.any((counted < 0) | (counted > 1)) & np.any((counted > 0) & (counted <= 0.5))
+    return bool(concrete_if_possible(unwrap(suspicious), "telling logits from probabilities"))
 
 
 def _largest(values: Value, axis: int) -> Value:
