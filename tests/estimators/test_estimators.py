@@ -152,3 +152,18 @@ def test_columns_that_make_no_features_are_named():
 def test_the_poisson_loss_with_options_still_gets_counts():
     rates, loss = 100 * np.exp(X[:, 0] / 2), functools.partial(losses.poisson, full=True)
     assert NetRegressor(loss=loss, random_state=0).fit(X, rates.round()).score(X, rates) > 0.95
+
+
+@pytest.mark.parametrize("loss", [losses.msle, functools.partial(losses.msle, reduction="sum")])
+def test_the_logarithmic_loss_fits_targets_of_many_sizes(loss):
+    sizes = np.exp(5 + 2 * X[:, 0])
+    predicted = NetRegressor(loss=loss, random_state=0).fit(X, sizes).predict(X)
+    assert np.mean((np.log1p(predicted) - np.log1p(sizes)) ** 2) < 0.01 * np.log1p(sizes).var()
+    with pytest.raises(lg.LumigradError, match="targets above -1"):
+        NetRegressor(loss=loss).fit(X, sizes - 100)
+
+
+def test_a_loss_that_cannot_take_standardised_targets_is_not_said_to_diverge():
+    net = NetRegressor(loss=lambda pred, target: losses.msle(pred, target))
+    with pytest.raises(lg.NonFiniteError, match=r"before training.*standardised targets"):
+        net.fit(X, np.exp(X[:, 0] / 4))

@@ -11,7 +11,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
-from .._core.errors import ArgumentTypeError
+from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.tracebacks import warn
 from .._train import frames
 
@@ -88,6 +88,21 @@ class RateScale(Scale):
 
     def undone(self, columns: np.ndarray) -> np.ndarray:
         return self.mean * np.exp(columns)
+
+
+class LogScale(Scale):
+    """Standardises `log(1 + columns)`, which are what `losses.msle` compares."""
+
+    def __init__(self, columns: np.ndarray, weights: np.ndarray) -> None:
+        if columns.min() <= -1:
+            raise ArgumentError(f"losses.msle needs targets above -1, but y holds {columns.min()}.")
+        super().__init__(np.log1p(columns), weights)
+
+    def applied(self, columns: np.ndarray) -> np.ndarray:
+        return super().applied(np.log1p(columns))
+
+    def undone(self, columns: np.ndarray) -> np.ndarray:
+        return np.expm1(super().undone(columns))
 
 
 class TailScale:

@@ -26,7 +26,7 @@ from .. import losses, nn, ops, optim
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._core.options import checked_count
 from ..optim._optimizer import check_optimizer
-from ._columns import RateScale, Scale, TailScale, category_encoder
+from ._columns import LogScale, RateScale, Scale, TailScale, category_encoder
 from ._training import ROWS_A_PREDICTION, Loss, Recipe, Table, best_epochs, train
 
 VALIDATION_SHARE = 0.15
@@ -76,10 +76,15 @@ class _Net(BaseEstimator):
         return check_array(encoded, dtype=np.float64, estimator=self, input_name="X")
 
     def _train(
-        self, table: Table, outputs: int, default_loss: Loss, strata: np.ndarray | None = None
+        self,
+        table: Table,
+        outputs: int,
+        loss: Loss | None,
+        default_loss: Loss,
+        strata: np.ndarray | None = None,
     ) -> None:
         name, (rows, inputs) = type(self).__name__, table.x.shape
-        loss = default_loss if self.loss is None else self.loss
+        loss = default_loss if loss is None else loss
         if not callable(loss):
             raise ArgumentTypeError(
                 f"{name}: loss must be a function such as losses.{default_loss.__name__}, got "
@@ -191,10 +196,17 @@ class _Net(BaseEstimator):
         return hasattr(self, "params_")
 
 
-def _takes_log_rates(loss: Loss | None) -> bool:
+def _target_scaling(loss: Loss | None) -> tuple[type[Scale], Loss | None]:
+    """The way to scale a regressor's targets that suits `loss`, and the loss to train with."""
+    function, options = loss, {}
     if isinstance(loss, functools.partial):
-        return loss.func is losses.poisson and loss.keywords.get("log_input", True)
-    return loss is losses.poisson
+        function, options = loss.func, loss.keywords
+    if function is losses.poisson and options.get("log_input", True):
+        return RateScale, loss
+    if function is losses.msle:
+        # The scale takes the logarithms, so no prediction can leave their domain.
+        return LogScale, functools.partial(losses.mse, **options)
+    return Scale, loss
 
 
 def _scaled(table: Table, scale: Scale | TailScale) -> Table:
@@ -217,7 +229,8 @@ class NetRegressor(RegressorMixin, _Net):
         hidden: The widths of the hidden layers, which have SiLU activations.
         model: In their place, a function of `(inputs, outputs)`, two numbers, that gives a layer.
         loss: `loss(prediction, target)` on standardised targets of shape (rows, outputs). By
-            default `losses.mse`. With `losses.poisson` the model gives the log of the rate.
+            default `losses.mse`. With `losses.poisson` the targets are counts, and the model gives
+            the log of their rate. With `losses.msle` it learns the standardised `log(1 + y)`.
         optimizer: Any of `lumigrad.optim`. By default AdamW, whose decay falls as the rows grow.
         epochs: The most passes over the rows. "auto" is 40, or enough for 560 steps.
         batch_size: "auto" is 32, or 256 from 10,000 rows on. None takes all rows.
@@ -240,17 +253,27 @@ class NetRegressor(RegressorMixin, _Net):
     """
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Train on `X` of shape (rows, features) and `y` of shape (rows,) or (rows, outputs)."""
+        """Train from new weights.
+
+        Args:
+            X: The features, of shape (rows, features): an array or a data frame.
+            y: The targets, of shape (rows,) or (rows, outputs).
+            sample_weight: A weight of 0 or more for each row.
+
+        Returns:
+            The estimator itself.
+        """
         x, given = self._read(X, y, multi_output=True, y_numeric=True)
         table = _weighted(x, given.astype(np.float64).reshape(len(x), -1), sample_weight)
-        scale = (RateScale if _takes_log_rates(self.loss) else Scale)(table.y, table.weights)
+        scaling, loss = _target_scaling(self.loss)
+        scale = scaling(table.y, table.weights)
         targets = scale.applied(table.y).astype(np.float32)
-        self._train(table._replace(y=targets), targets.shape[1], losses.mse)
+        self._train(table._replace(y=targets), targets.shape[1], loss, losses.mse)
         self._target_scale, self._target_shape = scale, given.shape[1:]
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """A prediction for each row, in the shape and the units of the targets."""
+        """A prediction for each row of `X`, in the shape and the units of the targets."""
         outputs = self._outputs(X)
         return self._target_scale.undone(outputs).reshape(-1, *self._target_shape)
 
@@ -261,12 +284,28 @@ class NetRegressor(RegressorMixin, _Net):
 
 
 class NetClassifier(ClassifierMixin, _Net):
-    """A neural network for classification. It standardises the features itself.
+    """A neural network for classification. It standardises the features itself, and one-hot
+    encodes a data frame's text and categorical columns.
 
-    Its arguments and attributes are those of `NetRegressor`, with `classes_` besides. Its hidden
-    layers have ReLU and dropout, and `early_stopping="auto"` means False. The model has an output
-    for each class, and `loss(logits, labels)`, by default `losses.cross_entropy`, gets each label
-    as its position in `classes_`.
+    Args:
+        hidden: The widths of the hidden layers, which have ReLU activations and dropout.
+        model: In their place, a function of `(inputs, outputs)`, two numbers, that gives a layer.
+            It has an output for each class.
+        loss: `loss(logits, labels)`, with logits of shape (rows, classes) and each label as its
+            position in `classes_`. By default `losses.cross_entropy`.
+        optimizer: Any of `lumigrad.optim`. By default AdamW, whose decay falls as the rows grow.
+        epochs: The most passes over the rows. "auto" is 40, or enough for 560 steps.
+        batch_size: "auto" is 32, or 256 from 10,000 rows on. None takes all rows.
+        early_stopping: Whether to find the best number of epochs on 15% of each class first. The
+            model is then trained on all rows. "auto" means False.
+        random_state: A seed, for the first weights, the order of the rows and dropout.
+
+    Attributes:
+        classes_: The distinct labels, sorted.
+        model_: The layer, which takes encoded and standardised features.
+        params_: Its parameters, a mean over the last steps.
+        state_: Its state.
+        n_iter_: The number of epochs that it was trained for.
 
     Example:
         >>> from lumigrad.sklearn import NetClassifier
@@ -277,22 +316,31 @@ class NetClassifier(ClassifierMixin, _Net):
     """
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Train on `X` of shape (rows, features) and a label, of any kind, for each row."""
+        """Train from new weights.
+
+        Args:
+            X: The features, of shape (rows, features): an array or a data frame.
+            y: A label of any kind for each row.
+            sample_weight: A weight of 0 or more for each row.
+
+        Returns:
+            The estimator itself.
+        """
         x, given = self._read(X, y)
         check_classification_targets(given)
         classes, labels = np.unique(given, return_inverse=True)
         if len(classes) < 2:
             raise ArgumentError(f"NetClassifier: y has only one class, {classes[0]}.")
         table = _weighted(x, labels, sample_weight)
-        self._train(table, len(classes), losses.cross_entropy, table.y)
+        self._train(table, len(classes), self.loss, losses.cross_entropy, table.y)
         self.classes_ = classes
         return self
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        """The probabilities, of shape (rows, classes), in the order of `classes_`."""
+        """Probabilities for the rows of `X`, of shape (rows, classes), ordered as `classes_`."""
         return special.softmax(self._outputs(X), axis=1)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """The likeliest label of each row."""
+        """The likeliest label of each row of `X`."""
         likeliest = self._outputs(X).argmax(axis=1)
         return self.classes_[likeliest]

@@ -122,6 +122,25 @@ class _Batches:
             yield self._table.x.take(rows, 0), self._table.y.take(rows, 0), np.int64(len(block))
 
 
+def _failure(
+    recipe: Recipe, params: Tree, state: Tree, x: Array, y: Array, epoch: int
+) -> NonFiniteError:
+    """The error for a block that ended in NaN or infinity. `params` are the untrained ones: if
+    they fail on it too, the learning rate is not to blame."""
+    with np.errstate(all="ignore"):
+        predictions = [recipe.model(batch, params, state)[0] for batch in x]
+        untrained_losses = list(map(recipe.loss, predictions, y))
+    if np.isfinite(untrained_losses).all():
+        return NonFiniteError(
+            f"training diverged by epoch {epoch}: the loss or a weight is not finite. Lower the "
+            "optimiser's learning rate, or check the loss."
+        )
+    return NonFiniteError(
+        "the loss is not finite even before training. It must accept outputs of either sign, and "
+        "a regressor gives it standardised targets, some of which are negative."
+    )
+
+
 def _stretches(
     recipe: Recipe, batches: _Batches, epochs: int, rng: np.random.Generator
 ) -> Iterator[tuple[int, Run]]:
@@ -137,10 +156,7 @@ def _stretches(
         for block in batches.blocks(batches.epochs(done - start, rng)):
             run, loss = _training(rule, numbers, run, *block, planned=_MANY_CALLS)
             if not (np.isfinite(loss) and np.isfinite(run.average.data).all()):
-                raise NonFiniteError(
-                    f"training diverged by epoch {done}: the loss or a weight is not finite. Lower "
-                    "the optimiser's learning rate, or check the loss."
-                )
+                raise _failure(recipe, params, state, *block[:2], done)
         yield done, run
 
 
