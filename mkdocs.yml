@@ -47,9 +47,10 @@ nav:
   - Start:
       - Lumigrad: index.md
       - A tour: tour.md
-      - From Lux, PyTorch and JAX: coming-from.md
+      - From PyTorch, JAX and Lux: coming-from.md
       - Examples: examples.md
       - FAQ by symptom: faq.md
+      - Upgrading: upgrading.md
   - Models:
       - Layers: layers.md
       - Parameters: parameters.md
@@ -62,9 +63,9 @@ nav:
       - scikit-learn: scikit-learn.md
   - Functions:
       - Differentiation: differentiation.md
+      - Existing code: existing-code.md
       - NumPy on traced values: numpy.md
       - Linear algebra: linalg.md
-      - Existing code: existing-code.md
       - Compilation: compilation.md
       - Differential equations: odes.md
       - Solvers: solvers.md
