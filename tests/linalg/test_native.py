@@ -9,7 +9,7 @@ import lumigrad as lg
 from lumigrad import ops
 from lumigrad._core import Graph
 from lumigrad._executors.native.program import build_program
-from lumigrad._executors.native.steps import HostCall, Launch, Loop, walk
+from lumigrad._executors.native.steps import HostCall, Launch, LoopStep, walk
 from lumigrad._executors.native.target import CROSS_TARGETS
 from lumigrad._numpy_api import unwrap, wrap
 from tests.native.harness import check_function, graph_of
@@ -30,7 +30,7 @@ def steps_of(function, *arrays):
 
 
 def labels(steps):
-    return [step.label for step in walk(steps) if isinstance(step, Launch)]
+    return [step.name for step in walk(steps) if isinstance(step, Launch)]
 
 
 def solves(a, b):
@@ -157,7 +157,7 @@ def test_a_loop_factorises_a_fixed_matrix_once_and_a_changing_one_once_a_step():
 
     steps = steps_of(lambda a, y: [lg.grad(loss)(a, y)], normal(3, 3), normal(3))
     assert labels(steps).count("lu") == 2
-    assert labels([step for step in steps if isinstance(step, Loop)]).count("lu") == 1
+    assert labels([step for step in steps if isinstance(step, LoopStep)]).count("lu") == 1
 
 
 def test_a_stack_of_right_sides_shares_its_matrix():

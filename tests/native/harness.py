@@ -77,7 +77,7 @@ class Memory:
 
     def run(self, executable, inputs, repeat):
         # With no memory to spare, a stray access reaches the guards.
-        executable.shelf = workspace.Shelf(workspace.Sizes.of(executable.program))
+        executable.free_list = workspace.FreeList(workspace.Sizes.of(executable.program))
         with (
             mock.patch.object(native, "np", self),
             mock.patch.object(workspace, "aligned_bytes", self.bytes),
@@ -154,7 +154,7 @@ def _allowances(case, expected):
 
 def compile_case(case, general):
     """With every kernel in its general form, or with none."""
-    family = compilation.Family() if general else None
+    family = compilation.ShapeFamily() if general else None
     with (
         splitting_early() if case.split_early else contextlib.nullcontext(),
         mock.patch.object(program, "block_rows", _checked_blocks),

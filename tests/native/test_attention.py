@@ -8,7 +8,7 @@ import pytest
 import lumigrad as lg
 from lumigrad import ops
 from lumigrad._executors.native.program import build_program
-from lumigrad._executors.native.steps import Launch, Loop, bodies
+from lumigrad._executors.native.steps import Launch, LoopStep, bodies
 from lumigrad._executors.native.target import current_target
 from lumigrad._passes import simplify, tile_scores
 
@@ -123,7 +123,7 @@ def flops(steps):
     return sum(
         step.flops
         if isinstance(step, Launch)
-        else (step.length if isinstance(step, Loop) else 1) * sum(map(flops, bodies(step)))
+        else (step.length if isinstance(step, LoopStep) else 1) * sum(map(flops, bodies(step)))
         for step in steps
     )
 

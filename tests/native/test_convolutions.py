@@ -9,7 +9,7 @@ import pytest
 from lumigrad import ops
 from lumigrad._executors.native.kernels import ProductKernel
 from lumigrad._executors.native.program import build_program
-from lumigrad._executors.native.steps import Launch, Loop, walk
+from lumigrad._executors.native.steps import Launch, LoopStep, walk
 from lumigrad._executors.native.target import CROSS_TARGETS
 from lumigrad._passes import input_gradients
 
@@ -20,7 +20,7 @@ from .test_structure import program_of, singles
 
 def operations(program):
     def count(steps):
-        loops = sum(step.length * count(step.body) for step in steps if isinstance(step, Loop))
+        loops = sum(step.length * count(step.body) for step in steps if isinstance(step, LoopStep))
         return loops + sum(step.flops for step in steps if isinstance(step, Launch))
 
     return count(program.steps)
@@ -81,7 +81,7 @@ def test_any_batch_fills_the_lanes_and_is_shared_among_threads(batch):
             assert kernel.shape[-1 if kernel.dot else kernel.kept - 1] % 8 == 0
     products = [step for step in steps if isinstance(step, Launch) and step.flops]
     assert all(step.kernel.shared and not step.in_order for step in products)
-    assert all(step.parallel for step in steps if isinstance(step, Loop))
+    assert all(step.parallel for step in steps if isinstance(step, LoopStep))
 
 
 @pytest.mark.parametrize(

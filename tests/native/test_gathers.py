@@ -45,10 +45,10 @@ def test_rows_are_moved_as_vectors_and_gathers_are_fused():
         return messages(np.tanh(messages(h, weight, features) @ weight[:WIDTH]), weight, features)
 
     launches = [s for s in walk(program_of(layers, *inputs()).steps) if isinstance(s, Launch)]
-    scatters = [step for step in launches if step.label == "scatter add"]
+    scatters = [step for step in launches if step.name == "scatter add"]
     assert scatters
     assert all(step.kernel.lanes > 1 for step in scatters)
-    assert any(step.label.startswith("gather, ") for step in launches)
+    assert any(step.name.startswith("gather, ") for step in launches)
 
 
 @pytest.mark.parametrize("padding", [np.nan, np.inf])

@@ -164,7 +164,7 @@ def test_code_lives_as_long_as_some_executable_needs_it():
     x = ramp(1237)
     graph = graph_of(lambda x: [P.subtract(P.absolute(x), P.flip(x, [0]))], x)
     first, second = compile_graph(graph), compile_graph(graph)
-    libraries = [weakref.ref(each.code.library) for each in first.table.bindings.values()]
+    libraries = [weakref.ref(each.code.library) for each in first.table.kernel_calls.values()]
     first([x])
     del first
     gc.collect()
@@ -184,7 +184,7 @@ def test_executables_of_about_one_size_share_their_memory_and_the_last_frees_it(
 
     executables = [run(size) for size in range(3_000_000, 3_000_004)]
     (memory,) = {
-        id(each.memory): each.memory for e in executables for each in e.shelf.idle
+        id(each.memory): each.memory for e in executables for each in e.free_list.idle
     }.values()
     assert memory.nbytes >= 8 * 3_000_003
     freed = weakref.ref(memory)

@@ -8,7 +8,7 @@ import pytest
 from lumigrad import LumigradError
 from lumigrad._executors.native.kernels import ProductKernel
 from lumigrad._executors.native.program import build_program
-from lumigrad._executors.native.steps import Branch, Check, HostCall, Launch, Loop, walk
+from lumigrad._executors.native.steps import BranchStep, Check, HostCall, Launch, LoopStep, walk
 from lumigrad._executors.native.target import CROSS_TARGETS, named_target
 
 from . import graphs, networks
@@ -51,8 +51,8 @@ def test_random_graphs_give_numpys_results(processor, family, part, monkeypatch)
 
 
 def features(step):
-    if isinstance(step, Loop):
-        looping = any(isinstance(inner, Loop) and inner.reverse for inner in walk(step.body))
+    if isinstance(step, LoopStep):
+        looping = any(isinstance(inner, LoopStep) and inner.reverse for inner in walk(step.body))
         flags = {
             "parallel": step.parallel,
             "reverse": step.reverse,
@@ -63,7 +63,7 @@ def features(step):
         return {name for name, flag in flags.items() if flag}
     if isinstance(step, Launch):
         packed = isinstance(step.kernel, ProductKernel) and step.kernel.panels
-        return {step.label, "shared" * bool(step.kernel.shared), "packed" * bool(packed)}
+        return {step.name, "shared" * bool(step.kernel.shared), "packed" * bool(packed)}
     return {type(step)}
 
 
@@ -71,7 +71,7 @@ def features(step):
     ("family", "wanted"),
     [
         ("graphs", {"gather", "scatter add", "cumulative add", "transpose", HostCall, Check}),
-        ("loops", {"reverse", "counted", "conditional", Branch}),
+        ("loops", {"reverse", "counted", "conditional", BranchStep}),
         ("rows", {"parallel", "shared"}),
         ("blocks", {"parallel", "shared"}),
         ("recurrences", {"backward loop in a block"}),

@@ -120,7 +120,7 @@ def test_kernels_of_networks_stay_in_native_code_forward_and_backward(name):
     function, *shapes = OPERATIONS[name]
     program = program_of(function, *singles(*shapes))
     assert kernels(program)
-    assert [step.label for step in walk(program.steps) if isinstance(step, HostCall)] == []
+    assert [step.name for step in walk(program.steps) if isinstance(step, HostCall)] == []
 
 
 def test_explain_tells_what_runs_outside_native_code():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lumigrad as lg
-from lumigrad._executors.native.steps import Loop, walk
+from lumigrad._executors.native.steps import LoopStep, walk
 from lumigrad._passes import repeats, roll_loops, rolling
 
 from .helpers import graph_of, program_of
@@ -158,9 +158,9 @@ def test_a_rolled_recurrent_network_still_runs_in_blocks_of_rows():
         return total
 
     function, weights = lg.value_and_grad(loss), 0.2 * normal(2, 16, 16)
-    loops = [s for s in program_of(graph_of(function, weights)).steps if isinstance(s, Loop)]
+    loops = [s for s in program_of(graph_of(function, weights)).steps if isinstance(s, LoopStep)]
     assert [loop.parallel for loop in loops] == [True]
-    assert sum(isinstance(step, Loop) and step.length > 100 for step in walk(loops)) == 2
+    assert sum(isinstance(step, LoopStep) and step.length > 100 for step in walk(loops)) == 2
     for result, expected in zip(lg.jit(function)(weights), function(weights), strict=True):
         np.testing.assert_allclose(result, expected, rtol=1e-9)
 

@@ -15,8 +15,8 @@ from .._executors.native.kernels import Kernel
 from .._executors.native.linker import function_attributes
 from .._executors.native.memory import ALIGNMENT, Buffer, Ref
 from .._executors.native.program import Program
-from .._executors.native.runtime.code import Code, word
-from .._executors.native.steps import Branch, Check, Launch, Loop, Step
+from .._executors.native.runtime.code import RuntimeFunction, word
+from .._executors.native.steps import BranchStep, Check, Launch, LoopStep, Step
 from .._executors.native.table import address
 from .._executors.native.target import Target
 from .factorisations import DOUBT, DOUBTFUL_PIVOT, without_lapack
@@ -41,7 +41,7 @@ class Driver:
         self._operands: list[int] = []
         self._constants = bytearray()
         self._places: dict[Buffer, int] = {}
-        self._code = f = Code(I32, [POINTER] * (arguments + 1))
+        self._code = f = RuntimeFunction(I32, [POINTER] * (arguments + 1))
         *arrays, scratch = f.parameters
         gap = f.binary("and", f.subtract(0, f.convert("ptrtoint", scratch, I64)), ALIGNMENT - 1)
         arena = f.offset(scratch, gap)
@@ -106,14 +106,14 @@ class Driver:
                 self._launch(step)
             elif isinstance(step, Check):
                 self._fail_if(self._is_false(step.refs[0]), failure_text(step.failure))
-            elif isinstance(step, Branch):
+            elif isinstance(step, BranchStep):
                 is_false = self._is_false(step.refs[0])
                 with f.when(is_false):
                     self._write(step.if_false)
                 with f.when(f.binary("xor", is_false, True)):
                     self._write(step.if_true)
             else:
-                assert isinstance(step, Loop)
+                assert isinstance(step, LoopStep)
                 self._loop(step)
 
     def _fail_if(self, condition: Operand, text: str) -> None:
@@ -132,7 +132,7 @@ class Driver:
         kernel = Operand(POINTER, f"@{self._kernels[key][0]}")
         f.call(VOID, kernel, self._frame, operands, *map(word, (0, step.items, 0, 0)))
 
-    def _loop(self, loop: Loop) -> None:
+    def _loop(self, loop: LoopStep) -> None:
         f, frame, allowed = self._code, self._frame, word(loop.length)
         if loop.count:
             allowed = f.intrinsic("smin", allowed, f.get(self._pointer(loop.count)))

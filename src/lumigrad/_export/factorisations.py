@@ -13,7 +13,7 @@ from .._core import INT64
 from .._executors.native import frame as F
 from .._executors.native.ir import I64, constant
 from .._executors.native.kernels import RoutineKernel
-from .._executors.native.kernels.routine import Code, View
+from .._executors.native.kernels.routine import RoutineEmitter, StridedArray
 from .._executors.native.linalg import factoring
 from .._executors.native.memory import Buffer, Ref
 from .._executors.native.steps import Launch
@@ -23,20 +23,31 @@ DOUBTFUL_PIVOT = "a matrix is singular or not positive definite, or too nearly s
 DOUBT = F.STOPPED
 
 
-def _report(code: Code, doubt: View, trusted: View) -> None:
+def _report(code: RoutineEmitter, doubt: StridedArray, trusted: StridedArray) -> None:
     with code.function.when(code.function.binary("xor", trusted[()], True)):
         doubt[()] = constant(I64, 1)
 
 
 def _lu(
-    code: Code, doubt: View, source: View, factors: View, pivots: View, regular: View, size: int
+    code: RoutineEmitter,
+    doubt: StridedArray,
+    source: StridedArray,
+    factors: StridedArray,
+    pivots: StridedArray,
+    regular: StridedArray,
+    size: int,
 ) -> None:
     factoring.lu(code, None, source, factors, pivots, regular, size)
     _report(code, doubt, regular)
 
 
 def _cholesky(
-    code: Code, doubt: View, source: View, factor: View, definite: View, size: int
+    code: RoutineEmitter,
+    doubt: StridedArray,
+    source: StridedArray,
+    factor: StridedArray,
+    definite: StridedArray,
+    size: int,
 ) -> None:
     factoring.cholesky(code, None, source, factor, definite, size)
     _report(code, doubt, definite)

@@ -46,10 +46,10 @@ def _standalone_program(graph: Graph, target: Target) -> Program:
     program = build_program(graph, {}, target)
     for step in walk(program.steps):
         if isinstance(step, HostCall):
-            if opaque := re.fullmatch(r"host_call \((.*)\)", step.label):
+            if opaque := re.fullmatch(r"host_call \((.*)\)", step.name):
                 raise python_call(opaque[1])
             raise Unsupported(
-                f"{step.label} has no native code at this size and dtype",
+                f"{step.name} has no native code at this size and dtype",
                 f"Use float32 or float64, and lengths with small prime factors. {_PASS_IT_IN}",
             )
         kernel = step.kernel if isinstance(step, Launch) else None

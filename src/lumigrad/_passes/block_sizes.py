@@ -12,7 +12,7 @@ from .._control import scan_p
 from .._core import Graph, Node, Variable
 from .axes import product_sizes
 from .convolutions import Convolution, batch_lanes_pay, lane_use
-from .rows import Rows
+from .rows import BatchAxes
 
 _BLOCK_BYTES = 640 << 10
 _MOST_ROWS = 256
@@ -22,7 +22,7 @@ _PARTIAL_BYTES = 16 << 20
 _LEAST_WORK = 1_500_000
 
 
-class Split(NamedTuple):
+class Blocking(NamedTuple):
     """Threads share `parts`, each of which is `blocks` blocks of `rows` rows."""
 
     parts: int
@@ -45,7 +45,7 @@ class _Cost:
     itemsize: int = 8
 
     def add(
-        self, nodes: Mapping[Node, Rows], source: Callable[[Variable], Variable], times: int
+        self, nodes: Mapping[Node, BatchAxes], source: Callable[[Variable], Variable], times: int
     ) -> None:
         for node, rows in nodes.items():
             if node.primitive.view:
@@ -66,7 +66,7 @@ class _Cost:
                 self.work += 2 * times * math.prod(looped.shape)
 
     def _add_product(
-        self, node: Node, rows: Rows, source: Callable[[Variable], Variable], times: int
+        self, node: Node, rows: BatchAxes, source: Callable[[Variable], Variable], times: int
     ) -> None:
         work = times * math.prod(product_sizes(node).values())
         self.work += work
@@ -98,13 +98,13 @@ def _most_work(graph: Graph) -> int:
     return work
 
 
-def choose_split(
-    nodes: Mapping[Node, Rows],
+def choose_blocking(
+    nodes: Mapping[Node, BatchAxes],
     count: int,
     source: Callable[[Variable], Variable],
     convolving: Mapping[Node, Convolution],
     vector_bytes: int,
-) -> Split | None:
+) -> Blocking | None:
     """`source` gives the variable that a view shows. The thread count must play no part."""
     cost = _Cost()
     cost.add(nodes, source, 1)
@@ -125,13 +125,13 @@ def choose_split(
     wanted = max(least, min(_BLOCK_BYTES // per_row, _MOST_ROWS, count // 4))
     most_parts = max(2, min(_MOST_PARTS, _PARTIAL_BYTES // max(cost.partials, 1)))
 
-    def split(rows: int) -> Split:
+    def blocking_with(rows: int) -> Blocking:
         total = count // rows
         fewest = math.ceil(total / most_parts)
         blocks = min(range(fewest, 2 * fewest + 1), key=lambda n: total % n)
-        return Split(total // blocks, blocks, rows)
+        return Blocking(total // blocks, blocks, rows)
 
-    def penalty(choice: Split) -> float:
+    def penalty(choice: Blocking) -> float:
         left = count - math.prod(choice)
         # Leftover rows need kernels of their own, and run on one thread.
         leftover = 0.1 + 2 * left / count if left else 0
@@ -143,4 +143,4 @@ def choose_split(
         )
 
     sizes = range(max(narrowest, wanted // 2), min(2 * wanted, count // 2) + 1)
-    return min(map(split, sizes), key=penalty)
+    return min(map(blocking_with, sizes), key=penalty)

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from .. import _primitives as P
 from .._core import Value, Variable, full
-from .loops import plain_scan
+from .scans import plain_scan
 
 _REDUCERS = {
     p.reduces: p for p in (P.reduce_sum_p, P.reduce_product_p, P.reduce_max_p, P.reduce_min_p)
 }
 
 
-class Result(NamedTuple):
+class BlockResult(NamedTuple):
     """What leaves a region: rows along `axis`, or else a total by `operation`."""
 
     variable: Variable
@@ -38,11 +38,11 @@ def unstacked(value: Value, axis: int, depth: int) -> Value:
     return P.reshape(value, (*shape[:axis], math.prod(shape[axis:end]), *shape[end:]))
 
 
-def fold_blocks(
+def scan_blocks(
     evaluate: Callable[[Sequence[Value]], list[Value]],
     stacks: Sequence[Value],
     length: int,
-    results: list[Result],
+    results: list[BlockResult],
 ) -> list[Value]:
     """One part: its blocks in turn, with reductions totalled and other results stacked."""
     reduced = {i: result for i, result in enumerate(results) if result.axis is None}
@@ -61,14 +61,14 @@ def fold_blocks(
     return [next(totals if result.axis is None else rows) for result in results]
 
 
-def total_of(parts: Value, result: Result, depth: int) -> Value:
+def total_of(parts: Value, result: BlockResult, depth: int) -> Value:
     """The result from a stack of its parts. Rows are counted by `depth` leading axes."""
     if result.axis is None:
         return _REDUCERS[result.operation].bind(parts, axes=(0,))
     return unstacked(parts, result.axis, depth)
 
 
-def joined(first: Value, second: Value, result: Result) -> Value:
+def joined(first: Value, second: Value, result: BlockResult) -> Value:
     """The result for two runs of rows, from that for each."""
     if result.axis is None:
         return getattr(P, result.operation)(first, second)

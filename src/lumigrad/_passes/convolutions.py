@@ -66,8 +66,8 @@ class Convolution(NamedTuple):
             # The lanes are summed over, and dot products load both of their factors as vectors.
             uses["batch"] /= 1.2
             uses["positions"] /= 1.2
-        turned = _TRANSPOSING * (math.prod(self.image.shape) + math.prod(self.plain.shape))
-        return other + min(work / uses[choice], work / max(uses.values()) + turned)
+        transposing = _TRANSPOSING * (math.prod(self.image.shape) + math.prod(self.plain.shape))
+        return other + min(work / uses[choice], work / max(uses.values()) + transposing)
 
 
 def convolutions(nodes: Iterable[Node]) -> list[Convolution]:

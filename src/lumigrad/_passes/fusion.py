@@ -75,11 +75,11 @@ class _Fusion:
         for variable in graph.outputs:
             self.users[variable].append(None)
         self.producers = {variable: node for node in graph.nodes for variable in node.outputs}
-        self.homes: dict[Variable, Group] = {}
-        self.readers: dict[Variable, Group] = {}
+        self.producing_groups: dict[Variable, Group] = {}
+        self.reading_groups: dict[Variable, Group] = {}
         self.groups: list[Group] = []
         self.clock = itertools.count()
-        self.barrier: Group | None = None
+        self.last_failing: Group | None = None
 
     def schedule(self) -> Schedule:
         nodes = self._failures_first() if self.late else self.graph.nodes
@@ -96,7 +96,7 @@ class _Fusion:
                 if group.shape is None or not inside.issuperset(self.users[variable])
             ]
         uses = Counter({variable: len(users) for variable, users in self.users.items()})
-        last_failure = self.barrier.position if self.barrier else -1
+        last_failure = self.last_failing.position if self.last_failing else -1
         return Schedule(self.groups, self.views, self.sources, uses, last_failure)
 
     def _failures_first(self) -> list[Node]:
@@ -148,69 +148,75 @@ class _Fusion:
         made = {variable for node in tree for variable in node.outputs}
         inputs = dict.fromkeys(v for node in tree for v in node.inputs if v not in made)
         group = Group(tree, inputs=inputs)
-        homes = [home for v in inputs if (home := self.homes.get(self.sources.get(v, v)))]
-        host = None
+        producing_groups = [
+            producer
+            for v in inputs
+            if (producer := self.producing_groups.get(self.sources.get(v, v)))
+        ]
+        target = None
         if root in self.native:
             if root.primitive.reduces:
                 group.shape, group.reduced = root.inputs[0].shape, root.params["axes"]
             elif root.primitive.elementwise or root.primitive is P.contract_p:
                 group.shape = root.outputs[0].shape
             if group.shape is not None and not group.product:
-                host = self._host(group, homes)
-        if host is None:
-            host = group
-            host.position = next(self.clock)
-            self.groups.append(host)
+                target = self._fusion_target(group, producing_groups)
+        if target is None:
+            target = group
+            target.position = next(self.clock)
+            self.groups.append(target)
         else:
-            host.nodes += tree
-            host.reduced = host.reduced or group.reduced
-            host.inputs.update((v, None) for v in inputs if self.homes.get(v) is not host)
-        for home in homes:
-            home.is_read |= home is not host
-        self.homes.update(dict.fromkeys(made, host))
-        if host.shape:
-            self.readers.update((v, host) for v in inputs if self._is_dense(v))
+            target.nodes += tree
+            target.reduced = target.reduced or group.reduced
+            target.inputs.update(
+                (v, None) for v in inputs if self.producing_groups.get(v) is not target
+            )
+        for producer in producing_groups:
+            producer.is_read |= producer is not target
+        self.producing_groups.update(dict.fromkeys(made, target))
+        if target.shape:
+            self.reading_groups.update((v, target) for v in inputs if self._is_dense(v))
         if root in self.failing:
-            self.barrier = host
+            self.last_failing = target
 
     def _is_dense(self, variable: Variable) -> bool:
         view = self.views.get(variable)
         return variable.constant is None and (view is None or view.primitive is not P.broadcast_p)
 
-    def _host(self, group: Group, homes: list[Group]) -> Group | None:
+    def _fusion_target(self, group: Group, producing_groups: list[Group]) -> Group | None:
         """An earlier group that can take `group` in: one that makes, or else reads, its inputs."""
-        earliest = max((home.position for home in homes), default=-1)
-        if self.barrier and group.nodes[-1].outputs[0] in self.late:
-            earliest = max(earliest, self.barrier.position)
+        earliest = max((producer.position for producer in producing_groups), default=-1)
+        if self.last_failing and group.nodes[-1].outputs[0] in self.late:
+            earliest = max(earliest, self.last_failing.position)
         siblings = [
             sibling
             for variable in group.inputs
-            if (sibling := self.readers.get(variable)) and not sibling.product
+            if (sibling := self.reading_groups.get(variable)) and not sibling.product
         ]
-        for host in sorted(homes, key=lambda home: -home.position) + siblings:
-            if not self._fits(host, group):
+        for target in sorted(producing_groups, key=lambda producer: -producer.position) + siblings:
+            if not self._fits(target, group):
                 continue
-            if host.position >= earliest:
-                return host
-            if not host.is_read:
-                host.position = next(self.clock)
-                return host
+            if target.position >= earliest:
+                return target
+            if not target.is_read:
+                target.position = next(self.clock)
+                return target
         return None
 
-    def _fits(self, host: Group, group: Group) -> bool:
-        if host.shape != group.shape or len(host.nodes) + len(group.nodes) > _MOST_NODES:
+    def _fits(self, target: Group, group: Group) -> bool:
+        if target.shape != group.shape or len(target.nodes) + len(group.nodes) > _MOST_NODES:
             return False
-        if group.reduced and (host.product or host.reduced not in ((), group.reduced)):
+        if group.reduced and (target.product or target.reduced not in ((), group.reduced)):
             return False
         indexed = {variable for gather in group.gathers for variable in gather.inputs}
-        if indexed and host.product:
+        if indexed and target.product:
             return False
         for variable in group.inputs:
             # What it takes from the host has to be in registers, at the same position.
-            if self.homes.get(self.sources.get(variable, variable)) is host and (
+            if self.producing_groups.get(self.sources.get(variable, variable)) is target and (
                 variable in self.views
                 or variable in indexed
                 or self.producers[variable].primitive.reduces
             ):
                 return False
-        return len(host.inputs.keys() | group.inputs.keys()) <= _MOST_INPUTS
+        return len(target.inputs.keys() | group.inputs.keys()) <= _MOST_INPUTS

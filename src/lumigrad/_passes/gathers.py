@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from .. import _primitives as P
 from .._core import BOOL, FLOAT32, FLOAT64, Graph, Node, Value, Variable, full
-from .simplify import Simplifier, replay
+from .simplify import Simplifier, reapply
 
 # Gathering or scattering an element costs about as much as this many multiply-adds.
 _MOVING = 8
@@ -128,7 +128,7 @@ class _Mover:
                 for name, param in node.params.items()
             }
             self.has_moved |= any(params[name] is not node.params[name] for name in params)
-            return replay(Node(node.primitive, (), (), params), values)
+            return reapply(Node(node.primitive, (), (), params), values)
         if node.outputs[0].dtype.kind == "f":
             if node.primitive is P.contract_p:
                 first, second = map(_Factor, values, node.params["labels"])

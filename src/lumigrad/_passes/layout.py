@@ -94,7 +94,7 @@ def _pays(
 ) -> bool:
     members = dict(batch.members)
     natural = 0.0
-    turned: float = _ROW_MOVING * sum(math.prod(v.shape) for v in members if v in rowwise)
+    in_batch_lanes: float = _ROW_MOVING * sum(math.prod(v.shape) for v in members if v in rowwise)
     has_product = mixes_columns = False
     for variable, node in [(v, node) for v in members for node in loops.get(v, ())]:
         primitive = node.primitive
@@ -108,8 +108,8 @@ def _pays(
                 work = math.prod(product_sizes(node).values())
             last = next((size for size in reversed(variable.shape) if size > 1), 1)
             natural += work / lane_use(last, lanes)
-            turned += work / lane_use(batch.size, lanes)
+            in_batch_lanes += work / lane_use(batch.size, lanes)
     if has_product:
-        return turned < 1.3 * natural
+        return in_batch_lanes < 1.3 * natural
     boundary = sum(math.prod(variable.shape) * ends[variable] for variable in members)
-    return mixes_columns and turned + _TRANSPOSE_PASSES * boundary < natural
+    return mixes_columns and in_batch_lanes + _TRANSPOSE_PASSES * boundary < natural

@@ -5,144 +5,25 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import _primitives as P
-from .._control import ScanOptions, cond_p, scan_p
-from .._control.loop import scan_params
-from .._core import INT64, Graph, Node, Value, Variable, zeros
-from .simplify import Simplifier
+from .._control import scan_p
+from .._core import INT64, Graph, Node, Variable, zeros
+from .dead_code import eliminate_dead_code
+from .scans import Scan
 
 # Batching over time trades memory for speed, up to this much for one product.
 _MOST_STACKED_BYTES = 32 << 20
 
 
-@dataclass
-class Scan:
-    """A scan node taken apart. Each pair is a variable outside and its counterpart in the body."""
-
-    count: Variable
-    steps: Variable
-    consts: list[tuple[Variable, Variable]]
-    carried_in: list[tuple[Variable, Variable]]
-    carried_out: list[tuple[Variable, Variable]]
-    rows_in: list[tuple[Variable, Variable]]
-    rows_out: list[tuple[Variable, Variable]]
-    nodes: list[Node]
-    params: dict[str, Any]
-
-    @staticmethod
-    def of(node: Node) -> Scan:
-        body, consts, carries = (node.params[name] for name in ("body", "consts", "carries"))
-        inputs = list(zip(node.inputs[1:], body.inputs, strict=True))
-        outputs = list(zip(node.outputs[1:], body.outputs, strict=True))
-        return Scan(
-            node.inputs[0],
-            node.outputs[0],
-            inputs[:consts],
-            inputs[consts : consts + carries],
-            outputs[:carries],
-            inputs[consts + carries :],
-            outputs[carries:],
-            list(body.nodes),
-            node.params,
-        )
-
-    @property
-    def runs_every_step(self) -> bool:
-        count = self.count.constant
-        return (
-            count is not None and count >= self.params["length"] and not self.params["conditional"]
-        )
-
-    def body(self) -> Graph:
-        inputs = tuple(inner for _, inner in self.consts + self.carried_in + self.rows_in)
-        outputs = tuple(inner for _, inner in self.carried_out + self.rows_out)
-        return Graph(inputs, tuple(self.nodes), outputs)
-
-    def node(self) -> Node:
-        inputs = [outer for outer, _ in self.consts + self.carried_in + self.rows_in]
-        outputs = [outer for outer, _ in self.carried_out + self.rows_out]
-        shape = {"body": self.body(), "consts": len(self.consts), "carries": len(self.carried_in)}
-        return Node(scan_p, (self.count, *inputs), (self.steps, *outputs), self.params | shape)
-
-
-def plain_scan(
-    step: Callable[[Sequence[Value], Sequence[Value]], tuple[list[Value], list[Value]]],
-    carry: Sequence[Value],
-    rows: Sequence[Value],
-    length: int,
-) -> tuple[list[Value], list[Value]]:
-    """Bind a scan of `step(carry, row) -> (carry, row of results)` over all `length` rows."""
-    with Simplifier() as builder:
-        carried = [builder.new_input(value) for value in carry]
-        row = [builder.new_input(Variable(value.shape[1:], value.dtype)) for value in rows]
-        carried_out, row_out = step(carried, row)
-        body, consts = builder.finish([*carried_out, *row_out])
-    _, *results = scan_p.bind(
-        np.array(length, INT64),
-        *consts,
-        *carry,
-        *rows,
-        **scan_params(body, len(consts), len(carry), ScanOptions(length)),
-    )
-    return results[: len(carry)], results[len(carry) :]
-
-
 def trim_loops(graph: Graph) -> Graph:
     if not any(node.primitive.multiple_results and node.outputs for node in graph.nodes):
         return graph
-    return without_unread_results(_hoisted(without_unread_results(graph), {}))
-
-
-def without_unread_results(graph: Graph) -> Graph:
-    """Like Graph.pruned, but it also drops the operands and results of loops and branches."""
-    needed = set(graph.outputs)
-    kept = []
-    for node in reversed(graph.nodes):
-        if needed.isdisjoint(node.outputs) and not node.has_effect:
-            continue
-        if node.primitive is scan_p:
-            node = _pruned_scan(Scan.of(node), needed).node()
-        elif node.primitive is cond_p:
-            live = [i for i, variable in enumerate(node.outputs) if variable in needed]
-            branches = {
-                name: without_unread_results(
-                    Graph(body.inputs, body.nodes, tuple(body.outputs[i] for i in live))
-                )
-                for name, body in node.params.items()
-            }
-            node = Node(node.primitive, node.inputs, tuple(node.outputs[i] for i in live), branches)
-        kept.append(node)
-        needed.update(node.inputs)
-    return Graph(graph.inputs, tuple(reversed(kept)), graph.outputs)
-
-
-def _pruned_scan(scan: Scan, needed: set[Variable]) -> Scan:
-    scan.rows_out = [pair for pair in scan.rows_out if pair[0] in needed]
-    live = {i for i, (outer, _) in enumerate(scan.carried_out) if outer in needed}
-    if scan.params["conditional"]:
-        live.add(0)
-    while True:
-        pairs = [scan.carried_out[i] for i in sorted(live)] + scan.rows_out
-        body = without_unread_results(
-            Graph((), tuple(scan.nodes), tuple(inner for _, inner in pairs))
-        )
-        read = {variable for node in body.nodes for variable in node.inputs}.union(body.outputs)
-        feeding = {i for i, (_, inner) in enumerate(scan.carried_in) if inner in read}
-        if feeding <= live:
-            break
-        live |= feeding
-    scan.nodes = list(body.nodes)
-    scan.carried_in = [scan.carried_in[i] for i in sorted(live)]
-    scan.carried_out = [scan.carried_out[i] for i in sorted(live)]
-    scan.consts = [pair for pair in scan.consts if pair[1] in read]
-    scan.rows_in = [pair for pair in scan.rows_in if pair[1] in read]
-    return scan
+    return eliminate_dead_code(_hoisted(eliminate_dead_code(graph), {}))
 
 
 def _hoisted(graph: Graph, renamed: dict[Variable, Variable]) -> Graph:

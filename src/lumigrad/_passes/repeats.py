@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _primitives as P
-from .listing import Listing
+from .numbering import NumberedGraph
 
 # A step may read what was made this many steps before, as multistep methods do.
 _MOST_LAG = 6
@@ -26,7 +26,7 @@ _HUGE = 1 << 20
 _MOST_PERIODS = 12
 
 
-class Run(NamedTuple):
+class Repetition(NamedTuple):
     """`steps` times `period` nodes of a listing, from the position `start`."""
 
     start: int
@@ -37,39 +37,39 @@ class Run(NamedTuple):
     def end(self) -> int:
         return self.start + self.period * self.steps
 
-    def part(self, first: int, stop: int) -> Run:
-        return Run(self.start + first * self.period, self.period, stop - first)
+    def part(self, first: int, stop: int) -> Repetition:
+        return Repetition(self.start + first * self.period, self.period, stop - first)
 
-    def results(self, listing: Listing) -> np.ndarray:
+    def results(self, numbered: NumberedGraph) -> np.ndarray:
         """The numbers of the variables that it defines, a row for each step."""
-        first, stop = listing.first_result[[self.start, self.end]]
+        first, stop = numbered.first_result[[self.start, self.end]]
         return np.arange(first, stop).reshape(self.steps, -1)
 
-    def operands(self, listing: Listing) -> np.ndarray:
+    def operands(self, numbered: NumberedGraph) -> np.ndarray:
         """The numbers of the variables that it reads, a row for each step."""
-        first, stop = listing.first_operand[[self.start, self.end]]
-        return listing.operands[first:stop].reshape(self.steps, -1)
+        first, stop = numbered.first_operand[[self.start, self.end]]
+        return numbered.operands[first:stop].reshape(self.steps, -1)
 
 
-def find_runs(listing: Listing) -> list[Run]:
+def find_runs(numbered: NumberedGraph) -> list[Repetition]:
     """Runs that can become loops, in order. Each operand of a step comes either from before the
     run, or from the same place in the same step or in one of the last few."""
-    runs = _fitted(listing, sorted(_best_runs(listing)))
+    runs = _fitted(numbered, sorted(_best_runs(numbered)))
     steps, nodes = sum(run.steps for run in runs), sum(run.end - run.start for run in runs)
     return runs if steps >= _ENOUGH_STEPS or nodes >= _ENOUGH_NODES else []
 
 
-def _best_runs(listing: Listing) -> Iterator[Run]:
+def _best_runs(numbered: NumberedGraph) -> Iterator[Repetition]:
     """Runs that do not overlap, chosen greedily by the number of nodes that they save."""
-    taken = np.zeros(len(listing.nodes), bool)
-    waiting: list[tuple[int, Run, bool]] = []
+    taken = np.zeros(len(numbered.nodes), bool)
+    waiting: list[tuple[int, Repetition, bool]] = []
 
-    def offer(runs: Iterable[Run], checked: bool) -> None:
+    def offer(runs: Iterable[Repetition], checked: bool) -> None:
         for run in _long(runs):
             heapq.heappush(waiting, (run.period * (2 - run.steps), run, checked))
 
-    for period in _likely_periods(listing.kinds):
-        offer(_alike(listing.kinds, period), checked=False)
+    for period in _likely_periods(numbered.kinds):
+        offer(_alike(numbered.kinds, period), checked=False)
     while waiting:
         _, run, checked = heapq.heappop(waiting)
         blocked = taken[run.start : run.end].reshape(run.steps, -1).any(axis=1)
@@ -82,8 +82,8 @@ def _best_runs(listing: Listing) -> Iterator[Run]:
             taken[run.start : run.end] = True
             yield run
         else:
-            for part in _regular_parts(listing, run):
-                offer(_without_sparse_uses(listing, part), checked=True)
+            for part in _regular_parts(numbered, run):
+                offer(_without_sparse_uses(numbered, part), checked=True)
 
 
 def _likely_periods(kinds: np.ndarray) -> list[int]:
@@ -109,7 +109,7 @@ def _stretches(flags: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
 
 
-def _long(runs: Iterable[Run]) -> list[Run]:
+def _long(runs: Iterable[Repetition]) -> list[Repetition]:
     return [
         run
         for run in runs
@@ -117,11 +117,13 @@ def _long(runs: Iterable[Run]) -> list[Run]:
     ]
 
 
-def _alike(kinds: np.ndarray, period: int) -> list[Run]:
+def _alike(kinds: np.ndarray, period: int) -> list[Repetition]:
     """The runs in which kinds repeat."""
     bounds = _stretches(kinds[period:] == kinds[:-period])
     bounds = bounds[bounds[:, 1] - bounds[:, 0] >= (_LEAST_STEPS - 1) * period]
-    return [Run(start, period, (stop - start) // period + 1) for start, stop in bounds.tolist()]
+    return [
+        Repetition(start, period, (stop - start) // period + 1) for start, stop in bounds.tolist()
+    ]
 
 
 class _Wiring(NamedTuple):
@@ -133,10 +135,10 @@ class _Wiring(NamedTuple):
     width: int  # the results of a step
 
     @staticmethod
-    def of(listing: Listing, run: Run) -> _Wiring:
-        first, second = listing.first_result[[run.start, run.start + run.period]]
+    def of(numbered: NumberedGraph, run: Repetition) -> _Wiring:
+        first, second = numbered.first_result[[run.start, run.start + run.period]]
         width, middle = int(second - first), run.steps // 2
-        operands = run.operands(listing)
+        operands = run.operands(numbered)
         offsets = operands - (first + width * np.arange(run.steps))[:, None]
         steady = (offsets[middle] == offsets[middle + 1]) & (operands[middle] >= 0)
         return _Wiring(offsets, steady & (offsets[middle] >= -_MOST_LAG * width), width)
@@ -146,81 +148,81 @@ class _Wiring(NamedTuple):
         return self.offsets[len(self.offsets) // 2, self.inner]
 
 
-def _regular_parts(listing: Listing, whole: Run) -> Iterator[Run]:
+def _regular_parts(numbered: NumberedGraph, whole: Repetition) -> Iterator[Repetition]:
     """The parts of a run whose steps are also wired alike."""
     waiting = [whole]
     while waiting:
         run = waiting.pop()
-        wiring = _Wiring.of(listing, run)
+        wiring = _Wiring.of(numbered, run)
         if not wiring.width:
             continue
         bounds = _stretches((wiring.offsets[:, wiring.inner] == wiring.usual).all(axis=1))
         first, stop = bounds[np.searchsorted(bounds[:, 1], run.steps // 2, "right")].tolist()
         # All else that it reads has to exist when it starts.
-        latest = run.operands(listing)[first:stop, ~wiring.inner].max(initial=-1)
-        first = max(first, int(latest - listing.first_result[run.start]) // wiring.width + 1)
+        latest = run.operands(numbered)[first:stop, ~wiring.inner].max(initial=-1)
+        first = max(first, int(latest - numbered.first_result[run.start]) // wiring.width + 1)
         if _long([part := run.part(first, stop)]):
-            yield _narrowest(listing, part)
+            yield _narrowest(numbered, part)
             waiting += _long([run.part(0, first), run.part(stop, run.steps)])
 
 
-def _narrowest(listing: Listing, run: Run) -> Run:
+def _narrowest(numbered: NumberedGraph, run: Repetition) -> Repetition:
     """The run, starting at that place in a step where the fewest bytes are carried over."""
-    wiring, period = _Wiring.of(listing, run), run.period
+    wiring, period = _Wiring.of(numbered, run), run.period
     step = slice(run.start, run.start + period + 1)
-    readers = np.repeat(np.arange(period), np.diff(listing.first_operand[step]))[wiring.inner]
-    makers = np.repeat(np.arange(period), np.diff(listing.first_result[step]))
+    readers = np.repeat(np.arange(period), np.diff(numbered.first_operand[step]))[wiring.inner]
+    makers = np.repeat(np.arange(period), np.diff(numbered.first_result[step]))
     lags, results = np.divmod(wiring.usual, wiring.width)
     last = makers.copy()
     np.maximum.at(last, results, readers - lags * period)
     # Each carry costs a copy, however small it is. A product loses its epilogue too.
-    products = [listing.nodes[run.start + maker].primitive is P.contract_p for maker in makers]
-    costs = (listing.sizes(run.part(0, 1).results(listing)[0]) + 256) * np.where(products, 2, 1)
+    products = [numbered.nodes[run.start + maker].primitive is P.contract_p for maker in makers]
+    costs = (numbered.sizes(run.part(0, 1).results(numbered)[0]) + 256) * np.where(products, 2, 1)
     changes = np.zeros((_MOST_LAG + 2) * period, np.int64)
     np.add.at(changes, makers + 1, costs)
     np.subtract.at(changes, last + 1, costs)
     shift = int(changes.cumsum().reshape(-1, period).sum(axis=0).argmin())
     if shift == 0 or run.steps == _LEAST_STEPS:
         return run
-    return Run(run.start + shift, period, run.steps - 1)
+    return Repetition(run.start + shift, period, run.steps - 1)
 
 
-def _without_sparse_uses(listing: Listing, run: Run) -> list[Run]:
+def _without_sparse_uses(numbered: NumberedGraph, run: Repetition) -> list[Repetition]:
     """A loop keeps a result for all of its steps or for none. So the few steps of which a large
     result is read later, such as snapshots, stay outside. If they come at regular intervals, one
     interval may be a step instead."""
-    wiring, results = _Wiring.of(listing, run), run.results(listing)
-    used = listing.last_use[results] >= run.end
+    wiring, results = _Wiring.of(numbered, run), run.results(numbered)
+    used = numbered.last_use[results] >= run.end
     for offset in wiring.usual[wiring.usual < 0].tolist():  # the last carries are at hand
         lag, result = divmod(offset, wiring.width)
         used[lag:, result] = False
-    sparse = (4 * used.sum(axis=0) < run.steps) & (listing.sizes(results[0]) * run.steps > _HUGE)
+    sparse = (4 * used.sum(axis=0) < run.steps) & (numbered.sizes(results[0]) * run.steps > _HUGE)
     outside = used[:, sparse].any(axis=1)
     parts = [run.part(*ends) for ends in _stretches(~outside).tolist()]
     interval = int(np.gcd.reduce(np.diff(np.flatnonzero(outside[:-1]))))
     if interval > 1 and _long(
-        [longer := Run(run.start, run.period * interval, run.steps // interval)]
+        [longer := Repetition(run.start, run.period * interval, run.steps // interval)]
     ):
-        parts += _without_sparse_uses(listing, longer)
+        parts += _without_sparse_uses(numbered, longer)
     return parts
 
 
-def _fitted(listing: Listing, runs: list[Run]) -> list[Run]:
+def _fitted(numbered: NumberedGraph, runs: list[Repetition]) -> list[Repetition]:
     """Cut each run so that every large operand comes from the stack of one earlier loop, and drop
     those that would spend their time on copies."""
-    owners = np.full(len(listing.variables) + 1, -1)  # each variable's run, if it has one
+    owners = np.full(len(numbered.variables) + 1, -1)  # each variable's run, if it has one
     is_output = np.zeros(len(owners), bool)
-    is_output[listing.outputs] = True
-    fitted: list[Run] = []
+    is_output[numbered.outputs] = True
+    fitted: list[Repetition] = []
     for run in runs:
-        operands = run.operands(listing)[:, ~_Wiring.of(listing, run).inner]
+        operands = run.operands(numbered)[:, ~_Wiring.of(numbered, run).inner]
         varying = np.unique(operands[:, (operands != operands[0]).any(axis=0)], axis=1)
-        large = listing.sizes(varying[0]) * run.steps > _LARGE
+        large = numbered.sizes(varying[0]) * run.steps > _LARGE
         cuts = np.flatnonzero(np.diff(owners[varying[:, large]], axis=0).any(axis=1)) + 1
         for first, stop in itertools.pairwise([0, *cuts.tolist(), run.steps]):
             if not _long([part := run.part(first, stop)]):
                 continue
-            results, loose = part.results(listing), owners[varying[first:stop]] < 0
+            results, loose = part.results(numbered), owners[varying[first:stop]] < 0
             copies = loose.sum() + is_output[results].sum()
             if 4 * copies <= part.end - part.start and not loose[:, large].any():
                 owners[results] = len(fitted)

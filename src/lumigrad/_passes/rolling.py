@@ -24,9 +24,10 @@ from .._control import ScanOptions
 from .._control.loop import scan_p, scan_params
 from .._control.residuals import is_cheap
 from .._core import INT64, ArrayType, BodyBuilder, Graph, Node, Value, Variable, compact, full
-from .listing import Listing, byte_size
-from .loops import with_totals_from_zero, without_unread_results
-from .repeats import Run, find_runs
+from .dead_code import eliminate_dead_code
+from .loops import with_totals_from_zero
+from .numbering import NumberedGraph, byte_size
+from .repeats import Repetition, find_runs
 from .stacks import Regions, take_rows
 
 Column = tuple[Variable, ...]
@@ -46,12 +47,12 @@ def roll_loops(graph: Graph) -> Graph:
         graph = Graph(graph.inputs, nodes, graph.outputs)
     if len(nodes) < _LEAST_NODES:
         return graph
-    listing = Listing(graph)
-    runs = find_runs(listing)
+    numbered = NumberedGraph(graph)
+    runs = find_runs(numbered)
     if not runs:
         return graph
-    roller = _Roller(listing)
-    graph = without_unread_results(roller.rolled(graph, runs))
+    roller = _Roller(numbered)
+    graph = eliminate_dead_code(roller.rolled(graph, runs))
     nodes = tuple(
         part
         for node in graph.nodes
@@ -81,21 +82,21 @@ class _FailureOfStep:
 class _Rolled:
     """A run that has become a loop, with a stack for each result of a step."""
 
-    run: Run
+    run: Repetition
     first: int  # the number of its first variable
     width: int  # the results of a step
     stacks: list[Value] = field(default_factory=list)
 
 
 class _Roller:
-    def __init__(self, listing: Listing) -> None:
-        self.listing = listing
+    def __init__(self, numbered: NumberedGraph) -> None:
+        self.numbered = numbered
         self._known: dict[Variable, Value] = {}
         self._loops: list[_Rolled] = []
         self._counters: set[Variable] = set()  # each new loop's first result
 
-    def rolled(self, graph: Graph, runs: list[Run]) -> Graph:
-        nodes, position = self.listing.nodes, 0
+    def rolled(self, graph: Graph, runs: list[Repetition]) -> Graph:
+        nodes, position = self.numbered.nodes, 0
         with BodyBuilder() as builder:
             self._known = {variable: builder.new_input(variable) for variable in graph.inputs}
             for run in runs:
@@ -113,11 +114,11 @@ class _Roller:
                 results = _recorded(builder, node, [self.value(v) for v in node.inputs])
             self._known.update(zip(node.outputs, results, strict=True))
 
-    def _loop(self, builder: BodyBuilder, run: Run) -> None:
-        first, second = self.listing.first_result[[run.start, run.start + run.period]].tolist()
-        loop, variables = _Rolled(run, first, second - first), self.listing.variables
+    def _loop(self, builder: BodyBuilder, run: Repetition) -> None:
+        first, second = self.numbered.first_result[[run.start, run.start + run.period]].tolist()
+        loop, variables = _Rolled(run, first, second - first), self.numbered.variables
         with BodyBuilder() as inner:
-            step = _Step(self, loop, inner)
+            step = _BodyRecorder(self, loop, inner)
             body = step.body()
         starts = [variables[first + result - lag * loop.width] for result, lag in step.carries]
         operands = [
@@ -139,7 +140,7 @@ class _Roller:
 
     def origin(self, variable: Variable) -> tuple[_Rolled, int, int] | None:
         """The loop that makes `variable`, which of a step's results it is, and at which step."""
-        number = self.listing.numbers.get(variable, -1)
+        number = self.numbered.numbers.get(variable, -1)
         after = bisect.bisect_right(self._loops, number, key=lambda loop: loop.first)
         if after == 0:
             return None
@@ -151,7 +152,7 @@ class _Roller:
         if variable.constant is not None:
             return variable.constant
         if variable not in self._known:
-            if view := self.listing.views.get(variable):
+            if view := self.numbered.views.get(variable):
                 (self._known[variable],) = view.apply([self.value(view.inputs[0])])
             else:
                 origin = self.origin(variable)
@@ -204,7 +205,7 @@ class _Roller:
 
     def _family(self, variable: Variable) -> Hashable:
         """Equal for constants of one type, and for the same views of the rows of one stack."""
-        if view := self.listing.views.get(variable):
+        if view := self.numbered.views.get(variable):
             source = self._family(view.inputs[0])
             return source and (source, view.primitive, *view.params.values())
         if variable.constant is not None:
@@ -213,7 +214,7 @@ class _Roller:
         return origin and origin[:2]
 
     def _stacked_views(self, column: Column) -> Value:
-        views = self.listing.views
+        views = self.numbered.views
         if column[0] not in views:
             return self.stacked(column)
         source = self._stacked_views(tuple([views[variable].inputs[0] for variable in column]))
@@ -222,13 +223,13 @@ class _Roller:
         ]
 
 
-class _Step:
+class _BodyRecorder:
     """Records a loop's body. What it needs from outside is made afterwards, in the outer graph."""
 
     def __init__(self, roller: _Roller, loop: _Rolled, builder: BodyBuilder) -> None:
-        self._roller, self._listing, self._loop, self._builder = (
+        self._roller, self._numbered, self._loop, self._builder = (
             roller,
-            roller.listing,
+            roller.numbered,
             loop,
             builder,
         )
@@ -243,7 +244,7 @@ class _Step:
         """Every result is stacked. Those that nothing reads are dropped later."""
         start, period, steps = run = self._loop.run
         for position in range(start, start + period):
-            nodes = self._listing.nodes[position : run.end : period]
+            nodes = self._numbered.nodes[position : run.end : period]
             node, values = nodes[0], self._operands(nodes)
             if node.primitive is P.check_p and any(n.params != node.params for n in nodes):
                 failure = _FailureOfStep(tuple(n.params["failure"] for n in nodes))
@@ -268,9 +269,9 @@ class _Step:
 
     def _resolved(self, column: Column) -> Value:
         first, loop = column[0], self._loop
-        if first in self._listing.views:
-            return self._view([self._listing.views[variable] for variable in column])
-        if (last := self._listing.numbers.get(column[-1], -1)) >= loop.first:
+        if first in self._numbered.views:
+            return self._view([self._numbered.views[variable] for variable in column])
+        if (last := self._numbered.numbers.get(column[-1], -1)) >= loop.first:
             step, result = divmod(last - loop.first, loop.width)
             lag = loop.run.steps - 1 - step
             for age in range(1, lag + 1):
@@ -321,12 +322,12 @@ class _Step:
     def _cheap_makers(self, column: Column) -> list[Node] | None:
         """The nodes of an earlier loop that made the column, if it is better to repeat them here:
         they are cheap, and at most one operand, of the same step, has to be stacked instead."""
-        listing, origins = self._listing, list(map(self._roller.origin, column))
+        numbered, origins = self._numbered, list(map(self._roller.origin, column))
         if origins[0] is None or len({origin and origin[:2] for origin in origins}) > 1:
             return None
-        numbers = [listing.numbers[variable] for variable in column]
-        positions = np.searchsorted(listing.first_result, numbers, "right") - 1
-        makers = [listing.nodes[position] for position in positions.tolist()]
+        numbers = [numbered.numbers[variable] for variable in column]
+        positions = np.searchsorted(numbered.first_result, numbers, "right") - 1
+        makers = [numbered.nodes[position] for position in positions.tolist()]
         if not is_cheap(makers[0].primitive) or not makers[0].primitive.elementwise:
             return None
         pairs = zip(makers[0].inputs, makers[-1].inputs, strict=True)
@@ -336,7 +337,7 @@ class _Step:
             origin = self._roller.origin(variable)
             if origin is None or origin[::2] != (loop, step):
                 return None
-            if byte_size(listing.variables[listing.numbers[variable]]) > byte_size(column[0]):
+            if byte_size(numbered.variables[numbered.numbers[variable]]) > byte_size(column[0]):
                 return None
         return makers if len(varying) <= 1 else None
 

@@ -15,18 +15,18 @@ from typing import Any
 from .. import _primitives as P
 from .._core import Graph, Node, Value, Variable
 from .axes import AxisClass, AxisClasses
-from .block_sizes import Split, choose_split, is_light
-from .blocks import Result, fold_blocks, joined, stacked, total_of
+from .block_sizes import Blocking, choose_blocking, is_light
+from .blocks import BlockResult, joined, scan_blocks, stacked, total_of
 from .convolutions import convolutions
-from .loops import plain_scan
-from .rows import Rows, repeats, resized_params, rows_of
-from .simplify import Simplifier, replay
+from .rows import BatchAxes, batch_axes, repeats, resized_params
+from .scans import plain_scan
+from .simplify import Simplifier, reapply
 
 
 @dataclass(eq=False)
-class _Region:
+class _RowRegion:
     batch: AxisClass
-    nodes: dict[Node, Rows] = field(default_factory=dict)
+    nodes: dict[Node, BatchAxes] = field(default_factory=dict)
 
 
 def block_rows(graph: Graph, vector_bytes: int) -> Graph:
@@ -42,12 +42,12 @@ def block_rows(graph: Graph, vector_bytes: int) -> Graph:
 class _Blocker:
     def __init__(self, graph: Graph, classes: AxisClasses, batches: list[AxisClass]) -> None:
         self.graph = graph
-        self.rows: dict[Node, Rows] = {}
+        self.rows: dict[Node, BatchAxes] = {}
         ranks = {batch: rank for rank, batch in enumerate(batches)}
         for node in graph.nodes:
             # A long tape has many batches, of which each node meets few.
             for batch in sorted(ranks.keys() & classes.among(node), key=ranks.__getitem__):
-                if rows := rows_of(node, classes, batch):
+                if rows := batch_axes(node, classes, batch):
                     self.rows[node] = rows
                     break
         self._leave_out_light_reductions()
@@ -79,11 +79,11 @@ class _Blocker:
                 if not node.primitive.view:
                     self.rows.pop(node, None)
 
-    def _stages(self) -> list[Node | _Region]:
+    def _stages(self) -> list[Node | _RowRegion]:
         """Regions run at odd times and all other nodes at even times, each as early as it can."""
         ready: dict[Variable, tuple[int, AxisClass | None]] = {}
-        regions: dict[tuple[int, AxisClass], _Region] = {}
-        timed: list[tuple[int, Node | _Region]] = []
+        regions: dict[tuple[int, AxisClass], _RowRegion] = {}
+        timed: list[tuple[int, Node | _RowRegion]] = []
         last_effect = 0
         for node in self.graph.nodes:
             rows = self.rows.get(node)
@@ -98,7 +98,7 @@ class _Blocker:
                     for (time, batch), axis in zip(states, rows.inputs, strict=True)
                 )
                 if (time, rows.batch) not in regions:
-                    regions[time, rows.batch] = _Region(rows.batch)
+                    regions[time, rows.batch] = _RowRegion(rows.batch)
                     timed.append((time, regions[time, rows.batch]))
                 regions[time, rows.batch].nodes[node] = rows
                 for variable, axis in zip(node.outputs, rows.outputs, strict=True):
@@ -116,34 +116,34 @@ class _Blocker:
 
     def run(self, vector_bytes: int) -> Graph:
         stages = self._stages()
-        regions = [stage for stage in stages if isinstance(stage, _Region)]
+        regions = [stage for stage in stages if isinstance(stage, _RowRegion)]
         convolving = {one.node: one for one in convolutions(self.graph.nodes)}
-        splits = {
-            r: choose_split(r.nodes, r.batch.size, self._source, convolving, vector_bytes)
+        blockings = {
+            r: choose_blocking(r.nodes, r.batch.size, self._source, convolving, vector_bytes)
             for r in regions
         }
-        if not any(splits.values()):
+        if not any(blockings.values()):
             return self.graph
         homes = {v: region for region in regions for node in region.nodes for v in node.outputs}
         exported = set(map(self._source, self.graph.outputs))
         for stage in stages:
-            for node in stage.nodes if isinstance(stage, _Region) else [stage]:
+            for node in stage.nodes if isinstance(stage, _RowRegion) else [stage]:
                 sources = map(self._source, node.inputs)
                 exported.update(v for v in sources if homes.get(v) is not stage)
         with Simplifier() as builder:
             self.known = {v: builder.new_input(v) for v in self.graph.inputs}
             for stage in stages:
-                if isinstance(stage, _Region) and (split := splits[stage]):
+                if isinstance(stage, _RowRegion) and (blocking := blockings[stage]):
                     results = [
-                        Result(*result)
+                        BlockResult(*result)
                         for node, rows in stage.nodes.items()
                         for result in zip(node.outputs, rows.outputs, rows.operations, strict=True)
                         if result[0] in exported
                     ]
-                    self._run_blocks(stage, results, split)
+                    self._run_blocks(stage, results, blocking)
                     continue
-                for node in stage.nodes if isinstance(stage, _Region) else [stage]:
-                    values = replay(node, [self._value(v) for v in node.inputs])
+                for node in stage.nodes if isinstance(stage, _RowRegion) else [stage]:
+                    values = reapply(node, [self._value(v) for v in node.inputs])
                     self.known.update(zip(node.outputs, values, strict=True))
             return builder.finish([self._value(v) for v in self.graph.outputs])[0]
 
@@ -152,22 +152,24 @@ class _Blocker:
             self.known[variable] = view.apply([self._value(view.inputs[0])])[0]
         return self.known.get(variable, variable.constant)
 
-    def _run_blocks(self, region: _Region, results: list[Result], split: Split) -> None:
-        count, blocked = region.batch.size, math.prod(split)
-        leading = split[:2] if split.blocks > 1 else split[:1]
+    def _run_blocks(
+        self, region: _RowRegion, results: list[BlockResult], blocking: Blocking
+    ) -> None:
+        count, blocked = region.batch.size, math.prod(blocking)
+        leading = blocking[:2] if blocking.blocks > 1 else blocking[:1]
         sliced = self._row_inputs(region)
 
-        def evaluate(pieces: Sequence[Value], size: int = split.rows) -> list[Value]:
+        def evaluate(pieces: Sequence[Value], size: int = blocking.rows) -> list[Value]:
             known = self._evaluate(region, size, dict(zip(sliced, pieces, strict=True)))
             return [known[result[:2]] for result in results]
 
         def part(_: Any, pieces: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-            if split.blocks == 1:
+            if blocking.blocks == 1:
                 return [], evaluate(pieces)
-            return [], fold_blocks(evaluate, pieces, split.blocks, results)
+            return [], scan_blocks(evaluate, pieces, blocking.blocks, results)
 
-        stacks = [stacked(self._value(v), axis, leading, split.rows) for v, axis in sliced]
-        _, by_part = plain_scan(part, [], stacks, split.parts)
+        stacks = [stacked(self._value(v), axis, leading, blocking.rows) for v, axis in sliced]
+        _, by_part = plain_scan(part, [], stacks, blocking.parts)
         for result, value in zip(results, by_part, strict=True):
             self.known[result.variable] = total_of(value, result, len(leading))
         if blocked < count:
@@ -176,7 +178,7 @@ class _Blocker:
             for result, value in zip(results, leftovers, strict=True):
                 self.known[result.variable] = joined(self.known[result.variable], value, result)
 
-    def _row_inputs(self, region: _Region) -> list[tuple[Variable, int]]:
+    def _row_inputs(self, region: _RowRegion) -> list[tuple[Variable, int]]:
         """The variables from outside that each block takes its rows of. This also computes what
         all blocks share, which has to happen outside their loop."""
         inside = {variable for node in region.nodes for variable in node.outputs}
@@ -191,11 +193,13 @@ class _Blocker:
                         found[variable, axis] = None
         return list(found)
 
-    def _own_view(self, variable: Variable, region: _Region) -> Node | None:
+    def _own_view(self, variable: Variable, region: _RowRegion) -> Node | None:
         view = self.floating.get(variable)
         return view if view and self.rows[view].batch is region.batch else None
 
-    def _evaluate(self, region: _Region, size: int, pieces: dict[Any, Value]) -> dict[Any, Value]:
+    def _evaluate(
+        self, region: _RowRegion, size: int, pieces: dict[Any, Value]
+    ) -> dict[Any, Value]:
         """The region on `size` rows. `pieces` holds values by (variable, row axis)."""
 
         def read(variable: Variable, axis: int | None) -> Value:
@@ -212,7 +216,7 @@ class _Blocker:
             values = [read(*pair) for pair in zip(node.inputs, rows.inputs, strict=True)]
             resized = Node(node.primitive, (), (), resized_params(node, rows, size))
             keys = zip(node.outputs, rows.outputs, strict=True)
-            pieces.update(zip(keys, replay(resized, values), strict=True))
+            pieces.update(zip(keys, reapply(resized, values), strict=True))
 
         for node in region.nodes:
             run(node)

@@ -11,13 +11,13 @@ from .. import _primitives as P
 from .._control import scan_p
 from .._core import Graph, Node, Variable, compact
 from .axes import AxisClass, AxisClasses, axis_labels
-from .loops import Scan
+from .scans import Scan
 
 # What may be done to sums over some rows, and still add up to the result for all rows.
 _ADDITIVE = (P.add, P.subtract, P.negative, P.reshape_p, P.transpose_p, P.assemble_p)
 
 
-class Rows(NamedTuple):
+class BatchAxes(NamedTuple):
     """The axis at which each input and output of a node has the batch, if it does."""
 
     batch: AxisClass
@@ -25,7 +25,7 @@ class Rows(NamedTuple):
     outputs: list[int | None]
     # For each output without the batch, how the results for separate rows combine.
     operations: list[str]
-    body: dict[Node, Rows] | None = None  # for a loop, its nodes that have the batch
+    body: dict[Node, BatchAxes] | None = None  # for a loop, its nodes that have the batch
 
 
 def repeats(variable: Variable, axis: int) -> bool:
@@ -38,10 +38,10 @@ def _axes(variable: Variable, classes: AxisClasses, batch: AxisClass) -> list[in
     return [i for i, size in sizes if size == batch.size and classes.of(variable, i) is batch]
 
 
-def rows_of(node: Node, classes: AxisClasses, batch: AxisClass) -> Rows | None:
+def batch_axes(node: Node, classes: AxisClasses, batch: AxisClass) -> BatchAxes | None:
     """None if the node does not have the batch, or mixes its rows."""
     if node.primitive is scan_p:
-        return _rows_of_scan(node, classes, batch)
+        return _batch_axes_of_scan(node, classes, batch)
     labels = axis_labels(node)
     if labels is None or node.primitive is P.scatter_p:
         return None
@@ -51,10 +51,10 @@ def rows_of(node: Node, classes: AxisClasses, batch: AxisClass) -> Rows | None:
         return None
     (label,) = found
     *inputs, output = [list(own).index(label) if label in own else None for own in labels]
-    return Rows(batch, inputs, [output], [node.primitive.reduces or "add"])
+    return BatchAxes(batch, inputs, [output], [node.primitive.reduces or "add"])
 
 
-def _rows_of_scan(node: Node, classes: AxisClasses, batch: AxisClass) -> Rows | None:
+def _batch_axes_of_scan(node: Node, classes: AxisClasses, batch: AxisClass) -> BatchAxes | None:
     """A loop qualifies if its body does, and uses sums over rows only to total them."""
     scan, body = Scan.of(node), node.params["body"]
     # The steps of a loop cannot be cut into blocks.
@@ -63,10 +63,10 @@ def _rows_of_scan(node: Node, classes: AxisClasses, batch: AxisClass) -> Rows | 
     # A block's stacks would be copied whole, with all the rows that no step visits.
     if (scan.rows_in or scan.rows_out) and not scan.runs_every_step:
         return None
-    inner: dict[Node, Rows] = {}
+    inner: dict[Node, BatchAxes] = {}
     for step in body.nodes:
         if any(_axes(v, classes, batch) for v in (*step.inputs, *step.outputs)):
-            rows = rows_of(step, classes, batch)
+            rows = batch_axes(step, classes, batch)
             if rows is None or not all(map(_can_shrink, step.inputs, rows.inputs)):
                 return None
             inner[step] = rows
@@ -90,14 +90,14 @@ def _rows_of_scan(node: Node, classes: AxisClasses, batch: AxisClass) -> Rows | 
             return None
     # Any other result is the same for all rows, and so is its maximum.
     operations = ["add" if result in sums else "maximum" for result in (None, *body.outputs)]
-    return Rows(batch, inputs, outputs, operations, inner)
+    return BatchAxes(batch, inputs, outputs, operations, inner)
 
 
 def _can_shrink(variable: Variable, axis: int | None) -> bool:
     return axis is None or variable.constant is None or repeats(variable, axis)
 
 
-def _sums_over_rows(scan: Scan, inner: dict[Node, Rows]) -> set[Variable] | None:
+def _sums_over_rows(scan: Scan, inner: dict[Node, BatchAxes]) -> set[Variable] | None:
     """The body's variables that are sums over rows, unless one of them is put to another use."""
     sums: set[Variable] = set()
     for step, rows in inner.items():
@@ -131,7 +131,7 @@ def _is_linear(step: Node, sums: set[Variable]) -> bool:
     return step.primitive in _ADDITIVE and sums.issuperset(step.inputs)
 
 
-def resized_params(node: Node, rows: Rows, size: int) -> dict[str, Any]:
+def resized_params(node: Node, rows: BatchAxes, size: int) -> dict[str, Any]:
     """The node's parameters for a batch of `size` rows."""
     if rows.body is not None:
         return node.params | {"body": _resized_body(node, rows, size)}
@@ -155,7 +155,7 @@ def _swapped(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
     return (*items[:axis], item, *items[axis + 1 :])
 
 
-def _resized_body(node: Node, rows: Rows, size: int) -> Graph:
+def _resized_body(node: Node, rows: BatchAxes, size: int) -> Graph:
     body: Graph = node.params["body"]
     copies: dict[Variable, Variable] = {}
 

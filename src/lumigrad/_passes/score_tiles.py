@@ -15,11 +15,12 @@ import numpy as np
 
 from .. import _primitives as P
 from .._core import Graph, Node, Value, Variable, compact
-from .blocks import Result, fold_blocks, joined, stacked, total_of, unstacked
-from .loops import plain_scan, without_unread_results
+from .blocks import BlockResult, joined, scan_blocks, stacked, total_of, unstacked
+from .dead_code import eliminate_dead_code
 from .rows import resized
+from .scans import plain_scan
 from .scores import Family, Places, score_families
-from .simplify import Simplifier, replay
+from .simplify import Simplifier, reapply
 
 # A few arrays of this size are alive at once, and should stay in the second cache.
 _TILE_BYTES = 64 << 10
@@ -32,7 +33,7 @@ _Piece = tuple[Variable, Places]
 
 
 @dataclass(eq=False)
-class _Region:
+class _TileRegion:
     """Narrow nodes of one family that run in the same loop."""
 
     family: Family
@@ -60,13 +61,13 @@ def tile_scores(graph: Graph) -> Graph:
         known: dict[Variable, Value] = {v: builder.new_input(v) for v in graph.inputs}
         # Wide nodes are recorded whole too, and dropped with all else that nothing reads.
         for stage in _stages(graph, families):
-            if isinstance(stage, _Region):
+            if isinstance(stage, _TileRegion):
                 _Tiler(stage, producers).run(known)
             else:
-                values = replay(stage, [known.get(v, v.constant) for v in stage.inputs])
+                values = reapply(stage, [known.get(v, v.constant) for v in stage.inputs])
                 known.update(zip(stage.outputs, values, strict=True))
         tiled = builder.finish([known.get(v, v.constant) for v in graph.outputs])[0]
-    return without_unread_results(tiled)
+    return eliminate_dead_code(tiled)
 
 
 def _pieces(family: Family, node: Node) -> list[_Piece]:
@@ -76,7 +77,7 @@ def _pieces(family: Family, node: Node) -> list[_Piece]:
     return list(zip(variables, zip(*places, strict=True), strict=True))
 
 
-def _stages(graph: Graph, families: list[Family]) -> list[Node | _Region]:
+def _stages(graph: Graph, families: list[Family]) -> list[Node | _TileRegion]:
     """Regions run at odd times and all other nodes at even times, each as early as it can."""
     members: dict[Node, list[Family]] = {}
     for family in families:
@@ -84,8 +85,8 @@ def _stages(graph: Graph, families: list[Family]) -> list[Node | _Region]:
             members.setdefault(node, []).append(family)
     whole: dict[Variable, int] = {}
     in_tiles: dict[tuple[Family, _Piece], int] = {}
-    regions: dict[tuple[int, Family], _Region] = {}
-    timed: list[tuple[int, Node | _Region]] = []
+    regions: dict[tuple[int, Family], _TileRegion] = {}
+    timed: list[tuple[int, Node | _TileRegion]] = []
     last_effect = 0
     for node in graph.nodes:
         home = None
@@ -99,7 +100,7 @@ def _stages(graph: Graph, families: list[Family]) -> list[Node | _Region]:
                 home = time, family
         if home:
             if home not in regions:
-                regions[home] = _Region(home[1])
+                regions[home] = _TileRegion(home[1])
                 timed.append((home[0], regions[home]))
             regions[home].nodes.append(node)
             time = home[0] + 1
@@ -139,7 +140,7 @@ def _loops(family: Family) -> list[tuple[int, int]]:
 
 
 class _Tiler:
-    def __init__(self, region: _Region, producers: dict[Variable, Node]) -> None:
+    def __init__(self, region: _TileRegion, producers: dict[Variable, Node]) -> None:
         self.family = family = region.family
         self.axes = list(family.cuts)
         self.results = [_pieces(family, node)[-1] for node in region.nodes]
@@ -195,7 +196,7 @@ class _Tiler:
             if (place := own[which]) is not None and values[i].shape[place] == length
         }
         results = [
-            Result(variable, own[which], operation)
+            BlockResult(variable, own[which], operation)
             for (variable, own), operation in zip(self.results, self.operations, strict=True)
         ]
 
@@ -218,7 +219,7 @@ class _Tiler:
             found = [
                 part if result.axis is None else unstacked(part, result.axis, 1)
                 for part, result in zip(
-                    fold_blocks(evaluate, stacks, count, results), results, strict=True
+                    scan_blocks(evaluate, stacks, count, results), results, strict=True
                 )
             ]
         if count * size == length:
@@ -241,7 +242,7 @@ class _Tiler:
             params = node.params
             for place, length in zip(output[1], lengths, strict=True):
                 params = params if place is None else resized(params, place, length)
-            (known[output],) = replay(
+            (known[output],) = reapply(
                 Node(node.primitive, (), (), params), [known[piece] for piece in inputs]
             )
         return [known[piece] for piece in self.results]

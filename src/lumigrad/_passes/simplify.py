@@ -22,7 +22,7 @@ from .._core import (
     type_of,
 )
 from . import linalg
-from .unread import without_unread_pieces
+from .dead_pieces import eliminate_dead_pieces
 
 # For a primitive, a function of its operands and parameters that gives a cheaper form, or None.
 Rules = Mapping[Primitive, Callable[..., Value | None]]
@@ -89,7 +89,7 @@ class Simplifier(BodyBuilder):
         return P.broadcast(source, P.without(value.shape, axes), kept)
 
 
-def replay(node: Node, values: Sequence[Value]) -> Sequence[Value]:
+def reapply(node: Node, values: Sequence[Value]) -> Sequence[Value]:
     """Like `Node.apply`, but a loop is recorded even if all its operands are constants."""
     if node.primitive.multiple_results and active.body is not None:
         return active.body.process(node.primitive, values, node.params)
@@ -97,7 +97,7 @@ def replay(node: Node, values: Sequence[Value]) -> Sequence[Value]:
 
 
 def simplify(graph: Graph, rules: Rules | None = None) -> Graph:
-    graph = without_unread_pieces(graph)
+    graph = eliminate_dead_pieces(graph)
     uses = Counter(variable for node in graph.nodes for variable in node.inputs)
     uses.update(graph.outputs)
     with Simplifier(rules) as builder:

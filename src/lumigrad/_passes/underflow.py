@@ -12,7 +12,7 @@ import numpy as np
 from .. import _primitives as P
 from .._control import scan_p
 from .._core import BOOL, Graph, Node, Variable, full
-from .loops import Scan
+from .scans import Scan
 
 # A cotangent hardly falls through the whole range of float32 in fewer steps.
 _LEAST_STEPS = 64

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from .frame import ARENA, SCRATCH
 from .kernels import ProductKernel
 from .memory import ALIGNMENT, Buffer
-from .steps import Launch, Loop, Step, bodies, walk
+from .steps import Launch, LoopStep, Step, bodies, walk
 
 
 def plan(steps: Sequence[Step], scratch_start: int) -> tuple[int, int]:
@@ -43,10 +43,10 @@ class _Lives:
             own = {ref.buffer for ref in step.refs if ref.buffer.slot is None}
             self._touch(step, own, in_parallel)
             if nested := bodies(step):
-                if isinstance(step, Loop):
+                if isinstance(step, LoopStep):
                     # Parallel loops do not nest: the outer one has the threads.
                     step.parallel &= not in_parallel
-                parallel = in_parallel or (isinstance(step, Loop) and step.parallel)
+                parallel = in_parallel or (isinstance(step, LoopStep) and step.parallel)
                 for body in nested:
                     own |= self.visit(body, parallel)
                 # What a loop takes from outside is needed until its last step.

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from ..._core import Graph
 from .kernels import Kernel, general_form
 from .linker import Library, load
-from .steps import STEP_CYCLES, Launch, Loop, Step, bodies
+from .steps import STEP_CYCLES, Launch, LoopStep, Step, bodies
 from .target import Target
 
 # A second shape is often the last: an epoch's short batch, or the data for validation.
@@ -28,39 +28,39 @@ HOT_CYCLES = 100_000_000
 
 
 @dataclass(eq=False)
-class Code:
+class CompiledKernel:
     """One compiled kernel. Its library is freed once nothing holds any kernel of it."""
 
     address: int
     library: Library
 
 
-class Binding(NamedTuple):
+class KernelCall(NamedTuple):
     """How a launch calls its code."""
 
-    code: Code
+    code: CompiledKernel
     items: int
     numbers: Sequence[int] = ()
 
 
 @dataclass
-class Family:
+class ShapeFamily:
     """The graphs that differ only in their sizes."""
 
     shapes: set[int] = field(default_factory=set)
-    general: set[Code] = field(default_factory=set)  # kept for shapes to come
+    general: set[CompiledKernel] = field(default_factory=set)  # kept for shapes to come
 
 
 _Key = tuple[Target, type, Kernel]
-_compiled: weakref.WeakValueDictionary[_Key, Code] = weakref.WeakValueDictionary()
+_compiled: weakref.WeakValueDictionary[_Key, CompiledKernel] = weakref.WeakValueDictionary()
 
 
 @lru_cache(maxsize=128)
-def _family(structure: int) -> Family:
-    return Family()
+def _family(structure: int) -> ShapeFamily:
+    return ShapeFamily()
 
 
-def varying_family(graph: Graph) -> Family | None:
+def varying_family(graph: Graph) -> ShapeFamily | None:
     """The graph's family, if its sizes have proved to vary. A wrong guess costs only time."""
     variables = [*graph.inputs, *[v for node in graph.nodes for v in node.outputs]]
     types = tuple([(len(variable.shape), variable.dtype) for variable in variables])
@@ -77,13 +77,13 @@ def _cycles_in_a_call(steps: Sequence[Step], times: int = 1) -> Iterator[tuple[L
             yield step, times * (step.cycles + STEP_CYCLES)
         for body in bodies(step):
             yield from _cycles_in_a_call(
-                body, times * (step.length if isinstance(step, Loop) else 1)
+                body, times * (step.length if isinstance(step, LoopStep) else 1)
             )
 
 
 def compile_kernels(
-    steps: Sequence[Step], target: Target, family: Family | None, calls: int
-) -> tuple[dict[Launch, Binding], float]:
+    steps: Sequence[Step], target: Target, family: ShapeFamily | None, calls: int
+) -> tuple[dict[Launch, KernelCall], float]:
     """The code for a program that is to be called `calls` times, and the number of calls at which
     to ask again. Without a `family`, every kernel is exact."""
     launches: dict[_Key, list[Launch]] = {}
@@ -106,18 +106,19 @@ def compile_kernels(
             most_work = max(most_work, work[key] * bool(form.numbers))
         chosen.update(dict.fromkeys(alike, choice))
     code = _code_of(list(dict.fromkeys([key for key, _, _ in chosen.values()])), target)
-    bindings = {
-        step: Binding(code[key], items, numbers) for step, (key, items, numbers) in chosen.items()
+    kernel_calls = {
+        step: KernelCall(code[key], items, numbers)
+        for step, (key, items, numbers) in chosen.items()
     }
     if family:
         family.general.update(code[key] for key in general)
-    return bindings, HOT_CYCLES / most_work if most_work else math.inf
+    return kernel_calls, HOT_CYCLES / most_work if most_work else math.inf
 
 
-def _code_of(keys: Sequence[_Key], target: Target) -> dict[_Key, Code]:
+def _code_of(keys: Sequence[_Key], target: Target) -> dict[_Key, CompiledKernel]:
     found = {key: code for key in keys if (code := _compiled.get(key))}
     if missing := [key for key in keys if key not in found]:
         library = load([kernel.emit(target) for _, _, kernel in missing], target)
         for key, address in zip(missing, library.addresses, strict=True):
-            found[key] = _compiled[key] = Code(address, library)
+            found[key] = _compiled[key] = CompiledKernel(address, library)
     return found

@@ -13,14 +13,14 @@ from ..._core import Executable, Graph
 from ..._core.errors import ArgumentError, GraphError
 from ..threads import get_num_threads
 from . import frame as F
-from .compilation import Binding, compile_kernels, varying_family
+from .compilation import KernelCall, compile_kernels, varying_family
 from .pool import prepare_pool
 from .program import build_program
 from .report import describe, describe_profile
 from .steps import Check, HostCall, Launch
-from .table import Table
+from .table import InstructionTable
 from .target import current_target
-from .workspace import Workspace, shelf_for
+from .workspace import Workspace, free_list_for
 
 _CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
 _HOST_INSTRUCTION_BYTES = 16  # an opcode and a length
@@ -44,10 +44,10 @@ class NativeExecutable(Executable):
             words += (int.from_bytes(spelling, "little"), flags, len(shape), *shape)
         self._header = np.array(words, np.int64)
         self._address = self._header.ctypes.data
-        self.shelf = shelf_for(program)
+        self.free_list = free_list_for(program)
         self._family = varying_family(graph)
         # By address. Another thread may still be running an earlier one.
-        self._tables: dict[int, Table] = {}
+        self._tables: dict[int, InstructionTable] = {}
         self._calls = 0  # how many there will have been when none is left in the header
         kernels = compile_kernels(program.steps, self.target, self._family, 1)
         self.pool = prepared_pool()
@@ -60,8 +60,8 @@ class NativeExecutable(Executable):
         kernels = compile_kernels(self.program.steps, self.target, self._family, made + repeat)
         self._write_table(*kernels, made=made)
 
-    def _write_table(self, bindings: dict[Launch, Binding], hot: float, made: int) -> None:
-        table = Table(self.program, bindings, self.pool)
+    def _write_table(self, kernel_calls: dict[Launch, KernelCall], hot: float, made: int) -> None:
+        table = InstructionTable(self.program, kernel_calls, self.pool)
         self.table = self._tables[table.words.ctypes.data] = table
         self._most_threads = table.most_threads
         self._calls = made - 1 if math.isinf(hot) else math.ceil(hot)
@@ -75,13 +75,13 @@ class NativeExecutable(Executable):
         if self._most_threads > 1:
             threads = min(get_num_threads(), self._most_threads)
             self.pool.wake(threads)
-        idle = self.shelf.idle
+        idle = self.free_list.idle
         try:
             workspace = idle.pop()
         except IndexError:
-            workspace = Workspace(self.shelf.sizes, threads)
+            workspace = Workspace(self.free_list.sizes, threads)
         if workspace.threads != threads:
-            workspace = workspace.for_threads(self.shelf.sizes, threads)
+            workspace = workspace.for_threads(self.free_list.sizes, threads)
         # Before Python 3.12, a comprehension is one more call.
         outputs = []
         for shape, dtype in self._returned:
@@ -157,7 +157,7 @@ class NativeExecutable(Executable):
         # The table must not change while it is timed, so all its kernels are made exact first.
         self._family = None
         self._recompile(1)
-        workspace = Workspace(self.shelf.sizes, 1)
+        workspace = Workspace(self.free_list.sizes, 1)
         ticks = np.zeros_like(self.table.words)
         workspace.frame[F.TICKS] = ticks.ctypes.data - self.table.words.ctypes.data
         outputs = [np.empty(shape, dtype) for shape, dtype in self._returned]

@@ -13,7 +13,7 @@ from .kernels import Formula, Store, Term
 from .launches import loop_launches
 from .memory import Ref
 from .scope import Scope, literal_of
-from .tiling import TURN_CYCLES, product_launch, vector_label
+from .tiling import TRANSPOSE_CYCLES, product_launch, vector_label
 
 
 def lower_fused(scope: Scope, group: Group) -> None:
@@ -31,7 +31,9 @@ def lower_fused(scope: Scope, group: Group) -> None:
         labels = product.params["labels"]
         label = _product_label(scope, product, axis, loaded, full_size)
         for factor, own in zip(product.inputs, labels, strict=False):
-            factors.append(scope.along(factor, own.index(label) if label in own else None))
+            factors.append(
+                scope.contiguous_along(factor, own.index(label) if label in own else None)
+            )
         axis = labels.result.index(label) if label in labels.result else axis
     refs = [*factors, *[scope.readable(variable, axis) for variable in loaded]]
     operands = {v: len(factors) + i for i, v in enumerate(loaded)}
@@ -48,7 +50,7 @@ def lower_fused(scope: Scope, group: Group) -> None:
                 numbers[reduction.inputs[0]], len(refs), reduction.primitive.reduces, True
             )
             refs.append(ref.broadcast(group.shape, group.reduced))
-        elif (windows := scope.folds.get(variable)) and windows.runs_along(axis):
+        elif (windows := scope.folds.get(variable)) and windows.is_contiguous_along(axis):
             scope.prepare(ref := windows)
             store = Store(numbers[variable], len(refs), "add")
             refs.append(ref)
@@ -107,9 +109,9 @@ def _vector_axis(
         for outer in reversed(range(axis)):
             if all(ref.strides[outer] == ref.strides[axis] * length for ref in refs):
                 length *= shape[outer]
-        strided = sum(not ref.runs_along(axis) for ref in refs)
+        strided = sum(not ref.is_contiguous_along(axis) for ref in refs)
         work = len(group.nodes) + len(refs) + 2 * (axis != axes[-1]) * len(results)
-        return work * math.ceil(length / lanes) * lanes / length + 2 * TURN_CYCLES * strided
+        return work * math.ceil(length / lanes) * lanes / length + 2 * TRANSPOSE_CYCLES * strided
 
     return min(reversed(axes), key=cycles)
 
@@ -121,7 +123,7 @@ def _product_label(
     lanes = scope.target.lanes(product.outputs[0].dtype)
     size = math.prod(product.outputs[0].shape)
 
-    def turning(side: int, along: int) -> float:
+    def load_cycles(side: int, along: int) -> float:
         factor = product.inputs[side]
         summed = labels[side][along] not in labels.result
         if summed and scope.ref(factor).strides[along] == 0:
@@ -132,15 +134,18 @@ def _product_label(
             # Part-filled vectors along a window would load the same elements again and again.
             return math.inf
         return (
-            scope.elements_to_turn(factor, along) * TURN_CYCLES * math.ceil(length / lanes) / length
+            scope.elements_to_transpose(factor, along)
+            * TRANSPOSE_CYCLES
+            * math.ceil(length / lanes)
+            / length
         )
 
-    def storing(along: int) -> float:
-        turned = sum(scope.elements_to_turn(variable, along) for variable in loaded)
-        return (turned + size * len(results) * (along != axis)) * TURN_CYCLES / lanes
+    def store_cycles(along: int) -> float:
+        transposed = sum(scope.elements_to_transpose(variable, along) for variable in loaded)
+        return (transposed + size * len(results) * (along != axis)) * TRANSPOSE_CYCLES / lanes
 
     sizes = product_sizes(product)
-    return vector_label(labels, sizes, lanes, turning, storing)
+    return vector_label(labels, sizes, lanes, load_cycles, store_cycles)
 
 
 def _terms(

@@ -34,7 +34,7 @@ def add_gather(scope: Scope, node: Node, refs: list[Ref], terms: list[Term]) -> 
     shape = node.outputs[0].shape
     # Transposing a table repays only if most of it is read.
     is_dense = moves_rows(node) and math.prod(shape) >= math.prod(table.shape)
-    source = scope.along(table, len(table.shape) - 1 if is_dense else None)
+    source = scope.contiguous_along(table, len(table.shape) - 1 if is_dense else None)
     own, axes = _spread(source, list(map(scope.ref, indices)), shape)
     arguments = tuple(range(len(terms), len(terms) + len(indices)))
     terms += _loads(own[:-1], len(refs))

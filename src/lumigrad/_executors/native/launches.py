@@ -67,9 +67,7 @@ def accesses(refs: Sequence[Ref], axes: Sequence[Axis]) -> tuple[Access, ...]:
     return tuple([Access(r.dtype, tuple([a.strides[i] for a in axes])) for i, r in enumerate(refs)])
 
 
-def launch(
-    kernel: Kernel, refs: Sequence[Ref], label: str, cycles: float, flops: int = 0
-) -> Launch:
+def launch(kernel: Kernel, refs: Sequence[Ref], name: str, cycles: float, flops: int = 0) -> Launch:
     """A launch whose outer loops are work items, if it is long enough to share or to interrupt."""
     stores = kernel.formula.stores if isinstance(kernel, LoopKernel | ProductKernel) else ()
     in_order = any(
@@ -81,7 +79,7 @@ def launch(
         while shared < len(counts) and math.prod(counts[:shared]) < items:
             shared += 1
         kernel = kernel._replace(shared=shared)
-    return Launch(kernel, refs, label, cycles, flops, in_order)
+    return Launch(kernel, refs, name, cycles, flops, in_order)
 
 
 def loop_launches(
@@ -91,7 +89,7 @@ def loop_launches(
     vector: int | None,
     refs: Sequence[Ref],
     formula: Formula,
-    label: str,
+    name: str,
 ) -> list[Launch]:
     """Every ref has `shape`; those that are reduced into have zero strides along `reduced`.
     Without a `vector` axis, the kernel is scalar and visits the axes in their order."""
@@ -136,12 +134,12 @@ def loop_launches(
         and math.prod(kernel.counts) < 8
         and summed[0].size >= 64 * lanes * unroll
     ):
-        return _in_parts(target, kernel, refs, label, cycles)
-    return [launch(kernel, refs, label, cycles)]
+        return _in_parts(target, kernel, refs, name, cycles)
+    return [launch(kernel, refs, name, cycles)]
 
 
 def _in_parts(
-    target: Target, kernel: LoopKernel, refs: Sequence[Ref], label: str, cycles: float
+    target: Target, kernel: LoopKernel, refs: Sequence[Ref], name: str, cycles: float
 ) -> list[Launch]:
     """A long reduction with few results, as partial results that threads can share. Their number
     depends on the shape alone."""
@@ -175,14 +173,14 @@ def _in_parts(
             long_sums=has_long_sums((size, *inner), tile if kernel.vector >= axis else 1),
             operands=accesses(pieces, axes_of(shape, pieces)),
         )
-        launches.append(launch(part, pieces, label, cycles * count * size / kernel.shape[axis]))
+        launches.append(launch(part, pieces, name, cycles * count * size / kernel.shape[axis]))
     for i, partial in partials.items():
         result = finals[i].viewed(partial.shape, (0, *finals[i].strides[:axis]))
         formula = Formula(
             (Term("load", partial.dtype, (), 0),), (Store(0, 1, reductions[i].operation, True),)
         )
         launches += loop_launches(
-            target, partial.shape, (0,), partial.unit_axis, [partial, result], formula, label
+            target, partial.shape, (0,), partial.unit_axis, [partial, result], formula, name
         )
     return launches
 
@@ -195,13 +193,16 @@ def copy_launches(
         source, result = _with_merged_axes(source, result)
     refs, shape = [source, result], result.shape
     reading, writing = source.unit_axis, result.unit_axis
-    if reading is not None and writing is not None and not source.runs_along(writing):
+    if reading is not None and writing is not None and not source.is_contiguous_along(writing):
         wide = min(shape[reading], shape[writing]) >= TRANSPOSE_WIDTH
         if wide and reading != writing and operation is None and source.dtype.itemsize >= 4:
             return [_transposition(target, source, result, writing, reading)]
     longest = max(range(len(shape)), key=shape.__getitem__, default=None)
     choices = [axis for axis in (writing, reading) if axis is not None]
-    vector = next((i for i in choices if source.runs_along(i) and result.runs_along(i)), None)
+    vector = next(
+        (i for i in choices if source.is_contiguous_along(i) and result.is_contiguous_along(i)),
+        None,
+    )
     if vector is None:
         vector = max(choices, key=lambda axis: min(shape[axis], 16), default=longest)
     formula = Formula((Term("load", source.dtype, (), 0),), (Store(0, 1, operation),))

@@ -101,14 +101,16 @@ def begin_loading(
     return finish
 
 
-def _place(code: bytes, names: list[str], target: Target) -> loader.Mapping | loader.Engine:
+def _place(
+    code: bytes, names: list[str], target: Target
+) -> loader.MappedObject | loader.LlvmLoadedObject:
     missing = unresolved_symbols(code, target)
     if missing:
         raise GraphError(f"native code calls {', '.join(missing)}, which this system lacks")
     if _is_mapped_directly(target):
-        return loader.Mapping(code, names)
+        return loader.MappedObject(code, names)
     with _lock:
-        return loader.Engine(code, names, _machine(target))
+        return loader.LlvmLoadedObject(code, names, _machine(target))
 
 
 def _shares(functions: Sequence[ir.Function], threads: int) -> list[list[int]]:

@@ -53,7 +53,7 @@ def _system_call(name: str, result: Any, *parameters: Any) -> Callable[..., int]
     return ctypes.CFUNCTYPE(result, *parameters)(find_function(name) or 0)
 
 
-class Mapping:
+class MappedObject:
     """An x86-64 ELF object in one block of memory, which is never both writable and executable.
 
     LLVM's loader may put code and constants gigabytes apart, and so needs code that spends a
@@ -109,7 +109,7 @@ class Mapping:
         return base
 
 
-class Engine:
+class LlvmLoadedObject:
     """An object of any system, loaded by LLVM. The engine takes `machine` for its own."""
 
     def __init__(self, code: bytes, names: Sequence[str], machine: llvm.TargetMachine) -> None:

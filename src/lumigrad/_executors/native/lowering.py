@@ -15,13 +15,13 @@ from ..._passes import Scan, Schedule, fuse, product_sizes
 from ..._primitives.barrier import barrier_p
 from . import elementwise, linalg, sorting
 from .fused import lower_fused
-from .histories import take_histories
 from .indexing import lower_gather, lower_scatter
 from .launches import PARALLEL_CYCLES, cumulative_launch
 from .memory import Buffer, Ref, allocate
 from .recurrences import is_recurrence, lower_recurrence
 from .scope import Context, Scope, is_native_dtype
-from .steps import Branch, Check, HostCall, Loop, Step, estimated_cycles, walk
+from .stacked_carries import take_stacked_carries
+from .steps import BranchStep, Check, HostCall, LoopStep, Step, estimated_cycles, walk
 
 # Some tenths of a second, at the speed of memory.
 _MOST_UNINTERRUPTED_WORK = 1 << 30
@@ -161,7 +161,7 @@ def _place(scope: Scope, outputs: list[tuple[Variable, Ref]]) -> None:
         result = node.outputs[0]
         ref = scope.placements.get(result)
         inner = scope.context.lane_axes.get(result)
-        if ref is None or ref.buffer in scope.reused or not ref.runs_along(inner):
+        if ref is None or ref.buffer in scope.reused or not ref.is_contiguous_along(inner):
             ref = scope.new(result)
         scope.define(result, ref)
         parts, disjoint, covering = _parts(node, ref)
@@ -254,7 +254,7 @@ def _cond(scope: Scope, node: Node) -> None:
         lower(scope.context, node.params[name], operands, results)
         for name in ("if_true", "if_false")
     )
-    scope.steps.append(Branch([predicate], if_true, if_false))
+    scope.steps.append(BranchStep([predicate], if_true, if_false))
 
 
 def _scan(scope: Scope, node: Node) -> None:
@@ -262,7 +262,7 @@ def _scan(scope: Scope, node: Node) -> None:
     if is_recurrence(scan, has_kernel) and not scope.schedule.uses[scan.steps]:
         lower_recurrence(scope, scan)
         return
-    histories = take_histories(scope, scan)
+    stacked = take_stacked_carries(scope, scan)
     operands = list(map(scope.ref, scan.node().inputs))
     readers = Counter(ref.buffer for ref in operands)
     carries = []
@@ -278,7 +278,7 @@ def _scan(scope: Scope, node: Node) -> None:
     if params["padded"] and not scan.runs_every_step:
         for stack in stacks_out:
             scope.fill(stack)
-    loop = Loop(params["length"], context.new_slots(3), [], [], reverse=params["reverse"])
+    loop = LoopStep(params["length"], context.new_slots(3), [], [], reverse=params["reverse"])
     if not scan.runs_every_step:
         loop.count = operands[0]
         loop.proceed = carries[0] if params["conditional"] else None
@@ -293,19 +293,19 @@ def _scan(scope: Scope, node: Node) -> None:
 
     inputs = [*operands[1 : 1 + len(scan.consts)], *carries, *map(row, stacks_in)]
     outputs = [*carries, *map(row, stacks_out)]
-    inputs += [row(history.before[1]) for history in histories]
-    outputs += [row(history.after[1]) for history in histories]
+    inputs += [row(carry.before[1]) for carry in stacked]
+    outputs += [row(carry.after[1]) for carry in stacked]
     body = scan.body()
     body = Graph(
-        (*body.inputs, *[history.before[0] for history in histories]),
+        (*body.inputs, *[carry.before[0] for carry in stacked]),
         body.nodes,
-        (*body.outputs, *[history.after[0] for history in histories]),
+        (*body.outputs, *[carry.after[0] for carry in stacked]),
     )
     invariant = {inner: scope.steps_for(outer) for outer, inner in scan.consts}
     reused = {ref.buffer for ref in carries}
     loop.body = lower(context, body, inputs, outputs, reused, invariant=invariant)
     loop.parallel = (
-        not (carries or histories or loop.count or loop.taken)
+        not (carries or stacked or loop.count or loop.taken)
         and loop.length > 1
         and estimated_cycles([loop]) >= PARALLEL_CYCLES
         and not any(isinstance(step, Check | HostCall) for step in walk(loop.body))

@@ -70,7 +70,7 @@ class Ref(NamedTuple):
             reach += stride * (size - 1)
         return True
 
-    def runs_along(self, axis: int | None) -> bool:
+    def is_contiguous_along(self, axis: int | None) -> bool:
         """Whether plain vector loads serve along `axis`."""
         return axis is None or self.strides[axis] in (0, 1)
 

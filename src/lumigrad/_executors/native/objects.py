@@ -15,7 +15,7 @@ class Section(NamedTuple):
     alignment: int
 
 
-class Symbol(NamedTuple):
+class ObjectSymbol(NamedTuple):
     name: str
     section: int  # zero if the symbol is defined elsewhere
     offset: int
@@ -36,16 +36,16 @@ def elf_sections(code: bytes) -> list[Section]:
     ]
 
 
-def elf_symbols(sections: list[Section]) -> list[Symbol]:
+def elf_symbols(sections: list[Section]) -> list[ObjectSymbol]:
     return [
-        Symbol(_string(sections[table.link].content, name), section, offset)
+        ObjectSymbol(_string(sections[table.link].content, name), section, offset)
         for table in sections
         if table.kind == _SYMBOL_TABLE
         for name, section, offset in struct.iter_unpack("<I2xHQ8x", table.content)
     ]
 
 
-def _mach_symbols(code: bytes) -> list[Symbol]:
+def _mach_symbols(code: bytes) -> list[ObjectSymbol]:
     (commands,), position = struct.unpack_from("<16xI", code), 32
     for _ in range(commands):
         kind, size = struct.unpack_from("<II", code, position)
@@ -53,7 +53,7 @@ def _mach_symbols(code: bytes) -> list[Symbol]:
             start, count, strings = struct.unpack_from("<8xIII", code, position)
             table = struct.iter_unpack("<IxB2xQ", code[start : start + 16 * count])
             return [
-                Symbol(_string(code, strings + name).removeprefix("_"), section, offset)
+                ObjectSymbol(_string(code, strings + name).removeprefix("_"), section, offset)
                 for name, section, offset in table
             ]
         position += size

@@ -48,7 +48,7 @@ class Pool:
         self._worker = ctypes.CFUNCTYPE(None, _ADDRESS, _WORD)(code["worker"])
         self._clock = ctypes.CFUNCTYPE(_WORD)(code["clock"])
         self._started_at = (self._clock(), time.perf_counter())
-        words = F.FIRST_SEAT + F.SEAT_WORDS * F.MOST_THREADS
+        words = F.FIRST_MAILBOX + F.MAILBOX_WORDS * F.MOST_THREADS
         self._words = aligned_bytes(8 * words).view(np.int64)
         self.address = self._words.ctypes.data
         self._functions = {place: code[name] for place, name in _ROUTINES.items()} | {
@@ -86,31 +86,31 @@ class Pool:
         if threads != self._size:
             self._resize(threads)
         if self._asleep:
-            for seat in range(1, threads):
-                if alarm := self._asleep.pop(seat, None):
+            for thread in range(1, threads):
+                if alarm := self._asleep.pop(thread, None):
                     alarm.release()
 
     def _resize(self, threads: int) -> None:
         with self._lock:
             self._words[F.SIZE] = self._size = threads
-            for seat in range(self._started, threads):
+            for thread in range(self._started, threads):
                 worker = threading.Thread(
-                    None, self._serve, f"lumigrad-{seat}", (seat,), daemon=True
+                    None, self._serve, f"lumigrad-{thread}", (thread,), daemon=True
                 )
                 try:
                     worker.start()
                 except RuntimeError:
                     return  # The system has no more threads; the others do this one's share.
-                self._started = seat + 1
+                self._started = thread + 1
 
-    def _serve(self, seat: int) -> None:
+    def _serve(self, thread: int) -> None:
         alarm = threading.Lock()
         alarm.acquire()
         while True:
-            self._worker(self.address, seat)
+            self._worker(self.address, thread)
             # A program may have begun while this thread was waiting for the GIL.
-            if not self._words[F.ACTIVE] or seat >= self._size:
-                self._asleep[seat] = alarm
+            if not self._words[F.ACTIVE] or thread >= self._size:
+                self._asleep[thread] = alarm
                 alarm.acquire()
 
 

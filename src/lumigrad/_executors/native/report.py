@@ -9,8 +9,8 @@ import numpy as np
 
 from .kernels import ProductKernel, RecurrenceKernel
 from .program import Program
-from .steps import HostCall, Launch, Loop, walk
-from .table import Table
+from .steps import HostCall, Launch, LoopStep, walk
+from .table import InstructionTable
 from .target import Target
 
 _MOST_LINES = 60
@@ -23,7 +23,7 @@ def _name(step: Launch) -> str:
     if isinstance(kernel, ProductKernel):
         tile = "x".join(str(size) for size in kernel.tile[kernel.tile.layers == 1 :])
         how = f"{tile} tile of {'dot products' if kernel.dot else 'vectors'}"
-    return f"{step.label} [{', '.join(filter(None, (str(step.refs[-1].dtype), shape, how)))}]"
+    return f"{step.name} [{', '.join(filter(None, (str(step.refs[-1].dtype), shape, how)))}]"
 
 
 def _size_text(count: int) -> str:
@@ -35,15 +35,15 @@ def _shortened(lines: list[str]) -> list[str]:
     return lines if extra <= 0 else [*lines[:_MOST_LINES], f"  and {extra} more"]
 
 
-def describe(program: Program, table: Table, target: Target) -> str:
+def describe(program: Program, table: InstructionTable, target: Target) -> str:
     steps = walk(program.steps)
-    launches = Counter(_name(step) for step in table.bindings)
-    hosts = Counter(step.label for step in steps if isinstance(step, HostCall))
-    loops = [step for step in steps if isinstance(step, Loop)]
-    kernels = len({binding.code for binding in table.bindings.values()})
+    launches = Counter(_name(step) for step in table.kernel_calls)
+    hosts = Counter(step.name for step in steps if isinstance(step, HostCall))
+    loops = [step for step in steps if isinstance(step, LoopStep)]
+    kernels = len({call.code for call in table.kernel_calls.values()})
     lines = [f"{launches.total()} launches of {kernels} kernels, for {target.cpu}:"]
     lines += _shortened([f"  {count:4} {name}" for name, count in launches.items()])
-    if general := sum(bool(binding.numbers) for binding in table.bindings.values()):
+    if general := sum(bool(call.numbers) for call in table.kernel_calls.values()):
         lines.append(f"{general} launches use general kernels, which other shapes share")
     lines += [
         f"native loop of {loop.length} steps{', shared among threads' * loop.parallel}"
@@ -51,7 +51,7 @@ def describe(program: Program, table: Table, target: Target) -> str:
     ]
     lines += [
         f"native loop of {step.kernel.shape[0]} steps, as one kernel"
-        for step in table.bindings
+        for step in table.kernel_calls
         if isinstance(step.kernel, RecurrenceKernel)
     ][:8]
     memory = f"memory: an arena of {_size_text(program.arena_bytes)}"
@@ -61,7 +61,7 @@ def describe(program: Program, table: Table, target: Target) -> str:
     return "\n".join([*lines, memory, f"outside native code: {outside or 'nothing'}"])
 
 
-def describe_profile(table: Table, ticks: np.ndarray, ticks_a_second: float) -> str:
+def describe_profile(table: InstructionTable, ticks: np.ndarray, ticks_a_second: float) -> str:
     """`ticks` is laid out like the table, with each launch's time and number of calls."""
     rows: dict[str, np.ndarray] = {}
     for start, step in table.steps.items():

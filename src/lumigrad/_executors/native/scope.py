@@ -64,7 +64,7 @@ class Scope:
         self.writable_after: dict[Buffer, int] = {}
         self.reused: set[Buffer] = set()  # inputs that outputs will overwrite
         self._busy_until: dict[Buffer, float] = {}
-        self._turned: dict[tuple[Variable, int], Ref] = {}
+        self._transposed: dict[tuple[Variable, int], Ref] = {}
         self.last_read: dict[Variable, float] = {}
         for group in schedule.groups:
             self.last_read.update(dict.fromkeys(map(schedule.source, group.inputs), group.position))
@@ -106,7 +106,7 @@ class Scope:
         """Where work on `variable` alone belongs: before every loop that does not change it."""
         return self.invariant.get(self.schedule.source(variable), self.steps)
 
-    def _turning_source(self, variable: Variable, axis: int) -> tuple[Node, int] | None:
+    def _transposable_view(self, variable: Variable, axis: int) -> tuple[Node, int] | None:
         """The view behind `variable`, if it is cheaper to turn what that view shows."""
         view = self.schedule.views.get(variable)
         if view is None or (view.primitive is P.slice_p and view.inputs[0].shape != variable.shape):
@@ -115,31 +115,33 @@ class Scope:
         label = result[axis]
         return (view, list(own).index(label)) if label is not None and label in own else None
 
-    def along(self, variable: Variable, axis: int | None) -> Ref:
+    def contiguous_along(self, variable: Variable, axis: int | None) -> Ref:
         """`variable` with neighbouring elements along `axis`, copied if need be."""
         ref = self.ref(variable)
-        if axis is None or ref.runs_along(axis):
+        if axis is None or ref.is_contiguous_along(axis):
             return ref
         if variable.constant is not None:
             return self.context.constant(variable, axis)
-        if (variable, axis) not in self._turned:
-            turned = None
-            if behind := self._turning_source(variable, axis):
-                turned = self.along(behind[0].inputs[0], behind[1]).through(behind[0])
-            if turned is None:
-                turned = allocate(variable, axis, self.target.vector_bytes)
-                self.copy(ref, turned, steps=self.steps_for(variable))
-            self._turned[variable, axis] = turned
-        return self._turned[variable, axis]
+        if (variable, axis) not in self._transposed:
+            transposed = None
+            if behind := self._transposable_view(variable, axis):
+                transposed = self.contiguous_along(behind[0].inputs[0], behind[1]).through(
+                    behind[0]
+                )
+            if transposed is None:
+                transposed = allocate(variable, axis, self.target.vector_bytes)
+                self.copy(ref, transposed, steps=self.steps_for(variable))
+            self._transposed[variable, axis] = transposed
+        return self._transposed[variable, axis]
 
-    def elements_to_turn(self, variable: Variable, axis: int) -> float:
-        """What `along` would have to copy, each time that the scope runs."""
-        if variable.constant is not None or (variable, axis) in self._turned:
+    def elements_to_transpose(self, variable: Variable, axis: int) -> float:
+        """What `contiguous_along` would have to copy, each time that the scope runs."""
+        if variable.constant is not None or (variable, axis) in self._transposed:
             return 0
-        if self.ref(variable).runs_along(axis):
+        if self.ref(variable).is_contiguous_along(axis):
             return 0
-        if behind := self._turning_source(variable, axis):
-            return self.elements_to_turn(behind[0].inputs[0], behind[1])
+        if behind := self._transposable_view(variable, axis):
+            return self.elements_to_transpose(behind[0].inputs[0], behind[1])
         hoisted = self.steps_for(variable) is not self.steps
         return math.prod(variable.shape) * (0.1 if hoisted else 1)
 
@@ -147,10 +149,10 @@ class Scope:
         """`variable` for a kernel that reads it once: a copy only where strided loads would cost
         more."""
         ref = self.ref(variable)
-        if axis is None or ref.runs_along(axis):
+        if axis is None or ref.is_contiguous_along(axis):
             return ref
-        cheap = self.elements_to_turn(variable, axis) < ref.size
-        return self.along(variable, axis) if cheap or _transposes(ref, axis) else ref
+        cheap = self.elements_to_transpose(variable, axis) < ref.size
+        return self.contiguous_along(variable, axis) if cheap or _transposes(ref, axis) else ref
 
     def new(self, variable: Variable, inner: int | None = None) -> Ref:
         inner = self.context.lane_axes.get(variable) if inner is None else inner
@@ -176,7 +178,9 @@ class Scope:
         ref = self.placements.get(variable)
         if (
             ref is None
-            or (inner is not None and not ref.runs_along(inner) and _transposes(ref, inner))
+            or (
+                inner is not None and not ref.is_contiguous_along(inner) and _transposes(ref, inner)
+            )
             or (ref.buffer in self.reused and not self.may_overwrite(ref, reads))
         ):
             ref = self.new(variable, inner)
@@ -190,7 +194,7 @@ class Scope:
         taken = {other.buffer for other in others}
         if (
             ref.is_injective
-            and ref.runs_along(inner)
+            and ref.is_contiguous_along(inner)
             and ref.buffer not in taken
             and self.may_overwrite(ref, ())
         ):

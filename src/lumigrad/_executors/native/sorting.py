@@ -14,7 +14,7 @@ import numpy as np
 from ... import _primitives as P
 from ..._core import ArrayType, Node
 from .ir import I32, I64, Operand, Type, constant
-from .kernels.routine import Code, Index, View
+from .kernels.routine import Index, RoutineEmitter, StridedArray
 from .memory import allocate
 from .routines import routine_launch
 from .scope import Scope
@@ -30,7 +30,7 @@ def _key_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype(f"i{max(dtype.itemsize, 4)}")
 
 
-def _key(code: Code, source: View, index: Index) -> Operand:
+def _key(code: RoutineEmitter, source: StridedArray, index: Index) -> Operand:
     f, x, kind = code.function, source[index], source.dtype.kind
     integer = Type(f"i{8 * _key_dtype(source.dtype).itemsize}")
     highest = (1 << integer.bits - 1) - 1
@@ -44,14 +44,16 @@ def _key(code: Code, source: View, index: Index) -> Operand:
     return f.select(f.compare("uno", x, x), highest, f.binary("xor", bits, reversal))
 
 
-def _take_next(code: Code, counters: View, which: Operand) -> Operand:
+def _take_next(code: RoutineEmitter, counters: StridedArray, which: Operand) -> Operand:
     """counters[which]++"""
     f = code.function
     counters[which] = f.add(count := counters[which], 1)
     return f.convert("zext", count, I64)
 
 
-def counting_sort(code: Code, source: View, order: View, size: int) -> None:
+def counting_sort(
+    code: RoutineEmitter, source: StridedArray, order: StridedArray, size: int
+) -> None:
     f, dtype = code.function, _key_dtype(source.dtype)
     vectors = min(_VECTORS, math.ceil(size / code.lanes))
     block = vectors * code.lanes
@@ -78,7 +80,14 @@ def counting_sort(code: Code, source: View, order: View, size: int) -> None:
         order[f.add(rank, _take_next(code, ties, rank))] = loop.index
 
 
-def radix_sort(code: Code, source: View, order: View, keys: View, places: View, size: int) -> None:
+def radix_sort(
+    code: RoutineEmitter,
+    source: StridedArray,
+    order: StridedArray,
+    keys: StridedArray,
+    places: StridedArray,
+    size: int,
+) -> None:
     """`keys` and `places` each have two rows, between which the passes move the elements."""
     f, passes = code.function, keys.dtype.itemsize
     counts = code.local(_POSITION, passes * _DIGITS)

@@ -17,7 +17,7 @@ STEP_CYCLES = 16  # what the shortest step costs
 class Launch:
     kernel: Kernel
     refs: Sequence[Ref]
-    label: str
+    name: str
     cycles: float  # an estimate, for deciding on threads
     flops: int = 0
     in_order: bool = False  # its work items write to the same places, so one thread takes them all
@@ -42,11 +42,11 @@ class HostCall:
     refs: Sequence[Ref]
     results: int
     function: Callable[..., Sequence[Any]]
-    label: str
+    name: str
 
 
 @dataclass(eq=False, slots=True)
-class Loop:
+class LoopStep:
     """Run `body` for each row, with each buffer of `rows` at that row of its stack."""
 
     length: int
@@ -66,19 +66,19 @@ class Loop:
 
 
 @dataclass(eq=False, slots=True)
-class Branch:
+class BranchStep:
     refs: Sequence[Ref]  # the predicate
     if_true: list[Step]
     if_false: list[Step]
 
 
-Step = Launch | Check | HostCall | Loop | Branch
+Step = Launch | Check | HostCall | LoopStep | BranchStep
 
 
 def bodies(step: Step) -> list[list[Step]]:
-    if isinstance(step, Loop):
+    if isinstance(step, LoopStep):
         return [step.body]
-    return [step.if_true, step.if_false] if isinstance(step, Branch) else []
+    return [step.if_true, step.if_false] if isinstance(step, BranchStep) else []
 
 
 def walk(steps: Sequence[Step]) -> list[Step]:
@@ -95,7 +95,7 @@ def estimated_cycles(steps: Sequence[Step]) -> float:
     def cycles(step: Step) -> float:
         if isinstance(step, Launch):
             return step.cycles
-        repeats = step.length if isinstance(step, Loop) else 1
+        repeats = step.length if isinstance(step, LoopStep) else 1
         return sum(map(estimated_cycles, bodies(step))) * repeats
 
     return sum(map(cycles, steps))

@@ -8,13 +8,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..._core.errors import GraphError
-from .compilation import Binding
+from .compilation import KernelCall
 from .frame import MOST_THREADS, POLL_CYCLES, Opcode
 from .launches import LONG_CYCLES, PARALLEL_CYCLES
 from .memory import Ref
 from .pool import Pool
 from .program import Program
-from .steps import STEP_CYCLES, Branch, Check, HostCall, Launch, Loop, Step, estimated_cycles
+from .steps import (
+    STEP_CYCLES,
+    BranchStep,
+    Check,
+    HostCall,
+    Launch,
+    LoopStep,
+    Step,
+    estimated_cycles,
+)
 
 
 def address(ref: Ref | None) -> list[int]:
@@ -35,9 +44,11 @@ def _threads(items: int, cycles: float) -> int:
     return max(min(items, int(2 * cycles / PARALLEL_CYCLES), MOST_THREADS), 1)
 
 
-class Table:
-    def __init__(self, program: Program, bindings: dict[Launch, Binding], pool: Pool) -> None:
-        self.bindings = bindings
+class InstructionTable:
+    def __init__(
+        self, program: Program, kernel_calls: dict[Launch, KernelCall], pool: Pool
+    ) -> None:
+        self.kernel_calls = kernel_calls
         self._pool, self._slots = pool, program.slots
         self._words: list[int] = []
         self.steps: dict[int, Step] = {}  # by the word at which their instruction starts
@@ -79,7 +90,7 @@ class Table:
         self._words[start + 2 + field] = len(self._words) - start
 
     def _launch(self, step: Launch, in_parallel: bool) -> None:
-        code, items, numbers = self.bindings[step]
+        code, items, numbers = self.kernel_calls[step]
         function, operands = code.address, [word for ref in step.refs for word in address(ref)]
         operands += numbers
         threads = 1 if in_parallel or step.in_order else _threads(items, step.cycles)
@@ -90,7 +101,7 @@ class Table:
         self.steps[self._call(function, items, threads, polls, *operands)] = step
         self._unpolled += step.cycles + STEP_CYCLES
 
-    def _branch(self, branch: Branch, in_parallel: bool) -> None:
+    def _branch(self, branch: BranchStep, in_parallel: bool) -> None:
         before = self._unpolled
         test = self._add(Opcode.UNLESS, 0, *address(branch.refs[0]))
         self._write(branch.if_true, in_parallel)
@@ -100,7 +111,7 @@ class Table:
         self._write(branch.if_false, in_parallel)
         self._land(skip, 0)
 
-    def _parallel_loop(self, loop: Loop) -> None:
+    def _parallel_loop(self, loop: LoopStep) -> None:
         blocks, threads = (
             self._pool.blocks,
             _threads(loop.length, estimated_cycles([loop])),
@@ -113,7 +124,7 @@ class Table:
         # If the loop was cut short, the poll that follows is what ends the call.
         self._unpolled = POLL_CYCLES
 
-    def _serial_loop(self, loop: Loop, in_parallel: bool) -> None:
+    def _serial_loop(self, loop: LoopStep, in_parallel: bool) -> None:
         before, self._unpolled = self._unpolled, 0
         self._add(Opcode.START, loop.counters, loop.length, *address(loop.count))
         ends = (*address(loop.proceed), *address(loop.taken))
@@ -131,7 +142,7 @@ class Table:
                 self.steps[self._add(Opcode.REQUIRE, *address(step.refs[0]))] = step
             elif isinstance(step, HostCall):
                 self.steps[self._add(Opcode.HOST)] = step
-            elif isinstance(step, Branch):
+            elif isinstance(step, BranchStep):
                 self._branch(step, in_parallel)
             elif step.parallel:
                 self._parallel_loop(step)
@@ -140,7 +151,7 @@ class Table:
             if self._unpolled >= POLL_CYCLES:
                 self._count()
 
-    def _write_body(self, loop: Loop, in_parallel: bool) -> None:
+    def _write_body(self, loop: LoopStep, in_parallel: bool) -> None:
         for row, stack in loop.rows:
             assert row.slot is not None
             size = stack.strides[0] * stack.dtype.itemsize

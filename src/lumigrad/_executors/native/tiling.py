@@ -15,7 +15,7 @@ from .steps import Launch
 from .target import Target
 
 # The cycles to turn one vector's worth of an array round.
-TURN_CYCLES = 6
+TRANSPOSE_CYCLES = 6
 _SHORT_SUM = 8
 _FIRST_CACHE_BYTES = 48 << 10
 _CACHED_BYTES = 256 << 10
@@ -26,11 +26,12 @@ def vector_label(
     labels: P.Labels,
     sizes: dict[int, int],
     lanes: int,
-    turning: Callable[[int, int], float],
-    storing: Callable[[int], float],
+    load_cycles: Callable[[int, int], float],
+    store_cycles: Callable[[int], float],
 ) -> int | None:
-    """The label whose axis is cheapest in the lanes. `turning(side, axis)` is the cycles to make
-    a factor contiguous along an axis, and `storing(axis)` what it costs the result's users."""
+    """The label whose axis is cheapest in the lanes. `load_cycles(side, axis)` is the cost of
+    making a factor contiguous along an axis, and `store_cycles(axis)` the cost on the result's
+    side."""
     total = math.prod(sizes.values())
     results = math.prod(sizes[label] for label in labels.result)
     summed_axes = sum(size > 1 for label, size in sizes.items() if label not in labels.result)
@@ -41,13 +42,15 @@ def vector_label(
 
     def cycles(label: int) -> float:
         sides = [side for side in (0, 1) if label in labels[side]]
-        cost = sum(turning(side, labels[side].index(label)) for side in sides)
+        cost = sum(load_cycles(side, labels[side].index(label)) for side in sides)
         vectors = math.ceil(sizes[label] / lanes)
         share = vectors / sizes[label]
         (wide, *_), (tall, taller, *_) = longest(sides[0], label), longest(1 - sides[0], label)
         if label in labels.result:
             rate = _rate(min(wide * vectors, 4), tall * taller) if len(sides) == 1 else 1
-            return cost + (total * rate + results) * share + storing(labels.result.index(label))
+            return (
+                cost + (total * rate + results) * share + store_cycles(labels.result.index(label))
+            )
         # Dot products load both factors as vectors, which hurts once neither stays in cache.
         smaller = min(math.prod(sizes[n] for n in own) for own in labels[:2]) * 64 // lanes
         slowest = 0.55 if smaller <= 32 << 10 else 0.7 if smaller <= _CACHED_BYTES else 1
@@ -71,7 +74,7 @@ def product_launch(
     vector: int | None,
     refs: Sequence[Ref],
     formula: Formula,
-    label: str,
+    name: str,
 ) -> Launch:
     """`refs` are the two factors, then the formula's operands, of the result's shape."""
     sizes = P.contraction.label_sizes(refs[0], refs[1], labels)
@@ -82,7 +85,7 @@ def product_launch(
     axes = {n: Axis(size, tuple([own.get(n, 0) for own in strides])) for n, size in sizes.items()}
     blank = Axis(1, (0,) * len(refs))
     dot = vector is not None and vector not in labels.result
-    kept = by_distance([axes[name] for name in labels.result if name != vector])
+    kept = by_distance([axes[n] for n in labels.result if n != vector])
     summed = by_distance([axes[n] for n in sizes if n not in labels.result and n != vector])
     if vector is not None:
         (summed if dot else kept).append(axes[vector])
@@ -136,10 +139,10 @@ def product_launch(
         formula=formula,
     )
     kernel = _for_caches(kernel, side, refs[side])
-    results = math.prod(sizes[name] for name in labels.result)
+    results = math.prod(sizes[n] for n in labels.result)
     cycles *= math.prod(axis.size for axis in kept) * max(steps / 256, 1)
     cycles += results / lanes * formula.cost / 2
-    return launch(kernel, refs, label, cycles, 2 * results * depth)
+    return launch(kernel, refs, name, cycles, 2 * results * depth)
 
 
 def _for_caches(kernel: ProductKernel, side: int, vectors: Ref) -> ProductKernel:

@@ -74,7 +74,7 @@ class Workspace:
         return np.ndarray(ref.shape, ref.dtype, memoryview(memory), before, strides)
 
 
-class Shelf:
+class FreeList:
     """The workspaces of one size that no call is using. They go with their last program."""
 
     def __init__(self, sizes: Sizes) -> None:
@@ -82,12 +82,12 @@ class Shelf:
         self.idle: list[Workspace] = []
 
 
-_shelves: weakref.WeakValueDictionary[Sizes, Shelf] = weakref.WeakValueDictionary()
+_free_lists: weakref.WeakValueDictionary[Sizes, FreeList] = weakref.WeakValueDictionary()
 
 
-def shelf_for(program: Program) -> Shelf:
+def free_list_for(program: Program) -> FreeList:
     sizes = Sizes(*map(_rounded_up, Sizes.of(program)))
-    return _shelves.setdefault(sizes, Shelf(sizes))
+    return _free_lists.setdefault(sizes, FreeList(sizes))
 
 
 def _rounded_up(size: int) -> int:

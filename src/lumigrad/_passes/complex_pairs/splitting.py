@@ -33,7 +33,7 @@ from ..._core.errors import GraphError
 from ..._numpy_api import unwrap, wrap_array
 from ..._primitives.fourier import along_axis, multiplicities
 from ..._primitives.host import host_call
-from ..simplify import replay
+from ..simplify import reapply
 from .fourier import as_products, radices
 from .functions import FUNCTIONS
 
@@ -86,7 +86,7 @@ def _rewritten(graph: Graph, expands_transforms: bool, paired: bool) -> Graph:
             inputs = [builder.new_input(variable) for variable in graph.inputs]
         known = dict(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
-            results = replay(node, [known.get(v, v.constant) for v in node.inputs])
+            results = reapply(node, [known.get(v, v.constant) for v in node.inputs])
             known.update(zip(node.outputs, results, strict=True))
         outputs = [known.get(v, v.constant) for v in graph.outputs]
         return builder.finish(P.split_parts(outputs) if paired else outputs)[0]

@@ -26,7 +26,7 @@ from ..ir import (
 from ..target import Target
 from .symbols import Symbol, is_symbol
 
-# (frame, operands, first work item, end of the work items, the thread's seat, and how many
+# (frame, operands, first work item, end of the work items, the thread's number, and how many
 # times this thread has called the kernel already in the same launch)
 SIGNATURE = (POINTER, POINTER, I64, I64, I64, I64)
 
@@ -111,10 +111,10 @@ class Emitter:
     def scratch(self, size: int) -> Operand:
         """The last `size` bytes of the running thread's private memory."""
         f = self.function
-        frame, *_, seat, _ = f.parameters
+        frame, *_, thread, _ = f.parameters
         each = f.load(I64, f.offset(frame, SCRATCH_BYTES, "i64"))
         start = f.load(POINTER, f.offset(frame, SCRATCH, "i64"))
-        return f.offset(start, f.subtract(f.multiply(f.add(seat, 1), each), size))
+        return f.offset(start, f.subtract(f.multiply(f.add(thread, 1), each), size))
 
     def prefetch(self, pointer: Operand) -> None:
         """A hint, which never faults, wherever it points."""

@@ -17,10 +17,12 @@ Index = int | Operand
 _MOST_UNROLLED = 4
 
 
-class View:
+class StridedArray:
     """One array of a stack. Reading or assigning an element emits a load or a store."""
 
-    def __init__(self, code: Code, pointer: Operand, dtype: np.dtype, strides: Shape) -> None:
+    def __init__(
+        self, code: RoutineEmitter, pointer: Operand, dtype: np.dtype, strides: Shape
+    ) -> None:
         self.code, self.pointer, self.dtype, self.strides = code, pointer, dtype, strides
 
     def address(self, *indices: Index) -> Operand:
@@ -32,16 +34,16 @@ class View:
                 pointer = f.offset(pointer, f.multiply(index, stride * self.dtype.itemsize))
         return f.offset(pointer, fixed * self.dtype.itemsize)
 
-    def starting_at(self, *indices: Index) -> View:
-        return View(self.code, self.address(*indices), self.dtype, self.strides)
+    def starting_at(self, *indices: Index) -> StridedArray:
+        return StridedArray(self.code, self.address(*indices), self.dtype, self.strides)
 
-    def transposed(self) -> View:
-        return View(self.code, self.pointer, self.dtype, self.strides[::-1])
+    def transposed(self) -> StridedArray:
+        return StridedArray(self.code, self.pointer, self.dtype, self.strides[::-1])
 
-    def reversed(self, *sizes: int) -> View:
+    def reversed(self, *sizes: int) -> StridedArray:
         """With the leading axes, which have `sizes`, running backwards."""
         strides = (*[-s for s in self.strides[: len(sizes)]], *self.strides[len(sizes) :])
-        return View(self.code, self.address(*[n - 1 for n in sizes]), self.dtype, strides)
+        return StridedArray(self.code, self.address(*[n - 1 for n in sizes]), self.dtype, strides)
 
     def load(self, indices: Sequence[Index], lanes: int = 1) -> Operand:
         """Neighbours along the last axis."""
@@ -60,7 +62,7 @@ class View:
         self.store([indices] if isinstance(indices, Index) else indices, value)
 
 
-class Code(Emitter):
+class RoutineEmitter(Emitter):
     """A routine's function while it is written."""
 
     lanes: int
@@ -90,9 +92,9 @@ class Code(Emitter):
             loop.carried = list(values)
         values[:] = loop.carried
 
-    def local(self, dtype: np.dtype, size: int, strides: Shape = (1,)) -> View:
+    def local(self, dtype: np.dtype, size: int, strides: Shape = (1,)) -> StridedArray:
         """`size` elements on the stack."""
-        return View(self, self.function.stack(size * dtype.itemsize), dtype, strides)
+        return StridedArray(self, self.function.stack(size * dtype.itemsize), dtype, strides)
 
 
 class RoutineKernel(NamedTuple):
@@ -116,13 +118,13 @@ class RoutineKernel(NamedTuple):
         return [*self.shape[: self.rank], self.tiles]
 
     def emit(self, target: Target) -> Function:
-        code = Code(target, self.operands)
+        code = RoutineEmitter(target, self.operands)
         with code.nest(self.counts, self.shared) as indices:
             pointers, code.tile, code.lanes = code.pointers, indices[-1], self.lanes
             for axis, index in enumerate(indices[:-1]):
                 pointers = code.advance(pointers, axis, index)
             views = [
-                View(code, pointer, dtype, strides[self.rank :])
+                StridedArray(code, pointer, dtype, strides[self.rank :])
                 for pointer, (dtype, strides) in zip(pointers, self.operands, strict=True)
             ]
             self.routine(code, *views, *self.options)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...._primitives.linalg.elimination import doubtful_share
 from ..ir import I1, I64, Operand, constant
-from ..kernels.routine import Code, Index, View
+from ..kernels.routine import Index, RoutineEmitter, StridedArray
 from . import lapack
 
 
@@ -19,13 +19,15 @@ def _word(index: Index) -> Operand:
     return constant(I64, index) if isinstance(index, int) else index
 
 
-def _copy(code: Code, source: View, result: View, size: int) -> None:
+def _copy(code: RoutineEmitter, source: StridedArray, result: StridedArray, size: int) -> None:
     for i in code.range(0, size):
         for j in code.range(0, size):
             result[i, j] = source[i, j]
 
 
-def _largest(code: Code, x: View, start: Index, size: int, column: Index) -> list[Operand]:
+def _largest(
+    code: RoutineEmitter, x: StridedArray, start: Index, size: int, column: Index
+) -> list[Operand]:
     """The greatest magnitude in a column from row `start` on, and its first row."""
     f = code.function
     best = [f.intrinsic("fabs", x[start, column]), _word(start)]
@@ -36,19 +38,21 @@ def _largest(code: Code, x: View, start: Index, size: int, column: Index) -> lis
     return best
 
 
-def _clears_rounding(code: Code, pivot: Operand, scale: Operand, dtype: np.dtype) -> Operand:
+def _clears_rounding(
+    code: RoutineEmitter, pivot: Operand, scale: Operand, dtype: np.dtype
+) -> Operand:
     f = code.function
     least = f.multiply_add(scale, doubtful_share(dtype), np.finfo(dtype).tiny)
     return f.compare("ogt", pivot, least)
 
 
 def lu(
-    code: Code,
-    getrf: View | None,
-    source: View,
-    factors: View,
-    pivots: View,
-    regular: View,
+    code: RoutineEmitter,
+    getrf: StridedArray | None,
+    source: StridedArray,
+    factors: StridedArray,
+    pivots: StridedArray,
+    regular: StridedArray,
     size: int,
 ) -> None:
     """Gaussian elimination with partial pivoting."""
@@ -81,7 +85,12 @@ def lu(
 
 
 def cholesky(
-    code: Code, potrf: View | None, source: View, factor: View, definite: View, size: int
+    code: RoutineEmitter,
+    potrf: StridedArray | None,
+    source: StridedArray,
+    factor: StridedArray,
+    definite: StridedArray,
+    size: int,
 ) -> None:
     """A column at a time, from the lower triangle."""
     f = code.function

@@ -13,7 +13,7 @@ import importlib
 import numpy as np
 
 from ..ir import I1, I8, I32, I64, POINTER, VOID, Operand, Type, constant
-from ..kernels.routine import Code, View
+from ..kernels.routine import RoutineEmitter, StridedArray
 
 _DOUBLE = Type("double")
 
@@ -32,11 +32,13 @@ def function_address(name: str, dtype: np.dtype) -> int:
     return pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature)
 
 
-def _call(code: Code, function: View, *arguments: View | Operand | int | str) -> None:
+def _call(
+    code: RoutineEmitter, function: StridedArray, *arguments: StridedArray | Operand | int | str
+) -> None:
     """Fortran takes every argument by address."""
     f, pointers = code.function, []
     for argument in arguments:
-        if isinstance(argument, View):
+        if isinstance(argument, StridedArray):
             pointers.append(argument.pointer)
         elif isinstance(argument, Operand):
             pointers.append(argument)
@@ -48,23 +50,33 @@ def _call(code: Code, function: View, *arguments: View | Operand | int | str) ->
     f.call(VOID, f.load(POINTER, function.pointer), *pointers)
 
 
-def _succeeds(code: Code, function: View, *arguments: View | int | str) -> Operand:
+def _succeeds(
+    code: RoutineEmitter, function: StridedArray, *arguments: StridedArray | int | str
+) -> Operand:
     info = code.function.stack(4)
     _call(code, function, *arguments, info)
     return code.function.compare("eq", code.function.load(I32, info), 0)
 
 
-def _leading(matrix: View, rows: int) -> tuple[View, int]:
+def _leading(matrix: StridedArray, rows: int) -> tuple[StridedArray, int]:
     """A matrix and its leading dimension. A single column has no stride of its own."""
     return matrix, max(matrix.strides[1], rows)
 
 
-def _if_complex(like: View, *arguments: View | int) -> tuple[View | int, ...]:
+def _if_complex(
+    like: StridedArray, *arguments: StridedArray | int
+) -> tuple[StridedArray | int, ...]:
     return arguments if like.dtype.kind == "c" else ()
 
 
 def getrf(
-    code: Code, function: View, factors: View, narrow: View, pivots: View, regular: View, size: int
+    code: RoutineEmitter,
+    function: StridedArray,
+    factors: StridedArray,
+    narrow: StridedArray,
+    pivots: StridedArray,
+    regular: StridedArray,
+    size: int,
 ) -> None:
     """In place. LAPACK's pivots, in `narrow`, have 32 bits and count from 1."""
     regular[()] = _succeeds(code, function, size, size, *_leading(factors, size), narrow)
@@ -72,7 +84,7 @@ def getrf(
         pivots[i] = code.function.subtract(code.function.convert("sext", narrow[i], I64), 1)
 
 
-def _clear_above_diagonal(code: Code, matrix: View, size: int) -> None:
+def _clear_above_diagonal(code: RoutineEmitter, matrix: StridedArray, size: int) -> None:
     f = code.function
     with f.loop(0, size) as columns:
         count = f.multiply(columns.index, matrix.dtype.itemsize)
@@ -80,13 +92,26 @@ def _clear_above_diagonal(code: Code, matrix: View, size: int) -> None:
         f.call(VOID, "llvm.memset.p0.i64", start, constant(I8, 0), count, constant(I1, 0))
 
 
-def potrf(code: Code, function: View, factor: View, definite: View, size: int) -> None:
+def potrf(
+    code: RoutineEmitter,
+    function: StridedArray,
+    factor: StridedArray,
+    definite: StridedArray,
+    size: int,
+) -> None:
     """In place."""
     definite[()] = _succeeds(code, function, "L", size, *_leading(factor, size))
     _clear_above_diagonal(code, factor, size)
 
 
-def trsm(code: Code, function: View, one: View, matrix: View, x: View, *options: int) -> None:
+def trsm(
+    code: RoutineEmitter,
+    function: StridedArray,
+    one: StridedArray,
+    matrix: StridedArray,
+    x: StridedArray,
+    *options: int,
+) -> None:
     """In place, on both stored by rows, so that BLAS solves the transposed system."""
     size, columns, lower, unit_diagonal = options
     form = "R", "LU"[lower], "N", "NU"[unit_diagonal]
@@ -95,12 +120,12 @@ def trsm(code: Code, function: View, one: View, matrix: View, x: View, *options:
 
 
 def getrs(
-    code: Code,
-    function: View,
-    factors: View,
-    pivots: View,
-    narrow: View,
-    x: View,
+    code: RoutineEmitter,
+    function: StridedArray,
+    factors: StridedArray,
+    pivots: StridedArray,
+    narrow: StridedArray,
+    x: StridedArray,
     *options: int,
 ) -> None:
     """In place."""
@@ -113,14 +138,14 @@ def getrs(
 
 
 def syevd(
-    code: Code,
-    function: View,
-    matrix: View,
-    values: View,
-    converged: View,
-    work: View,
-    reals: View,
-    integers: View,
+    code: RoutineEmitter,
+    function: StridedArray,
+    matrix: StridedArray,
+    values: StridedArray,
+    converged: StridedArray,
+    work: StridedArray,
+    reals: StridedArray,
+    integers: StridedArray,
     *options: int,
 ) -> None:
     """The vectors replace the matrix."""
@@ -131,16 +156,16 @@ def syevd(
 
 
 def gesdd(
-    code: Code,
-    function: View,
-    matrix: View,
-    left: View,
-    values: View,
-    right: View,
-    converged: View,
-    work: View,
-    reals: View,
-    integers: View,
+    code: RoutineEmitter,
+    function: StridedArray,
+    matrix: StridedArray,
+    left: StridedArray,
+    values: StridedArray,
+    right: StridedArray,
+    converged: StridedArray,
+    work: StridedArray,
+    reals: StridedArray,
+    integers: StridedArray,
     *options: int,
 ) -> None:
     """The matrix is lost."""
@@ -154,14 +179,27 @@ def gesdd(
     )
 
 
-def geqrf(code: Code, function: View, matrix: View, scales: View, work: View, *sizes: int) -> None:
+def geqrf(
+    code: RoutineEmitter,
+    function: StridedArray,
+    matrix: StridedArray,
+    scales: StridedArray,
+    work: StridedArray,
+    *sizes: int,
+) -> None:
     """In place: R, with the reflections below it."""
     rows, columns, length = sizes
     _succeeds(code, function, rows, columns, *_leading(matrix, rows), scales, work, length)
 
 
 def orgqr(
-    code: Code, function: View, matrix: View, r: View, scales: View, work: View, *sizes: int
+    code: RoutineEmitter,
+    function: StridedArray,
+    matrix: StridedArray,
+    r: StridedArray,
+    scales: StridedArray,
+    work: StridedArray,
+    *sizes: int,
 ) -> None:
     """Q replaces the reflections. `r` holds the first rows, by rows, and loses its lower part."""
     rows, columns, length = sizes
@@ -170,15 +208,15 @@ def orgqr(
 
 
 def geev(
-    code: Code,
-    function: View,
-    matrix: View,
-    values: View,
-    vectors: View,
-    converged: View,
-    work: View,
-    reals: View,
-    packed: View,
+    code: RoutineEmitter,
+    function: StridedArray,
+    matrix: StridedArray,
+    values: StridedArray,
+    vectors: StridedArray,
+    converged: StridedArray,
+    work: StridedArray,
+    reals: StridedArray,
+    packed: StridedArray,
     *options: int,
 ) -> None:
     """The matrix is lost. `packed` and `reals` take the results for a real one."""

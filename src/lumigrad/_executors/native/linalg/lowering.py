@@ -115,16 +115,16 @@ def _substitution(scope: Scope, node: Node, routine: Callable[..., None], *optio
     (result,), (*stack, size, columns) = node.outputs, right.shape
     last, lanes = len(right.shape) - 1, scope.target.lanes(right.dtype)
     system, given = scope.ref(matrix), scope.ref(right)
-    if columns <= 3 or (columns <= 6 and size <= 6 and not given.runs_along(last)):
+    if columns <= 3 or (columns <= 6 and size <= 6 and not given.is_contiguous_along(last)):
         lanes, solved = 1, scope.destination(result)
     else:
-        given = scope.along(right, last)
+        given = scope.contiguous_along(right, last)
         solved = scope.destination(result, last) if size <= 32 else _new(result)
-        if not solved.runs_along(last):
+        if not solved.is_contiguous_along(last):
             solved = _new(result)
     tiles = math.ceil(columns / substitution.tile_width(lanes, scope.target))
     if tiles > 2 and size > 64:
-        system = scope.along(matrix, last)
+        system = scope.contiguous_along(matrix, last)
     refs = [system, *map(scope.ref, pivots), given, solved]
     cycles = (1 + len(pivots)) * size * (size / 3 + 8) * math.ceil(columns / lanes)
     sizes: Shape = size, columns

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..ir import Operand
-from ..kernels.routine import Code, Index, View
+from ..kernels.routine import Index, RoutineEmitter, StridedArray
 from ..target import Target
 
 # Each vector of a tile: its first column, and its lanes.
@@ -20,7 +20,9 @@ def tile_width(lanes: int, target: Target) -> int:
     return lanes * (4 if target.registers > 16 or lanes == 1 else 3)
 
 
-def _tiles(code: Code, columns: int, *views: View) -> Iterator[tuple[_Vectors, list[View]]]:
+def _tiles(
+    code: RoutineEmitter, columns: int, *views: StridedArray
+) -> Iterator[tuple[_Vectors, list[StridedArray]]]:
     """The last tile ends in narrower vectors, since masked stores can be slow."""
     width = tile_width(code.lanes, code.target)
     start = code.function.multiply(code.tile, width) if columns > width else 0
@@ -34,7 +36,7 @@ def _tiles(code: Code, columns: int, *views: View) -> Iterator[tuple[_Vectors, l
 
 
 def _subtract_multiple(
-    code: Code, row: list[Operand], factor: Operand, other: list[Operand]
+    code: RoutineEmitter, row: list[Operand], factor: Operand, other: list[Operand]
 ) -> list[Operand]:
     f = code.function
     negated = f.emit(factor.type, f"fneg {factor}")
@@ -43,7 +45,12 @@ def _subtract_multiple(
 
 
 def _substitute(
-    code: Code, system: list[View], vectors: _Vectors, size: int, lower: bool, unit_diagonal: bool
+    code: RoutineEmitter,
+    system: list[StridedArray],
+    vectors: _Vectors,
+    size: int,
+    lower: bool,
+    unit_diagonal: bool,
 ) -> None:
     """`system` is the matrix, the right side and the solution. The last two may be the same."""
     f, (matrix, right, x) = code.function, system
@@ -51,7 +58,7 @@ def _substitute(
         matrix, right, x = matrix.reversed(size, size), right.reversed(size), x.reversed(size)
     count = len(vectors)
 
-    def load(view: View, i: Index) -> list[Operand]:
+    def load(view: StridedArray, i: Index) -> list[Operand]:
         return [view.load((i, column), lanes) for column, lanes in vectors]
 
     def solve_rows(first: Index, height: int) -> None:
@@ -80,14 +87,21 @@ def _substitute(
             solve_rows(blocks.index, height)
 
 
-def triangular_solve(code: Code, matrix: View, right: View, x: View, *options: int) -> None:
+def triangular_solve(
+    code: RoutineEmitter, matrix: StridedArray, right: StridedArray, x: StridedArray, *options: int
+) -> None:
     size, columns, lower, unit_diagonal = options
     for vectors, sides in _tiles(code, columns, right, x):
         _substitute(code, [matrix, *sides], vectors, size, bool(lower), bool(unit_diagonal))
 
 
 def _exchange_rows(
-    code: Code, x: View, vectors: _Vectors, pivots: View, size: int, back: bool
+    code: RoutineEmitter,
+    x: StridedArray,
+    vectors: _Vectors,
+    pivots: StridedArray,
+    size: int,
+    back: bool,
 ) -> None:
     f = code.function
     for step in code.range(0, size):
@@ -102,7 +116,14 @@ def _exchange_rows(
                 x.store((other, column), first)
 
 
-def lu_solve(code: Code, factors: View, pivots: View, right: View, x: View, *options: int) -> None:
+def lu_solve(
+    code: RoutineEmitter,
+    factors: StridedArray,
+    pivots: StridedArray,
+    right: StridedArray,
+    x: StridedArray,
+    *options: int,
+) -> None:
     size, columns, transpose = options
     for vectors, (given, solved) in _tiles(code, columns, right, x):
         if transpose:

@@ -9,7 +9,7 @@ from .. import frame as F
 from ..ir import I1, I64, POINTER, VOID, Function, Operand, Type, constant
 
 
-class Code(Function):
+class RuntimeFunction(Function):
     """A function that works on arrays of 64-bit words."""
 
     def at(self, base: Operand, index: Operand | int) -> Operand:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from .. import frame as F
 from ..ir import I32, I64, POINTER, VOID, Function, Operand, constant
 from ..target import Target
-from .code import Code, word
+from .code import RuntimeFunction, word
 
 # Where NumPy's C API keeps an array's fields, after the header of a Python object.
 _HEADER = object.__basicsize__
@@ -19,13 +19,13 @@ _TIME_UTC = 1
 _PERIOD_BITS = 27
 
 
-def _address(f: Code, position: int) -> Operand:
+def _address(f: RuntimeFunction, position: int) -> Operand:
     return f.call(POINTER, "PyLong_AsVoidPtr", f.get(f.parameters[1], position, POINTER))
 
 
 def enter() -> Function:
     """The built-in function enter(frame, header, tuple of arrays, repeats)."""
-    f = Code(POINTER, _BUILT_IN)
+    f = RuntimeFunction(POINTER, _BUILT_IN)
     frame, header = _address(f, 0), _address(f, 1)
     arrays = f.get(f.parameters[1], 2, POINTER)
     f.put(frame, F.TABLE, f.get(header, F.HEADER_TABLE))
@@ -73,7 +73,7 @@ def enter() -> Function:
 
 def resume() -> Function:
     """The built-in function resume(frame, instruction), which goes on after a host call."""
-    f = Code(POINTER, _BUILT_IN)
+    f = RuntimeFunction(POINTER, _BUILT_IN)
     frame = _address(f, 0)
     f.finish(f.call(POINTER, f.routine(frame, F.DRIVE), frame, _address(f, 1)))
     return f
@@ -82,7 +82,7 @@ def resume() -> Function:
 def drive() -> Function:
     """drive(frame, instruction) runs the remaining repeats without the GIL. It gives the status as
     a Python integer, or null if a signal's handler has raised."""
-    f = Code(POINTER, [POINTER, POINTER])
+    f = RuntimeFunction(POINTER, [POINTER, POINTER])
     frame, start = f.parameters
     state = f.call(POINTER, "PyEval_SaveThread")
     f.put(frame, F.THREAD_STATE, state)
@@ -110,7 +110,7 @@ def drive() -> Function:
 def poll(target: Target) -> Function:
     """poll(frame) tells whether the call has to stop. On the main thread, which alone handles
     signals, it first runs Python's handlers; one that raises stops the call on every thread."""
-    f = Code(I64, [POINTER])
+    f = RuntimeFunction(I64, [POINTER])
     call = f.get(f.parameters[0], F.CALL, POINTER)
     pool = f.get(call, F.POOL, POINTER)
     f.leave_if(f.is_stopped(call), "stop")

@@ -8,18 +8,18 @@ from contextlib import contextmanager
 from .. import frame as F
 from ..frame import Opcode
 from ..ir import I8, I64, POINTER, VOID, Function, Operand, Type
-from .code import Code, word
+from .code import RuntimeFunction, word
 
 
 def clock() -> Function:
-    f = Code(I64, [])
+    f = RuntimeFunction(I64, [])
     f.finish(f.clock())
     return f
 
 
 def run() -> Function:
     """run(frame, instruction), up to an END, a return to Python or an interrupt."""
-    f = Code(I64, [POINTER, POINTER])
+    f = RuntimeFunction(I64, [POINTER, POINTER])
     frame, start = f.parameters
     place, began = f.variable(start), f.variable(0)
     ticks = f.get(frame, F.TICKS)

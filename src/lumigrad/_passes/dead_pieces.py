@@ -10,7 +10,7 @@ from .._core import Graph, Node, Variable, zeros
 _MOST_COMPARISONS = 1 << 18
 
 
-def without_unread_pieces(graph: Graph) -> Graph:
+def eliminate_dead_pieces(graph: Graph) -> Graph:
     slices = defaultdict(set)
     read_whole = set(graph.outputs)
     for node in graph.nodes:

@@ -14,7 +14,7 @@ from .._core import Graph, Node, Variable, compact
 _MOST_VIEWS = 16
 
 
-class Listing:
+class NumberedGraph:
     """The nodes that do work. Views cost nothing and may be made anywhere, so they count as part
     of the operand that reads through them.
 

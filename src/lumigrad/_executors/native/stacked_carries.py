@@ -12,21 +12,21 @@ from .memory import Ref, allocate
 from .scope import Scope
 
 
-class History(NamedTuple):
+class StackedCarry(NamedTuple):
     """A carry's variable in the body, and the stack of its rows: before a step and after it."""
 
     before: tuple[Variable, Ref]
     after: tuple[Variable, Ref]
 
 
-def take_histories(scope: Scope, scan: Scan) -> list[History]:
+def take_stacked_carries(scope: Scope, scan: Scan) -> list[StackedCarry]:
     """Remove such carries and their stacks from `scan`, and define the results for them."""
     if not scan.runs_every_step or not scan.params["length"]:
         return []
     # Other primitives change a carry in place, or would need the copy all the same.
     computed = {node.outputs[0] for node in scan.nodes if node.primitive.elementwise}
     stacks = {inner: outer for outer, inner in scan.rows_out if outer not in scope.placements}
-    histories, taken, kept = [], set(), []
+    stacked, taken, kept = [], set(), []
     for position, (start, carried) in enumerate(scan.carried_in):
         final, result = scan.carried_out[position]
         own = [stacks.get(carried), stacks.get(result)]
@@ -50,8 +50,8 @@ def take_histories(scope: Scope, scan: Scan) -> list[History]:
             if variable is not None:
                 scope.define(variable, part)
                 taken.add(variable)
-        histories.append(History((carried, parts[0]), (result, parts[1])))
+        stacked.append(StackedCarry((carried, parts[0]), (result, parts[1])))
     scan.carried_in = [scan.carried_in[position] for position in kept]
     scan.carried_out = [scan.carried_out[position] for position in kept]
     scan.rows_out = [pair for pair in scan.rows_out if pair[0] not in taken]
-    return histories
+    return stacked
