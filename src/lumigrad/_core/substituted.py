@@ -1,6 +1,6 @@
 """The calls that `lg.traceable` makes follow traced values, for it to install and errors to name.
 
-Besides these, it lets the other functions of these modules give buffers, and NumPy's take lists of
+Besides these, it lets the other functions of these modules give proxies, and NumPy's take lists of
 traced values.
 """
 

@@ -1,4 +1,4 @@
-"""The storage behind buffers: a plain array until it takes a traced value."""
+"""The elements behind proxies: a plain array, until a traced value is stored in it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 from weakref import WeakSet, ref
 
 import numpy as np
@@ -16,30 +15,36 @@ from .. import _primitives as P
 from .._core import Level, Shape, Value, active, concrete
 from .._core.errors import TraceError
 from .._core.strides import is_row_major
+from .._core.typing import Operand
 from .._numpy_api import TracedArray, uneven_strides, unwrap, with_strides
 from .._numpy_api.storage import View
 
-# From an array to a view of it. The same steps serve a plain array, a traced one and a mask.
-Steps = tuple[Callable[[Any], Any], ...]
+# Each step takes a view of an array. The same steps apply to the plain array, to its traced form
+# and to its record of accesses.
+Step = Callable[[Operand], Operand]
+Steps = tuple[Step, ...]
 
-_READ_FIRST, _WRITTEN = 1, 2
+_READ_FIRST, _WRITTEN = 1, 2  # flags for each element: read before any write, and written
 
 
 class Scope:
     """One running call of a traceable function."""
 
-    def __init__(self, package: str, cover: Callable[..., None]) -> None:
-        self.package = package  # the function's own
-        self.cover = cover  # lends to all that the function, and any further roots, reach by now
+    def __init__(self, package: str, rebind: Callable[..., None]) -> None:
+        self.package = package  # that the function is defined in
+        # `rebind(*roots)` extends the rebinding to what is reachable now, also from new roots.
+        self.rebind = rebind
         self.body: Level | None = active.body
-        self.lent: dict[int, Any] = {}  # the buffer that stands for an outside array, by its id
-        self.borrowed: dict[int, Memory] = {}  # by the id of the array
+        # The proxies and the memories of external arrays, each by its array's id.
+        self.proxies: dict[int, Operand] = {}
+        self.external: dict[int, Memory] = {}
         self.promoted: WeakSet[Memory] = WeakSet()
         self.finished = False
 
-    def borrow(self, array: np.ndarray) -> tuple[Memory, Steps]:
-        """Views of one array share a memory, so that each sees the others' traced values."""
-        base: Any = array.base
+    def memory_of(self, array: np.ndarray) -> tuple[Memory, Steps]:
+        """The memory of an external array, and the steps from it to that array. Views of one base
+        share a memory, so that each sees the traced values stored through the others."""
+        base: Operand = array.base
         is_part = (
             type(base) is np.ndarray
             and base.dtype == array.dtype
@@ -48,9 +53,9 @@ class Scope:
             and array.size > 0
         )
         whole = base if is_part else array
-        if id(whole) not in self.borrowed:
-            self.borrowed[id(whole)] = Memory(whole, self, borrowed=True)
-        return self.borrowed[id(whole)], (Strided.between(whole, array),) if is_part else ()
+        if id(whole) not in self.external:
+            self.external[id(whole)] = Memory(whole, self, external=True)
+        return self.external[id(whole)], (Strided.between(whole, array),) if is_part else ()
 
 
 class _Running(threading.local):
@@ -60,7 +65,7 @@ class _Running(threading.local):
 running = _Running()
 
 
-def follow(steps: Steps, array: Any) -> Any:
+def follow(steps: Steps, array: Operand) -> Operand:
     for step in steps:
         array = step(array)
     return array
@@ -71,7 +76,7 @@ class Strided:
     """The step from a contiguous array to a view of which only the strides are known. They and the
     offset count elements."""
 
-    order: Any  # of the whole array
+    order: str  # "C" or "F", of the whole array
     offset: int
     shape: Shape
     strides: Shape
@@ -82,7 +87,7 @@ class Strided:
         strides = tuple([step // whole.itemsize for step in view.strides])
         return Strided("C" if whole.flags.c_contiguous else "F", offset, view.shape, strides)
 
-    def __call__(self, whole: Any) -> Any:
+    def __call__(self, whole: Operand) -> Operand:
         flat = whole.ravel(self.order)
         if is_row_major(self.shape, self.strides):
             return flat[self.offset : self.offset + math.prod(self.shape)].reshape(self.shape)
@@ -102,24 +107,25 @@ class Strided:
 
 
 class Memory:
-    """One array's elements. `borrowed` ones belong to an array that others hold too."""
+    """One array's elements. An `external` array was made outside the traceable function, so others
+    can see what is written to it."""
 
-    def __init__(self, array: np.ndarray, scope: Scope, borrowed: bool) -> None:
+    def __init__(self, array: np.ndarray, scope: Scope, external: bool) -> None:
         self.array = array
         self.scope = scope
-        self.borrowed = borrowed and array.flags.writeable
-        self.traced: Any = None
-        self.saved: np.ndarray | None = None  # a borrowed array's contents before the first write
+        self.external = external and array.flags.writeable
+        self.traced: Operand = None
+        self.saved: np.ndarray | None = None  # an external array's contents before the first write
         self._body = active.body
         self._accesses: np.ndarray | None = None
 
     def promote(self) -> None:
-        """Go on as a traced array."""
+        """Hold the elements in a traced array from now on, so that they can take traced values."""
         if self.traced is not None or not self.array.flags.writeable:
             return
-        if self.scope.finished and running.scope is not None:  # a cache kept it
+        if self.scope.finished and running.scope is not None:  # kept from an earlier call
             self.scope, self._body = running.scope, running.scope.body
-        for other in self.scope.borrowed.values():
+        for other in self.scope.external.values():
             if other is not self and np.may_share_memory(other.array, self.array):
                 raise TraceError(
                     "a traceable function stored a traced value in an array that shares its memory "
@@ -131,21 +137,21 @@ class Memory:
         with_strides(self.traced, uneven_strides(self.array))
         self.traced.view.cell._body = self._body
         self.scope.promoted.add(self)
-        if self.borrowed:
-            self.scope.borrowed[id(self.array)] = self  # it has to live until it is put right
+        if self.external:
+            self.scope.external[id(self.array)] = self  # keeps it alive until it is demoted
         # C code or another array may still look at this memory, and must find no stale number.
         if self.array.dtype.kind in "fc":
             self.array.fill(np.nan)
 
-    def is_in_use(self) -> bool:
-        """Whether anything else still holds the array. If not, it is forgotten."""
+    def release_if_unused(self) -> bool:
+        """Drop the array if nothing else holds it, and say whether it was dropped."""
         reference = ref(self.array)
         del self.array
         if (array := reference()) is None:
             self.traced = None
-            return False
+            return True
         self.array = array
-        return True
+        return False
 
     def restore(self) -> None:
         """Go back to the plain array, as it was before the function wrote to it."""
@@ -153,17 +159,17 @@ class Memory:
             self.array[...] = self.saved
         self.traced = self.saved = None
 
-    def keep(self, value: Any, use: str) -> None:
+    def store_numbers(self, value: Operand, use: str) -> None:
         """Go back to the plain array, which takes the real numbers of `value`."""
         self.array[...] = concrete(value, use)
         self.traced = self.saved = None
 
     def _save(self) -> None:
-        if self.saved is None and self.borrowed:
+        if self.saved is None and self.external:
             self.saved = self.array.copy()
 
-    def note(self, steps: Steps, index: Any, writes: bool) -> None:
-        """Keep track of which borrowed elements were read before they were written."""
+    def note_access(self, steps: Steps, index: Operand, writes: bool) -> None:
+        """Record which elements of an external array are written, and which are read first."""
         if writes:
             self._save()
         if self._accesses is None:
@@ -183,6 +189,6 @@ class Memory:
         if self._accesses is None:
             return False
         written = self._accesses & _WRITTEN != 0
-        if final is not None:  # a write through a traced view leaves no mark
+        if final is not None:  # a write through a traced view shows only in the numbers
             written |= (final != self.saved) & (final == final)
         return bool(np.any(written & (self._accesses & _READ_FIRST != 0)))

@@ -1,8 +1,8 @@
 """Puts substitutes where `np.zeros` or `matrix @ x` will find them, for as long as any thread runs
 a traceable function.
 
-No entry of a module changes. The module gets a class of its own instead, whose properties answer
-each look-up according to who asks.
+No entry of a module changes. The module gets a subclass of its type instead, whose properties give
+the substitute to the traceable function's code and the original to all other code.
 """
 
 from __future__ import annotations
@@ -20,44 +20,47 @@ import numpy as np
 
 from .._core.bytecode import loads_in
 from .._core.substituted import DISTRIBUTION_METHODS, SUBSTITUTED
+from .._core.typing import Function
 from .._numpy_api import Traced
+from .callers import gets_substitutes
 from .memory import running
-from .substitutes import UFUNC_METHODS, Substitute, is_served
+from .reachable import Slot
+from .substitutes import UFUNC_METHODS, Substitute
 
-# Every function of these has a substitute, which gives buffers. The parents of modules are here as
-# well: importing a module sets an attribute of its parent, which is how that is noticed.
+# The functions of the first three have no rules, but their substitutes give proxies. The others are
+# parents of listed modules: a late import is noticed when it sets an attribute of its parent.
 _OTHER_MODULES = ("numpy.linalg", "numpy.fft", "numpy.polynomial", "scipy", "scipy.spatial")
 _MODULES = dict.fromkeys([*SUBSTITUTED, *_OTHER_MODULES])
-del _MODULES["builtins"]  # `reach` shadows its names in the modules that call them
+del _MODULES["builtins"]  # its names are shadowed in the modules that call them; see `reachable`
 # These are objects or classes whose methods are replaced.
 _BY_METHOD = {
     "numpy": ("r_", "c_", "mgrid", "ogrid", "vectorize"),
     "scipy.stats": SUBSTITUTED["scipy.stats"],
 }
 _SPARSE_PRODUCTS = ("__matmul__", "__rmatmul__", "__mul__", "__rmul__", "__truediv__", "dot")
-_MISSING = object()
 
 lock = threading.RLock()
 _undo: dict[str, list[Callable[[], None]]] = {}  # by module
-_users = 0
+_running_calls = 0
 _substitutes: dict[int, Substitute] = {}  # by the id of the original
-_named: set[int] = set()  # those that are in SUBSTITUTED
+_with_rules: set[int] = set()  # the ids of the originals whose substitutes have a rule
 
 
 def substitute_for(item: object, is_called: bool) -> Substitute | None:
-    """Classes and most functions have one only where they are called at once. Passed around, as
-    in `dtype=np.float64` or `ufunc is np.add`, they have to be themselves."""
-    if is_called or (id(item) in _named and not isinstance(item, type)):
+    """The substitute for `item`, if it gets one here. Classes, and functions with no rule, get
+    theirs only where the code calls them. In `dtype=np.float64` or `ufunc is np.add` they have to
+    be themselves."""
+    if is_called or (id(item) in _with_rules and not isinstance(item, type)):
         return _substitutes.get(id(item))
     return None
 
 
-def _register(original: Any, module: str, name: str) -> None:
-    is_named = name in SUBSTITUTED.get(module, ())
-    if is_named or id(original) not in _substitutes:
-        _substitutes[id(original)] = Substitute(original, module, name, has_rule=is_named)
-    if is_named:
-        _named.add(id(original))
+def _register(original: object, module: str, name: str) -> None:
+    has_rule = name in SUBSTITUTED.get(module, ())
+    if has_rule or id(original) not in _substitutes:
+        _substitutes[id(original)] = Substitute(original, module, name, has_rule=has_rule)
+    if has_rule:
+        _with_rules.add(id(original))
 
 
 for _name in SUBSTITUTED["builtins"]:
@@ -65,11 +68,11 @@ for _name in SUBSTITUTED["builtins"]:
 
 
 def install() -> None:
-    global _users
+    global _running_calls
     import scipy  # noqa: F401
 
     with lock:
-        _users += 1
+        _running_calls += 1
         if "builtins" not in _undo:
             original = builtins.__import__
             _undo["builtins"] = [functools.partial(setattr, builtins, "__import__", original)]
@@ -78,18 +81,19 @@ def install() -> None:
 
 
 def uninstall() -> None:
-    global _users
+    global _running_calls
     with lock:
-        _users -= 1
-        while _undo and not _users:
+        _running_calls -= 1
+        while _undo and not _running_calls:
             for undo in reversed(_undo.popitem()[1]):
                 undo()
 
 
 def _importer(original: Callable[..., ModuleType]) -> Callable[..., ModuleType]:
-    """A module that the function imports is made as ever, and then gets its substitutes."""
+    """An `__import__` that runs the imported code with no substitutes, and then rebinds what the
+    new module has made reachable."""
 
-    def import_(*args: Any, **options: Any) -> ModuleType:
+    def import_(*args: object, **options: object) -> ModuleType:
         scope, count = running.scope, len(sys.modules)
         if scope is None:
             return original(*args, **options)
@@ -98,8 +102,8 @@ def _importer(original: Callable[..., ModuleType]) -> Callable[..., ModuleType]:
             module = original(*args, **options)
         finally:
             running.scope = scope
-        if len(sys.modules) != count and is_served(sys._getframe(1)):
-            scope.cover()
+        if len(sys.modules) != count and gets_substitutes(sys._getframe(1)):
+            scope.rebind()
         return module
 
     return import_
@@ -137,21 +141,21 @@ def _class_for(module: ModuleType, base: type) -> type:
     return type(base.__name__, (base,), members)
 
 
-def _set_attribute(module: ModuleType, name: str, value: Any) -> None:
+def _set_attribute(module: ModuleType, name: str, value: object) -> None:
     ModuleType.__setattr__(module, name, value)
     if isinstance(value, ModuleType):
         with lock:
-            if _users:
+            if _running_calls:
                 _patch_loaded_modules()
 
 
 def _property_for(entries: dict[str, Any], name: str) -> property:
-    def get(module: ModuleType) -> Any:
+    def get(module: ModuleType) -> object:
         original = entries[name]
-        if running.scope is None or not is_served(frame := sys._getframe(1)):
+        if running.scope is None or not gets_substitutes(frame := sys._getframe(1)):
             return original
-        # C code has no frame, and would pass for its caller. It may take np.empty's result for a
-        # real array without a check, so only the caller's own look-up of this name is answered.
+        # A look-up from C code shows the frame of its Python caller. C code may take np.empty's
+        # result for an ndarray without a check, so the frame must be loading this very name.
         load = loads_in(frame.f_code).get(frame.f_lasti)
         if load is None or load.name != name:
             return original
@@ -205,26 +209,26 @@ def _methods_of(module: str, entries: dict[str, Any]) -> Iterator[tuple[type, st
 
 
 @functools.cache
-def _standard_normal(normal: Any) -> Any:
+def _standard_normal(normal: Callable[[], object]) -> object:
     return normal()
 
 
 def _patch_method(owner: type, name: str, module: str, rule: str) -> Callable[[], None]:
-    previous = vars(owner).get(name, _MISSING)
-    setattr(owner, name, _method_for(getattr(owner, name), module, rule))
-    if previous is _MISSING:
-        return functools.partial(delattr, owner, name)
-    return functools.partial(setattr, owner, name, previous)
+    """Gives the function that undoes it."""
+    slot = Slot(owner, name)
+    previous = slot.get()
+    slot.set(_method_for(getattr(owner, name), module, rule))
+    return functools.partial(slot.set, previous)
 
 
 @functools.cache
-def _method_for(original: Callable[..., Any], module: str, rule: str) -> Callable[..., Any]:
+def _method_for(original: Function, module: str, rule: str) -> Function:
     substitute = Substitute(original, module, rule)
 
     @functools.wraps(original)
-    def method(*args: Any, **options: Any) -> Any:
+    def method(*args: object, **options: object) -> Any:
         return substitute.call_from(sys._getframe(1), args, options)
 
     _substitutes[id(original)] = substitute  # for a method that was bound before
-    _named.add(id(original))
+    _with_rules.add(id(original))
     return method

@@ -16,11 +16,12 @@ from .._core.errors import ArgumentTypeError, TraceError
 from .._core.origins import is_internal, package_of
 from .._core.substituted import WRAP_IT
 from .._core.tracebacks import warn
-from . import loans, patches
-from .buffers import Buffer, released
+from . import patches
 from .memory import Scope, running
-from .outside import Stores, last_level, settle_memory
-from .reach import Reach
+from .proxies import Proxy, target_of
+from .reachable import Reachable
+from .rebinding import Rebinding, proxies_in, rebind, remove_replacements, undo_rebinding
+from .side_effects import Assignments, demote, expiry_level
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -90,68 +91,68 @@ class _Call:
         options: dict[str, Any],
         caller: FrameType,
     ) -> None:
-        self.parts: list[Any] = [f, args, options]
+        self.parts: list[Any] = [f, args, options]  # a list, so that its items can be rebound too
         self._roots = [f, *args, *options.values()]
         self._caller: FrameType | None = caller
         self._outer = running.scope
-        self._level = last_level()
-        self._scope = Scope(package_of(getattr(f, "__module__", None)), self._cover)
-        self._loans: list[loans.Loan] = []
-        self._stores: list[Stores] = []
+        self._level = expiry_level()
+        self._scope = Scope(package_of(getattr(f, "__module__", None)), self._rebind)
+        self._rebindings: list[Rebinding] = []
+        self._assignments: list[Assignments] = []
 
     def __enter__(self) -> _Call:
         patches.install()
         running.scope = self._scope
         try:
-            self._cover()
+            self._rebind()
         except BaseException:
             self.__exit__(BaseException)
             raise
         return self
 
-    def _cover(self, *more: object) -> None:
+    def _rebind(self, *more: object) -> None:
         if more and all(any(root is known for known in self._roots) for root in more):
             return
         self._roots += more
-        reach = Reach([self.parts, *self._roots], self._scope.package)
-        lent = loans.lend(reach)
-        self._loans += lent
-        self._stores.append(Stores(reach, lent, self._roots[0]))
+        reachable = Reachable([self.parts, *self._roots], self._scope.package)
+        rebindings = rebind(reachable)
+        self._rebindings += rebindings
+        self._assignments.append(Assignments(reachable, rebindings, self._roots[0]))
 
     def returned(self, result: Any) -> Any:
         if self._outer is not None:
             return result
         leaves, structure = trees.flatten(result)
-        if not any(type(leaf) is Buffer for leaf in leaves):
+        if not any(type(leaf) is Proxy for leaf in leaves):
             return result
-        return structure.unflatten(map(released, leaves))
+        return structure.unflatten(map(target_of, leaves))
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         running.scope = self._outer
         caller, self._caller = self._caller, None
         patches.uninstall()
-        for stores in self._stores:
-            stores.stop_observing()
-        # Arrays that hold traced values, or may yet take some, stay lent while those are of use.
+        for assignments in self._assignments:
+            assignments.stop_observing()
+        # Arrays keep their proxies until the traced values that they may hold expire.
         kept = []
-        for loan in self._loans:
-            if loans.buffers_of(loan.replacement) and self._level is not None:
-                kept.append(loan)
+        for rebinding in self._rebindings:
+            if proxies_in(rebinding.replacement) and self._level is not None:
+                kept.append(rebinding)
             else:
-                loans.take_back(loan)
-        self._loans = kept
+                undo_rebinding(rebinding)
+        self._rebindings = kept
         if self._level is None:
             self._settle(kind is not None)
             return
         for memory in self._scope.promoted if kind is None else ():
-            memory.traced.value  # noqa: B018 - waiting writes need their level to be running
+            memory.traced.value  # noqa: B018 - applies pending writes while their level still runs
         self._level.finalizers += (self._settle,)
         if kind is None and caller is not None:
             self._warn_of_stale_arrays(caller)
 
     def _warn_of_stale_arrays(self, frame: FrameType) -> None:
         """The caller's own name for a plain array cannot show the traced values that it took."""
-        written = [memory.array for memory in self._scope.promoted if memory.borrowed]
+        written = [memory.array for memory in self._scope.promoted if memory.external]
         if not written or is_internal(frame.f_globals.get("__name__")):
             return
         named = {name: frame.f_globals.get(name) for name in frame.f_code.co_names}
@@ -164,30 +165,32 @@ class _Call:
                 )
 
     def _settle(self, failed: bool) -> None:
+        """Runs when the traced values expire, and leaves none in external arrays or variables."""
         memories = list(self._scope.promoted)
         try:
-            self._let_go(failed)
+            self._unbind(failed)
             for memory in () if failed else memories:
-                if memory.traced is not None and memory.is_in_use():
-                    settle_memory(memory, only_tape=self._level is None)
+                if memory.traced is not None and not memory.release_if_unused():
+                    demote(memory, only_tape=self._level is None)
         finally:
             for memory in memories:
-                if memory.borrowed and memory.traced is not None:
+                if memory.external and memory.traced is not None:
                     memory.restore()
             if running.scope is None:
-                loans.sweep(Reach(self._roots, self._scope.package))
+                remove_replacements(Reachable(self._roots, self._scope.package))
 
-    def _let_go(self, failed: bool) -> None:
-        """Give every variable back, and keep no array alive that the function's caller has not."""
+    def _unbind(self, failed: bool) -> None:
+        """Undo every rebinding, and drop our references to arrays, so that the unused ones are
+        freed."""
         try:
-            for stores in self._stores if self._level is not None or failed else ():
-                stores.settle(failed)
+            for assignments in self._assignments if self._level is not None or failed else ():
+                assignments.settle(failed)
         finally:
-            for loan in self._loans:
-                loans.take_back(loan)
+            for rebinding in self._rebindings:
+                undo_rebinding(rebinding)
             self._roots = [root for root in self._roots if type(root) is not np.ndarray]
             self._scope.finished = True
-            for held in (self.parts, self._loans, self._stores):
+            for held in (self.parts, self._rebindings, self._assignments):
                 held.clear()
-            self._scope.lent.clear()
-            self._scope.borrowed.clear()
+            self._scope.proxies.clear()
+            self._scope.external.clear()

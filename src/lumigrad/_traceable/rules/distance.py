@@ -9,8 +9,7 @@ import numpy as np
 from ..._core import Value
 from ..._core.errors import ShapeError
 from ..._numpy_api import as_array
-from ..substitutes import lacks
-from .arguments import require, stored
+from .arguments import require, stored, unsupported
 
 __all__ = ["cdist", "pdist", "squareform"]
 
@@ -92,7 +91,7 @@ def _distances(
         return as_array(each).reshape(u.shape[:-1])
     metric = metric.lower()
     if metric not in _METRICS:
-        raise lacks(f"scipy.spatial.distance.{name}", f"metric={metric!r}")
+        raise unsupported(f"scipy.spatial.distance.{name}", f"metric={metric!r}")
     if metric == "seuclidean" and options.get("V") is None:
         options["V"] = np.var(np.vstack(points), axis=0, ddof=1)
     if metric == "mahalanobis" and options.get("VI") is None:

@@ -12,8 +12,7 @@ from ..._core.errors import ArgumentError
 from ..._core.substituted import SUBSTITUTED
 from ..._numpy_api import as_array
 from ..._numpy_api.convert import real_value
-from ..substitutes import lacks
-from .arguments import inexact
+from .arguments import inexact, unsupported
 
 __all__ = SUBSTITUTED["scipy.fft"]
 
@@ -75,7 +74,7 @@ def _trigonometric(name: str) -> Callable[..., Value]:
     ) -> Value:
         x = np.moveaxis(inexact(x)[0], axis, -1)
         if x.shape[-1] > _LONGEST_MATRIX:
-            raise lacks(f"scipy.fft.{name}", f"more than {_LONGEST_MATRIX} points on an axis")
+            raise unsupported(f"scipy.fft.{name}", f"more than {_LONGEST_MATRIX} points on an axis")
         n = real_value(n, "a transform's length")
         matrix = _matrix(
             name[:-1] if name[-1] == "n" else name, x.shape[-1], type, n, norm, orthogonalize

@@ -10,9 +10,8 @@ import numpy as np
 from ..._core import Value
 from ..._core.errors import ArgumentError, ShapeError
 from ..._numpy_api import as_array
-from ..buffers import TracedObject
-from ..substitutes import lacks
-from .arguments import inexact, require
+from ..proxies import TracedObject
+from .arguments import inexact, require, unsupported
 from .linalg import solve_banded
 
 __all__ = [
@@ -52,7 +51,7 @@ class _Interpolator(TracedObject):
     def __getattr__(self, name: str) -> Value:
         if name.startswith("_") or name == "mask":
             raise AttributeError(name)
-        raise lacks(f"scipy.interpolate.{type(self).__name__}", f".{name}")
+        raise unsupported(f"scipy.interpolate.{type(self).__name__}", f".{name}")
 
 
 class PPoly(_Interpolator):
@@ -63,7 +62,7 @@ class PPoly(_Interpolator):
 
     def derivative(self, nu: int = 1) -> "PPoly":
         if nu < 0:
-            raise lacks("a spline", "a negative nu")
+            raise unsupported("a spline", "a negative nu")
         factors = [math.perm(power, nu) for power in range(len(self.c) - 1, nu - 1, -1)] or [0]
         c = self.c[: len(factors)] * _trailing(np.array(factors), self.c.ndim - 1)
         return PPoly(c, self.x, self.extrapolate, self.axis)
@@ -95,7 +94,7 @@ def _end_equation(condition: Value, widths: Value, slopes: Value, sign: int) -> 
         return far, near + far, right
     order, value = _NAMED_ENDS.get(condition, (0, 0)) if isinstance(condition, str) else condition
     if order not in (1, 2):
-        raise lacks("scipy.interpolate.CubicSpline", f"bc_type={condition!r}")
+        raise unsupported("scipy.interpolate.CubicSpline", f"bc_type={condition!r}")
     value = as_array(value) + np.zeros(slopes.shape[1:])
     if order == 1:
         return 1.0, 0.0, value
@@ -151,7 +150,7 @@ class interp1d(_Interpolator):
         assume_sorted: bool = False,
     ) -> None:
         if kind not in ("linear", "slinear", 1, "cubic", 3):
-            raise lacks("scipy.interpolate.interp1d", f"kind={kind!r}")
+            raise unsupported("scipy.interpolate.interp1d", f"kind={kind!r}")
         x, y, self.axis = _samples("interp1d", x, y, axis)
         order = np.arange(len(x)) if assume_sorted else np.argsort(x, kind="stable")
         self.x, self._y = x[order], y[order]
@@ -203,7 +202,7 @@ class RegularGridInterpolator(_Interpolator):
 
     def __call__(self, xi: Value, method: str | None = None) -> Value:
         if (method := method or self.method) != "linear":
-            raise lacks("scipy.interpolate.RegularGridInterpolator", f"method={method!r}")
+            raise unsupported("scipy.interpolate.RegularGridInterpolator", f"method={method!r}")
         rank = len(self.grid)
         if isinstance(xi, tuple) and len(xi) > 1:
             xi = np.stack(np.broadcast_arrays(*map(as_array, xi)), -1)

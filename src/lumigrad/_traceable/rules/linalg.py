@@ -16,9 +16,8 @@ from ..._core.substituted import SUBSTITUTED
 from ..._numpy_api import as_array, unwrap, wrap_array
 from ..._numpy_api.convert import real_value
 from ..._primitives import linalg
-from ..substitutes import lacks
 from . import sparse_solving
-from .arguments import inexact, require_choice, require_finite
+from .arguments import inexact, require_choice, require_finite, unsupported
 from .matrix_equations import (  # noqa: F401
     solve_continuous_are,
     solve_continuous_lyapunov,
@@ -170,7 +169,7 @@ def lu_factor(
 ) -> tuple[Value, Value]:
     (a,) = _operands("lu_factor", check_finite, a, square=False)
     if a.shape[-1] != a.shape[-2]:
-        raise lacks("scipy.linalg.lu_factor", "a matrix that is not square")
+        raise unsupported("scipy.linalg.lu_factor", "a matrix that is not square")
     factors, pivots, _ = linalg.lu(unwrap(a))
     return wrap_array(factors), wrap_array(pivots).astype(np.int32)
 
@@ -198,7 +197,7 @@ def solve_banded(
     below, above = real_value(tuple(l_and_u), "the widths of the band")
     bands, b = _operands("solve_banded", check_finite, ab, b, square=False)
     if bands.ndim > 2 or b.ndim > 2:
-        raise lacks("scipy.linalg.solve_banded", "a stack of matrices")
+        raise unsupported("scipy.linalg.solve_banded", "a stack of matrices")
     if len(bands) != below + above + 1:
         raise ShapeError(f"solve_banded: ab needs {below + above + 1} rows, got {len(bands)}.")
     size = bands.shape[1]
@@ -272,7 +271,7 @@ def eigh(
 
 def eigvalsh(a: Value, b: Value = None, **options: Any) -> Value:
     for name in sorted(options.keys() & {"type", "subset_by_value"}):
-        raise lacks("scipy.linalg.eigvalsh", f"{name}=")
+        raise unsupported("scipy.linalg.eigvalsh", f"{name}=")
     return eigh(a, b, eigvals_only=True, **options)
 
 
@@ -312,7 +311,7 @@ def eigh_tridiagonal(
     check_finite: bool = True,
 ) -> Value:
     if select not in ("a", "i"):
-        raise lacks("scipy.linalg.eigh_tridiagonal", f"select={select!r}")
+        raise unsupported("scipy.linalg.eigh_tridiagonal", f"select={select!r}")
     return eigh(
         np.diag(as_array(d)) + np.diag(as_array(e), -1),
         eigvals_only=eigvals_only,
@@ -346,7 +345,7 @@ def qr(
 ) -> tuple[Value, ...]:
     (a,) = _operands("qr", check_finite, a, square=False)
     if mode not in ("full", "economic", "r"):
-        raise lacks("scipy.linalg.qr", f"mode={mode!r}")
+        raise unsupported("scipy.linalg.qr", f"mode={mode!r}")
     q, r = np.linalg.qr(
         a, "complete" if mode != "economic" and a.shape[-2] > a.shape[-1] else "reduced"
     )
@@ -363,7 +362,7 @@ def norm(
 
 def _vector(name: str, item: Any) -> Value:
     if as_array(item).ndim > 1:
-        raise lacks(f"scipy.linalg.{name}", "a stack of vectors")
+        raise unsupported(f"scipy.linalg.{name}", "a stack of vectors")
     return np.atleast_1d(as_array(item))
 
 

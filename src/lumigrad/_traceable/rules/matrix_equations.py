@@ -14,8 +14,7 @@ from ..._core import Value, type_of
 from ..._core.errors import ShapeError
 from ..._numpy_api import unwrap, wrap_array
 from ..._primitives.host import host_call
-from ..substitutes import lacks
-from .arguments import inexact, require_finite
+from .arguments import inexact, require_finite, unsupported
 
 # The linear system's matrix has the square of this many entries.
 _MOST_UNKNOWNS = 64 * 64
@@ -24,7 +23,7 @@ _MOST_UNKNOWNS = 64 * 64
 def _matrices(name: str, *items: Value) -> list[Value]:
     matrices = [np.atleast_2d(item) for item in inexact(*items)]
     if any(matrix.ndim > 2 for matrix in matrices):
-        raise lacks(f"scipy.linalg.{name}", "a stack of matrices")
+        raise unsupported(f"scipy.linalg.{name}", "a stack of matrices")
     require_finite(f"scipy.linalg.{name}", *matrices)
     return matrices
 
@@ -32,7 +31,7 @@ def _matrices(name: str, *items: Value) -> list[Value]:
 def _solve(right: Value, *terms: tuple[Value, Value]) -> Value:
     """The x for which the sum of `a @ x @ b` over the terms `(a, b)` is `right`."""
     if right.size > _MOST_UNKNOWNS:
-        raise lacks("a matrix equation", f"more than {_MOST_UNKNOWNS} unknowns")
+        raise unsupported("a matrix equation", f"more than {_MOST_UNKNOWNS} unknowns")
     if any(a.shape + b.shape != right.shape[:1] * 2 + right.shape[1:] * 2 for a, b in terms):
         raise ShapeError(f"the matrices do not go with a right-hand side of shape {right.shape}.")
     system = sum(np.kron(a, b.T) for a, b in terms)
@@ -64,7 +63,7 @@ def _by_scipy(name: str, tangent: Callable[..., Value]) -> Callable[..., Value]:
     def evaluate(*matrices: np.ndarray) -> list[np.ndarray]:
         result = getattr(scipy.linalg, name)(*matrices)
         if result.dtype.kind == "c" and matrices[0].dtype.kind != "c":
-            raise lacks(f"scipy.linalg.{name}", "a real matrix whose result is complex")
+            raise unsupported(f"scipy.linalg.{name}", "a real matrix whose result is complex")
         return [result.astype(matrices[0].dtype)]
 
     @custom_jvp

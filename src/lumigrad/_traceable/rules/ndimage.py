@@ -12,8 +12,7 @@ from ..._core.errors import ShapeError
 from ..._core.substituted import SUBSTITUTED
 from ..._numpy_api import as_array
 from ..._numpy_api.convert import real_value
-from ..substitutes import lacks
-from .arguments import require_choice, stored
+from .arguments import require_choice, stored, unsupported
 
 __all__ = SUBSTITUTED["scipy.ndimage"]
 
@@ -47,7 +46,7 @@ def correlate(
     require_choice("scipy.ndimage", "mode", mode, _PADDINGS)
     x, weights = as_array(input), as_array(weights)
     if x.dtype.kind not in "fc" or weights.dtype.kind == "c":
-        raise lacks("scipy.ndimage", "an image of integers, or complex weights,")
+        raise unsupported("scipy.ndimage", "an image of integers, or complex weights,")
     if weights.ndim != x.ndim:
         raise ShapeError(f"scipy.ndimage: weights {weights.shape} do not fit the input {x.shape}.")
     before = [n // 2 + at for n, at in zip(weights.shape, _per_axis(origin, x.ndim), strict=True)]

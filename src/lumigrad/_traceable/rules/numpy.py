@@ -10,10 +10,9 @@ from ..._core import FLOAT64, Value
 from ..._core.errors import ShapeError
 from ..._numpy_api import as_array, dispatch, wrap
 from ..._numpy_api.convert import converted, real_value
-from ..buffers import is_traced
 from ..memory import Strided
-from ..substitutes import lacks
-from .arguments import require_finite
+from ..proxies import is_traced
+from .arguments import require_finite, unsupported
 
 _SCALAR_TYPES = ("float16", "float32", "float64", "double", "single", "complex64", "complex128")
 _CONVERSIONS = ("array", "asarray", "asanyarray", "ascontiguousarray")
@@ -100,7 +99,7 @@ def as_strided(
     reaches = steps * (np.array(shape) - 1)
     is_contiguous = x.flags.c_contiguous or x.flags.f_contiguous
     if not is_contiguous or np.any(steps % 1) or reaches.min() < 0 or reaches.sum() >= x.size:
-        raise lacks("as_strided", "a view that is not inside a contiguous array")
+        raise unsupported("as_strided", "a view that is not inside a contiguous array")
     order = "C" if x.flags.c_contiguous else "F"
     view = Strided(order, 0, shape, tuple(map(int, steps)))(x)
     return view if writeable else np.broadcast_to(view, shape)
@@ -148,7 +147,7 @@ def concatenator(joiner: Any, key: Any) -> Value:
     if isinstance(items[0], str):
         directive = items.pop(0)
         if directive in ("r", "c"):
-            raise lacks("np.r_", f"the matrix directive {directive!r}")
+            raise unsupported("np.r_", f"the matrix directive {directive!r}")
         given = [int(number) for number in directive.split(",")]
         axis, least_axes, last_axis = given + [axis, least_axes, last_axis][len(given) :]
     items = [np.r_[item] if isinstance(item, slice) else item for item in items]

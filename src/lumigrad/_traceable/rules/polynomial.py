@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._core import Value
 from ..._numpy_api import as_array
-from ..substitutes import lacks
+from .arguments import unsupported
 
 __all__ = ["chebval", "legval", "polyval"]
 
@@ -17,7 +17,7 @@ def _series(name: str, following: Callable[..., Value]) -> Callable[..., Value]:
     def rule(x: Value, c: Value, tensor: bool = True) -> Value:
         x, c = as_array(x), np.atleast_1d(as_array(c))
         if not len(c):
-            raise lacks(name, "no coefficients")
+            raise unsupported(name, "no coefficients")
         c = c.reshape(c.shape + (1,) * x.ndim) if tensor else c
         previous, current, total = 1.0, x, c[0] + 0.0 * x
         for n in range(1, len(c)):

@@ -8,7 +8,7 @@ from ..._core import FLOAT64, Value
 from ..._core.errors import ArgumentTypeError
 from ..._numpy_api import TracedArray, TracedScalar, as_array, unwrap, wrap
 from ..._numpy_api.convert import converted
-from ..buffers import Buffer
+from ..proxies import Proxy
 
 __all__: list[str] = []
 
@@ -31,4 +31,4 @@ def type_(item: Any) -> type:
     """The class that the plain call would see."""
     if type(item) is TracedScalar:
         return type(item.dtype.type(0).item()) if item.weak else item.dtype.type
-    return np.ndarray if type(item) in (Buffer, TracedArray) else type(item)
+    return np.ndarray if type(item) in (Proxy, TracedArray) else type(item)

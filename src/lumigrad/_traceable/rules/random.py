@@ -1,4 +1,4 @@
-"""`numpy.random`: draws that are buffers, and whose parameters may be traced."""
+"""`numpy.random`: draws that are proxies, and whose parameters may be traced."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -10,9 +10,8 @@ from ..._core import Value
 from ..._core.errors import ShapeError
 from ..._numpy_api import as_array
 from ..._numpy_api.convert import real_value
-from ..buffers import call, is_traced
-from ..substitutes import lacks
-from .arguments import require
+from ..proxies import call, is_traced
+from .arguments import require, unsupported
 
 __all__ = ["RandomState", "choice", "default_rng", "normal", "permutation", "uniform"]
 
@@ -56,7 +55,7 @@ def _choice(
         require((p >= 0) & (abs(totals[-1] - 1) <= tolerance), "choice: p are no probabilities")
         chosen = np.searchsorted(totals / totals[-1], as_array(source.random(size)), "right")
     else:
-        raise lacks("choice", "replace=False and traced probabilities")
+        raise unsupported("choice", "replace=False and traced probabilities")
     return a[chosen] if a.ndim else chosen
 
 
@@ -71,13 +70,13 @@ _TRACED_DRAWS: dict[str, Callable[..., Value]] = {
 
 
 def default_rng(seed: Any = None) -> np.random.Generator:
-    """A random generator whose draws are buffers."""
+    """A random generator whose draws are proxies."""
     made = np.random.default_rng(seed)
-    return made if made is seed else _with_buffers(np.random.Generator)(made.bit_generator)
+    return made if made is seed else _with_proxies(np.random.Generator)(made.bit_generator)
 
 
 def RandomState(seed: Any = None) -> np.random.RandomState:
-    kind = _with_buffers(np.random.RandomState)
+    kind = _with_proxies(np.random.RandomState)
     if isinstance(seed, np.random.BitGenerator):
         return kind(seed)
     # Its own constructor draws entropy even if it has a seed, which a tape would take amiss.
@@ -87,7 +86,7 @@ def RandomState(seed: Any = None) -> np.random.RandomState:
 
 
 @cache
-def _with_buffers(kind: type) -> type:
+def _with_proxies(kind: type) -> type:
     def drawing(name: str) -> Callable[..., Value]:
         def method(self: Any, *args: Any, **options: Any) -> Value:
             if name in _TRACED_DRAWS and is_traced([args, list(options.values())]):

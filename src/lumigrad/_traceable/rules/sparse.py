@@ -13,10 +13,9 @@ from ..._core.errors import ShapeError
 from ..._core.substituted import SUBSTITUTED
 from ..._numpy_api import as_array, unwrap, wrap_array
 from ..._numpy_api.convert import real_value
-from ..buffers import TracedObject, call, is_traced
-from ..substitutes import lacks
+from ..proxies import TracedObject, call, is_traced
 from . import sparse_solving
-from .arguments import inexact, require_choice
+from .arguments import inexact, require_choice, unsupported
 from .sparse_solving import Pattern
 
 _CONSTRUCTORS = [f"{form}_{kind}" for form in ("coo", "csc", "csr") for kind in ("array", "matrix")]
@@ -98,7 +97,7 @@ class TracedSparse(TracedObject):
 
     def __truediv__(self, other: Value) -> TracedSparse:
         if not _is_number(other):
-            raise lacks("a sparse matrix's /", "an array")
+            raise unsupported("a sparse matrix's /", "an array")
         return self._with(self._entries / other)
 
     def __matmul__(self, other: Value) -> Value:
@@ -149,19 +148,19 @@ class TracedSparse(TracedObject):
                 (1, columns.size),
             )
         if not is_block and ranks != {0}:
-            raise lacks("a sparse matrix of traced entries", "an index that selects no block")
+            raise unsupported("a sparse matrix of traced entries", "an index that selects no block")
         left = scipy.sparse.identity(self.shape[0], np.int8, "csr")[rows.ravel()]
         right = scipy.sparse.identity(self.shape[1], np.int8, "csc")[:, columns.ravel()]
         block = _traced(left) @ self @ right
         return self._with(block._entries, block._pattern) if is_block else block.toarray()[0, 0]
 
     def __setitem__(self, index: Value, source: Value) -> None:
-        raise lacks("a sparse matrix of traced entries", "assignment to an index")
+        raise unsupported("a sparse matrix of traced entries", "assignment to an index")
 
     def __getattr__(self, name: str) -> Value:
         if name.startswith("_") or name == "mask":
             raise AttributeError(name)
-        raise lacks("a sparse matrix of traced entries", f".{name}")
+        raise unsupported("a sparse matrix of traced entries", f".{name}")
 
 
 def _is_sparse(item: Any) -> bool:
@@ -181,7 +180,7 @@ def _traced(matrix: Value, is_matrix: bool = False) -> TracedSparse:
         return matrix
     if scipy.sparse.issparse(matrix):
         if matrix.ndim != 2:
-            raise lacks("a sparse array", f"{matrix.ndim} axes")
+            raise unsupported("a sparse array", f"{matrix.ndim} axes")
         entries = matrix.tocoo()
         pattern = Pattern.of(matrix.shape, entries.row, entries.col)
         return TracedSparse(pattern, entries.data, scipy.sparse.isspmatrix(matrix))
@@ -210,7 +209,7 @@ def _constructor(is_matrix: bool) -> Callable[..., TracedSparse]:
             shape = scipy.sparse.coo_array((np.ones(np.shape(entries)), places), shape).shape
             pattern = Pattern.of(shape, *places)
         else:
-            raise lacks("a sparse matrix", "(data, indices, indptr)")
+            raise unsupported("a sparse matrix", "(data, indices, indptr)")
         entries = as_array(entries)
         return TracedSparse(pattern, entries.astype(dtype or entries.dtype), is_matrix)
 
@@ -277,7 +276,7 @@ def kron(A: Value, B: Value, format: str | None = None) -> TracedSparse:
 
 def spsolve(A: Value, b: Value, permc_spec: str | None = None, use_umfpack: bool = True) -> Value:
     if _is_sparse(b):
-        raise lacks("scipy.sparse.linalg.spsolve", "a sparse b")
+        raise unsupported("scipy.sparse.linalg.spsolve", "a sparse b")
     matrix = _traced(A)
     entries, right = inexact(matrix._entries, b)
     if matrix.shape != right.shape[:1] * 2 or right.ndim > 2:
@@ -305,7 +304,7 @@ class _Factors:
 
     def __getattr__(self, name: str) -> Value:
         if self._plain is None and not name.startswith("_"):
-            raise lacks("scipy.sparse.linalg.splu", f".{name}")
+            raise unsupported("scipy.sparse.linalg.splu", f".{name}")
         return getattr(self._plain, name)
 
 

@@ -11,8 +11,7 @@ from ..._core import Value
 from ..._core.substituted import SUBSTITUTED
 from ..._numpy_api import as_array, unwrap, wrap
 from ..._numpy_api.convert import real_value
-from ..substitutes import lacks
-from .arguments import inexact
+from .arguments import inexact, unsupported
 
 __all__ = SUBSTITUTED["scipy.special"]
 
@@ -27,7 +26,7 @@ def logsumexp(
 ) -> Value:
     a, *weights = map(np.atleast_1d, inexact(a) if b is None else inexact(a, b))
     if a.dtype.kind == "c":
-        raise lacks("scipy.special.logsumexp", "complex numbers")
+        raise unsupported("scipy.special.logsumexp", "complex numbers")
     counted = np.where(weights[0] == 0, -np.inf, a) if weights else a
     peak = _peak(counted, axis)
     terms = np.exp(a - peak)
@@ -56,7 +55,7 @@ def log_softmax(x: Value, axis: Any = None) -> Value:
 def polygamma(n: Value, x: Value) -> Value:
     orders, (x,) = np.asarray(real_value(n, "the order of polygamma")), inexact(x)
     if np.any(orders < 0) or np.any(orders % 1):
-        raise lacks("scipy.special.polygamma", "a negative or fractional n")
+        raise unsupported("scipy.special.polygamma", "a negative or fractional n")
     result = np.zeros(orders.shape)
     for order in np.unique(orders):
         result = np.where(orders == order, wrap(P.polygamma(unwrap(x), order=int(order))), result)
@@ -66,7 +65,7 @@ def polygamma(n: Value, x: Value) -> Value:
 def _real_argument(name: str, z: Value) -> Value:
     (z,) = inexact(z)
     if z.dtype.kind == "c":
-        raise lacks(f"scipy.special.{name}", "complex numbers")
+        raise unsupported(f"scipy.special.{name}", "complex numbers")
     return z
 
 
@@ -114,7 +113,7 @@ def spherical_yn(n: Value, z: Value, derivative: bool = False) -> Value:
 def eval_legendre(n: Value, x: Value) -> Value:
     degrees, (x,) = np.asarray(real_value(n, "the degree of eval_legendre")), inexact(x)
     if np.any(degrees < 0) or np.any(degrees % 1):
-        raise lacks("scipy.special.eval_legendre", "a negative or fractional n")
+        raise unsupported("scipy.special.eval_legendre", "a negative or fractional n")
     previous, current = np.ones_like(x), x
     result = np.where(degrees == 0, previous, current)
     for k in range(1, int(degrees.max(initial=0))):

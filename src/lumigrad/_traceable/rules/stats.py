@@ -14,7 +14,7 @@ from ..._core import Value
 from ..._core.errors import ShapeError
 from ..._core.substituted import DISTRIBUTION_METHODS
 from ..._numpy_api import as_array
-from ..substitutes import lacks
+from .arguments import unsupported
 from .distributions import FAMILIES, LOG_ROOT_TWO_PI, Family, Formula
 from .linalg import solve_triangular
 
@@ -33,13 +33,13 @@ _FAMILY_OF = {type(getattr(scipy.stats, name)): family for name, family in FAMIL
 def _evaluate(method: str, distribution: Any, x: Value, *args: Any, **options: Any) -> Value:
     family = _FAMILY_OF.get(type(distribution))
     if family is None:
-        raise lacks(f"scipy.stats.{distribution.name}.{method}", "this distribution")
+        raise unsupported(f"scipy.stats.{distribution.name}.{method}", "this distribution")
     shapes, loc, scale = distribution._parse_args(*args, **options)
     x, loc, scale, *shapes = [as_array(item).astype(float) for item in (x, loc, scale, *shapes)]
     is_discrete = isinstance(distribution, scipy.stats.rv_discrete)
     lowest, highest = family.lowest, family.highest(*shapes)
     if not method.endswith(("pdf", "pmf")) and not getattr(family, method.removeprefix("log")):
-        raise lacks(f"scipy.stats.{distribution.name}.{method}", "this distribution")
+        raise unsupported(f"scipy.stats.{distribution.name}.{method}", "this distribution")
     if method in ("ppf", "isf"):
         return np.where(scale > 0, loc + scale * _quantile(method, family, x, shapes), np.nan)[()]
     # An infinite x, as the bound of a censored value, must not make the gradient NaN.
@@ -107,7 +107,9 @@ class _MultivariateNormal:
             self._factor = np.linalg.cholesky(self.cov)
         except np.linalg.LinAlgError:
             if allow_singular:
-                raise lacks("multivariate_normal", "allow_singular and a singular cov") from None
+                raise unsupported(
+                    "multivariate_normal", "allow_singular and a singular cov"
+                ) from None
             raise
 
     def logpdf(self, x: Value) -> Value:
@@ -126,7 +128,7 @@ class _MultivariateNormal:
 
     def __getattr__(self, name: str) -> Value:
         if name in ("cdf", "logcdf", "rvs", "marginal"):
-            raise lacks("multivariate_normal", f"the method {name}")
+            raise unsupported("multivariate_normal", f"the method {name}")
         raise AttributeError(name)
 
 

@@ -4,32 +4,25 @@ from __future__ import annotations
 
 import builtins
 import contextlib
-import functools
 import importlib.util
 import sys
 import types
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple, cast
 
 from .._core.bytecode import mentions_in
 from .._core.origins import LIBRARY_NAME, package_of
 from .._core.substituted import SUBSTITUTED
-from .callers import Code, kind_of_module
+from .._tape.objects import WRAPPED
+from .callers import ModuleKind, kind_of_module
 
-MISSING: Any = object()
+MISSING = object()  # the value of a slot that is empty
 # A longer list or dict is taken to hold data, and no code or work arrays.
-_MOST_ITEMS = 4096
+MOST_ITEMS = 4096
 _INERT = frozenset({int, float, complex, bool, str, bytes, type(None)})
-# The attributes through which Python's wrappers hold what they wrap.
-_WRAPPERS: dict[type, tuple[str, ...]] = {
-    types.MethodType: ("__func__", "__self__"),
-    functools.partial: ("func", "args", "keywords"),
-    functools.cached_property: ("func",),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    property: ("fget", "fset"),
-}
+
+SlotId = tuple[int, Hashable]  # the holder's id, and the key
 
 
 class Slot(NamedTuple):
@@ -39,7 +32,7 @@ class Slot(NamedTuple):
     key: Any
 
     @property
-    def identity(self) -> tuple[int, Any]:
+    def identity(self) -> SlotId:
         return id(self.holder), self.key
 
     def get(self) -> Any:
@@ -63,40 +56,43 @@ class Slot(NamedTuple):
             holder[key] = value
 
 
-class Reach:
+class Reachable:
     """One walk from `roots`. It follows the globals that the code names, closures, defaults, items
     and attributes, and stops at NumPy, SciPy and the standard library."""
 
-    def __init__(self, roots: Iterable[Any], package: str) -> None:
-        self.slots: dict[tuple[int, Any], Slot] = {}
-        self.shadows: dict[tuple[int, Any], Slot] = {}  # globals that would hide a built-in name
-        self.instances: list[Any] = []
-        self.called: set[str] = set()
+    def __init__(self, roots: Iterable[object], package: str) -> None:
+        self.slots: dict[SlotId, Slot] = {}
+        self.shadows: dict[SlotId, Slot] = {}  # globals that would hide a built-in name
+        self.instances: list[object] = []  # of the user's classes
+        self.called: set[str] = set()  # the names that the code calls
         self.compared_by_identity: set[tuple[int, str]] = set()
         self.stored_attributes: set[str] = set()
-        # The slots of compiled packages, whose arrays have to stay real.
-        self.compiled: set[tuple[int, Any]] = set()
+        # The slots of compiled packages, whose arrays cannot be replaced by proxies.
+        self.compiled: set[SlotId] = set()
         self._package = package
-        self._variables: dict[tuple[int, Any], str] = {}  # the names of closures' cells
+        self._variables: dict[SlotId, str] = {}  # the names of closures' cells
         self._mentioned: set[str] = set()
         self._modules: list[dict[str, Any]] = []
-        self._seen: dict[int, Any] = {}
+        self._seen: dict[int, object] = {}
         self._queue: deque[Any] = deque(roots)
         while self._queue:
             while self._queue:
                 self._visit(self._queue.popleft())
-            for entries in self._modules:
+            for entries in self._modules:  # newly read code may name more of their entries
                 for name in self._mentioned.intersection(entries):
                     self._slot(entries, name)
 
-    def name_of(self, identity: tuple[int, Any]) -> Any:
+    def name_of(self, identity: SlotId) -> Hashable:
         """What the code calls a slot."""
         return self._variables.get(identity, identity[1])
 
-    def _kind(self, module: Any) -> Code:
+    def _kind(self, module: object) -> ModuleKind:
+        """The function's own package is always read, even if it has extension modules."""
         kind = kind_of_module(module if isinstance(module, str) else None)
         return (
-            Code.PYTHON if kind is Code.COMPILED and package_of(module) == self._package else kind
+            ModuleKind.PYTHON
+            if kind is ModuleKind.COMPILED and package_of(module) == self._package
+            else kind
         )
 
     def _slot(self, holder: Any, key: Any) -> None:
@@ -113,19 +109,19 @@ class Reach:
         if kind is types.FunctionType:
             self._function(item)
         elif issubclass(kind, types.ModuleType):
-            if self._kind(vars(item).get("__name__")) is not Code.EXEMPT:
+            if self._kind(vars(item).get("__name__")) is not ModuleKind.EXEMPT:
                 self._module(vars(item))
         elif issubclass(kind, type):
             self._class(item)
-        elif kind in _WRAPPERS:
-            self._queue.extend(getattr(item, name) for name in _WRAPPERS[kind])
+        elif kind in WRAPPED:
+            self._queue.extend(getattr(item, name) for name in WRAPPED[kind])
         elif issubclass(kind, dict | list | tuple | set | frozenset | deque):
             self._container(item)
         else:
             self._instance(item)
 
     def _module(self, entries: dict[str, Any]) -> None:
-        if self._kind(entries.get("__name__")) is Code.PYTHON:
+        if self._kind(entries.get("__name__")) is ModuleKind.PYTHON:
             self._modules.append(entries)
         else:
             names = self._mentioned.intersection(entries)
@@ -135,7 +131,7 @@ class Reach:
         entries = function.__globals__
         kind = self._kind(entries.get("__name__"))
         cells = [Slot(cell, "cell_contents") for cell in function.__closure__ or ()]
-        if kind is Code.EXEMPT:  # it may be a decorator around the user's code
+        if kind is ModuleKind.EXEMPT:  # it may be a decorator around the user's code
             held = [cell.get() for cell in cells]
             self._queue.extend([*filter(callable, held), vars(function).get("__wrapped__")])
             self._queue.append(vars(function).get("registry", {}).copy())
@@ -145,7 +141,7 @@ class Reach:
         called = names.mentioned if "map" in names.called else names.called
         self.called |= called
         self.compared_by_identity |= {(id(entries), name) for name in names.compared_by_identity}
-        if kind is Code.COMPILED:
+        if kind is ModuleKind.COMPILED:
             for name in names.mentioned.intersection(entries):
                 self.slots[id(entries), name] = Slot(entries, name)
                 self.compiled.add((id(entries), name))
@@ -173,14 +169,14 @@ class Reach:
 
     def _class(self, kind: type) -> None:
         for base in kind.__mro__:
-            if self._kind(base.__module__) is Code.PYTHON:
+            if self._kind(base.__module__) is ModuleKind.PYTHON:
                 for name in list(vars(base)):
                     if name not in ("__dict__", "__annotations__", "__dataclass_fields__"):
                         self._slot(base, name)
 
     def _container(self, container: Any) -> None:
         self._queue.append(type(container))
-        if len(container) > _MOST_ITEMS:
+        if len(container) > MOST_ITEMS:
             return
         if not isinstance(container, dict | list):
             self._queue.extend(container)
@@ -198,7 +194,10 @@ class Reach:
             attributes = object.__getattribute__(item, "__dict__")
         except AttributeError:
             attributes = {}
-        if self._kind(kind.__module__) is not Code.PYTHON and kind is not types.SimpleNamespace:
+        if (
+            self._kind(kind.__module__) is not ModuleKind.PYTHON
+            and kind is not types.SimpleNamespace
+        ):
             # Such as np.vectorize, lru_cache or a layer, which may hold the user's functions.
             if callable(item):
                 self._queue.extend(filter(callable, list(attributes.values())))
