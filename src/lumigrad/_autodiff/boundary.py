@@ -86,6 +86,8 @@ class Layout:
             ]
         )
 
+    unpack = rebuild
+
     def rebuild_arguments(self, values: Iterable[Value]) -> Any:
         """The tree for a user's function, whose arrays lie in memory as in the plain call."""
         return self.rebuild(values, self.strides)
