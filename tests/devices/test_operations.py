@@ -24,7 +24,7 @@ ON_THE_HOST = ("m == None",)
 def test_every_primitive_has_a_lowering(executor):
     for module in pkgutil.iter_modules(_primitives.__path__):
         importlib.import_module(f"{_primitives.__name__}.{module.name}")
-    table = importlib.import_module(f"lumigrad._executors.{executor}.run").LOWERINGS
+    table = importlib.import_module(f"lumigrad._executors.{executor}.lowerings").LOWERINGS
     needed = {
         name
         for name, primitive in PRIMITIVES.items()

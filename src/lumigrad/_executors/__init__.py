@@ -1,4 +1,9 @@
-"""Executors other than NumPy. Each is imported when it first compiles a graph."""
+"""Executors other than NumPy.
+
+Importing this package registers the "native" executor, whose own modules and LLVM are imported when
+it first compiles a graph. The PyTorch and XLA executors are not registered by name: a device builds
+its own programs.
+"""
 
 import functools
 import gc
@@ -16,6 +21,8 @@ def _warn_once(obstacle: str) -> None:
 
 
 def _native(graph: Graph, updates: Mapping[int, int]) -> Executable:
+    """A native executable, or a NumPy one with a warning if this process cannot run generated
+    code."""
     # Nearly all that a compilation allocates lives to its end, so collecting would only cost time.
     was_collecting = gc.isenabled()
     try:

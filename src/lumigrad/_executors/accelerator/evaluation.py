@@ -1,26 +1,31 @@
-"""Walks a graph through a table of lowerings, and the facts about regions that both tables use."""
+"""Evaluates a graph through a table of lowerings. The helpers here serve every such table."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 from ... import _primitives as P
 from ..._core import Graph, Node, Shape, Variable
+from ..._primitives.host import host_call_p
 
+# An array of the device's library: a PyTorch tensor, or a JAX array or tracer.
+DeviceArray: TypeAlias = Any
 # lowering(run, node, *arrays) gives the node's array, or a sequence if it has multiple results.
-Lowering = Callable[..., Any]
+Lowering = Callable[..., DeviceArray | Sequence[DeviceArray]]
+_Item = TypeVar("_Item")
 
 
-class Run:
+class GraphRun:
     """One pass over a graph, on real arrays or on the library's tracers."""
 
-    table: Mapping[str, Lowering]
+    def __init__(self, table: Mapping[str, Lowering]) -> None:
+        self.table = table  # by the primitive's name
 
-    def constant(self, variable: Variable) -> Any:
+    def constant(self, variable: Variable) -> DeviceArray:
         raise NotImplementedError
 
-    def evaluate(self, graph: Graph, arrays: Sequence[Any]) -> list[Any]:
+    def evaluate(self, graph: Graph, arrays: Sequence[DeviceArray]) -> list[DeviceArray]:
         known = dict(zip(graph.inputs, arrays, strict=True))
         table, constant = self.table, self.constant
         for node, dying in zip(graph.nodes, graph.last_uses, strict=True):
@@ -35,20 +40,21 @@ class Run:
         return [known[v] if v.constant is None else constant(v) for v in graph.outputs]
 
 
-def simple(function: Callable[..., Any]) -> Lowering:
-    """The lowering that is just `function` of the operands and the node's parameters."""
+def simple(function: Callable[..., DeviceArray]) -> Lowering:
+    """A lowering that calls `function` with the operands and the node's parameters."""
     return lambda run, node, *arrays: function(*arrays, **node.params)
 
 
-def host_calls(graph: Graph) -> list[str]:
-    """A line for `explain`."""
-    names = [node.params["name"] for node in graph.walk() if node.primitive.name == "host_call"]
+def describe_host_calls(graph: Graph) -> list[str]:
+    """The line of `explain()` that lists the work done outside the device."""
+    names = [node.params["name"] for node in graph.walk() if node.primitive is host_call_p]
     calls = ", ".join(f"host call to {name}" for name in dict.fromkeys(names))
     return [f"outside the device: {calls or 'nothing'}"]
 
 
-def scan_parts(node: Node, items: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
-    """The constants, carries and xs among a scan's operands, less its count."""
+def scan_parts(node: Node, items: Sequence[_Item]) -> tuple[list[_Item], list[_Item], list[_Item]]:
+    """Split a scan's operands after the step count into its constants, carries and stacked
+    inputs."""
     consts, end = node.params["consts"], node.params["consts"] + node.params["carries"]
     return list(items[:consts]), list(items[consts:end]), list(items[end:])
 
@@ -61,7 +67,8 @@ def ascending(region: P.Region) -> tuple[P.Region, list[int]]:
 
 
 def as_concatenation(shape: Shape, regions: Sequence[P.Region]) -> tuple[int, list[int]] | None:
-    """The axis along which, and the order in which, the regions tile `shape`, if they do."""
+    """The axis and the order in which the regions can be concatenated to fill `shape`, or None if
+    they cannot."""
     for axis in range(len(shape)):
         order = sorted(range(len(regions)), key=lambda place: regions[place][axis].start)
         end = 0

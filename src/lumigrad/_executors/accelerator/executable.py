@@ -1,7 +1,7 @@
 """Runs a graph whose values are on devices, with the guarantees of every other executable.
 
 An input is a plain array, a device array as users hold it, or a DeviceValue that the caller alone
-owns. Each output comes back where the plain call would have left it.
+owns. Each output comes back on the device where the uncompiled call would have left it.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from ..._core import (
     device_of,
     type_of,
 )
+from ..._core.typing import Operand
 from ..._numpy_api import Traced, TracedArray, wrap_array
 from .level import Accelerator
 
@@ -31,37 +32,39 @@ from .level import Accelerator
 class Placement(NamedTuple):
     """The device of each of a graph's inputs and outputs, or None for the CPU."""
 
-    inputs: tuple[Any, ...]
-    outputs: tuple[Any, ...]
-    devices: tuple[Any, ...]  # all that the graph uses
+    inputs: tuple[DeviceLevel | None, ...]
+    outputs: tuple[DeviceLevel | None, ...]
+    devices: tuple[DeviceLevel, ...]  # all that the graph uses
     shared: frozenset[int]  # the inputs that others may hold too, which cannot be donated
 
 
 def compile_placed(graph: Graph, updates: Mapping[int, int], placement: Placement) -> Executable:
+    """An executable for a graph that has some of its values on devices."""
     kind = _OnOneDevice if len(placement.devices) == 1 else _Stepwise
     return kind(graph, updates, placement)
 
 
-def deliver(value: Value) -> Any:
-    """A result as a new array for the caller."""
-    return wrap_array(_fresh(value, device_of(value)))
+def deliver(value: Value) -> Operand:
+    """A result as a new array for the caller, on the device where it is."""
+    return wrap_array(_copy_to(value, device_of(value)))
 
 
-def _fresh(value: Value, device: DeviceLevel | None) -> Value:
-    """A copy, since `value` may be a view of an input, or an input that will be donated."""
+def _copy_to(value: Value, device: DeviceLevel | None) -> Value:
+    """A copy on `device`. It is needed since `value` may be a view of an input, or an input whose
+    buffer will be donated."""
     return np.array(value, order="C") if device is None else device.receive(value)
 
 
-def store(targets: Sequence[Any], values: Sequence[Value]) -> None:
-    """Overwrite inputs of any kind, all or none."""
+def store(targets: Sequence[Operand], values: Sequence[Value]) -> None:
+    """Overwrite each target with its value. Either all are written or none is."""
     pairs = zip(targets, values, strict=True)
-    ready = [_fresh(value, device_of(value_of(target))) for target, value in pairs]
-    with _uninterrupted():
+    ready = [_copy_to(value, device_of(value_of(target))) for target, value in pairs]
+    with _deferring_interrupts():
         for target, value in zip(targets, ready, strict=True):
             _store(target, value)
 
 
-def _store(target: Any, value: Value) -> None:
+def _store(target: Operand, value: Value) -> None:
     if type(target) is DeviceValue:
         target.data = value.data
     elif isinstance(target, TracedArray):
@@ -70,13 +73,13 @@ def _store(target: Any, value: Value) -> None:
         target[...] = np.asarray(value)
 
 
-def value_of(given: Any) -> Value:
-    """The present value of an input of any kind."""
+def value_of(given: Operand) -> Value:
+    """The value that an input holds now, without the wrapper that users see."""
     return given.value if isinstance(given, Traced) else given
 
 
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
+def _deferring_interrupts() -> Iterator[None]:
     """Hold Ctrl-C back until the block ends, as a call into native code does."""
     handler = signal.getsignal(signal.SIGINT)
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
@@ -92,12 +95,14 @@ def _uninterrupted() -> Iterator[None]:
             handler(*received[0])
 
 
-class _Placed(Executable):
+class _PlacedExecutable(Executable):
     def __init__(self, graph: Graph, updates: Mapping[int, int], placement: Placement) -> None:
         super().__init__(graph, updates)
         self.placement = placement
 
-    def values_of(self, inputs: Sequence[Any]) -> list[Value]:
+    def values_of(self, inputs: Sequence[Operand]) -> list[Value]:
+        """The inputs' values. Raises InputMismatch unless each has the shape, dtype and device that
+        the graph was compiled for."""
         values = list(map(value_of, inputs))
         if len(values) != len(self.graph.inputs):
             raise InputMismatch(f"expected {len(self.graph.inputs)} inputs, got {len(values)}")
@@ -112,25 +117,27 @@ class _Placed(Executable):
         return values
 
 
-class _OnOneDevice(_Placed):
-    """The whole graph runs on its one device, the parts that began on the CPU included."""
+class _OnOneDevice(_PlacedExecutable):
+    """Runs the whole graph on its one device, even the operations that were recorded on the CPU."""
 
     def __init__(self, graph: Graph, updates: Mapping[int, int], placement: Placement) -> None:
         super().__init__(graph, updates, placement)
-        self._device: Accelerator = placement.devices[0]
+        (device,) = placement.devices
+        assert isinstance(device, Accelerator)
+        self._device = device
         donated = set(updates.values()) - placement.shared
-        self._program = self._device.build(graph, self.updates, donated, repeats=True)
+        self._program = self._device.build(graph, self.updates, donated, is_whole_function=True)
         self._returned = [
             (type_of(variable), placement.outputs[position] is None)
             for position, variable in enumerate(graph.outputs)
             if position not in updates
         ]
 
-    def __call__(self, inputs: Sequence[Any], repeat: int = 1) -> list[Any]:
+    def __call__(self, inputs: Sequence[Operand], repeat: int = 1) -> list[Operand]:
         device, values = self._device, self.values_of(inputs)
         first = [v.data if type(v) is DeviceValue else device.upload(np.asarray(v)) for v in values]
         arrays = list(first)
-        with _uninterrupted() if self.updates else nullcontext():
+        with _deferring_interrupts() if self.updates else nullcontext():
             try:
                 for _ in range(repeat):
                     outputs = self._program(arrays)
@@ -150,10 +157,11 @@ class _OnOneDevice(_Placed):
         return "\n".join(self._program.describe())
 
 
-class _Stepwise(_Placed):
-    """No library runs one program across unlike devices, so each operation goes where it is due."""
+class _Stepwise(_PlacedExecutable):
+    """Runs a graph that spans devices one operation at a time, each on its operands' device. No
+    library can run it as one program."""
 
-    def __call__(self, inputs: Sequence[Any], repeat: int = 1) -> list[Any]:
+    def __call__(self, inputs: Sequence[Operand], repeat: int = 1) -> list[Operand]:
         for _ in range(repeat):
             with np.errstate(all="ignore"):
                 outputs = self.graph(*self.values_of(inputs))

@@ -1,11 +1,10 @@
-"""Brings a graph down to the primitives that a device's table has."""
+"""Rewrites a graph into the primitives that a device's table of lowerings has."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -20,8 +19,8 @@ KERNEL = "_kernel"
 
 
 def prepare(graph: Graph, has_kernel: Callable[[Node], bool]) -> Graph:
-    """The simplified graph. A node that could be expanded stays whole if it `has_kernel`, and its
-    primitive's name then ends in KERNEL."""
+    """The simplified graph, with composite primitives expanded. A node for which `has_kernel` is
+    true is kept whole, and the table finds it under its primitive's name followed by KERNEL."""
 
     def marked(graph: Graph) -> Graph:
         return Graph(graph.inputs, tuple(map(mark, graph.nodes)), graph.outputs)
@@ -44,8 +43,9 @@ def _is_floating_work(node: Node) -> bool:
 
 
 @functools.cache
-def _variant(primitive: Primitive, suffix: str, expand: Any) -> Primitive:
-    """A marked copy for this pass alone, which stays out of the set that executors must cover."""
+def _variant(primitive: Primitive, suffix: str, expand: Callable[..., Value] | None) -> Primitive:
+    """A copy of `primitive` with another name and expansion. It is taken out of PRIMITIVES again,
+    since executors need not cover it."""
     variant = dataclasses.replace(primitive, name=primitive.name + suffix, expand=expand)
     PRIMITIVES.pop(variant.name, None)
     return variant
@@ -64,7 +64,7 @@ def _on_the_host(primitive: Primitive) -> Callable[..., Value]:
     return lambda *values: host_call(call, values, [type_of(values[0])], name)[0]
 
 
-# Rare primitives that the libraries do not both have, written once in terms of the others.
+# Rare primitives that PyTorch or JAX lacks, each written in other primitives or as a host call.
 COMPOSITES: dict[Primitive, Callable[..., Value]] = {
     P.spacing: _spacing,
     special.erfcx: special.composed_erfcx,

@@ -1,17 +1,18 @@
 """Lowerings that move, reduce, index and multiply whole arrays. None writes to an operand."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
+from torch import Tensor
 
 from ... import _primitives as P
 from ..._core import Node, Shape
 from ..._primitives.contraction import label_sizes
 from ..._primitives.regions import coverage
 from ..accelerator.evaluation import Lowering, as_concatenation, ascending, simple
-from .dtypes import Tensor, converted, ordered
+from .dtypes import comparable, converted
+from .run import TorchRun
 
 aten = torch.ops.aten
 
@@ -21,7 +22,7 @@ def _broadcast(x: Tensor, *, shape: Shape, axes: Shape) -> Tensor:
 
 
 def view(x: Tensor, region: P.Region) -> Tensor:
-    """A region with positive steps."""
+    """A view of a region of `x`. The region's steps must be positive."""
     for axis, positions in enumerate(region):
         if len(positions) != x.shape[axis]:
             x = aten.slice.Tensor(x, axis, positions.start, positions.stop, positions.step)
@@ -57,11 +58,11 @@ def _assemble(*pieces: Tensor, shape: Shape, regions: tuple[P.Region, ...]) -> T
     return result
 
 
-def _unfold(x: Tensor, *, window: Any) -> Tensor:
+def _unfold(x: Tensor, *, window: P.Window) -> Tensor:
     return x.as_strided(window.shape(tuple(x.shape)), window.strides(x.stride()))
 
 
-def _fold(run: Any, node: Node, x: Tensor) -> Tensor:
+def _fold(run: TorchRun, node: Node, x: Tensor) -> Tensor:
     window = node.params["window"]
     shape, first = node.outputs[0].shape, x.dim() - 2 * len(window.size)
     for place in reversed(range(len(window.size))):
@@ -76,10 +77,10 @@ def _fold(run: Any, node: Node, x: Tensor) -> Tensor:
     return x
 
 
-def _extreme(function: Any) -> Lowering:
-    def lower(run: Any, node: Node, x: Tensor) -> Tensor:
+def _extreme(function: Callable[..., Tensor]) -> Lowering:
+    def lower(run: TorchRun, node: Node, x: Tensor) -> Tensor:
         dtype = node.inputs[0].dtype
-        return ordered(function(ordered(x, dtype), node.params["axes"]), dtype)
+        return comparable(function(comparable(x, dtype), node.params["axes"]), dtype)
 
     return lower
 
@@ -94,20 +95,22 @@ def _product(x: Tensor, *, axes: Shape) -> Tensor:
     return x
 
 
-def _cumulative(run: Any, node: Node, x: Tensor) -> Tensor:
+def _cumulative(run: TorchRun, node: Node, x: Tensor) -> Tensor:
     operation, axis, dtype = node.params["operation"], node.params["axis"], node.inputs[0].dtype
     if operation in ("add", "multiply"):
         return converted((torch.cumsum if operation == "add" else torch.cumprod)(x, axis), x.dtype)
     function = torch.cummax if operation == "maximum" else torch.cummin
-    return ordered(function(ordered(x, dtype), axis)[0], dtype)
+    return comparable(function(comparable(x, dtype), axis)[0], dtype)
 
 
-def _argsort(run: Any, node: Node, x: Tensor) -> Tensor:
-    keys = converted(x, torch.uint8) if x.dtype == torch.bool else ordered(x, node.inputs[0].dtype)
+def _argsort(run: TorchRun, node: Node, x: Tensor) -> Tensor:
+    keys = (
+        converted(x, torch.uint8) if x.dtype == torch.bool else comparable(x, node.inputs[0].dtype)
+    )
     return torch.argsort(keys, dim=node.params["axis"], stable=True)
 
 
-def _contract(run: Any, node: Node, left: Tensor, right: Tensor) -> Tensor:
+def _contract(run: TorchRun, node: Node, left: Tensor, right: Tensor) -> Tensor:
     labels = node.params["labels"]
     sizes = label_sizes(node.inputs[0], node.inputs[1], labels)
     shared = [n for n in labels.result if n in labels.left and n in labels.right]
@@ -134,14 +137,15 @@ def _contract(run: Any, node: Node, left: Tensor, right: Tensor) -> Tensor:
 
 
 def _rows(x: Tensor, indices: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """`x` with its indexed axes as one, and the flat vector of clamped positions along that."""
+    """`x` with its indexed axes flattened into one, and the clamped indices as a vector of
+    positions along that axis."""
     flat = torch.clamp(indices[0], 0, x.shape[0] - 1)
     for axis, index in enumerate(indices[1:], start=1):
         flat = flat * x.shape[axis] + torch.clamp(index, 0, x.shape[axis] - 1)
     return x.flatten(0, len(indices) - 1), flat.reshape(-1)
 
 
-def _gather(run: Any, node: Node, x: Tensor, *indices: Tensor) -> Tensor:
+def _gather(run: TorchRun, node: Node, x: Tensor, *indices: Tensor) -> Tensor:
     rows, positions = _rows(x, indices)
     return torch.index_select(rows, 0, positions).reshape(node.outputs[0].shape)
 
@@ -149,13 +153,14 @@ def _gather(run: Any, node: Node, x: Tensor, *indices: Tensor) -> Tensor:
 _REDUCERS = {"multiply": "prod", "maximum": "amax", "minimum": "amin"}
 
 
-def _scatter(run: Any, node: Node, x: Tensor, updates: Tensor, *indices: Tensor) -> Tensor:
+def _scatter(run: TorchRun, node: Node, x: Tensor, updates: Tensor, *indices: Tensor) -> Tensor:
     operation, dtype = node.params["operation"], node.inputs[0].dtype
     rows, positions = _rows(x, indices)
     count = positions.shape[0]
     updates = updates.reshape(count, *rows.shape[1:])
     if operation == "set":
-        # A device writes in any order, so each write to a slot is given the last one's value.
+        # A device writes in any order. So all writes to one element are given the value of the
+        # last, which is the one that NumPy keeps.
         order = torch.arange(count, device=x.device)
         last = torch.scatter_reduce(order.new_zeros(rows.shape[0]), 0, positions, order, "amax")
         winners = torch.index_select(updates, 0, torch.index_select(last, 0, positions))
@@ -165,7 +170,7 @@ def _scatter(run: Any, node: Node, x: Tensor, updates: Tensor, *indices: Tensor)
     if operation == "add":
         return converted(torch.index_add(rows, 0, positions, updates), x.dtype).reshape(x.shape)
     spread = positions.reshape(count, *[1] * (updates.dim() - 1)).expand(updates.shape)
-    key = (lambda y: y) if operation == "multiply" else (lambda y: ordered(y, dtype))
+    key = (lambda y: y) if operation == "multiply" else (lambda y: comparable(y, dtype))
     result = key(torch.scatter_reduce(key(rows), 0, spread, key(updates), _REDUCERS[operation]))
     return converted(result, x.dtype).reshape(x.shape)
 

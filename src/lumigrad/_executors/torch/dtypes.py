@@ -4,32 +4,31 @@ PyTorch has almost no kernels for unsigned integers wider than a byte, so those 
 signed integers with the same bits. Most arithmetic cannot tell the difference.
 """
 
-from typing import Any
-
 import numpy as np
 import torch
+from torch import Tensor
 
-Tensor = Any
 
-
-def is_disguised(dtype: np.dtype) -> bool:
+def is_held_as_signed(dtype: np.dtype) -> bool:
     return dtype.kind == "u" and dtype.itemsize > 1
 
 
 def held_as(dtype: np.dtype, has_float64: bool) -> np.dtype:
-    if is_disguised(dtype):
+    """The dtype of the tensor that holds an array of `dtype`."""
+    if is_held_as_signed(dtype):
         return np.dtype(f"i{dtype.itemsize}")
     narrower = {} if has_float64 else {"float64": "float32", "complex128": "complex64"}
     return np.dtype(narrower.get(dtype.name, dtype.name))
 
 
-def converted(x: Tensor, dtype: Any) -> Tensor:
+def converted(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x if x.dtype == dtype else torch.ops.aten._to_copy(x, dtype=dtype)
 
 
-def ordered(x: Tensor, dtype: np.dtype) -> Tensor:
-    """A tensor that compares as `x` does in `dtype`. Applying it again gives `x` back."""
-    return torch.bitwise_xor(x, -(1 << (8 * dtype.itemsize - 1))) if is_disguised(dtype) else x
+def comparable(x: Tensor, dtype: np.dtype) -> Tensor:
+    """A tensor that PyTorch orders as NumPy orders `x` in `dtype`. For an unsigned integer that is
+    held as signed, this flips the top bit, so applying it twice gives `x` back."""
+    return torch.bitwise_xor(x, -(1 << (8 * dtype.itemsize - 1))) if is_held_as_signed(dtype) else x
 
 
 def widened(x: Tensor, dtype: np.dtype) -> Tensor:

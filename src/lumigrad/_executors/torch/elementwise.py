@@ -1,15 +1,16 @@
 """Elementwise lowerings, with NumPy's answers where PyTorch's differ or it has none."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..._core import Node
 from ..._primitives.random_bits import KEY_PARITY, ROTATIONS
 from ..accelerator.evaluation import Lowering, simple
-from .dtypes import Tensor, converted, is_disguised, ordered, widened
+from .dtypes import comparable, converted, is_held_as_signed, widened
+from .run import TorchRun
 
 _SAME_NAME = (
     "add subtract negative multiply divide bitwise_and bitwise_or bitwise_xor copysign nextafter "
@@ -31,17 +32,17 @@ _OTHER_NAME = {
 
 
 def _typed(function: Callable[..., Tensor]) -> Lowering:
-    """For a function that takes the operands' NumPy dtype first."""
+    """The lowering for a function that takes the operands' NumPy dtype and then the operands."""
     return lambda run, node, *tensors: function(node.inputs[0].dtype, *tensors)
 
 
-def _comparison(function: Any) -> Lowering:
-    return _typed(lambda dtype, x, y: function(ordered(x, dtype), ordered(y, dtype)))
+def _comparison(function: Callable[..., Tensor]) -> Lowering:
+    return _typed(lambda dtype, x, y: function(comparable(x, dtype), comparable(y, dtype)))
 
 
-def _extreme(function: Any) -> Lowering:
+def _extreme(function: Callable[..., Tensor]) -> Lowering:
     return _typed(
-        lambda dtype, x, y: ordered(function(ordered(x, dtype), ordered(y, dtype)), dtype)
+        lambda dtype, x, y: comparable(function(comparable(x, dtype), comparable(y, dtype)), dtype)
     )
 
 
@@ -76,20 +77,20 @@ def _right_shift(dtype: np.dtype, x: Tensor, count: Tensor) -> Tensor:
     if dtype.kind == "i":
         return torch.bitwise_right_shift(x, torch.where(inside, count, last))
     shifted = torch.bitwise_right_shift(x, count)
-    if is_disguised(dtype):
+    if is_held_as_signed(dtype):
         copies_of_sign = torch.bitwise_left_shift(torch.full_like(x, -2), last - count)
         shifted = torch.bitwise_and(shifted, torch.bitwise_not(copies_of_sign))
     return torch.where(inside, shifted, 0)
 
 
 def _unsigned_quotient(dtype: np.dtype, x: Tensor, y: Tensor) -> Tensor:
-    """For a divisor that is not zero."""
+    """x // y for unsigned integers that are held as signed ones. `y` must not be zero."""
     if dtype.itemsize < 8:
         return converted(torch.floor_divide(widened(x, dtype), widened(y, dtype)), x.dtype)
     # Half of x is not negative, and twice its quotient is too small by at most one.
     half = torch.bitwise_and(torch.bitwise_right_shift(x, 1), 2**63 - 1)
     guess = torch.where(y < 0, 0, 2 * torch.floor_divide(half, y))
-    return guess + (ordered(x - guess * y, dtype) >= ordered(y, dtype))
+    return guess + (comparable(x - guess * y, dtype) >= comparable(y, dtype))
 
 
 def _safe_divisor(dtype: np.dtype, y: Tensor) -> Tensor:
@@ -106,7 +107,7 @@ def _floor_divide(dtype: np.dtype, x: Tensor, y: Tensor) -> Tensor:
     return torch.where(divisor == y, torch.floor_divide(x, divisor), x * y)
 
 
-def _remainder(function: Any, dtype: np.dtype, x: Tensor, y: Tensor) -> Tensor:
+def _remainder(function: Callable[..., Tensor], dtype: np.dtype, x: Tensor, y: Tensor) -> Tensor:
     if dtype.kind == "f":
         rest = function(x, y)
         return torch.copysign(rest, y) if function is torch.remainder else rest
@@ -122,7 +123,7 @@ def _gcd(dtype: np.dtype, x: Tensor, y: Tensor) -> Tensor:
         return converted(torch.gcd(widened(x, dtype), widened(y, dtype)), x.dtype)
     # Three steps of Euclid's algorithm bring both below 2**63, unless they finish it.
     for _ in range(3):
-        x, y = torch.where(y == 0, x, y), _remainder(None, dtype, x, y)
+        x, y = torch.where(y == 0, x, y), _remainder(torch.fmod, dtype, x, y)
     return torch.where(y == 0, x, torch.gcd(torch.where(y == 0, 1, x), y))
 
 
@@ -133,10 +134,10 @@ def _bitwise_count(dtype: np.dtype, x: Tensor) -> Tensor:
     return converted(ones.sum(-1), torch.uint8)
 
 
-def _cast(run: Any, node: Node, x: Tensor) -> Tensor:
+def _cast(run: TorchRun, node: Node, x: Tensor) -> Tensor:
     source, target = node.inputs[0].dtype, node.params["to"]
     held = run.dtype(target)
-    if is_disguised(source):
+    if is_held_as_signed(source):
         x = widened(x, source)
     if source == np.uint64 and target.kind == "f":
         # Halving keeps the lowest bit, so that the one rounding goes the right way.
@@ -149,7 +150,7 @@ def _cast(run: Any, node: Node, x: Tensor) -> Tensor:
     return converted(x, held)
 
 
-def _bitcast(run: Any, node: Node, x: Tensor) -> Tensor:
+def _bitcast(run: TorchRun, node: Node, x: Tensor) -> Tensor:
     source, target = node.inputs[0].dtype, node.params["to"]
     if run.device.has_float64 or np.dtype(np.float64) not in (source, target):
         return x.view(run.dtype(target))

@@ -1,11 +1,12 @@
-"""Lowerings of factorisations and solves. None raises, since a check follows each."""
+"""Lowerings of factorisations and solves. A factorisation never raises: it gives a flag for each
+matrix, which a later `check` node tests."""
 
 from collections.abc import Callable, Sequence
 
 import torch
+from torch import Tensor
 
 from ..accelerator.evaluation import Lowering, simple
-from .dtypes import Tensor
 
 
 def _lu(x: Tensor) -> Sequence[Tensor]:
@@ -33,7 +34,8 @@ def _cholesky(x: Tensor) -> Sequence[Tensor]:
 
 
 def _with_success(function: Callable[..., Sequence[Tensor]]) -> Lowering:
-    """For a solver that raises by itself, and does not say for which matrix."""
+    """The lowering for a PyTorch function that raises on failure. The error does not say which
+    matrix failed, so all flags are then false."""
 
     def lower(x: Tensor, **params: bool) -> Sequence[Tensor]:
         try:

@@ -1,15 +1,14 @@
 """Convolution, max pooling and batch norm. PyTorch hands these to cuDNN or its counterpart."""
 
-from typing import Any
-
 import torch
+from torch import Tensor
 
 from ..._core import Node
 from ..._primitives.convolution import Sliding
 from ..accelerator.evaluation import Lowering, simple
 from ..accelerator.preparing import KERNEL
 from .arrays import dense_copy, view
-from .dtypes import Tensor
+from .run import TorchRun
 
 aten = torch.ops.aten
 
@@ -22,7 +21,8 @@ def has_kernel(node: Node) -> bool:
 
 
 def _split_padding(sliding: Sliding) -> tuple[list[int], list[tuple[int, int]]]:
-    """What a kernel can add to both ends of each axis, and the rest."""
+    """The padding that PyTorch's kernel can add itself, which is equal at both ends of an axis, and
+    the rest."""
     both = [min(pair) for pair in sliding.padding]
     return both, [(a - n, b - n) for (a, b), n in zip(sliding.padding, both, strict=True)]
 
@@ -32,7 +32,7 @@ def _padded(x: Tensor, sliding: Sliding) -> Tensor:
     return aten.constant_pad_nd(x, widths) if any(widths) else x
 
 
-def _geometry(sliding: Sliding, groups: int) -> tuple[Any, ...]:
+def _geometry(sliding: Sliding, groups: int) -> tuple[object, ...]:
     _, stride, dilation = sliding.window
     return stride, _split_padding(sliding)[0], dilation, False, [0] * len(stride), groups
 
@@ -41,7 +41,7 @@ def _convolution(x: Tensor, weight: Tensor, *, sliding: Sliding, groups: int) ->
     return aten.convolution(_padded(x, sliding), weight, None, *_geometry(sliding, groups))
 
 
-def _convolution_input(run: Any, node: Node, weight: Tensor, output: Tensor) -> Tensor:
+def _convolution_input(run: TorchRun, node: Node, weight: Tensor, output: Tensor) -> Tensor:
     sliding, shape = node.params["sliding"], node.outputs[0].shape
     rest = [(0, 0), (0, 0), *_split_padding(sliding)[1]]
     pairs = list(zip(shape, rest, strict=True))
@@ -52,7 +52,7 @@ def _convolution_input(run: Any, node: Node, weight: Tensor, output: Tensor) -> 
     return view(result[0], tuple(range(before, before + size) for size, (before, _) in pairs))
 
 
-def _convolution_weight(run: Any, node: Node, x: Tensor, output: Tensor) -> Tensor:
+def _convolution_weight(run: TorchRun, node: Node, x: Tensor, output: Tensor) -> Tensor:
     sliding = node.params["sliding"]
     like, x = output.new_empty(node.outputs[0].shape), _padded(x, sliding)
     geometry = _geometry(sliding, node.params["groups"])
@@ -60,8 +60,8 @@ def _convolution_weight(run: Any, node: Node, x: Tensor, output: Tensor) -> Tens
 
 
 def _pooling_fits(sliding: Sliding) -> bool:
-    """PyTorch pads both ends alike, by at most half a window, and may look at padding alone only
-    if the window is dilated."""
+    """Whether PyTorch's pooling can do this padding: equal at both ends, and at most half a window.
+    A dilated window must have none, since it might see only padding."""
     window = sliding.window
     even = sliding._replace(padding=tuple((before, before) for before, _ in sliding.padding))
     axes = zip(sliding.padding, window.size, window.dilation, strict=True)
@@ -71,7 +71,8 @@ def _pooling_fits(sliding: Sliding) -> bool:
 
 
 class _Pooling:
-    """PyTorch's 2-D or 3-D kernel, on one image with a channel for each leading position."""
+    """Runs PyTorch's 2-D or 3-D max pooling on `x`, and keeps the indices of the maxima for the
+    derivatives."""
 
     def __init__(self, x: Tensor, sliding: Sliding) -> None:
         self._ones = (1,) * (len(sliding.lengths) == 1)

@@ -5,25 +5,27 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from torch import Tensor
 
 from ..._core import Graph, Variable
-from ..accelerator.evaluation import host_calls
+from ..accelerator.evaluation import describe_host_calls
 from ..accelerator.preparing import prepare
 from .arrays import dense_copy
-from .dtypes import Tensor
+from .hardware import TorchHardware
+from .lowerings import LOWERINGS, needs_host
 from .networks import has_kernel
-from .run import TorchRun, needs_host
-
-if TYPE_CHECKING:
-    from .device import TorchDevice
+from .run import TorchRun
 
 
 class TorchProgram:
     def __init__(
-        self, device: TorchDevice, graph: Graph, updates: Mapping[int, int], repeats: bool
+        self,
+        device: TorchHardware,
+        graph: Graph,
+        updates: Mapping[int, int],
+        is_whole_function: bool,
     ) -> None:
         self._device, self._updates = device, updates
         self._graph = prepare(graph, has_kernel)
@@ -31,37 +33,41 @@ class TorchProgram:
             v: device.upload(np.asarray(v.constant)) for v in _constants(self._graph)
         }
         self._capture: _Capture | None = None
-        self._first: list[Any] | None = None  # weak references to the first call's inputs
+        self._first_inputs: list[weakref.ref[Tensor]] | None = (
+            None  # weak references to the first call's inputs
+        )
         self._changing: set[int] = set(updates.values())
         self._lock = threading.Lock()
-        self._obstacle = None  # why there is no CUDA graph
-        if not repeats or not device.captures:
-            self._obstacle = f"{device} has no CUDA graphs"
+        self._why_no_capture = None  # why there is no CUDA graph
+        if not is_whole_function or not device.captures:
+            self._why_no_capture = f"{device} has no CUDA graphs"
         elif waiting := next(filter(needs_host, self._graph.walk()), None):
-            self._obstacle = f"its {waiting.primitive.name} waits for the host"
+            self._why_no_capture = f"its {waiting.primitive.name} waits for the host"
 
     def __call__(self, arrays: list[Tensor]) -> list[Tensor]:
         with self._device.exact():
-            outputs = None if self._obstacle else self._replay(arrays)
+            outputs = None if self._why_no_capture else self._replay(arrays)
             if outputs is None:
                 run, outputs = self._launch(arrays)
-                run.settle()
+                run.raise_pending()
         for position, target in self._updates.items():
             arrays[target] = outputs[position]
         return [x for position, x in enumerate(outputs) if position not in self._updates]
 
     def _launch(self, arrays: Sequence[Tensor]) -> tuple[TorchRun, list[Tensor]]:
-        run = TorchRun(self._device, self._constants)
+        run = TorchRun(LOWERINGS, self._device, self._constants)
         return run, run.evaluate(self._graph, arrays)
 
     def _replay(self, arrays: list[Tensor]) -> list[Tensor] | None:
-        """None if this call has to launch its kernels one by one."""
+        """Run the CUDA graph, capturing it first if need be. None means that this call has to
+        launch its kernels one by one."""
         with self._lock:
-            if self._first is None:
-                # A function may be called only once, and the second call shows which inputs stay.
-                self._first = [weakref.ref(x) for x in arrays]
+            if self._first_inputs is None:
+                # Capturing waits for a second call. There may be none, and comparing the two shows
+                # which inputs stay the same.
+                self._first_inputs = [weakref.ref(x) for x in arrays]
                 return None
-            pairs = enumerate(zip(arrays, self._first, strict=True))
+            pairs = enumerate(zip(arrays, self._first_inputs, strict=True))
             changed = {position for position, (new, old) in pairs if new is not old()}
             if self._capture is None or not changed <= self._changing:
                 self._changing |= changed
@@ -70,16 +76,19 @@ class TorchProgram:
                     self._capture = _Capture(self._device, self._launch, arrays, self._changing)
                 except RuntimeError as error:
                     cause = str(error).partition("\n")[0]
-                    self._obstacle = f"capturing it failed ({cause})"
+                    self._why_no_capture = f"capturing it failed ({cause})"
                     return None
             return self._capture.replay(arrays)
 
     def describe(self) -> list[str]:
         count = sum(1 for _ in self._graph.walk())
         how = "replayed as one CUDA graph from the second call on"
-        if self._obstacle:
-            how = f"launched one by one, since {self._obstacle}"
-        return [f"{count} PyTorch operations on {self._device}, {how}", *host_calls(self._graph)]
+        if self._why_no_capture:
+            how = f"launched one by one, since {self._why_no_capture}"
+        return [
+            f"{count} PyTorch operations on {self._device}, {how}",
+            *describe_host_calls(self._graph),
+        ]
 
 
 class _Capture:
@@ -88,7 +97,7 @@ class _Capture:
 
     def __init__(
         self,
-        device: TorchDevice,
+        device: TorchHardware,
         launch: Callable[[Sequence[Tensor]], tuple[TorchRun, list[Tensor]]],
         arrays: Sequence[Tensor],
         changing: set[int],

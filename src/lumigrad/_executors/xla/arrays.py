@@ -1,31 +1,30 @@
 """Lowerings that move, reduce, index and multiply whole arrays."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
 from ... import _primitives as P
 from ..._core import Node, Shape
 from ..._primitives.regions import as_slices, coverage
-from ..accelerator.evaluation import Lowering, as_concatenation, ascending, simple
+from ..accelerator.evaluation import GraphRun, Lowering, as_concatenation, ascending, simple
 
 
-def _slice(x: Any, *, region: P.Region) -> Any:
+def _slice(x: Array, *, region: P.Region) -> Array:
     region, axes = ascending(region)
     starts, stops, steps = ([getattr(r, end) for r in region] for end in ("start", "stop", "step"))
     return lax.rev(lax.slice(x, starts, stops, steps), axes)
 
 
-def _update(x: Any, update: Any, *, region: P.Region) -> Any:
+def _update(x: Array, update: Array, *, region: P.Region) -> Array:
     if all(r.step == 1 or len(r) == 1 for r in region):
         return lax.dynamic_update_slice(x, update, [r.start for r in region])
     return x.at[as_slices(region)].set(update)
 
 
-def _assemble(*pieces: Any, shape: Shape, regions: tuple[P.Region, ...]) -> Any:
+def _assemble(*pieces: Array, shape: Shape, regions: tuple[P.Region, ...]) -> Array:
     if tiling := as_concatenation(shape, regions):
         return jnp.concatenate([pieces[place] for place in tiling[1]], tiling[0])
     result, disjoint = jnp.zeros(shape, pieces[0].dtype), coverage(shape, regions)[0]
@@ -35,7 +34,7 @@ def _assemble(*pieces: Any, shape: Shape, regions: tuple[P.Region, ...]) -> Any:
     return result
 
 
-def _unfold(run: Any, node: Node, x: Any) -> Any:
+def _unfold(run: GraphRun, node: Node, x: Array) -> Array:
     window = node.params["window"]
     for axis, (size, stride, dilation) in enumerate(
         zip(*window, strict=True), x.ndim - len(window.size)
@@ -46,7 +45,7 @@ def _unfold(run: Any, node: Node, x: Any) -> Any:
     return x
 
 
-def _fold(run: Any, node: Node, x: Any) -> Any:
+def _fold(run: GraphRun, node: Node, x: Array) -> Array:
     window, shape = node.params["window"], node.outputs[0].shape
     first, zero = len(shape) - len(window.size), jnp.zeros((), x.dtype)
     for axis in reversed(range(first, len(shape))):
@@ -60,11 +59,11 @@ def _fold(run: Any, node: Node, x: Any) -> Any:
     return x
 
 
-def _reduction(function: Any) -> Lowering:
+def _reduction(function: Callable[..., Array]) -> Lowering:
     return simple(lambda x, *, axes: function(x, axes).astype(x.dtype))
 
 
-def _cumulative(x: Any, *, operation: str, axis: int) -> Any:
+def _cumulative(x: Array, *, operation: str, axis: int) -> Array:
     if x.dtype == bool:
         either = operation in ("add", "maximum")
         return (lax.cummax if either else lax.cummin)(x.astype(np.uint8), axis) != 0
@@ -72,7 +71,7 @@ def _cumulative(x: Any, *, operation: str, axis: int) -> Any:
     return getattr(lax, functions[operation])(x, axis)
 
 
-def _contract(left: Any, right: Any, *, labels: P.Labels) -> Any:
+def _contract(left: Array, right: Array, *, labels: P.Labels) -> Array:
     both = [label for label in labels.left if label in labels.right]
     shared = [label for label in both if label in labels.result]
     summed = [label for label in both if label not in labels.result]
@@ -85,22 +84,23 @@ def _contract(left: Any, right: Any, *, labels: P.Labels) -> Any:
     return product.transpose([order.index(label) for label in labels.result])
 
 
-def _fft(x: Any, *, transform: str, axis: int, length: int, norm: str) -> Any:
+def _fft(x: Array, *, transform: str, axis: int, length: int, norm: str) -> Array:
     return getattr(jnp.fft, transform)(x, length, axis, norm)
 
 
-def _clamped(x: Any, indices: Sequence[Any]) -> tuple[Any, ...]:
+def _clamped(x: Array, indices: Sequence[Array]) -> tuple[Array, ...]:
     return tuple(jnp.clip(index, 0, n - 1) for index, n in zip(indices, x.shape, strict=False))
 
 
-def _gather(x: Any, *indices: Any) -> Any:
+def _gather(x: Array, *indices: Array) -> Array:
     return x.at[_clamped(x, indices)].get(mode="promise_in_bounds")
 
 
-def _scatter(x: Any, updates: Any, *indices: Any, operation: str) -> Any:
+def _scatter(x: Array, updates: Array, *indices: Array, operation: str) -> Array:
     where = _clamped(x, indices)
     if operation == "set" and where[0].size > 1:
-        # XLA writes in any order, so each write to a slot is given the last one's value.
+        # XLA writes in any order. So all writes to one element are given the value of the last,
+        # which is the one that NumPy keeps.
         order = jnp.arange(where[0].size).reshape(where[0].shape)
         last = jnp.zeros(x.shape[: len(where)], order.dtype).at[where].max(order)
         updates = updates.reshape(order.size, *x.shape[len(where) :])[last[where]]

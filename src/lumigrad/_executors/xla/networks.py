@@ -1,14 +1,14 @@
 """Convolution as XLA's own operation. Pooling and batch norm are expanded, and XLA fuses them."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
 
 import jax
-from jax import lax
+from jax import Array, lax
 
 from ..._core import Node
 from ..._primitives.convolution import Sliding
-from ..accelerator.evaluation import Lowering, simple
+from ..accelerator.evaluation import GraphRun, Lowering, simple
 from ..accelerator.preparing import KERNEL
 
 
@@ -16,7 +16,7 @@ def has_kernel(node: Node) -> bool:
     return node.primitive.name + KERNEL in LOWERINGS
 
 
-def _convolution(x: Any, weight: Any, *, sliding: Sliding, groups: int) -> Any:
+def _convolution(x: Array, weight: Array, *, sliding: Sliding, groups: int) -> Array:
     return lax.conv_general_dilated(
         x,
         weight,
@@ -28,16 +28,16 @@ def _convolution(x: Any, weight: Any, *, sliding: Sliding, groups: int) -> Any:
     )
 
 
-def _transposed(node: Node, function: Any, output: Any) -> Any:
+def _transposed(node: Node, function: Callable[..., Array], output: Array) -> Array:
     like = jax.ShapeDtypeStruct(node.outputs[0].shape, node.outputs[0].dtype)
     return jax.linear_transpose(functools.partial(function, **node.params), like)(output)[0]
 
 
-def _convolution_input(run: Any, node: Node, weight: Any, output: Any) -> Any:
+def _convolution_input(run: GraphRun, node: Node, weight: Array, output: Array) -> Array:
     return _transposed(node, functools.partial(_convolution, weight=weight), output)
 
 
-def _convolution_weight(run: Any, node: Node, x: Any, output: Any) -> Any:
+def _convolution_weight(run: GraphRun, node: Node, x: Array, output: Array) -> Array:
     return _transposed(node, functools.partial(_convolution, x), output)
 
 

@@ -4,54 +4,63 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Collection, Mapping
-from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager, nullcontext
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from ..._core import Graph
 from ..._passes import roll_loops
-from ..accelerator.evaluation import host_calls
+from ..._primitives.host import host_call_p
+from ..accelerator.evaluation import describe_host_calls
 from ..accelerator.preparing import prepare
+from .lowerings import LOWERINGS
 from .networks import has_kernel
-from .run import XlaRun, can_fail
-
-if TYPE_CHECKING:
-    from .device import XlaDevice
+from .run import CheckStatus, XlaRun, can_fail
 
 
 class XlaProgram:
-    """XLA cannot raise, so the program runs to its end and reports its first failed check. It then
-    hands the old values back in place of the updates, since their buffers may have been donated."""
+    """XLA cannot raise, so the program runs to its end and reports its first failed check. After a
+    failure it returns the old values of the updated inputs, since their buffers may have been
+    donated."""
 
     def __init__(
-        self, device: XlaDevice, graph: Graph, updates: Mapping[int, int], donated: Collection[int]
+        self,
+        name: str,
+        target: jax.Device,
+        graph: Graph,
+        updates: Mapping[int, int],
+        donated: Collection[int],
     ) -> None:
-        self._device, self._updates, self._donated = device, updates, donated
+        self._where = f"{name} ({target.device_kind})"
+        self._updates, self._donated = updates, donated
         self._graph = graph = prepare(roll_loops(graph), has_kernel)
-        self._run = run = XlaRun(graph)
+        self._run = run = XlaRun(LOWERINGS, graph)
         self._can_fail = any(map(can_fail, graph.walk()))
-        # A host call leaves its exception with the run, so such calls take turns.
-        calls_host = any(node.primitive.name == "host_call" for node in graph.walk())
-        self._turn: Any = threading.RLock() if calls_host else nullcontext()
+        # A host call stores its exception in the XlaRun, so only one thread at a time may run such
+        # a program.
+        calls_host = any(node.primitive is host_call_p for node in graph.walk())
+        self._lock: AbstractContextManager[object] = (
+            threading.RLock() if calls_host else nullcontext()
+        )
 
-        def step(*arrays: Any) -> Any:
-            outputs, status, details = run.trace(graph, arrays)
+        def step(*arrays: Array) -> tuple[list[Array], CheckStatus]:
+            outputs, checks = run.trace(graph, arrays)
             for position in updates if self._can_fail else ():
                 old = arrays[updates[position]]
-                outputs[position] = jnp.where(status == 0, outputs[position], old)
-            return outputs, status, details
+                outputs[position] = jnp.where(checks.first_failure == 0, outputs[position], old)
+            return outputs, checks
 
-        place = jax.sharding.SingleDeviceSharding(device.target)
+        place = jax.sharding.SingleDeviceSharding(target)
         with jax.enable_x64(True):
             types = [jax.ShapeDtypeStruct(v.shape, v.dtype, sharding=place) for v in graph.inputs]
             function = jax.jit(step, donate_argnums=sorted(donated), out_shardings=place)
             self._compiled = function.lower(*types).compile()
 
-    def __call__(self, arrays: list[Any]) -> list[Any]:
-        with self._turn, jax.enable_x64(True):
-            outputs, status, details = self._compiled(*arrays)
+    def __call__(self, arrays: list[Array]) -> list[Array]:
+        with self._lock, jax.enable_x64(True):
+            outputs, (status, details) = self._compiled(*arrays)
             for position, target in self._updates.items():
                 if target in self._donated:
                     arrays[target] = outputs[position]
@@ -64,7 +73,7 @@ class XlaProgram:
     def describe(self) -> list[str]:
         count = sum(1 for _ in self._graph.walk())
         return [
-            f"{count} operations as one XLA program on {self._device} "
-            f"({self._device.target.device_kind}), {len(self._donated)} buffers donated",
-            *host_calls(self._graph),
+            f"{count} operations as one XLA program on {self._where}, "
+            f"{len(self._donated)} buffers donated",
+            *describe_host_calls(self._graph),
         ]

@@ -1,83 +1,92 @@
-"""Traces a graph into JAX: its checks, its control flow, and the whole table of lowerings."""
+"""Traces a graph into JAX. XLA cannot raise, so failed checks are carried along as values."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.experimental
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array
 
 from ... import _primitives as P
 from ..._core import Graph, Node, Variable, compact
-from ..accelerator.evaluation import Lowering, Run, scan_parts
-from . import arrays, elementwise, linalg, networks
+from ..accelerator.evaluation import GraphRun, Lowering
 
-# The number of the first node that failed, or 0, and each check's details by its number.
-Verdict = tuple[Any, dict[int, list[Any]]]
+
+class CheckStatus(NamedTuple):
+    """What the checks and host calls so far have found. They are numbered from 1."""
+
+    first_failure: Array  # its number, or 0 if none has failed
+    details: dict[int, list[Array]]  # the values for each one's error message
 
 
 def can_fail(node: Node) -> bool:
     return node.primitive.effect
 
 
-class XlaRun(Run):
-    def __init__(self, graph: Graph) -> None:
-        self.table = LOWERINGS
+class XlaRun(GraphRun):
+    def __init__(self, table: Mapping[str, Lowering], graph: Graph) -> None:
+        super().__init__(table)
         self._failing = list(dict.fromkeys(filter(can_fail, graph.walk())))
         self._numbers = {node: number for number, node in enumerate(self._failing, start=1)}
         self._raised: BaseException | None = None
-        self.verdict: Verdict = (None, {})
+        self.checks = CheckStatus(None, {})  # of the graph that is being traced
 
-    def constant(self, variable: Variable) -> Any:
+    def constant(self, variable: Variable) -> Array:
         assert variable.constant is not None
         return jnp.broadcast_to(np.array(compact(variable.constant)), variable.shape)
 
-    def trace(self, graph: Graph, arrays: Sequence[Any]) -> tuple[list[Any], Any, Any]:
-        outputs, verdict = self.within((jnp.zeros((), np.int32), {}), graph, arrays)
-        return outputs, *verdict
+    def trace(self, graph: Graph, arrays: Sequence[Array]) -> tuple[list[Array], CheckStatus]:
+        return self.within(CheckStatus(jnp.zeros((), np.int32), {}), graph, arrays)
 
-    def within(self, verdict: Verdict, graph: Graph, arrays: Sequence[Any]) -> tuple[Any, Verdict]:
-        """The outputs of a graph that starts from `verdict`, and the verdict after it."""
-        outer, self.verdict = self.verdict, verdict
+    def within(
+        self, checks: CheckStatus, graph: Graph, arrays: Sequence[Array]
+    ) -> tuple[list[Array], CheckStatus]:
+        """Trace `graph` with `checks` as the status before it. Gives its outputs and the status
+        after it."""
+        outer, self.checks = self.checks, checks
         outputs = self.evaluate(graph, arrays)
-        verdict, self.verdict = self.verdict, outer
-        return outputs, verdict
+        checks, self.checks = self.checks, outer
+        return outputs, checks
 
-    def with_room(self, *graphs: Graph) -> Verdict:
-        """The verdict with details for the checks of these graphs, since the type of what a loop
-        or a branch carries cannot change."""
+    def with_slots_for(self, *graphs: Graph) -> CheckStatus:
+        """The status, with zeros for the details of each check in these graphs. JAX needs that,
+        since what a loop or a branch carries cannot change its structure."""
         blanks = {
             self._numbers[node]: [jnp.zeros(v.shape, v.dtype) for v in _details_of(node)]
             for graph in graphs
             for node in filter(can_fail, graph.walk())
         }
-        return self.verdict[0], blanks | self.verdict[1]
+        return CheckStatus(self.checks.first_failure, blanks | self.checks.details)
 
-    def defer(self, holds: Any, node: Node, details: Sequence[Any]) -> list[Any]:
-        (status, known), number = self.verdict, self._numbers[node]
+    def defer(self, holds: Array, node: Node, details: Sequence[Array]) -> list[Array]:
+        """Trace a check. It changes the status only if it is the first to fail."""
+        (status, known), number = self.checks, self._numbers[node]
         fails = (status == 0) & ~holds
         if number in known:
             details = [jnp.where(fails, *pair) for pair in zip(details, known[number], strict=True)]
-        self.verdict = jnp.where(fails, np.int32(number), status), known | {number: list(details)}
+        status = jnp.where(fails, np.int32(number), status)
+        self.checks = CheckStatus(status, known | {number: list(details)})
         return []
 
-    def failure(self, number: int, details: dict[int, list[Any]]) -> BaseException:
+    def failure(self, number: int, details: dict[int, list[Array]]) -> BaseException:
+        """The exception to raise once the program has reported that node `number` failed."""
         node = self._failing[number - 1]
-        if node.primitive.name != "host_call":
+        if node.primitive is P.check_p:
             return node.params["failure"](*[np.array(detail)[()] for detail in details[number]])
         error, self._raised = self._raised, None
         assert error is not None
         return error
 
-    def host_call(self, node: Node, *operands: Any) -> list[Any]:
-        """Arrays cross as bytes: on the thread that calls back, JAX would narrow them."""
+    def host_call(self, node: Node, *operands: Array) -> list[Array]:
+        """Trace a call back to Python. Arrays are passed as bytes, since JAX would narrow 64-bit
+        dtypes on the thread that calls back."""
         sizes = [np.prod(v.shape, dtype=int) * v.dtype.itemsize for v in node.outputs]
 
-        def call(status: Any, *blocks: Any) -> list[np.ndarray]:
+        def call(status: Array, *blocks: Array) -> list[np.ndarray]:
             if not status:
                 pairs = zip(blocks, node.inputs, strict=True)
                 given = [np.array(block).view(v.dtype).reshape(v.shape) for block, v in pairs]
@@ -93,7 +102,9 @@ class XlaRun(Run):
         types = [jax.ShapeDtypeStruct((), bool)]
         types += [jax.ShapeDtypeStruct((size,), np.uint8) for size in sizes]
         blocks = [operand.reshape(-1).view(np.uint8) for operand in operands]
-        succeeded, *results = jax.experimental.io_callback(call, types, self.verdict[0], *blocks)
+        succeeded, *results = jax.experimental.io_callback(
+            call, types, self.checks.first_failure, *blocks
+        )
         self.defer(succeeded, node, ())
         pairs = zip(results, node.outputs, strict=True)
         return [block.view(v.dtype).reshape(v.shape) for block, v in pairs]
@@ -101,55 +112,3 @@ class XlaRun(Run):
 
 def _details_of(node: Node) -> Sequence[Variable]:
     return node.inputs[1:] if node.primitive is P.check_p else ()
-
-
-def _scan(run: XlaRun, node: Node, count: Any, *operands: Any) -> list[Any]:
-    body, length = node.params["body"], node.params["length"]
-    consts, carry, xs = scan_parts(node, operands)
-    ys = [jnp.zeros(y.shape, y.dtype) for y in node.outputs[1 + len(carry) :]]
-    count, steps = jnp.clip(count, 0, length), jnp.zeros((), np.int64)
-
-    def goes_on(state: Any) -> Any:
-        steps, carry, _, verdict = state
-        more = (steps < count) & (verdict[0] == 0)
-        return more & carry[0] if node.params["conditional"] else more
-
-    def step(state: Any) -> Any:
-        steps, carry, ys, verdict = state
-        row = count - 1 - steps if node.params["reverse"] else steps
-        rows = [lax.dynamic_index_in_dim(x, row, keepdims=False) for x in xs]
-        results, verdict = run.within(verdict, body, [*consts, *carry, *rows])
-        pairs = zip(ys, results[len(carry) :], strict=True)
-        ys = [lax.dynamic_update_index_in_dim(y, result, row, 0) for y, result in pairs]
-        return steps + 1, results[: len(carry)], ys, verdict
-
-    run.verdict = run.with_room(body)
-    if length:
-        steps, carry, ys, run.verdict = lax.while_loop(
-            goes_on, step, (steps, carry, ys, run.verdict)
-        )
-    return [steps, *carry, *ys]
-
-
-def _cond(run: XlaRun, node: Node, predicate: Any, *operands: Any) -> list[Any]:
-    if_true, if_false = node.params["if_true"], node.params["if_false"]
-    outputs, run.verdict = lax.cond(
-        predicate,
-        lambda verdict: run.within(verdict, if_true, operands),
-        lambda verdict: run.within(verdict, if_false, operands),
-        run.with_room(if_true, if_false),
-    )
-    return outputs
-
-
-LOWERINGS: dict[str, Lowering] = {
-    **elementwise.LOWERINGS,
-    **arrays.LOWERINGS,
-    **linalg.LOWERINGS,
-    **networks.LOWERINGS,
-    "check": lambda run, node, holds, *details: run.defer(holds, node, details),
-    "barrier": lambda run, node, *operands: lax.optimization_barrier(operands),
-    "scan": _scan,
-    "cond": _cond,
-    "host_call": XlaRun.host_call,
-}
