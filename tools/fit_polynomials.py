@@ -74,6 +74,14 @@ FITS = {
         (HALF_LOG, HALF_LOG),
         (5, 10),
     ),
+    "COTH": (
+        "r coth(r) = 1 + z p(z), with z = r^2",
+        lambda z: (mp.sqrt(z) * mp.coth(mp.sqrt(z)) - 1) / z,
+        lambda z: z,
+        0,
+        [HALF_LOG**2 / 4] * 2,
+        (2, 5),
+    ),
     "LOG": (
         "2 atanh(s) = 2 s + s z p(z), with z = s^2",
         lambda z: 2 * odd_tail(mp.atanh)[0](z),

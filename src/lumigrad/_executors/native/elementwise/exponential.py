@@ -1,6 +1,8 @@
 """exp and the functions built on it.
 
 All reduce x to n log 2 + r with |r| <= log(2) / 2, and take exp(r) from one polynomial.
+tanh and the logistic function end in a division anyway, so they take it as a ratio, which needs
+half as many terms.
 """
 
 import math
@@ -18,14 +20,16 @@ _EXP_LIMIT = {32: 150.0, 64: 1100.0}
 _EXP_FLOOR = {32: -253 * _LOG_TWO, 64: -2045 * _LOG_TWO}
 # Beyond this, tanh rounds to 1, and exp(-x) is lost beside exp(x).
 _SATURATED = {32: 10.0, 64: 20.0}
+# exp times 2 to this power is a normal number from -_EXP_LIMIT to twice _SATURATED.
+_LOGISTIC_BOOST = {32: 96, 64: 900}
 
 
 def _clamp(x: Lanes, limit: float) -> Lanes:
     return x.at_most(limit).at_least(-limit)
 
 
-def _reduce(x: Lanes) -> tuple[Whole, Lanes]:
-    whole = Whole(x, 1 / _LOG_TWO)
+def _reduce(x: Lanes, boost: int = 0) -> tuple[Whole, Lanes]:
+    whole = Whole(x, 1 / _LOG_TWO, boost)
     high, low = log_two_parts(x)
     return whole, whole.value.multiply_add(-low, whole.value.multiply_add(-high, x))
 
@@ -73,23 +77,31 @@ def _expm1(x: Lanes) -> Lanes:
 
 
 def _logistic(x: Lanes) -> Lanes:
-    small = _bounded_exp((-abs(x)).at_least(-_EXP_LIMIT[x.width]))
-    return where(x < 0, small, 1) / (small + 1)
+    # With q = r coth(r / 2), exp(x) is 2^n (q + r) / (q - r). Both terms of that ratio are scaled
+    # up, so that only the last division can underflow.
+    boost = _LOGISTIC_BOOST[x.width]
+    whole, r = _reduce(x.at_most(2 * _SATURATED[x.width]).at_least(-_EXP_LIMIT[x.width]), boost)
+    terms = (1, *coefficients.COTH[x.width])
+    q = (r * r).polynomial([2 * term / 4**k for k, term in enumerate(terms)])
+    above = whole.power_of_two() * (q + r)
+    return above / (q - r).multiply_add(2.0**boost, above)
 
 
 def _tanh(x: Lanes) -> Lanes:
     if x.target.has_masks and x.width == 32:
         return avx512.by_register(_tabulated_tanh, x)
-    # With e = expm1(2 |x|) / 2, tanh is e / (e + 1). Here r is half the usual remainder, and the
-    # error of log 2 in one part fades as fast as tanh flattens.
-    size = abs(x).at_most(_SATURATED[x.width])
-    whole = Whole(size, 2 / _LOG_TWO)
-    r = whole.value.multiply_add(-_LOG_TWO / 2, size)
-    halved = [term * 2 ** (k + 1) for k, term in enumerate(coefficients.EXP[x.width])]
-    power = whole.power_of_two()
-    rest = (r * r.polynomial(halved)).multiply_add(r, r)
-    e = power.multiply_add(rest, power.multiply_add(0.5, -0.5))
-    return (e / (e + 1)).copysign(x)
+    # With q = r coth(r), exp(2 |x|) is 2^n (q + r) / (q - r). Here r is half the usual remainder.
+    size = abs(x)
+    sign = x.view("u") ^ size.view("u")
+    r = size.at_most(_SATURATED[x.width])
+    whole = Whole(r, 2 / _LOG_TWO, boost=-1)
+    # log 2 happens to round well in float32, and its error fades as fast as tanh flattens.
+    for part in (_LOG_TWO,) if x.width == 32 else log_two_parts(x):
+        r = whole.value.multiply_add(-part / 2, r)
+    q = (r * r).polynomial((1, *coefficients.COTH[x.width]))
+    growth, total = whole.power_of_two() - 0.5, q + r  # growth is (2^n - 1) / 2
+    result = growth.multiply_add(total, r) / growth.multiply_add(total, q)
+    return (result.view("u") | sign).view("f")
 
 
 def _tabulated_tanh(x: Lanes) -> Lanes:
@@ -142,7 +154,7 @@ LOWERINGS = [
     Lowering("exp", "f", exp, 14),
     Lowering("exp2", "f", _exp2, 14),
     Lowering("expm1", "f", _expm1, 20),
-    Lowering("logistic", "f", _logistic, 24),
+    Lowering("logistic", "f", _logistic, 18),
     Lowering("tanh", "f", _tanh, 18),
     Lowering("sinh", "f", _sinh, 32),
     Lowering("cosh", "f", _cosh, 26),

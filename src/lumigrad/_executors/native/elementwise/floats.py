@@ -41,18 +41,19 @@ def log_two_parts(x: Lanes) -> tuple[float, ...]:
 
 class Whole:
     """x * factor rounded to a whole number. Adding a large constant does the rounding, and leaves
-    the number plus the exponent bias in the low bits of the sum, so nothing needs converting."""
+    the number plus the exponent bias in the low bits of the sum, so nothing needs converting.
+    A `boost` is added to that bias, which scales `power_of_two` at no cost."""
 
-    def __init__(self, x: Lanes, factor: float) -> None:
-        shift = 1.5 * 2.0 ** fraction_bits(x) + exponent_bias(x)
+    def __init__(self, x: Lanes, factor: float, boost: int = 0) -> None:
+        shift = 1.5 * 2.0 ** fraction_bits(x) + exponent_bias(x) + boost
         shifted = x + shift if factor == 1 else x.multiply_add(factor, shift)
         self.value = shifted - shift
         self.biased = shifted.view("u")
+        self.boost = boost
 
-    def power_of_two(self, offset: int = 0) -> Lanes:
-        """2 ** (value + offset), which must be a normal number."""
-        biased = self.biased + offset if offset else self.biased
-        return (biased << fraction_bits(self.value)).view("f")
+    def power_of_two(self) -> Lanes:
+        """2 ** (value + boost), which must be a normal number."""
+        return (self.biased << fraction_bits(self.value)).view("f")
 
     def scale(self, x: Lanes, offset: int = 0) -> Lanes:
         """x * 2 ** (value + offset), overflowing and underflowing correctly. The exponent may be
@@ -60,7 +61,7 @@ class Whole:
         if x.target.has_masks:
             return avx512.scale(x, self.value + offset if offset else self.value)
         # Two factors, whose biased exponents sum to this. The high bits shift out.
-        total = self.biased + (exponent_bias(x) + offset)
+        total = self.biased + (exponent_bias(x) + offset - self.boost)
         half = total >> 1
         first, second = ((part << fraction_bits(x)).view("f") for part in (half, total - half))
         return x * first * second
