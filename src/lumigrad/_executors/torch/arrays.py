@@ -11,7 +11,7 @@ from ..._core import Node, Shape
 from ..._primitives.contraction import label_sizes
 from ..._primitives.regions import coverage
 from ..accelerator.evaluation import Lowering, as_concatenation, ascending, simple
-from .dtypes import comparable, converted
+from .dtypes import comparable, converted, dense_copy
 from .run import TorchRun
 
 aten = torch.ops.aten
@@ -36,10 +36,6 @@ def _flipped(x: Tensor, axes: Sequence[int]) -> Tensor:
 def _slice(x: Tensor, *, region: P.Region) -> Tensor:
     region, axes = ascending(region)
     return _flipped(view(x, region), axes)
-
-
-def dense_copy(x: Tensor) -> Tensor:
-    return torch.clone(x, memory_format=torch.contiguous_format)
 
 
 def _update(x: Tensor, update: Tensor, *, region: P.Region) -> Tensor:

@@ -1,4 +1,4 @@
-"""How NumPy's dtypes are held in tensors.
+"""How NumPy's dtypes are held in tensors, and the copies that change a dtype or a layout.
 
 PyTorch has almost no kernels for unsigned integers wider than a byte, so those are held as the
 signed integers with the same bits. Most arithmetic cannot tell the difference.
@@ -19,6 +19,10 @@ def held_as(dtype: np.dtype, has_float64: bool) -> np.dtype:
         return np.dtype(f"i{dtype.itemsize}")
     narrower = {} if has_float64 else {"float64": "float32", "complex128": "complex64"}
     return np.dtype(narrower.get(dtype.name, dtype.name))
+
+
+def dense_copy(x: Tensor) -> Tensor:
+    return torch.clone(x, memory_format=torch.contiguous_format)
 
 
 def converted(x: Tensor, dtype: torch.dtype) -> Tensor:

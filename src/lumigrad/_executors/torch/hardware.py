@@ -15,9 +15,8 @@ from ..._core import DeviceValue, compact
 from ..._core.errors import ArgumentTypeError
 from ..._core.typing import ResultT
 from ..accelerator import Accelerator
-from .arrays import dense_copy
 from .cuda import own_blas_workspace, without_tf32
-from .dtypes import held_as, is_held_as_signed
+from .dtypes import dense_copy, held_as, is_held_as_signed
 
 # PyTorch's name for each kind of device. Its ROCm builds call theirs "cuda" too.
 DEVICE_TYPES = {"cuda": "cuda", "amdgpu": "cuda", "metal": "mps", "oneapi": "xpu", "torch": "cpu"}

@@ -7,7 +7,8 @@ from ..._core import Node
 from ..._primitives.convolution import Sliding
 from ..accelerator.evaluation import Lowering, simple
 from ..accelerator.preparing import KERNEL
-from .arrays import dense_copy, view
+from .arrays import view
+from .dtypes import dense_copy
 from .run import TorchRun
 
 aten = torch.ops.aten

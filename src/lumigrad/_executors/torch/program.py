@@ -12,7 +12,7 @@ from torch import Tensor
 from ..._core import Graph, Variable
 from ..accelerator.evaluation import describe_host_calls
 from ..accelerator.preparing import prepare
-from .arrays import dense_copy
+from .dtypes import dense_copy
 from .hardware import TorchHardware
 from .lowerings import LOWERINGS, needs_host
 from .networks import has_kernel
