@@ -20,6 +20,7 @@ from .report import describe, describe_profile
 from .steps import Check, HostCall, Launch
 from .table import InstructionTable
 from .target import current_target
+from .thread_choice import ThreadChoice
 from .workspace import Workspace, free_list_for
 
 _CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
@@ -52,6 +53,7 @@ class NativeExecutable(Executable):
         kernels = compile_kernels(program.steps, self.target, self._family, 1)
         self.pool = prepared_pool()
         self._enter = self.pool.enter
+        self._thread_choice = ThreadChoice()
         self._write_table(*kernels, made=0)
 
     def _recompile(self, repeat: int) -> None:
@@ -70,11 +72,12 @@ class NativeExecutable(Executable):
     def __reduce__(self) -> tuple[Any, ...]:
         return NativeExecutable, (self.graph, self.updates)
 
-    def __call__(self, inputs: Sequence[Any], repeat: int = 1) -> list[Any]:
-        threads = 1
-        if self._most_threads > 1:
-            threads = min(get_num_threads(), self._most_threads)
-            self.pool.wake(threads)
+    def __call__(self, inputs: Sequence[Any], repeat: int = 1, threads: int = 0) -> list[Any]:
+        """Run on so many `threads`, or by default on as many as prove to be fastest."""
+        if not threads:
+            if self._most_threads > 1 and get_num_threads() > 1:
+                return self._call_timed(inputs, repeat)
+            threads = 1
         idle = self.free_list.idle
         try:
             workspace = idle.pop()
@@ -92,6 +95,19 @@ class NativeExecutable(Executable):
         finally:
             idle.append(workspace)
         return outputs
+
+    def _call_timed(self, inputs: Sequence[Any], repeat: int) -> list[Any]:
+        """Run the repeats with threads or without, as the choice says, and tell it their time."""
+        choice = self._thread_choice
+        while True:
+            calls, began = max(min(repeat, choice.calls_left), 1), time.perf_counter()
+            threads = min(get_num_threads(), self._most_threads) if choice.uses_threads else 1
+            if threads > 1:
+                self.pool.wake(threads)
+            outputs = self(inputs, calls, threads)
+            choice.record(calls, time.perf_counter() - began)
+            if (repeat := repeat - calls) <= 0:
+                return outputs
 
     def _go_on(
         self,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import sys
@@ -26,6 +27,7 @@ _SYSTEM_FUNCTIONS = (
     if sys.platform == "win32"
     else {F.YIELD: "sched_yield", F.TIME: "timespec_get"}
 )
+_current_core = ctypes.PYFUNCTYPE(ctypes.c_int)(find_function("sched_getcpu") or 0)
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -35,6 +37,35 @@ class _MethodDefinition(ctypes.Structure):
         ("flags", ctypes.c_int),
         ("documentation", ctypes.c_char_p),
     )
+
+
+class _Sleeper:
+    """Where an idle worker waits.
+
+    In a virtual machine, Linux often wakes a thread on the core of the one that woke it, and leaves
+    it there for seconds while another core idles. So that core is ruled out until it is awake.
+    """
+
+    def __init__(self) -> None:
+        self._alarm = threading.Lock()
+        self._alarm.acquire()
+        self._thread = threading.get_native_id()
+        self._cores: set[int] = set()
+
+    def sleep(self) -> None:
+        self._alarm.acquire()
+        self._confine(self._cores)
+
+    def wake(self) -> None:
+        if sys.platform == "linux":
+            self._cores = os.sched_getaffinity(self._thread)
+            self._confine(self._cores - {_current_core()})
+        self._alarm.release()
+
+    def _confine(self, cores: set[int]) -> None:
+        if sys.platform == "linux" and cores:
+            with contextlib.suppress(OSError):  # a sandbox may forbid it
+                os.sched_setaffinity(self._thread, cores)
 
 
 class Pool:
@@ -73,7 +104,7 @@ class Pool:
         self._words.view(np.uint64)[F.MAIN_THREAD] = threading.main_thread().ident or 0
         self._size = 1
         self._started = 1
-        self._asleep: dict[int, threading.Lock] = {}
+        self._asleep: dict[int, _Sleeper] = {}
         self._lock = threading.Lock()
 
     def ticks_a_second(self) -> float:
@@ -87,8 +118,8 @@ class Pool:
             self._resize(threads)
         if self._asleep:
             for thread in range(1, threads):
-                if alarm := self._asleep.pop(thread, None):
-                    alarm.release()
+                if sleeper := self._asleep.pop(thread, None):
+                    sleeper.wake()
 
     def _resize(self, threads: int) -> None:
         with self._lock:
@@ -104,14 +135,13 @@ class Pool:
                 self._started = thread + 1
 
     def _serve(self, thread: int) -> None:
-        alarm = threading.Lock()
-        alarm.acquire()
+        sleeper = _Sleeper()
         while True:
             self._worker(self.address, thread)
             # A program may have begun while this thread was waiting for the GIL.
             if not self._words[F.ACTIVE] or thread >= self._size:
-                self._asleep[thread] = alarm
-                alarm.acquire()
+                self._asleep[thread] = sleeper
+                sleeper.sleep()
 
 
 _pools: list[Pool] = []

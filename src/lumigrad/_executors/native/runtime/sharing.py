@@ -13,6 +13,9 @@ _SPINS = 1 << 12
 # On a busy machine, a worker may lose its core in the middle of a job. The caller then works alone
 # for this many times as long as it had to wait, divided by the threads. That changes no result.
 _ALONE_FACTOR = 32
+# That time is first taken from this allowance, some tenths of a second of x86's clock, which
+# fills again as time passes. A rare wait therefore stops no sharing.
+_ALLOWANCE = 1 << 29
 
 
 def _mailbox(f: RuntimeFunction, pool: Operand, thread: Operand) -> Operand:
@@ -108,7 +111,8 @@ def share(target: Target) -> Function:
         waited = f.subtract(now, worked)
         with f.when(f.compare("sgt", waited, f.subtract(worked, began))):
             alone = f.binary("udiv", f.multiply(waited, _ALONE_FACTOR), threads)
-            f.put(pool, F.ALONE_UNTIL, f.add(now, alone))
+            start = f.intrinsic("smax", f.get(pool, F.ALONE_UNTIL), f.subtract(now, _ALLOWANCE))
+            f.put(pool, F.ALONE_UNTIL, f.add(start, alone))
     f.release(f.at(pool, F.OWNER), 0)
     f.finish()
     f.begin("alone")
