@@ -371,8 +371,8 @@ def test_the_check_finds_what_cannot_be_watched(tmp_path, monkeypatch):
 
 
 def test_an_unknown_python_takes_every_name_as_read(monkeypatch):
-    monkeypatch.setattr(bytecode, "_IS_KNOWN_PYTHON", False)
-    monkeypatch.setattr(bytecode, "_steps", lambda code: [])
+    monkeypatch.setattr(bytecode.names, "IS_KNOWN_PYTHON", False)
+    monkeypatch.setattr(bytecode.names, "_instructions", lambda code: [])
     config = types.SimpleNamespace(gains={"a": 2.0})
     f = lg.jit(lambda x: x * config.gains["a"] * losses.mse(x, 0 * x))
     assert f(X)[0] == 2

@@ -99,7 +99,7 @@ def _started(level: JVPLevel, root: Primitive, x: JVPTracer) -> Expansion | None
 def _pushed(
     primitive: Primitive, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
 ) -> Value:
-    return primitive.jvp(primitive, primals, tangents, **params)[1]
+    return primitive.jvp(primitive, [*primals], [*tangents], **params)[1]
 
 
 def _moved(

@@ -7,19 +7,6 @@ from .._core import Linear, Node, Value, Variable, full
 from .._primitives.linalg import undefined_if_read_p
 from .cotangents import Cotangent
 
-# With the views, the primitives that only pick elements of their operands.
-_PICKING = {P.assemble_p, P.update_p, P.gather_p, P.select_p}
-# With the elementwise primitives, those that keep each element in its place.
-_IN_PLACE = {P.real_p, P.imag_p, P.conjugate_p, P.complex_p}
-
-
-def _picks(node: Node) -> bool:
-    return node.primitive.view or node.primitive in _PICKING
-
-
-def _keeps_places(node: Node) -> bool:
-    return node.primitive.elementwise or node.primitive in _IN_PLACE
-
 
 def elements_read(
     nodes: Sequence[Node],
@@ -32,7 +19,7 @@ def elements_read(
         return {}
     followed: set[Variable] = set()
     for node in nodes:
-        apart = _picks(node) or _keeps_places(node)
+        apart = node.primitive.moves_elements or node.primitive.keeps_positions
         if node.primitive is undefined_if_read_p or (apart and followed.intersection(node.inputs)):
             followed.update(node.outputs)
     counts = {variable: Cotangent(variable) for variable in followed}
@@ -53,9 +40,9 @@ def elements_read(
             parts = [P.instantiate(counts[v].dense(), v) for v in node.outputs]
             if node.primitive is undefined_if_read_p:
                 masks[node] = P.not_equal(parts[0], 0)
-            elif _picks(node):
+            elif node.primitive.moves_elements:
                 assert node.primitive.transpose is not None
-                parts = node.primitive.transpose(*parts, *operands, **node.params)
+                parts = [*node.primitive.transpose(*parts, *operands, **node.params)]
             else:
                 parts = [P.cast(P.real(parts[0]), variable.dtype) for variable in node.inputs]
         for variable, operand, part in zip(node.inputs, operands, parts, strict=False):

@@ -30,7 +30,7 @@ from .._core import (
     peek,
     trace,
 )
-from .._primitives.reach import MARK, Marks, by_labels, by_leading_axes, merged
+from .._primitives.dependence import MARK, Marks, by_labels, by_leading_axes, merged
 
 Span = tuple[Marks, Marks]
 
@@ -102,8 +102,8 @@ def _follow(
     if not any(is_differentiable(x.dtype) for x in results) or primitive is P.stop_gradient:
         return list(map(_blank, results))
     shapes = [x.shape for x in results]
-    if primitive.reach is not None:
-        found = primitive.reach(marks, operands, shapes, **params)
+    if primitive.dependence is not None:
+        found = primitive.dependence(marks, operands, shapes, **params)
     elif primitive.elementwise:
         found = [merged(marks, shapes[0])]
     elif primitive.view:

@@ -17,8 +17,8 @@ from .._core import BOOL, ArrayType, Graph, Primitive, Tracer, Value, Variable, 
 from .._core.errors import GraphError
 from .._primitives.host import bind_every_time
 from .._primitives.rules import batch_size
+from .dependence import cond_dependence
 from .lanes import any_lane, run_on_lanes, select_lanes
-from .reach import cond_reach
 from .residuals import plan_residuals, split_derivative, with_outputs
 
 Branch = Callable[[], Sequence[Value]]
@@ -161,6 +161,6 @@ cond_p = Primitive(
     jvp=_jvp,
     transpose=_transpose,
     batch=_batch,
-    reach=cond_reach,
+    dependence=cond_dependence,
     multiple_results=True,
 )

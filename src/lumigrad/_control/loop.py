@@ -30,8 +30,8 @@ from .._core.errors import GraphError
 from .._primitives.accumulation import accumulator
 from .._primitives.host import bind_every_time
 from .._primitives.rules import batch_size
+from .dependence import scan_dependence
 from .lanes import any_lane, run_on_lanes, select_lanes
-from .reach import scan_reach
 from .recomputing import bind_checkpoint
 from .residuals import plan_residuals, split_derivative, subgraph, with_outputs
 from .windows import window_length
@@ -433,6 +433,6 @@ scan_p = Primitive(
     jvp=_rule(_jvp),
     transpose=_transpose,
     batch=_rule(_batch),
-    reach=scan_reach,
+    dependence=scan_dependence,
     multiple_results=True,
 )

@@ -6,20 +6,13 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from .. import _primitives as P
 from .._autodiff import linearize
 from .._core import Graph, Primitive, Value, Variable, trace
-
-_CHEAP = {
-    *(P.add, P.subtract, P.multiply, P.divide, P.negative, P.absolute, P.sign, P.cast_p),
-    *(P.equal, P.not_equal, P.less, P.less_equal, P.select_p, P.maximum, P.minimum),
-    *(P.bitwise_and, P.bitwise_or, P.invert, P.stop_gradient, P.gather_p),
-}
 
 
 def is_cheap(primitive: Primitive) -> bool:
     """Whether repeating it costs less than storing its result and reading that back."""
-    return primitive.view or primitive in _CHEAP
+    return primitive.cheap
 
 
 class BodyDerivative(NamedTuple):
@@ -76,7 +69,7 @@ def plan_residuals(
             # A view is free inside the loop, and would be a copy as its operand.
             hoisted.update(() if node.primitive.view else node.outputs)
             needs.update((v, set()) for v in node.outputs)
-        elif is_cheap(node.primitive) and node.outputs[0] not in free:
+        elif node.primitive.cheap and node.outputs[0] not in free:
             sources = set().union(*[needs.get(v, {v}) for v in inputs]) - stored
             if _bytes(sources) <= _bytes(node.outputs):
                 needs[node.outputs[0]] = sources

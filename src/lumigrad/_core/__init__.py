@@ -5,8 +5,18 @@ from .builder import BodyBuilder, GraphBuilder, GraphTracer, TapeBuilder, active
 from .devices import DeviceLevel, DeviceValue, common_device, device_of
 from .executors import Executable, InputMismatch, compile_graph, register_executor
 from .graph import Graph, Node, Variable
-from .levels import Level, Tracer, Value, active, concrete, is_tracing, peek
-from .primitive import PRIMITIVES, Linear, Primitive
+from .levels import (
+    Level,
+    PrimitiveParams,
+    Results,
+    Tracer,
+    Value,
+    active,
+    concrete,
+    is_tracing,
+    peek,
+)
+from .primitive import PRIMITIVES, Linear, Primitive, Tangents
 from .types import (
     BOOL,
     COMPLEX64,
@@ -16,6 +26,7 @@ from .types import (
     INT64,
     ArrayType,
     Shape,
+    Typed,
     compact,
     complex_dtype,
     full,
@@ -47,9 +58,13 @@ __all__ = [
     "Linear",
     "Node",
     "Primitive",
+    "PrimitiveParams",
+    "Results",
     "Shape",
+    "Tangents",
     "TapeBuilder",
     "Tracer",
+    "Typed",
     "Value",
     "Variable",
     "active",

@@ -11,12 +11,14 @@ from .advice import concretization_error
 from .coincidences import Coincidences
 from .devices import DeviceLevel
 from .graph import Graph, Node, Variable
-from .levels import Level, Tracer, Value, active, escaped_error
+from .levels import Level, PrimitiveParams, Results, Tracer, Value, active, escaped_error
 from .primitive import Primitive
-from .types import compact, type_of
+from .types import Typed, compact, type_of
 
 
 class GraphTracer(Tracer):
+    """Stands for a variable of the graph that is being recorded."""
+
     __slots__ = ("variable",)
     level: GraphBuilder
 
@@ -49,10 +51,11 @@ class GraphBuilder(Level):
         self.nodes: list[Node] = []
         # Where the variables that are not on the CPU are. Only a tape keeps track.
         self.devices: dict[Variable, DeviceLevel] = {}
-        self._captured: dict[Tracer, Variable] = {}
+        self._captured: dict[Tracer, Variable] = {}  # the outer levels' tracers that were read
         self._constants: dict[Hashable, Variable] = {}
-        self._results: dict[Hashable, Any] = {}
-        self._inferred: dict[Hashable, Any] = {}  # a long loop repeats a few signatures
+        self._results: dict[Hashable, Results] = {}  # of the pure nodes, for sharing
+        # Result types by operand types, since a long loop repeats a few signatures.
+        self._inferred: dict[Hashable, Any] = {}
         self._coincidences = Coincidences()
 
     def __exit__(self, *exception: object) -> None:
@@ -60,12 +63,14 @@ class GraphBuilder(Level):
         self._results.clear()
         super().__exit__(*exception)
 
-    def new_input(self, like: Any) -> GraphTracer:
+    def new_input(self, like: Typed) -> GraphTracer:
         """An input with the shape and dtype of `like`."""
         self.inputs.append(Variable(like.shape, like.dtype))
         return GraphTracer(self, self.inputs[-1])
 
     def variable(self, value: Value) -> Variable:
+        """The graph's variable for a constant, a tracer of this level or an outer level's
+        tracer."""
         if not isinstance(value, Tracer):
             return self._constant(np.asarray(value))
         if isinstance(value, GraphTracer) and value.level is self:
@@ -86,12 +91,17 @@ class GraphBuilder(Level):
             variable = self._constants[key] = Variable(array.shape, array.dtype, array)
         return variable
 
-    def process(self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
+    def process(
+        self, primitive: Primitive, values: Sequence[Value], params: PrimitiveParams
+    ) -> Results:
         if primitive.stage is not None:
             return primitive.stage(self, values, params)
         return self.add_node(primitive, values, params)
 
-    def add_node(self, primitive: Primitive, values: Sequence[Value], params: dict) -> Any:
+    def add_node(
+        self, primitive: Primitive, values: Sequence[Value], params: PrimitiveParams
+    ) -> Results:
+        """Record one operation, or reuse an equal one, and give its results as tracers."""
         inputs = tuple([self.variable(value) for value in values])
         key = (primitive, frozenset(inputs) if primitive.commutative else inputs, *params.items())
         known = self._results.get(key)
@@ -159,7 +169,7 @@ def active_tape() -> TapeBuilder | None:
 
 
 def trace(
-    function: Callable[..., Sequence[Value]], types: Sequence[Any]
+    function: Callable[..., Sequence[Value]], types: Sequence[Typed]
 ) -> tuple[Graph, list[Value]]:
     """Trace a function of values. The graph takes the captured tracers, then its arguments."""
     with BodyBuilder() as builder:

@@ -1,7 +1,9 @@
-"""Tells equal work from work that is equal only by chance, such as `rate * data[i]` in a loop.
+"""Decides when two equal operations should still be recorded as two nodes.
 
-Sharing a result wherever the data happen to repeat would save next to nothing, and make each step
-of the loop differ from the others, so that it could not be rolled.
+In a loop over `rate * data[i]`, two steps are equal whenever the data happen to repeat. Merging
+them would save next to nothing, and would make those steps differ from the others, so that the loop
+could not be rolled into a `scan`. Code that really runs twice repeats its constants in the same
+order, while data do not, and that tells the two cases apart.
 """
 
 from __future__ import annotations
@@ -12,26 +14,26 @@ from collections import defaultdict
 from .graph import Variable
 from .primitive import Primitive
 
-# How often a history may take an unforeseen turn before its results are no longer shared. Sharing
-# matters more for a large array, from which the work of a whole network may follow.
-_MOST_TURNS_IF_SMALL = 4
-_MOST_TURNS = 48
-_SMALL = 16
+# After this many surprises, a sequence counts as data and its results are no longer shared. A large
+# array is allowed more, since the work of a whole network may follow from it.
+_MOST_SURPRISES_IF_SMALL = 4
+_MOST_SURPRISES = 48
+_SMALL = 16  # elements
 
 
-class _History:
+class _ConstantSequence:
     """The constants that one primitive has combined with one variable."""
 
     def __init__(self) -> None:
-        self.turns = 0
+        self.surprises = 0
         self._last: Variable | None = None  # None after a new constant
         self._successors: dict[Variable, Variable] = {}
 
     def add(self, constant: Variable, is_repeat: bool) -> None:
-        """Code that runs again repeats its constants in order. Data mix old and new ones, or
-        repeat them in another order."""
+        """Count a surprise if a repeated constant is followed by a new one, or by another one than
+        followed it last time."""
         if self._last is not None:
-            self.turns += (
+            self.surprises += (
                 not is_repeat or self._successors.get(self._last, constant) is not constant
             )
             self._successors[self._last] = constant
@@ -40,16 +42,17 @@ class _History:
 
 class Coincidences:
     def __init__(self) -> None:
-        self._histories: dict[Variable, dict[Primitive, _History]] = {}
+        self._sequences: dict[Variable, dict[Primitive, _ConstantSequence]] = {}
 
     def allows_sharing(
         self, primitive: Primitive, first: Variable, second: Variable, is_repeat: bool
     ) -> bool:
-        """Note an operation on two operands, which may repeat an earlier one."""
+        """Note an operation on two operands, and say whether it may share an earlier result.
+        `is_repeat` says whether there is one."""
         variable, constant = (first, second) if first.constant is None else (second, first)
-        if constant.constant is None or not (is_repeat or variable in self._histories):
+        if constant.constant is None or not (is_repeat or variable in self._sequences):
             return True
-        history = self._histories.setdefault(variable, defaultdict(_History))[primitive]
-        history.add(constant, is_repeat)
+        sequence = self._sequences.setdefault(variable, defaultdict(_ConstantSequence))[primitive]
+        sequence.add(constant, is_repeat)
         small = math.prod(variable.shape) <= _SMALL
-        return history.turns <= (_MOST_TURNS_IF_SMALL if small else _MOST_TURNS)
+        return sequence.surprises <= (_MOST_SURPRISES_IF_SMALL if small else _MOST_SURPRISES)

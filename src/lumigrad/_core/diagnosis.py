@@ -1,4 +1,5 @@
-"""Errors that NumPy raises about traced values without asking them, and what to do about each."""
+"""Explains the errors that NumPy or pandas raises when it meets a traced value without calling any
+of our code."""
 
 import traceback
 
@@ -15,7 +16,8 @@ _PLAIN_INDEX = (
     "a plain array was indexed by something that is not a plain integer",
     "For a traced index, write ops.gather(table, index), or pass the table in.",
 )
-_SIGNS = (
+# NumPy's error class, a part of its message, and our cause and fix.
+_KNOWN_MESSAGES = (
     (TypeError, "which has no callable", _OBJECT_ARRAY),
     (TypeError, "from dtype('O')", _OBJECT_ARRAY),
     (TypeError, "not supported for the input types", _OBJECT_ARRAY),
@@ -47,8 +49,8 @@ def clearer_error(error: BaseException) -> BaseException | None:
     if type(error) is ValueError and hidden is not None and "with a sequence" in str(error):
         ours = isinstance(hidden, LumigradError) or not isinstance(hidden, Exception)
         return hidden if ours else None
-    for kind, sign, (cause, fix) in _SIGNS:
-        if isinstance(error, kind) and sign in str(error):
+    for kind, fragment, (cause, fix) in _KNOWN_MESSAGES:
+        if isinstance(error, kind) and fragment in str(error):
             error_class = _UntraceableIndex if kind is IndexError else Untraceable
             better = error_class(f"{cause} ({error})", f"{fix} {WRAP_IT}")
             better.__cause__ = error

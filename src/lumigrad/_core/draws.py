@@ -9,15 +9,12 @@ import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
-from typing import ParamSpec, TypeVar
 
 import numpy as np
 
 from .origins import is_internal, package_of
 from .tracebacks import warn
-
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
+from .typing import Arguments, ResultT
 
 # The search for generators is repeated on every call, so it stops after this many objects.
 _MOST_OBJECTS = 200
@@ -26,18 +23,19 @@ _DATA = (np.ndarray, np.generic, int, float, str, type(None))
 
 
 def warning_of_draws(
-    function: Callable[Parameters, Result], what: str
-) -> Callable[Parameters, Result]:
-    """`function`, which warns if it draws random numbers that `what` would use again and again."""
+    function: Callable[Arguments, ResultT], what: str
+) -> Callable[Arguments, ResultT]:
+    """Wrap `function`, so that it warns if it draws random numbers. `what` names the
+    transformation, which traces it once and would use the same numbers again and again."""
 
-    def watched(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        reach = _Reach([function, *args, *kwargs.values()])
-        if reach.has_opaque_function:  # that runs anew each time, and so may draw
+    def watched(*args: Arguments.args, **kwargs: Arguments.kwargs) -> ResultT:
+        search = _GeneratorSearch([function, *args, *kwargs.values()])
+        if search.has_opaque_function:  # it runs on every step, so its draws are fresh
             return function(*args, **kwargs)
-        before = [_state(source) for _, source in reach.generators]
-        with _unseeded_generators("default_rng" in reach.names) as drawn:
+        before = [_state(source) for _, source in search.generators]
+        with _unseeded_generators("default_rng" in search.names) as drawn:
             result = function(*args, **kwargs)
-        pairs = zip(reach.generators, before, strict=True)
+        pairs = zip(search.generators, before, strict=True)
         drawn += [name for (name, source), state in pairs if _state(source) != state]
         if drawn:
             warn(
@@ -71,12 +69,12 @@ def _names_in(code: CodeType) -> frozenset[str]:
     return frozenset(code.co_names).union(*nested)
 
 
-def _is_library(module_name: object) -> bool:
+def _is_library_module(module_name: object) -> bool:
     return is_internal(module_name) or package_of(module_name) in sys.stdlib_module_names
 
 
-class _Reach:
-    """The generators that some objects lead to, nearest first, through closures, globals and the
+class _GeneratorSearch:
+    """A breadth-first search for random generators, from `roots` through closures, globals and the
     attributes that their code names."""
 
     def __init__(self, roots: list[object]) -> None:
@@ -112,10 +110,11 @@ class _Reach:
             items = item.values() if isinstance(item, dict) else item
             return [part for part, _ in zip(items, range(_MOST_ITEMS), strict=False)]
         if isinstance(item, ModuleType):
-            return [] if _is_library(item.__name__) else self._named(vars(item))
+            return [] if _is_library_module(item.__name__) else self._named(vars(item))
         attributes = getattr(item, "__dict__", {}) if kind.__dictoffset__ else {}
+        # This is the attribute of lg.custom_jvp and lg.custom_vjp.
         self.has_opaque_function |= attributes.get("opaque") is True
-        if _is_library(kind.__module__):
+        if _is_library_module(kind.__module__):
             return self._named(attributes)
         known = 0
         while known < len(self.names):  # a method may name further methods
@@ -131,7 +130,7 @@ class _Reach:
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # not assigned yet
                 found.append(cell.cell_contents)
-        if _is_library(function.__globals__.get("__name__")):
+        if _is_library_module(function.__globals__.get("__name__")):
             return found
         names = _names_in(function.__code__)
         self.names |= names

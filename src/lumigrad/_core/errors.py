@@ -11,12 +11,14 @@ class LumigradError(Exception):
     """The base of every error that Lumigrad raises."""
 
 
-class _Refusals(threading.local):
-    # Each TraceError that was made during the outermost running transformation, if any.
-    made: list[Exception] | None = None
+class _TraceErrors(threading.local):
+    """Each TraceError that was made while a transformation ran on this thread. If that then ends
+    without an error, some code has caught them, and its `Level` warns of it."""
+
+    made: list[Exception] | None = None  # None outside transformations
 
 
-refusals = _Refusals()
+trace_errors = _TraceErrors()
 
 
 class TraceError(LumigradError, TypeError):
@@ -24,8 +26,8 @@ class TraceError(LumigradError, TypeError):
 
     def __init__(self, *args: object) -> None:
         super().__init__(*args)
-        if refusals.made is not None:
-            refusals.made.append(self)
+        if trace_errors.made is not None:
+            trace_errors.made.append(self)
 
 
 class ArgumentError(LumigradError, ValueError):
@@ -68,8 +70,8 @@ class FallbackWarning(UserWarning):
     """A compiled function cannot be replayed safely and runs eagerly."""
 
 
-# What the values cause and the program does not: a failed factorisation, a loop or a solver that
-# cannot reach its end, NaN, overflow, division by zero. A shorter step may avoid these.
+# The errors that depend on the numbers in a sound program: a failed factorisation, a loop that
+# cannot reach its end, NaN, overflow, division by zero. A solver may retry with a shorter step.
 NUMERICAL_FAILURES = (ArithmeticError, np.linalg.LinAlgError)
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from .errors import ArgumentTypeError
 from .graph import Graph
+from .levels import Value
 
 
 class InputMismatch(ArgumentTypeError):
@@ -27,7 +27,7 @@ class Executable:
         self.graph = graph
         self.updates = dict(updates)
 
-    def __call__(self, inputs: Sequence[Any], repeat: int = 1) -> list[Any]:
+    def __call__(self, inputs: Sequence[Value], repeat: int = 1) -> list[Value]:
         """Run `repeat` >= 1 times, each seeing the last one's updates; give the last outputs
         as fresh arrays. Inputs are arrays or NumPy scalars with any strides. Raises InputMismatch,
         before anything runs, if they do not have the graph's types."""
@@ -40,7 +40,7 @@ class Executable:
             list(map(np.copyto, targets, [outputs[position] for position in self.updates]))
         return [output for position, output in enumerate(outputs) if position not in self.updates]
 
-    def check_inputs(self, inputs: Sequence[Any]) -> None:
+    def check_inputs(self, inputs: Sequence[Value]) -> None:
         expected = self.graph.inputs
         if len(inputs) != len(expected):
             raise InputMismatch(f"expected {len(expected)} inputs, got {len(inputs)}")
@@ -56,19 +56,22 @@ class Executable:
         """The kernels, the memory, and whatever runs outside native code."""
         return f"{len(self.graph.nodes)} operations, all run by NumPy"
 
-    def profile(self, inputs: Sequence[Any]) -> str:
+    def profile(self, inputs: Sequence[Value]) -> str:
         """The time of each kernel on `inputs`, which are left unchanged."""
         return "this executor has no profile"
 
 
+# `_executors` adds "native" when it is imported.
 _executors: dict[str, Callable[[Graph, Mapping[int, int]], Executable]] = {"numpy": Executable}
 
 
 def register_executor(name: str, build: Callable[[Graph, Mapping[int, int]], Executable]) -> None:
+    """Let `compile_graph` make executables under `name`, as `build(graph, updates)`."""
     _executors[name] = build
 
 
 def compile_graph(
     graph: Graph, executor: str = "native", updates: Mapping[int, int] | None = None
 ) -> Executable:
+    """Make `graph` ready to run on a registered executor. `updates` is as for `Executable`."""
     return _executors[executor](graph, updates or {})

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from .errors import GraphError
-from .levels import Value
+from .levels import PrimitiveParams, Value
 from .primitive import Primitive
 from .types import ArrayType, Shape, compact, type_of
 
@@ -25,20 +25,42 @@ class Variable:
         self.dtype = dtype
         self.constant = constant
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
     def __repr__(self) -> str:
         return f"Variable({type_of(self)})"
 
 
 @dataclass(eq=False, slots=True)
 class Node:
+    """One application of a primitive."""
+
     primitive: Primitive
     inputs: tuple[Variable, ...]
     outputs: tuple[Variable, ...]
-    params: dict[str, Any]
+    params: PrimitiveParams
 
     @property
     def has_effect(self) -> bool:
         return self.primitive.has_effect(self.params)
+
+    @property
+    def bodies(self) -> dict[str, Graph]:
+        """The graphs among its parameters, such as a loop's body, by the parameters' names."""
+        return {name: param for name, param in self.params.items() if isinstance(param, Graph)}
+
+    def with_bodies(self, transform: Callable[[Graph], Graph]) -> Node:
+        """The node with each body transformed. It is this very node if no body changes."""
+        bodies = {name: transform(body) for name, body in self.bodies.items()}
+        if all(body is self.params[name] for name, body in bodies.items()):
+            return self
+        return Node(self.primitive, self.inputs, self.outputs, self.params | bodies)
 
     def apply(self, values: Sequence[Value]) -> Sequence[Value]:
         """Bind the primitive to `values`; the results always come as a sequence."""
@@ -69,6 +91,7 @@ class Graph:
 
     @cached_property
     def last_uses(self) -> list[list[Variable]]:
+        """For each node, the variables that nothing reads after it, and that can then be freed."""
         seen = set(self.outputs)
         dying = []
         for node in reversed(self.nodes):
@@ -85,6 +108,10 @@ class Graph:
             for variable in dying:
                 del known[variable]
         return [known.get(v, v.constant) for v in self.outputs]
+
+    def producers(self) -> dict[Variable, Node]:
+        """The node that defines each variable. Inputs and constants have none."""
+        return {variable: node for node in self.nodes for variable in node.outputs}
 
     def pruned(self) -> Graph:
         """The graph without the nodes that no output or effect needs."""
@@ -122,9 +149,8 @@ class Graph:
             if not defined.isdisjoint(node.outputs):
                 raise GraphError(f"{name} defines a variable again in\n{self}")
             defined.update(node.outputs)
-            for param in node.params.values():
-                if isinstance(param, Graph):
-                    param.check()
+            for body in node.bodies.values():
+                body.check()
         require(self.outputs, "the result")
 
     def __str__(self) -> str:

@@ -12,24 +12,26 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from .diagnosis import clearer_error
-from .errors import TraceError, refusals
+from .errors import TraceError, trace_errors
 from .tracebacks import Line, is_hidden, user_frames, warn
 from .types import Shape
 
-if TYPE_CHECKING:
-    from .devices import DeviceLevel
-    from .primitive import Primitive
-
 # A Tracer, a NumPy array or a NumPy scalar. Nothing ever writes to one.
 Value: TypeAlias = Any
+# What a primitive gives: a Value, or a list of them if it has multiple results.
+Results: TypeAlias = Any
+# A primitive's keyword parameters, whose names and types are its own.
+PrimitiveParams: TypeAlias = dict[str, Any]
 
 
 class _ThreadState(threading.local):
+    """The running transformations of one thread, outermost first."""
+
     def __init__(self) -> None:
         self.levels: list[Level] = []
         # The innermost control-flow body. Work on outer values has to stay inside it, or a
@@ -44,34 +46,37 @@ _ranks = itertools.count(1)
 class Level:
     """One running transformation; a context manager."""
 
-    is_body = False
+    is_body = False  # whether it records the body of a loop, a branch or a checkpoint
     # Called in reverse order once the level has finished, with whether an error ended it.
+    # `lg.traceable` adds one, to remove the traced values that were stored in outside objects.
     finalizers: tuple[Callable[[bool], None], ...] = ()
 
     def __init__(self) -> None:
         self.rank = next(_ranks)
         self.finished = False
-        # The outermost level's list of float32 arrays that became float64, with the line if any.
+        # For `explain`: the shape of each float32 array that was promoted to float64, and the
+        # user's line that did it. Only the outermost level collects them.
         self.promotions: list[tuple[Shape, tuple[Line, ...]]] = []
         self._caller: FrameType | None = None
-        self._outer_refusals: list[Exception] | None = None
+        self._outer_errors: list[Exception] | None = None
 
-    def process(self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
-        """Apply `primitive` to values, none of which belongs to a higher level."""
+    def process(self, primitive: Any, values: Sequence[Value], params: PrimitiveParams) -> Results:
+        """Apply a `Primitive` to values, none of which belongs to a higher level. Its `bind` calls
+        this, which is why its module imports this one and not the reverse."""
         raise NotImplementedError
 
     def owns(self, value: Value) -> bool:
         return isinstance(value, Tracer) and value.level is self
 
     def user_lines(self) -> tuple[Line, ...]:
-        """Where the user's functions are that run under this outermost level, innermost first."""
+        """The user's running lines, innermost first, up to where this outermost level began."""
         inside = itertools.takewhile(lambda frame: frame is not self._caller, user_frames())
         return tuple(map(Line.of, inside))
 
     def __enter__(self) -> Self:
         if not active.levels:
             self._caller = next(user_frames(), None)
-            self._outer_refusals, refusals.made = refusals.made, []
+            self._outer_errors, trace_errors.made = trace_errors.made, []
         # Compiled code cannot warn about overflow, and derivative rules would warn about values
         # that the user never wrote.
         self._quiet = np.errstate(all="ignore")
@@ -93,7 +98,7 @@ class Level:
                 for finalizer in vars(self).pop("finalizers"):
                     stack.callback(finalizer, error is not None)
         if not active.levels:
-            made, refusals.made = refusals.made, self._outer_refusals
+            made, trace_errors.made = trace_errors.made, self._outer_errors
             if made and error is None:
                 _warn_of_caught(made)
         if isinstance(error, Exception) and (better := clearer_error(error)) is not None:
@@ -103,7 +108,7 @@ class Level:
 
 
 def _warn_of_caught(errors: list[Exception]) -> None:
-    """Code such as `except Exception: return -np.inf` turns a refusal into a wrong answer."""
+    """Code such as `except Exception: return -np.inf` turns a TraceError into a wrong answer."""
     for error in errors:
         catcher = error.__traceback__  # it begins at the frame that caught the error
         if catcher is not None and not is_hidden(catcher.tb_frame):
@@ -132,8 +137,8 @@ class Tracer:
         return math.prod(self.shape)
 
     @property
-    def device(self) -> DeviceLevel | None:
-        """The device that holds the real value, unless that is the CPU."""
+    def device(self) -> Level | None:
+        """The `DeviceLevel` that holds the real value, unless that is the CPU."""
         return None
 
     def concrete(self, use: str) -> np.ndarray:
@@ -150,6 +155,8 @@ def is_tracing() -> bool:
 
 
 def concrete(value: Value, use: str) -> np.ndarray:
+    """The real value, for Python to act on. A tape guards it, and a level that has none or would
+    lose a derivative raises. `use` names the operation in errors."""
     if not isinstance(value, Tracer):
         return np.asarray(value)
     if value.level.finished:
@@ -158,6 +165,7 @@ def concrete(value: Value, use: str) -> np.ndarray:
 
 
 def peek(value: Value) -> np.ndarray | None:
+    """The real value if there is one, for display only."""
     return value.peek() if isinstance(value, Tracer) else np.asarray(value)
 
 

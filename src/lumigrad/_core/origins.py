@@ -1,10 +1,10 @@
-"""Whose code is this? The answer goes by a module's name, wherever it is installed."""
+"""Classifies code as the user's, our own or another library's. That goes by its module's name,
+wherever it is installed."""
 
 import sys
 import sysconfig
 from enum import Enum
 from functools import lru_cache
-from typing import Any
 
 LIBRARY_NAME = __name__.partition(".")[0]
 _IMMUTABLE_TYPE = 1 << 8  # the flag of classes written in C
@@ -29,6 +29,8 @@ _PURE_MODULES = frozenset(
 
 
 class Origin(Enum):
+    """How much of a package the tape reads, when it looks for what a function depends on."""
+
     USER = "user"  # its code is read, and the globals that it names are watched
     LIBRARY = "library"  # Lumigrad
     FOREIGN = "foreign"  # only the objects that the user's code holds are watched
@@ -66,14 +68,15 @@ def may_hide_state(package: str) -> bool:
 
 
 def module_of(kind: type) -> str:
-    """Classes made by `exec` or `make_dataclass` claim a standard module that lacks them."""
+    """The name of a class's module. One made by `exec` or `make_dataclass` claims a standard module
+    that lacks it, and counts as the user's."""
     name = kind.__module__
     mutable = not kind.__flags__ & _IMMUTABLE_TYPE
     stray = name in ("builtins", "types", "abc") and not hasattr(sys.modules[name], kind.__name__)
     return "__main__" if mutable and stray else name
 
 
-def importable_name(item: Any) -> str | None:
+def importable_name(item: object) -> str | None:
     """The name under which its module holds `item`. A decorator's result takes over the name of
     its function, and can then be pickled only by that name."""
     name = getattr(item, "__qualname__", "")

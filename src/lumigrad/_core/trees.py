@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .errors import ArgumentTypeError
+from .typing import Tree
 
 MAXIMUM_DEPTH = 200
 
@@ -18,24 +19,24 @@ MAXIMUM_DEPTH = 200
 class Container(NamedTuple):
     """How one class is taken apart and put together. `extra` is what is not a child."""
 
-    split: Callable[[Any], tuple[Iterable[Any], Hashable]]
-    join: Callable[[Any, Any, list[Any]], Any]  # (class, extra, children)
+    split: Callable[[Tree], tuple[Iterable[Tree], Hashable]]
+    join: Callable[[Any, Any, list[Tree]], Tree]  # (class, extra, children)
     names: Callable[[Any, Any, int], Iterable[Any]]  # (class, extra, number of children)
 
 
-def _positions(kind: type, extra: Any, count: int) -> Iterable[int]:
+def _positions(kind: type, extra: object, count: int) -> Iterable[int]:
     return range(count)
 
 
-def _split_dataclass(node: Any) -> tuple[list[Any], tuple[str, ...]]:
+def _split_dataclass(node: Tree) -> tuple[list[Tree], tuple[str, ...]]:
     names = tuple(f.name for f in dataclasses.fields(node) if hasattr(node, f.name))
     # What __post_init__ added travels too, since joining does not run it again.
     names += tuple(name for name in getattr(node, "__dict__", ()) if name not in names)
     return [getattr(node, name) for name in names], names
 
 
-def _join_dataclass(kind: type, names: tuple[str, ...], children: list[Any]) -> Any:
-    node: Any = object.__new__(kind)
+def _join_dataclass(kind: type, names: tuple[str, ...], children: list[Tree]) -> Tree:
+    node: Tree = object.__new__(kind)
     for name, child in zip(names, children, strict=True):
         object.__setattr__(node, name, child)
     return node
@@ -99,10 +100,10 @@ class Structure(NamedTuple):
     extra: Any
     children: tuple[Structure, ...]
 
-    def unflatten(self, leaves: Iterable[Any]) -> Any:
+    def unflatten(self, leaves: Iterable[Tree]) -> Tree:
         return self._build(iter(leaves))
 
-    def _build(self, leaves: Iterator[Any]) -> Any:
+    def _build(self, leaves: Iterator[Tree]) -> Tree:
         kind = self.kind
         if kind is None:
             return next(leaves)
@@ -146,12 +147,16 @@ class Structure(NamedTuple):
 LEAF = Structure(None, None, ())
 
 
-def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
-    found: list[Any] = []
+def flatten(
+    tree: Tree, is_leaf: Callable[[Tree], bool] | None = None
+) -> tuple[list[Tree], Structure]:
+    found: list[Tree] = []
     return found, _flatten(tree, found, is_leaf, 0)
 
 
-def _flatten(node: Any, found: list[Any], is_leaf: Any, depth: int) -> Structure:
+def _flatten(
+    node: Tree, found: list[Tree], is_leaf: Callable[[Tree], bool] | None, depth: int
+) -> Structure:
     container = container_of(type(node))
     if container is None or (is_leaf is not None and is_leaf(node)):
         found.append(node)
@@ -170,11 +175,11 @@ def too_deep_error(what: str) -> ArgumentTypeError:
     )
 
 
-def leaves(tree: Any) -> list[Any]:
+def leaves(tree: Tree) -> list[Tree]:
     return flatten(tree)[0]
 
 
-def flatten_like(structure: Structure, tree: Any, what: str) -> list[Any]:
+def flatten_like(structure: Structure, tree: Tree, what: str) -> list[Tree]:
     """The leaves of `tree`, which must have `structure`. Dicts may differ in order, and a list
     may stand for a tuple."""
     found, other = flatten(tree)
@@ -186,12 +191,14 @@ def flatten_like(structure: Structure, tree: Any, what: str) -> list[Any]:
     return found
 
 
-def _align(structure: Structure, node: Any, found: list[Any]) -> bool:
+def _align(structure: Structure, node: Tree, found: list[Tree]) -> bool:
+    """Append the leaves of `node` to `found` in the order of `structure`. False if they differ in
+    structure."""
     container = container_of(type(node))
     if structure.kind is None or container is None:
         found.append(node)
         return structure.kind is None and container is None
-    children: Sequence[Any]
+    children: Sequence[Tree]
     if container is not structure._container:
         return False
     if container is _DICT:
@@ -207,7 +214,7 @@ def _align(structure: Structure, node: Any, found: list[Any]) -> bool:
     return all(_align(part, child, found) for part, child in pairs)
 
 
-def map_leaves(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
+def map_leaves(function: Callable[..., Tree], tree: Tree, *others: Tree) -> Tree:
     found, structure = flatten(tree)
     columns = [flatten_like(structure, other, "trees that go together") for other in others]
     return structure.unflatten([function(*row) for row in zip(found, *columns, strict=True)])

@@ -1,9 +1,10 @@
 """The type of an immutable array value."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 Shape = tuple[int, ...]
 
@@ -15,8 +16,18 @@ COMPLEX64 = np.dtype(np.complex64)
 COMPLEX128 = np.dtype(np.complex128)
 
 
+class Typed(Protocol):
+    """Anything with a shape and a dtype: a value, a graph's variable or an `ArrayType`."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+
 class ArrayType(NamedTuple):
-    """A shape and a dtype. Weakness belongs to the user's scalar, not to the value."""
+    """A shape and a dtype. A value is never weakly typed: only a `TracedScalar` can be."""
 
     shape: Shape
     dtype: np.dtype
@@ -33,7 +44,7 @@ class ArrayType(NamedTuple):
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"
 
 
-def type_of(value: Any) -> ArrayType:
+def type_of(value: Typed) -> ArrayType:
     return ArrayType(value.shape, value.dtype)
 
 
@@ -56,13 +67,13 @@ def complex_dtype(dtype: np.dtype) -> np.dtype:
     return np.promote_types(dtype, COMPLEX64)
 
 
-def full(shape: Shape, fill: Any, dtype: Any) -> np.ndarray:
+def full(shape: Shape, fill: ArrayLike, dtype: DTypeLike) -> np.ndarray:
     """A constant that takes one element of memory, whatever its shape."""
     element = np.array(fill, dtype)
     return np.ndarray(shape, element.dtype, element, 0, (0,) * len(shape)) if shape else element
 
 
-def zeros(like: Any) -> np.ndarray:
+def zeros(like: Typed) -> np.ndarray:
     return full(like.shape, 0, like.dtype)
 
 

@@ -1,6 +1,15 @@
-"""NumPy's functions, promotion and views, for traced and device values alike."""
+"""NumPy's functions, promotion and views, for traced and device values alike.
 
-# Importing a family of functions registers its rules.
+NumPy hands a call with a traced operand to `dispatch` or `ufunc_protocol`, which finds its rule.
+The rule takes each operand's immutable value with `unwrap`, applies primitives, and gives the
+result back with `wrap`.
+
+Our other array-like classes, such as `ComponentArray`, have a method `__lumigrad_array__`. It gives
+their contents as a plain or traced array, which `unwrap` and `as_array` then take in their place.
+"""
+
+# Importing a family of functions registers its rules, and importing `methods` and `operators` gives
+# the traced classes their members.
 from . import (  # noqa: F401
     calculus,
     complex_numbers,
@@ -12,6 +21,7 @@ from . import (  # noqa: F401
     joining,
     linalg,
     methods,
+    norms,
     operators,
     padding,
     products,
@@ -36,9 +46,6 @@ from .convert import (
 from .ordering import uneven_strides, with_strides
 from .resident import is_resident
 from .storage import View, order_uses
-
-methods.attach()
-operators.attach()
 
 __all__ = [
     "Traced",

@@ -1,12 +1,17 @@
 """The objects that users hold in place of arrays and scalars while a function is traced.
 
-Their methods and operators are attached by the modules that implement them.
+Their operators and methods make new traced arrays, and so are written in modules that import this
+one. `adds_members` puts them on these classes:
+
+- `operators.py`: `+`, `<`, `+=`, `float(x)`, `bool(x)`, `__array__` and the like.
+- `methods.py`: indexing, `x.sum()`, `x.T` and the like, `__array_ufunc__` and `__array_function__`.
 """
 
 from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -16,12 +21,14 @@ from .._core import DeviceLevel, DeviceValue, Shape, Value, active, device_of, p
 from .._core.origins import is_internal
 from .storage import View
 
+# The globals of the module in which NumPy computes means and variances.
 _NUMPY_MEANS = vars(sys.modules["numpy._core._methods"])
 
 
 def _apparent_class(self: Traced) -> type:
-    """`isinstance(x, np.ndarray)` takes the plain call's branch in the user's code. NumPy and this
-    library must see the real class: they act on what they find."""
+    """The `__class__` that `isinstance` sees. In the user's code it is the plain value's, so that
+    `isinstance(x, np.ndarray)` takes the same branch as in a plain call. NumPy and this library get
+    the real class, since they would treat the object as raw memory."""
     frame = sys._getframe(1)
     module = frame.f_globals.get("__name__")
     if module == "abc" and frame.f_back is not None:
@@ -34,12 +41,13 @@ def _apparent_class(self: Traced) -> type:
 
 
 class Traced:
-    """Answers to NumPy's protocols. Never a subclass of ndarray, which np.asarray would strip."""
+    """The base of all that stands for an array or a number. It is no subclass of ndarray, or
+    `np.asarray` would silently drop the tracing."""
 
     __slots__ = ("__weakref__", "dtype", "shape")
     shape: Shape
     dtype: np.dtype
-    # True for what stands for a Python number, which adopts the dtype of what it meets.
+    # Whether it stands for a Python number, which takes the other operand's dtype in promotion.
     weak = False
     if not TYPE_CHECKING:
         __class__ = property(_apparent_class)
@@ -65,7 +73,8 @@ class Traced:
 
     if TYPE_CHECKING:
 
-        def __getattr__(self, name: str) -> Any: ...
+        def __getattr__(self, name: str) -> Any:
+            """The members that `adds_members` adds."""
 
 
 class TracedArray(Traced):
@@ -122,8 +131,9 @@ class TracedScalar(Traced):
         return self._value
 
 
-class Held(Traced):
-    """A value of any shape, for the library to pass where it expects what users hold."""
+class TracedOperand(Traced):
+    """An immutable value of any shape, for our own calls to functions that take users' operands. It
+    is cheaper to make than a `TracedArray`, and is never weakly typed."""
 
     __slots__ = ("_value",)
 
@@ -135,3 +145,19 @@ class Held(Traced):
     @property
     def value(self) -> Value:
         return self._value
+
+
+def adds_members(kind: type[Traced]) -> Callable[[type], type]:
+    """A decorator that copies all that is assigned in a class's body to `kind`."""
+
+    def add(members: type) -> type:
+        for name, member in vars(members).items():
+            if name not in vars(_Empty):
+                setattr(kind, name, member)
+        return members
+
+    return add
+
+
+class _Empty:
+    """Has only what Python gives every class."""

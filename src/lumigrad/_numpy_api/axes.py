@@ -23,6 +23,7 @@ def as_shape(shape: Any) -> Shape:
 
 
 def one_axis(axis: Any, ndim: int) -> int:
+    """The axis counted from the front. One that is out of range raises."""
     axis = operator.index(axis)
     if not -ndim <= axis < ndim:
         raise AxisError(f"axis {axis} is out of bounds for array of dimension {ndim}")
@@ -30,7 +31,7 @@ def one_axis(axis: Any, ndim: int) -> int:
 
 
 def many_axes(axes: Any, ndim: int) -> Shape:
-    """None means all of them."""
+    """Distinct axes counted from the front, in the order given. None means all of them."""
     if axes is None:
         return tuple(range(ndim))
     result = tuple([one_axis(axis, ndim) for axis in integers(axes)])

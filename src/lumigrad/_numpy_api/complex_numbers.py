@@ -6,7 +6,6 @@ Every other function treats complex operands as it treats floating ones.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import NoReturn
 
 import numpy as np
@@ -14,13 +13,12 @@ from numpy.typing import ArrayLike
 
 from .. import _primitives as P
 from .._core import zeros
-from .array import Held, Traced, TracedArray
+from .._core.typing import Function
+from .array import Traced, TracedArray, TracedOperand
 from .complex_views import part_view
 from .convert import as_array, assign, is_weak, unwrap, wrap, wrap_like, wrap_view
 from .dispatch import FUNCTIONS, implements, implements_complex
 from .errors import NoRule
-
-Rule = Callable[..., object]
 
 
 def _part(z: Traced, imaginary: bool) -> object:
@@ -69,9 +67,9 @@ def _joined(x: object, y: object) -> object:
     return wrap(P.make_complex(unwrap(x), unwrap(y)))
 
 
-def _parts(z: object) -> tuple[Held, Held]:
+def _parts(z: object) -> tuple[TracedOperand, TracedOperand]:
     value = unwrap(z)
-    return Held(P.real(value)), Held(P.imag(value))
+    return TracedOperand(P.real(value)), TracedOperand(P.imag(value))
 
 
 @implements_complex(np.round, np.around)
@@ -106,7 +104,7 @@ def _interp(
     return _joined(*[FUNCTIONS[np.interp](x, xp, *row, period) for row in rows])
 
 
-def _spread(variance: Rule, root: bool) -> Rule:
+def _spread(variance: Function, root: bool) -> Function:
     """The variance of complex numbers is the sum of those of their parts."""
 
     def rule(
@@ -120,7 +118,7 @@ def _spread(variance: Rule, root: bool) -> Rule:
         if dtype is not None or unwrap(a).dtype.kind != "c":
             raise NoRule("of complex numbers with these options")
         z = unwrap(a)
-        parts = _parts(Held(P.select(P.is_nan(z), complex(math.nan, math.nan), z)))
+        parts = _parts(TracedOperand(P.select(P.is_nan(z), complex(math.nan, math.nan), z)))
         centres = (None, None) if mean is None else _parts(mean)
         first, second = (
             unwrap(FUNCTIONS[variance](part, axis, None, *args, mean=centre, **options))

@@ -1,4 +1,4 @@
-"""Between what users hold and the immutable values that primitives take."""
+"""Converts between what users hold and the immutable values that primitives take."""
 
 from __future__ import annotations
 
@@ -38,13 +38,16 @@ def is_numeric(item: Any) -> bool:
 
 
 def _lost_its_traced(item: np.ndarray | np.generic) -> bool:
-    """Whether this may be np.array([a, b]) of traced numbers, after np.clip or the like has put a
-    constant in place of each."""
+    """Whether this is an array of objects that are all plain numbers, during tracing. It may be
+    np.array([a, b]) of traced numbers, after np.clip or the like has replaced each by a
+    constant."""
     numbers = (*PYTHON_NUMBERS, np.number)
     return item.dtype == object and is_tracing() and all(isinstance(x, numbers) for x in item.flat)
 
 
 def is_weak(item: Any) -> bool:
+    """Whether `item` is a Python number or stands for one, and so takes the other operand's
+    dtype."""
     return type(item) in PYTHON_NUMBERS or (isinstance(item, Traced) and item.weak)
 
 
@@ -80,7 +83,7 @@ def unwrap(item: Any, what: str = "an operand") -> Value:
 
 
 def snapshot(array: np.ndarray) -> Value:
-    """A plain array as it is now. Its owner may write to it while a tape still needs it."""
+    """A copy of a plain array, since its owner may write to it while a graph still needs it."""
     # A recording may prefer to read the array afresh on each replay.
     if (tape := active_tape()) is not None and (value := tape.capture(array)) is not None:
         return value
@@ -131,6 +134,7 @@ def as_array(item: Any) -> Any:
 
 
 def view_of(item: Any) -> View:
+    """The view of a traced array, or of a new buffer that holds anything else."""
     return item.view if isinstance(item, TracedArray) else View.of(unwrap(item))
 
 
@@ -141,8 +145,9 @@ def wrap_view(view: View, original: Any = None) -> Any:
     return TracedArray(view, view.dtype)
 
 
-def stand_in(item: Any) -> Any:
-    """Something that NumPy promotes and checks as it would `item`, without its values."""
+def dummy_like(item: Any) -> Any:
+    """A value with the shape and dtype of `item`, which NumPy promotes and checks in the same
+    way."""
     if isinstance(item, Traced):
         return item.dtype.type(0).item() if item.weak else full(item.shape, 0, item.dtype)
     if type(item) in PYTHON_NUMBERS:
@@ -188,7 +193,7 @@ def converted(item: Any, dtype: np.dtype, what: str = "an operand") -> Value:
 
 
 def common_dtype(*items: Any) -> np.dtype:
-    return np.result_type(*map(stand_in, items))
+    return np.result_type(*map(dummy_like, items))
 
 
 def promote(*items: Any) -> list[Value]:

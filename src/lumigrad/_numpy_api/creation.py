@@ -11,15 +11,15 @@ import numpy as np
 from .. import _primitives as P
 from .._core import full, is_supported
 from .._core.errors import ArgumentError, ArgumentTypeError
-from .array import Held, TracedArray, TracedScalar
+from .array import TracedArray, TracedOperand, TracedScalar
 from .axes import as_shape
 from .convert import (
     as_array,
     common_dtype,
     converted,
+    dummy_like,
     fitted,
     real_value,
-    stand_in,
     unwrap,
     wrap,
     wrap_array,
@@ -55,7 +55,7 @@ def _full_like(
     *,
     device: Any = None,
 ) -> Any:
-    model = np.asarray(stand_in(a))
+    model = np.asarray(dummy_like(a))
     filled = _full(model.shape if shape is None else shape, fill_value, dtype or model.dtype)
     return ordered(filled, order, a)
 
@@ -77,7 +77,7 @@ def _filled_like(number: int) -> Callable[..., Any]:
         *,
         device: Any = None,
     ) -> Any:
-        model = np.asarray(stand_in(a))
+        model = np.asarray(dummy_like(a))
         filled = _filled(number)(model.shape if shape is None else shape, dtype or model.dtype)
         return ordered(filled, order, a)
 
@@ -150,7 +150,7 @@ def astype(
         raise ArgumentTypeError(f"astype: cannot cast {x.dtype} to {np.dtype(dtype)} as {casting}.")
     if not copy and x.dtype == dtype:
         return x
-    value = converted(Held(x.value), _checked_dtype(dtype))
+    value = converted(TracedOperand(x.value), _checked_dtype(dtype))
     return wrap(value) if isinstance(x, TracedScalar) else ordered(wrap_array(value), order, x)
 
 

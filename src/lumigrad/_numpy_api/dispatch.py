@@ -5,22 +5,21 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from .._core import DeviceLevel, concrete
 from .._core.advice import without_rule
 from .._core.errors import ArgumentTypeError
+from .._core.typing import FunctionT
 from .array import Traced, TracedArray
 from .convert import assign, holds_traced, store_result, unwrap, wrap_array
 from .errors import NUMPY_ERRORS, NoRule, raise_as_ours
 from .foreign import require_plain_arguments
 from .ordering import ordered
-from .rehearsal import ordered_as_numpy
-from .resident import beside
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from .resident import on_device_of
+from .result_order import ordered_as_numpy
 
 # A rule has NumPy's parameters, less `out`, which `call` deals with.
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
@@ -33,10 +32,10 @@ _FROM_PYTORCH = {"dim": "axis", "keepdim": "keepdims"}
 _NOT_GIVEN = inspect.signature(np.sum).parameters["keepdims"].default
 
 
-def implements(*functions: Callable[..., Any] | str) -> Callable[[Function], Function]:
+def implements(*functions: Callable[..., Any] | str) -> Callable[[FunctionT], FunctionT]:
     """Register a rule. A function that only some versions of NumPy have is given by name."""
 
-    def register(rule: Function) -> Function:
+    def register(rule: FunctionT) -> FunctionT:
         for function in functions:
             found = getattr(np, function, None) if isinstance(function, str) else function
             if found is not None:
@@ -46,10 +45,10 @@ def implements(*functions: Callable[..., Any] | str) -> Callable[[Function], Fun
     return register
 
 
-def implements_complex(*functions: Callable[..., object]) -> Callable[[Function], Function]:
+def implements_complex(*functions: Callable[..., object]) -> Callable[[FunctionT], FunctionT]:
     """Register a rule for calls that have a complex argument."""
 
-    def register(rule: Function) -> Function:
+    def register(rule: FunctionT) -> FunctionT:
         COMPLEX_FUNCTIONS.update(dict.fromkeys(functions, rule))
         return rule
 
@@ -69,18 +68,19 @@ def display_name(function: Any) -> str:
     return f"{module.replace('numpy', 'np')}.{function.__name__}".lstrip(".")
 
 
-def keeps_layout(kind: type) -> bool:
-    """Whether operands of this type wrap an array of their own, and so get the first word."""
+def wraps_array(kind: type) -> bool:
+    """Whether this is a class like `ComponentArray`, which wraps an array and handles NumPy's calls
+    itself. A call with such an operand is left to it."""
     return hasattr(kind, "__lumigrad_array__") and hasattr(kind, "__array_ufunc__")
 
 
 def array_function(self: Traced, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    if any(map(keeps_layout, types)):
+    if any(map(wraps_array, types)):
         return NotImplemented
     result = call(function, args, kwargs)
     if not DeviceLevel.in_use or any(result is item for item in (*args, *kwargs.values())):
         return result
-    return beside(result, self)
+    return on_device_of(result, self)
 
 
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -143,6 +143,7 @@ def _positional_names(function: Any) -> tuple[str, ...]:
 
 
 def _with_out_by_name(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """The arguments and keywords, with `out` and all that follows it moved to the keywords."""
     names = _positional_names(function) if len(args) > 2 else ()
     start = names.index("out") if "out" in names else len(args)
     options = dict(zip(names[start:], args[start:], strict=False), **kwargs)
@@ -150,32 +151,35 @@ def _with_out_by_name(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
 
 
 def on_real_values(function: Any, args: Any, kwargs: Any, detail: str = "", name: str = "") -> Any:
-    """Run NumPy's own code, which is right only for values that carry no derivative. Under `jit`
-    they become guards."""
+    """Run NumPy's own code on the real values, for a call that has no rule. That raises for a value
+    with a derivative, and adds a guard under `jit`. Writes to its arguments reach the traced
+    arrays."""
     use = without_rule(name or display_name(function), detail)
-    lent: list[tuple[TracedArray, np.ndarray, bytes]] = []
+    copies: list[tuple[TracedArray, np.ndarray, bytes]] = []
 
-    def lower(item: Any) -> Any:
+    def to_plain(item: Any) -> Any:
         if type(item) in (list, tuple):
-            return type(item)(map(lower, item))
+            return type(item)(map(to_plain, item))
         if not holds_traced(item):
             return item
         array = np.array(concrete(unwrap(item), use))
         if isinstance(item, TracedArray):
-            lent.append((item, array, array.tobytes()))
+            copies.append((item, array, array.tobytes()))
             return array
         return array.item() if getattr(item, "weak", False) else array[()]
 
-    def lift(item: Any) -> Any:
+    def to_traced(item: Any) -> Any:
         if isinstance(item, list | tuple):
-            return getattr(type(item), "_make", type(item))(map(lift, item))
+            return getattr(type(item), "_make", type(item))(map(to_traced, item))
         if type(item) is not np.ndarray or item.dtype.kind not in "biufc":
             return item
-        owner = next((traced for traced, array, _ in lent if array is item), None)
+        owner = next((traced for traced, array, _ in copies if array is item), None)
         return ordered(wrap_array(item.copy()), "K", item) if owner is None else owner
 
-    result = function(*lower(tuple(args)), **{key: lower(item) for key, item in kwargs.items()})
-    for traced, array, before in lent:
+    result = function(
+        *to_plain(tuple(args)), **{key: to_plain(item) for key, item in kwargs.items()}
+    )
+    for traced, array, before in copies:
         if array.tobytes() != before:
             assign(traced, array)
-    return lift(result)
+    return to_traced(result)

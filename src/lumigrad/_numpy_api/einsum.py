@@ -16,12 +16,12 @@ from .array import TracedArray
 from .convert import wrap, wrap_view
 from .diagonals import diagonal_view
 from .dispatch import implements
-from .folds import reduce
 from .products import contract, operands
 from .storage import View
+from .ufunc_reductions import reduce
 
 
-class _Term(NamedTuple):
+class _Factor(NamedTuple):
     value: Value
     labels: list[Any]
 
@@ -52,7 +52,7 @@ def _expanded(labels: list[Any], count: int) -> list[Any]:
     return [*labels[:at], *range(-count, 0), *labels[at + 1 :]]
 
 
-def _terms(values: list[Value], subscripts: list[list[Any]]) -> list[_Term]:
+def _terms(values: list[Value], subscripts: list[list[Any]]) -> list[_Factor]:
     if len(values) != len(subscripts):
         raise ArgumentError(f"np.einsum: {len(subscripts)} subscripts, {len(values)} operands.")
     terms = []
@@ -62,11 +62,11 @@ def _terms(values: list[Value], subscripts: list[list[Any]]) -> list[_Term]:
             raise ShapeError(
                 f"np.einsum: operand {position} of shape {value.shape} does not fit its subscripts."
             )
-        terms.append(_Term(value, labels))
+        terms.append(_Factor(value, labels))
     return terms
 
 
-def _result_labels(terms: list[_Term], given: list[Any] | None) -> list[Any]:
+def _result_labels(terms: list[_Factor], given: list[Any] | None) -> list[Any]:
     every = [label for term in terms for label in term.labels]
     hidden = {label for label in every if isinstance(label, int) and label < 0}
     if given is None:
@@ -80,7 +80,7 @@ def _result_labels(terms: list[_Term], given: list[Any] | None) -> list[Any]:
     return result
 
 
-def _sizes(terms: list[_Term]) -> dict[Hashable, int]:
+def _sizes(terms: list[_Factor]) -> dict[Hashable, int]:
     sizes: dict[Hashable, int] = {}
     for term in terms:
         for label, size in zip(term.labels, term.value.shape, strict=True):
@@ -94,12 +94,12 @@ def _sizes(terms: list[_Term]) -> dict[Hashable, int]:
     return sizes
 
 
-def _simplified(term: _Term, sizes: dict[Hashable, int]) -> _Term:
+def _simplified(term: _Factor, sizes: dict[Hashable, int]) -> _Factor:
     """Without the axes that are broadcast, and with the diagonal for a repeated label."""
     value, labels = term
     labels = [n for n, size in zip(labels, value.shape, strict=True) if size == sizes[n]]
     view, labels = _diagonals(View.of(P.reshape(value, [sizes[n] for n in labels])), labels)
-    return _Term(view.read(), labels)
+    return _Factor(view.read(), labels)
 
 
 def _diagonals(view: View, labels: list[Any]) -> tuple[View, list[Any]]:
@@ -111,14 +111,16 @@ def _diagonals(view: View, labels: list[Any]) -> tuple[View, list[Any]]:
     return view, labels
 
 
-def _summed(term: _Term, needed: set[Any]) -> _Term:
+def _summed(term: _Factor, needed: set[Any]) -> _Factor:
     axes = tuple(axis for axis, label in enumerate(term.labels) if label not in needed)
-    return _Term(
+    return _Factor(
         reduce(np.add, term.value, axes, term.value.dtype), [*P.without(term.labels, axes)]
     )
 
 
-def _contract_cheapest(terms: list[_Term], result: list[Any], sizes: dict[Any, int]) -> list[_Term]:
+def _contract_cheapest(
+    terms: list[_Factor], result: list[Any], sizes: dict[Any, int]
+) -> list[_Factor]:
     def surviving(pair: tuple[int, int]) -> list[Any]:
         needed = set(result).union(*[term.labels for term in P.without(terms, pair)])
         own = dict.fromkeys(terms[pair[0]].labels + terms[pair[1]].labels)
@@ -133,7 +135,7 @@ def _contract_cheapest(terms: list[_Term], result: list[Any], sizes: dict[Any, i
     left = _summed(terms[pair[0]], {*labels, *terms[pair[1]].labels})
     right = _summed(terms[pair[1]], {*labels, *left.labels})
     product = contract(left.value, right.value, left.labels, right.labels, labels)
-    return [_Term(product, labels), *P.without(terms, pair)]
+    return [_Factor(product, labels), *P.without(terms, pair)]
 
 
 @implements(np.einsum)

@@ -14,7 +14,7 @@ from .._core import BOOL, FLOAT64, INT64
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._primitives import bessel
 from .._primitives.series import polynomial
-from .array import Held
+from .array import TracedOperand
 from .convert import (
     as_array,
     assign,
@@ -57,7 +57,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
             f"np.select: expected as many choices as conditions, and at least one; got "
             f"{len(choicelist)} and {len(condlist)}."
         )
-    result, *choices = map(Held, promote(default, *choicelist))
+    result, *choices = map(TracedOperand, promote(default, *choicelist))
     for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
         if unwrap(condition).dtype != BOOL:
             raise ArgumentTypeError("np.select: each condition must be a boolean array.")
@@ -80,9 +80,9 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) 
     result = np.zeros_like(x)
     for condition, piece in zip(conditions, funclist, strict=True):
         # Outside its piece a function may have no derivative, so none reaches it there.
-        inside = where(condition, x, Held(P.stop_gradient(unwrap(x))))
+        inside = where(condition, x, TracedOperand(P.stop_gradient(unwrap(x))))
         value = piece(inside, *args, **kwargs) if callable(piece) else piece
-        result = where(condition, Held(converted(value, x.dtype)), result)
+        result = where(condition, TracedOperand(converted(value, x.dtype)), result)
     return ordered(result, "K", x)
 
 
@@ -94,8 +94,8 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
         np.minimum: max if a_max is None else a_max,
     }
     given = {ufunc: bound for ufunc, bound in bounds.items() if bound is not None}
-    dtype = common_dtype(Held(x), *given.values())
-    result: Any = Held(P.cast(x, dtype))
+    dtype = common_dtype(TracedOperand(x), *given.values())
+    result: Any = TracedOperand(P.cast(x, dtype))
     for ufunc, bound in given.items():
         if dtype.kind in "iu" and is_weak(bound):
             bound = _within(bound, dtype, ufunc is np.maximum)
@@ -143,10 +143,16 @@ def _nan_to_num(
             (P.equal(value, math.inf), largest if posinf is None else posinf),
             (P.equal(value, -math.inf), -largest if neginf is None else neginf),
         ):
-            result = unwrap(where(Held(found), Held(converted(fill, value.dtype)), Held(result)))
+            result = unwrap(
+                where(
+                    TracedOperand(found),
+                    TracedOperand(converted(fill, value.dtype)),
+                    TracedOperand(result),
+                )
+            )
     if copy or not value.shape:
         return wrap(result)
-    assign(x, Held(result), "np.nan_to_num")
+    assign(x, TracedOperand(result), "np.nan_to_num")
     return x
 
 

@@ -25,7 +25,8 @@ class DivisionError(LumigradError, ZeroDivisionError):
 
 
 class NoRule(Exception):
-    """Raised by a rule for arguments that only NumPy itself can handle. It says which."""
+    """A rule raises this for arguments that only NumPy itself can handle. Its text describes
+    them."""
 
 
 _COUNTERPARTS = (

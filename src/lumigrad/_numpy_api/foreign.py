@@ -1,8 +1,8 @@
 """Array types that NumPy treats differently from a plain array, and that cannot be traced.
 
 A Series aligns by its index, skips NaN and has another `std`. A matrix multiplies with `*`. Reading
-either as a plain array would give a finite wrong answer, so they are refused, but for what
-`series` models.
+either as a plain array would give a finite wrong answer, so they are refused. The one
+exception is the work on a Series that `series.py` reproduces.
 """
 
 from __future__ import annotations
@@ -55,6 +55,7 @@ def _is_other_container(kind: type) -> bool:
 
 
 def container_error(item: object, what: str) -> Untraceable:
+    """The error for an operand of such a type, with how to convert it."""
     kind = type(item)
     if isinstance(item, np.ma.MaskedArray):
         return Untraceable(
@@ -71,6 +72,7 @@ def container_error(item: object, what: str) -> Untraceable:
 
 
 def require_plain(operands: Iterable[object], name: str) -> None:
+    """Raise if an operand of NumPy's function `name` would make the result another container."""
     for item in operands:
         kind: type = type(item)
         if _is_other_container(kind):

@@ -15,13 +15,13 @@ import numpy as np
 from .. import _primitives as P
 from .._core import BOOL, INT64, Shape, Tracer, Value, concrete
 from .._core.errors import ArgumentTypeError, BoundsError
-from .array import Held, Traced, TracedArray, TracedScalar
+from .array import Traced, TracedArray, TracedOperand, TracedScalar
 from .convert import converted, fitted, unwrap, wrap
 from .errors import NUMPY_ERRORS, raise_as_ours
-from .folds import primitive_operation
-from .rehearsal import ordered_as_numpy
+from .result_order import ordered_as_numpy
 from .selected import SelectedCell, selected
 from .storage import View
+from .ufunc_reductions import primitive_operation
 from .ufuncs import apply
 
 _BASIC = (int, np.integer, slice, type(None), type(...))
@@ -192,11 +192,11 @@ def is_basic(index: Any) -> bool:
 
 
 def _is_selection(source: Any, view: View, index: Any) -> bool:
-    """Whether `source` is all of `view[index]`, for an index with a traced integer."""
+    """Whether `source` is the view that `view[index]` gave, for an index with a traced integer."""
     if type(source) is not TracedArray or type(source.view.cell) is not SelectedCell:
         return False
     parent, given = source.view.cell.origin or (None, None)
-    is_whole = source.view.window is None and not source.view.frame
+    is_whole = source.view.slicing is None and not source.view.path
     return is_whole and view.writeable and given is index and parent == view
 
 
@@ -259,29 +259,36 @@ def combine_at(ufunc: np.ufunc, target: TracedArray, index: Any, *operands: Any)
     view, indices = selection.view, selection.indices
     current, values = view.read(), [unwrap(operand, what) for operand in operands]
     if not indices:
-        result = apply(ufunc, Held(current), *[Held(fitted(v, view.shape, what)) for v in values])
+        result = apply(
+            ufunc,
+            TracedOperand(current),
+            *[TracedOperand(fitted(v, view.shape, what)) for v in values],
+        )
         view.write(P.cast(unwrap(result), target.dtype))
         return
     values = [selection.updates(value, what) for value in values]
     operation = primitive_operation(np.add if ufunc is np.subtract else ufunc, target.dtype)
     if operation is not None and np.can_cast(values[0].dtype, target.dtype, "same_kind"):
         updates = P.cast(values[0], target.dtype)
-        updates = unwrap(apply(np.negative, Held(updates))) if ufunc is np.subtract else updates
+        updates = (
+            unwrap(apply(np.negative, TracedOperand(updates))) if ufunc is np.subtract else updates
+        )
         view.write(P.scatter(operation, current, updates, indices))
         return
     count = math.prod(indices[0].shape)
     places = [concrete(index, f"the index of {what}").ravel() for index in indices]
     values = [P.reshape(v, (count, *view.shape[len(indices) :])) for v in values]
-    for visits in _rounds(np.ravel_multi_index(places, view.shape[: len(indices)])):
+    for visits in _rounds_of_visits(np.ravel_multi_index(places, view.shape[: len(indices)])):
         slots = [place[visits] for place in places]
         inputs = [P.gather(current, slots), *[P.gather(value, [visits]) for value in values]]
-        result = P.cast(unwrap(apply(ufunc, *map(Held, inputs))), target.dtype)
+        result = P.cast(unwrap(apply(ufunc, *map(TracedOperand, inputs))), target.dtype)
         current = P.scatter("set", current, result, slots)
     view.write(current)
 
 
-def _rounds(slots: np.ndarray) -> Iterator[np.ndarray]:
-    """The positions of every slot's first visit, then of the second ones, and so on."""
+def _rounds_of_visits(slots: np.ndarray) -> Iterator[np.ndarray]:
+    """Split the positions in `slots` into rounds in which no slot occurs twice: each slot's first
+    occurrence, then its second, and so on."""
     waiting = np.arange(slots.size, dtype=INT64)
     while waiting.size:
         first = np.unique(slots[waiting], return_index=True)[1]

@@ -15,7 +15,7 @@ from .axes import as_shape, integers, one_axis
 from .convert import as_array, common_dtype, converted, real_value, unwrap, wrap, wrap_array
 from .dispatch import implements
 from .promotion import promoted_to
-from .reductions import along_axis
+from .reductions import value_and_axis
 
 
 def _in_one_dtype(values: list[Value], dtype: Any, casting: Any) -> list[Value]:
@@ -156,7 +156,7 @@ def _tile(A: Any, reps: Any) -> Any:
 
 @implements(np.repeat)
 def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
-    x, axis = along_axis(a, axis)
+    x, axis = value_and_axis(a, axis)
     counts = as_shape(real_value(repeats, "the counts of np.repeat"))
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if len(counts) != 1:
@@ -199,14 +199,14 @@ def _rolled(x: Value, shift: Value, axis: int) -> Value:
 
 @implements(np.delete)
 def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
-    x, axis = along_axis(arr, axis)
+    x, axis = value_and_axis(arr, axis)
     kept = np.delete(np.arange(x.shape[axis]), real_value(obj, "the positions to delete"))
     return np.take(wrap(x), kept, axis)
 
 
 @implements(np.insert)
 def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
-    x, axis = along_axis(arr, axis)
+    x, axis = value_and_axis(arr, axis)
     new = converted(values, x.dtype)
     # NumPy lays out the elements' numbers, and we fetch them.
     count = math.prod(x.shape)

@@ -16,7 +16,7 @@ from .._core import FLOAT64, Value, concrete, real_dtype
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError, TraceError
 from .._primitives import linalg
 from .._primitives.linalg.matrices import from_lower
-from .._primitives.linalg.solving import widened
+from .._primitives.linalg.solving import to_double
 from .convert import as_array, common_shape, unwrap, wrap
 from .dispatch import implements
 from .errors import NoRule
@@ -162,7 +162,7 @@ def _pseudo_inverse(x: Value, cutoff: Any) -> tuple[Any, Any, Any]:
     return wrap(linalg.pseudo_inverse_p.bind(*operands)), values, kept
 
 
-def _seen(a: ArrayLike, name: str, hermitian: bool) -> Value:
+def _as_numpy_reads(a: ArrayLike, name: str, hermitian: bool) -> Value:
     """The matrices that NumPy works on, which for Hermitian ones come from the lower triangle."""
     hermitian = hermitian and np.size(a) > 0
     x = _matrices(a, name, square=hermitian)
@@ -171,7 +171,7 @@ def _seen(a: ArrayLike, name: str, hermitian: bool) -> Value:
 
 @implements(np.linalg.pinv)
 def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Any:
-    x = _seen(a, "pinv", hermitian)
+    x = _as_numpy_reads(a, "pinv", hermitian)
     return _pseudo_inverse(x, _cutoff(x, rtol) if rcond is None else rcond)[0]
 
 
@@ -184,7 +184,7 @@ def _cutoff(x: Value, given: Any) -> Any:
 def _matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
     if np.ndim(A) < 2:
         return np.any(as_array(A) != 0).astype(np.intp)
-    x = _seen(A, "matrix_rank", hermitian)
+    x = _as_numpy_reads(A, "matrix_rank", hermitian)
     values = _svdvals(wrap(P.stop_gradient(x)))
     least = values.max(-1, initial=0) * _cutoff(x, rtol) if tol is None else tol
     return np.count_nonzero(values > as_array(least)[..., None], axis=-1)
@@ -199,7 +199,7 @@ def _cond(x: Any, p: Any = None) -> Any:
         values = _svdvals(x)
         ratio = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
     else:
-        regular = wrap(linalg.factorize_p.bind(widened(matrix))[2])
+        regular = wrap(linalg.factorize_p.bind(to_double(matrix))[2])
         safe = np.where(
             regular[..., None, None], wrap(matrix), np.eye(matrix.shape[-1], dtype=bool)
         )
@@ -214,7 +214,7 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     if len(x.shape) != 2 or target.ndim not in (1, 2) or len(target) != x.shape[0]:
         raise linalg.LinAlgError(f"np.linalg.lstsq: {x.shape} and {target.shape} do not fit.")
     x = P.cast(x, np.result_type(x.dtype, target.dtype))
-    wide = widened(x)  # NumPy solves in double precision, which decides the rank
+    wide = to_double(x)  # NumPy solves in double precision, which decides the rank
     rcond = np.finfo(FLOAT64).eps if rcond is not None and rcond < 0 else rcond
     inverse, values, kept = _pseudo_inverse(wide, _cutoff(wide, rcond))
     solution, rank = (inverse @ target).astype(x.dtype), kept.sum(dtype=np.intc)

@@ -1,9 +1,8 @@
-"""The methods and attributes of ndarray, on traced objects."""
+"""The methods and attributes of ndarray, on traced objects. The classes at the end list them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +11,9 @@ from .. import _primitives as P
 from .._core import concrete
 from .._core.advice import to_python
 from .._core.tracebacks import with_short_traceback
+from .._core.typing import Function
 from . import indexing, resident
-from .array import Traced, TracedArray, TracedScalar
+from .array import Traced, TracedArray, TracedScalar, adds_members
 from .complex_views import interleaved_view
 from .convert import assign, wrap, wrap_like
 from .creation import astype
@@ -25,22 +25,23 @@ from .ufunc_protocol import array_ufunc
 from .ufunc_rules import NUMPY_RULES
 from .ufuncs import apply
 
-_LIKE_FUNCTIONS = (
-    "all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min "
-    "nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var"
-)
+
+def _method(name: str, function: Function) -> Function:
+    """`function` with a short traceback, and the name that Python's errors give ndarray's own."""
+    function.__qualname__ = f"ndarray.{name}"
+    return with_short_traceback(function)
 
 
-def _like_function(name: str) -> Callable[..., Any]:
-    function = getattr(np, name)
-    return lambda *args, **kwargs: call(function, args, kwargs)
+def _like_function(function: Function) -> Function:
+    """The method that does what one of NumPy's functions does."""
+    return _method(function.__name__, lambda *args, **kwargs: call(function, args, kwargs))
 
 
 def _on_real_value(name: str) -> Callable[..., Any]:
     def method(self: Traced, *args: Any, **kwargs: Any) -> Any:
         return getattr(concrete(self.value, to_python(name)), name)(*args, **kwargs)
 
-    return method
+    return _method(name, method)
 
 
 def _reshape(self: Traced, *shape: Any, **options: Any) -> Any:
@@ -81,7 +82,10 @@ def _part(function: Callable[..., Any]) -> property:
 
 
 def _in_place(function: Callable[..., Any]) -> Callable[..., None]:
-    return lambda self, *args, **options: assign(self, function(self, *args, **options))
+    return _method(
+        function.__name__,
+        lambda self, *args, **options: assign(self, function(self, *args, **options)),
+    )
 
 
 class _Flags(NamedTuple):
@@ -93,7 +97,7 @@ class _Flags(NamedTuple):
         return getattr(self, name.lower())
 
 
-class _Flat:
+class _FlatIterator:
     """`x.flat`"""
 
     def __init__(self, array: Any) -> None:
@@ -121,11 +125,11 @@ class _Flat:
 
 
 def _set_flat(self: TracedArray, source: Any) -> None:
-    _Flat(self)[:] = source
+    _FlatIterator(self)[:] = source
 
 
 def _new_view(view: View, dtype: Any = None) -> Any:
-    """`x.view(...)`. The attribute `view` is also the array's way into its cell."""
+    """`x.view(...)`. An array's attribute `view` is its `View`, so calling that has to do this."""
     array = TracedArray(view, view.dtype)
     if dtype is None or dtype is np.ndarray or np.dtype(dtype) == array.dtype:
         return array
@@ -146,64 +150,101 @@ def _flags(self: TracedArray) -> _Flags:
 
 
 def _ufunc_method(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda *operands: apply(ufunc, *operands)
+    return _method(ufunc.__name__, lambda *operands: apply(ufunc, *operands))
 
 
-def attach() -> None:
+# On an array of objects, np.sin calls each element's `sin`, and so on for every ufunc.
+for _name in NUMPY_RULES:
+    setattr(Traced, _name, _ufunc_method(getattr(np, _name)))
+
+_new_view.__qualname__ = "ndarray.view"
+View.__call__ = _new_view  # type: ignore[method-assign]
+
+
+@adds_members(Traced)
+class _TracedMethods:
     # With these, pandas leaves `series * x` and `np.add(series, x)` to x.
-    Traced.__pandas_priority__ = Traced.__array_priority__ = 10_000  # type: ignore[attr-defined]
-    common: dict[str, Any] = {
-        **{name: _like_function(name) for name in _LIKE_FUNCTIONS.split()},
-        **{name: _on_real_value(name) for name in ("item", "tolist", "tobytes")},
-        "__array_function__": array_function,
-        "__array_ufunc__": array_ufunc,
-        "__copy__": _kept_copy,
-        "__deepcopy__": _kept_copy,
-        "__reduce_ex__": resident.reduce_for_pickle,
-        "__dlpack__": resident.to_dlpack,
-        "__dlpack_device__": resident.dlpack_device,
-        "device": property(resident.device_name),
-        "__array_namespace__": lambda self, api_version=None: np,
-        "astype": _astype,
-        "clip": _clip,
-        "compress": lambda self, condition, *args, **options: np.compress(
-            condition, self, *args, **options
-        ),
-        "conj": _conjugate,
-        "conjugate": _conjugate,
-        "copy": lambda self, order="C": ordered(_copy(self), order, self),
-        "flatten": lambda self, order="C": self.ravel(order).copy(),
-        "reshape": _reshape,
-        "transpose": _transpose,
-        "T": property(_transpose),
-        "real": _part(np.real),
-        "imag": _part(np.imag),
-        "itemsize": property(lambda self: self.dtype.itemsize),
-        "nbytes": property(lambda self: self.size * self.dtype.itemsize),
-    }
-    arrays = {
-        "__getitem__": indexing.get_item,
-        "__setitem__": indexing.set_item,
-        "__len__": indexing.length,
-        "__iter__": indexing.iterate,
-        "__contains__": lambda self, item: bool(np.any(self == item)),
-        "fill": lambda self, value: assign(self, value, "x.fill"),
-        "partition": _in_place(np.partition),
-        "sort": _in_place(np.sort),
-        "flat": property(_Flat, _set_flat),
-        "flags": property(_flags),
-        "mT": property(np.matrix_transpose),
-        "strides": property(_strides),
-    }
-    # On an array of objects, np.sin calls each element's `sin`.
-    common = {name: _ufunc_method(getattr(np, name)) for name in NUMPY_RULES} | common
-    scalars = {"is_integer": lambda self: wrap((np.mod(self, 1) == 0).value, weak=True)}
-    for kind, members in ((TracedScalar, scalars), (Traced, common), (TracedArray, arrays)):
-        for name, member in members.items():
-            if isinstance(member, FunctionType):
-                if not name.startswith("_"):
-                    member.__qualname__ = f"ndarray.{name}"  # as errors about arguments name it
-                member = with_short_traceback(member)
-            setattr(kind, name, member)
-    _new_view.__qualname__ = "ndarray.view"
-    View.__call__ = _new_view  # type: ignore[method-assign]
+    __pandas_priority__ = __array_priority__ = 10_000
+
+    __array_function__ = with_short_traceback(array_function)
+    __array_ufunc__ = with_short_traceback(array_ufunc)
+    __array_namespace__ = _method("__array_namespace__", lambda self, api_version=None: np)
+    __copy__ = __deepcopy__ = with_short_traceback(_kept_copy)
+    __reduce_ex__ = with_short_traceback(resident.reduce_for_pickle)
+    __dlpack__ = with_short_traceback(resident.to_dlpack)
+    __dlpack_device__ = with_short_traceback(resident.dlpack_device)
+
+    T = property(_transpose)
+    device = property(resident.device_name)
+    imag = _part(np.imag)
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.size * self.dtype.itemsize)
+    real = _part(np.real)
+
+    astype = _method("astype", _astype)
+    clip = _method("clip", _clip)
+    compress = _method(
+        "compress",
+        lambda self, condition, *args, **options: np.compress(condition, self, *args, **options),
+    )
+    conj = conjugate = _method("conjugate", _conjugate)
+    copy = _method("copy", lambda self, order="C": ordered(_copy(self), order, self))
+    flatten = _method("flatten", lambda self, order="C": self.ravel(order).copy())
+    reshape = _method("reshape", _reshape)
+    transpose = _method("transpose", _transpose)
+
+    item = _on_real_value("item")
+    tobytes = _on_real_value("tobytes")
+    tolist = _on_real_value("tolist")
+
+    all = _like_function(np.all)
+    any = _like_function(np.any)
+    argmax = _like_function(np.argmax)
+    argmin = _like_function(np.argmin)
+    argpartition = _like_function(np.argpartition)
+    argsort = _like_function(np.argsort)
+    choose = _like_function(np.choose)
+    cumprod = _like_function(np.cumprod)
+    cumsum = _like_function(np.cumsum)
+    diagonal = _like_function(np.diagonal)
+    dot = _like_function(np.dot)
+    max = _like_function(np.max)
+    mean = _like_function(np.mean)
+    min = _like_function(np.min)
+    nonzero = _like_function(np.nonzero)
+    prod = _like_function(np.prod)
+    put = _like_function(np.put)
+    ravel = _like_function(np.ravel)
+    repeat = _like_function(np.repeat)
+    round = _like_function(np.round)
+    searchsorted = _like_function(np.searchsorted)
+    squeeze = _like_function(np.squeeze)
+    std = _like_function(np.std)
+    sum = _like_function(np.sum)
+    swapaxes = _like_function(np.swapaxes)
+    take = _like_function(np.take)
+    trace = _like_function(np.trace)
+    var = _like_function(np.var)
+
+
+@adds_members(TracedArray)
+class _ArrayMethods:
+    __getitem__ = with_short_traceback(indexing.get_item)
+    __setitem__ = with_short_traceback(indexing.set_item)
+    __len__ = with_short_traceback(indexing.length)
+    __iter__ = with_short_traceback(indexing.iterate)
+    __contains__ = _method("__contains__", lambda self, item: bool(np.any(self == item)))
+
+    flags = property(_flags)
+    flat = property(_FlatIterator, _set_flat)
+    mT = property(np.matrix_transpose)
+    strides = property(_strides)
+
+    fill = _method("fill", lambda self, value: assign(self, value, "x.fill"))
+    partition = _in_place(np.partition)
+    sort = _in_place(np.sort)
+
+
+@adds_members(TracedScalar)
+class _ScalarMethods:
+    is_integer = _method("is_integer", lambda self: wrap((np.mod(self, 1) == 0).value, weak=True))

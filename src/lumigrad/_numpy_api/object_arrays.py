@@ -5,16 +5,15 @@ Arithmetic on the array is the last thing that reaches them, one item at a time.
 """
 
 from collections.abc import Iterable
-from typing import TypeVar
 
 from .._core.tracebacks import warn
+from .._core.typing import ResultT
 from .array import TracedScalar
 
-Result = TypeVar("Result")
 
-
-def following_objects(result: Result, operands: Iterable[object]) -> Result:
-    """`result`, which counts as an item of an array of objects if one of `operands` does."""
+def track_object_items(result: ResultT, operands: Iterable[object]) -> ResultT:
+    """Mark `result` as an item of an array of objects if one of `operands` is one, and return
+    it."""
     if not isinstance(result, TracedScalar):
         return result
     if any(type(item) is TracedScalar and item.in_objects for item in operands):

@@ -1,65 +1,31 @@
-"""Python's operators and conversions on traced objects."""
+"""Python's operators on traced objects. The classes at the end list them."""
 
 from __future__ import annotations
 
 import numbers
 import operator
-import sys
 from collections.abc import Callable
-from functools import partial
-from types import FrameType
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from .. import _primitives as P
-from .._core import Tracer, concrete, full
-from .._core.advice import TO_ARRAY, TO_NUMBER
-from .._core.bytecode import returns_result
-from .._core.diagnosis import Untraceable
-from .._core.errors import ArgumentError, ArgumentTypeError
-from .._core.origins import package_of
-from .._core.substituted import WRAP_IT
-from .._core.tracebacks import warn, with_short_traceback
-from . import python_numbers, text
-from .array import Traced, TracedArray, TracedScalar
-from .convert import concrete_if_possible, is_weak, wrap, wrap_array
-from .dispatch import keeps_layout
-from .object_arrays import following_objects
+from .._core import Value, concrete, full
+from .._core.errors import ArgumentTypeError
+from .._core.tracebacks import with_short_traceback
+from .._core.typing import Function
+from . import conversions, python_numbers, text
+from .array import Traced, TracedArray, TracedScalar, adds_members
+from .convert import is_weak, wrap, wrap_array
+from .dispatch import wraps_array
+from .object_arrays import track_object_items
 from .ordering import ordered
 from .products import matmul
-from .rehearsal import ordered_as_numpy
-from .resident import is_resident
+from .result_order import ordered_as_numpy
 from .series import is_series, update_with_series
 from .ufunc_protocol import array_ufunc
-from .ufunc_rules import truth
 from .ufuncs import apply
 
-_ARITHMETIC = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-    "floordiv": np.floor_divide,
-    "mod": np.remainder,
-    "pow": np.power,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "lshift": np.left_shift,
-    "rshift": np.right_shift,
-    "matmul": np.matmul,
-}
-_COMPARISONS = {
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-}
-_UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 _OPERANDS = (Traced, np.ndarray, np.number, np.bool_, int, float, complex)
 
 
@@ -70,7 +36,7 @@ def _accepts(self: Traced, other: Any) -> bool:
     if isinstance(other, list | tuple | range):
         return not self.weak  # [0] * n repeats the list
     kind = type(other)
-    if keeps_layout(kind) or getattr(kind, "__array_ufunc__", True) is None:
+    if wraps_array(kind) or getattr(kind, "__array_ufunc__", True) is None:
         return False
     return hasattr(kind, "__array__") or hasattr(kind, "__lumigrad_array__")
 
@@ -92,7 +58,7 @@ def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[...
             return product
         if self.weak and is_weak(other):
             result = python_numbers.evaluate(ufunc, python, left, right)
-            return following_objects(result, (left, right))
+            return track_object_items(result, (left, right))
         if (
             ufunc is np.power
             and type(right) is int
@@ -102,7 +68,12 @@ def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[...
             return apply(np.square, left)  # as ndarray does, which shows in the dtype of booleans
         return apply(ufunc, left, right)
 
-    return method
+    # Device arrays are used outside transformations too, where nothing else would shorten it.
+    return with_short_traceback(method)
+
+
+def _both_ways(name: str, ufunc: np.ufunc) -> tuple[Function, Function]:
+    return _binary(name, ufunc), _binary(name, ufunc, reflected=True)
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
@@ -115,7 +86,7 @@ def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
             return update_with_series(ufunc, self, other)
         return array_ufunc(self, ufunc, "__call__", self, other, out=(self,))
 
-    return method
+    return with_short_traceback(method)
 
 
 def _unary(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
@@ -123,108 +94,10 @@ def _unary(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
 
     def method(x: Traced) -> object:
         if x.weak:
-            return following_objects(python_numbers.evaluate(ufunc, python, x), [x])
+            return track_object_items(python_numbers.evaluate(ufunc, python, x), [x])
         return apply(ufunc, x)
 
     return method
-
-
-def _to_bool(self: Traced) -> bool:
-    if self.size != 1:
-        raise ArgumentError(
-            f"the truth value of an array of shape {self.shape} is ambiguous. Use a.any() or "
-            "a.all(), or np.where to choose element by element."
-        )
-    return bool(concrete(truth(self.value), "a Python branch on a traced value"))
-
-
-def _single(self: Traced, use: str) -> Any:
-    if self.size != 1:
-        raise ArgumentTypeError(f"{use}: expected one element, got shape {self.shape}.")
-    return P.reshape(self.value, ())
-
-
-def _to_int(self: Traced) -> int:
-    # Only the whole part matters, and that has no derivative to cut.
-    value = _single(self, "int(x)")
-    if (shown := text.number_to_show(value, sys._getframe(1))) is not None:
-        return int(shown)
-    return int(concrete(P.trunc(value) if value.dtype.kind == "f" else value, "int(x)"))
-
-
-def _to_float(self: Traced) -> float:
-    value = _single(self, "float(x)")
-    shown = text.number_to_show(value, sys._getframe(1))
-    return float(concrete(value, TO_NUMBER) if shown is None else shown)
-
-
-def _to_complex(self: Traced) -> complex:
-    value = _single(self, "complex(x)")
-    return complex(concrete(value, TO_NUMBER) if value.dtype.kind == "c" else _to_float(self))
-
-
-def _to_index(self: Traced) -> int:
-    if self.shape or self.dtype.kind not in ("biu" if self.weak else "iu"):
-        raise ArgumentTypeError(
-            f"expected an integer scalar, got a traced {self.dtype} of shape {self.shape}."
-        )
-    return int(concrete(self.value, "a size, a range or an index into plain data"))
-
-
-def _stays_an_object(scalar: Traced, use: str) -> bool:
-    """Whether NumPy should hold a value without axes as it is, so that np.array([a, b]) is traced.
-    An integer is given up if it can be: np.arange(n) would otherwise be an array of objects. So is
-    a complex number, since NumPy takes such an array for a real one."""
-    if is_resident(scalar):
-        return False
-    if scalar.dtype.kind in "iuc" and concrete_if_possible(scalar.value, use) is not None:
-        return False
-    if scalar.dtype.kind == "c":
-        warn(
-            "traced complex numbers went into an array of objects, which NumPy takes for real: its "
-            ".real, .imag and norm are wrong. Write np.stack([a, b]) for np.array([a, b]), or "
-            "wrap the function in lg.traceable."
-        )
-    return True
-
-
-def _returns_to_us(frame: FrameType) -> bool:
-    """Whether the user's code is in a call whose result goes straight to a transformation."""
-    caller = frame.f_back
-    return (
-        caller is not None
-        and package_of(caller.f_globals.get("__name__")) == "lumigrad"
-        and returns_result(frame.f_code, frame.f_lasti)
-    )
-
-
-def _scalar_to_array(self: TracedScalar) -> Any:
-    kind = self.dtype.kind
-    held = kind in "bf" or (kind == "c" and _returns_to_us(sys._getframe(1)))
-    if held and not is_resident(self):
-        self.in_objects = kind != "c"
-        raise AttributeError("__array__")
-    return partial(_to_array, self)
-
-
-def _to_array(self: Traced, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-    scalar = not self.shape and isinstance(self.value, Tracer)
-    if scalar and np.dtype(dtype or object) == object and _stays_an_object(self, TO_ARRAY):
-        holder = np.empty((), object)
-        holder.reshape(1)[0] = wrap(self.value)
-        return holder
-    if type(self) is TracedArray and sys._getframe(1).f_code is as_strided.__code__:
-        view = self.view
-        if view.window or view.frame or not view.contiguous:
-            # Its strides may lead beyond the view, and so out of the copy that is made here.
-            raise Untraceable(
-                "as_strided got a view of a traced array",
-                f"Use np.lib.stride_tricks.sliding_window_view. {WRAP_IT}",
-            )
-    array = np.array(concrete(self.value, TO_ARRAY), dtype)
-    # np.asarray would share memory. A write to this copy would be lost, so it is refused.
-    array.flags.writeable = bool(copy) or array.dtype != self.dtype
-    return array
 
 
 def _round(self: TracedScalar, digits: int | None = None) -> Any:
@@ -247,44 +120,90 @@ def _divmod(left: Any, right: Any) -> Any:
     return left // right, left % right
 
 
-def _rounding(primitive: Any) -> Callable[..., Any]:
+def _reflected_divmod(right: Any, left: Any) -> Any:
+    return _divmod(left, right)
+
+
+def _hash(self: Any) -> int:
+    return hash(concrete(self.value, "hash(x)").item())
+
+
+def _rounding(primitive: Callable[[Value], Value]) -> Callable[..., Any]:
     return lambda self: python_numbers.rounded(primitive, self)
 
 
-def attach() -> None:
-    common: dict[str, Any] = {
-        "divmod": _divmod,
-        "rdivmod": lambda self, other: _divmod(other, self),
-        "bool": _to_bool,
-        "int": _to_int,
-        "float": _to_float,
-        "complex": _to_complex,
-        "index": _to_index,
-        "format": text.formatted,
-        "str": text.as_text,
-    }
-    arrays: dict[str, Any] = {"array": _to_array, "hash": None, "repr": text.as_repr}
-    scalars = {
-        "repr": text.as_repr,
-        "array": property(_scalar_to_array),
-        "hash": lambda self: hash(concrete(self.value, "hash(x)").item()),
-        "getitem": _scalar_item,
-        "iter": None,
-        "round": _round,
-        "floor": _rounding(P.floor),
-        "ceil": _rounding(P.ceil),
-        "trunc": _rounding(P.trunc),
-    }
-    for name, ufunc in _ARITHMETIC.items():
-        # Device arrays are used outside transformations too, where nothing else would shorten.
-        common[name] = with_short_traceback(_binary(name, ufunc))
-        common[f"r{name}"] = with_short_traceback(_binary(name, ufunc, reflected=True))
-        arrays[f"i{name}"] = with_short_traceback(_in_place(ufunc))
-    common |= {
-        name: with_short_traceback(_binary(name, ufunc)) for name, ufunc in _COMPARISONS.items()
-    }
-    common |= {name: _unary(name, ufunc) for name, ufunc in _UNARY.items()}
-    for kind, methods in ((Traced, common), (TracedArray, arrays), (TracedScalar, scalars)):
-        for name, method in methods.items():
-            setattr(kind, f"__{name}__", method)
-    numbers.Number.register(TracedScalar)  # for np.isscalar
+@adds_members(Traced)
+class _TracedOperators:
+    __add__, __radd__ = _both_ways("add", np.add)
+    __sub__, __rsub__ = _both_ways("sub", np.subtract)
+    __mul__, __rmul__ = _both_ways("mul", np.multiply)
+    __truediv__, __rtruediv__ = _both_ways("truediv", np.divide)
+    __floordiv__, __rfloordiv__ = _both_ways("floordiv", np.floor_divide)
+    __mod__, __rmod__ = _both_ways("mod", np.remainder)
+    __pow__, __rpow__ = _both_ways("pow", np.power)
+    __and__, __rand__ = _both_ways("and", np.bitwise_and)
+    __or__, __ror__ = _both_ways("or", np.bitwise_or)
+    __xor__, __rxor__ = _both_ways("xor", np.bitwise_xor)
+    __lshift__, __rlshift__ = _both_ways("lshift", np.left_shift)
+    __rshift__, __rrshift__ = _both_ways("rshift", np.right_shift)
+    __matmul__, __rmatmul__ = _both_ways("matmul", np.matmul)
+    __divmod__ = _divmod
+    __rdivmod__ = _reflected_divmod
+
+    __eq__ = _binary("eq", np.equal)
+    __ne__ = _binary("ne", np.not_equal)
+    __lt__ = _binary("lt", np.less)
+    __le__ = _binary("le", np.less_equal)
+    __gt__ = _binary("gt", np.greater)
+    __ge__ = _binary("ge", np.greater_equal)
+    __hash__ = object.__hash__  # which defining __eq__ would take away
+
+    __neg__ = _unary("neg", np.negative)
+    __pos__ = _unary("pos", np.positive)
+    __abs__ = _unary("abs", np.absolute)
+    __invert__ = _unary("invert", np.invert)
+
+    __bool__ = conversions.to_bool
+    __int__ = conversions.to_int
+    __float__ = conversions.to_float
+    __complex__ = conversions.to_complex
+    __index__ = conversions.to_index
+    __format__ = text.formatted
+    __str__ = text.as_text
+
+
+@adds_members(TracedArray)
+class _ArrayOperators:
+    __iadd__ = _in_place(np.add)
+    __isub__ = _in_place(np.subtract)
+    __imul__ = _in_place(np.multiply)
+    __itruediv__ = _in_place(np.divide)
+    __ifloordiv__ = _in_place(np.floor_divide)
+    __imod__ = _in_place(np.remainder)
+    __ipow__ = _in_place(np.power)
+    __iand__ = _in_place(np.bitwise_and)
+    __ior__ = _in_place(np.bitwise_or)
+    __ixor__ = _in_place(np.bitwise_xor)
+    __ilshift__ = _in_place(np.left_shift)
+    __irshift__ = _in_place(np.right_shift)
+    __imatmul__ = _in_place(np.matmul)
+
+    __array__ = conversions.to_array
+    __hash__ = None  # type: ignore[assignment]
+    __repr__ = text.as_repr
+
+
+@adds_members(TracedScalar)
+class _ScalarOperators:
+    __array__ = property(conversions.scalar_array_method)
+    __hash__ = _hash
+    __repr__ = text.as_repr
+    __getitem__ = _scalar_item
+    __iter__ = None  # or Python would iterate with __getitem__
+    __round__ = _round
+    __floor__ = _rounding(P.floor)
+    __ceil__ = _rounding(P.ceil)
+    __trunc__ = _rounding(P.trunc)
+
+
+numbers.Number.register(TracedScalar)  # for np.isscalar

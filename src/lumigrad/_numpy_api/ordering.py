@@ -33,6 +33,7 @@ def axes_by_stride(strides: Shape) -> list[int]:
 
 
 def in_order_of(array: TracedArray, strides: Shape) -> TracedArray:
+    """Give the new `array` dense strides, with its axes in the order that `strides` has."""
     axes = axes_by_stride(strides)
     dense = dict(zip(axes, row_major_strides(tuple([array.shape[a] for a in axes])), strict=True))
     array.view = array.view._replace(strides=tuple([dense[axis] for axis in sorted(axes)]))
@@ -49,7 +50,7 @@ def uneven_strides(item: Any) -> Shape | None:
 
 
 def with_strides(array: Any, strides: Shape | None) -> Any:
-    """The new `array`, as the stand-in for one with these `uneven_strides`."""
+    """Give the new `array` the `uneven_strides` of the array that it stands for."""
     if type(array) is TracedArray:
         array.view = array.view.strided(strides)
     return array

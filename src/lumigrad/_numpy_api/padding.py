@@ -59,7 +59,7 @@ def _pad(
         if mode != "constant" and x.shape[axis] == 0:
             raise ShapeError(f"np.pad: the empty axis {axis} cannot be extended by {mode!r}.")
         if mode in _COPYING and reflect_type == "even":
-            x = _fetched(x, np.pad(np.arange(x.shape[axis]), pair, mode), axis)
+            x = _take_constant(x, np.pad(np.arange(x.shape[axis]), pair, mode), axis)
         elif mode in _COPYING:
             x = _oddly_reflected(x, pair, mode, axis)
         else:
@@ -86,13 +86,14 @@ def _side(x: Value, axis: int, end: int, width: int, mode: str, option: Any) -> 
 
 
 def _oddly_reflected(x: Value, widths: Shape, mode: Any, axis: int) -> Value:
-    """Each element of the padding is its mirror image, perhaps negated, plus multiples of the two
-    ends. The factors come from padding a mark at each of those."""
+    """Padding with `reflect_type="odd"`. Each new element is its mirror image, perhaps negated,
+    plus multiples of the first and last elements. NumPy gives those three factors when it pads
+    masks of the interior and of each end."""
     size = x.shape[axis]
     places = np.arange(size)
     marks = [(places > 0) & (places < size - 1), places == 0, (places > 0) & (places == size - 1)]
     sources = [
-        _fetched(x, np.pad(places, widths, mode), axis),
+        _take_constant(x, np.pad(places, widths, mode), axis),
         *(P.take_range(x, axis, end, end + 1) for end in (0, size - 1)),
     ]
     shape, terms = sources[0].shape, []
@@ -106,7 +107,7 @@ def _oddly_reflected(x: Value, widths: Shape, mode: Any, axis: int) -> Value:
     return functools.reduce(P.add, terms)
 
 
-def _fetched(x: Value, sources: np.ndarray, axis: int) -> Value:
+def _take_constant(x: Value, sources: np.ndarray, axis: int) -> Value:
     """np.take at constant positions, as slices and repeats if a few of them will do."""
     runs: list[tuple[int, int, int]] = []
     start = 0
@@ -129,7 +130,7 @@ def _fetched(x: Value, sources: np.ndarray, axis: int) -> Value:
 
 
 @dataclass(frozen=True)
-class _Sliding:
+class _SlidingWindows:
     """Windows along one axis, whose elements get a new last axis."""
 
     axis: int
@@ -155,5 +156,5 @@ def _sliding_window_view(
             raise ShapeError(f"sliding_window_view: the window {sizes} does not fit {x.shape}.")
         shape[along] -= size - 1
         strides = (*view.strides, view.strides[along])
-        view = view.derived(_Sliding(along, size), (*shape, size), strides)
+        view = view.derived(_SlidingWindows(along, size), (*shape, size), strides)
     return wrap_view(view)

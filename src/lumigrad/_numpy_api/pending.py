@@ -19,36 +19,38 @@ _FEW = 8
 
 
 class PendingWrites:
+    """A base value, and the writes to its regions in their order."""
+
     def __init__(self, base: Value) -> None:
         self.size = 0  # the elements that are held
         self._base = base
         self._writes: list[tuple[P.Region, Value]] = []
         # For each element the number of its last write, counted from one.
-        self._owners = np.zeros(base.shape, np.int32)
+        self._last_writers = np.zeros(base.shape, np.int32)
 
     def write(self, region: P.Region, value: Value) -> None:
         self._writes.append((region, value))
-        self._owners[as_slices(region)] = len(self._writes)
+        self._last_writers[as_slices(region)] = len(self._writes)
         self.size += math.prod(value.shape)
 
     def read(self, region: P.Region) -> Value:
-        owners = self._owners[as_slices(region)]
-        numbers = [owners.item()] if owners.size == 1 else np.unique(owners).tolist()
+        writers = self._last_writers[as_slices(region)]
+        numbers = [writers.item()] if writers.size == 1 else np.unique(writers).tolist()
         overlaps = [self._overlap(region, number) for number in numbers if number]
         if len(overlaps) == len(numbers) == 1:
             return overlaps[0][1]
-        written = np.count_nonzero(owners)
+        written = np.count_nonzero(writers)
         disjoint = written == sum(math.prod(piece.shape) for _, piece in overlaps)
-        if overlaps and disjoint and written == owners.size:
-            return P.assemble(owners.shape, *zip(*overlaps, strict=True))
+        if overlaps and disjoint and written == writers.size:
+            return P.assemble(writers.shape, *zip(*overlaps, strict=True))
         result = P.take_region(self._base, region)
         if len(overlaps) <= _FEW:
             for place, piece in overlaps:
                 result = P.update_region(result, piece, place)
             return result
         if disjoint:
-            pieces = P.assemble(owners.shape, *zip(*overlaps, strict=True))
-            return P.select(owners > 0, pieces, result)
+            pieces = P.assemble(writers.shape, *zip(*overlaps, strict=True))
+            return P.select(writers > 0, pieces, result)
         return _last_writes(result, overlaps)
 
     def _overlap(self, region: P.Region, number: int) -> tuple[P.Region, Value]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from .. import _primitives as P
 from .._core import BOOL, INT64, Value
 from .._core.errors import ShapeError
+from .._core.primitive import AxisLabels
 from .axes import integers, many_axes, one_axis
 from .convert import as_array, unwrap, wrap
 from .dispatch import implements
@@ -18,11 +19,9 @@ from .foreign import require_plain
 from .promotion import promoted_to
 from .series import apply_to_series, is_series
 
-Labels = Sequence[Hashable]
-
 
 def operands(*items: Any) -> list[Value]:
-    """In their common dtype. To a product, a Python number is an array like any other."""
+    """The items' values in their common dtype. A Python number is not weakly typed in a product."""
     values = [unwrap(item) for item in items]
     if any(value.dtype != values[0].dtype for value in values):
         dtype = np.result_type(*[value.dtype for value in values])
@@ -30,7 +29,9 @@ def operands(*items: Any) -> list[Value]:
     return values
 
 
-def contract(left: Value, right: Value, on_left: Labels, on_right: Labels, out: Labels) -> Value:
+def contract(
+    left: Value, right: Value, on_left: AxisLabels, on_right: AxisLabels, out: AxisLabels
+) -> Value:
     """P.contract for any dtype; a product that sums over nothing stays elementwise."""
     if left.dtype == BOOL:
         counts = contract(P.cast(left, INT64), P.cast(right, INT64), on_left, on_right, out)
@@ -40,7 +41,7 @@ def contract(left: Value, right: Value, on_left: Labels, on_right: Labels, out: 
     sizes = dict(zip([*on_left, *on_right], left.shape + right.shape, strict=True))
     shape = [sizes[label] for label in out]
 
-    def spread(x: Value, own: Labels) -> Value:
+    def spread(x: Value, own: AxisLabels) -> Value:
         x = P.transpose(x, [own.index(label) for label in out if label in own])
         return P.broadcast(x, shape, [axis for axis, label in enumerate(out) if label not in own])
 

@@ -1,7 +1,8 @@
 """Python's operators between Python numbers, some of which are traced.
 
-The result is again a Python number. Where 64 bits would part from Python (an integer that
-overflows, a negative integer power, a complex root), a guard sends the operands to Python itself.
+The result is again a Python number. Where NumPy would differ from Python (an integer that
+overflows, a negative integer power, a complex root), the operands are guarded and Python computes
+it.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ import numpy as np
 from .. import _primitives as P
 from .._core import BOOL, FLOAT64, INT64, Tracer, Value, concrete, peek
 from .._core.errors import ArgumentError
-from .array import Held, Traced
+from .array import Traced, TracedOperand
 from .convert import concrete_if_possible, converted, unwrap, wrap
 from .errors import DivisionError, RangeError
 from .ufuncs import apply
@@ -41,7 +42,7 @@ def _dtype(item: Any) -> np.dtype:
 
 
 def evaluate(ufunc: np.ufunc, python: Callable[..., Any], *operands: Any) -> Any:
-    """`python(*operands)`, which is `ufunc` but for the cases above."""
+    """`python(*operands)`, computed by `ufunc` wherever the two agree."""
     dtype = np.result_type(*map(_dtype, operands))
     if dtype.kind == "c":
         python(*[_dtype(item).type(1).item() for item in operands])  # Python cannot order them
@@ -64,12 +65,16 @@ def evaluate(ufunc: np.ufunc, python: Callable[..., Any], *operands: Any) -> Any
 
 
 def _computed(ufunc: np.ufunc, values: list[Value]) -> Value:
-    return unwrap(apply(ufunc, *map(Held, values)))
+    return unwrap(apply(ufunc, *map(TracedOperand, values)))
 
 
 def _holds(condition: Value, failure: P.Failure, guarded: bool = True) -> bool:
-    """Whether a boolean scalar is true. If it is and is not `guarded`, or if there is no value to
-    branch on, a run in which it is false raises `failure`."""
+    """Whether a boolean scalar is true, for Python to branch on.
+
+    Under `jit` the answer is a guard. If not `guarded`, a true answer is only checked: a later run
+    in which it is false raises `failure`. The same goes where there is no real value, as in a
+    loop's body.
+    """
     known = peek(condition)
     if known is not None and (guarded or not known or not isinstance(condition, Tracer)):
         answer = concrete_if_possible(condition, failure.message)

@@ -10,13 +10,14 @@ import numpy as np
 from .. import _primitives as P
 from .._core import FLOAT32, FLOAT64, INT64, Shape, Value, full
 from .._core.errors import ArgumentError
+from .._core.typing import Function
 from .._primitives import root_of_squares
-from .array import Held
+from .array import TracedOperand
 from .axes import kept_shape, one_axis, reduced_axes
 from .convert import common_dtype, converted, fitted, unwrap, wrap
 from .dispatch import implements
-from .folds import accumulate, reduce
-from .ufunc_rules import Rule, truth
+from .ufunc_reductions import accumulate, reduce
+from .ufunc_rules import truth
 from .ufuncs import apply, as_mask
 
 
@@ -24,7 +25,7 @@ def _without_nan(x: Value, fill: float) -> Value:
     return P.select(P.is_nan(x), fill, x) if x.dtype.kind in "fc" else x
 
 
-def _total(ufunc: np.ufunc, skip_nan: bool = False) -> Rule:
+def _total(ufunc: np.ufunc, skip_nan: bool = False) -> Function:
     def rule(
         a: Any,
         axis: Any = None,
@@ -39,7 +40,7 @@ def _total(ufunc: np.ufunc, skip_nan: bool = False) -> Rule:
     return rule
 
 
-def _extreme(ufunc: np.ufunc, skip_nan: bool = False) -> Rule:
+def _extreme(ufunc: np.ufunc, skip_nan: bool = False) -> Function:
     def rule(
         a: Any, axis: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
     ) -> Any:
@@ -56,14 +57,14 @@ def _extreme(ufunc: np.ufunc, skip_nan: bool = False) -> Rule:
     return rule
 
 
-def _quantifier(ufunc: np.ufunc) -> Rule:
+def _quantifier(ufunc: np.ufunc) -> Function:
     def rule(a: Any, axis: Any = None, keepdims: bool = False, *, where: Any = True) -> Any:
         return wrap(reduce(ufunc, truth(unwrap(a)), axis, None, keepdims, None, where))
 
     return rule
 
 
-def along_axis(a: Any, axis: Any) -> tuple[Value, int]:
+def value_and_axis(a: Any, axis: Any) -> tuple[Value, int]:
     """The value and the axis for a function that flattens its operand when `axis` is None."""
     x = unwrap(a)
     if axis is None or not x.shape:
@@ -71,9 +72,9 @@ def along_axis(a: Any, axis: Any) -> tuple[Value, int]:
     return x, one_axis(axis, len(x.shape))
 
 
-def _position(ufunc: np.ufunc, skip_nan: bool = False) -> Rule:
+def _position(ufunc: np.ufunc, skip_nan: bool = False) -> Function:
     def rule(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-        x, along = along_axis(a, axis)
+        x, along = value_and_axis(a, axis)
         if x.shape[along] == 0:
             raise ArgumentError(f"attempt to get the position of the {ufunc.__name__} of nothing.")
         if x.dtype.kind == "f":
@@ -93,20 +94,20 @@ def _position(ufunc: np.ufunc, skip_nan: bool = False) -> Rule:
     return rule
 
 
-def _running(ufunc: np.ufunc, skip_nan: bool = False) -> Rule:
+def _running(ufunc: np.ufunc, skip_nan: bool = False) -> Function:
     def rule(a: Any, axis: Any = None, dtype: Any = None) -> Any:
-        x, axis = along_axis(a, axis)
+        x, axis = value_and_axis(a, axis)
         x = _without_nan(x, ufunc.identity) if skip_nan else x
         return wrap(accumulate(ufunc, x, axis, dtype))
 
     return rule
 
 
-def _running_from_identity(ufunc: np.ufunc) -> Rule:
+def _running_from_identity(ufunc: np.ufunc) -> Function:
     def rule(x: Any, *, axis: Any = None, dtype: Any = None, include_initial: bool = False) -> Any:
         if axis is None and np.ndim(x) > 1:
             raise ArgumentError(f"an operand of shape {np.shape(x)} needs an axis.")
-        x, axis = along_axis(x, axis)
+        x, axis = value_and_axis(x, axis)
         widths = [(int(include_initial and i == axis), 0) for i in range(len(x.shape))]
         return wrap(P.pad(accumulate(ufunc, x, axis, dtype), widths, ufunc.identity))
 
@@ -114,7 +115,7 @@ def _running_from_identity(ufunc: np.ufunc) -> Rule:
 
 
 class _Sample:
-    """The elements over which a moment is taken."""
+    """The elements over which a mean or a variance is taken, with their mask and their count."""
 
     def __init__(self, a: Any, axis: Any, dtype: Any, where: Any, skip_nan: bool) -> None:
         x = unwrap(a)
@@ -154,7 +155,7 @@ class _Sample:
         return wrap(P.reshape(value, kept_shape(self.x.shape, self.axes)) if keepdims else value)
 
 
-def _mean(skip_nan: bool) -> Rule:
+def _mean(skip_nan: bool) -> Function:
     def rule(
         a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, *, where: Any = True
     ) -> Any:
@@ -164,7 +165,7 @@ def _mean(skip_nan: bool) -> Rule:
     return rule
 
 
-def _spread(root: bool, skip_nan: bool) -> Rule:
+def _spread(root: bool, skip_nan: bool) -> Function:
     def rule(
         a: Any,
         axis: Any = None,
@@ -206,7 +207,7 @@ implements("cumulative_prod")(_running_from_identity(np.multiply))
 @implements(np.ptp)
 def _ptp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
     highest, lowest = (reduce(u, unwrap(a), axis, None, keepdims) for u in (np.maximum, np.minimum))
-    return apply(np.subtract, Held(highest), Held(lowest))
+    return apply(np.subtract, TracedOperand(highest), TracedOperand(lowest))
 
 
 @implements(np.count_nonzero)

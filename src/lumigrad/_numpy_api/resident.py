@@ -22,10 +22,10 @@ def device_name(self: Traced) -> str:
     return str(device_of(self.value) or "cpu")
 
 
-def beside(result: Any, original: Traced) -> Any:
-    """A result that needs none of the values of `original`, such as zeros, on its device."""
+def on_device_of(result: Any, original: Traced) -> Any:
+    """Move a constant `result`, such as that of `np.zeros_like`, to the device of `original`."""
     if type(result) is tuple:
-        return tuple([beside(part, original) for part in result])
+        return tuple([on_device_of(part, original) for part in result])
     if type(result) is np.ndarray:
         value = result
     elif type(result) is TracedArray and not isinstance(result.view.cell.read(), Tracer):
@@ -66,4 +66,5 @@ def reduce_for_pickle(self: Traced, protocol: Any) -> Any:
 
 
 def _unpickled(device: DeviceLevel, array: np.ndarray, is_array: bool) -> Any:
+    """Pickles of device arrays name this function and its module, so neither may be renamed."""
     return (wrap_array if is_array else wrap)(device.receive(array))

@@ -1,7 +1,7 @@
 """The view `x[i]` for a traced integer `i`.
 
-NumPy gives a view, so `x[i][j] = y` writes to `x`. No window can hold a traced position. The view
-has a cell of its own instead, which reads from `x` and writes back to it.
+NumPy gives a view, so `x[i][j] = y` writes to `x`. A `Slicing` cannot hold a traced position, so
+the view has a cell of its own, which reads from `x` and writes back to it.
 """
 
 from __future__ import annotations
@@ -10,12 +10,13 @@ from collections.abc import Callable, Hashable
 
 from .. import _primitives as P
 from .._core import Shape, Value, active
-from .storage import Cell, Frame, View, written_back
+from .storage import Cell, View, ViewPath, written_back
 
 
 class SelectedCell(Cell):
-    """`fetch` reads the part from its array, `store` writes it, and `stamp` changes whenever the
-    array may have. `origin` tells the array and the index."""
+    """A cell that mirrors part of another array. `fetch` reads that part and `store` writes it. The
+    result of `stamp` changes whenever the array may have changed. `origin` is the array's view and
+    the index."""
 
     __slots__ = ("_fetch", "_seen", "_store", "origin", "stamp")
 
@@ -48,19 +49,19 @@ class SelectedCell(Cell):
         if active.body is self._body:
             self._value, self._seen = value, self.stamp()
 
-    def _in_frame(self, frame: Frame) -> Value:
+    def _base_of(self, path: ViewPath) -> Value:
         value = self.read()
-        for step in frame:
+        for step in path:
             value = step.read(value)
         return value
 
-    def read_region(self, frame: Frame, region: P.Region) -> Value:
-        return P.take_region(self._in_frame(frame), region)
+    def read_region(self, path: ViewPath, region: P.Region) -> Value:
+        return P.take_region(self._base_of(path), region)
 
-    def write_region(self, frame: Frame, region: P.Region, value: Value) -> None:
+    def write_region(self, path: ViewPath, region: P.Region, value: Value) -> None:
         if 0 not in value.shape:
-            framed = P.update_region(self._in_frame(frame), value, region)
-            self.write(written_back(self.read(), frame, framed))
+            base = P.update_region(self._base_of(path), value, region)
+            self.write(written_back(self.read(), path, base))
 
 
 def selected(view: View, indices: tuple[Value, ...], origin: tuple[View, object]) -> View:

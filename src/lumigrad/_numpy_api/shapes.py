@@ -12,7 +12,7 @@ from .._core import Shape
 from .._core.errors import ArgumentError, ShapeError
 from .array import Traced
 from .axes import as_shape, integers, many_axes, one_axis
-from .convert import as_array, common_shape, stand_in, view_of, wrap_view
+from .convert import as_array, common_shape, dummy_like, view_of, wrap_view
 from .dispatch import implements
 from .ordering import axes_by_stride
 from .storage import View, order_uses
@@ -130,7 +130,7 @@ def _expand_dims(a: Any, axis: Any) -> Any:
 
 def _at_least(function: Any) -> None:
     def rule(*arrays: Any) -> Any:
-        results = [as_array(a).reshape(function(stand_in(a)).shape) for a in arrays]
+        results = [as_array(a).reshape(function(dummy_like(a)).shape) for a in arrays]
         return results[0] if len(results) == 1 else tuple(results)
 
     implements(function)(rule)
@@ -189,7 +189,7 @@ def _offsets(view: View) -> Any:
 
 def _from_type_alone(function: Any) -> None:
     def rule(*args: Any, **kwargs: Any) -> Any:
-        return function(*[stand_in(x) if isinstance(x, Traced) else x for x in args], **kwargs)
+        return function(*[dummy_like(x) if isinstance(x, Traced) else x for x in args], **kwargs)
 
     implements(function)(rule)
 

@@ -13,9 +13,9 @@ from .axes import kept_shape, reduced_axes
 from .convert import as_array, is_weak, unwrap, wrap
 from .dispatch import implements
 from .errors import NoRule
-from .folds import as_rows
 from .products import operands
-from .reductions import along_axis
+from .reductions import value_and_axis
+from .ufunc_reductions import as_rows
 
 
 def _sorted(x: Value, axis: int) -> Value:
@@ -29,14 +29,14 @@ def _sorted(x: Value, axis: int) -> Value:
 def _sort(
     a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
 ) -> Any:
-    return wrap(_sorted(*along_axis(a, axis)))
+    return wrap(_sorted(*value_and_axis(a, axis)))
 
 
 @implements(np.argsort)
 def _argsort(
     a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
 ) -> Any:
-    return wrap(P.argsort(*along_axis(a, axis)))
+    return wrap(P.argsort(*value_and_axis(a, axis)))
 
 
 # A full sort is one of the orders that a partition may have.
@@ -85,6 +85,7 @@ def _sorted_samples(a: Any, axis: Any, keepdims: bool) -> tuple[Any, tuple[int, 
 
 
 def _finished(statistic: Any, samples: Any, shape: tuple[int, ...]) -> Any:
+    """The statistic in its final shape, and NaN wherever the sorted samples end in NaN."""
     if samples.dtype.kind in "fc" and len(samples):
         statistic = np.where(np.isnan(samples[-1]), samples[-1], statistic)
     return wrap(P.reshape(unwrap(statistic), shape))

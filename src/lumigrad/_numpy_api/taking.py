@@ -10,23 +10,23 @@ import numpy as np
 from .. import _primitives as P
 from .._core import INT64, Value
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from .array import Held
+from .array import TracedOperand
 from .axes import as_shape, one_axis
 from .convert import (
     as_array,
     assign,
     broadcast_together,
     converted,
+    dummy_like,
     fitted,
     is_weak,
     promote,
-    stand_in,
     unwrap,
     wrap,
 )
 from .dispatch import implements
 from .indexing import checked
-from .reductions import along_axis
+from .reductions import value_and_axis
 from .ufuncs import as_mask
 
 
@@ -44,7 +44,7 @@ def _positions(indices: Any, size: int, mode: str, what: str, axis: int = 0) -> 
 
 @implements(np.take)
 def _take(a: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Any:
-    x, axis = along_axis(a, axis)
+    x, axis = value_and_axis(a, axis)
     index = _positions(indices, x.shape[axis], mode, "np.take", axis)
     taken, count = P.gather(P.move_axis(x, axis, 0), [index]), len(index.shape)
     order = (*range(count, count + axis), *range(count), *range(count + axis, len(taken.shape)))
@@ -62,7 +62,7 @@ def _index_along(shape: tuple[int, ...], indices: Any, axis: int, what: str) -> 
 
 @implements(np.take_along_axis)
 def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
-    x, axis = along_axis(arr, axis)
+    x, axis = value_and_axis(arr, axis)
     return wrap(x)[_index_along(x.shape, indices, axis, "np.take_along_axis")]
 
 
@@ -84,7 +84,7 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 
 @implements(np.put)
 def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
-    _edit(a, Held(_positions(ind, a.size, mode, "np.put")), v, True, "np.put")
+    _edit(a, TracedOperand(_positions(ind, a.size, mode, "np.put")), v, True, "np.put")
 
 
 @implements(np.putmask)
@@ -101,14 +101,14 @@ def _place(arr: Any, mask: Any, vals: Any) -> None:
 
 @implements(np.copyto)
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
-    source = np.result_type(stand_in(src), dst.dtype) if is_weak(src) else unwrap(src).dtype
+    source = np.result_type(dummy_like(src), dst.dtype) if is_weak(src) else unwrap(src).dtype
     if not np.can_cast(source, dst.dtype, casting):
         raise ArgumentTypeError(f"np.copyto: cannot cast {source} to {dst.dtype} as {casting!r}.")
     value = fitted(converted(src, dst.dtype), dst.shape, "np.copyto")
     if where is not True:
         mask = fitted(as_mask(where, "np.copyto"), dst.shape, "np.copyto")
         value = P.select(mask, value, unwrap(dst))
-    assign(dst, Held(value), "np.copyto")
+    assign(dst, TracedOperand(value), "np.copyto")
 
 
 @implements(np.choose)

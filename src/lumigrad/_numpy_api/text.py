@@ -1,4 +1,5 @@
-"""Traced numbers as text: printing one is free, and any other text made from one is guarded."""
+"""Traced numbers as text. Text that is only printed or logged adds no guard. Any other text may
+steer the program, so its number is guarded."""
 
 from __future__ import annotations
 
@@ -40,7 +41,8 @@ def _is_only_shown(caller: FrameType, by_percent: bool = False) -> bool:
     if package_of(caller.f_globals.get("__name__")) in OUTPUT_PACKAGES:
         return True
     use = text_use(caller.f_code, caller.f_lasti)
-    # An error's text may be read back, but `%` under a derivative cannot make it in any other way.
+    # A program may read an error's text back, so that normally needs a guard. But `%` calls
+    # float(), which would raise under a derivative and hide the user's own error.
     shown = any(_displays(names, caller, errors_too=by_percent) for names in use.receivers)
     return shown and (use.is_percent or not by_percent)
 

@@ -9,23 +9,23 @@ import numpy as np
 from .. import _primitives as P
 from .._core import Value
 from .._core.errors import ArgumentError, BoundsError
-from .array import Held, Traced, TracedArray
+from .array import Traced, TracedArray, TracedOperand
 from .axes import one_axis
 from .convert import as_array, assign, real_value, store_result, unwrap, wrap
-from .dispatch import display_name, keeps_layout, on_real_values
+from .dispatch import display_name, on_real_values, wraps_array
 from .errors import NUMPY_ERRORS, NoRule, raise_as_ours
-from .folds import accumulate, reduce
 from .foreign import require_plain
 from .indexing import combine_at
 from .products import GENERALIZED_UFUNCS
-from .rehearsal import ordered_as_numpy
+from .result_order import ordered_as_numpy
+from .ufunc_reductions import accumulate, reduce
 from .ufunc_rules import find_rule
 from .ufuncs import apply, apply_with_options, check_target
 
 
 def array_ufunc(self: Traced, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     for item in (*inputs, *options.get("out", ())):
-        if not isinstance(item, Traced) and keeps_layout(type(item)):
+        if not isinstance(item, Traced) and wraps_array(type(item)):
             return NotImplemented
     if method == "__call__" and ufunc.signature is None and not options:
         return apply(ufunc, *inputs)
@@ -71,7 +71,7 @@ def _generalized(
     if rule is None or not set(options) <= ({"axis"} if ufunc is np.vecdot else set()):
         raise NoRule("with these options")
     if dtype is not None:
-        inputs = tuple(Held(P.cast(unwrap(item), dtype)) for item in inputs)
+        inputs = tuple(TracedOperand(P.cast(unwrap(item), dtype)) for item in inputs)
     result = rule(*inputs, **options)
     if out is None:
         return result
@@ -83,7 +83,7 @@ def _generalized(
 def _outer(ufunc: np.ufunc, left: Any, right: Any, **options: Any) -> Any:
     left, right = unwrap(left), unwrap(right)
     left = P.reshape(left, left.shape + (1,) * len(right.shape))
-    return apply_with_options(ufunc, Held(left), Held(right), **options)
+    return apply_with_options(ufunc, TracedOperand(left), TracedOperand(right), **options)
 
 
 def _reduceat(ufunc: np.ufunc, x: Value, indices: Any, axis: int = 0, dtype: Any = None) -> Value:

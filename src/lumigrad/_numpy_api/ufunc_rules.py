@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from .._core import BOOL, FLOAT64, INT64, Value, full
 from .._core.errors import ArgumentError
 from .._primitives import bessel, special
 
-Rule = Callable[..., Any]
+UfuncRule = Callable[..., Value]
 
 
 def truth(x: Value) -> Value:
@@ -28,20 +27,22 @@ def _same(x: Value) -> Value:
     return x
 
 
-def _by_kind(floating: Rule, integer: Rule, boolean: Rule | None = None) -> Rule:
+def _by_kind(
+    floating: UfuncRule, integer: UfuncRule, boolean: UfuncRule | None = None
+) -> UfuncRule:
     rules = {"f": floating, "c": floating, "i": integer, "u": integer, "b": boolean or integer}
     return lambda *values: rules[values[0].dtype.kind](*values)
 
 
-def _always(answer: bool) -> Rule:
+def _always(answer: bool) -> UfuncRule:
     return lambda x: full(x.shape, answer, BOOL)
 
 
-def _logical(operation: Rule) -> Rule:
+def _logical(operation: UfuncRule) -> UfuncRule:
     return lambda *values: operation(*map(truth, values))
 
 
-def _comparison(compare: Rule, swapped: bool = False) -> Rule:
+def _comparison(compare: UfuncRule, swapped: bool = False) -> UfuncRule:
     def rule(x: Value, y: Value) -> Value:
         x, y = (y, x) if swapped else (x, y)
         if x.dtype == y.dtype:
@@ -54,7 +55,7 @@ def _comparison(compare: Rule, swapped: bool = False) -> Rule:
     return rule
 
 
-def _scaled(factor: float) -> Rule:
+def _scaled(factor: float) -> UfuncRule:
     return lambda x: P.multiply(x, factor)
 
 
@@ -78,11 +79,11 @@ def _sign(x: Value) -> Value:
     return P.by_parts(direction, x)
 
 
-def _ignoring_nan(extreme: Rule) -> Rule:
+def _ignoring_nan(extreme: UfuncRule) -> UfuncRule:
     return lambda x, y: extreme(P.select(P.is_nan(x), y, x), P.select(P.is_nan(y), x, y))
 
 
-def _log_add(exponential: Rule, scale: float) -> Rule:
+def _log_add(exponential: UfuncRule, scale: float) -> UfuncRule:
     # Either branch is the whole function, so every derivative is right where they meet.
     def rule(x: Value, y: Value) -> Value:
         ordered = P.less(x, y)
@@ -150,7 +151,7 @@ def _logit(x: Value) -> Value:
     return P.select(central, near, P.log(P.divide(x, P.subtract(1, x))))
 
 
-def _of_order(function: Rule, order: int) -> Rule:
+def _of_order(function: UfuncRule, order: int) -> UfuncRule:
     return lambda x: function(full(x.shape, order, x.dtype), x)
 
 
@@ -161,7 +162,7 @@ _DIRECT = (
     "gcd nextafter spacing bitwise_count"
 )
 
-NUMPY_RULES: dict[str, Rule] = {
+NUMPY_RULES: dict[str, UfuncRule] = {
     **{name: getattr(P, name) for name in _DIRECT.split()},
     "add": _by_kind(P.add, P.add, P.bitwise_or),
     "multiply": _by_kind(P.multiply, P.multiply, P.bitwise_and),
@@ -215,7 +216,7 @@ _SPECIAL = (
     "gammaincc expit xlogy xlog1py entr rel_entr"
 )
 
-SCIPY_RULES: dict[str, Rule] = {
+SCIPY_RULES: dict[str, UfuncRule] = {
     **{name: getattr(P, name) for name in ("expm1", "log1p", "cbrt")},
     **{name: getattr(special, name) for name in _SPECIAL.split()},
     **{name: getattr(bessel, name) for name in ("i0", "i1", "i0e", "i1e", "j0", "j1")},
@@ -229,8 +230,9 @@ SCIPY_RULES: dict[str, Rule] = {
 }
 
 
-def find_rule(ufunc: np.ufunc) -> Rule | None:
-    """Whoever holds one of SciPy's ufuncs has imported SciPy, so it is never imported here."""
+def find_rule(ufunc: np.ufunc) -> UfuncRule | None:
+    """The rule for one of NumPy's or SciPy's ufuncs. A caller that holds one of SciPy's has
+    imported SciPy already, so that is never imported here."""
     name = ufunc.__name__
     if getattr(np, name, None) is ufunc:
         return NUMPY_RULES.get(name)

@@ -26,15 +26,15 @@ from .._core import (
 from .._core.diagnosis import Untraceable
 from .._core.errors import ArgumentTypeError, ShapeError
 from .._primitives.transcendental import inverse_power
-from .array import Held, Traced, TracedArray
+from .array import Traced, TracedArray, TracedOperand
 from .convert import assign, common_shape, converted, unwrap, wrap
 from .dispatch import display_name, on_real_values
 from .errors import raise_as_ours
 from .foreign import require_plain
-from .object_arrays import following_objects
+from .object_arrays import track_object_items
 from .ordering import is_reordered, ordered_as_result
 from .series import apply_to_series, is_series
-from .ufunc_rules import Rule, find_rule
+from .ufunc_rules import UfuncRule, find_rule
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 # Each squaring doubles the rounding error, so larger exponents go to the power function.
@@ -59,7 +59,7 @@ class UfuncLoop(NamedTuple):
     """How a ufunc runs on operands of given dtypes. `rule` is None if only NumPy can run it."""
 
     name: str
-    rule: Rule | None
+    rule: UfuncRule | None
     inputs: tuple[np.dtype, ...]
     outputs: tuple[np.dtype, ...]
 
@@ -92,7 +92,7 @@ def _classified(ufunc: np.ufunc, inputs: Sequence[Any]) -> tuple[list[Any], tupl
             kind = _WEAK_KINDS[item.dtype.kind] if item.weak else item.dtype
         elif (kind := _PYTHON_KINDS.get(type(item))) is None:
             require_plain([item], ufunc.__name__)
-            item = Held(unwrap(item))
+            item = TracedOperand(unwrap(item))
             kind = item.dtype
         operands.append(item)
         kinds.append(kind)
@@ -166,7 +166,7 @@ def apply(ufunc: np.ufunc, *inputs: Any) -> Any:
         return tuple([ordered_as_result(wrap(part), inputs) for part in result])
     if len(result.shape) > 1 and any(map(is_reordered, inputs)):
         return ordered_as_result(wrap(result), inputs)
-    return wrap(result) if result.shape else following_objects(wrap(result), inputs)
+    return wrap(result) if result.shape else track_object_items(wrap(result), inputs)
 
 
 def _detail(loop: UfuncLoop) -> str:
@@ -237,5 +237,5 @@ def _deliver(target: Any, value: Value, mask: Value | None, what: str) -> Any:
         value = P.select(P.broadcast_to(mask, value.shape), P.cast(value, kept.dtype), kept)
     if target is None:
         return wrap(value)
-    assign(target, Held(value), f"{what} (or its in-place operator)")
+    assign(target, TracedOperand(value), f"{what} (or its in-place operator)")
     return target

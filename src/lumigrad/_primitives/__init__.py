@@ -1,4 +1,8 @@
-"""The closed set of operations. Their rules are written with `bind` alone."""
+"""The closed set of operations, each with a `Primitive` record. Their rules use only primitives.
+
+A name that ends in `_p` is a record, and the function without that ending applies it. An
+elementwise record is callable, and has the plain name.
+"""
 
 from .checks import Failure, check, check_p
 from .complex_numbers import (

@@ -6,8 +6,8 @@ from .._core import Primitive, Value
 
 
 def barrier(values: Sequence[Value]) -> list[Value]:
-    """The same values, none of which is ready before all are. Work on them is therefore neither
-    merged with the same work on the originals, nor moved ahead of any of those."""
+    """The same values, behind a node that passes cannot see through. Work on the results is not
+    merged with equal work on the originals, and starts only when all the originals are ready."""
     return barrier_p.bind(*values)
 
 
@@ -17,6 +17,6 @@ barrier_p = Primitive(
     infer=lambda *types: list(types),
     jvp=lambda primitive, primals, tangents: (primitive.bind(*primals), tangents),
     batch=lambda primitive, values, batched: (primitive.bind(*values), batched),
-    reach=lambda marks, *_: list(marks),
+    dependence=lambda marks, *_: list(marks),
     multiple_results=True,
 )

@@ -19,9 +19,9 @@ from .elementwise import (
     square,
     subtract,
 )
-from .series import Formula, either, in_double, polynomial
+from .series import Formula, in_double, piecewise, polynomial
 from .singular import sqrt
-from .special import from_scipy, only_by_last
+from .special import from_scipy, no_slope_by_parameter
 from .transcendental import cos, exp, sin
 
 # From here on, Hankel's asymptotic series reach the precision of a double.
@@ -57,7 +57,7 @@ def _scaled_slope(order: int, x: Value, near: Formula) -> Value:
         slope = divide(series, multiply(sqrt(absolute(x)), math.tau**0.5))
         return slope if order else multiply(slope, sign(x))
 
-    return either(less(_FAR, absolute(x)), x, far, near, _FAR)
+    return piecewise(less(_FAR, absolute(x)), x, far, near, _FAR)
 
 
 @in_double
@@ -89,7 +89,7 @@ def _of_any_order(name: str, combine: Formula, factor: float) -> Elementwise:
             combine(function(subtract(order, 1), x), function(add(order, 1), x)), factor
         )
 
-    function = from_scipy(name, only_by_last(name), in_double(slope))
+    function = from_scipy(name, no_slope_by_parameter(name), in_double(slope))
     return function
 
 

@@ -47,6 +47,7 @@ def _evaluate(holds: Any, *details: Any, failure: Callable[..., BaseException]) 
 
 
 def _batch(_: Primitive, values: Any, batched: Any, *, failure: Any) -> Any:
+    """Check the whole batch at once, and report the details of its first member that fails."""
     holds, *details = with_batch(values, batched)
     first = first_position(invert(holds), 0)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._core import ArrayType, Primitive, Value, complex_dtype, real_dtype, zeros
 from .._core.errors import GraphError
-from .elementwise import absolute, negative
+from .elementwise import absolute, negative, same_labels
 from .rules import linear
 from .shapes import with_batch
 from .transcendental import hypot
@@ -24,7 +24,7 @@ def _define(
     dtype: Callable[[np.dtype], np.dtype],
     transpose: Callable[..., Sequence[Value]],
 ) -> Primitive:
-    """Not marked as elementwise, since no fused kernel holds a complex value."""
+    """A linear primitive. It is not `elementwise`, since no fused kernel holds a complex value."""
 
     def infer(*types: ArrayType) -> ArrayType:
         if len(set(types)) > 1:
@@ -37,8 +37,9 @@ def _define(
         infer=infer,
         jvp=linear,
         transpose=transpose,
-        batch=lambda self, values, batched: self.bind(*with_batch(values, batched)),
-        labels=lambda operands, result: [range(len(result))] * (len(operands) + 1),
+        batch=lambda primitive, values, batched: primitive.bind(*with_batch(values, batched)),
+        labels=same_labels,
+        keeps_positions=True,
     )
 
 

@@ -18,7 +18,8 @@ from .windows import Window, fold, unfold
 # Elements added before and after each trailing axis.
 Padding = tuple[tuple[int, int], ...]
 
-# What the two leading axes of each role hold: samples, groups, input and output channels a group.
+# What the two leading axes of each role hold. n is the samples and g the groups; c and o are the
+# input and output channels within a group.
 _LAYOUTS = {"input": ("n", "gc"), "weight": ("go", "c"), "output": ("n", "go")}
 
 
@@ -128,7 +129,7 @@ def _transpose(result: str, cotangent: Value, *operands: Any, **params: Any) -> 
 
 
 def _batch(
-    result: str, self: Primitive, values: Any, batched: Any, *, sliding: Sliding, groups: int
+    result: str, primitive: Primitive, values: Any, batched: Any, *, sliding: Sliding, groups: int
 ) -> Value:
     """The batch joins the groups if both operands have it. Otherwise it joins the axis that the
     batched operand shares with the result."""
@@ -155,7 +156,7 @@ def _batch(
     operands = [
         join(r, v) if flag else v for r, v, flag in zip(roles, values, batched, strict=True)
     ]
-    product = self.bind(*operands, sliding=sliding, groups=joined["g"])
+    product = primitive.bind(*operands, sliding=sliding, groups=joined["g"])
     product = move_axis(reshape(product, (*shape[:place], size, *shape[place:])), place, 0)
     return reshape(product, (size, *_shape(result, sizes, sliding)))
 

@@ -13,6 +13,7 @@ from numpy.exceptions import ComplexWarning
 
 from .._core import BOOL, ArrayType, Linear, Primitive, Shape, Value, full, is_differentiable
 from .._core.errors import GraphError, TraceError
+from .._core.primitive import AxisLabels
 from .._core.tracebacks import warn
 from .rules import from_tangent, instantiate, no_derivative
 from .shapes import with_batch
@@ -21,6 +22,8 @@ _NUMBERS = (int, float, bool, complex)
 
 
 class Elementwise(Primitive):
+    """A primitive that can be called, with Python numbers among its operands."""
+
     def __call__(self, *operands: Any, **params: Any) -> Value:
         for operand in operands:
             if type(operand) in _NUMBERS:
@@ -29,6 +32,7 @@ class Elementwise(Primitive):
 
 
 def _filled(operands: tuple[Any, ...]) -> list[Value]:
+    """The operands, with each Python number as a constant of the others' shape and dtype."""
     like = next(operand for operand in operands if type(operand) not in _NUMBERS)
     return [full(like.shape, x, like.dtype) if type(x) in _NUMBERS else x for x in operands]
 
@@ -37,18 +41,24 @@ def _batch(primitive: Primitive, values: Any, batched: Any, **params: Any) -> Va
     return primitive.bind(*with_batch(values, batched), **params)
 
 
-def _labels(operands: Sequence[Shape], result: Shape, **params: object) -> list[range]:
+def same_labels(operands: Sequence[Shape], result: Shape, **params: object) -> list[AxisLabels]:
+    """The labels rule of a primitive that keeps every position apart."""
     return [range(len(result))] * (len(operands) + 1)
 
 
-def define(
+def define_elementwise(
     name: str,
     evaluate: Callable[..., Any],
     *partials: Callable[..., Value] | None,
     dtype: np.dtype | None = None,
     **fields: Any,
 ) -> Elementwise:
-    """`partials[i](t, result, *operands)` is the result's tangent when operand i has tangent t."""
+    """An elementwise primitive, with its type, batch and labels rules filled in.
+
+    `partials[i](t, result, *operands)` is the result's tangent when operand i has the tangent t, or
+    None for an operand with no derivative. Without any, the result has no derivative. `dtype` is
+    the result's, if that is not the operands'. `fields` are any further fields of the record.
+    """
 
     def infer(*types: ArrayType, **params: Any) -> ArrayType:
         if types.count(types[0]) != len(types):
@@ -64,7 +74,7 @@ def define(
 
     fields.setdefault("jvp", from_tangent(tangent) if partials else no_derivative)
     fields.setdefault("infer", infer)
-    return Elementwise(name, evaluate, batch=_batch, labels=_labels, elementwise=True, **fields)
+    return Elementwise(name, evaluate, batch=_batch, labels=same_labels, elementwise=True, **fields)
 
 
 def add_tangents(first: Value | None, second: Value | None) -> Value | None:
@@ -104,82 +114,102 @@ def _multiply_transpose(cotangent: Value, x: Any, y: Any) -> list[Value | None]:
     ]
 
 
-add: Elementwise = define(
-    "add", np.add, _same, _same, transpose=lambda c, x, y: [c, c], commutative=True
+add: Elementwise = define_elementwise(
+    "add",
+    np.add,
+    _same,
+    _same,
+    transpose=lambda c, x, y: [c, c],
+    commutative=True,
+    cheap=True,
+    by_parts=True,
 )
-subtract: Elementwise = define(
+subtract: Elementwise = define_elementwise(
     "subtract",
     np.subtract,
     jvp=from_tangent(_subtract_tangent),
     transpose=lambda c, x, y: [c, _if_linear(y, lambda: negative(c))],
+    cheap=True,
+    by_parts=True,
 )
-negative: Elementwise = define(
-    "negative", np.negative, lambda t, r, x: negative(t), transpose=lambda c, x: [negative(c)]
+negative: Elementwise = define_elementwise(
+    "negative",
+    np.negative,
+    lambda t, r, x: negative(t),
+    transpose=lambda c, x: [negative(c)],
+    cheap=True,
+    by_parts=True,
 )
-multiply: Elementwise = define(
+multiply: Elementwise = define_elementwise(
     "multiply",
     np.multiply,
     jvp=from_tangent(_multiply_tangent),
     transpose=_multiply_transpose,
     commutative=True,
+    cheap=True,
 )
-divide: Elementwise = define(
+divide: Elementwise = define_elementwise(
     "divide",
     np.divide,
     lambda t, r, x, y: divide(t, y),
     lambda t, r, x, y: multiply(t, negative(divide(r, y))),
     transpose=lambda c, x, y: [divide(c, y), None],
+    cheap=True,
 )
 
-equal = define("equal", np.equal, dtype=BOOL, commutative=True)
-not_equal = define("not_equal", np.not_equal, dtype=BOOL, commutative=True)
-less = define("less", np.less, dtype=BOOL)
-less_equal = define("less_equal", np.less_equal, dtype=BOOL)
+equal = define_elementwise("equal", np.equal, dtype=BOOL, commutative=True, cheap=True)
+not_equal = define_elementwise("not_equal", np.not_equal, dtype=BOOL, commutative=True, cheap=True)
+less = define_elementwise("less", np.less, dtype=BOOL, cheap=True)
+less_equal = define_elementwise("less_equal", np.less_equal, dtype=BOOL, cheap=True)
 
 # On booleans these are the logical operations.
-bitwise_and = define("bitwise_and", np.bitwise_and, commutative=True)
-bitwise_or = define("bitwise_or", np.bitwise_or, commutative=True)
-bitwise_xor = define("bitwise_xor", np.bitwise_xor, commutative=True)
-invert = define("invert", np.invert)
-left_shift = define("left_shift", np.left_shift)
-right_shift = define("right_shift", np.right_shift)
+bitwise_and = define_elementwise("bitwise_and", np.bitwise_and, commutative=True, cheap=True)
+bitwise_or = define_elementwise("bitwise_or", np.bitwise_or, commutative=True, cheap=True)
+bitwise_xor = define_elementwise("bitwise_xor", np.bitwise_xor, commutative=True)
+invert = define_elementwise("invert", np.invert, cheap=True)
+left_shift = define_elementwise("left_shift", np.left_shift)
+right_shift = define_elementwise("right_shift", np.right_shift)
 
-sign = define("sign", np.sign)
-floor = define("floor", np.floor)
-ceil = define("ceil", np.ceil)
-trunc = define("trunc", np.trunc)
-rint = define("rint", np.rint)
-floor_divide = define("floor_divide", np.floor_divide)
-remainder = define(
+sign = define_elementwise("sign", np.sign, cheap=True)
+floor = define_elementwise("floor", np.floor)
+ceil = define_elementwise("ceil", np.ceil)
+trunc = define_elementwise("trunc", np.trunc)
+rint = define_elementwise("rint", np.rint)
+floor_divide = define_elementwise("floor_divide", np.floor_divide)
+remainder = define_elementwise(
     "remainder", np.remainder, _same, lambda t, r, x, y: multiply(t, negative(floor_divide(x, y)))
 )
-fmod = define(
+fmod = define_elementwise(
     "fmod",
     np.fmod,
     _same,
     lambda t, r, x, y: multiply(t, rint(divide(subtract(r, x), y))),
 )
-absolute = define("absolute", np.absolute, lambda t, r, x: multiply(t, sign(x)))
-copysign = define(
+absolute = define_elementwise(
+    "absolute", np.absolute, lambda t, r, x: multiply(t, sign(x)), cheap=True
+)
+copysign = define_elementwise(
     "copysign", np.copysign, lambda t, r, x, y: multiply(t, multiply(sign(x), sign(r))), None
 )
-gcd = define("gcd", np.gcd)
-bitwise_count = define("bitwise_count", np.bitwise_count, dtype=np.dtype(np.uint8))
-spacing = define("spacing", np.spacing)
-nextafter = define("nextafter", np.nextafter, _same, None)
-binary_exponent = define("binary_exponent", lambda x: np.frexp(x)[1], dtype=np.dtype(np.intc))
+gcd = define_elementwise("gcd", np.gcd)
+bitwise_count = define_elementwise("bitwise_count", np.bitwise_count, dtype=np.dtype(np.uint8))
+spacing = define_elementwise("spacing", np.spacing)
+nextafter = define_elementwise("nextafter", np.nextafter, _same, None)
+binary_exponent = define_elementwise(
+    "binary_exponent", lambda x: np.frexp(x)[1], dtype=np.dtype(np.intc)
+)
 
 
 def _extreme_partial(t: Value, result: Value, own: Value, other: Value) -> Value:
-    # A tie shares the derivative. A NaN that wins takes it.
+    # Equal operands get half of the derivative each. A NaN is the result, so it gets all of it.
     wins = bitwise_or(equal(own, result), not_equal(own, own))
     share = select(equal(own, other), full(own.shape, 0.5, own.dtype), 1)
     return select(wins, multiply(t, share), 0)
 
 
 _EXTREME = (_extreme_partial, lambda t, r, x, y: _extreme_partial(t, r, y, x))
-maximum = define("maximum", np.maximum, *_EXTREME)
-minimum = define("minimum", np.minimum, *_EXTREME)
+maximum = define_elementwise("maximum", np.maximum, *_EXTREME, cheap=True)
+minimum = define_elementwise("minimum", np.minimum, *_EXTREME, cheap=True)
 
 
 def select(condition: Value, chosen: Any, otherwise: Any) -> Value:
@@ -194,8 +224,9 @@ def _select_type(condition: ArrayType, chosen: ArrayType, otherwise: ArrayType) 
 
 
 def _where(condition: np.ndarray, chosen: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
-    """np.where branches on each element, which makes a relu as slow as a matrix product. Choosing
-    between an array and zero is a multiplication of its bits."""
+    """np.where, with a quick path. It branches on each element, which makes a relu as slow as a
+    matrix product. If one choice is zero, multiplying the other's bits by the mask does the
+    same."""
     if chosen.size >= 1024 and chosen.dtype.char in "fd" and chosen.shape == otherwise.shape:
         bits = f"u{chosen.itemsize}"
         for kept, zero in ((chosen, otherwise), (otherwise, chosen)):
@@ -205,7 +236,7 @@ def _where(condition: np.ndarray, chosen: np.ndarray, otherwise: np.ndarray) -> 
     return np.where(condition, chosen, otherwise)
 
 
-select_p = define(
+select_p = define_elementwise(
     "select",
     _where,
     infer=_select_type,
@@ -217,6 +248,9 @@ select_p = define(
         _if_linear(x, lambda: select(condition, c, 0)),
         _if_linear(y, lambda: select(condition, 0, c)),
     ],
+    cheap=True,
+    moves_elements=True,
+    by_parts=True,
 )
 
 
@@ -246,20 +280,23 @@ def _cast_evaluate(x: np.ndarray, *, to: np.dtype) -> np.ndarray:
     return (x.real if to.kind in "iuf" else x).astype(to)
 
 
-cast_p = define(
+cast_p = define_elementwise(
     "cast",
     _cast_evaluate,
     _cast_tangent,
     infer=lambda x, *, to: ArrayType(x.shape, to),
     transpose=lambda c, x, *, to: [_quiet_cast(c, x.dtype)],
+    cheap=True,
 )
 
 # The same bits as another dtype of the same width.
-bitcast = define(
+bitcast = define_elementwise(
     "bitcast", lambda x, *, to: x.view(to), infer=lambda x, *, to: ArrayType(x.shape, to)
 )
 
-stop_gradient = define("stop_gradient", lambda x: x, expand=lambda x: x, transpose=lambda c, x: [c])
+stop_gradient = define_elementwise(
+    "stop_gradient", lambda x: x, expand=lambda x: x, transpose=lambda c, x: [c], cheap=True
+)
 
 
 def square(x: Value) -> Value:

@@ -5,8 +5,8 @@ import numpy as np
 from .._core import ArrayType, Linear, Primitive, Shape, Value, complex_dtype, real_dtype
 from .._core.errors import GraphError
 from .complex_numbers import by_parts, conjugate
+from .dependence import largest
 from .elementwise import multiply
-from .reach import largest
 from .rules import linear
 from .shapes import broadcast, without
 
@@ -72,9 +72,9 @@ fft_p = Primitive(
     infer=_infer,
     jvp=linear,
     transpose=_transpose,
-    batch=lambda self, values, batched, *, axis, **params: self.bind(
+    batch=lambda primitive, values, batched, *, axis, **params: primitive.bind(
         values[0], axis=axis + 1, **params
     ),
-    # No labels: they would invite a return to Python for each block of rows.
-    reach=lambda marks, *_, axis, **params: [largest(marks[0], [axis])],
+    # It has no `labels`, or the compiler could cut it into blocks of rows that each call Python.
+    dependence=lambda marks, *_, axis, **params: [largest(marks[0], [axis])],
 )

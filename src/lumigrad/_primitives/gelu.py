@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from .._core import Primitive, Value
-from .elementwise import add, define, less_equal, multiply, select
+from .elementwise import add, define_elementwise, less_equal, multiply, select
 from .special import erf
 from .transcendental import exp
 
@@ -31,4 +31,4 @@ def _jvp(_: Primitive, primals: Sequence[Value], tangents: Sequence[Value]) -> t
     return result, multiply(tangents[0], add(gate, multiply(near, density)))
 
 
-gelu = define("gelu", _expand, jvp=_jvp, expand=_expand)
+gelu = define_elementwise("gelu", _expand, jvp=_jvp, expand=_expand)

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core import ArrayType, Graph, Primitive, Tracer, Value, active, active_tape
 from .._core.errors import TraceError
-from .reach import by_leading_axes
+from .dependence import by_leading_axes
 from .rules import batch_size
 
 HostFunction = Callable[..., Sequence[np.ndarray]]
@@ -80,7 +80,9 @@ host_call_p = Primitive(
     jvp=_jvp,
     batch=_batch,
     # Nothing can be seen inside the function, which is trusted to keep rows apart.
-    reach=lambda marks, operands, shapes, **params: [by_leading_axes(marks, s, 1) for s in shapes],
+    dependence=lambda marks, operands, shapes, **params: [
+        by_leading_axes(marks, s, 1) for s in shapes
+    ],
     multiple_results=True,
     effect=True,
 )

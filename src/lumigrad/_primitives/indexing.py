@@ -27,6 +27,7 @@ from .._core import (
 from .._core.errors import BoundsError, GraphError, TraceError
 from .._core.primitive import AxisLabels
 from .checks import Failure, check
+from .dependence import MARK, Marks, largest, varies
 from .elementwise import (
     add,
     add_tangents,
@@ -40,7 +41,6 @@ from .elementwise import (
     multiply,
     select,
 )
-from .reach import MARK, Marks, largest, varies
 from .reductions import attains, positions, reduce_max, reduce_min
 from .rules import from_tangent, instantiate
 from .shapes import broadcast, labelled, move_axis, with_batch
@@ -112,7 +112,8 @@ def _gather_labels(operands: Sequence[Shape], result: Shape) -> list[AxisLabels]
 
 
 def _known(index: Value, matters: bool) -> np.ndarray | None:
-    """An index's value. Under `jit` it is asked for, and so guarded, only if it matters."""
+    """An index's real value, or None. Asking for a traced one adds a guard under `jit`, so that is
+    done only if it `matters`."""
     if isinstance(index, np.ndarray | np.generic):
         return np.asarray(index)
     if isinstance(index, Tracer) and matters:
@@ -121,7 +122,7 @@ def _known(index: Value, matters: bool) -> np.ndarray | None:
     return None
 
 
-def _gather_reach(marks: Sequence[Marks], operands: Sequence[Value], _: object) -> list[Marks]:
+def _gather_dependence(marks: Sequence[Marks], operands: Sequence[Value], _: object) -> list[Marks]:
     source, indices = marks[0], []
     for axis, index in enumerate(operands[1:]):
         known = _known(index, varies(source, axis))
@@ -139,7 +140,10 @@ gather_p = Primitive(
     transpose=lambda c, x, *indices: [IndexedCotangent(indices, c), *[None] * len(indices)],
     batch=_gather_batch,
     labels=_gather_labels,
-    reach=_gather_reach,
+    dependence=_gather_dependence,
+    moves_elements=True,
+    cheap=True,
+    by_parts=True,
 )
 
 
@@ -184,6 +188,7 @@ def _scatter_tangent(result: Value, primals: Any, tangents: Any, *, operation: s
 
 
 def _order(shape: Shape) -> np.ndarray:
+    """The number of each position, in C order."""
     return np.arange(np.prod(shape, dtype=int), dtype=INT64).reshape(shape)
 
 
@@ -192,6 +197,8 @@ def _spread(mask: Value, shape: Shape) -> Value:
 
 
 def _product_tangent(x: Value, updates: Value, indices: Any, x_tangent: Any, tangent: Any) -> Value:
+    """The tangent of a scatter that multiplies. A slot is an element of `x`, and its factors are
+    the updates that land on it."""
     ones = full(x.shape, 1, x.dtype)
     by_x = None
     if x_tangent is not None:
@@ -199,8 +206,8 @@ def _product_tangent(x: Value, updates: Value, indices: Any, x_tangent: Any, tan
     if tangent is None:
         return by_x
     # Dividing the product by a factor gives the product of the others unless that factor is zero.
-    # So a slot's zeros are set aside, which is exact at every order for up to two in a slot, and
-    # to second order for more.
+    # So zero factors are multiplied separately. That gives exact derivatives of every order if a
+    # slot has up to two of them, and up to the second order if it has more.
     is_zero = equal(updates, 0)
     order = _spread(_order(indices[0].shape), updates.shape)
     never = np.iinfo(INT64).max
@@ -267,7 +274,7 @@ def _scatter_labels(
     return [table, [*[None] * rank, *trailing], *[[None] * rank] * count, table]
 
 
-def _scatter_reach(
+def _scatter_dependence(
     marks: Sequence[Marks], operands: Sequence[Value], _: object, *, operation: str
 ) -> list[Marks]:
     target, updates = marks[:2]
@@ -289,5 +296,7 @@ scatter_p = Primitive(
     transpose=_scatter_transpose,
     batch=_scatter_batch,
     labels=_scatter_labels,
-    reach=_scatter_reach,
+    dependence=_scatter_dependence,
+    overwrites=True,
+    by_parts=True,
 )

@@ -2,12 +2,14 @@
 where a reduction's is shared among ties."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .._core import ArrayType, Primitive, Shape, Value, device_of
 from .._core.errors import GraphError
+from .._core.primitive import TypeRule, ValueRule
 from .convolution import Sliding
 from .elementwise import equal, select
 from .reductions import attains, reduce_max, reduce_min
@@ -54,11 +56,14 @@ def _first_maxima(x: Value, result: Value, sliding: Sliding) -> Value:
 
 
 def _select(x: Value, t: Value, *, sliding: Sliding, result: Value = None) -> Value:
+    """The tangent of max pooling: from each window of `t`, the element where `x` has its first
+    maximum."""
     is_first = _first_maxima(x, _expand(x, sliding=sliding) if result is None else result, sliding)
     return reduce_sum(select(is_first, sliding.windows(t), 0), window_axes(x, sliding))
 
 
 def _spread(x: Value, c: Value, *, sliding: Sliding) -> Value:
+    """The transpose of `_select`: each cotangent goes to the first maximum of its window."""
     is_first = _first_maxima(x, _expand(x, sliding=sliding), sliding)
     spread = broadcast(c, is_first.shape, window_axes(x, sliding))
     return sliding.overlaid(select(is_first, spread, 0))
@@ -81,7 +86,9 @@ max_pool_p = Primitive(
 )
 
 
-def _routing(name: str, expand: Any, infer: Any, transposed: Any) -> Primitive:
+def _define_linear_in_second(
+    name: str, expand: ValueRule, infer: TypeRule, transposed: Callable[[], Primitive]
+) -> Primitive:
     """A primitive of `x` and a second operand, in which it is linear."""
 
     def tangent(result: Value, primals: Any, tangents: Any, **params: Any) -> Value:
@@ -93,19 +100,21 @@ def _routing(name: str, expand: Any, infer: Any, transposed: Any) -> Primitive:
         infer=infer,
         jvp=from_tangent(tangent),
         transpose=lambda c, x, _, **params: [None, transposed().bind(x, c, **params)],
-        batch=lambda self, *operands, **params: self.bind(*with_batch(*operands), **params),
+        batch=lambda primitive, *operands, **params: primitive.bind(
+            *with_batch(*operands), **params
+        ),
         expand=expand,
     )
     return primitive
 
 
 # The derivative and its transpose in one piece each, since devices have kernels for them.
-max_pool_select_p: Primitive = _routing(
+max_pool_select_p: Primitive = _define_linear_in_second(
     "max_pool_select",
     _select,
     lambda x, t, **params: _infer(x, **params),
     lambda: max_pool_spread_p,
 )
-max_pool_spread_p: Primitive = _routing(
+max_pool_spread_p: Primitive = _define_linear_in_second(
     "max_pool_spread", _spread, lambda x, c, **params: x, lambda: max_pool_select_p
 )

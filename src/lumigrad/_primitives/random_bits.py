@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .elementwise import define
+from .elementwise import define_elementwise
 
 ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 KEY_PARITY = 0x1BD11BDA
@@ -26,4 +26,4 @@ def _evaluate(first_key: Any, second_key: Any, low: Any, high: Any) -> np.ndarra
 
 # (first key word, second key word, low counter word, high counter word), all uint32. The result
 # is the exclusive or of the cipher's two words.
-random_bits = define("random_bits", _evaluate)
+random_bits = define_elementwise("random_bits", _evaluate)

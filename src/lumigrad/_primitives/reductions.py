@@ -93,12 +93,12 @@ def cumulative(operation: str, x: Value, axis: int) -> Value:
     return cumulative_p.bind(x, operation=operation, axis=axis)
 
 
-def _cumulative_jvp(self: Primitive, primals: Any, tangents: Any, **params: Any) -> Any:
+def _cumulative_jvp(primitive: Primitive, primals: Any, tangents: Any, **params: Any) -> Any:
     operation, axis = params["operation"], params["axis"]
     if operation == "add":
-        return linear(self, primals, tangents, **params)
+        return linear(primitive, primals, tangents, **params)
     (x,), (t,) = primals, tangents
-    result = self.bind(x, **params)
+    result = primitive.bind(x, **params)
     if operation == "multiply":
         return result, _linear_recurrence(x, multiply(t, _shifted_along(result, axis, 1, 1)), axis)
     # Ties share the derivative, so total the tied tangents since the extreme last changed.
@@ -123,8 +123,10 @@ def _linear_recurrence(factor: Value, term: Value, axis: int) -> Value:
     return term
 
 
-def _batch_along(self: Primitive, values: Any, batched: Any, *, axis: int, **params: Any) -> Value:
-    return self.bind(values[0], **params, axis=axis + 1)
+def _batch_along(
+    primitive: Primitive, values: Any, batched: Any, *, axis: int, **params: Any
+) -> Value:
+    return primitive.bind(values[0], **params, axis=axis + 1)
 
 
 cumulative_p = Primitive(
@@ -137,7 +139,8 @@ cumulative_p = Primitive(
     labels=lambda operands, result, *, operation, axis: (
         [labelled(result, without(range(len(result)), [axis]))] * 2
     ),
-    reach=lambda marks, *_, operation, axis: [np.maximum.accumulate(compact(marks[0]), axis)],
+    dependence=lambda marks, *_, operation, axis: [np.maximum.accumulate(compact(marks[0]), axis)],
+    by_parts=True,
 )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from .._core import ArrayType, Linear, Primitive, Shape, Value, full, zeros
 from .._core.errors import GraphError
 from .._core.primitive import AxisLabels
-from .reach import MARK, Marks
+from .dependence import MARK, Marks
 from .rules import from_tangent, linear
 from .shapes import labelled, reshape, with_batch
 
@@ -30,6 +30,7 @@ def whole(shape: Shape) -> Region:
 
 
 def along(shape: Shape, axis: int, positions: range) -> Region:
+    """The region with these `positions` along `axis`, and the whole of every other axis."""
     return (*whole(shape[:axis]), positions, *whole(shape[axis + 1 :]))
 
 
@@ -75,7 +76,8 @@ def _slice_type(x: ArrayType, *, region: Region) -> ArrayType:
 
 
 def _uncut(shape: Shape, regions: Sequence[Region], operands: int) -> list[AxisLabels]:
-    """The labels of a primitive that keeps apart only the axes that no region cuts."""
+    """Labels for a primitive on `regions`. Only the axes that every region spans in full are
+    independent."""
     axes = {i for i, size in enumerate(shape) if all(r[i] == range(size) for r in regions)}
     return [labelled(shape, axes)] * (operands + 1)
 
@@ -135,7 +137,10 @@ update_p = Primitive(
     transpose=_update_transpose,
     batch=_update_batch,
     labels=_region_labels,
-    reach=lambda marks, *_, region: [_update_evaluate(*marks, region=region)],
+    dependence=lambda marks, *_, region: [_update_evaluate(*marks, region=region)],
+    moves_elements=True,
+    overwrites=True,
+    by_parts=True,
 )
 
 
@@ -174,7 +179,7 @@ def pad(x: Value, widths: Sequence[tuple[int, int]], fill: Any = 0) -> Value:
 def coverage(shape: Shape, regions: tuple[Region, ...]) -> tuple[bool, bool]:
     """Whether the regions are disjoint, and whether they cover the shape."""
     differing = [axis for axis in range(len(shape)) if len({r[axis] for r in regions}) > 1]
-    # Axes on which all regions agree cannot tell them apart, so they need no marks.
+    # Axes on which all regions agree cannot tell them apart, so they are left out.
     marks = np.zeros([shape[axis] for axis in differing], bool)
     marked = 0
     for region in regions:
@@ -216,7 +221,7 @@ def _assemble_batch(_: Primitive, values: Any, batched: Any, *, shape: Shape, re
     return assemble((size, *shape), [(range(size), *region) for region in regions], pieces)
 
 
-def _assemble_reach(
+def _assemble_dependence(
     marks: Sequence[Marks], *_: object, shape: Shape, regions: Sequence[Region]
 ) -> list[Marks]:
     result = np.zeros(shape, MARK)
@@ -236,5 +241,7 @@ assemble_p = Primitive(
     ],
     batch=_assemble_batch,
     labels=lambda operands, result, *, shape, regions: _uncut(shape, regions, len(operands)),
-    reach=_assemble_reach,
+    dependence=_assemble_dependence,
+    moves_elements=True,
+    by_parts=True,
 )

@@ -1,13 +1,14 @@
-"""Shapes of rule that many primitives share."""
+"""Rules, and parts of rules, that many primitives share."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core import Primitive, Value, zeros
-from .._core.primitive import Rule
+from .._core.primitive import JVPRule
 
 
 def no_derivative(primitive: Primitive, primals: Sequence[Value], _: Any, **params: Any) -> Any:
+    """The JVP of a primitive whose tangent is always zero."""
     result = primitive.bind(*primals, **params)
     return result, [None] * len(result) if primitive.multiple_results else None
 
@@ -20,7 +21,7 @@ def linear(primitive: Primitive, primals: Sequence[Value], tangents: Any, **para
     return primitive.bind(*primals, **params), primitive.bind(*dense, **params)
 
 
-def from_tangent(tangent: Callable[..., Value]) -> Rule:
+def from_tangent(tangent: Callable[..., Value]) -> JVPRule:
     """A JVP from `tangent(result, primals, tangents, **params)`, which may reuse the result."""
 
     def jvp(primitive: Primitive, primals: Any, tangents: Any, **params: Any) -> Any:
@@ -31,6 +32,7 @@ def from_tangent(tangent: Callable[..., Value]) -> Rule:
 
 
 def instantiate(tangent: Value | None, like: Any) -> Value:
+    """`tangent`, or for None, zeros with the shape and dtype of `like`."""
     return zeros(like) if tangent is None else tangent
 
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from .._core import FLOAT32, FLOAT64, Value, full
-from .elementwise import add, cast, define, multiply, select
+from .elementwise import add, cast, define_elementwise, multiply, select
 
 Formula = Callable[..., Value]
 
@@ -29,7 +29,7 @@ def in_double(formula: Formula) -> Formula:
     return widened
 
 
-def either(
+def piecewise(
     condition: Value, x: Value, chosen: Formula, otherwise: Formula, harmless: float
 ) -> Value:
     """`chosen(x)` where `condition` holds, else `otherwise(x)`. Each formula gets `harmless` where
@@ -41,6 +41,6 @@ def either(
 
 # with_value(x, value) is `value` with the derivatives of `x`: two formulas for the same function,
 # of which one rounds better and the other differentiates better.
-with_value = define(
+with_value = define_elementwise(
     "with_value", lambda x, value: value, lambda t, *_: t, None, expand=lambda x, value: value
 )

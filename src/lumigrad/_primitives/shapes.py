@@ -93,6 +93,7 @@ def broadcast_to(x: Value, shape: Sequence[int]) -> Value:
 
 
 def without(items: Sequence[Any], axes: Sequence[int]) -> tuple[Any, ...]:
+    """`items` without those at the positions `axes`."""
     return tuple([item for axis, item in enumerate(items) if axis not in axes])
 
 
@@ -158,7 +159,9 @@ def reduction(name: str, ufunc: np.ufunc, **rules: Any) -> Primitive:
         name,
         evaluate=evaluate,
         infer=lambda x, *, axes: ArrayType(without(x.shape, axes), x.dtype),
-        batch=lambda self, values, batched, *, axes: self.bind(values[0], axes=shifted(axes)),
+        batch=lambda primitive, values, batched, *, axes: primitive.bind(
+            values[0], axes=shifted(axes)
+        ),
         labels=labels,
         reduces=ufunc.__name__,
         **rules,
@@ -187,4 +190,5 @@ reduce_sum_p = reduction(
     np.add,
     jvp=linear,
     transpose=lambda cotangent, x, *, axes: [broadcast(cotangent, x.shape, axes)],
+    by_parts=True,
 )

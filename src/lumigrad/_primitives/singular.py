@@ -14,14 +14,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .._core import Linear, Primitive, Value, full
+from .._core import Linear, Primitive, Tangents, Value, full
 from .elementwise import (
     Elementwise,
     add,
     add_tangents,
     bitwise_and,
     bitwise_or,
-    define,
+    define_elementwise,
     divide,
     equal,
     is_nan,
@@ -32,28 +32,30 @@ from .elementwise import (
 )
 from .rules import from_tangent
 
-Tangents = Sequence[Value | None]
 
-
-def _poison(t: Value, divisor: Value, *, backward: bool) -> Value:
+def _nan_if_singular(t: Value, divisor: Value, *, backward: bool) -> Value:
     return t if backward else select(equal(divisor, 0), math.nan, t)
 
 
-# A linear identity that gives NaN where `divisor` is zero, in only one of the two modes.
-poison: Elementwise = define(
-    "poison",
-    _poison,
-    lambda dt, result, t, divisor, *, backward: poison(dt, divisor, backward=backward),
+# `t`, but NaN where `divisor` is zero. With `backward` it is `t` everywhere, and its transpose
+# gives the NaN instead.
+nan_if_singular: Elementwise = define_elementwise(
+    "nan_if_singular",
+    _nan_if_singular,
+    lambda dt, result, t, divisor, *, backward: nan_if_singular(dt, divisor, backward=backward),
     None,
-    transpose=lambda c, t, divisor, *, backward: [poison(c, divisor, backward=not backward), None],
-    expand=_poison,
+    transpose=lambda c, t, divisor, *, backward: [
+        nan_if_singular(c, divisor, backward=not backward),
+        None,
+    ],
+    expand=_nan_if_singular,
 )
 
 # singular_at(value, divisor) is `value`, whose slope is infinite where `divisor` is zero.
-singular_at = define(
+singular_at = define_elementwise(
     "singular_at",
     lambda value, divisor: value,
-    lambda t, result, value, divisor: poison(t, divisor, backward=False),
+    lambda t, result, value, divisor: nan_if_singular(t, divisor, backward=False),
     None,
     expand=lambda value, divisor: value,
 )
@@ -70,7 +72,7 @@ def _strong_divide_tangent(
     (t, divisor), (dt, change) = primals, tangents
     if change is not None:
         if strict and dt is not None:
-            dt = poison(dt, divisor, backward=True)
+            dt = nan_if_singular(dt, divisor, backward=True)
         # Here the quotient is zero whatever the divisor does, and `change` may not be finite.
         masked = bitwise_and(equal(t, 0), bitwise_or(equal(divisor, 0), is_nan(divisor)))
         unused = bitwise_or(masked, equal(divisor, math.inf))
@@ -78,8 +80,9 @@ def _strong_divide_tangent(
     return strong_divide(dt, divisor, strict=strict)
 
 
-# t / divisor, but zero wherever t is. Unless `strict`, reverse mode over it adds no NaN.
-strong_divide: Elementwise = define(
+# t / divisor, but zero wherever t is. If `strict`, differentiating it again in reverse mode gives
+# NaN where the divisor is zero.
+strong_divide: Elementwise = define_elementwise(
     "strong_divide",
     _strong_divide_evaluate,
     jvp=from_tangent(_strong_divide_tangent),
@@ -89,7 +92,9 @@ strong_divide: Elementwise = define(
 )
 
 
-def steep(name: str, factor: float, divisor_of: Callable[[Value, Value], Value]) -> Elementwise:
+def define_with_infinite_slope(
+    name: str, factor: float, divisor_of: Callable[[Value, Value], Value]
+) -> Elementwise:
     """NumPy's function `name`, whose slope is `factor / divisor_of(x, result)`."""
 
     def jvp(
@@ -100,38 +105,41 @@ def steep(name: str, factor: float, divisor_of: Callable[[Value, Value], Value])
         t = tangents[0] if factor == 1 else multiply(tangents[0], factor)
         return singular_at(result, divisor), strong_divide(t, divisor, strict=True)
 
-    return define(name, getattr(np, name), jvp=jvp)
+    return define_elementwise(name, getattr(np, name), jvp=jvp)
 
 
-sqrt = steep("sqrt", 0.5, lambda x, result: result)
+sqrt = define_with_infinite_slope("sqrt", 0.5, lambda x, result: result)
 
 
 # The root of a sum of squares has a kink at zero, not an infinite slope, and there its gradient is
 # taken to be zero whatever the cotangent.
 
 
-def _alarm(dt: Value, change: Value, norm: Value, *, strict: bool) -> Value:
+def _nan_at_kink(dt: Value, change: Value, norm: Value, *, strict: bool) -> Value:
     both = bitwise_and(bitwise_and(not_equal(dt, 0), not_equal(change, 0)), equal(norm, 0))
     return select(both, math.nan, full(dt.shape, 0, dt.dtype))
 
 
-def _alarm_transpose(
+def _nan_at_kink_transpose(
     _: Value, dt: Linear, change: Linear, norm: Value, *, strict: bool
 ) -> list[Value | None]:
-    undefined = poison(full(dt.shape, 0, dt.dtype), norm, backward=False) if strict else None
+    undefined = (
+        nan_if_singular(full(dt.shape, 0, dt.dtype), norm, backward=False) if strict else None
+    )
     return [undefined, None, None]
 
 
-# Zero, but NaN where a norm leaves zero and the factor `dt` of its slope changes too. Reverse mode
-# cannot tell whether the norm leaves zero: if `strict` it assumes so, and otherwise not.
-alarm = define(
-    "alarm",
-    _alarm,
+# A term in the derivative of `t / norm`. It is zero, but NaN where the norm is zero while both it
+# and `t` change, since no derivative exists there. Reverse mode cannot see whether the norm
+# changes: if `strict` it assumes so, and otherwise not.
+nan_at_kink = define_elementwise(
+    "nan_at_kink",
+    _nan_at_kink,
     lambda t, result, *_, strict: multiply(t, result),
     None,
     None,
-    transpose=_alarm_transpose,
-    expand=_alarm,
+    transpose=_nan_at_kink_transpose,
+    expand=_nan_at_kink,
 )
 
 
@@ -152,14 +160,14 @@ def _over_norm_tangent(
         return over_norm(dt, norm, strict=strict)
     total = over_norm(add_tangents(dt, multiply(change, negative(quotient))), norm, strict=strict)
     if dt is not None:
-        total = add(total, alarm(dt, change, norm, strict=strict))
+        total = add(total, nan_at_kink(dt, change, norm, strict=strict))
     if strict:
-        total = add(total, alarm(select(equal(t, 0), 0, change), change, norm, strict=True))
+        total = add(total, nan_at_kink(select(equal(t, 0), 0, change), change, norm, strict=True))
     return total
 
 
 # t / norm, but zero wherever the norm is.
-over_norm: Elementwise = define(
+over_norm: Elementwise = define_elementwise(
     "over_norm",
     _over_norm_evaluate,
     jvp=from_tangent(_over_norm_tangent),
@@ -174,13 +182,14 @@ def _norm_root_jvp(
     norm, (t,) = norm_root_p(*primals, strict=strict, again=True), tangents
     tangent = over_norm(multiply(t, 0.5), norm, strict=strict)
     if strict and again:
-        undefined = poison(strong_divide(t, norm, strict=True), norm, backward=False)
+        undefined = nan_if_singular(strong_divide(t, norm, strict=True), norm, backward=False)
         tangent = select(equal(norm, 0), undefined, tangent)
     return norm, tangent
 
 
-# `again` marks the result of its own JVP rule, so that differentiating it is a higher order.
-norm_root_p: Elementwise = define(
+# The square root of a sum of squares. Its JVP rule binds it with `again=True`, and a rule that
+# sees that flag is computing a higher derivative. `strict` is as for `nan_at_kink`.
+norm_root_p: Elementwise = define_elementwise(
     "norm_root",
     lambda total, **_: np.sqrt(total),
     jvp=_norm_root_jvp,

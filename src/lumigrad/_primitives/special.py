@@ -21,7 +21,7 @@ from .elementwise import (
     bitwise_and,
     bitwise_or,
     copysign,
-    define,
+    define_elementwise,
     divide,
     equal,
     floor,
@@ -37,7 +37,7 @@ from .elementwise import (
     square,
     subtract,
 )
-from .series import Formula, either, in_double, polynomial, with_value
+from .series import Formula, in_double, piecewise, polynomial, with_value
 from .transcendental import exp, log, log1p, logistic, tan
 
 _ROOT_PI, _ROOT_HALF = math.sqrt(math.pi), math.sqrt(0.5)
@@ -56,10 +56,10 @@ def from_scipy(name: str, *slopes: Formula, expand: Formula | None = None) -> El
     def partial(slope: Formula) -> Formula:
         return lambda t, *values: multiply(t, slope(*values))
 
-    return define(name, evaluate, *map(partial, slopes), expand=expand)
+    return define_elementwise(name, evaluate, *map(partial, slopes), expand=expand)
 
 
-def only_by_last(name: str) -> Callable[..., NoReturn]:
+def no_slope_by_parameter(name: str) -> Callable[..., NoReturn]:
     """The slope by a parameter for which there is no formula."""
 
     def refuse(*_: Value) -> NoReturn:
@@ -133,7 +133,7 @@ def _log_ndtr_slope(_: Value, x: Value) -> Value:
     # In the left tail the density and the probability both underflow, so erfcx is their ratio.
     def left(x: Value) -> Value:
         z = multiply(x, -_ROOT_HALF)
-        half = either(
+        half = piecewise(
             less(_ERFC_TAIL, z),
             z,
             lambda z: add(z, _erfc_fraction(z)),
@@ -145,7 +145,7 @@ def _log_ndtr_slope(_: Value, x: Value) -> Value:
     def right(x: Value) -> Value:
         return divide(_gaussian(multiply(x, _ROOT_HALF), _ROOT_HALF), ndtr(x))
 
-    return either(less(x, 0), x, left, right, 0)
+    return piecewise(less(x, 0), x, left, right, 0)
 
 
 erf = from_scipy("erf", lambda r, x: _gaussian(x, 2))
@@ -216,7 +216,7 @@ def composed_gamma(x: Value) -> Value:
 gammaln = from_scipy("gammaln", lambda r, x: psi(x))
 gamma = from_scipy("gamma", lambda r, x: multiply(r, psi(x)))
 psi: Elementwise = from_scipy("psi", lambda r, x: polygamma(x, order=1))
-polygamma_p = define(
+polygamma_p = define_elementwise(
     "polygamma",
     _composed_polygamma,
     lambda t, r, x, *, order: multiply(t, polygamma(x, order=order + 1)),
@@ -230,9 +230,11 @@ def _gamma_density(_: Value, a: Value, x: Value) -> Value:
     return select(equal(x, math.inf), 0, density)
 
 
-gammainc = from_scipy("gammainc", only_by_last("gammainc"), _gamma_density)
+gammainc = from_scipy("gammainc", no_slope_by_parameter("gammainc"), _gamma_density)
 gammaincc = from_scipy(
-    "gammaincc", only_by_last("gammaincc"), lambda *values: negative(_gamma_density(*values))
+    "gammaincc",
+    no_slope_by_parameter("gammaincc"),
+    lambda *values: negative(_gamma_density(*values)),
 )
 
 
@@ -287,13 +289,15 @@ beta = from_scipy(
     in_double(lambda r, a, b: multiply(r, _betaln_slope(a, b))),
     in_double(lambda r, a, b: multiply(r, _betaln_slope(b, a))),
 )
-betainc = from_scipy("betainc", only_by_last("betainc"), only_by_last("betainc"), _beta_density)
+betainc = from_scipy(
+    "betainc", no_slope_by_parameter("betainc"), no_slope_by_parameter("betainc"), _beta_density
+)
 
 
 # Entropies and the logistic function
 
 # The slope of `logistic` is cheaper, but it is r * (1 - r), which is zero once r rounds to one.
-expit: Elementwise = define(
+expit: Elementwise = define_elementwise(
     "expit",
     logistic.evaluate,
     lambda t, r, x: multiply(t, multiply(r, expit(negative(x)))),

@@ -1,4 +1,4 @@
-"""The heart of batch norm and its derivative, as primitives that a device has single kernels for.
+"""Batch norm's standardisation and its derivative, as primitives, since devices have kernels.
 
 Operands have the shape (N, C, L), or (C,) for one number a channel.
 """
@@ -41,14 +41,14 @@ def _expand(x: Value, *, eps: float) -> list[Value]:
     return [_times(centered, divide(1, sqrt(add(variance, eps)))), _mean(x), variance]
 
 
-def _jvp(self: Primitive, primals: Any, tangents: Any, *, eps: float) -> Any:
-    (t,), results = tangents, self.bind(*primals, eps=eps)
+def _jvp(primitive: Primitive, primals: Any, tangents: Any, *, eps: float) -> Any:
+    (t,), results = tangents, primitive.bind(*primals, eps=eps)
     y, deviation = results[0], sqrt(add(results[2], eps))
     of_variance = multiply(_mean(multiply(y, t)), multiply(deviation, 2))
     return results, [standardize_tangent_p.bind(y, divide(1, deviation), t), _mean(t), of_variance]
 
 
-def _batch(self: Primitive, values: Any, batched: Any, **params: Any) -> Any:
+def _batch(primitive: Primitive, values: Any, batched: Any, **params: Any) -> Any:
     """The batch joins the channels."""
     values = with_batch(values, batched)
     size, count, channels, length = values[0].shape
@@ -63,8 +63,8 @@ def _batch(self: Primitive, values: Any, batched: Any, **params: Any) -> Any:
             return reshape(x, (size, channels))
         return move_axis(reshape(x, (count, size, channels, length)), 1, 0)
 
-    result = self.bind(*map(joined, values), **params)
-    return ([*map(apart, result)], [True] * 3) if self.multiple_results else apart(result)
+    result = primitive.bind(*map(joined, values), **params)
+    return ([*map(apart, result)], [True] * 3) if primitive.multiple_results else apart(result)
 
 
 standardize_p = Primitive(
@@ -82,15 +82,15 @@ def _expand_tangent(y: Value, scale: Value, t: Value) -> Value:
     return _times(subtract(_centered(t), _times(y, _mean(multiply(t, y)))), scale)
 
 
-def _tangent_jvp(self: Primitive, primals: Any, tangents: Any) -> Any:
+def _tangent_jvp(primitive: Primitive, primals: Any, tangents: Any) -> Any:
     (y, scale, t), (dy, dscale, dt) = primals, tangents
-    total = None if dt is None else self.bind(y, scale, dt)
+    total = None if dt is None else primitive.bind(y, scale, dt)
     if dscale is not None:
         total = add_tangents(total, _expand_tangent(y, dscale, t))
     if dy is not None:
         turned = add(_times(dy, _mean(multiply(t, y))), _times(y, _mean(multiply(t, dy))))
         total = add_tangents(total, _times(turned, negative(scale)))
-    return self.bind(*primals), total
+    return primitive.bind(*primals), total
 
 
 # (the standardised value, 1 / sqrt(variance + eps), a tangent of x). The Jacobian is symmetric, so

@@ -12,7 +12,7 @@ from .elementwise import (
     add,
     add_tangents,
     bitwise_and,
-    define,
+    define_elementwise,
     divide,
     equal,
     integer_power,
@@ -24,12 +24,14 @@ from .elementwise import (
     subtract,
 )
 from .series import with_value
-from .singular import singular_at, sqrt, steep, strong_divide
+from .singular import define_with_infinite_slope, singular_at, sqrt, strong_divide
 
 
 def _unary(name: str, slope: Callable[[Value, Value], Value], evaluate: Any = None) -> Elementwise:
     """`slope(x, result)` is the derivative."""
-    return define(name, evaluate or getattr(np, name), lambda t, r, x: multiply(t, slope(x, r)))
+    return define_elementwise(
+        name, evaluate or getattr(np, name), lambda t, r, x: multiply(t, slope(x, r))
+    )
 
 
 def _root_of_one_plus_square(x: Value) -> Value:
@@ -41,14 +43,14 @@ def _one_minus_square(x: Value) -> Value:
     return with_value(subtract(1, square(x)), multiply(subtract(1, x), add(1, x)))
 
 
-cbrt = steep("cbrt", 1 / 3, lambda x, r: square(r))
+cbrt = define_with_infinite_slope("cbrt", 1 / 3, lambda x, r: square(r))
 exp: Elementwise = _unary("exp", lambda x, r: r)
 exp2 = _unary("exp2", lambda x, r: multiply(r, math.log(2)))
 expm1 = _unary("expm1", lambda x, r: exp(x))
-log = define("log", np.log, lambda t, r, x: divide(t, x))
+log = define_elementwise("log", np.log, lambda t, r, x: divide(t, x))
 log2 = _unary("log2", lambda x, r: divide(1 / math.log(2), x))
 log10 = _unary("log10", lambda x, r: divide(1 / math.log(10), x))
-log1p = define("log1p", np.log1p, lambda t, r, x: divide(t, add(x, 1)))
+log1p = define_elementwise("log1p", np.log1p, lambda t, r, x: divide(t, add(x, 1)))
 sin: Elementwise = _unary("sin", lambda x, r: cos(x))
 cos: Elementwise = _unary("cos", lambda x, r: negative(sin(x)))
 tan = _unary("tan", lambda x, r: add(square(r), 1))
@@ -63,13 +65,17 @@ def _on_branch(root: Value, function: Elementwise, result: Value) -> Value:
     return select(equal(root, 0), root, function(result)) if root.dtype.kind == "c" else root
 
 
-arcsin = steep("arcsin", 1, lambda x, r: _on_branch(sqrt(_one_minus_square(x)), cos, r))
-arccos = steep("arccos", -1, lambda x, r: _on_branch(sqrt(_one_minus_square(x)), sin, r))
+arcsin = define_with_infinite_slope(
+    "arcsin", 1, lambda x, r: _on_branch(sqrt(_one_minus_square(x)), cos, r)
+)
+arccos = define_with_infinite_slope(
+    "arccos", -1, lambda x, r: _on_branch(sqrt(_one_minus_square(x)), sin, r)
+)
 arctan = _unary("arctan", lambda x, r: divide(1, add(square(x), 1)))
 arcsinh = _unary(
     "arcsinh", lambda x, r: divide(1, _on_branch(_root_of_one_plus_square(x), cosh, r))
 )
-arccosh = steep(
+arccosh = define_with_infinite_slope(
     "arccosh", 1, lambda x, r: _on_branch(multiply(sqrt(subtract(x, 1)), sqrt(add(x, 1))), sinh, r)
 )
 arctanh = _unary("arctanh", lambda x, r: divide(1, _one_minus_square(x)))
@@ -109,7 +115,7 @@ def _power_jvp(
 
 
 # Also for integers, with an exponent that is not negative.
-power: Elementwise = define("power", np.power, jvp=_power_jvp)
+power: Elementwise = define_elementwise("power", np.power, jvp=_power_jvp)
 
 
 def _inverse_power(x: Value, *, exponent: int) -> Value:
@@ -124,7 +130,7 @@ def _inverse_power_tangent(t: Value, result: Value, x: Value, *, exponent: int) 
 
 # x ** -exponent. Differentiated as a quotient, it would pass through x ** (-2 * exponent), which
 # leaves the range of floats long before the slope does.
-inverse_power: Elementwise = define(
+inverse_power: Elementwise = define_elementwise(
     "inverse_power", _inverse_power, _inverse_power_tangent, expand=_inverse_power
 )
 
@@ -133,7 +139,7 @@ def _nonzero(x: Value) -> Value:
     return select(equal(x, 0), 1, x)
 
 
-hypot: Elementwise = define(
+hypot: Elementwise = define_elementwise(
     "hypot",
     np.hypot,
     lambda t, r, x, y: multiply(t, strong_divide(x, r, strict=False)),
@@ -146,7 +152,7 @@ def _over_square_radius(numerator: Value, y: Value, x: Value) -> Value:
     return divide(divide(numerator, radius), radius)
 
 
-arctan2 = define(
+arctan2 = define_elementwise(
     "arctan2",
     np.arctan2,
     lambda t, r, y, x: multiply(t, _over_square_radius(x, y, x)),

@@ -21,7 +21,7 @@ def _evaluate(x: Value, *, source: DeviceLevel | None, to: DeviceLevel | None) -
 
 
 def _stage(builder: GraphBuilder, values: Any, params: dict[str, Any]) -> Value:
-    # A loop or a branch runs as a whole where its operands are.
+    # A loop or a branch runs as a whole on one device, so a transfer inside it does nothing.
     return values[0] if builder.is_body else builder.add_node(transfer_p, values, params)
 
 
@@ -33,7 +33,7 @@ transfer_p: Primitive = Primitive(
     transpose=lambda cotangent, x, *, source, to: [
         transfer_p.bind(cotangent, source=to, to=source)
     ],
-    batch=lambda self, values, batched, **params: self.bind(*values, **params),
+    batch=lambda primitive, values, batched, **params: primitive.bind(*values, **params),
     expand=lambda x, *, source, to: x,
     stage=_stage,
 )

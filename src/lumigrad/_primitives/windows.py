@@ -75,8 +75,8 @@ def _fold_evaluate(x: np.ndarray, *, window: Window, lengths: Shape) -> np.ndarr
     return result
 
 
-def _batch(self: Primitive, values: Any, batched: Any, **params: Any) -> Value:
-    return self.bind(values[0], **params)
+def _batch(primitive: Primitive, values: Any, batched: Any, **params: Any) -> Value:
+    return primitive.bind(values[0], **params)
 
 
 def _labels(
@@ -104,4 +104,5 @@ fold_p = Primitive(
     transpose=lambda c, x, *, window, lengths: [unfold(c, window)],
     batch=_batch,
     labels=_labels,
+    by_parts=True,
 )

@@ -123,7 +123,7 @@ def _numpy_function(
     """NumPy looks for traced values only among a function's own arguments, not inside lists."""
     if type(function) is np.ufunc:
         args = tuple([as_array(x) if type(x) in (list, tuple, np.ndarray) else x for x in args])
-    elif function in dispatch.FUNCTIONS and not any(dispatch.keeps_layout(type(x)) for x in args):
+    elif function in dispatch.FUNCTIONS and not any(dispatch.wraps_array(type(x)) for x in args):
         return dispatch.call(function, args, options)
     return function(*args, **options)
 

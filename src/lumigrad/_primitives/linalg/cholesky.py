@@ -4,16 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..._core import Primitive, Value
+from ..._core import Primitive, Tangents, Value
 from ..elementwise import add, multiply, subtract
 from ..regions import assemble
 from ..shapes import broadcast_to
 from .matrices import (
-    Tangents,
     adjoint,
     block,
     block_region,
-    define,
+    define_on_matrices,
     flags_type,
     from_lower,
     product,
@@ -56,12 +55,12 @@ def _tangent(factor: Value, t: Value) -> Value:
     return assemble(factor.shape, regions, [of_top, of_side, of_bottom])
 
 
-def _jvp(self: Primitive, primals: Sequence[Value], tangents: Tangents) -> tuple[list, list]:
-    factor, definite = self.bind(*primals)
+def _jvp(primitive: Primitive, primals: Sequence[Value], tangents: Tangents) -> tuple[list, list]:
+    factor, definite = primitive.bind(*primals)
     return [factor, definite], [_tangent(factor, tangents[0]), None]
 
 
-cholesky_p = define(
+cholesky_p = define_on_matrices(
     "cholesky",
     with_success(lambda x: [np.linalg.cholesky(x)]),
     infer=lambda x: [x, flags_type(x)],

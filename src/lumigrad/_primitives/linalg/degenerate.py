@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..._core import Linear, Primitive, Value
+from ..._core import Linear, Primitive, Tangents, Value
 from ..complex_numbers import magnitude
 from ..elementwise import (
     add_tangents,
@@ -27,9 +27,8 @@ from ..elementwise import (
 from ..reductions import reduce_max
 from ..rules import from_tangent, instantiate
 from .matrices import (
-    Tangents,
     adjoint,
-    define,
+    define_on_matrices,
     last_two,
     nan_where,
     per_column,
@@ -61,7 +60,7 @@ def _quotient_tangent(result: Value, primals: Sequence[Value], tangents: Tangent
     return None if change is None else divide_by_gaps(change, *primals[1:])
 
 
-divide_by_gaps_p = define(
+divide_by_gaps_p = define_on_matrices(
     "divide_by_gaps",
     np.errstate(all="ignore")(_divide_by_gaps),
     infer=lambda t, gaps, resolution: t,
@@ -80,10 +79,10 @@ def _first_two(of_vectors: Value, of_values: Value, *flags: Value) -> list[Value
 
 
 def _undefined_jvp(
-    self: Primitive, primals: Sequence[Value], tangents: Tangents
+    primitive: Primitive, primals: Sequence[Value], tangents: Tangents
 ) -> tuple[list, list]:
     dense = map(instantiate, tangents[:2], primals)
-    return self.bind(*primals), self.bind(*dense, *primals[2:])
+    return primitive.bind(*primals), primitive.bind(*dense, *primals[2:])
 
 
 def _undefined_transpose(cotangents: Tangents, *operands: Value, read: Value) -> list[Value | None]:
@@ -97,13 +96,16 @@ def _undefined_transpose(cotangents: Tangents, *operands: Value, read: Value) ->
     return [by_vectors, by_values, None, None]
 
 
-# (the vectors' tangent, the values' tangent, whether each value equals another, whether it is close
-# to one) -> the two tangents. In reverse mode such a value's vector gets a cotangent of NaN, at the
-# elements that the program reads. The cotangent cannot show which those are: that of V in
-# `V log(w) V^T` is zero at the identity. A value that is only close is spared if nothing depends on
-# it or its vector, as below a threshold. Its vector is then in general position, so that is no
-# accident.
-undefined_if_read_p = define(
+# An identity on the tangents of eigenvectors and eigenvalues. Its operands are those two, then for
+# each eigenvalue whether it equals another, and whether it is within rounding error of another.
+#
+# Its transpose gives NaN for the vector of a repeated value, at the elements that the program
+# reads. A zero cotangent does not show that an element is unread: that of V in `V log(w) V^T` is
+# zero at the identity. So `_autodiff/reads.py` finds those elements, and passes them as `read`.
+#
+# For a value that is only close to another, zero cotangents of it and its vector are trusted, as
+# when it falls below a threshold. Such a vector has no special direction, so they are no accident.
+undefined_if_read_p = define_on_matrices(
     "undefined_if_read",
     _first_two,
     infer=_first_two,
@@ -124,9 +126,9 @@ def _basis_transpose(cotangent: Value, t: Linear, basis: Value) -> list[Value | 
     return [nan_where(per_matrix(matters, cotangent), cotangent), None]
 
 
-# (t, basis) -> t, the tangent of an arbitrary basis of a space that has a derivative. In reverse
-# mode, the cotangent becomes NaN if the function depends on which basis it is.
-any_basis_p = define(
+# (t, basis) -> t, where t is the tangent of an arbitrary basis of some space. The space has a
+# derivative, but the choice of basis has none. So the transpose gives NaN if that choice matters.
+any_basis_p = define_on_matrices(
     "any_basis",
     _first,
     infer=_first,

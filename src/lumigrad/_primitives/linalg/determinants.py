@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..._core import ArrayType, Primitive, Value, full, real_dtype
+from ..._core import ArrayType, Primitive, Tangents, Value, full, real_dtype
 from ..complex_numbers import by_parts, conjugate, magnitude, real
 from ..contraction import contract
 from ..elementwise import (
@@ -25,8 +25,7 @@ from ..rules import from_tangent
 from ..shapes import broadcast, broadcast_to, reduce_sum
 from ..transcendental import exp, log
 from .matrices import (
-    Tangents,
-    define,
+    define_on_matrices,
     diagonal,
     inner,
     last_two,
@@ -38,7 +37,7 @@ from .matrices import (
     transposed,
     unmoved_rows,
 )
-from .solving import factorize_p, inverse, widened
+from .solving import factorize_p, inverse, to_double
 from .spectral import svd_p
 
 # Gives the results of the first function if a boolean scalar holds, and else the second's.
@@ -46,7 +45,7 @@ Choose = Callable[[Value, Callable[[], list[Value]], Callable[[], list[Value]]],
 
 
 def _wide_slogdet(x: Value) -> tuple[Value, Value]:
-    factors, pivots, regular = factorize_p.bind(widened(x))
+    factors, pivots, regular = factorize_p.bind(to_double(x))
     entries, last = diagonal(factors), [len(x.shape) - 2]
     sizes = magnitude(entries)
     if x.dtype.kind == "c":
@@ -70,10 +69,10 @@ def _det(x: Value) -> Value:
 
 
 def _slogdet_jvp(
-    self: Primitive, primals: Sequence[Value], tangents: Tangents
+    primitive: Primitive, primals: Sequence[Value], tangents: Tangents
 ) -> tuple[list, list]:
     (x,), (t,) = primals, tangents
-    direction, logarithm = self.bind(x)
+    direction, logarithm = primitive.bind(x)
     # The logarithm of a singular matrix is -inf, not an error, and its slope is NaN.
     slope = nan_where(per_matrix(equal(direction, 0), x), transposed(inverse(x, name="")))
     change = inner(slope, t)
@@ -83,7 +82,7 @@ def _slogdet_jvp(
     return [direction, logarithm], [of_direction, real(change)]
 
 
-slogdet_p = define(
+slogdet_p = define_on_matrices(
     "slogdet",
     lambda x: list(np.linalg.slogdet(x)),
     infer=lambda x: [ArrayType(x.shape[:-2], dtype) for dtype in (x.dtype, real_dtype(x.dtype))],
@@ -91,7 +90,7 @@ slogdet_p = define(
     expand=_slogdet,
     multiple_results=True,
 )
-det_p = define(
+det_p = define_on_matrices(
     "det",
     np.linalg.det,
     infer=lambda x: ArrayType(x.shape[:-2], x.dtype),
@@ -125,7 +124,7 @@ def cofactors(x: Value, choose: Choose = lambda holds, first, second: second()) 
     """The determinant times the inverse, which is accurate even near a singular matrix. At one, or
     where the determinant leaves the range of floats, singular values serve instead. `choose` can
     skip them where no matrix of the stack needs them."""
-    wide = widened(x)
+    wide = to_double(x)
     determinant = _det(wide)
     usual = multiply(per_matrix(determinant, x), transposed(inverse(wide, name="")))
     smallest = full(determinant.shape, np.finfo(wide.dtype).tiny, real_dtype(wide.dtype))
@@ -152,7 +151,7 @@ def _cofactors_tangent(result: Value, primals: Sequence[Value], tangents: Tangen
     return contract(slopes, t, [*stack, *"ijkl"], [*stack, *"kl"], [*stack, *"ij"])
 
 
-cofactors_p: Primitive = define(
+cofactors_p: Primitive = define_on_matrices(
     "cofactors",
     np.errstate(all="ignore")(lambda x: cofactors(x, _choose_now)),
     infer=lambda x: x,

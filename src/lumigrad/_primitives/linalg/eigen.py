@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..._core import FLOAT64, ArrayType, Primitive, Value, complex_dtype, full, zeros
+from ..._core import FLOAT64, ArrayType, Primitive, Tangents, Value, complex_dtype, full, zeros
 from ..complex_numbers import by_parts, conjugate, magnitude, real
 from ..elementwise import (
     bitwise_and,
@@ -24,8 +24,7 @@ from ..reductions import first_position, positions, reduce_max, reduce_min
 from ..shapes import reduce_sum, reshape
 from .degenerate import divide_by_gaps, undefined_if_read_p
 from .matrices import (
-    Tangents,
-    define,
+    define_on_matrices,
     diagonal,
     flags_type,
     last_two,
@@ -64,8 +63,8 @@ def _scales(x: Value) -> Value:
     return per_matrix(scales, x)
 
 
-def _jvp(self: Primitive, primals: Sequence[Value], tangents: Tangents) -> tuple[list, list]:
-    values, vectors, _ = results = self.bind(*primals)
+def _jvp(primitive: Primitive, primals: Sequence[Value], tangents: Tangents) -> tuple[list, list]:
+    values, vectors, _ = results = primitive.bind(*primals)
     rows, columns = last_two(vectors)
     left = inverse(vectors, name="")
     core = product(left, product(cast(tangents[0], vectors.dtype), vectors))
@@ -102,7 +101,7 @@ def _types(x: ArrayType) -> list[ArrayType]:
 
 
 # For finite matrices.
-eig_p = define(
+eig_p = define_on_matrices(
     "eig",
     with_success(lambda x: [y.astype(complex_dtype(x.dtype)) for y in np.linalg.eig(x)]),
     infer=_types,

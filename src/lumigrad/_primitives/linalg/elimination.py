@@ -12,8 +12,8 @@ from ..._core import INT64
 
 
 def doubtful_share(dtype: np.dtype) -> float:
-    """A pivot this small beside its column may be all rounding error. LAPACK then factorises the
-    matrix again, so that the matrices that raise are those that it finds singular."""
+    """A pivot below this share of its column's largest entry may be all rounding error. Such a
+    matrix is factorised again by LAPACK, so that exactly the same matrices count as singular."""
     return math.sqrt(np.finfo(dtype).eps)
 
 

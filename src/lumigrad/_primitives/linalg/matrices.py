@@ -6,17 +6,15 @@ import numpy as np
 
 from ..._core import BOOL, INT64, ArrayType, Primitive, Value, full
 from ..._core.errors import LumigradError
-from ..._core.primitive import Rule
+from ..._core.primitive import JVPRule, TransposeRule, TypeRule, ValueRule
 from ..checks import Failure, check
 from ..complex_numbers import conjugate, real
 from ..contraction import contract
+from ..dependence import by_matrix
 from ..elementwise import cast, multiply, select
-from ..reach import by_matrix
 from ..reductions import all_true, positions
 from ..regions import Region, take_region, whole
 from ..shapes import broadcast, broadcast_to, reduce_sum, transpose, with_batch
-
-Tangents = Sequence[Value | None]
 
 
 class LinAlgError(LumigradError, np.linalg.LinAlgError):
@@ -30,20 +28,21 @@ def require(holds: Value, name: str, problem: str, matrix: Value) -> None:
 
 
 def batch_as_stack(
-    self: Primitive, values: Sequence[Value], batched: Sequence[bool], **params: object
+    primitive: Primitive, values: Sequence[Value], batched: Sequence[bool], **params: object
 ) -> Value:
-    result = self.bind(*with_batch(values, batched), **params)
-    return (result, [True] * len(result)) if self.multiple_results else result
+    """The batch rule that treats the batch as one more axis of the stack."""
+    result = primitive.bind(*with_batch(values, batched), **params)
+    return (result, [True] * len(result)) if primitive.multiple_results else result
 
 
-def define(
+def define_on_matrices(
     name: str,
-    evaluate: Rule,
+    evaluate: ValueRule,
     *,
-    infer: Rule,
-    jvp: Rule,
-    transpose: Rule | None = None,
-    expand: Rule | None = None,
+    infer: TypeRule,
+    jvp: JVPRule,
+    transpose: TransposeRule | None = None,
+    expand: ValueRule | None = None,
     multiple_results: bool = False,
 ) -> Primitive:
     """A primitive that treats each matrix of a stack alone."""
@@ -55,12 +54,12 @@ def define(
         batch=batch_as_stack,
         transpose=transpose,
         expand=expand,
-        reach=by_matrix,
+        dependence=by_matrix,
         multiple_results=multiple_results,
     )
 
 
-def with_success(function: Callable[..., Sequence[np.ndarray]]) -> Rule:
+def with_success(function: Callable[..., Sequence[np.ndarray]]) -> ValueRule:
     """`function`'s results, and then for each matrix whether it succeeded. The results for one on
     which it raises are NaN."""
 
@@ -83,6 +82,7 @@ def with_success(function: Callable[..., Sequence[np.ndarray]]) -> Rule:
 
 
 def flags_type(x: ArrayType) -> ArrayType:
+    """The type of one boolean for each matrix."""
     return ArrayType(x.shape[:-2], BOOL)
 
 
@@ -135,7 +135,7 @@ def from_lower(x: Value) -> Value:
 
 
 def diagonal(x: Value) -> Value:
-    """Of square matrices."""
+    """The diagonal of each square matrix."""
     return reduce_sum(select(on_diagonal(x), x, 0), [len(x.shape) - 1])
 
 
@@ -148,14 +148,17 @@ def block(x: Value, rows: range, columns: range) -> Value:
 
 
 def per_matrix(scalars: Value, like: Value) -> Value:
+    """One number for each matrix, broadcast to the shape of `like`."""
     return broadcast(scalars, like.shape, last_two(like))
 
 
 def per_column(vector: Value, like: Value) -> Value:
+    """One number for each column, broadcast to the shape of `like`."""
     return broadcast(vector, like.shape, last_two(like)[:1])
 
 
 def per_row(vector: Value, like: Value) -> Value:
+    """One number for each row, broadcast to the shape of `like`."""
     return broadcast(vector, like.shape, last_two(like)[1:])
 
 

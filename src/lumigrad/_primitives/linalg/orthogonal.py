@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..._core import FLOAT64, ArrayType, Primitive, Value
+from ..._core import FLOAT64, ArrayType, Primitive, Tangents, Value
 from ..complex_numbers import magnitude
 from ..elementwise import (
     add,
@@ -17,9 +17,8 @@ from ..elementwise import (
 from ..reductions import reduce_max
 from ..rules import from_tangent
 from .matrices import (
-    Tangents,
     adjoint,
-    define,
+    define_on_matrices,
     from_lower,
     last_two,
     nan_where,
@@ -35,8 +34,10 @@ from .solving import triangular_solve
 _DEPENDENT = 256 * float(np.finfo(FLOAT64).eps)
 
 
-def _qr_jvp(self: Primitive, primals: Sequence[Value], tangents: Tangents) -> tuple[list, list]:
-    q, r = self.bind(*primals)
+def _qr_jvp(
+    primitive: Primitive, primals: Sequence[Value], tangents: Tangents
+) -> tuple[list, list]:
+    q, r = primitive.bind(*primals)
     sizes = magnitude(r)
     least = per_column(multiply(reduce_max(sizes, last_two(r)[:1]), _DEPENDENT), r)
     divisor = nan_where(bitwise_and(on_diagonal(r), less_equal(sizes, least)), r)
@@ -48,7 +49,7 @@ def _qr_jvp(self: Primitive, primals: Sequence[Value], tangents: Tangents) -> tu
 
 
 # For matrices with no more columns than rows.
-qr_p = define(
+qr_p = define_on_matrices(
     "qr",
     lambda x: list(np.linalg.qr(x)),
     infer=lambda x: [x, ArrayType((*x.shape[:-2], x.shape[-1], x.shape[-1]), x.dtype)],
@@ -81,6 +82,6 @@ def _known(x: Value, known: Value) -> Value:
 
 # (x, its pseudo-inverse) -> the latter, with the derivative by x at constant rank added to its own.
 # Unlike the singular vectors' derivatives, this one holds at repeated values.
-pseudo_inverse_p = define(
+pseudo_inverse_p = define_on_matrices(
     "pseudo_inverse", _known, infer=_known, jvp=from_tangent(_pseudo_inverse_tangent), expand=_known
 )

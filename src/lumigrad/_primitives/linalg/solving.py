@@ -5,17 +5,16 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..._core import FLOAT64, INT64, ArrayType, Primitive, Value
-from ..._core.primitive import Rule
+from ..._core import FLOAT64, INT64, ArrayType, Primitive, Tangents, Value
+from ..._core.primitive import ValueRule
+from ..dependence import Marks, largest
 from ..elementwise import add, add_tangents, cast, negative, not_equal, select
-from ..reach import Marks, largest
 from ..rules import from_tangent, no_derivative
 from ..shapes import broadcast_to, inverse_order, reshape, transpose
 from . import elimination
 from .matrices import (
-    Tangents,
     batch_as_stack,
-    define,
+    define_on_matrices,
     diagonal,
     flags_type,
     identity,
@@ -54,19 +53,25 @@ def _bind_broadcast(
 
 
 def _batch_solve(
-    self: Primitive, values: Sequence[Value], batched: Sequence[bool], **params: bool
+    primitive: Primitive, values: Sequence[Value], batched: Sequence[bool], **params: bool
 ) -> Value:
     if any(batched[:-1]):
-        return batch_as_stack(self, values, batched, **params)
-    return _as_columns(lambda columns: self.bind(*values[:-1], columns, **params), values[-1], [0])
+        return batch_as_stack(primitive, values, batched, **params)
+    return _as_columns(
+        lambda columns: primitive.bind(*values[:-1], columns, **params), values[-1], [0]
+    )
 
 
-def _reach_columns(marks: Sequence[Marks], *_: object, **params: bool) -> list[Marks]:
+def _dependence_by_column(marks: Sequence[Marks], *_: object, **params: bool) -> list[Marks]:
     return [np.maximum(largest(marks[0], (-2, -1)), largest(marks[-1], [-2]))]
 
 
 def _define_solve(
-    name: str, evaluate: Rule, tangent: Rule, transpose: Rule, expand: Rule | None = None
+    name: str,
+    evaluate: ValueRule,
+    tangent: ValueRule,
+    transpose: ValueRule,
+    expand: ValueRule | None = None,
 ) -> Primitive:
     """A primitive that is linear in its last operand, the right sides."""
     return Primitive(
@@ -80,7 +85,7 @@ def _define_solve(
             transpose(cotangent, *operands[:-1], **params),
         ],
         expand=expand,
-        reach=_reach_columns,
+        dependence=_dependence_by_column,
     )
 
 
@@ -132,8 +137,10 @@ def _unit_lower(factors: Value) -> Value:
     return select(in_triangle(factors, strict=True), factors, identity(factors))
 
 
-def _lu_jvp(self: Primitive, primals: Sequence[Value], tangents: Tangents) -> tuple[list, list]:
-    factors, pivots, regular = self.bind(*primals)
+def _lu_jvp(
+    primitive: Primitive, primals: Sequence[Value], tangents: Tangents
+) -> tuple[list, list]:
+    factors, pivots, regular = primitive.bind(*primals)
     lower = _unit_lower(factors)
     # L^-1 P t U^-1, whose two triangles are L^-1 dL and dU U^-1.
     half = lu_solve(lower, pivots, tangents[0])
@@ -143,11 +150,11 @@ def _lu_jvp(self: Primitive, primals: Sequence[Value], tangents: Tangents) -> tu
     return [factors, pivots, regular], [add(of_lower, of_upper), None, None]
 
 
-lu_p = define("lu", elimination.lu, infer=_lu_types, jvp=_lu_jvp, multiple_results=True)
+lu_p = define_on_matrices("lu", elimination.lu, infer=_lu_types, jvp=_lu_jvp, multiple_results=True)
 
-# The same, for factors that the user never sees. They need no derivative, and the compiler may
+# `lu_p` for factors that the user never sees. They need no derivative, and the compiler may
 # choose other pivots.
-factorize_p = define(
+factorize_p = define_on_matrices(
     "factorize",
     elimination.lu,
     infer=_lu_types,
@@ -193,7 +200,7 @@ lu_solve_p: Primitive = _define_solve(
 )
 
 
-def widened(x: Value) -> Value:
+def to_double(x: Value) -> Value:
     """`x` in double precision, in which NumPy does all its linear algebra."""
     return cast(x, np.promote_types(x.dtype, FLOAT64))
 
@@ -201,13 +208,13 @@ def widened(x: Value) -> Value:
 def solver(matrix: Value, name: str = "np.linalg.solve") -> Callable[[Value], Value]:
     """Factorise `matrix` once, and give the function from (..., n, k) to matrix^-1 @ that. A
     singular matrix raises under `name`; without a name it gives infinity or NaN."""
-    wide = widened(matrix)
+    wide = to_double(matrix)
     factors, pivots, regular = factorize_p.bind(wide)
     if name:
         require(regular, name, "Singular matrix", matrix)
     system = [wide, factors, pivots]
     return lambda right: cast(
-        _bind_broadcast(solve_p, system, widened(right), transpose=False), right.dtype
+        _bind_broadcast(solve_p, system, to_double(right), transpose=False), right.dtype
     )
 
 

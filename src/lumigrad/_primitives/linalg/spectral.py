@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..._core import FLOAT64, ArrayType, Primitive, Value, full, real_dtype, zeros
+from ..._core import FLOAT64, ArrayType, Primitive, Tangents, Value, full, real_dtype, zeros
 from ..complex_numbers import imag, magnitude, make_complex, real
 from ..elementwise import (
     add,
@@ -28,10 +28,9 @@ from ..regions import concatenate
 from ..shapes import broadcast, reduce_sum
 from .degenerate import any_basis_p, divide_by_gaps, undefined_if_read_p
 from .matrices import (
-    Tangents,
     adjoint,
     block,
-    define,
+    define_on_matrices,
     diagonal,
     flags_type,
     from_lower,
@@ -46,15 +45,16 @@ from .matrices import (
     with_success,
 )
 
-# Values closer than this may be equal but for rounding: a share of the largest value, which bounds
-# LAPACK's error in double precision, and so many epsilons of their own dtype and size.
+# Two values may be equal but for rounding if their gap is below the sum of two terms. One is this
+# share of the largest value, which bounds LAPACK's error in double precision. The other is this
+# many epsilons of the value itself, in its own dtype.
 _OF_LARGEST = 4096 * float(np.finfo(FLOAT64).eps)
 _OWN_EPSILONS = 64
 
 
 def resolution(values: Value, matrix: Value | None = None, conditions: Value = 1) -> Value:
-    """How far rounding may move each value. The largest value gives the scale, unless they are
-    those of a `matrix` that is not Hermitian, and have `conditions` of their own."""
+    """How far rounding may move each of these eigenvalues or singular values. For a matrix that is
+    not Hermitian, pass the `matrix` itself for the scale, and each value's condition number."""
     sizes, last = magnitude(stop_gradient(values)), [len(values.shape) - 1]
     if matrix is None:
         largest = reduce_max(sizes, last)
@@ -74,7 +74,8 @@ def pairwise_gaps(values: Value, errors: Value, combine: Primitive = subtract) -
     return [select(on_diagonal(values), 0, x) for x in pairs]
 
 
-def _turns(core: Value, values: Value, combine: Primitive = subtract) -> Value:
+def _over_gaps(core: Value, values: Value, combine: Primitive = subtract) -> Value:
+    """`core[i, j] / (values[j] - values[i])`: how fast vector j turns towards vector i."""
     gaps, errors = pairwise_gaps(values, resolution(values), combine)
     return divide_by_gaps(core, cast(gaps, core.dtype), errors)
 
@@ -91,8 +92,9 @@ def _times_i(x: Value) -> Value:
 
 
 def phase_change(vectors: Value, t: Value, anchors: Value) -> Value:
-    """The imaginary multiple of each complex column to take from its tangent `t`, so that its real
-    entry among the `anchors` stays real. An entry that is nearly zero fixes no phase."""
+    """LAPACK fixes the phase of each complex column by making one entry real, which `anchors`
+    marks. This gives the imaginary multiple of the column to subtract from its tangent `t`, so that
+    the entry stays real. It is zero if the entry is nearly zero, and so fixes no phase."""
     rows = last_two(vectors)[:1]
     entries = reduce_sum(select(anchors, real(vectors), 0), rows)
     slopes = reduce_sum(select(anchors, imag(t), 0), rows)
@@ -111,12 +113,12 @@ def eigh(x: Value, lower: bool = True, name: str = "np.linalg.eigh") -> list[Val
 
 
 def _eigh_jvp(
-    self: Primitive, primals: Sequence[Value], tangents: Tangents, *, lower: bool
+    primitive: Primitive, primals: Sequence[Value], tangents: Tangents, *, lower: bool
 ) -> tuple[list, list]:
-    values, vectors, converged = self.bind(*primals, lower=lower)
+    values, vectors, converged = primitive.bind(*primals, lower=lower)
     hermitian = from_lower(tangents[0] if lower else adjoint(tangents[0]))
     core = product(adjoint(vectors), product(hermitian, vectors))
-    of_vectors = product(vectors, _turns(core, values))
+    of_vectors = product(vectors, _over_gaps(core, values))
     if vectors.dtype.kind == "c":
         # LAPACK's reduction to a real tridiagonal matrix leaves one row of the vectors real.
         anchors = _in_row(vectors, 0 if lower else vectors.shape[-1] - 1)
@@ -128,7 +130,7 @@ def _eigh_jvp(
     return [values, vectors, converged], [of_values, of_vectors, None]
 
 
-eigh_p = define(
+eigh_p = define_on_matrices(
     "eigh",
     with_success(lambda x, *, lower: np.linalg.eigh(x, "L" if lower else "U")),
     infer=lambda x, *, lower: [ArrayType(x.shape[:-1], real_dtype(x.dtype)), x, flags_type(x)],
@@ -163,8 +165,8 @@ def _tall_svd_tangents(left: Value, values: Value, right: Value, t: Value) -> li
 
     moved = product(t, right)
     core = product(adjoint(thin), moved)
-    even = _turns(add(core, adjoint(core)), values)
-    odd = _turns(subtract(core, adjoint(core)), values, add)
+    even = _over_gaps(add(core, adjoint(core)), values)
+    odd = _over_gaps(subtract(core, adjoint(core)), values, add)
     of_left = product(thin, multiply(add(even, odd), 0.5))
     of_right = product(right, multiply(subtract(even, odd), 0.5))
     if t.dtype.kind == "c":
@@ -176,14 +178,14 @@ def _tall_svd_tangents(left: Value, values: Value, right: Value, t: Value) -> li
         of_left = add(of_left, multiply(thin, per_column(phases, thin)))
     repeated = repetitions(values, resolution(values))
     of_right, of_values = undefined_if_read_p.bind(of_right, real(diagonal(core)), *repeated)
-    # The directions that x does not reach count as further singular values of zero.
+    # The directions outside the range of x count as further singular values of zero.
     vanishing = [equal(values, 0), less(values, resolution(values))]
     if rows > columns:
         of_left = add(of_left, by_values(subtract(moved, product(thin, core))))
         repeated = list(map(bitwise_or, repeated, vanishing))
     of_left, of_values = undefined_if_read_p.bind(of_left, of_values, *repeated)
     if left.shape[-1] > columns:
-        # Their vectors turn only to stay out of its reach.
+        # The extra columns of `left` turn only so as to stay orthogonal to the range of x.
         rest = block(left, range(rows), range(columns, rows))
         of_rest = negative(product(thin, adjoint(by_values(product(adjoint(rest), moved)))))
         each, last = (*values.shape[:-1], rows - columns), [len(values.shape) - 1]
@@ -205,9 +207,9 @@ def _svd_tangents(factors: Sequence[Value], t: Value) -> list[Value]:
 
 
 def _svd_jvp(
-    self: Primitive, primals: Sequence[Value], tangents: Tangents, *, full_matrices: bool
+    primitive: Primitive, primals: Sequence[Value], tangents: Tangents, *, full_matrices: bool
 ) -> tuple[list, list]:
-    results = self.bind(*primals, full_matrices=full_matrices)
+    results = primitive.bind(*primals, full_matrices=full_matrices)
     return results, [*_svd_tangents(results[:3], tangents[0]), None]
 
 
@@ -223,15 +225,15 @@ def _svd_types(x: ArrayType, *, full_matrices: bool) -> list[ArrayType]:
 
 
 # For finite matrices.
-svd_p = define(
+svd_p = define_on_matrices(
     "svd", with_success(np.linalg.svd), infer=_svd_types, jvp=_svd_jvp, multiple_results=True
 )
 
 
 def _known_svd_jvp(
-    self: Primitive, primals: Sequence[Value], tangents: Tangents
+    primitive: Primitive, primals: Sequence[Value], tangents: Tangents
 ) -> tuple[list, list]:
-    factors = self.bind(*primals)
+    factors = primitive.bind(*primals)
     return factors, _svd_tangents(factors, tangents[0])
 
 
@@ -240,7 +242,7 @@ def _known_factors(x: Value, *factors: Value) -> list[Value]:
 
 
 # (x, its three factors without a derivative) -> the factors, with their derivative by x.
-known_svd_p = define(
+known_svd_p = define_on_matrices(
     "known_svd",
     _known_factors,
     infer=_known_factors,

@@ -18,11 +18,11 @@ from .ordering import axes_by_stride, in_order_of
 from .storage import View
 
 # These can give another order than C's even if every operand is in C order.
-_TURNING = {np.einsum, np.cross, np.argwhere, np.delete, np.linspace, np.logspace, np.geomspace}
+_MAY_REORDER = {np.einsum, np.cross, np.argwhere, np.delete, np.linspace, np.logspace, np.geomspace}
 # The rules of these have the order right already, and dummies would be slow or make NumPy warn.
-_SETTLED = {np.reshape, np.array, np.asarray, np.copy, np.dot, np.tensordot}
-_SETTLED |= {np.cov, np.corrcoef, np.polyfit}
-# Longer axes are cut to this length, so that a rehearsal takes microseconds at any size.
+_ALREADY_ORDERED = {np.reshape, np.array, np.asarray, np.copy, np.dot, np.tensordot}
+_ALREADY_ORDERED |= {np.cov, np.corrcoef, np.polyfit}
+# Longer axes are cut to this length, so that a run on dummies takes microseconds at any size.
 _SHORT = 4
 
 
@@ -31,19 +31,19 @@ def ordered_as_numpy(
 ) -> Any:
     """`result`, with its new arrays in the order that `function(*args, **options)` gives them."""
     arrays = [item for item in _items(result) if _has_order(item)]
-    if not arrays or function in _SETTLED:
+    if not arrays or function in _ALREADY_ORDERED:
         return result
     operands = list(_items([args, list(options.values())]))
-    if not (always or function in _TURNING or any(map(_is_permuted, operands))):
+    if not (always or function in _MAY_REORDER or any(map(_is_permuted, operands))):
         return result
     cells = [item.view.cell for item in operands if type(item) is TracedArray]
     new = {id(array) for array in arrays if array.view.cell not in cells and array.view.writeable}
     # A user's function must not see the dummies.
     if not new or any(callable(item) and not isinstance(item, type) for item in operands):
         return result
-    # Other arguments, such as an index, may rely on the lengths. Then the dummies must be whole.
+    # Other arguments, such as an index, may rely on the lengths. Then the dummies need full size.
     for limit in (_SHORT, None):
-        models = _items(_rehearsed(function, args, options, limit))
+        models = _items(_run_on_dummies(function, args, options, limit))
         pairs = [pair for pair in zip(_items(result), models, strict=False) if id(pair[0]) in new]
         if pairs and all(_long_axes(array) == _long_axes(model) for array, model in pairs):
             for array, model in pairs:
@@ -80,7 +80,7 @@ def _is_permuted(item: Any) -> bool:
     return axes != sorted(axes)
 
 
-def _rehearsed(
+def _run_on_dummies(
     function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any], limit: int | None
 ) -> Any:
     """NumPy's result on dummies with axes of at most `limit`, or None if it refuses them."""

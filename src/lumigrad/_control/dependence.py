@@ -1,4 +1,4 @@
-"""The `reach` rules of loops and branches."""
+"""The `dependence` rules of loops and branches."""
 
 from __future__ import annotations
 
@@ -9,15 +9,17 @@ import numpy as np
 from .._autodiff.lists import cut
 from .._autodiff.rows import marks_through
 from .._core import Graph, compact
-from .._primitives.reach import MARK, Marks, largest, merged, varies
+from .._primitives.dependence import MARK, Marks, largest, merged, varies
 
 
-def cond_reach(marks: Sequence[Marks], *_: object, if_true: Graph, if_false: Graph) -> list[Marks]:
+def cond_dependence(
+    marks: Sequence[Marks], *_: object, if_true: Graph, if_false: Graph
+) -> list[Marks]:
     sides = [marks_through(graph, marks[1:]) for graph in (if_true, if_false)]
     return [merged(pair, pair[0].shape) for pair in zip(*sides, strict=True)]
 
 
-def scan_reach(
+def scan_dependence(
     marks: Sequence[Marks],
     *_: object,
     body: Graph,

@@ -13,7 +13,7 @@ from .._core import BOOL, Shape, Value, full
 from .._core.errors import ArgumentError
 from .axes import kept_shape, one_axis, reduced_axes
 from .convert import converted, fitted
-from .ufunc_rules import NUMPY_RULES, Rule, find_rule, is_infinite
+from .ufunc_rules import NUMPY_RULES, UfuncRule, find_rule, is_infinite
 from .ufuncs import as_mask
 
 _REDUCERS = {
@@ -43,7 +43,7 @@ def _accumulator(ufunc: np.ufunc, source: np.dtype, requested: Any) -> np.dtype:
     return ufunc.reduce(np.ones(1, source), dtype=requested, keepdims=True).dtype
 
 
-def _rule(ufunc: np.ufunc) -> Rule:
+def _rule(ufunc: np.ufunc) -> UfuncRule:
     rule = find_rule(ufunc)
     assert rule is not None
     return rule

@@ -1,8 +1,11 @@
-"""Helpers for the `reach` rules, which say what each element of a result depends on.
+"""Helpers for the `dependence` rules, which say what each element of a result depends on.
 
-A value's marks are an integer array of its shape. The mark of a result's element is the largest
-mark among the elements that it depends on, and zero if there is none. Marks keep their broadcast
-axes, so they stay small; a rule may give any array that broadcasts to the result's shape.
+`lg.derivative` uses them to check that a function keeps its rows apart (`_autodiff/rows.py`). It
+gives each element of the input a positive integer, its mark. The mark of a result's element is the
+largest mark among the elements that it depends on, and zero if there is none.
+
+A value's marks are an array of its shape. They keep their broadcast axes, so they stay small, and a
+rule may give any array that broadcasts to the result's shape.
 """
 
 from __future__ import annotations
@@ -20,6 +23,7 @@ MARK = np.dtype(np.int32)
 
 
 def merged(parts: Sequence[Marks], shape: Shape) -> Marks:
+    """The marks of a result whose elements depend on the same position in each part."""
     return np.broadcast_to(functools.reduce(np.maximum, map(compact, parts)), shape)
 
 
@@ -28,6 +32,7 @@ def largest(marks: Marks, axes: Sequence[int], keepdims: bool = True) -> Marks:
 
 
 def varies(marks: Marks, axis: int) -> bool:
+    """Whether the marks differ along `axis`."""
     return bool(np.any(compact(marks) != largest(marks, [axis])))
 
 
