@@ -10,18 +10,16 @@ import inspect
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Concatenate, Protocol, TypeAlias, cast, overload
 
 import numpy as np
 
 from .._core import Shape
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._core.typing import Arguments, Array, ArrayLike, Function, Seed, ShapeLike
 
-Initializer: TypeAlias = Callable[[np.random.Generator, Shape], np.ndarray]
+Initializer: TypeAlias = Callable[[np.random.Generator, Shape], ArrayLike]
 """The type of an initialiser: any function `(rng, shape) -> array`."""
-
-Seed: TypeAlias = int | np.random.Generator
-ShapeLike: TypeAlias = int | Sequence[int]
 
 
 def generator(rng: Seed | None, what: str) -> np.random.Generator:
@@ -35,17 +33,32 @@ def generator(rng: Seed | None, what: str) -> np.random.Generator:
         ) from None
 
 
-def _configurable(function: Callable[..., np.ndarray]) -> Callable[..., Any]:
+class _Configurable(Protocol[Arguments]):
+    """The type of an initialiser that, given options alone, returns itself with those fixed."""
+
+    @overload
+    def __call__(
+        self, *args: Arguments.args, **options: Arguments.kwargs
+    ) -> Callable[[Seed, ShapeLike], Array]: ...
+    @overload
+    def __call__(
+        self, rng: Seed, shape: ShapeLike, *args: Arguments.args, **options: Arguments.kwargs
+    ) -> Array: ...
+
+
+def _configurable(
+    function: Callable[Concatenate[Seed, ShapeLike, Arguments], Array],
+) -> _Configurable[Arguments]:
     """Let `normal(std=0.1)` mean `functools.partial(normal, std=0.1)`."""
 
     @functools.wraps(function)
-    def initializer(*args: Any, **options: Any) -> Any:
+    def initializer(*args: Any, **options: Any) -> Array | Function:
         if args or "rng" in options or "shape" in options:
             return function(*args, **options)
         inspect.signature(function).bind_partial(**options)
         return functools.partial(initializer, **options)
 
-    return initializer
+    return cast(_Configurable[Arguments], initializer)
 
 
 def _shape(shape: ShapeLike, what: str, least_axes: int = 0) -> Shape:
@@ -71,13 +84,13 @@ def _deviation(shape: ShapeLike, mode: str, gain: float, what: str) -> float:
     return abs(gain) / math.sqrt(fans[mode] * math.prod(kernel) or 1)
 
 
-def _uniform_of_deviation(rng: Seed, shape: ShapeLike, deviation: float) -> np.ndarray:
+def _uniform_of_deviation(rng: Seed, shape: ShapeLike, deviation: float) -> Array:
     bound = math.sqrt(3) * deviation
     return uniform(rng, shape, low=-bound, high=bound)
 
 
 @_configurable
-def zeros(rng: Seed, shape: ShapeLike) -> np.ndarray:
+def zeros(rng: Seed, shape: ShapeLike) -> Array:
     """Fill an array with zeros.
 
     Args:
@@ -95,7 +108,7 @@ def zeros(rng: Seed, shape: ShapeLike) -> np.ndarray:
 
 
 @_configurable
-def ones(rng: Seed, shape: ShapeLike) -> np.ndarray:
+def ones(rng: Seed, shape: ShapeLike) -> Array:
     """Fill an array with ones.
 
     Args:
@@ -113,7 +126,7 @@ def ones(rng: Seed, shape: ShapeLike) -> np.ndarray:
 
 
 @_configurable
-def uniform(rng: Seed, shape: ShapeLike, *, low: float = 0.0, high: float = 1.0) -> np.ndarray:
+def uniform(rng: Seed, shape: ShapeLike, *, low: float = 0.0, high: float = 1.0) -> Array:
     """Draw evenly from `[low, high)`.
 
     Args:
@@ -136,7 +149,7 @@ def uniform(rng: Seed, shape: ShapeLike, *, low: float = 0.0, high: float = 1.0)
 
 
 @_configurable
-def normal(rng: Seed, shape: ShapeLike, *, mean: float = 0.0, std: float = 1.0) -> np.ndarray:
+def normal(rng: Seed, shape: ShapeLike, *, mean: float = 0.0, std: float = 1.0) -> Array:
     """Draw from a normal distribution.
 
     Args:
@@ -166,7 +179,7 @@ def truncated_normal(
     std: float = 1.0,
     low: float = -2.0,
     high: float = 2.0,
-) -> np.ndarray:
+) -> Array:
     """Draw from a normal distribution that is restricted to `[low, high]`.
 
     Args:
@@ -197,7 +210,7 @@ def truncated_normal(
 
 
 @_configurable
-def glorot_uniform(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
+def glorot_uniform(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> Array:
     """Uniform with variance `2 gain² / (fan_in + fan_out)`; also known as Xavier's.
 
     `fan_in` is `in * prod(kernel)`, and `fan_out` is `out * prod(kernel)`.
@@ -218,7 +231,7 @@ def glorot_uniform(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndar
 
 
 @_configurable
-def glorot_normal(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
+def glorot_normal(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> Array:
     """Normal with variance `2 gain² / (fan_in + fan_out)`; also known as Xavier's.
 
     `fan_in` is `in * prod(kernel)`, and `fan_out` is `out * prod(kernel)`.
@@ -241,7 +254,7 @@ def glorot_normal(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarr
 @_configurable
 def kaiming_uniform(
     rng: Seed, shape: ShapeLike, *, gain: float = math.sqrt(2), mode: str = "fan_in"
-) -> np.ndarray:
+) -> Array:
     """Uniform with variance `gain² / fan`; also known as He's. The default gain suits relu.
 
     `fan_in` is `in * prod(kernel)`, and `fan_out` is `out * prod(kernel)`.
@@ -265,7 +278,7 @@ def kaiming_uniform(
 @_configurable
 def kaiming_normal(
     rng: Seed, shape: ShapeLike, *, gain: float = math.sqrt(2), mode: str = "fan_in"
-) -> np.ndarray:
+) -> Array:
     """Normal with variance `gain² / fan`; also known as He's. The default gain suits relu.
 
     `fan_in` is `in * prod(kernel)`, and `fan_out` is `out * prod(kernel)`.
@@ -287,7 +300,7 @@ def kaiming_normal(
 
 
 @_configurable
-def lecun_uniform(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
+def lecun_uniform(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> Array:
     """Uniform with variance `gain² / fan_in`, where `fan_in` is `in * prod(kernel)`.
 
     Args:
@@ -306,7 +319,7 @@ def lecun_uniform(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarr
 
 
 @_configurable
-def lecun_normal(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
+def lecun_normal(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> Array:
     """Normal with variance `gain² / fan_in`, where `fan_in` is `in * prod(kernel)`.
 
     Args:
@@ -325,7 +338,7 @@ def lecun_normal(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarra
 
 
 @_configurable
-def orthogonal(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
+def orthogonal(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> Array:
     """Draw a matrix with orthonormal rows or columns, whichever are fewer.
 
     Args:
@@ -350,7 +363,7 @@ def orthogonal(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
 
 
 @_configurable
-def sparse(rng: Seed, shape: ShapeLike, *, sparsity: float = 0.9, std: float = 0.01) -> np.ndarray:
+def sparse(rng: Seed, shape: ShapeLike, *, sparsity: float = 0.9, std: float = 0.01) -> Array:
     """Draw from a normal distribution, and set most of each column to zero.
 
     Args:
@@ -375,7 +388,7 @@ def sparse(rng: Seed, shape: ShapeLike, *, sparsity: float = 0.9, std: float = 0
 
 
 @_configurable
-def identity(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> np.ndarray:
+def identity(rng: Seed, shape: ShapeLike, *, gain: float = 1.0) -> Array:
     """A weight that passes its input on: the identity matrix, at the centre of any kernel.
 
     Args:

@@ -1,27 +1,28 @@
 """The share of right answers. It is a metric, and has no gradient."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from .. import _primitives as P
 from .._core import INT64, Value
 from .._core.errors import ArgumentTypeError, ShapeError
 from .._core.tracebacks import warn
+from .._core.typing import Array, ArrayLike
 from .._numpy_api import unwrap, wrap_array
 from .._numpy_api.convert import concrete_if_possible
+from ..ops._arithmetic import ignore_float_errors
 from ..ops._indexing import check_labels
-from ..ops._operands import floating, one_axis, quiet, real, whole_number
-from ._reduction import left_out, reduced, require_within
+from ..ops._operands import as_floating, as_int, as_real, normalize_axis
+from ._reduction import reduce_losses, zero_weight_mask
 from ._sequences import skips_padding
+from ._targets import require_within
 
 _WHAT = "accuracy"
 
 
 @skips_padding
-@quiet
+@ignore_float_errors
 def accuracy(
     pred: ArrayLike,
     target: ArrayLike,
@@ -31,7 +32,7 @@ def accuracy(
     from_logits: bool | None = None,
     reduction: str = "mean",
     sample_weight: ArrayLike | None = None,
-) -> Any:
+) -> Array:
     """The share of samples whose largest logit is that of their class.
 
     Args:
@@ -53,11 +54,11 @@ def accuracy(
         >>> float(losses.accuracy(np.array([[2.0, 0.0], [3.0, 1.0]]), np.array([0, 1])))
         0.5
     """
-    logits, labels = P.stop_gradient(floating(_WHAT, pred)[0]), real(_WHAT, target)
+    logits, labels = P.stop_gradient(as_floating(_WHAT, pred)[0]), as_real(_WHAT, target)
     if len(logits.shape) == 1 and labels.shape:
         logits, axis = P.reshape(logits, (*logits.shape, 1)), -1
         labels = P.reshape(labels, logits.shape) if labels.size == logits.size else labels
-    axis = one_axis(_WHAT, axis, logits.shape)
+    axis = normalize_axis(_WHAT, axis, logits.shape)
     samples, classes = P.without(logits.shape, [axis]), logits.shape[axis]
     if labels.shape not in (samples, logits.shape):
         raise ShapeError(
@@ -70,35 +71,33 @@ def accuracy(
         raise ArgumentTypeError(
             f"accuracy: expected integer labels, got {labels.dtype}. Use .astype(int)."
         )
-    labels = _largest(labels, axis) if is_soft else P.reshape(labels, samples)
-    unused, counts = left_out(_WHAT, sample_weight, samples), None
+    labels = _argmax(labels, axis) if is_soft else P.reshape(labels, samples)
+    excluded, counts = zero_weight_mask(_WHAT, sample_weight, samples), None
     if ignore_index is not None:
-        ignored = unwrap(
-            wrap_array(labels) == whole_number(_WHAT, "ignore_index", ignore_index, None)
-        )
-        unused = ignored if unused is None else P.bitwise_or(unused, ignored)
+        ignored = unwrap(wrap_array(labels) == as_int(_WHAT, "ignore_index", ignore_index, None))
+        excluded = ignored if excluded is None else P.bitwise_or(excluded, ignored)
         counts = P.cast(P.invert(ignored), logits.dtype)
     if classes == 1:
         labels = P.cast(labels, logits.dtype)
         message = "accuracy: with one logit a sample, targets run from 0 to 1, got {}."
-        require_within(labels, 0, 1, unused, message)
-        positive = _predicts_class_one(P.reshape(logits, samples), from_logits, unused)
-        right = P.equal(positive, P.less(0.5, labels))
+        require_within(labels, 0, 1, excluded, message)
+        says_one = _predicts_class_one(P.reshape(logits, samples), from_logits, excluded)
+        right = P.equal(says_one, P.less(0.5, labels))
     else:
         labels = P.cast(labels, INT64)
-        check_labels(_WHAT, labels if unused is None else P.select(unused, 0, labels), classes)
-        right = P.equal(_largest(logits, axis), labels)
+        check_labels(_WHAT, labels if excluded is None else P.select(excluded, 0, labels), classes)
+        right = P.equal(_argmax(logits, axis), labels)
     # A prediction of NaN is never right.
     known = P.reduce_min(P.less_equal(logits, math.inf), [axis])
     scores = P.cast(P.bitwise_and(right, known), logits.dtype)
     scores = scores if counts is None else P.multiply(scores, counts)
-    return reduced(_WHAT, scores, reduction, sample_weight, counts)
+    return reduce_losses(_WHAT, scores, reduction, sample_weight, counts)
 
 
-def _predicts_class_one(scores: Value, from_logits: bool | None, unused: Value | None) -> Value:
-    """Where the one score of each sample speaks for class 1."""
+def _predicts_class_one(scores: Value, from_logits: bool | None, excluded: Value | None) -> Value:
+    """Where the one score of each sample means class 1."""
     if from_logits is None:
-        if _look_like_probabilities(scores, unused):
+        if _look_like_probabilities(scores, excluded):
             warn(
                 "accuracy: all predictions are in [0, 1], like probabilities, but they are read as "
                 "logits, so that any above 0 means class 1. Pass from_logits=False if they are "
@@ -106,18 +105,18 @@ def _predicts_class_one(scores: Value, from_logits: bool | None, unused: Value |
             )
     elif not from_logits:
         message = "accuracy: with from_logits=False, predictions run from 0 to 1, got {}."
-        require_within(scores, 0, 1, unused, message)
+        require_within(scores, 0, 1, excluded, message)
         return P.less(0.5, scores)
     return P.less(0, scores)
 
 
-def _look_like_probabilities(scores: Value, unused: Value | None) -> bool:
+def _look_like_probabilities(scores: Value, excluded: Value | None) -> bool:
     """Whether all scores are in [0, 1], and one of them would mean class 0 as a probability but
     class 1 as a logit."""
-    counted = wrap_array(scores if unused is None else P.select(unused, 0, scores))
+    counted = wrap_array(scores if excluded is None else P.select(excluded, 0, scores))
     suspicious = ~np.any((counted < 0) | (counted > 1)) & np.any((counted > 0) & (counted <= 0.5))
     return bool(concrete_if_possible(unwrap(suspicious), "telling logits from probabilities"))
 
 
-def _largest(values: Value, axis: int) -> Value:
+def _argmax(values: Value, axis: int) -> Value:
     return unwrap(np.argmax(wrap_array(values), axis))

@@ -1,38 +1,34 @@
 """Losses against targets that say yes or no."""
 
-from typing import Any
-
 from .. import _primitives as P
 from .._core import Value, full
+from .._core.typing import Array, ArrayLike, Axis, Scalar
+from ..ops._arithmetic import broadcast_like, ignore_float_errors, is_constant
 from ..ops._formulas import log_sigmoid_of, rectified, softplus_of
 from ..ops._operands import (
+    as_fraction,
+    as_non_negative,
+    as_scalar,
     broadcast_option,
-    is_constant,
-    non_negative,
-    quiet,
-    rate,
-    scalar,
-    some_axes,
-    spread,
+    normalize_axes,
 )
 from ._reduction import (
-    elementwise,
-    left_out,
-    paired,
-    reduced,
-    reduced_elementwise,
-    require_within,
+    masked_elementwise,
+    reduce_elementwise,
+    reduce_losses,
     weighted,
+    zero_weight_mask,
 )
 from ._sequences import skips_padding
+from ._targets import match_pair, require_within
 
 
-def _require_probabilities(what: str, target: Value, unweighted: Value | None) -> None:
+def _require_probabilities(what: str, target: Value, excluded: Value | None) -> None:
     message = (
         f"{what}: targets must be in [0, 1], got {{}}. For labels such as -1 and 1, or 0 and 255, "
         "pass `target == 1` or `target == 255`."
     )
-    require_within(target, 0, 1, unweighted, message)
+    require_within(target, 0, 1, excluded, message)
 
 
 def _binary_cross_entropy(logits: Value, target: Value, positive_share: Value) -> Value:
@@ -42,16 +38,16 @@ def _binary_cross_entropy(logits: Value, target: Value, positive_share: Value) -
 
 
 @skips_padding
-@quiet
+@ignore_float_errors
 def binary_cross_entropy_with_logits(
-    pred: Any,
-    target: Any,
+    pred: ArrayLike,
+    target: ArrayLike,
     *,
-    weight: Any = None,
-    pos_weight: Any = None,
+    weight: ArrayLike | None = None,
+    pos_weight: ArrayLike | None = None,
     reduction: str = "mean",
-    sample_weight: Any = None,
-) -> Any:
+    sample_weight: ArrayLike | None = None,
+) -> Array:
     """The cross-entropy between `sigmoid(pred)` and targets in [0, 1].
 
     Args:
@@ -72,51 +68,53 @@ def binary_cross_entropy_with_logits(
         0.693
     """
     what = "binary_cross_entropy_with_logits"
-    logits, target = paired(what, pred, target)
-    unweighted = left_out(what, sample_weight, logits.shape)
+    logits, target = match_pair(what, pred, target)
+    excluded = zero_weight_mask(what, sample_weight, logits.shape)
     if pos_weight is not None:
         pos_weight = broadcast_option(what, "pos_weight", pos_weight, target)
     if weight is not None:
         weight = broadcast_option(what, "weight", weight, target)
         zero = P.equal(weight, 0)
-        unweighted = zero if unweighted is None else P.bitwise_or(unweighted, zero)
-    _require_probabilities(what, target, unweighted)
+        excluded = zero if excluded is None else P.bitwise_or(excluded, zero)
+    _require_probabilities(what, target, excluded)
 
     def formula(logits: Value, target: Value) -> Value:
         share = target if pos_weight is None else P.multiply(target, pos_weight)
         return _binary_cross_entropy(logits, target, share)
 
-    losses = elementwise(formula, (logits, target), unweighted)
+    losses = masked_elementwise(formula, (logits, target), excluded)
     if weight is not None:
         losses = P.multiply(losses, weight)
-    return reduced(what, losses, reduction, sample_weight)
+    return reduce_losses(what, losses, reduction, sample_weight)
 
 
-def focusing(miss: Value, gamma: Value) -> Value:
-    """miss ** gamma, with a finite slope at 0 for every gamma."""
+def modulating_factor(p_wrong: Value, gamma: Value) -> Value:
+    """The focal loss's p_wrong ** gamma, with a finite slope at 0 for every gamma."""
     for exponent in range(5):
         if is_constant(gamma, exponent):
-            return P.integer_power(miss, exponent)
-    certain, gamma = P.less_equal(miss, 0), spread(gamma, miss)
-    at_zero = P.select(P.equal(gamma, 0), full(miss.shape, 1, miss.dtype), 0)
-    return P.select(certain, at_zero, P.exp(P.multiply(gamma, P.log(P.select(certain, 1, miss)))))
+            return P.integer_power(p_wrong, exponent)
+    certain, gamma = P.less_equal(p_wrong, 0), broadcast_like(gamma, p_wrong)
+    at_zero = P.select(P.equal(gamma, 0), full(p_wrong.shape, 1, p_wrong.dtype), 0)
+    return P.select(
+        certain, at_zero, P.exp(P.multiply(gamma, P.log(P.select(certain, 1, p_wrong))))
+    )
 
 
-def _by_target(target: Value, if_positive: Value, if_negative: Value) -> Value:
+def _mix_by_target(target: Value, if_positive: Value, if_negative: Value) -> Value:
     return P.add(P.multiply(target, if_positive), P.multiply(P.subtract(1, target), if_negative))
 
 
 @skips_padding
-@quiet
+@ignore_float_errors
 def binary_focal(
-    pred: Any,
-    target: Any,
+    pred: ArrayLike,
+    target: ArrayLike,
     *,
-    gamma: Any = 2.0,
-    alpha: Any = None,
+    gamma: Scalar = 2.0,
+    alpha: Scalar | None = None,
     reduction: str = "mean",
-    sample_weight: Any = None,
-) -> Any:
+    sample_weight: ArrayLike | None = None,
+) -> Array:
     """Binary cross-entropy, times `(1 - p) ** gamma` where the target has the probability `p`.
 
     Args:
@@ -136,33 +134,33 @@ def binary_focal(
         0.173
     """
     what = "binary_focal"
-    logits, target = paired(what, pred, target)
-    _require_probabilities(what, target, left_out(what, sample_weight, logits.shape))
-    gamma = non_negative(what, "gamma", gamma)
+    logits, target = match_pair(what, pred, target)
+    _require_probabilities(what, target, zero_weight_mask(what, sample_weight, logits.shape))
+    gamma = as_non_negative(what, "gamma", gamma)
     if alpha is not None:
-        alpha = spread(rate(what, "alpha", alpha), target)
+        alpha = broadcast_like(as_fraction(what, "alpha", alpha), target)
 
     def formula(logits: Value, target: Value) -> Value:
-        miss = _by_target(target, P.logistic(P.negative(logits)), P.logistic(logits))
-        factor = focusing(miss, gamma)
+        p_wrong = _mix_by_target(target, P.logistic(P.negative(logits)), P.logistic(logits))
+        factor = modulating_factor(p_wrong, gamma)
         if alpha is not None:
-            factor = P.multiply(factor, _by_target(target, alpha, P.subtract(1, alpha)))
+            factor = P.multiply(factor, _mix_by_target(target, alpha, P.subtract(1, alpha)))
         return P.multiply(factor, _binary_cross_entropy(logits, target, target))
 
-    return reduced_elementwise(what, formula, (logits, target), reduction, sample_weight)
+    return reduce_elementwise(what, formula, (logits, target), reduction, sample_weight)
 
 
 def _hinge(
     what: str, pred: Value, target: Value, margin: object, sample_weight: object, power: int
 ) -> Value:
-    pred, target = paired(what, pred, target)
-    unweighted = left_out(what, sample_weight, pred.shape)
+    pred, target = match_pair(what, pred, target)
+    excluded = zero_weight_mask(what, sample_weight, pred.shape)
     message = (
         f"{what}: targets must be 1 and -1, or 1 and 0, got {{}}. For two other labels, pass "
         "`target == label`. For more classes, use cross_entropy."
     )
-    require_within(target, -1, 1, unweighted, message)
-    wanted = spread(scalar(what, "margin", margin), pred)
+    require_within(target, -1, 1, excluded, message)
+    wanted = broadcast_like(as_scalar(what, "margin", margin), pred)
 
     def formula(pred: Value, target: Value) -> Value:
         # Labels of 0 would give a constant loss and teach nothing, so they stand for -1.
@@ -170,14 +168,19 @@ def _hinge(
         shortfall = rectified(P.subtract(wanted, agreement))
         return P.square(shortfall) if power == 2 else shortfall
 
-    return elementwise(formula, (pred, target), unweighted)
+    return masked_elementwise(formula, (pred, target), excluded)
 
 
 @skips_padding
-@quiet
+@ignore_float_errors
 def hinge(
-    pred: Any, target: Any, *, margin: Any = 1.0, reduction: str = "mean", sample_weight: Any = None
-) -> Any:
+    pred: ArrayLike,
+    target: ArrayLike,
+    *,
+    margin: Scalar = 1.0,
+    reduction: str = "mean",
+    sample_weight: ArrayLike | None = None,
+) -> Array:
     """The hinge loss of a support vector machine: `max(margin - pred * target, 0)`.
 
     Args:
@@ -196,14 +199,19 @@ def hinge(
         [0.  1.5]
     """
     losses = _hinge("hinge", pred, target, margin, sample_weight, power=1)
-    return reduced("hinge", losses, reduction, sample_weight)
+    return reduce_losses("hinge", losses, reduction, sample_weight)
 
 
 @skips_padding
-@quiet
+@ignore_float_errors
 def squared_hinge(
-    pred: Any, target: Any, *, margin: Any = 1.0, reduction: str = "mean", sample_weight: Any = None
-) -> Any:
+    pred: ArrayLike,
+    target: ArrayLike,
+    *,
+    margin: Scalar = 1.0,
+    reduction: str = "mean",
+    sample_weight: ArrayLike | None = None,
+) -> Array:
     """The square of the hinge loss: `max(margin - pred * target, 0) ** 2`.
 
     Args:
@@ -222,13 +230,18 @@ def squared_hinge(
         [0.   2.25]
     """
     losses = _hinge("squared_hinge", pred, target, margin, sample_weight, power=2)
-    return reduced("squared_hinge", losses, reduction, sample_weight)
+    return reduce_losses("squared_hinge", losses, reduction, sample_weight)
 
 
-@quiet
+@ignore_float_errors
 def contrastive(
-    pred: Any, target: Any, *, margin: Any = 1.0, reduction: str = "mean", sample_weight: Any = None
-) -> Any:
+    pred: ArrayLike,
+    target: ArrayLike,
+    *,
+    margin: Scalar = 1.0,
+    reduction: str = "mean",
+    sample_weight: ArrayLike | None = None,
+) -> Array:
     """Pulls alike pairs together, and pushes others apart.
 
     The loss is `pred ** 2` for a pair that is alike, and `max(margin - pred, 0) ** 2` for one that
@@ -250,27 +263,27 @@ def contrastive(
         [0.25 0.  ]
     """
     what = "contrastive"
-    distance, target = paired(what, pred, target)
-    margin = spread(non_negative(what, "margin", margin), distance)
-    _require_probabilities(what, target, left_out(what, sample_weight, distance.shape))
+    distance, target = match_pair(what, pred, target)
+    margin = broadcast_like(as_non_negative(what, "margin", margin), distance)
+    _require_probabilities(what, target, zero_weight_mask(what, sample_weight, distance.shape))
 
     def formula(distance: Value, target: Value) -> Value:
-        lack = rectified(P.subtract(margin, distance))
-        return _by_target(target, P.square(distance), P.square(lack))
+        shortfall = rectified(P.subtract(margin, distance))
+        return _mix_by_target(target, P.square(distance), P.square(shortfall))
 
-    return reduced_elementwise(what, formula, (distance, target), reduction, sample_weight)
+    return reduce_elementwise(what, formula, (distance, target), reduction, sample_weight)
 
 
-@quiet
+@ignore_float_errors
 def dice(
-    pred: Any,
-    target: Any,
+    pred: ArrayLike,
+    target: ArrayLike,
     *,
-    smooth: Any = 1.0,
-    axis: Any = None,
+    smooth: Scalar = 1.0,
+    axis: Axis | None = None,
     reduction: str = "mean",
-    sample_weight: Any = None,
-) -> Any:
+    sample_weight: ArrayLike | None = None,
+) -> Array:
     """The Dice loss, which measures how little two masks overlap.
 
     It is `1 - (2 * sum(pred * target) + smooth) / (sum(pred) + sum(target) + smooth)`.
@@ -291,22 +304,22 @@ def dice(
         >>> print(losses.dice(np.array([1.0, 1.0, 0.0]), np.array([0, 1, 1]), smooth=0))
         0.5
     """
-    pred, target = paired("dice", pred, target)
+    pred, target = match_pair("dice", pred, target)
     if axis is None and len(pred.shape) > 1:
-        axis = range(1, len(pred.shape))
-    axes = some_axes("dice", axis, pred.shape)
-    unweighted = left_out("dice", sample_weight, P.without(pred.shape, axes))
-    if unweighted is not None:
-        unweighted = P.broadcast(unweighted, pred.shape, axes)
-        hidden = P.bitwise_and(unweighted, P.invert(P.is_finite(P.multiply(pred, target))))
+        axis = tuple(range(1, len(pred.shape)))
+    axes = normalize_axes("dice", axis, pred.shape)
+    excluded = zero_weight_mask("dice", sample_weight, P.without(pred.shape, axes))
+    if excluded is not None:
+        excluded = P.broadcast(excluded, pred.shape, axes)
+        hidden = P.bitwise_and(excluded, P.invert(P.is_finite(P.multiply(pred, target))))
         pred, target = P.select(hidden, 0, pred), P.select(hidden, 0, target)
-    _require_probabilities("dice", target, unweighted)
+    _require_probabilities("dice", target, excluded)
     message = "dice: predictions must be in [0, 1], got {}. Apply ops.sigmoid to logits first."
-    require_within(pred, 0, 1, unweighted, message)
+    require_within(pred, 0, 1, excluded, message)
     overlap = P.reduce_sum(P.multiply(pred, target), axes)
     total = P.reduce_sum(P.add(pred, target), axes)
-    smoothed = P.add(total, spread(non_negative("dice", "smooth", smooth), total))
+    smoothed = P.add(total, broadcast_like(as_non_negative("dice", "smooth", smooth), total))
     # Two empty masks agree, also without smoothing.
     divisor = P.select(P.equal(smoothed, 0), 1, smoothed)
     losses = P.divide(P.subtract(total, P.multiply(overlap, 2)), divisor)
-    return reduced("dice", losses, reduction, sample_weight)
+    return reduce_losses("dice", losses, reduction, sample_weight)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,26 +10,30 @@ from .. import _primitives as P
 from .._core import INT64, Value, full
 from .._core.errors import ArgumentTypeError, ShapeError
 from .._core.tracebacks import warn
-from ..ops._indexing import check_labels, matches_label
-from ..ops._operands import (
-    expect_shape,
-    floating,
+from .._core.typing import Array, ArrayLike, Operand, Scalar
+from ..ops._arithmetic import (
+    broadcast_along,
+    broadcast_like,
+    ignore_float_errors,
     is_constant,
     mean,
-    non_negative,
-    one_axis,
-    quiet,
-    rate,
-    real,
     scaled,
-    spread,
-    spread_along,
-    whole_number,
+)
+from ..ops._indexing import check_labels, matches_label
+from ..ops._operands import (
+    as_floating,
+    as_fraction,
+    as_int,
+    as_non_negative,
+    as_real,
+    expect_shape,
+    normalize_axis,
 )
 from ..ops._softmax import log_softmax_of, log_softmax_parts
-from ._binary import focusing
-from ._reduction import elementwise, left_out, paired, promoted, reduced, weighted
+from ._binary import modulating_factor
+from ._reduction import masked_elementwise, reduce_losses, weighted, zero_weight_mask
 from ._sequences import skips_padding
+from ._targets import match_pair, promote_pair
 
 
 class _Losses(NamedTuple):
@@ -40,18 +44,18 @@ class _Losses(NamedTuple):
 
 
 def _blend(first: Value, second: Value, share: Value) -> Value:
-    # A share of 0 must also hide an infinite `second`, which a masked class gives.
+    # A logit of -inf makes `second` infinite, and a share of 0 must not turn that into NaN.
     second = P.select(P.broadcast_to(P.equal(share, 0), second.shape), 0, second)
     return P.add(scaled(first, P.subtract(1, share)), scaled(second, share))
 
 
-def _cleared(by_class: Value, axis: int, unweighted: Value | None) -> Value:
-    """Logits or probabilities, with zeros for each `unweighted` sample that holds NaN or has no
+def _zero_broken_samples(by_class: Value, axis: int, excluded: Value | None) -> Value:
+    """Logits or probabilities, with zeros for each `excluded` sample that holds NaN or has no
     finite maximum. Those would put NaN in the gradient, whatever their weight."""
-    if unweighted is None or 0 in by_class.shape:
+    if excluded is None or 0 in by_class.shape:
         return by_class
     broken = P.invert(P.is_finite(P.reduce_max(P.stop_gradient(by_class), [axis])))
-    hidden = P.broadcast(P.bitwise_and(unweighted, broken), by_class.shape, [axis])
+    hidden = P.broadcast(P.bitwise_and(excluded, broken), by_class.shape, [axis])
     return P.select(hidden, 0, by_class)
 
 
@@ -61,13 +65,15 @@ class _Criterion(NamedTuple):
     what: str
     # From a class's negative log-probability to its loss.
     penalty: Callable[[Value], Value]
-    weight: Any
+    weight: ArrayLike | None
     smoothing: Value
     sample_weight: object
 
-    def __call__(self, pred: Any, target: Any, axis: Any, ignore_index: Any) -> _Losses:
-        (logits,), labels = floating(self.what, pred), real(self.what, target)
-        axis = one_axis(self.what, axis, logits.shape)
+    def __call__(
+        self, pred: Operand, target: Operand, axis: int, ignore_index: int | None
+    ) -> _Losses:
+        (logits,), labels = as_floating(self.what, pred), as_real(self.what, target)
+        axis = normalize_axis(self.what, axis, logits.shape)
         samples = P.without(logits.shape, [axis])
         if logits.shape[axis] == 1:
             warn(
@@ -75,15 +81,15 @@ class _Criterion(NamedTuple):
                 "the loss is always 0 and nothing is learnt. Give the model one output a class, "
                 "or use losses.binary_cross_entropy_with_logits."
             )
-        unweighted = left_out(self.what, self.sample_weight, samples)
+        excluded = zero_weight_mask(self.what, self.sample_weight, samples)
         if labels.shape == logits.shape:
             if ignore_index is not None:
                 raise ArgumentTypeError(
                     f"{self.what}: ignore_index needs labels, got probabilities of shape "
                     f"{labels.shape}. Use sample_weight to leave samples out."
                 )
-            operands = promoted(self.what, pred, target)
-            logits, probabilities = (_cleared(x, axis, unweighted) for x in operands)
+            operands = promote_pair(self.what, pred, target)
+            logits, probabilities = (_zero_broken_samples(x, axis, excluded) for x in operands)
             return self._against_probabilities(logits, probabilities, axis)
         if labels.shape != samples:
             raise ShapeError(
@@ -96,13 +102,13 @@ class _Criterion(NamedTuple):
                 f"{self.what}: expected integer labels, got {labels.dtype}. Use .astype(int)."
             )
         return self._against_labels(
-            _cleared(logits, axis, unweighted), labels, axis, ignore_index, unweighted
+            _zero_broken_samples(logits, axis, excluded), labels, axis, ignore_index, excluded
         )
 
     def _class_weights(self, logits: Value, axis: int) -> Value:
-        weights = P.cast(real(f"{self.what}: weight", self.weight), logits.dtype)
+        weights = P.cast(as_real(f"{self.what}: weight", self.weight), logits.dtype)
         expect_shape(self.what, "weight, one number a class,", weights, (logits.shape[axis],))
-        return spread_along(weights, logits.shape, [axis])
+        return broadcast_along(weights, logits.shape, [axis])
 
     def _by_class(self, logits: Value, axis: int) -> Value:
         terms = self.penalty(P.negative(log_softmax_of(logits, (axis,))))
@@ -118,20 +124,20 @@ class _Criterion(NamedTuple):
         return _Losses(self._smoothed(losses, logits, axis), None)
 
     def _against_labels(
-        self, logits: Value, labels: Value, axis: int, ignore: Any, unweighted: Value | None
+        self, logits: Value, labels: Value, axis: int, ignore: int | None, excluded: Value | None
     ) -> _Losses:
         ignored = counts = None
         if ignore is not None:
-            ignore = np.asarray(whole_number(self.what, "ignore_index", ignore, None), INT64)
+            marker = np.asarray(as_int(self.what, "ignore_index", ignore, None), INT64)
             labels = P.cast(labels, INT64)
-            ignored = P.equal(labels, spread(ignore, labels))
+            ignored = P.equal(labels, broadcast_like(marker, labels))
             labels = P.select(ignored, 0, labels)
             # Padding may hold anything, and must not reach the gradient.
             logits = P.select(P.broadcast(ignored, logits.shape, [axis]), 0, logits)
         checked = (
             labels
-            if unweighted is None
-            else P.select(unweighted, full(labels.shape, 0, labels.dtype), labels)
+            if excluded is None
+            else P.select(excluded, full(labels.shape, 0, labels.dtype), labels)
         )
         check_labels(self.what, checked, logits.shape[axis])
         chosen = matches_label(labels, logits.shape, axis)
@@ -152,18 +158,18 @@ class _Criterion(NamedTuple):
 
 
 @skips_padding
-@quiet
+@ignore_float_errors
 def cross_entropy(
-    pred: Any,
-    target: Any,
+    pred: ArrayLike,
+    target: ArrayLike,
     *,
     axis: int = -1,
-    weight: Any = None,
+    weight: ArrayLike | None = None,
     ignore_index: int | None = None,
-    label_smoothing: Any = 0.0,
+    label_smoothing: Scalar = 0.0,
     reduction: str = "mean",
-    sample_weight: Any = None,
-) -> Any:
+    sample_weight: ArrayLike | None = None,
+) -> Array:
     """The cross-entropy between `softmax(pred)` and labels or probabilities.
 
     Args:
@@ -187,25 +193,25 @@ def cross_entropy(
         1.386
     """
     what = "cross_entropy"
-    smoothing = rate(what, "label_smoothing", label_smoothing)
-    criterion = _Criterion(what, lambda surprise: surprise, weight, smoothing, sample_weight)
+    smoothing = as_fraction(what, "label_smoothing", label_smoothing)
+    criterion = _Criterion(what, lambda log_loss: log_loss, weight, smoothing, sample_weight)
     losses, counts = criterion(pred, target, axis, ignore_index)
-    return reduced(what, losses, reduction, sample_weight, counts)
+    return reduce_losses(what, losses, reduction, sample_weight, counts)
 
 
 @skips_padding
-@quiet
+@ignore_float_errors
 def focal(
-    pred: Any,
-    target: Any,
+    pred: ArrayLike,
+    target: ArrayLike,
     *,
-    gamma: Any = 2.0,
+    gamma: Scalar = 2.0,
     axis: int = -1,
-    weight: Any = None,
+    weight: ArrayLike | None = None,
     ignore_index: int | None = None,
     reduction: str = "mean",
-    sample_weight: Any = None,
-) -> Any:
+    sample_weight: ArrayLike | None = None,
+) -> Array:
     """Cross-entropy in which a class of probability `p` counts `(1 - p) ** gamma` times.
 
     Args:
@@ -228,29 +234,29 @@ def focal(
         >>> print(losses.focal(np.zeros((2, 2)), np.array([0, 1])).round(3))  # log(2) / 4
         0.173
     """
-    gamma = non_negative("focal", "gamma", gamma)
+    gamma = as_non_negative("focal", "gamma", gamma)
 
-    def penalty(surprise: Value) -> Value:
-        miss = P.negative(P.expm1(P.negative(surprise)))
-        # An infinite surprise would make the factor's zero slope NaN.
-        infinite = P.equal(surprise, math.inf)
-        focused = P.multiply(focusing(miss, gamma), P.select(infinite, 0, surprise))
-        return P.select(infinite, surprise, focused)
+    def penalty(log_loss: Value) -> Value:
+        p_wrong = P.negative(P.expm1(P.negative(log_loss)))
+        # The factor's slope is 0 at an infinite loss, and 0 * inf would put NaN in the gradient.
+        infinite = P.equal(log_loss, math.inf)
+        focused = P.multiply(modulating_factor(p_wrong, gamma), P.select(infinite, 0, log_loss))
+        return P.select(infinite, log_loss, focused)
 
     criterion = _Criterion("focal", penalty, weight, np.zeros(()), sample_weight)
     losses, counts = criterion(pred, target, axis, ignore_index)
-    return reduced("focal", losses, reduction, sample_weight, counts)
+    return reduce_losses("focal", losses, reduction, sample_weight, counts)
 
 
-@quiet
+@ignore_float_errors
 def kl_divergence(
-    pred: Any,
-    target: Any,
+    pred: ArrayLike,
+    target: ArrayLike,
     *,
     log_target: bool = False,
     reduction: str = "mean",
-    sample_weight: Any = None,
-) -> Any:
+    sample_weight: ArrayLike | None = None,
+) -> Array:
     """The Kullback-Leibler divergence, from the terms `target * (log(target) - pred)`.
 
     Args:
@@ -271,7 +277,7 @@ def kl_divergence(
         0.693
     """
     what = "kl_divergence"
-    pred, target = paired(what, pred, target)
+    pred, target = match_pair(what, pred, target)
 
     def formula(pred: Value, target: Value) -> Value:
         if log_target:
@@ -280,7 +286,9 @@ def kl_divergence(
             log_of_target = P.log(P.select(P.equal(target, 0), 1, target))
         return weighted(target, P.subtract(log_of_target, pred))
 
-    losses = elementwise(formula, (pred, target), left_out(what, sample_weight, pred.shape))
+    losses = masked_elementwise(
+        formula, (pred, target), zero_weight_mask(what, sample_weight, pred.shape)
+    )
     if reduction == "batchmean":
         losses, reduction = P.reduce_sum(losses, range(1, len(losses.shape))), "mean"
-    return reduced(what, losses, reduction, sample_weight)
+    return reduce_losses(what, losses, reduction, sample_weight)

@@ -1,14 +1,16 @@
 """Losses between real-valued predictions and targets."""
 
 import math
-from typing import Any
 
 from .. import _primitives as P
 from .._core import Value
 from .._core.errors import ShapeError
-from ..ops._operands import non_negative, positive, quiet, real, require, spread
-from ._reduction import left_out, paired, reduced_elementwise, require_within
+from .._core.typing import Array, ArrayLike, Operand, Scalar
+from ..ops._arithmetic import broadcast_like, broadcasts_to, ignore_float_errors
+from ..ops._operands import as_non_negative, as_positive, as_real, require
+from ._reduction import reduce_elementwise, zero_weight_mask
 from ._sequences import skips_padding
+from ._targets import match_pair, require_within
 
 
 def _squared_error(pred: Value, target: Value) -> Value:
@@ -16,8 +18,14 @@ def _squared_error(pred: Value, target: Value) -> Value:
 
 
 @skips_padding
-@quiet
-def mse(pred: Any, target: Any, *, reduction: str = "mean", sample_weight: Any = None) -> Any:
+@ignore_float_errors
+def mse(
+    pred: ArrayLike,
+    target: ArrayLike,
+    *,
+    reduction: str = "mean",
+    sample_weight: ArrayLike | None = None,
+) -> Array:
     """The mean squared error, of `(pred - target) ** 2`.
 
     Args:
@@ -34,13 +42,19 @@ def mse(pred: Any, target: Any, *, reduction: str = "mean", sample_weight: Any =
         >>> print(losses.mse(np.array([1.0, 3.0]), np.zeros(2)))
         5.0
     """
-    operands = paired("mse", pred, target)
-    return reduced_elementwise("mse", _squared_error, operands, reduction, sample_weight)
+    operands = match_pair("mse", pred, target)
+    return reduce_elementwise("mse", _squared_error, operands, reduction, sample_weight)
 
 
 @skips_padding
-@quiet
-def mae(pred: Any, target: Any, *, reduction: str = "mean", sample_weight: Any = None) -> Any:
+@ignore_float_errors
+def mae(
+    pred: ArrayLike,
+    target: ArrayLike,
+    *,
+    reduction: str = "mean",
+    sample_weight: ArrayLike | None = None,
+) -> Array:
     """The mean absolute error, of `abs(pred - target)`.
 
     Args:
@@ -61,13 +75,19 @@ def mae(pred: Any, target: Any, *, reduction: str = "mean", sample_weight: Any =
     def formula(pred: Value, target: Value) -> Value:
         return P.absolute(P.subtract(pred, target))
 
-    operands = paired("mae", pred, target)
-    return reduced_elementwise("mae", formula, operands, reduction, sample_weight)
+    operands = match_pair("mae", pred, target)
+    return reduce_elementwise("mae", formula, operands, reduction, sample_weight)
 
 
 @skips_padding
-@quiet
-def msle(pred: Any, target: Any, *, reduction: str = "mean", sample_weight: Any = None) -> Any:
+@ignore_float_errors
+def msle(
+    pred: ArrayLike,
+    target: ArrayLike,
+    *,
+    reduction: str = "mean",
+    sample_weight: ArrayLike | None = None,
+) -> Array:
     """The mean squared error between `log(1 + pred)` and `log(1 + target)`.
 
     Args:
@@ -88,15 +108,20 @@ def msle(pred: Any, target: Any, *, reduction: str = "mean", sample_weight: Any 
     def formula(pred: Value, target: Value) -> Value:
         return _squared_error(P.log1p(pred), P.log1p(target))
 
-    operands = paired("msle", pred, target)
-    return reduced_elementwise("msle", formula, operands, reduction, sample_weight)
+    operands = match_pair("msle", pred, target)
+    return reduce_elementwise("msle", formula, operands, reduction, sample_weight)
 
 
 @skips_padding
-@quiet
+@ignore_float_errors
 def huber(
-    pred: Any, target: Any, *, delta: Any = 1.0, reduction: str = "mean", sample_weight: Any = None
-) -> Any:
+    pred: ArrayLike,
+    target: ArrayLike,
+    *,
+    delta: Scalar = 1.0,
+    reduction: str = "mean",
+    sample_weight: ArrayLike | None = None,
+) -> Array:
     """Half the squared error up to `delta`, and a line of slope `delta` beyond.
 
     Args:
@@ -114,15 +139,15 @@ def huber(
         >>> print(losses.huber(np.array([0.5, 3.0]), np.zeros(2), reduction="none"))
         [0.125 2.5  ]
     """
-    pred, target = paired("huber", pred, target)
-    delta = spread(positive("huber", "delta", delta), pred)
+    pred, target = match_pair("huber", pred, target)
+    delta = broadcast_like(as_positive("huber", "delta", delta), pred)
 
     def formula(pred: Value, target: Value) -> Value:
         error = P.subtract(pred, target)
         slope = P.select(P.less(delta, P.absolute(error)), P.multiply(P.sign(error), delta), error)
         return P.multiply(slope, P.subtract(error, P.multiply(slope, 0.5)))
 
-    return reduced_elementwise("huber", formula, (pred, target), reduction, sample_weight)
+    return reduce_elementwise("huber", formula, (pred, target), reduction, sample_weight)
 
 
 def _stirling_remainder(counts: Value) -> Value:
@@ -134,17 +159,17 @@ def _stirling_remainder(counts: Value) -> Value:
 
 
 @skips_padding
-@quiet
+@ignore_float_errors
 def poisson(
-    pred: Any,
-    target: Any,
+    pred: ArrayLike,
+    target: ArrayLike,
     *,
     log_input: bool = True,
     full: bool = False,
-    eps: Any = 1e-8,
+    eps: Scalar = 1e-8,
     reduction: str = "mean",
-    sample_weight: Any = None,
-) -> Any:
+    sample_weight: ArrayLike | None = None,
+) -> Array:
     """The Poisson negative log-likelihood of counts: `rate - target * log(rate)`.
 
     Args:
@@ -164,28 +189,27 @@ def poisson(
         >>> print(losses.poisson(np.log([2.0]), np.array([3])).round(3))
         -0.079
     """
-    pred, target = paired("poisson", pred, target)
+    pred, target = match_pair("poisson", pred, target)
     message = "poisson: targets are counts of 0 or more, got {}. Do not centre or standardise them."
-    unweighted = left_out("poisson", sample_weight, pred.shape)
+    excluded = zero_weight_mask("poisson", sample_weight, pred.shape)
     # Counts from which a background was taken may be negative, and still have the right mean.
-    require_within(target, 0, math.inf, unweighted, message, overshoot=math.inf)
-    floor = None if log_input else spread(non_negative("poisson", "eps", eps), pred)
+    require_within(target, 0, math.inf, excluded, message, overshoot=math.inf)
+    floor = None if log_input else broadcast_like(as_non_negative("poisson", "eps", eps), pred)
 
     def formula(pred: Value, target: Value) -> Value:
         rate, log_rate = (P.exp(pred), pred) if log_input else (pred, P.log(P.add(pred, floor)))
         losses = P.subtract(rate, P.multiply(target, log_rate))
         return P.add(losses, _stirling_remainder(target)) if full else losses
 
-    return reduced_elementwise("poisson", formula, (pred, target), reduction, sample_weight)
+    return reduce_elementwise("poisson", formula, (pred, target), reduction, sample_weight)
 
 
-def _variances(what: str, var: Any, pred: Value) -> Value:
-    var = P.cast(real(f"{what}: var", var), pred.dtype)
+def _variances(what: str, var: Operand, pred: Value) -> Value:
+    var = P.cast(as_real(f"{what}: var", var), pred.dtype)
     if var.shape and var.shape == pred.shape[:-1]:
         var = P.reshape(var, (*var.shape, 1))
-    if var.shape and (
-        len(var.shape) != len(pred.shape)
-        or any(own not in (1, wanted) for own, wanted in zip(var.shape, pred.shape, strict=True))
+    if var.shape and not (
+        len(var.shape) == len(pred.shape) and broadcasts_to(var.shape, pred.shape)
     ):
         raise ShapeError(
             f"{what}: expected var to be a scalar or of shape {pred.shape}, with axes of length 1 "
@@ -196,17 +220,17 @@ def _variances(what: str, var: Any, pred: Value) -> Value:
     return var
 
 
-@quiet
+@ignore_float_errors
 def gaussian_nll(
-    pred: Any,
-    target: Any,
-    var: Any,
+    pred: ArrayLike,
+    target: ArrayLike,
+    var: ArrayLike,
     *,
     full: bool = False,
-    eps: Any = 1e-6,
+    eps: Scalar = 1e-6,
     reduction: str = "mean",
-    sample_weight: Any = None,
-) -> Any:
+    sample_weight: ArrayLike | None = None,
+) -> Array:
     """The negative log-likelihood of a normal: `(log(var) + (pred - target) ** 2 / var) / 2`.
 
     Args:
@@ -228,16 +252,16 @@ def gaussian_nll(
         2.5
     """
     what = "gaussian_nll"
-    pred, target = paired(what, pred, target)
+    pred, target = match_pair(what, pred, target)
     var = _variances(what, var, pred)
-    eps = non_negative(what, "eps", eps)
+    eps = as_non_negative(what, "eps", eps)
 
     def formula(pred: Value, target: Value, var: Value) -> Value:
-        floor, fixed = spread(eps, var), P.stop_gradient(var)
-        var = P.select(P.less(var, floor), P.add(P.subtract(var, fixed), floor), var)
-        misfit = P.divide(_squared_error(pred, target), spread(var, pred))
-        losses = P.multiply(P.add(spread(P.log(var), pred), misfit), 0.5)
+        floor, detached = broadcast_like(eps, var), P.stop_gradient(var)
+        var = P.select(P.less(var, floor), P.add(P.subtract(var, detached), floor), var)
+        scaled_error = P.divide(_squared_error(pred, target), broadcast_like(var, pred))
+        losses = P.multiply(P.add(broadcast_like(P.log(var), pred), scaled_error), 0.5)
         return P.add(losses, 0.5 * math.log(2 * math.pi)) if full else losses
 
-    operands = (pred, target, var if sample_weight is None else spread(var, pred))
-    return reduced_elementwise(what, formula, operands, reduction, sample_weight)
+    operands = (pred, target, var if sample_weight is None else broadcast_like(var, pred))
+    return reduce_elementwise(what, formula, operands, reduction, sample_weight)

@@ -2,23 +2,21 @@
 
 import functools
 import inspect
-from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 
 from .._core import Value
 from .._core.errors import ShapeError
+from .._core.typing import FunctionT
 from .._numpy_api import wrap_array
-from ..ops._operands import real
-from ..ops._padded import Padded, common_mask, is_feature_axis, padded_like, zeroed
+from ..ops._operands import as_real
+from ..ops._padded import Padded, common_mask, is_feature_axis, padded_like, zero_padding
 from ._reduction import sample_weights
 
-Loss = TypeVar("Loss", bound=Callable[..., Value])
 
-
-def skips_padding(loss: Loss) -> Loss:
-    """The padding of a Padded prediction or target gets a `sample_weight` of 0."""
+def skips_padding(loss: FunctionT) -> FunctionT:
+    """A decorator: the padding of a Padded prediction or target gets a `sample_weight` of 0."""
     what, has_classes = loss.__name__, "axis" in inspect.signature(loss).parameters
 
     @functools.wraps(loss)
@@ -35,14 +33,14 @@ def skips_padding(loss: Loss) -> Loss:
             )
         if (given := options.get("sample_weight")) is not None:
             shape = mask.shape + np.shape(given)[2:]
-            weights = zeroed(wrap_array(sample_weights(what, given, shape)), mask)
+            weights = zero_padding(wrap_array(sample_weights(what, given, shape)), mask)
         result = loss(pred, target, *args, **options | {"sample_weight": weights})
         return padded_like(batches[0], result, mask) if np.ndim(result) else result
 
-    return cast(Loss, wrapper)
+    return cast(FunctionT, wrapper)
 
 
 def _values(what: str, x: Value, mask: Value) -> Value:
     if isinstance(x, Padded):
-        return zeroed(x.values, mask)
-    return zeroed(wrap_array(real(what, x)), mask) if np.ndim(x) else x
+        return zero_padding(x.values, mask)
+    return zero_padding(wrap_array(as_real(what, x)), mask) if np.ndim(x) else x

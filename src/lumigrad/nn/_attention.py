@@ -11,7 +11,7 @@ from .. import ops
 from .._core import Value
 from .._core.errors import ArgumentTypeError, ShapeError
 from ..init import glorot_uniform, zeros
-from ..ops._padded import Padded, common_mask, padded_like, zeroed
+from ..ops._padded import Padded, common_mask, padded_like, zero_padding
 from ._containers import as_layer
 from ._dropout import next_key, random_state
 from ._inputs import (
@@ -163,7 +163,7 @@ def _without_padding(inputs: tuple[Value, ...]) -> tuple[tuple[Value, ...], Valu
         raise ShapeError(f"expected a Padded of shape (N, T, features), got {batches[0].shape}.")
     mask = common_mask(batches)
     arrays = [x.values if isinstance(x, Padded) else as_array(x) for x in inputs]
-    return tuple(zeroed(x, mask) for x in arrays), mask
+    return tuple(zero_padding(x, mask) for x in arrays), mask
 
 
 def _masking(mask: Any, query: Any) -> dict[str, Any]:

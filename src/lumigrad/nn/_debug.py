@@ -14,7 +14,7 @@ from .._core.errors import ArgumentTypeError, NonFiniteError
 from .._core.options import attributes
 from .._numpy_api import Traced, unwrap, wrap_like
 from .._primitives.gradient_check import all_finite, check_gradient
-from ..ops._padded import Padded, zeroed
+from ..ops._padded import Padded, zero_padding
 from ._layer import Layer, map_children, rebuilt
 from ._paths import running_layer
 
@@ -95,7 +95,7 @@ def _is_floating(leaf: Any) -> bool:
 
 def _finite(tree: Any) -> Value:
     found, _ = trees.flatten(tree, lambda node: isinstance(node, Padded))
-    leaves = [zeroed(x.values, x.mask) if isinstance(x, Padded) else x for x in found]
+    leaves = [zero_padding(x.values, x.mask) if isinstance(x, Padded) else x for x in found]
     parts = [all_finite(unwrap(leaf)) for leaf in leaves if _is_floating(leaf)]
     return functools.reduce(P.bitwise_and, parts, np.True_)
 

@@ -14,7 +14,7 @@ from .._core.errors import ArgumentTypeError, ShapeError
 from .._core.tracebacks import warn
 from .._numpy_api import wrap_array
 from .._numpy_api.convert import concrete_if_possible, unwrap
-from ..ops._padded import Padded, checked_lengths, padded_like, zeroed
+from ..ops._padded import Padded, checked_lengths, padded_like, zero_padding
 from ._cells import NO_MASKS, GRUCell, RecurrentCell, RNNCell, with_carry
 from ._inputs import as_array, check_functions, entry, set_field
 from ._layer import Layer
@@ -66,7 +66,7 @@ def _run(
     """The last output, or with `whole` all of them; the last carry; and the parent's new state."""
     cell_params = cell._cut_out(child_entry(params, name))
     mask = x.mask if isinstance(x, Padded) else None
-    steps = np.moveaxis(_sequences(x if mask is None else zeroed(x.values, mask)), 1, 0)
+    steps = np.moveaxis(_sequences(x if mask is None else zero_padding(x.values, mask)), 1, 0)
     # Where in the carry the output is. If it is there, the last one needs no stack of them all.
     places: list[int] = []
 
@@ -94,7 +94,7 @@ def _run(
         if whole:
             return padded_like(x, np.moveaxis(stack, 0, 1), mask)
         last = 0 if reverse else (wrap_array(checked_lengths(x)) - 1, np.arange(len(x)))
-        return zeroed(stack[last], mask[:, 0])
+        return zero_padding(stack[last], mask[:, 0])
 
     return trees.map_leaves(arranged, outputs), carry, state
 

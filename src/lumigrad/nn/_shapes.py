@@ -13,7 +13,7 @@ from .. import ops
 from .._core import Tracer, Value
 from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError, ShapeError
 from .._numpy_api import unwrap, wrap_array
-from ..ops._operands import one_axis, whole_number
+from ..ops._operands import as_int, normalize_axis
 from ..ops._padded import Padded, checked_lengths, padded_like
 from ._inputs import as_array, check_shape, check_sizes, check_steps, freeze, set_field
 from ._layer import Layer
@@ -100,9 +100,9 @@ class SelectDim(Layer):
     index: int | slice | tuple[int, ...]
 
     def __post_init__(self) -> None:
-        set_field(self, "axis", whole_number("SelectDim", "axis", self.axis, None))
+        set_field(self, "axis", as_int("SelectDim", "axis", self.axis, None))
         if not isinstance(self.index, slice):
-            numbers = [whole_number("SelectDim", "index", i, None) for i in np.ravel(self.index)]
+            numbers = [as_int("SelectDim", "index", i, None) for i in np.ravel(self.index)]
             set_field(self, "index", tuple(numbers) if np.ndim(self.index) else numbers[0])
 
     def __hash__(self) -> int:
@@ -110,7 +110,7 @@ class SelectDim(Layer):
 
     def __call__(self, x: Value, params: Value, state: Value) -> tuple[Value, Value]:
         array = as_array(x.values if isinstance(x, Padded) else x)
-        axis = one_axis("the input", self.axis, array.shape)
+        axis = normalize_axis("the input", self.axis, array.shape)
         if isinstance(x, Padded) and axis < 2:
             return self._step_of_each(x, axis), state
         index = list(self.index) if isinstance(self.index, tuple) else self.index
@@ -150,12 +150,12 @@ class ReverseSequence(Layer):
 
     def __post_init__(self) -> None:
         if self.axis is not None:
-            set_field(self, "axis", whole_number("ReverseSequence", "axis", self.axis, None))
+            set_field(self, "axis", as_int("ReverseSequence", "axis", self.axis, None))
 
     def __call__(self, x: Value, params: Value, state: Value) -> tuple[Value, Value]:
         array = as_array(x.values if isinstance(x, Padded) else x)
         default = 0 if array.ndim == 1 else 1
-        axis = one_axis("the input", default if self.axis is None else self.axis, array.shape)
+        axis = normalize_axis("the input", default if self.axis is None else self.axis, array.shape)
         if not isinstance(x, Padded):
             return np.flip(array, axis), state
         if axis == 0:

@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 
 from .._core import Value
 from .._core.errors import ShapeError
-from ..ops._padded import Padded, common_mask, padded_like, zeroed
+from ..ops._padded import Padded, common_mask, padded_like, zero_padding
 
 Call = TypeVar("Call", bound=Callable[..., tuple[Value, Value]])
 
@@ -33,7 +33,7 @@ def stepwise(feature_axes: int | Callable[[Value], int]) -> Callable[[Call], Cal
                     )
             # Zeros going in keep NaN in the padding out of the parameters' gradients.
             mask = common_mask(batches)
-            arrays = [zeroed(i.values, mask) if isinstance(i, Padded) else i for i in items]
+            arrays = [zero_padding(i.values, mask) if isinstance(i, Padded) else i for i in items]
             y, state = call(self, tuple(arrays) if items is x else arrays[0], params, state)
             return padded_like(batches[0], y, mask), state
 

@@ -16,6 +16,7 @@ from ._activations import (
     mish,
     relu,
     relu6,
+    rrelu,
     selu,
     sigmoid,
     silu,
@@ -38,6 +39,7 @@ from ._convolution import (
 from ._dropout import alpha_dropout, dropout
 from ._indexing import gather, one_hot, scatter
 from ._linalg import solve_triangular
+from ._mel import mel_filters
 from ._normalization import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
 from ._pooling import (
     adaptive_lp_pool,
@@ -50,11 +52,10 @@ from ._pooling import (
     max_pool,
     mean_pool,
 )
-from ._random_activations import rrelu
 from ._resampling import pixel_shuffle, pixel_unshuffle, upsample
 from ._sampling import grid_sample, rotate
 from ._softmax import log_softmax, logsumexp, softmax
-from ._spectrograms import istft, mel_filters, stft
+from ._spectrograms import istft, stft
 
 __all__ = [
     "adaptive_lp_pool",

@@ -1,25 +1,40 @@
-"""Batched matrix products and attention."""
+"""Batched matrix products and attention.
+
+Long causal attention is computed in blocks of consecutive queries. A block gets only the keys that
+its last query sees, which skips most of the masked triangle of scores.
+"""
 
 import itertools
 import math
-from typing import Any
+from typing import Literal, TypedDict, Unpack, overload
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import BOOL, ArrayType, Shape, Value
 from .._core.errors import ArgumentTypeError, ShapeError
+from .._core.typing import Array, ArrayLike, Key, Operand, Scalar, Tree
 from .._numpy_api import wrap
 from .._primitives.barrier import barrier
 from ..random._keys import as_shape
+from ._arithmetic import ignore_float_errors, scaled
 from ._dropout import dropout_at
-from ._operands import broadcast_option, floating, quiet, rate, real, require, scalar, scaled
-from ._results import deliver
+from ._operands import as_floating, as_fraction, as_real, as_scalar, broadcast_option, require
+from ._results import as_result
 from ._softmax import softmax_of
 
 _ATTENTION = "scaled_dot_product_attention"
-_LEAST_BAND = 96
-_MOST_BANDS = 4
+_MIN_BLOCK_ROWS = 96
+_MAX_BLOCKS = 4
+
+
+class _AttentionOptions(TypedDict, total=False):
+    mask: ArrayLike | None
+    bias: ArrayLike | None
+    causal: bool
+    scale: Scalar | None
+    dropout: Scalar
+    dropout_key: Key | None
 
 
 def _batch_shape(*shapes: Shape) -> Shape | None:
@@ -31,11 +46,11 @@ def _batch_shape(*shapes: Shape) -> Shape | None:
     return common if min(map(len, shapes)) >= 2 else None
 
 
-def _product(left: Value, right: Value, batch: Shape, on_right: str = "kj") -> Value:
+def _stacked_matmul(left: Value, right: Value, batch: Shape, right_labels: str = "kj") -> Value:
     """Matrix products over `batch`. An operand shared along a batch axis simply lacks that label,
     so its gradient is one product, with no sum afterwards."""
     operands, labels = [], []
-    for operand, matrix in ((left, "ik"), (right, on_right)):
+    for operand, matrix in ((left, "ik"), (right, right_labels)):
         own = list(enumerate(operand.shape[:-2], len(batch) + 2 - len(operand.shape)))
         kept = [axis for axis, size in own if size == batch[axis]]
         operands.append(P.reshape(operand, (*[batch[axis] for axis in kept], *operand.shape[-2:])))
@@ -43,8 +58,8 @@ def _product(left: Value, right: Value, batch: Shape, on_right: str = "kj") -> V
     return P.contract(operands[0], operands[1], labels[0], labels[1], [*range(len(batch)), *"ij"])
 
 
-@quiet
-def batched_matmul(a: Any, b: Any, *, out: Any = None) -> Any:
+@ignore_float_errors
+def batched_matmul(a: ArrayLike, b: ArrayLike, *, out: Array | None = None) -> Array:
     """Multiply stacks of matrices, whose leading axes broadcast.
 
     Args:
@@ -60,18 +75,19 @@ def batched_matmul(a: Any, b: Any, *, out: Any = None) -> Any:
         (5, 2, 4)
     """
     what = "batched_matmul"
-    a, b = floating(what, a, b)
+    a, b = as_floating(what, a, b)
     batch = _batch_shape(a.shape, b.shape)
     if batch is None or a.shape[-1] != b.shape[-2]:
         raise ShapeError(
             f"{what}: expected shapes (..., M, K) and (..., K, N) whose leading axes broadcast, "
             f"got {a.shape} and {b.shape}."
         )
-    return deliver(what, _product(a, b, batch), out)
+    return as_result(what, _stacked_matmul(a, b, batch), out)
 
 
-def _grouped(query: Value, key: Value, value: Value) -> list[Value] | None:
-    """With the heads split into (shared head, member), if runs of query heads share a key head."""
+def _group_heads(query: Value, key: Value, value: Value) -> list[Value] | None:
+    """For grouped-query attention, the operands with their head axis split into (key head, query
+    head within its group). None if the heads are not grouped."""
     if min(len(x.shape) for x in (query, key, value)) < 3:
         return None
     heads, shared = query.shape[-3], key.shape[-3]
@@ -83,35 +99,35 @@ def _grouped(query: Value, key: Value, value: Value) -> list[Value] | None:
     ]
 
 
-def _mask(mask: Any, shape: Shape) -> Value:
-    if (dtype := real(_ATTENTION, mask).dtype) != BOOL:
+def _mask(mask: Operand, shape: Shape) -> Value:
+    if (dtype := as_real(_ATTENTION, mask).dtype) != BOOL:
         raise ArgumentTypeError(
             f"{_ATTENTION}: expected a boolean mask, true where a query may attend, got "
             f"{dtype}. Pass an additive mask as bias."
         )
-    return _option("mask", mask, ArrayType(shape, BOOL))
+    return _score_operand("mask", mask, ArrayType(shape, BOOL))
 
 
-def _option(name: str, item: Value, scores: ArrayType) -> Value:
-    """`item`, which must broadcast to the scores. It is cut into bands before it does, so that
-    neither it nor its gradient is ever as large as those."""
+def _score_operand(name: str, item: Value, scores: ArrayType) -> Value:
+    """A mask or bias, checked against the scores but left in its own shape. It is broadcast block
+    by block, so that neither it nor its gradient is ever as large as all the scores."""
     broadcast_option(_ATTENTION, name, item, scores)
-    own = real(_ATTENTION, item).shape
+    own = as_real(_ATTENTION, item).shape
     return broadcast_option(
         _ATTENTION, name, item, ArrayType((1, 1, *own)[-max(len(own), 2) :], scores.dtype)
     )
 
 
-def _band(option: Value, rows: range, columns: range, shape: Shape) -> Value:
-    for axis, run in ((-2, rows), (-1, columns)):
-        option = option if option.shape[axis] == 1 else _steps(option, run, axis)
-    return P.broadcast_to(option, shape)
+def _slice_to_block(operand: Value, rows: range, columns: range, shape: Shape) -> Value:
+    for axis, span in ((-2, rows), (-1, columns)):
+        operand = operand if operand.shape[axis] == 1 else _slice(operand, span, axis)
+    return P.broadcast_to(operand, shape)
 
 
-def _causal_bands(queries: int, keys: int) -> list[tuple[range, range]]:
-    """Runs of queries, each with the keys that its last one sees. No scores are computed for the
-    rest. More bands would skip more, but each has kernels of its own to compile."""
-    count = min(min(queries, keys) // _LEAST_BAND, _MOST_BANDS)
+def _causal_blocks(queries: int, keys: int) -> list[tuple[range, range]]:
+    """The queries and the keys of each block. More blocks would skip more of the scores, but each
+    has kernels of its own to compile."""
+    count = min(min(queries, keys) // _MIN_BLOCK_ROWS, _MAX_BLOCKS)
     if count < 2:
         return [(range(queries), range(keys))]
     step = round(min(queries, keys) / count / 32) * 32
@@ -119,50 +135,78 @@ def _causal_bands(queries: int, keys: int) -> list[tuple[range, range]]:
     return [(range(a, b), range(min(b, keys))) for a, b in itertools.pairwise(edges)]
 
 
-def _pairs(rows: Value, columns: Value, query: Value) -> list[Value]:
-    """Numbers for the queries and for the keys, each spread over all pairs of those."""
+def _outer_grid(rows: Value, columns: Value, query: Value) -> list[Value]:
+    """`rows` and `columns`, each broadcast to the shape of their outer product."""
     shape = (*rows.shape, *columns.shape)
-    if shape[-2] * shape[-1] >= _LEAST_BAND**2:
-        # Behind a barrier they are traced, so what is made from them is no constant of that shape.
+    if shape[-2] * shape[-1] >= _MIN_BLOCK_ROWS**2:
+        # A barrier with `query` makes them traced. Otherwise whatever is computed from them would
+        # be folded into a constant as large as the scores.
         _, rows, columns = barrier([P.stop_gradient(query), rows, columns])
     return [P.broadcast(rows, shape, (len(shape) - 1,)), P.broadcast_to(columns, shape)]
 
 
-def _numbers(run: range, dtype: type[np.integer]) -> Value:
-    return np.arange(run.start, run.stop, dtype=dtype)
+def _arange(span: range, dtype: type[np.integer]) -> Value:
+    return np.arange(span.start, span.stop, dtype=dtype)
 
 
-def _past(rows: range, columns: range, query: Value) -> Value:
-    asking, seen = _pairs(_numbers(rows, np.int32), _numbers(columns, np.int32), query)
-    return P.less_equal(seen, asking)
+def _causal_mask(rows: range, columns: range, query: Value) -> Value:
+    query_index, key_index = _outer_grid(_arange(rows, np.int32), _arange(columns, np.int32), query)
+    return P.less_equal(key_index, query_index)
 
 
-def _positions(shape: Shape, rows: range, columns: range, query: Value) -> Value:
-    """Where a band's scores lie among all scores, which have this `shape`."""
+def _flat_positions(shape: Shape, rows: range, columns: range, query: Value) -> Value:
+    """The flat index of each of a block's scores among all scores, which have this `shape`."""
     *leading, keys = as_shape(shape, _ATTENTION)
     starts = np.arange(math.prod(leading), dtype=np.uint32).reshape(leading) * np.uint32(keys)
     own = starts[..., rows.start : rows.stop]
-    return P.add(*_pairs(own, _numbers(columns, np.uint32), query))
+    return P.add(*_outer_grid(own, _arange(columns, np.uint32), query))
 
 
-def _steps(x: Value, run: range, axis: int = -2) -> Value:
-    return P.take_range(x, len(x.shape) + axis, run.start, run.stop)
+def _slice(x: Value, span: range, axis: int = -2) -> Value:
+    return P.take_range(x, len(x.shape) + axis, span.start, span.stop)
 
 
-@quiet
+@overload
 def scaled_dot_product_attention(
-    query: Any,
-    key: Any,
-    value: Any,
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
     *,
-    mask: Any = None,
-    bias: Any = None,
+    return_weights: Literal[False] = False,
+    **options: Unpack[_AttentionOptions],
+) -> Array: ...
+@overload
+def scaled_dot_product_attention(
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    *,
+    return_weights: Literal[True],
+    **options: Unpack[_AttentionOptions],
+) -> tuple[Array, Array]: ...
+@overload
+def scaled_dot_product_attention(
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    *,
+    return_weights: bool,
+    **options: Unpack[_AttentionOptions],
+) -> Tree: ...
+@ignore_float_errors
+def scaled_dot_product_attention(
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    *,
+    mask: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
     causal: bool = False,
-    scale: Any = None,
-    dropout: Any = 0.0,
-    dropout_key: Any = None,
+    scale: Scalar | None = None,
+    dropout: Scalar = 0.0,
+    dropout_key: Key | None = None,
     return_weights: bool = False,
-) -> Any:
+) -> Tree:
     """Attention: `softmax(scale * query @ key.T + bias) @ value`.
 
     Args:
@@ -187,8 +231,8 @@ def scaled_dot_product_attention(
         >>> print(ops.scaled_dot_product_attention(x, x, value, causal=True).ravel())
         [2. 3.]
     """
-    given = floating(_ATTENTION, query, key, value)
-    grouped = _grouped(*given)
+    given = as_floating(_ATTENTION, query, key, value)
+    grouped = _group_heads(*given)
     query, key, value = grouped or given
     batch = _batch_shape(query.shape, key.shape, value.shape)
     if batch is None or query.shape[-1] != key.shape[-1] or key.shape[-2] != value.shape[-2]:
@@ -198,41 +242,41 @@ def scaled_dot_product_attention(
         )
     heads = (*batch[:-2], batch[-2] * batch[-1]) if grouped else batch
     scale = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else scale
-    query = scaled(query, scalar(_ATTENTION, "scale", scale))
+    query = scaled(query, as_scalar(_ATTENTION, "scale", scale))
     query = P.broadcast_to(query, (*batch, *query.shape[-2:]))
     queries, keys = query.shape[-2], key.shape[-2]
     shape = (*heads, queries, keys)
     if bias is not None:
-        bias = _option("bias", bias, ArrayType(shape, query.dtype))
+        bias = _score_operand("bias", bias, ArrayType(shape, query.dtype))
     mask = None if mask is None else _mask(mask, shape)
-    p = rate(_ATTENTION, "dropout", dropout)
+    p = as_fraction(_ATTENTION, "dropout", dropout)
     if dropout_key is None:
         require(_ATTENTION, "dropout", p, P.equal(p, 0), "0 unless there is a dropout_key")
 
     def weights_of(rows: range, columns: range) -> Value:
-        products = _product(_steps(query, rows), _steps(key, columns), batch, "jk")
+        products = _stacked_matmul(_slice(query, rows), _slice(key, columns), batch, "jk")
         scores = P.reshape(products, (*heads, len(rows), len(columns)))
         if bias is not None:
-            scores = P.add(scores, _band(bias, rows, columns, scores.shape))
-        allowed = None if mask is None else _band(mask, rows, columns, scores.shape)
+            scores = P.add(scores, _slice_to_block(bias, rows, columns, scores.shape))
+        allowed = None if mask is None else _slice_to_block(mask, rows, columns, scores.shape)
         if causal:
-            past = P.broadcast_to(_past(rows, columns, query), scores.shape)
-            allowed = past if allowed is None else P.bitwise_and(allowed, past)
+            visible = P.broadcast_to(_causal_mask(rows, columns, query), scores.shape)
+            allowed = visible if allowed is None else P.bitwise_and(allowed, visible)
         if allowed is not None:
             scores = P.select(allowed, scores, -math.inf)
         weights = softmax_of(scores, (len(heads) + 1,), mask is not None or bias is not None)
         if dropout_key is None:
             return weights
-        return dropout_at(dropout_key, weights, p, _positions(shape, rows, columns, query))
+        return dropout_at(dropout_key, weights, p, _flat_positions(shape, rows, columns, query))
 
-    bands = [(range(queries), range(keys))]
+    blocks = [(range(queries), range(keys))]
     if causal and not return_weights:
-        bands = _causal_bands(queries, keys)
+        blocks = _causal_blocks(queries, keys)
     parts = []
-    for rows, columns in bands:
+    for rows, columns in blocks:
         weights = weights_of(rows, columns)
         factor = P.reshape(weights, (*batch, *weights.shape[-2:]))
-        parts.append(_product(factor, _steps(value, columns), batch))
+        parts.append(_stacked_matmul(factor, _slice(value, columns), batch))
     result = P.concatenate(parts, len(batch)) if len(parts) > 1 else parts[0]
     result = wrap(P.reshape(result, (*heads, *result.shape[-2:])))
     return (result, wrap(weights)) if return_weights else result

@@ -1,38 +1,30 @@
 """Convolutions, their gradients, and im2col."""
 
 import math
-from typing import Any
 
 from .. import _primitives as P
 from .._core import Shape, Value
 from .._core.errors import ArgumentError, ShapeError
+from .._core.typing import Array, ArrayLike, Operand, Scalar, ShapeLike
 from .._numpy_api import wrap
 from .._primitives.convolution import Sliding, convolution, convolution_input, convolution_weight
+from ._arithmetic import broadcast_along, ignore_float_errors, is_constant, scaled
 from ._geometry import (
+    PaddingLike,
+    PerAxis,
+    ints_per_axis,
     is_same,
-    per_axis,
     read_padding,
     read_sliding,
     read_window,
     spans,
     spatial_lengths,
 )
-from ._operands import (
-    as_tuple,
-    expect_shape,
-    floating,
-    is_constant,
-    quiet,
-    real,
-    scalar,
-    scaled,
-    spread_along,
-    whole_number,
-)
-from ._results import check_out, deliver
+from ._operands import as_floating, as_int, as_real, as_scalar, as_tuple, expect_shape
+from ._results import as_result, check_out
 
 
-def _kernel_window(what: str, x: Shape, w: Shape, stride: Any, dilation: Any) -> P.Window:
+def _kernel_window(what: str, x: Shape, w: Shape, stride: PerAxis, dilation: PerAxis) -> P.Window:
     if len(w) < 3 or len(x) != len(w):
         raise ShapeError(
             f"{what}: expected an input (N, C, *spatial) and a weight with two channel axes and a "
@@ -57,10 +49,16 @@ def _check_channels(what: str, x: Shape, w: Shape, groups: int, expected: int) -
 
 
 def _geometry(
-    what: str, x: Shape, w: Shape, stride: Any, padding: Any, dilation: Any, groups: Any
+    what: str,
+    x: Shape,
+    w: Shape,
+    stride: PerAxis,
+    padding: PaddingLike,
+    dilation: PerAxis,
+    groups: int,
 ) -> tuple[Sliding, int]:
     window = _kernel_window(what, x, w, stride, dilation)
-    groups = whole_number(what, "groups", groups)
+    groups = as_int(what, "groups", groups)
     _check_groups(what, groups, input=x[1], output=w[0])
     _check_channels(what, x, w, groups, w[1] * groups)
     return read_sliding(what, x[2:], window, padding), groups
@@ -70,24 +68,24 @@ def _flipped(w: Value, flip: bool) -> Value:
     return P.flip(w, range(2, len(w.shape))) if flip else w
 
 
-def _biased(what: str, y: Value, bias: Value | None) -> Value:
+def _add_bias(what: str, y: Value, bias: Value | None) -> Value:
     expect_shape(what, "bias", bias, y.shape[1:2])
-    return y if bias is None else P.add(y, spread_along(bias, y.shape, [1]))
+    return y if bias is None else P.add(y, broadcast_along(bias, y.shape, [1]))
 
 
-@quiet
+@ignore_float_errors
 def conv(
-    x: Any,
-    w: Any,
-    bias: Any = None,
+    x: ArrayLike,
+    w: ArrayLike,
+    bias: ArrayLike | None = None,
     *,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    stride: PerAxis = 1,
+    padding: PaddingLike = 0,
+    dilation: PerAxis = 1,
     groups: int = 1,
     flip: bool = False,
-    out: Any = None,
-) -> Any:
+    out: Array | None = None,
+) -> Array:
     """Slide a kernel over the spatial axes. This is cross-correlation, as in PyTorch.
 
     Args:
@@ -114,23 +112,23 @@ def conv(
         [[[ 2. -1.  4.]]]
     """
     what = "conv"
-    x, w, bias = floating(what, x, w, optional=[bias])
+    x, w, bias = as_floating(what, x, w, optional=[bias])
     geometry = _geometry(what, x.shape, w.shape, stride, padding, dilation, groups)
-    return deliver(what, _biased(what, convolution(x, _flipped(w, flip), *geometry), bias), out)
+    return as_result(what, _add_bias(what, convolution(x, _flipped(w, flip), *geometry), bias), out)
 
 
-@quiet
+@ignore_float_errors
 def depthwise_conv(
-    x: Any,
-    w: Any,
-    bias: Any = None,
+    x: ArrayLike,
+    w: ArrayLike,
+    bias: ArrayLike | None = None,
     *,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    stride: PerAxis = 1,
+    padding: PaddingLike = 0,
+    dilation: PerAxis = 1,
     flip: bool = False,
-    out: Any = None,
-) -> Any:
+    out: Array | None = None,
+) -> Array:
     """Convolve each channel on its own: `conv` with one group a channel.
 
     Args:
@@ -154,17 +152,17 @@ def depthwise_conv(
         (1, 6, 6, 6)
     """
     what = "depthwise_conv"
-    x, w, bias = floating(what, x, w, optional=[bias])
+    x, w, bias = as_floating(what, x, w, optional=[bias])
     spatial_lengths(what, x.shape)
     geometry = _geometry(what, x.shape, w.shape, stride, padding, dilation, x.shape[1])
-    return deliver(what, _biased(what, convolution(x, _flipped(w, flip), *geometry), bias), out)
+    return as_result(what, _add_bias(what, convolution(x, _flipped(w, flip), *geometry), bias), out)
 
 
 def _transposed_sliding(
-    what: str, counts: Shape, window: P.Window, padding: Any, output_padding: Any
+    what: str, counts: Shape, window: P.Window, padding: PaddingLike, output_padding: PerAxis
 ) -> Sliding:
-    """The sliding of the convolution whose output has spatial shape `counts`."""
-    extras = per_axis(what, "output_padding", output_padding, len(counts), 0)
+    """The geometry of the forward convolution whose output has the spatial shape `counts`."""
+    extras = ints_per_axis(what, "output_padding", output_padding, len(counts), 0)
     limits = tuple(map(max, window.stride, window.dilation))
     if any(extra >= limit for extra, limit in zip(extras, limits, strict=True)):
         raise ArgumentError(
@@ -184,19 +182,19 @@ def _transposed_sliding(
     return Sliding(lengths, window, pairs)
 
 
-@quiet
+@ignore_float_errors
 def conv_transpose(
-    x: Any,
-    w: Any,
-    bias: Any = None,
+    x: ArrayLike,
+    w: ArrayLike,
+    bias: ArrayLike | None = None,
     *,
-    stride: Any = 1,
-    padding: Any = 0,
-    output_padding: Any = 0,
-    dilation: Any = 1,
+    stride: PerAxis = 1,
+    padding: PaddingLike = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
     groups: int = 1,
-    out: Any = None,
-) -> Any:
+    out: Array | None = None,
+) -> Array:
     """The transpose of `conv`: each input element adds a copy of the kernel to the result.
 
     Args:
@@ -224,48 +222,52 @@ def conv_transpose(
         [[[1. 1. 2. 2.]]]
     """
     what = "conv_transpose"
-    x, w, bias = floating(what, x, w, optional=[bias])
+    x, w, bias = as_floating(what, x, w, optional=[bias])
     window = _kernel_window(what, x.shape, w.shape, stride, dilation)
-    groups = whole_number(what, "groups", groups)
+    groups = as_int(what, "groups", groups)
     _check_groups(what, groups, input=x.shape[1])
     _check_channels(what, x.shape, w.shape, groups, w.shape[0])
     sliding = _transposed_sliding(what, x.shape[2:], window, padding, output_padding)
     # An output_padding of a stride or more makes room for windows that the input does not have.
-    absent = [(0, fit - given) for fit, given in zip(sliding.counts, x.shape[2:], strict=True)]
-    y = convolution_input(w, P.pad(x, [(0, 0), (0, 0), *absent]), sliding, groups)
-    return deliver(what, _biased(what, y, bias), out)
+    missing_windows = [
+        (0, fit - given) for fit, given in zip(sliding.counts, x.shape[2:], strict=True)
+    ]
+    y = convolution_input(w, P.pad(x, [(0, 0), (0, 0), *missing_windows]), sliding, groups)
+    return as_result(what, _add_bias(what, y, bias), out)
 
 
-def _read_shape(what: str, name: str, shape: Any) -> Shape:
-    return tuple(whole_number(what, name, size, 0) for size in as_tuple(shape))
+def _read_shape(what: str, name: str, shape: Operand) -> Shape:
+    return tuple(as_int(what, name, size, 0) for size in as_tuple(shape))
 
 
-def _accumulated(what: str, result: Value, out: Any, alpha: Any, beta: Any) -> Any:
-    result, beta = scaled(result, scalar(what, "alpha", alpha)), scalar(what, "beta", beta)
+def _accumulated(what: str, result: Value, out: Array | None, alpha: Scalar, beta: Scalar) -> Array:
+    result, beta = scaled(result, as_scalar(what, "alpha", alpha)), as_scalar(what, "beta", beta)
     if out is None or is_constant(beta, 0):
-        return deliver(what, result, out)
+        return as_result(what, result, out)
     check_out(what, out, result.shape, result.dtype)
-    result, old = floating(what, wrap(result), out)
+    result, old = as_floating(what, wrap(result), out)
     # As in BLAS, beta=0 overwrites whatever was there.
-    junk = P.bitwise_and(P.broadcast_to(P.equal(beta, 0), old.shape), P.invert(P.is_finite(old)))
-    return deliver(what, P.add(result, scaled(P.select(junk, 0, old), beta)), out)
+    overwritten = P.bitwise_and(
+        P.broadcast_to(P.equal(beta, 0), old.shape), P.invert(P.is_finite(old))
+    )
+    return as_result(what, P.add(result, scaled(P.select(overwritten, 0, old), beta)), out)
 
 
-@quiet
+@ignore_float_errors
 def conv_grad_input(
-    dy: Any,
-    w: Any,
-    input_shape: Any,
+    dy: ArrayLike,
+    w: ArrayLike,
+    input_shape: ShapeLike,
     *,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    stride: PerAxis = 1,
+    padding: PaddingLike = 0,
+    dilation: PerAxis = 1,
     groups: int = 1,
     flip: bool = False,
-    out: Any = None,
-    alpha: Any = 1,
-    beta: Any = 0,
-) -> Any:
+    out: Array | None = None,
+    alpha: Scalar = 1,
+    beta: Scalar = 0,
+) -> Array:
     """The gradient of `conv` by its input.
 
     Args:
@@ -289,7 +291,7 @@ def conv_grad_input(
         [[[1. 3. 2.]]]
     """
     what = "conv_grad_input"
-    dy, w = floating(what, dy, w)
+    dy, w = as_floating(what, dy, w)
     shape = _read_shape(what, "input_shape", input_shape)
     sliding, groups = _geometry(what, shape, w.shape, stride, padding, dilation, groups)
     expect_shape(what, "dy", dy, (shape[0], w.shape[0], *sliding.counts))
@@ -297,21 +299,21 @@ def conv_grad_input(
     return _accumulated(what, gradient, out, alpha, beta)
 
 
-@quiet
+@ignore_float_errors
 def conv_grad_weight(
-    x: Any,
-    dy: Any,
-    weight_shape: Any,
+    x: ArrayLike,
+    dy: ArrayLike,
+    weight_shape: ShapeLike,
     *,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    stride: PerAxis = 1,
+    padding: PaddingLike = 0,
+    dilation: PerAxis = 1,
     groups: int = 1,
     flip: bool = False,
-    out: Any = None,
-    alpha: Any = 1,
-    beta: Any = 0,
-) -> Any:
+    out: Array | None = None,
+    alpha: Scalar = 1,
+    beta: Scalar = 0,
+) -> Array:
     """The gradient of `conv` by its weight.
 
     Args:
@@ -336,7 +338,7 @@ def conv_grad_weight(
         [[[3. 5.]]]
     """
     what = "conv_grad_weight"
-    x, dy = floating(what, x, dy)
+    x, dy = as_floating(what, x, dy)
     shape = _read_shape(what, "weight_shape", weight_shape)
     sliding, groups = _geometry(what, x.shape, shape, stride, padding, dilation, groups)
     expect_shape(what, "dy", dy, (x.shape[0], shape[0], *sliding.counts))
@@ -349,10 +351,16 @@ def _swap_trailing(x: Value, rank: int) -> Value:
     return P.transpose(x, [0, 1, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank)])
 
 
-@quiet
+@ignore_float_errors
 def unfold(
-    x: Any, window: Any, *, stride: Any = 1, padding: Any = 0, dilation: Any = 1, out: Any = None
-) -> Any:
+    x: ArrayLike,
+    window: PerAxis,
+    *,
+    stride: PerAxis = 1,
+    padding: PaddingLike = 0,
+    dilation: PerAxis = 1,
+    out: Array | None = None,
+) -> Array:
     """Copy each sliding window into a column, which is also called im2col.
 
     Args:
@@ -375,25 +383,25 @@ def unfold(
          [3. 2. 6.]]
     """
     what = "unfold"
-    x = real(what, x)
+    x = as_real(what, x)
     lengths = spatial_lengths(what, x.shape)
-    window = read_window(what, len(lengths), window, stride, dilation)
-    sliding = read_sliding(what, lengths, window, padding)
-    shape = (x.shape[0], x.shape[1] * math.prod(window.size), math.prod(sliding.counts))
-    return deliver(what, P.reshape(_swap_trailing(sliding.windows(x), len(lengths)), shape), out)
+    kernel = read_window(what, len(lengths), window, stride, dilation)
+    sliding = read_sliding(what, lengths, kernel, padding)
+    shape = (x.shape[0], x.shape[1] * math.prod(kernel.size), math.prod(sliding.counts))
+    return as_result(what, P.reshape(_swap_trailing(sliding.windows(x), len(lengths)), shape), out)
 
 
-@quiet
+@ignore_float_errors
 def fold(
-    x: Any,
-    size: Any,
-    window: Any,
+    x: ArrayLike,
+    size: PerAxis,
+    window: PerAxis,
     *,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    out: Any = None,
-) -> Any:
+    stride: PerAxis = 1,
+    padding: PaddingLike = 0,
+    dilation: PerAxis = 1,
+    out: Array | None = None,
+) -> Array:
     """The transpose of `unfold`: put columns back as windows, and add where they overlap.
 
     Args:
@@ -414,14 +422,14 @@ def fold(
         [[[1. 2. 2. 1.]]]
     """
     what = "fold"
-    x = real(what, x)
+    x = as_real(what, x)
     rank = max(len(as_tuple(size)), len(as_tuple(window)), 1)
-    window = read_window(what, rank, window, stride, dilation)
-    sliding = read_sliding(what, per_axis(what, "size", size, rank), window, padding)
-    area, count = math.prod(window.size), math.prod(sliding.counts)
+    kernel = read_window(what, rank, window, stride, dilation)
+    sliding = read_sliding(what, ints_per_axis(what, "size", size, rank), kernel, padding)
+    area, count = math.prod(kernel.size), math.prod(sliding.counts)
     if len(x.shape) != 3 or x.shape[1] % area or x.shape[2] != count:
         raise ShapeError(
             f"{what}: expected an input of shape (N, C * {area}, {count}), got {x.shape}."
         )
-    columns = P.reshape(x, (x.shape[0], x.shape[1] // area, *window.size, *sliding.counts))
-    return deliver(what, sliding.overlaid(_swap_trailing(columns, rank)), out)
+    columns = P.reshape(x, (x.shape[0], x.shape[1] // area, *kernel.size, *sliding.counts))
+    return as_result(what, sliding.overlaid(_swap_trailing(columns, rank)), out)

@@ -1,46 +1,42 @@
 """Dropout. The mask is an ordinary value, so the backward pass uses the forward pass's."""
 
-from typing import Any
-
 from .. import _primitives as P
 from .._core import Shape, Value
+from .._core.typing import Array, ArrayLike, Axis, Key, Scalar
 from .._numpy_api import unwrap, wrap
 from ..random import bernoulli
 from ..random._draws import bernoulli_at
+from ._arithmetic import broadcast_along, broadcast_like, ignore_float_errors, is_constant, scaled
 from ._formulas import SELU_ALPHA, SELU_SCALE
-from ._operands import floating, is_constant, quiet, rate, scaled, some_axes, spread, spread_along
-from ._results import deliver
+from ._operands import as_floating, as_fraction, normalize_axes
+from ._results import as_result
 
 
-def _dropped(key: Any, p: Value, shape: Shape, axes: Shape) -> Value:
+def _drop_mask(key: Key, p: Value, shape: Shape, axes: Shape) -> Value:
     mask = bernoulli(key, wrap(P.stop_gradient(p)), tuple(shape[axis] for axis in axes))
-    return spread_along(unwrap(mask), shape, axes)
+    return broadcast_along(unwrap(mask), shape, axes)
 
 
-def _kept_share(p: Value) -> Value:
+def _keep_probability(p: Value) -> Value:
     """1 - p, as a divisor: when nothing is kept, any finite one will do."""
     return P.select(P.equal(p, 1), 1, P.subtract(1, p))
 
 
-def dropout_of(key: Any, x: Value, p: Value, axes: Shape) -> Value:
-    if is_constant(p, 0):
-        return x
-    return _without(_dropped(key, p, x.shape, axes), x, p)
-
-
 def dropout_at(key: Value, x: Value, p: Value, positions: Value) -> Value:
-    """`dropout_of` a larger array, of which `x` holds the elements at these flat positions."""
+    """Dropout on part of a larger array: `x` holds its elements at these flat positions."""
     if is_constant(p, 0):
         return x
-    return _without(bernoulli_at(key, wrap(P.stop_gradient(p)), positions), x, p)
+    return _apply_mask(bernoulli_at(key, wrap(P.stop_gradient(p)), positions), x, p)
 
 
-def _without(dropped: Value, x: Value, p: Value) -> Value:
-    return P.select(dropped, 0, scaled(x, P.divide(1, _kept_share(p))))
+def _apply_mask(dropped: Value, x: Value, p: Value) -> Value:
+    return P.select(dropped, 0, scaled(x, P.divide(1, _keep_probability(p))))
 
 
-@quiet
-def dropout(key: Any, x: Any, p: Any, *, axes: Any = None, out: Any = None) -> Any:
+@ignore_float_errors
+def dropout(
+    key: Key, x: ArrayLike, p: Scalar, *, axes: Axis | None = None, out: Array | None = None
+) -> Array:
     """Zero each element with probability `p`, and divide the others by `1 - p`.
 
     Args:
@@ -59,13 +55,16 @@ def dropout(key: Any, x: Any, p: Any, *, axes: Any = None, out: Any = None) -> A
         [0. 2.]
     """
     what = "dropout"
-    (x,) = floating(what, x)
-    y = dropout_of(key, x, rate(what, "the rate p", p), some_axes(what, axes, x.shape))
-    return deliver(what, y, out)
+    (x,) = as_floating(what, x)
+    p, varying = as_fraction(what, "the rate p", p), normalize_axes(what, axes, x.shape)
+    y = x if is_constant(p, 0) else _apply_mask(_drop_mask(key, p, x.shape, varying), x, p)
+    return as_result(what, y, out)
 
 
-@quiet
-def alpha_dropout(key: Any, x: Any, p: Any, *, axes: Any = None, out: Any = None) -> Any:
+@ignore_float_errors
+def alpha_dropout(
+    key: Key, x: ArrayLike, p: Scalar, *, axes: Axis | None = None, out: Array | None = None
+) -> Array:
     """Dropout for `selu` networks, which keeps a mean of 0 and a variance of 1.
 
     Args:
@@ -85,12 +84,14 @@ def alpha_dropout(key: Any, x: Any, p: Any, *, axes: Any = None, out: Any = None
         1.0
     """
     what = "alpha_dropout"
-    (x,) = floating(what, x)
-    p, axes = rate(what, "the rate p", p), some_axes(what, axes, x.shape)
+    (x,) = as_floating(what, x)
+    p, varying = as_fraction(what, "the rate p", p), normalize_axes(what, axes, x.shape)
     if is_constant(p, 0):
-        return deliver(what, x, out)
-    floor = -SELU_ALPHA * SELU_SCALE
-    variance = P.multiply(_kept_share(p), P.add(P.multiply(p, floor**2), 1))
-    y = P.select(_dropped(key, p, x.shape, axes), floor, x)
-    y = scaled(P.subtract(y, spread(P.multiply(p, floor), y)), P.divide(1, P.sqrt(variance)))
-    return deliver(what, y, out)
+        return as_result(what, x, out)
+    saturation = -SELU_ALPHA * SELU_SCALE
+    variance = P.multiply(_keep_probability(p), P.add(P.multiply(p, saturation**2), 1))
+    y = P.select(_drop_mask(key, p, x.shape, varying), saturation, x)
+    y = scaled(
+        P.subtract(y, broadcast_like(P.multiply(p, saturation), y)), P.divide(1, P.sqrt(variance))
+    )
+    return as_result(what, y, out)

@@ -1,22 +1,16 @@
 """The formulas that activations and losses are made of, on unwrapped values.
 
-Where a formula has two branches, each is analytic up to and including the seam, so that smooth
-functions stay smooth to every order. An unused branch gets a harmless input, or its infinite slope
-would turn a zero cotangent into NaN.
+Where a formula has two branches, each is still analytic at the point where they meet, so that the
+derivatives of every order are right there. The unused branch gets a harmless input, since an
+infinite slope in it would turn a zero cotangent into NaN.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from .. import _primitives as P
 from .._core import Value
-from ._operands import (
-    is_constant,
-    require,
-    scalar,
-    scaled,
-)
+from ._arithmetic import is_constant, scaled
 
 SELU_ALPHA = 1.6732632423543772
 SELU_SCALE = 1.0507009873554805
@@ -28,7 +22,7 @@ def rectified(x: Value) -> Value:
     return P.select(P.less_equal(x, 0), 0, x)
 
 
-def clipped(x: Value, low: Any, high: Any) -> Value:
+def clipped(x: Value, low: Value, high: Value) -> Value:
     """Keeps NaN, and has slope 0 at both corners."""
     return P.select(P.less_equal(x, low), low, P.select(P.less_equal(high, x), high, x))
 
@@ -52,15 +46,10 @@ def gated(x: Value, gate: Callable[[Value], Value], limit: float = SATURATED) ->
     return P.select(P.less_equal(limit, x), x, P.multiply(near, gate(near)))
 
 
-def exponential_below_zero(x: Value, curve: Callable[[Value], Value]) -> Value:
+def identity_above_zero(x: Value, curve: Callable[[Value], Value]) -> Value:
+    """x above zero, and curve(x) elsewhere."""
     above = P.less(0, x)
     return P.select(above, x, curve(P.select(above, 0, x)))
-
-
-def nonzero(what: str, name: str, item: Any) -> Value:
-    value = scalar(what, name, item)
-    require(what, name, value, P.not_equal(value, 0), "other than zero")
-    return value
 
 
 def stretched(function: Callable[[Value], Value], x: Value, width: Value) -> Value:
@@ -70,7 +59,7 @@ def stretched(function: Callable[[Value], Value], x: Value, width: Value) -> Val
     return scaled(function(scaled(x, P.divide(1, width))), width)
 
 
-def approximate_normal_distribution(x: Value) -> Value:
+def approximate_normal_cdf(x: Value) -> Value:
     # (1 + tanh(u)) / 2 is logistic(2 u).
     slope = 2 * math.sqrt(2 / math.pi)
     return P.logistic(P.multiply(x, P.add(P.multiply(P.square(x), 0.044715 * slope), slope)))

@@ -1,12 +1,19 @@
 """Reading the options that say how a window slides."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeAlias
 
 from .. import _primitives as P
-from .._core import Shape, Value
+from .._core import Shape
 from .._core.errors import ArgumentError, ShapeError
+from .._core.typing import Operand
 from .._primitives.convolution import Padding, Sliding
-from ._operands import as_tuple, is_sequence, whole_number
+from ._operands import as_int, as_tuple, is_sequence
+
+# One number for all spatial axes, or one for each.
+PerAxis: TypeAlias = int | Sequence[int]
+# That, or `(before, after)` pairs among the numbers, or "same" or "valid".
+PaddingLike: TypeAlias = int | str | Sequence[int | Sequence[int]]
 
 
 def spatial_lengths(what: str, shape: Shape) -> Shape:
@@ -18,7 +25,7 @@ def spatial_lengths(what: str, shape: Shape) -> Shape:
     return shape[2:]
 
 
-def each_axis(what: str, name: str, item: Any, rank: int) -> tuple[Any, ...]:
+def per_axis(what: str, name: str, item: Operand, rank: int) -> tuple[Operand, ...]:
     items = tuple(item) if is_sequence(item) else (item,) * rank
     if len(items) != rank:
         raise ShapeError(
@@ -28,15 +35,17 @@ def each_axis(what: str, name: str, item: Any, rank: int) -> tuple[Any, ...]:
     return items
 
 
-def per_axis(what: str, name: str, item: Any, rank: int, least: int = 1) -> Shape:
-    return tuple(whole_number(what, name, n, least) for n in each_axis(what, name, item, rank))
+def ints_per_axis(what: str, name: str, item: Operand, rank: int, least: int = 1) -> Shape:
+    return tuple(as_int(what, name, n, least) for n in per_axis(what, name, item, rank))
 
 
-def read_window(what: str, rank: int, size: Any, stride: Any, dilation: Any) -> P.Window:
+def read_window(
+    what: str, rank: int, size: Operand, stride: PerAxis, dilation: PerAxis
+) -> P.Window:
     return P.Window(
-        per_axis(what, "the window", size, rank),
-        per_axis(what, "stride", stride, rank),
-        per_axis(what, "dilation", dilation, rank),
+        ints_per_axis(what, "the window", size, rank),
+        ints_per_axis(what, "stride", stride, rank),
+        ints_per_axis(what, "dilation", dilation, rank),
     )
 
 
@@ -45,11 +54,11 @@ def spans(window: P.Window) -> Shape:
     return tuple(d * (k - 1) + 1 for k, d in zip(window.size, window.dilation, strict=True))
 
 
-def is_same(padding: Any) -> bool:
+def is_same(padding: PaddingLike) -> bool:
     return isinstance(padding, str) and padding == "same"
 
 
-def read_padding(what: str, padding: Any, lengths: Shape, window: P.Window) -> Padding:
+def read_padding(what: str, padding: PaddingLike, lengths: Shape, window: P.Window) -> Padding:
     if is_same(padding):
         totals = [
             max((length - 1) // stride * stride + span - length, 0)
@@ -58,19 +67,19 @@ def read_padding(what: str, padding: Any, lengths: Shape, window: P.Window) -> P
         return tuple((total // 2, total - total // 2) for total in totals)
     if isinstance(padding, str) and padding == "valid":
         padding = 0
-    entries = [as_tuple(entry) for entry in each_axis(what, "padding", padding, len(lengths))]
+    entries = [as_tuple(entry) for entry in per_axis(what, "padding", padding, len(lengths))]
     if isinstance(padding, str) or any(len(entry) not in (1, 2) for entry in entries):
         raise ArgumentError(
             f'{what}: expected "valid", "same", numbers or (before, after) pairs for padding, '
             f"got {padding!r}."
         )
     return tuple(
-        (whole_number(what, "padding", entry[0], 0), whole_number(what, "padding", entry[-1], 0))
+        (as_int(what, "padding", entry[0], 0), as_int(what, "padding", entry[-1], 0))
         for entry in entries
     )
 
 
-def read_sliding(what: str, lengths: Shape, window: P.Window, padding: Any) -> Sliding:
+def read_sliding(what: str, lengths: Shape, window: P.Window, padding: PaddingLike) -> Sliding:
     return checked_sliding(
         what, Sliding(lengths, window, read_padding(what, padding, lengths, window))
     )
@@ -83,10 +92,3 @@ def checked_sliding(what: str, sliding: Sliding) -> Sliding:
             f"input, {sliding.padded_lengths}. Use a smaller kernel or more padding."
         )
     return sliding
-
-
-def taken(x: Value, axis: int, index: Any) -> Value:
-    """np.take(x, index, axis) for a constant index in range."""
-    rows = P.gather(P.move_axis(x, axis, 0), [index])
-    new, old = range(index.ndim), range(index.ndim, len(rows.shape))
-    return P.transpose(rows, [*old[:axis], *new, *old[axis:]])

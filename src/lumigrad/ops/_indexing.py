@@ -1,15 +1,15 @@
 """Gather, scatter and one-hot encoding, all with checked indices."""
 
-from typing import Any
-
 import numpy as np
 
 from .. import _primitives as P
 from .._core import INT64, Shape, Value, concrete, full
 from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError, ShapeError
+from .._core.typing import Array, ArrayLike, DTypeLike, Operand
 from .._numpy_api import is_weak, unwrap, wrap
-from ._operands import integers, one_axis, quiet, real, spread_along, whole_number
-from ._results import check_out, deliver
+from ._arithmetic import broadcast_along, ignore_float_errors
+from ._operands import as_int, as_integers, as_real, normalize_axis
+from ._results import as_result, check_out
 
 # The operation that combines the values bound for one slot.
 _COMBINED_BY = {
@@ -50,8 +50,10 @@ def matches_label(labels: Value, shape: Shape, axis: int) -> Value:
     )
 
 
-@quiet
-def one_hot(labels: Any, classes: int, *, axis: int = -1, dtype: Any = np.float32) -> Any:
+@ignore_float_errors
+def one_hot(
+    labels: ArrayLike, classes: int, *, axis: int = -1, dtype: DTypeLike = np.float32
+) -> Array:
     """Encode labels as ones at their positions along a new axis, and zeros elsewhere.
 
     Args:
@@ -72,16 +74,16 @@ def one_hot(labels: Any, classes: int, *, axis: int = -1, dtype: Any = np.float3
         raise ArgumentTypeError(
             f"one_hot: expected a real or boolean dtype, got {np.dtype(dtype)}."
         )
-    labels = integers("one_hot", "labels", labels)
-    classes = whole_number("one_hot", "classes", classes)
-    axis = one_axis("one_hot", axis, (*labels.shape, classes))
+    labels = as_integers("one_hot", "labels", labels)
+    classes = as_int("one_hot", "classes", classes)
+    axis = normalize_axis("one_hot", axis, (*labels.shape, classes))
     check_labels("one_hot", labels, classes)
     shape = (*labels.shape[:axis], classes, *labels.shape[axis:])
     return wrap(P.cast(matches_label(labels, shape, axis), dtype))
 
 
-@quiet
-def gather(src: Any, index: Any, *, out: Any = None) -> Any:
+@ignore_float_errors
+def gather(src: ArrayLike, index: ArrayLike, *, out: Array | None = None) -> Array:
     """Take rows: `src[index]` along axis 0.
 
     Compiled code replays it for any index, even if `src` is a plain array.
@@ -98,15 +100,15 @@ def gather(src: Any, index: Any, *, out: Any = None) -> Any:
         >>> print(ops.gather(np.array([10, 20, 30]), np.array([2, 2, 0])))
         [30 30 10]
     """
-    src, index = unwrap(src, "gather"), integers("gather", "index", index)
+    src, index = unwrap(src, "gather"), as_integers("gather", "index", index)
     if not src.shape:
         raise ShapeError("gather: expected src with at least one axis, got a scalar.")
-    return deliver("gather", P.gather(src, [P.checked_index(index, src.shape[0], "gather")]), out)
+    return as_result("gather", P.gather(src, [P.checked_index(index, src.shape[0], "gather")]), out)
 
 
-def _updates(op: str, src: Any, index: Value, out: Any) -> Value:
+def _updates(op: str, src: Operand, index: Value, out: Operand) -> Value:
     """`src` with one row for each index, in the dtype of the result."""
-    value = real("scatter", src)
+    value = as_real("scatter", src)
     has_out = hasattr(out, "dtype") and getattr(out, "shape", ()) != ()
     if not value.shape:
         value = P.broadcast_to(value, (*index.shape, *(out.shape[1:] if has_out else ())))
@@ -125,9 +127,9 @@ def _updates(op: str, src: Any, index: Value, out: Any) -> Value:
     return P.cast(value, np.result_type(*kinds))
 
 
-def _slots(index: Value, size: Any, out: Any) -> int:
+def _output_length(index: Value, size: Operand, out: Array | None) -> int:
     if size is not None:
-        return whole_number("scatter", "size", size, 0)
+        return as_int("scatter", "size", size, 0)
     if out is not None:
         return next(iter(getattr(out, "shape", ())), 0)
     if 0 in index.shape:
@@ -138,7 +140,7 @@ def _slots(index: Value, size: Any, out: Any) -> int:
 
 def _counts(index: Value, shape: Shape, dtype: np.dtype) -> Value:
     counts = P.scatter("add", full(shape[:1], 0, INT64), full(index.shape, 1, INT64), [index])
-    return spread_along(P.cast(counts, dtype), shape, [0])
+    return broadcast_along(P.cast(counts, dtype), shape, [0])
 
 
 def _scattered(op: str, start: Value | None, updates: Value, index: Value, shape: Shape) -> Value:
@@ -156,8 +158,10 @@ def _scattered(op: str, start: Value | None, updates: Value, index: Value, shape
     return P.select(P.equal(_counts(index, shape, INT64), 0), 0, extremes)
 
 
-@quiet
-def scatter(op: str, src: Any, index: Any, *, size: int | None = None, out: Any = None) -> Any:
+@ignore_float_errors
+def scatter(
+    op: str, src: ArrayLike, index: ArrayLike, *, size: int | None = None, out: Array | None = None
+) -> Array:
     """Combine each row of `src` into the slot that `index` names, along axis 0.
 
     Args:
@@ -179,12 +183,12 @@ def scatter(op: str, src: Any, index: Any, *, size: int | None = None, out: Any 
         raise ArgumentError(
             f"scatter: expected one of {', '.join(_COMBINED_BY)} for op, got {op!r}."
         )
-    index = integers("scatter", "index", index)
+    index = as_integers("scatter", "index", index)
     updates = _updates(op, src, index, out)
-    shape = (_slots(index, size, out), *updates.shape[len(index.shape) :])
+    shape = (_output_length(index, size, out), *updates.shape[len(index.shape) :])
     start = None
     if out is not None:
         check_out("scatter", out, shape, updates.dtype)
         start = P.cast(unwrap(out), updates.dtype)
     index = P.checked_index(index, shape[0], "scatter")
-    return deliver("scatter", _scattered(op, start, updates, index, shape), out)
+    return as_result("scatter", _scattered(op, start, updates, index, shape), out)

@@ -1,14 +1,13 @@
 """The linear algebra that NumPy lacks."""
 
-from numpy.typing import ArrayLike
-
 from .._core import Value
+from .._core.typing import Array, ArrayLike
 from .._numpy_api import wrap
 from .._numpy_api.linalg import solve_with
 from .._primitives import linalg
 
 
-def solve_triangular(a: ArrayLike, b: ArrayLike, *, lower: bool = False) -> Value:
+def solve_triangular(a: ArrayLike, b: ArrayLike, *, lower: bool = False) -> Array:
     """Solve `a @ x == b` for a triangular `a`, in n² steps for each column of `b`.
 
     Args:

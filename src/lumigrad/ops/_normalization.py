@@ -2,29 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, overload
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import Shape, Tracer, Value, device_of
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._core.typing import Array, ArrayLike, Operand, Scalar, ShapeLike, Tree
 from .._numpy_api import wrap
 from .._primitives.standardizing import standardize
-from ._operands import (
-    as_tuple,
-    expect_shape,
-    floating,
-    mean,
-    non_negative,
-    quiet,
-    rate,
-    scaled,
-    spread,
-    spread_along,
-    whole_number,
-)
-from ._results import deliver_all
+from ._arithmetic import broadcast_along, broadcast_like, ignore_float_errors, mean, scaled
+from ._operands import as_floating, as_fraction, as_int, as_non_negative, as_tuple, expect_shape
+from ._results import as_results
 
 
 class _Moments(NamedTuple):
@@ -47,24 +37,28 @@ def _moments(x: Value, axes: Sequence[int]) -> _Moments:
     return _Moments(centered, P.add(estimate, error), P.select(P.less(variance, 0), 0, variance))
 
 
-def _inverse_deviation(what: str, variance: Value, eps: Any) -> Value:
-    return P.divide(1, P.sqrt(P.add(variance, spread(non_negative(what, "eps", eps), variance))))
+def _inverse_deviation(what: str, variance: Value, eps: Scalar) -> Value:
+    return P.divide(
+        1, P.sqrt(P.add(variance, broadcast_like(as_non_negative(what, "eps", eps), variance)))
+    )
 
 
-def _divided(what: str, x: Value, variance: Value, axes: Sequence[int], eps: Any) -> Value:
+def _divide_by_deviation(
+    what: str, x: Value, variance: Value, axes: Sequence[int], eps: Scalar
+) -> Value:
     return P.multiply(x, P.broadcast(_inverse_deviation(what, variance, eps), x.shape, axes))
 
 
-def _standardized(what: str, x: Value, axes: Sequence[int], eps: Any) -> Value:
+def _standardized(what: str, x: Value, axes: Sequence[int], eps: Scalar) -> Value:
     centered, _, variance = _moments(x, axes)
-    return _divided(what, centered, variance, axes, eps)
+    return _divide_by_deviation(what, centered, variance, axes, eps)
 
 
 def _affine(what: str, x: Value, weight: Value, bias: Value, axes: Sequence[int]) -> Value:
     for name, value, combine in (("weight", weight, P.multiply), ("bias", bias, P.add)):
         if value is not None:
             expect_shape(what, name, value, tuple(x.shape[axis] for axis in axes))
-            x = combine(x, spread_along(value, x.shape, axes))
+            x = combine(x, broadcast_along(value, x.shape, axes))
     return x
 
 
@@ -76,7 +70,9 @@ def _channels(what: str, x: Value) -> int:
     return x.shape[1]
 
 
-def _running(what: str, x: Value, means: Any, variances: Any, training: bool) -> list[Value]:
+def _running_statistics(
+    what: str, x: Value, means: Operand, variances: Operand, training: bool
+) -> list[Value]:
     """The running statistics in their own dtype, or two Nones if training goes without."""
     channels = _channels(what, x)
     if training and means is None and variances is None:
@@ -86,13 +82,13 @@ def _running(what: str, x: Value, means: Any, variances: Any, training: bool) ->
             f"{what}: expected both running_mean and running_var, got None. They can be left out "
             "only together, with training=True."
         )
-    statistics = floating(what, means) + floating(what, variances)
+    statistics = as_floating(what, means) + as_floating(what, variances)
     for name, value in zip(("running_mean", "running_var"), statistics, strict=True):
         expect_shape(what, name, value, (channels,))
     return statistics
 
 
-def _unbiasing(what: str, x: Value, axes: Sequence[int]) -> float:
+def _bessel_correction(what: str, x: Value, axes: Sequence[int]) -> float:
     count = math.prod(x.shape[axis] for axis in axes)
     if count < 2 or x.shape[0] == 0:
         raise ShapeError(
@@ -102,51 +98,62 @@ def _unbiasing(what: str, x: Value, axes: Sequence[int]) -> float:
     return count / (count - 1)
 
 
-def _moved(what: str, running: list[Value], latest: list[Value], momentum: Any) -> list[Value]:
-    share = rate(what, "momentum", momentum)
+def _update_running(
+    what: str, running: list[Value], latest: list[Value], momentum: Scalar
+) -> list[Value]:
+    share = as_fraction(what, "momentum", momentum)
     return [
         P.add(scaled(old, P.subtract(1, share)), scaled(P.cast(new, old.dtype), share))
         for old, new in zip(running, latest, strict=True)
     ]
 
 
-def _by_channel(
-    what: str, centered: Value, variance: Value, weight: Any, bias: Any, eps: Any
-) -> Any:
-    # The weight joins the scale while both are one number a channel.
+def _scale_channels(
+    what: str,
+    centered: Value,
+    variance: Value,
+    weight: Value | None,
+    bias: Value | None,
+    eps: Scalar,
+) -> Value:
+    # The weight is folded into the per-channel scale, which saves a product over the whole input.
     scale = _affine(what, _inverse_deviation(what, variance, eps), weight, None, [0])
     return _affine(what, centered, scale, bias, [1])
 
 
-def _by_batch(what: str, x: Value, axes: Shape, weight: Any, bias: Any, eps: Any) -> list[Value]:
+def _normalize_by_batch(
+    what: str, x: Value, axes: Shape, weight: Value | None, bias: Value | None, eps: Scalar
+) -> list[Value]:
     """The result, and the batch's means and variances."""
     # A device has one kernel for this, which takes a fixed `eps`.
-    if device_of(x) is None or isinstance(fixed := non_negative(what, "eps", eps), Tracer):
+    if device_of(x) is None or isinstance(fixed := as_non_negative(what, "eps", eps), Tracer):
         centered, means, variances = _moments(x, axes)
-        return [_by_channel(what, centered, variances, weight, bias, eps), means, variances]
+        return [_scale_channels(what, centered, variances, weight, bias, eps), means, variances]
     y, *moments = standardize(P.reshape(x, (*x.shape[:2], math.prod(x.shape[2:]))), float(fixed))
     return [_affine(what, P.reshape(y, x.shape), weight, bias, [1]), *moments]
 
 
-def _by_running(what: str, x: Value, running: list[Value], weight: Any, bias: Any, eps: Any) -> Any:
+def _normalize_by_running(
+    what: str, x: Value, running: list[Value], weight: Value | None, bias: Value | None, eps: Scalar
+) -> Value:
     means, variances = (P.cast(value, x.dtype) for value in running)
-    centered = P.subtract(x, spread_along(means, x.shape, [1]))
-    return _by_channel(what, centered, variances, weight, bias, eps)
+    centered = P.subtract(x, broadcast_along(means, x.shape, [1]))
+    return _scale_channels(what, centered, variances, weight, bias, eps)
 
 
-@quiet
+@ignore_float_errors
 def batch_norm(
-    x: Any,
-    weight: Any,
-    bias: Any,
-    running_mean: Any,
-    running_var: Any,
+    x: ArrayLike,
+    weight: ArrayLike | None,
+    bias: ArrayLike | None,
+    running_mean: ArrayLike | None,
+    running_var: ArrayLike | None,
     *,
     training: bool,
-    momentum: Any = 0.1,
-    eps: Any = 1e-5,
-    out: Any = None,
-) -> tuple[Any, Any, Any]:
+    momentum: Scalar = 0.1,
+    eps: Scalar = 1e-5,
+    out: Sequence[Array | None] | None = None,
+) -> tuple[Array, Array, Array]:
     """Standardise each channel over the batch and the spatial axes.
 
     Args:
@@ -176,32 +183,58 @@ def batch_norm(
             f"{what}: expected out=(y, running_mean, running_var), a tuple of three, got "
             f"{len(out) if isinstance(out, tuple | list) else type(out).__name__}."
         )
-    x, weight, bias = floating(what, x, optional=[weight, bias])
-    running = _running(what, x, running_mean, running_var, training)
+    x, weight, bias = as_floating(what, x, optional=[weight, bias])
+    running = _running_statistics(what, x, running_mean, running_var, training)
     if training:
         axes = (0, *range(2, len(x.shape)))
-        unbiasing = _unbiasing(what, x, axes)
-        y, means, variances = _by_batch(what, x, axes, weight, bias, eps)
+        correction = _bessel_correction(what, x, axes)
+        y, means, variances = _normalize_by_batch(what, x, axes, weight, bias, eps)
         if running_mean is not None:
-            running = _moved(what, running, [means, P.multiply(variances, unbiasing)], momentum)
+            running = _update_running(
+                what, running, [means, P.multiply(variances, correction)], momentum
+            )
     else:
-        y = _by_running(what, x, running, weight, bias, eps)
-    y, running_mean, running_var = deliver_all(what, [y, *running], out or (None,) * 3)
-    return y, running_mean, running_var
+        y = _normalize_by_running(what, x, running, weight, bias, eps)
+    y, new_mean, new_variance = as_results(what, [y, *running], out or (None,) * 3)
+    return y, new_mean, new_variance
 
 
-@quiet
+@overload
 def instance_norm(
-    x: Any,
-    weight: Any = None,
-    bias: Any = None,
-    running_mean: Any = None,
-    running_var: Any = None,
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    running_mean: None = None,
+    running_var: None = None,
     *,
     training: bool = True,
-    momentum: Any = 0.1,
-    eps: Any = 1e-5,
-) -> Any:
+    momentum: Scalar = 0.1,
+    eps: Scalar = 1e-5,
+) -> Array: ...
+@overload
+def instance_norm(
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    running_mean: ArrayLike = ...,
+    running_var: ArrayLike = ...,
+    *,
+    training: bool = True,
+    momentum: Scalar = 0.1,
+    eps: Scalar = 1e-5,
+) -> tuple[Array, Array, Array]: ...
+@ignore_float_errors
+def instance_norm(
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    running_mean: ArrayLike | None = None,
+    running_var: ArrayLike | None = None,
+    *,
+    training: bool = True,
+    momentum: Scalar = 0.1,
+    eps: Scalar = 1e-5,
+) -> Tree:
     """Standardise each channel of each sample over the spatial axes.
 
     Args:
@@ -224,24 +257,32 @@ def instance_norm(
         [[[-1.  1.]]]
     """
     what = "instance_norm"
-    x, weight, bias = floating(what, x, optional=[weight, bias])
-    running = _running(what, x, running_mean, running_var, training)
+    x, weight, bias = as_floating(what, x, optional=[weight, bias])
+    running = _running_statistics(what, x, running_mean, running_var, training)
     if training:
         axes = range(2, len(x.shape))
-        unbiasing = _unbiasing(what, x, axes)
+        correction = _bessel_correction(what, x, axes)
         centered, means, variances = _moments(x, axes)
-        y = _affine(what, _divided(what, centered, variances, axes, eps), weight, bias, [1])
+        y = _affine(
+            what, _divide_by_deviation(what, centered, variances, axes, eps), weight, bias, [1]
+        )
         if running_mean is None:
             return wrap(y)
-        latest = [mean(means, [0]), P.multiply(mean(variances, [0]), unbiasing)]
-        running = _moved(what, running, latest, momentum)
+        latest = [mean(means, [0]), P.multiply(mean(variances, [0]), correction)]
+        running = _update_running(what, running, latest, momentum)
     else:
-        y = _by_running(what, x, running, weight, bias, eps)
+        y = _normalize_by_running(what, x, running, weight, bias, eps)
     return tuple(map(wrap, (y, *running)))
 
 
-@quiet
-def group_norm(x: Any, groups: int, weight: Any = None, bias: Any = None, eps: Any = 1e-5) -> Any:
+@ignore_float_errors
+def group_norm(
+    x: ArrayLike,
+    groups: int,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    eps: Scalar = 1e-5,
+) -> Array:
     """Standardise each sample over each of `groups` runs of channels and the spatial axes.
 
     Args:
@@ -259,8 +300,8 @@ def group_norm(x: Any, groups: int, weight: Any = None, bias: Any = None, eps: A
         [[-1.  1. -1.  1.]]
     """
     what = "group_norm"
-    x, weight, bias = floating(what, x, optional=[weight, bias])
-    channels, groups = _channels(what, x), whole_number(what, "groups", groups)
+    x, weight, bias = as_floating(what, x, optional=[weight, bias])
+    channels, groups = _channels(what, x), as_int(what, "groups", groups)
     if channels % groups:
         raise ShapeError(f"{what}: {groups} groups do not divide the channels of shape {x.shape}.")
     grouped = P.reshape(x, (x.shape[0], groups, channels // groups, *x.shape[2:]))
@@ -268,15 +309,21 @@ def group_norm(x: Any, groups: int, weight: Any = None, bias: Any = None, eps: A
     return wrap(_affine(what, P.reshape(y, x.shape), weight, bias, [1]))
 
 
-def _trailing_axes(what: str, x: Value, shape: Any) -> Shape:
-    sizes = tuple(whole_number(what, "shape", size, 0) for size in as_tuple(shape))
+def _trailing_axes(what: str, x: Value, shape: Operand) -> Shape:
+    sizes = tuple(as_int(what, "shape", size, 0) for size in as_tuple(shape))
     if not sizes or x.shape[-len(sizes) :] != sizes:
         raise ShapeError(f"{what}: expected an input whose shape ends in {sizes}, got {x.shape}.")
     return tuple(range(len(x.shape) - len(sizes), len(x.shape)))
 
 
-@quiet
-def layer_norm(x: Any, shape: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-5) -> Any:
+@ignore_float_errors
+def layer_norm(
+    x: ArrayLike,
+    shape: ShapeLike,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    eps: Scalar = 1e-5,
+) -> Array:
     """Standardise over the trailing axes.
 
     Args:
@@ -294,13 +341,15 @@ def layer_norm(x: Any, shape: Any, weight: Any = None, bias: Any = None, eps: An
         [[-1.  1.]]
     """
     what = "layer_norm"
-    x, weight, bias = floating(what, x, optional=[weight, bias])
+    x, weight, bias = as_floating(what, x, optional=[weight, bias])
     axes = _trailing_axes(what, x, shape)
     return wrap(_affine(what, _standardized(what, x, axes, eps), weight, bias, axes))
 
 
-@quiet
-def rms_norm(x: Any, shape: Any, weight: Any = None, eps: Any = None) -> Any:
+@ignore_float_errors
+def rms_norm(
+    x: ArrayLike, shape: ShapeLike, weight: ArrayLike | None = None, eps: Scalar | None = None
+) -> Array:
     """Divide by the root mean square over the trailing axes.
 
     Args:
@@ -317,8 +366,8 @@ def rms_norm(x: Any, shape: Any, weight: Any = None, eps: Any = None) -> Any:
         [[0.2 1.4]]
     """
     what = "rms_norm"
-    x, weight = floating(what, x, optional=[weight])
+    x, weight = as_floating(what, x, optional=[weight])
     axes = _trailing_axes(what, x, shape)
     eps = np.finfo(x.dtype).eps if eps is None else eps
-    y = _divided(what, x, mean(P.square(x), axes), axes, eps)
+    y = _divide_by_deviation(what, x, mean(P.square(x), axes), axes, eps)
     return wrap(_affine(what, y, weight, None, axes))

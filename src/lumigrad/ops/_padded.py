@@ -6,27 +6,25 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Concatenate, NoReturn, ParamSpec
+from typing import Concatenate, NoReturn, Protocol, cast, overload
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
-from numpy.typing import ArrayLike
 
 from .. import _primitives as P
 from .._core import INT64, Shape, Value
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._core.options import checked_count
+from .._core.typing import Arguments, Array, ArrayLike, Operand
 from .._numpy_api import TracedArray, is_weak, unwrap, wrap_array
-from ._operands import integers, some_axes
-
-Options = ParamSpec("Options")
+from ._operands import as_integers, normalize_axes
 
 _UNEQUAL_LENGTHS = P.Failure(
     ShapeError, "Padded: sequences that are combined step by step need the same lengths."
 )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Padded(NDArrayOperatorsMixin):
     """A batch of sequences of unequal length: row `i` is `values[i, :lengths[i]]`.
 
@@ -45,14 +43,14 @@ class Padded(NDArrayOperatorsMixin):
         [[2, 4, 6], [8, 0, 0]]
     """
 
-    values: Value
-    lengths: Value
+    values: Array
+    lengths: Array
 
-    def __post_init__(self) -> None:
-        if isinstance(self.values, list | tuple) and len(set(map(np.shape, self.values))) > 1:
+    def __init__(self, values: ArrayLike, lengths: ArrayLike) -> None:
+        if isinstance(values, list | tuple) and len(set(map(np.shape, values))) > 1:
             raise ShapeError("Padded: the rows of values differ in shape. Use Padded.from_list.")
-        for name in ("values", "lengths"):
-            object.__setattr__(self, name, _as_array(getattr(self, name), f"Padded: {name}"))
+        object.__setattr__(self, "values", _as_array(values, "Padded: values"))
+        object.__setattr__(self, "lengths", _as_array(lengths, "Padded: lengths"))
         checked_lengths(self)
 
     @staticmethod
@@ -86,7 +84,7 @@ class Padded(NDArrayOperatorsMixin):
         return Padded(values, lengths)
 
     @property
-    def mask(self) -> Value:
+    def mask(self) -> Array:
         """Booleans `(N, T)`, true at the steps within each length."""
         return wrap_array(checked_lengths(self))[:, None] > np.arange(self.values.shape[1])
 
@@ -106,10 +104,14 @@ class Padded(NDArrayOperatorsMixin):
     def __bool__(self) -> NoReturn:
         _refuse("a test for truth")
 
-    def __iter__(self) -> Iterator[Value]:
+    def __iter__(self) -> Iterator[Array]:
         return (self[row] for row in range(len(self)))
 
-    def __getitem__(self, rows: object) -> Value:
+    @overload
+    def __getitem__(self, rows: int | np.integer) -> Array: ...
+    @overload
+    def __getitem__(self, rows: slice | Sequence[int] | Array) -> Padded: ...
+    def __getitem__(self, rows: Operand) -> Array | Padded:
         if isinstance(rows, tuple):
             raise ArgumentTypeError(
                 "Padded: only the rows can be indexed. Index x.values, or use nn.SelectDim, whose "
@@ -150,7 +152,7 @@ class Padded(NDArrayOperatorsMixin):
         if len(self.shape) < 3 or np.ndim(matrix) > 2:
             _refuse("a product that is not over the features")
         mask = self.mask
-        return padded_like(self, zeroed(self.values, mask) @ matrix, mask)
+        return padded_like(self, zero_padding(self.values, mask) @ matrix, mask)
 
     def __array_function__(
         self,
@@ -188,8 +190,7 @@ def _as_array(item: Value, what: str) -> Value:
 
 
 def check_lengths(what: str, lengths: Value, steps: int) -> None:
-    """Raise unless the int64 `lengths` are from 0 to `steps`, now or whenever compiled code gets
-    there."""
+    """Raise unless the int64 `lengths`, which may be traced, are from 0 to `steps`."""
     if 0 in lengths.shape:
         return
     shortest, longest = P.reduce_min(lengths, [0]), P.reduce_max(lengths, [0])
@@ -201,7 +202,7 @@ def check_lengths(what: str, lengths: Value, steps: int) -> None:
 def checked_lengths(x: Padded) -> Value:
     """The lengths in int64. Each use checks them, since a tree is rebuilt without its constructor
     and its arrays can be written to."""
-    lengths = P.cast(integers("Padded", "lengths", x.lengths), INT64)
+    lengths = P.cast(as_integers("Padded", "lengths", x.lengths), INT64)
     if len(x.shape) < 2 or lengths.shape != x.shape[:1]:
         raise ShapeError(
             f"Padded: expected values of shape (N, T, ...) and lengths of shape (N,), got "
@@ -227,7 +228,7 @@ def common_mask(batches: Sequence[Padded]) -> Value:
     return mask
 
 
-def zeroed(values: Value, mask: Value) -> Value:
+def zero_padding(values: Value, mask: Value) -> Value:
     """`values` with zeros where `mask`, which has its leading axes, is false."""
     if values.shape[: mask.ndim] != mask.shape:
         raise ShapeError(
@@ -238,31 +239,44 @@ def zeroed(values: Value, mask: Value) -> Value:
 
 
 def padded_like(x: Padded, values: Value, mask: Value) -> Padded:
-    """Other values for the steps of `x`, whose mask is `mask`, with zeros beyond each length."""
+    """A Padded of `values` with the lengths of `x`, and zeros beyond them. `mask` is `x.mask`."""
     result = object.__new__(Padded)  # Making the mask has checked the lengths.
-    vars(result).update(values=zeroed(values, mask), lengths=x.lengths)
+    vars(result).update(values=zero_padding(values, mask), lengths=x.lengths)
     return result
 
 
 def is_feature_axis(what: str, axes: object, x: Value) -> bool:
-    return min(some_axes(what, axes, np.shape(x)), default=2) >= 2
+    return min(normalize_axes(what, axes, np.shape(x)), default=2) >= 2
+
+
+class PaddedActivation(Protocol[Arguments]):
+    """The type of an activation that gives a Padded for a Padded, and otherwise an array."""
+
+    __name__: str
+
+    @overload
+    def __call__(self, x: Padded, *args: Arguments.args, **options: Arguments.kwargs) -> Padded: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(
+        self, x: ArrayLike, *args: Arguments.args, **options: Arguments.kwargs
+    ) -> Array: ...
 
 
 def takes_padded(
-    activation: Callable[Concatenate[Value, Options], Value],
-) -> Callable[Concatenate[Value, Options], Value]:
-    """Lets a function of `x` take a Padded. It works element by element, or along `axis`, its
-    second parameter, which is -1 by default."""
+    activation: Callable[Concatenate[ArrayLike, Arguments], Array],
+) -> PaddedActivation[Arguments]:
+    """A decorator that lets an activation take a Padded. The activation must work element by
+    element, or along `axis`, its second parameter, which is -1 by default."""
     has_axis = "axis" in inspect.signature(activation).parameters
 
     @functools.wraps(activation)
-    def wrapper(x: Value, *args: Options.args, **options: Options.kwargs) -> Value:
+    def wrapper(x: Value, *args: Arguments.args, **options: Arguments.kwargs) -> Value:
         if not isinstance(x, Padded):
             return activation(x, *args, **options)
         name = activation.__name__
         if has_axis and not is_feature_axis(name, args[0] if args else options.get("axis", -1), x):
             _refuse(f"{name} along the batch or time axis")
         mask = x.mask
-        return padded_like(x, activation(zeroed(x.values, mask), *args, **options), mask)
+        return padded_like(x, activation(zero_padding(x.values, mask), *args, **options), mask)
 
-    return wrapper
+    return cast(PaddedActivation[Arguments], wrapper)

@@ -2,46 +2,44 @@
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import Shape, Tracer, Value
+from .._core.typing import Array, ArrayLike, Operand, Scalar
 from .._primitives import pooling
 from .._primitives.convolution import Sliding
+from ._arithmetic import broadcast_along, broadcast_like, ignore_float_errors, is_constant, take
 from ._geometry import (
+    PaddingLike,
+    PerAxis,
     checked_sliding,
-    each_axis,
+    per_axis,
     read_padding,
     read_window,
     spans,
     spatial_lengths,
-    taken,
 )
-from ._operands import (
-    floating,
-    is_constant,
-    positive,
-    quiet,
-    real,
-    spread,
-    spread_along,
-    whole_number,
-)
-from ._results import deliver
+from ._operands import as_floating, as_int, as_positive, as_real
+from ._results import as_result
 
 
 def _sliding(
-    what: str, x: Value, window: Any, stride: Any, padding: Any = 0, dilation: Any = 1
+    what: str,
+    x: Value,
+    window: PerAxis,
+    stride: PerAxis | None,
+    padding: PaddingLike = 0,
+    dilation: PerAxis = 1,
 ) -> Sliding:
     lengths = spatial_lengths(what, x.shape)
-    window = read_window(what, len(lengths), window, window if stride is None else stride, dilation)
-    return Sliding(lengths, window, read_padding(what, padding, lengths, window))
+    kernel = read_window(what, len(lengths), window, window if stride is None else stride, dilation)
+    return Sliding(lengths, kernel, read_padding(what, padding, lengths, kernel))
 
 
-def _rounded_up(sliding: Sliding) -> Sliding:
+def _with_ceil_mode(sliding: Sliding) -> Sliding:
     """With room for a last, partial window on each axis, unless it would start in the padding."""
     padding = []
     axes = zip(sliding.lengths, sliding.window.stride, spans(sliding.window), strict=True)
@@ -57,51 +55,59 @@ def _sum_pool(x: Value, sliding: Sliding) -> Value:
     return P.reduce_sum(sliding.windows(x), pooling.window_axes(x, sliding))
 
 
-def _divided(total: Value, counts: list[np.ndarray]) -> Value:
+def _divide_by_size(window_sum: Value, counts: list[np.ndarray]) -> Value:
     """`total` over each window's size, which is a product of one count for each spatial axis."""
     sizes = np.maximum(functools.reduce(np.multiply.outer, counts), 1)
     if sizes.min() == sizes.max():
-        return P.divide(total, int(sizes.flat[0]))
-    return P.divide(total, spread(sizes, total))
+        return P.divide(window_sum, int(sizes.flat[0]))
+    return P.divide(window_sum, broadcast_like(sizes, window_sum))
 
 
-def _norm(
-    what: str, x: Value, p: Any, total: Callable[..., Value], peak: Callable[..., Value]
-) -> Any:
+def _lp_norm(
+    what: str,
+    x: Value,
+    p: Scalar,
+    window_sum: Callable[..., Value],
+    window_max: Callable[..., Value],
+) -> Value:
     """sum(x ** p) ** (1 / p), from functions that give each window's sum and maximum."""
-    p = positive(what, "p", p)
+    p = as_positive(what, "p", p)
     if is_constant(p, math.inf):
-        return peak(P.absolute(x))
+        return window_max(P.absolute(x))
     if is_constant(p, 2):
-        return _off_zero(P.sqrt, total(P.square(x)))
+        return _zero_at_zero(P.sqrt, window_sum(P.square(x)))
     infinite = P.equal(p, math.inf)
     finite = P.select(infinite, 1, p)
     # Below p = 1 the slope at 0 is infinite.
     steep = P.bitwise_and(P.equal(x, 0), P.broadcast_to(P.less(finite, 1), x.shape))
-    powers = total(P.select(steep, 0, P.power(P.select(steep, 1, x), spread(finite, x))))
-    norms = _off_zero(lambda base: P.power(base, spread(P.divide(1, finite), base)), powers)
+    powers = window_sum(
+        P.select(steep, 0, P.power(P.select(steep, 1, x), broadcast_like(finite, x)))
+    )
+    norms = _zero_at_zero(
+        lambda base: P.power(base, broadcast_like(P.divide(1, finite), base)), powers
+    )
     if not isinstance(p, Tracer):
         return norms
-    return P.select(P.broadcast_to(infinite, norms.shape), peak(P.absolute(x)), norms)
+    return P.select(P.broadcast_to(infinite, norms.shape), window_max(P.absolute(x)), norms)
 
 
-def _off_zero(function: Callable[[Value], Value], x: Value) -> Value:
+def _zero_at_zero(function: Callable[[Value], Value], x: Value) -> Value:
     """function(x), with value and slope 0 at 0."""
     zero = P.equal(x, 0)
     return P.select(zero, 0, function(P.select(zero, 1, x)))
 
 
-@quiet
+@ignore_float_errors
 def max_pool(
-    x: Any,
-    window: Any,
+    x: ArrayLike,
+    window: PerAxis,
     *,
-    stride: Any = None,
-    padding: Any = 0,
-    dilation: Any = 1,
+    stride: PerAxis | None = None,
+    padding: PaddingLike = 0,
+    dilation: PerAxis = 1,
     ceil_mode: bool = False,
-    out: Any = None,
-) -> Any:
+    out: Array | None = None,
+) -> Array:
     """Take the maximum of each window. The gradient goes to a window's first maximum.
 
     Args:
@@ -123,23 +129,23 @@ def max_pool(
         [[[3. 6.]]]
     """
     what = "max_pool"
-    x = real(what, x)
+    x = as_real(what, x)
     sliding = _sliding(what, x, window, stride, padding, dilation)
-    sliding = checked_sliding(what, _rounded_up(sliding) if ceil_mode else sliding)
-    return deliver(what, pooling.max_pool(x, sliding), out)
+    sliding = checked_sliding(what, _with_ceil_mode(sliding) if ceil_mode else sliding)
+    return as_result(what, pooling.max_pool(x, sliding), out)
 
 
-@quiet
+@ignore_float_errors
 def mean_pool(
-    x: Any,
-    window: Any,
+    x: ArrayLike,
+    window: PerAxis,
     *,
-    stride: Any = None,
-    padding: Any = 0,
+    stride: PerAxis | None = None,
+    padding: PaddingLike = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
-    out: Any = None,
-) -> Any:
+    out: Array | None = None,
+) -> Array:
     """Take the mean of each window.
 
     Args:
@@ -162,20 +168,27 @@ def mean_pool(
         [[[2. 4.]]]
     """
     what = "mean_pool"
-    (x,) = floating(what, x)
+    (x,) = as_floating(what, x)
     given = _sliding(what, x, window, stride, padding)
-    sliding = checked_sliding(what, _rounded_up(given) if ceil_mode else given)
+    sliding = checked_sliding(what, _with_ceil_mode(given) if ceil_mode else given)
     counts = []
     for axis, (before, after) in enumerate(given.padding):
         starts = np.arange(sliding.counts[axis]) * sliding.window.stride[axis] - before
         length = given.lengths[axis]
         counted = (-before, length + after) if count_include_pad else (0, length)
         counts.append((starts + sliding.window.size[axis]).clip(*counted) - starts.clip(*counted))
-    return deliver(what, _divided(_sum_pool(x, sliding), counts), out)
+    return as_result(what, _divide_by_size(_sum_pool(x, sliding), counts), out)
 
 
-@quiet
-def lp_pool(x: Any, p: Any, window: Any, *, stride: Any = None, out: Any = None) -> Any:
+@ignore_float_errors
+def lp_pool(
+    x: ArrayLike,
+    p: Scalar,
+    window: PerAxis,
+    *,
+    stride: PerAxis | None = None,
+    out: Array | None = None,
+) -> Array:
     """Take `sum(x ** p) ** (1 / p)` over each window, with gradient 0 where the sum is 0.
 
     As in PyTorch no absolute value is taken, except that an infinite `p` gives the largest one.
@@ -195,11 +208,11 @@ def lp_pool(x: Any, p: Any, window: Any, *, stride: Any = None, out: Any = None)
         [[[5.]]]
     """
     what = "lp_pool"
-    (x,) = floating(what, x)
+    (x,) = as_floating(what, x)
     sliding = checked_sliding(what, _sliding(what, x, window, stride))
-    total = functools.partial(_sum_pool, sliding=sliding)
-    peak = functools.partial(pooling.max_pool, sliding=sliding)
-    return deliver(what, _norm(what, x, p, total, peak), out)
+    window_sum = functools.partial(_sum_pool, sliding=sliding)
+    window_max = functools.partial(pooling.max_pool, sliding=sliding)
+    return as_result(what, _lp_norm(what, x, p, window_sum, window_max), out)
 
 
 def _tiling(lengths: Shape, size: Shape) -> Sliding:
@@ -207,14 +220,14 @@ def _tiling(lengths: Shape, size: Shape) -> Sliding:
     return Sliding(lengths, P.Window(size, size, (1,) * rank), ((0, 0),) * rank)
 
 
-class _Adaptive:
+class _AdaptiveWindows:
     """Windows that divide each spatial axis as evenly as they can. Neighbours may overlap."""
 
-    def __init__(self, what: str, x: Value, size: Any) -> None:
+    def __init__(self, what: str, x: Value, size: Operand) -> None:
         lengths = spatial_lengths(what, x.shape)
         self.bounds = []
-        for length, count in zip(lengths, each_axis(what, "size", size, len(lengths)), strict=True):
-            count = length if count is None else whole_number(what, "size", count)
+        for length, count in zip(lengths, per_axis(what, "size", size, len(lengths)), strict=True):
+            count = length if count is None else as_int(what, "size", count)
             edges = np.arange(count + 1) * length
             self.bounds.append((edges[:-1] // count, -(-edges[1:] // count)))
         self.counts = [stops - starts for starts, stops in self.bounds]
@@ -222,7 +235,7 @@ class _Adaptive:
         even = tuple(w * len(c) for w, c in zip(widths, self.counts, strict=True)) == lengths
         self.tiling = _tiling(lengths, widths) if even else None
 
-    def peak(self, x: Value) -> Value:
+    def window_max(self, x: Value) -> Value:
         if self.tiling:
             return pooling.max_pool(x, self.tiling)
 
@@ -232,7 +245,7 @@ class _Adaptive:
 
         return self._axis_by_axis(x, first_maximum)
 
-    def total(self, x: Value) -> Value:
+    def window_sum(self, x: Value) -> Value:
         if self.tiling:
             return _sum_pool(x, self.tiling)
         return self._axis_by_axis(
@@ -245,31 +258,33 @@ class _Adaptive:
             index = starts[:, None] + np.arange((stops - starts).max())
             # A short window repeats its last element.
             clamped = np.minimum(index, stops[:, None] - 1)
-            windows = P.move_axis(taken(x, axis, clamped), axis + 1, -1)
-            inside = spread_along(index < stops[:, None], windows.shape, [axis, len(x.shape)])
+            windows = P.move_axis(take(x, axis, clamped), axis + 1, -1)
+            inside = broadcast_along(index < stops[:, None], windows.shape, [axis, len(x.shape)])
             x = reduce(windows, inside)
         return x
 
 
-def _adaptive_max(what: str, x: Any, size: Any) -> Value:
-    x = real(what, x)
-    return _Adaptive(what, x, size).peak(x)
+def _adaptive_max(what: str, x: Operand, size: Operand) -> Value:
+    x = as_real(what, x)
+    return _AdaptiveWindows(what, x, size).window_max(x)
 
 
-def _adaptive_mean(what: str, x: Any, size: Any) -> Value:
-    (x,) = floating(what, x)
-    windows = _Adaptive(what, x, size)
-    return _divided(windows.total(x), windows.counts)
+def _adaptive_mean(what: str, x: Operand, size: Operand) -> Value:
+    (x,) = as_floating(what, x)
+    windows = _AdaptiveWindows(what, x, size)
+    return _divide_by_size(windows.window_sum(x), windows.counts)
 
 
-def _adaptive_norm(what: str, x: Any, p: Any, size: Any) -> Value:
-    (x,) = floating(what, x)
-    windows = _Adaptive(what, x, size)
-    return _norm(what, x, p, windows.total, windows.peak)
+def _adaptive_norm(what: str, x: Operand, p: Scalar, size: Operand) -> Value:
+    (x,) = as_floating(what, x)
+    windows = _AdaptiveWindows(what, x, size)
+    return _lp_norm(what, x, p, windows.window_sum, windows.window_max)
 
 
-@quiet
-def adaptive_max_pool(x: Any, size: Any, *, out: Any = None) -> Any:
+@ignore_float_errors
+def adaptive_max_pool(
+    x: ArrayLike, size: int | Sequence[int | None], *, out: Array | None = None
+) -> Array:
     """Take the maximum of the windows that give an output of `size`.
 
     The windows divide each axis as evenly as they can, and neighbours may overlap.
@@ -287,11 +302,13 @@ def adaptive_max_pool(x: Any, size: Any, *, out: Any = None) -> Any:
         >>> ops.adaptive_max_pool(np.ones((1, 3, 8, 8)), (3, None)).shape
         (1, 3, 3, 8)
     """
-    return deliver("adaptive_max_pool", _adaptive_max("adaptive_max_pool", x, size), out)
+    return as_result("adaptive_max_pool", _adaptive_max("adaptive_max_pool", x, size), out)
 
 
-@quiet
-def adaptive_mean_pool(x: Any, size: Any, *, out: Any = None) -> Any:
+@ignore_float_errors
+def adaptive_mean_pool(
+    x: ArrayLike, size: int | Sequence[int | None], *, out: Array | None = None
+) -> Array:
     """Take the mean of the windows that give an output of `size`.
 
     The windows divide each axis as evenly as they can, and neighbours may overlap.
@@ -309,11 +326,13 @@ def adaptive_mean_pool(x: Any, size: Any, *, out: Any = None) -> Any:
         >>> print(ops.adaptive_mean_pool(np.array([[[1.0, 3.0, 7.0]]]), 2))
         [[[2. 5.]]]
     """
-    return deliver("adaptive_mean_pool", _adaptive_mean("adaptive_mean_pool", x, size), out)
+    return as_result("adaptive_mean_pool", _adaptive_mean("adaptive_mean_pool", x, size), out)
 
 
-@quiet
-def adaptive_lp_pool(x: Any, p: Any, size: Any, *, out: Any = None) -> Any:
+@ignore_float_errors
+def adaptive_lp_pool(
+    x: ArrayLike, p: Scalar, size: int | Sequence[int | None], *, out: Array | None = None
+) -> Array:
     """Take `sum(x ** p) ** (1 / p)` over the windows that give an output of `size`.
 
     The windows divide each axis as evenly as they can, and neighbours may overlap.
@@ -332,15 +351,15 @@ def adaptive_lp_pool(x: Any, p: Any, size: Any, *, out: Any = None) -> Any:
         >>> ops.adaptive_lp_pool(np.ones((1, 3, 8, 8)), 2, size=3).shape
         (1, 3, 3, 3)
     """
-    return deliver("adaptive_lp_pool", _adaptive_norm("adaptive_lp_pool", x, p, size), out)
+    return as_result("adaptive_lp_pool", _adaptive_norm("adaptive_lp_pool", x, p, size), out)
 
 
-def _deliver_global(what: str, y: Value, keepdims: bool, out: Any) -> Any:
-    return deliver(what, y if keepdims else P.reshape(y, y.shape[:2]), out)
+def _global_result(what: str, y: Value, keepdims: bool, out: Array | None) -> Array:
+    return as_result(what, y if keepdims else P.reshape(y, y.shape[:2]), out)
 
 
-@quiet
-def global_max_pool(x: Any, *, keepdims: bool = True, out: Any = None) -> Any:
+@ignore_float_errors
+def global_max_pool(x: ArrayLike, *, keepdims: bool = True, out: Array | None = None) -> Array:
     """Take the maximum of each channel.
 
     Args:
@@ -356,11 +375,11 @@ def global_max_pool(x: Any, *, keepdims: bool = True, out: Any = None) -> Any:
         [[6.]]
     """
     what = "global_max_pool"
-    return _deliver_global(what, _adaptive_max(what, x, 1), keepdims, out)
+    return _global_result(what, _adaptive_max(what, x, 1), keepdims, out)
 
 
-@quiet
-def global_mean_pool(x: Any, *, keepdims: bool = True, out: Any = None) -> Any:
+@ignore_float_errors
+def global_mean_pool(x: ArrayLike, *, keepdims: bool = True, out: Array | None = None) -> Array:
     """Take the mean of each channel.
 
     Args:
@@ -376,11 +395,13 @@ def global_mean_pool(x: Any, *, keepdims: bool = True, out: Any = None) -> Any:
         [[3.]]
     """
     what = "global_mean_pool"
-    return _deliver_global(what, _adaptive_mean(what, x, 1), keepdims, out)
+    return _global_result(what, _adaptive_mean(what, x, 1), keepdims, out)
 
 
-@quiet
-def global_lp_pool(x: Any, p: Any, *, keepdims: bool = True, out: Any = None) -> Any:
+@ignore_float_errors
+def global_lp_pool(
+    x: ArrayLike, p: Scalar, *, keepdims: bool = True, out: Array | None = None
+) -> Array:
     """Take `sum(x ** p) ** (1 / p)` over each whole channel, as `lp_pool` does over a window.
 
     Args:
@@ -397,4 +418,4 @@ def global_lp_pool(x: Any, p: Any, *, keepdims: bool = True, out: Any = None) ->
         [[[5.]]]
     """
     what = "global_lp_pool"
-    return _deliver_global(what, _adaptive_norm(what, x, p, 1), keepdims, out)
+    return _global_result(what, _adaptive_norm(what, x, p, 1), keepdims, out)

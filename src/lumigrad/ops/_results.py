@@ -1,18 +1,18 @@
 """From values to the caller's results: new arrays, or writes into `out=`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from .._core import Shape, Value, concrete
 from .._core.advice import into_plain_array
 from .._core.errors import ArgumentError, ArgumentTypeError
+from .._core.typing import Array, Operand
 from .._numpy_api import TracedArray, assign, wrap, wrap_array
 from ._operands import expect_shape
 
 
-def check_out(what: str, out: Any, shape: Shape, dtype: np.dtype) -> None:
+def check_out(what: str, out: object, shape: Shape, dtype: np.dtype) -> None:
     if not isinstance(out, np.ndarray | TracedArray):
         raise ArgumentTypeError(f"{what}: expected an array for out, got {type(out).__name__}.")
     expect_shape(what, "out", out, shape)
@@ -22,14 +22,16 @@ def check_out(what: str, out: Any, shape: Shape, dtype: np.dtype) -> None:
         raise ArgumentError(f"{what}: out is read-only. Pass a writable array.")
 
 
-def deliver(what: str, value: Value, out: Any) -> Any:
+def as_result(what: str, value: Value, out: Array | None) -> Array:
     """The caller's result: `value` as a new array, or written into `out`."""
-    return wrap(value) if out is None else deliver_all(what, [value], [out])[0]
+    return wrap(value) if out is None else as_results(what, [value], [out])[0]
 
 
-def deliver_all(what: str, values: Sequence[Value | None], outs: Sequence[Any]) -> tuple[Any, ...]:
-    """Several results. All that can fail comes before the first write, and so does a copy of each
-    value, which may be a view of another's `out`."""
+def as_results(
+    what: str, values: Sequence[Value | None], outs: Sequence[Array | None]
+) -> tuple[Operand, ...]:
+    """`as_result` for several values. Every check comes before the first write, so that an error
+    changes nothing. Each value is copied first too, since it may be a view of another's `out`."""
     results = []
     for value, out in zip(values, outs, strict=True):
         if out is not None:

@@ -11,9 +11,11 @@ import numpy as np
 from .. import _primitives as P
 from .._core import INT64, Value
 from .._core.errors import ArgumentError, ShapeError
+from .._core.typing import Array, ArrayLike
 from .._numpy_api import unwrap, wrap_array
+from ._arithmetic import ignore_float_errors
 from ._formulas import clipped
-from ._operands import floating, quiet, real
+from ._operands import as_floating, as_real
 
 _MODES = ("bilinear", "nearest", "bicubic")
 _PADDING_MODES = ("zeros", "border", "reflection")
@@ -22,21 +24,21 @@ _REACH = 3  # No mode reads a pixel from further away than this.
 
 
 class _Tap(NamedTuple):
-    """A pixel along one axis that adds to each sample."""
+    """One of the pixels, along one axis, from which each sample is interpolated."""
 
     index: Value
     inside: Value
     weight: Value
 
 
-@quiet
+@ignore_float_errors
 def grid_sample(
-    x: Value,
-    grid: Value,
+    x: ArrayLike,
+    grid: ArrayLike,
     mode: str = "bilinear",
     padding_mode: str = "zeros",
     align_corners: bool | None = False,
-) -> Value:
+) -> Array:
     """Read images at given points, between their pixels too.
 
     Other numbers of spatial axes than two work alike.
@@ -58,7 +60,7 @@ def grid_sample(
         2.5
     """
     what = "grid_sample"
-    x, grid = map(wrap_array, floating(what, x, grid))
+    x, grid = map(wrap_array, as_floating(what, x, grid))
     rank = x.ndim - 2
     if rank < 1 or grid.ndim != x.ndim or (len(grid), grid.shape[-1]) != (len(x), rank):
         raise ShapeError(
@@ -74,15 +76,15 @@ def grid_sample(
     return _sampled(what, x, positions, mode, padding_mode, bool(align_corners))
 
 
-@quiet
+@ignore_float_errors
 def rotate(
-    x: Value,
-    angle: Value,
+    x: ArrayLike,
+    angle: ArrayLike,
     mode: str = "bilinear",
     padding_mode: str = "zeros",
     *,
-    center: Value | None = None,
-) -> Value:
+    center: ArrayLike | None = None,
+) -> Array:
     """Turn images anticlockwise.
 
     Args:
@@ -100,7 +102,7 @@ def rotate(
         [[2.0, 4.0], [1.0, 3.0]]
     """
     what = "rotate"
-    x, angle = wrap_array(*floating(what, x)), wrap_array(*floating(f"{what}: angle", angle))
+    x, angle = wrap_array(*as_floating(what, x)), wrap_array(*as_floating(f"{what}: angle", angle))
     if x.ndim != 4 or angle.shape not in ((), (1,), x.shape[:1]):
         raise ShapeError(
             f"{what}: expected images (N, C, H, W) and one angle or N of them, got the shapes "
@@ -108,7 +110,7 @@ def rotate(
         )
     height, width = x.shape[2:]
     middle = ((height - 1) / 2, (width - 1) / 2) if center is None else center
-    middle = wrap_array(P.cast(real(f"{what}: center", middle), x.dtype))
+    middle = wrap_array(P.cast(as_real(f"{what}: center", middle), x.dtype))
     if middle.shape != (2,):
         raise ShapeError(f"{what}: expected a center (row, column), got the shape {middle.shape}.")
     cosine, sine = (f(angle).astype(x.dtype).reshape(angle.size, 1, 1) for f in (np.cos, np.sin))
@@ -143,7 +145,7 @@ def _sampled(
 
 def _taps(position: Value, size: int, mode: str, padding: str, align_corners: bool) -> list[_Tap]:
     if mode != "bicubic" or padding == "zeros":
-        position = _brought_near(position, size, padding, align_corners)
+        position = _apply_padding(position, size, padding, align_corners)
     first = np.rint(position) if mode == "nearest" else np.floor(position)
     fraction = position - first
     if mode == "nearest":
@@ -156,14 +158,14 @@ def _taps(position: Value, size: int, mode: str, padding: str, align_corners: bo
     taps = []
     for offset, weight in weights.items():
         pixel = first + offset
-        if mode == "bicubic":  # It pads each pixel that it reads, and not the point.
-            pixel = _brought_near(pixel, size, padding, align_corners)
+        if mode == "bicubic":  # Here the padding applies to each tap, not to the sample point.
+            pixel = _apply_padding(pixel, size, padding, align_corners)
         inside = (pixel >= 0) & (pixel < size)
         taps.append(_Tap(np.where(inside, pixel, 0).astype(INT64), inside, weight))
     return taps
 
 
-def _brought_near(position: Value, size: int, padding: str, align_corners: bool) -> Value:
+def _apply_padding(position: Value, size: int, padding: str, align_corners: bool) -> Value:
     """A position that reads the same value, and is in the image unless the padding is zeros."""
     if padding == "zeros":
         return wrap_array(clipped(unwrap(position), -_REACH, size - 1 + _REACH))

@@ -1,18 +1,17 @@
-"""The short-time Fourier transform, its inverse, and filters for the mel scale."""
+"""The short-time Fourier transform and its inverse."""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from .. import _primitives as P
 from .._core import Value, complex_dtype, real_dtype
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from .._core.tracebacks import warn
+from .._core.typing import Array, ArrayLike
 from .._numpy_api import unwrap, wrap_array
 from ._convolution import fold, unfold
-from ._operands import whole_number
+from ._operands import as_int
 
 # NumPy's name for each of PyTorch's.
 _PAD_MODES = {"reflect": "reflect", "constant": "constant", "replicate": "edge", "circular": "wrap"}
@@ -25,17 +24,17 @@ _LEAST_OVERLAP = 1e-11
 
 
 def stft(
-    x: Value,
+    x: ArrayLike,
     n_fft: int,
     hop_length: int | None = None,
     win_length: int | None = None,
-    window: Value | None = None,
+    window: ArrayLike | None = None,
     center: bool = True,
     pad_mode: str = "reflect",
     normalized: bool = False,
     onesided: bool | None = None,
     return_complex: bool = True,
-) -> Value:
+) -> Array:
     """The short-time Fourier transform.
 
     Args:
@@ -74,7 +73,9 @@ def stft(
         )
     rows = x.reshape(math.prod(x.shape[:-1]), 1, x.shape[-1])
     rows = np.pad(rows, [(0, 0), (0, 0), (margin, margin)], _PAD_MODES[pad_mode])  # type: ignore[call-overload]
-    frames = _by_parts(lambda part: unfold(part, n_fft, stride=hop), rows) * window[:, None]
+    frames = (
+        _on_real_and_imaginary(lambda part: unfold(part, n_fft, stride=hop), rows) * window[:, None]
+    )
     transform = np.fft.rfft if (not is_complex if onesided is None else onesided) else np.fft.fft
     spectra = transform(frames, axis=1, norm="ortho" if normalized else None)
     spectra = spectra.reshape(x.shape[:-1] + spectra.shape[1:])
@@ -82,17 +83,17 @@ def stft(
 
 
 def istft(
-    x: Value,
+    x: ArrayLike,
     n_fft: int,
     hop_length: int | None = None,
     win_length: int | None = None,
-    window: Value | None = None,
+    window: ArrayLike | None = None,
     center: bool = True,
     normalized: bool = False,
     onesided: bool | None = None,
     length: int | None = None,
     return_complex: bool = False,
-) -> Value:
+) -> Array:
     """Invert `stft`: find the signals whose transform is closest to `x`.
 
     Args:
@@ -136,10 +137,10 @@ def istft(
     inverse = np.fft.ifft if return_complex else np.fft.irfft
     frames = inverse(spectra, n_fft, axis=1, norm="ortho" if normalized else None)
     total, start = n_fft + hop * (count - 1), n_fft // 2 if center else 0
-    samples = total - 2 * start if length is None else whole_number(what, "length", length)
+    samples = total - 2 * start if length is None else as_int(what, "length", length)
 
     def overlapped(columns: Value) -> Value:
-        added = _by_parts(lambda part: fold(part, total, n_fft, stride=hop), columns)
+        added = _on_real_and_imaginary(lambda part: fold(part, total, n_fft, stride=hop), columns)
         return added[:, 0, start : start + samples]
 
     weights = overlapped(np.broadcast_to(np.abs(window)[:, None] ** 2, (1, n_fft, count)))
@@ -163,9 +164,9 @@ def _framing(
     dtype: np.dtype,
 ) -> tuple[int, int, Value]:
     """The frame's length, the hop, and a weight for each sample in the precision of `dtype`."""
-    n_fft = whole_number(what, "n_fft", n_fft)
-    hop = whole_number(what, "hop_length", n_fft // 4 if hop_length is None else hop_length)
-    size = n_fft if win_length is None else whole_number(what, "win_length", win_length)
+    n_fft = as_int(what, "n_fft", n_fft)
+    hop = as_int(what, "hop_length", n_fft // 4 if hop_length is None else hop_length)
+    size = n_fft if win_length is None else as_int(what, "win_length", win_length)
     weights = _inexact(f"{what}: window", np.ones(size) if window is None else window)
     if weights.shape != (size,) or size > n_fft:
         raise ShapeError(
@@ -178,83 +179,6 @@ def _framing(
     return n_fft, hop, np.pad(weights, (before, n_fft - size - before))
 
 
-def _by_parts(linear: Callable[[Value], Value], x: Value) -> Value:
+def _on_real_and_imaginary(linear: Callable[[Value], Value], x: Value) -> Value:
     """A linear function of real arrays, applied to one that may be complex."""
     return linear(x.real) + 1j * linear(x.imag) if x.dtype.kind == "c" else linear(x)
-
-
-def mel_filters(
-    n_freqs: int,
-    n_mels: int,
-    sample_rate: float,
-    *,
-    f_min: float = 0.0,
-    f_max: float | None = None,
-    norm: str | None = None,
-    mel_scale: str = "htk",
-    dtype: DTypeLike = np.float32,
-) -> np.ndarray:
-    """Make triangular filters that are evenly spaced in mels.
-
-    `filters.T @ abs(stft(x, n_fft)) ** 2` is then a mel spectrogram.
-
-    Args:
-        n_freqs: The number of frequencies, which run from 0 to half the `sample_rate`.
-        n_mels: The number of filters.
-        sample_rate: The samples in a second.
-        f_min: Where the filters begin, in hertz.
-        f_max: Where they end. By default, half the `sample_rate`.
-        norm: With None each filter peaks at 1, and with "slaney" it has an area of 1.
-        mel_scale: "htk" or "slaney".
-        dtype: The result's dtype.
-
-    Returns:
-        A constant array of shape (n_freqs, n_mels).
-
-    Example:
-        >>> ops.mel_filters(201, 40, 16_000).shape
-        (201, 40)
-    """
-    what = "mel_filters"
-    n_freqs, n_mels = whole_number(what, "n_freqs", n_freqs), whole_number(what, "n_mels", n_mels)
-    if norm not in (None, "slaney") or mel_scale not in ("htk", "slaney"):
-        raise ArgumentError(
-            f'{what}: expected None or "slaney" for norm, and "htk" or "slaney" for mel_scale, got '
-            f"{norm!r} and {mel_scale!r}."
-        )
-    nyquist = float(sample_rate) / 2
-    low, high = float(f_min), nyquist if f_max is None else float(f_max)
-    if not (0 <= low < high < math.inf and nyquist > 0):
-        raise ArgumentError(
-            f"{what}: expected a positive sample_rate and 0 <= f_min < f_max, got {sample_rate}, "
-            f"{low} and {high}."
-        )
-    mels = np.linspace(_to_mels(low, mel_scale), _to_mels(high, mel_scale), n_mels + 2)
-    corners = _to_hertz(mels, mel_scale)
-    left, peak, right = corners[:-2], corners[1:-1], corners[2:]
-    hertz = np.linspace(0, nyquist, n_freqs)[:, None]
-    filters = np.minimum((hertz - left) / (peak - left), (right - hertz) / (right - peak)).clip(0)
-    if empty := np.sum(~filters.any(axis=0)):
-        warn(
-            f"{what}: {empty} of the {n_mels} filters cover none of the {n_freqs} frequencies, and "
-            "are zero. Use fewer filters or a larger n_fft."
-        )
-    return (filters * 2 / (right - left) if norm else filters).astype(dtype)
-
-
-# Slaney's scale is linear up to 1000 Hz, which is 15 mels. Beyond, 27 mels are a factor of 6.4.
-_KNEE_HERTZ, _KNEE_MELS, _LOG_STEP = 1000, 15, math.log(6.4) / 27
-
-
-def _to_mels(hertz: float, scale: str) -> float:
-    if scale == "htk":
-        return 2595 * math.log10(1 + hertz / 700)
-    ratio = hertz / _KNEE_HERTZ
-    return _KNEE_MELS * ratio if ratio < 1 else _KNEE_MELS + math.log(ratio) / _LOG_STEP
-
-
-def _to_hertz(mels: np.ndarray, scale: str) -> np.ndarray:
-    if scale == "htk":
-        return 700 * (10 ** (mels / 2595) - 1)
-    above = np.exp(_LOG_STEP * (mels - _KNEE_MELS))
-    return _KNEE_HERTZ * np.where(mels < _KNEE_MELS, mels / _KNEE_MELS, above)

@@ -1,15 +1,19 @@
-"""Distributions. Each is elementwise in its counter, so it fuses into the code that uses it."""
+"""Distributions.
+
+Each element is a function of the key and of its own position alone, so a draw fuses into the code
+that uses it.
+"""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import FLOAT32, FLOAT64, INT64, Shape, Value
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._core.typing import Array, ArrayLike, DTypeLike, Key, Operand, ShapeLike
 from .._numpy_api import unwrap, wrap, wrap_array
-from ._keys import Stream, as_shape, key_value, words, words_at
+from ._keys import Stream, as_shape, key_value, random_words, random_words_at
 
 _BAD_PROBABILITY = P.Failure(
     ArgumentError, "lg.random.bernoulli: expected p between 0 and 1, got values from {} to {}."
@@ -24,7 +28,7 @@ _BAD_LOGITS = P.Failure(
 )
 
 
-def uniform(key: Any, shape: Any = (), dtype: Any = np.float64) -> Any:
+def uniform(key: Key, shape: ShapeLike = (), dtype: DTypeLike = np.float64) -> Array:
     """Draw numbers evenly from [0, 1).
 
     Args:
@@ -41,10 +45,10 @@ def uniform(key: Any, shape: Any = (), dtype: Any = np.float64) -> Any:
         (100, 100) 0.5
     """
     what = "lg.random.uniform"
-    return wrap(_unit(key_value(key, what), as_shape(shape, what), _floating(dtype, what)))
+    return wrap(_uniform(key_value(key, what), as_shape(shape, what), _float_dtype(dtype, what)))
 
 
-def normal(key: Any, shape: Any = (), dtype: Any = np.float64) -> Any:
+def normal(key: Key, shape: ShapeLike = (), dtype: DTypeLike = np.float64) -> Array:
     """Draw numbers from the standard normal distribution.
 
     Args:
@@ -60,14 +64,14 @@ def normal(key: Any, shape: Any = (), dtype: Any = np.float64) -> Any:
         1.0
     """
     what = "lg.random.normal"
-    arguments = key_value(key, what), as_shape(shape, what), _floating(dtype, what)
+    arguments = key_value(key, what), as_shape(shape, what), _float_dtype(dtype, what)
     # Box and Muller's transform. 1 - u is never zero.
-    radius = P.sqrt(P.multiply(P.log(P.subtract(1, _unit(*arguments))), -2))
-    turn = _unit(*arguments, streams=(Stream.THIRD, Stream.FOURTH))
+    radius = P.sqrt(P.multiply(P.log(P.subtract(1, _uniform(*arguments))), -2))
+    turn = _uniform(*arguments, streams=(Stream.THIRD, Stream.FOURTH))
     return wrap(P.multiply(radius, P.cos(P.multiply(turn, 2 * math.pi))))
 
 
-def bernoulli(key: Any, p: Any = 0.5, shape: Any = None) -> Any:
+def bernoulli(key: Key, p: ArrayLike = 0.5, shape: ShapeLike | None = None) -> Array:
     """Draw booleans that are true with probability `p`.
 
     Args:
@@ -83,29 +87,32 @@ def bernoulli(key: Any, p: Any = 0.5, shape: Any = None) -> Any:
         [False, True]
     """
     what = "lg.random.bernoulli"
-    (chance,) = _spread([_chance(p, what)], shape, what)
-    return wrap(P.less(_unit(key_value(key, what), chance.shape, FLOAT32), chance))
+    (probability,) = _broadcast_parameters([_probability(p, what)], shape, what)
+    return wrap(P.less(_uniform(key_value(key, what), probability.shape, FLOAT32), probability))
 
 
 def bernoulli_at(key: Value, p: Value, positions: Value) -> Value:
     """Part of what `bernoulli` draws for a scalar `p`: the elements at these flat positions."""
     what = "lg.random.bernoulli"
-    chance = P.broadcast_to(_chance(p, what), positions.shape)
-    return P.less(_single(words_at(key_value(key, what), positions, Stream.FIRST)), chance)
+    probability = P.broadcast_to(_probability(p, what), positions.shape)
+    return P.less(
+        _uniform_float32(random_words_at(key_value(key, what), positions, Stream.FIRST)),
+        probability,
+    )
 
 
-def _chance(p: Value, what: str) -> Value:
-    chance = P.stop_gradient(unwrap(p, what))
-    if chance.dtype.kind == "c":
-        raise ArgumentTypeError(f"{what}: expected a real p, got {chance.dtype}.")
-    axes = range(len(chance.shape))
-    lowest, highest = P.reduce_min(chance, axes), P.reduce_max(chance, axes)
+def _probability(p: Value, what: str) -> Value:
+    probability = P.stop_gradient(unwrap(p, what))
+    if probability.dtype.kind == "c":
+        raise ArgumentTypeError(f"{what}: expected a real p, got {probability.dtype}.")
+    axes = range(len(probability.shape))
+    lowest, highest = P.reduce_min(probability, axes), P.reduce_max(probability, axes)
     valid = P.bitwise_and(P.less_equal(0, lowest), P.less_equal(highest, 1))
     P.check(valid, _BAD_PROBABILITY, lowest, highest)
-    return P.cast(chance, FLOAT32)
+    return P.cast(probability, FLOAT32)
 
 
-def integers(key: Any, low: Any, high: Any, shape: Any = None) -> Any:
+def integers(key: Key, low: ArrayLike, high: ArrayLike, shape: ShapeLike | None = None) -> Array:
     """Draw integers evenly from `low` up to, but not including, `high`.
 
     Args:
@@ -127,16 +134,16 @@ def integers(key: Any, low: Any, high: Any, shape: Any = None) -> Any:
         raise ArgumentTypeError(
             f"{what}: expected integer bounds, got {bounds[0].dtype} and {bounds[1].dtype}."
         )
-    start, stop = _spread([P.cast(bound, INT64) for bound in bounds], None, what)
+    start, stop = _broadcast_parameters([P.cast(bound, INT64) for bound in bounds], None, what)
     span = P.subtract(stop, start)
     valid = P.bitwise_and(P.less(start, stop), P.less(0, span))
     P.check(P.all_true(valid), _BAD_RANGE)
-    start, span = _spread([start, span], shape, what)
-    bits = _wide(key_value(key, what), start.shape, 63, (Stream.FIRST, Stream.SECOND))
+    start, span = _broadcast_parameters([start, span], shape, what)
+    bits = _random_int64(key_value(key, what), start.shape, 63, (Stream.FIRST, Stream.SECOND))
     return wrap(P.add(start, P.remainder(bits, span)))
 
 
-def categorical(key: Value, logits: Value, shape: int | Shape | None = None) -> Value:
+def categorical(key: Key, logits: ArrayLike, shape: ShapeLike | None = None) -> Array:
     """Draw classes with the probabilities `softmax(logits)`.
 
     Args:
@@ -159,16 +166,17 @@ def categorical(key: Value, logits: Value, shape: int | Shape | None = None) -> 
     if not scores.shape or not scores.shape[-1]:
         raise ShapeError(f"{what}: expected logits of shape (..., classes), got {scores.shape}.")
     scores, last = P.cast(scores, FLOAT64), len(scores.shape) - 1
-    peak = P.reduce_max(scores, [last])
-    P.check(P.all_true(P.is_finite(peak)), _BAD_LOGITS)
-    (spread,) = _spread([peak], shape, what)
+    maximum = P.reduce_max(scores, [last])
+    P.check(P.all_true(P.is_finite(maximum)), _BAD_LOGITS)
+    (broadcast,) = _broadcast_parameters([maximum], shape, what)
     # The class is the number of running totals that one uniform draw has passed.
-    totals = np.cumsum(np.exp(wrap_array(scores) - wrap_array(peak)[..., None]), axis=-1)
-    draw = wrap_array(_unit(key_value(key, what), spread.shape, FLOAT64))[..., None]
-    return np.sum(totals[..., :-1] <= draw * totals[..., -1:], axis=-1, dtype=INT64)
+    totals = np.cumsum(np.exp(wrap_array(scores) - wrap_array(maximum)[..., None]), axis=-1)
+    draw = wrap_array(_uniform(key_value(key, what), broadcast.shape, FLOAT64))[..., None]
+    passed = totals[..., :-1] <= draw * totals[..., -1:]
+    return passed.sum(axis=-1, dtype=INT64)
 
 
-def permutation(key: Value, n: Value) -> Value:
+def permutation(key: Key, n: ArrayLike) -> Array:
     """Draw a random order.
 
     Args:
@@ -185,12 +193,12 @@ def permutation(key: Value, n: Value) -> Value:
     what = "lg.random.permutation"
     rows = unwrap(n, what) if np.ndim(n) else None
     shape = as_shape(n, what) if rows is None else rows.shape[:1]
-    bits = _wide(key_value(key, what), shape, 63, (Stream.FIRST, Stream.SECOND))
+    bits = _random_int64(key_value(key, what), shape, 63, (Stream.FIRST, Stream.SECOND))
     order = np.argsort(wrap_array(bits), kind="stable")
     return order if rows is None else wrap(P.gather(rows, [unwrap(order)]))
 
 
-def _unit(
+def _uniform(
     key: Value,
     shape: Shape,
     dtype: np.dtype,
@@ -198,22 +206,22 @@ def _unit(
 ) -> Value:
     """As many bits as the dtype holds exactly, scaled to [0, 1): nothing is rounded."""
     if dtype == FLOAT32:
-        return _single(words(key, shape, streams[0]))
-    return P.multiply(P.cast(_wide(key, shape, 53, streams), dtype), 2.0**-53)
+        return _uniform_float32(random_words(key, shape, streams[0]))
+    return P.multiply(P.cast(_random_int64(key, shape, 53, streams), dtype), 2.0**-53)
 
 
-def _single(bits: Value) -> Value:
+def _uniform_float32(bits: Value) -> Value:
     leading = P.bitcast(P.right_shift(bits, 8), to=np.dtype(np.int32))
     return P.multiply(P.cast(leading, FLOAT32), 2.0**-24)
 
 
-def _wide(key: Value, shape: Shape, count: int, streams: tuple[Stream, Stream]) -> Value:
+def _random_int64(key: Value, shape: Shape, count: int, streams: tuple[Stream, Stream]) -> Value:
     """`count` random bits, from 32 to 63, as int64."""
-    high, low = (P.cast(words(key, shape, stream), INT64) for stream in streams)
+    high, low = (P.cast(random_words(key, shape, stream), INT64) for stream in streams)
     return P.bitwise_or(P.left_shift(high, count - 32), P.right_shift(low, 64 - count))
 
 
-def _floating(dtype: Any, what: str) -> np.dtype:
+def _float_dtype(dtype: DTypeLike, what: str) -> np.dtype:
     try:
         if np.dtype(dtype) in (FLOAT32, FLOAT64):
             return np.dtype(dtype)
@@ -222,7 +230,7 @@ def _floating(dtype: Any, what: str) -> np.dtype:
     raise ArgumentTypeError(f"{what}: expected the dtype float32 or float64, got {dtype!r}.")
 
 
-def _spread(values: list[Value], shape: Any, what: str) -> list[Value]:
+def _broadcast_parameters(values: list[Value], shape: Operand, what: str) -> list[Value]:
     """A distribution's parameters broadcast to `shape`, or to each other if it is None."""
     shapes = [value.shape for value in values]
     wanted = [] if shape is None else [as_shape(shape, what)]

@@ -3,13 +3,13 @@
 import math
 import operator
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import INT64, Shape, Value, full, type_of
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._core.typing import Array, Key, Operand
 from .._numpy_api import unwrap, wrap
 
 UINT32 = np.dtype(np.uint32)
@@ -17,7 +17,9 @@ _WORD = 2**32 - 1
 
 
 class Stream(IntEnum):
-    """The high word of the counter, which keeps the uses of one key apart."""
+    """The high word of the generator's counter. Each use of a key has its own, so that their
+    random bits are independent.
+    """
 
     SPLIT = 0
     FIRST = 1
@@ -27,7 +29,7 @@ class Stream(IntEnum):
     FOLD = 2**31  # and everything above
 
 
-def key(seed: Any) -> Any:
+def key(seed: int | np.integer | Array) -> Key:
     """Make the key for a seed. Draws are functions of a key, so they work in compiled code.
 
     Args:
@@ -41,10 +43,10 @@ def key(seed: Any) -> Any:
         >>> print(lg.random.normal(key) == lg.random.normal(key))
         True
     """
-    return wrap(P.stack(_halves(seed, "lg.random.key")))
+    return wrap(P.stack(_high_and_low_words(seed, "lg.random.key")))
 
 
-def split(key: Any, n: int = 2) -> Any:
+def split(key: Key, n: int = 2) -> Key:
     """Make independent keys from one.
 
     Args:
@@ -60,10 +62,10 @@ def split(key: Any, n: int = 2) -> Any:
         False
     """
     what = "lg.random.split"
-    return wrap(words(key_value(key, what), as_shape((n, 2), what), Stream.SPLIT))
+    return wrap(random_words(key_value(key, what), as_shape((n, 2), what), Stream.SPLIT))
 
 
-def fold_in(key: Any, number: Any) -> Any:
+def fold_in(key: Key, number: int | np.integer | Array) -> Key:
     """Make the key that belongs to `key` and an integer.
 
     Args:
@@ -79,13 +81,12 @@ def fold_in(key: Any, number: Any) -> Any:
         3
     """
     what = "lg.random.fold_in"
-    high, low = (P.broadcast_to(half, (2,)) for half in _halves(number, what))
+    high, low = (P.broadcast_to(half, (2,)) for half in _high_and_low_words(number, what))
     marks = np.array([Stream.FOLD, Stream.FOLD + 1], UINT32)
-    return wrap(_encrypt(key_value(key, what), low, P.bitwise_or(P.left_shift(high, 1), marks)))
+    return wrap(_threefry(key_value(key, what), low, P.bitwise_or(P.left_shift(high, 1), marks)))
 
 
-def _halves(number: Any, what: str) -> list[Value]:
-    """The high and the low word of an integer."""
+def _high_and_low_words(number: Operand, what: str) -> list[Value]:
     if type(number) is int:
         if not -(2**63) <= number < 2**64:
             raise ArgumentError(f"{what}: expected an integer that fits in 64 bits, got {number}.")
@@ -97,7 +98,7 @@ def _halves(number: Any, what: str) -> list[Value]:
     return [P.cast(P.bitwise_and(x, _WORD), UINT32) for x in (P.right_shift(value, 32), value)]
 
 
-def key_value(key: Any, what: str) -> Value:
+def key_value(key: object, what: str) -> Value:
     if isinstance(key, np.random.Generator | np.random.RandomState):
         found = type(key).__name__
     else:
@@ -111,7 +112,7 @@ def key_value(key: Any, what: str) -> Value:
     )
 
 
-def as_shape(shape: Any, what: str) -> Shape:
+def as_shape(shape: Operand, what: str) -> Shape:
     try:
         sizes = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else [shape]))
     except TypeError as error:
@@ -124,16 +125,16 @@ def as_shape(shape: Any, what: str) -> Shape:
     return sizes
 
 
-def words(key: Value, shape: Shape, stream: Stream) -> Value:
+def random_words(key: Value, shape: Shape, stream: Stream) -> Value:
     """One random uint32 for each element."""
-    return words_at(key, np.arange(math.prod(shape), dtype=UINT32).reshape(shape), stream)
+    return random_words_at(key, np.arange(math.prod(shape), dtype=UINT32).reshape(shape), stream)
 
 
-def words_at(key: Value, positions: Value, stream: Stream) -> Value:
-    """Those of `words` that have these flat positions."""
-    return _encrypt(key, positions, full(positions.shape, stream, UINT32))
+def random_words_at(key: Value, positions: Value, stream: Stream) -> Value:
+    """The elements of `random_words` that have these flat positions."""
+    return _threefry(key, positions, full(positions.shape, stream, UINT32))
 
 
-def _encrypt(key: Value, low: Value, high: Value) -> Value:
+def _threefry(key: Value, low: Value, high: Value) -> Value:
     halves = [P.take_row(key, i) for i in range(2)]
     return P.random_bits(*[P.broadcast_to(half, low.shape) for half in halves], low, high)
