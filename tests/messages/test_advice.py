@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.linalg
+import scipy.optimize
 import scipy.sparse
 import scipy.special
 from scipy.stats import norm
@@ -191,6 +192,14 @@ def test_stats_need_no_item(backend):
     stats = ts.train_step(objective(lambda loss: loss))[1]
     assert stats == {"loss": 9}
     assert isinstance(stats["loss"], np.floating)
+
+
+@pytest.mark.parametrize("name", ["bisect", "brenth", "brentq", "ridder"])
+def test_a_root_finder_of_scipys(name):
+    solve = getattr(scipy.optimize, name)
+    with pytest.raises(lg.TraceError, match=rf"scipy.optimize.{name} .* Use lg.root"):
+        lg.grad(lambda a: solve(lambda x: x * x - a, 0, 3))(4.0)
+    assert lg.grad(lambda a: lg.root(lambda x: x * x - a, 3.0))(4.0) == pytest.approx(0.25)
 
 
 def test_a_buffer_in_an_odes_right_side():

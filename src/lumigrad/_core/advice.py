@@ -56,6 +56,7 @@ _FOR_MATH = {
     "fsum": "np.sum",
     "dist": "np.linalg.norm of the difference",
 }
+_ROOT_FINDERS = ("bisect", "brenth", "brentq", "fsolve", "ridder", "root", "root_scalar")
 _FOR_NUMPY = {
     "r_": "Use np.hstack.",
     "c_": "Use np.column_stack.",
@@ -78,6 +79,8 @@ def _for_call(expression: Expression) -> Advice:
         return Advice(f"np.random.{last}", fix, has_substitute(name))
     if package == "scipy.integrate" and last in ("odeint", "solve_ivp"):
         return Advice(name, "Use lg.odeint.", False)
+    if package == "scipy.optimize" and last in _ROOT_FINDERS:
+        return Advice(name, "Use lg.root.", False)
     if package != "numpy":
         # A cure that needs no rewriting is the only one worth giving.
         return Advice(

@@ -49,6 +49,9 @@ def clearer_error(error: BaseException) -> BaseException | None:
     if type(error) is ValueError and hidden is not None and "with a sequence" in str(error):
         ours = isinstance(hidden, LumigradError) or not isinstance(hidden, Exception)
         return hidden if ours else None
+    # C code that misses an error in `float(x)` and goes on, as SciPy's `brentq` does, ends in this.
+    if type(error) is SystemError and isinstance(hidden, LumigradError):
+        return hidden
     for kind, fragment, (cause, fix) in _KNOWN_MESSAGES:
         if isinstance(error, kind) and fragment in str(error):
             error_class = _UntraceableIndex if kind is IndexError else Untraceable
