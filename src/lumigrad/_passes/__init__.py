@@ -1,4 +1,14 @@
-"""Rewrites and analyses of graphs. None of them knows any particular model."""
+"""Rewrites and analyses of graphs. `_executors/native/program.py` gives the order in which they
+run.
+
+Some terms that they share:
+
+- A *product* is a `contract` node. Its *labels* name the axes of its operands, as in `np.einsum`.
+- A *view* is a node that only changes strides, such as a slice or a transposition.
+- A *stack* is an array with one *row* for each step of a loop.
+- A *batch* is an axis along which the work is independent. Its positions are called rows too.
+- The *lanes* are the elements of a SIMD vector. One axis of each kernel lies along them.
+"""
 
 from .axes import axis_labels, product_sizes
 from .fusion import Group, Schedule, fuse

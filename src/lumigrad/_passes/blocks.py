@@ -16,7 +16,8 @@ _REDUCERS = {
 
 
 class BlockResult(NamedTuple):
-    """What leaves a region: rows along `axis`, or else a total by `operation`."""
+    """A result of work that runs in blocks. The blocks' values are concatenated along `axis`, or if
+    that is None, combined by `operation`."""
 
     variable: Variable
     axis: int | None
@@ -24,7 +25,8 @@ class BlockResult(NamedTuple):
 
 
 def stacked(value: Value, axis: int, leading: tuple[int, ...], rows: int) -> Value:
-    """`value` cut into blocks of rows, which the new `leading` axes count."""
+    """`value` cut along `axis` into blocks of `rows` rows. New leading axes, of the sizes
+    `leading`, index the blocks. Rows that are left over are dropped."""
     value = P.take_range(value, axis, 0, math.prod(leading) * rows)
     value = P.reshape(value, (*value.shape[:axis], *leading, rows, *value.shape[axis + 1 :]))
     moved = range(axis, axis + len(leading))
@@ -32,6 +34,7 @@ def stacked(value: Value, axis: int, leading: tuple[int, ...], rows: int) -> Val
 
 
 def unstacked(value: Value, axis: int, depth: int) -> Value:
+    """The inverse of `stacked`, for `depth` leading axes."""
     own = range(depth, len(value.shape))
     value = P.transpose(value, (*own[:axis], *range(depth), *own[axis:]))
     shape, end = value.shape, axis + depth + 1
@@ -44,7 +47,8 @@ def scan_blocks(
     length: int,
     results: list[BlockResult],
 ) -> list[Value]:
-    """One part: its blocks in turn, with reductions totalled and other results stacked."""
+    """Record a loop that calls `evaluate` on each of the `length` blocks in `stacks`. Results that
+    are reductions are accumulated in its carries, and the others are stacked."""
     reduced = {i: result for i, result in enumerate(results) if result.axis is None}
 
     def step(totals: Sequence[Value], pieces: Sequence[Value]) -> tuple[list[Value], list[Value]]:
@@ -62,14 +66,15 @@ def scan_blocks(
 
 
 def total_of(parts: Value, result: BlockResult, depth: int) -> Value:
-    """The result from a stack of its parts. Rows are counted by `depth` leading axes."""
+    """The whole result, from a stack of the parts' results. If those are concatenated, `depth`
+    leading axes index their blocks."""
     if result.axis is None:
         return _REDUCERS[result.operation].bind(parts, axes=(0,))
     return unstacked(parts, result.axis, depth)
 
 
 def joined(first: Value, second: Value, result: BlockResult) -> Value:
-    """The result for two runs of rows, from that for each."""
+    """The result for two consecutive ranges of rows, from the result for each."""
     if result.axis is None:
         return getattr(P, result.operation)(first, second)
     return P.concatenate((first, second), result.axis)

@@ -1,7 +1,8 @@
-"""Finds the products that convolutions expand into, and which axis suits their vector lanes.
+"""Finds the products that convolutions expand into, and estimates which axis suits their vector
+lanes.
 
-Three can serve: the batch, the channels, or the positions along an image's rows. What each costs
-is mostly the lanes that it leaves empty. Costs are counted in multiply-adds.
+The lanes can hold the batch, the channels, or the positions along an image's rows. The cost of each
+choice comes mostly from the lanes that it leaves empty. Costs are in multiply-adds.
 """
 
 from __future__ import annotations
@@ -15,24 +16,28 @@ from .. import _primitives as P
 from .._core import Node, Shape, Variable
 from .axes import product_sizes
 
-# For each element of an image: the other work on it, such as activation and pooling, and the cost
-# of transposing it so that one product can have other lanes than its neighbours.
+# Costs for each element of an image: its other work, such as activation and pooling, and
+# transposing it for a product whose lane axis differs from its neighbours'.
 _OTHER_WORK = 16
 _TRANSPOSING = 16
-# More for pooling, where it needs strided or partial loads and stores.
+# The extra cost of pooling where it needs strided or partial loads and stores.
 _SLOW_POOLING = 30
 # With positions in the lanes, loads are unaligned.
 _ROW_PENALTY = 1.15
 
 
 def lane_use(size: int, lanes: int) -> float:
+    """The fraction of the lanes that an axis of this size fills."""
     return size / (math.ceil(size / lanes) * lanes)
 
 
 class Convolution(NamedTuple):
-    """A product between `windows`, (N, *channels, *positions, *offsets), a `weight`, and `plain`,
-    (N, *channels, *positions). Any of the three may be the result. `image` is what the windows
-    slide over."""
+    """A product that is a convolution or one of its gradients.
+
+    It relates three arrays, any of which may be its result: `windows` (N, *channels, *positions,
+    *offsets), `weight`, and `features` (N, *channels, *positions), which is the forward
+    convolution's output. `image` is the array that the windows slide over.
+    """
 
     node: Node
     window: P.Window
@@ -43,12 +48,14 @@ class Convolution(NamedTuple):
     is_pooled: bool  # whether images of the shape of `plain` are pooled
 
     def channel_axis(self, variable: Variable) -> int:
-        """In `image` or `plain`. With groups there are two, and the longer one counts."""
+        """The channel axis of `image` or `features`. A grouped convolution has two, and this is the
+        longer."""
         axes = range(1, len(variable.shape) - len(self.window.size))
         return max(reversed(axes), key=variable.shape.__getitem__)
 
     def cost(self, choice: str, vector_bytes: int, rows: int = 0) -> float:
-        """With "batch", "channels" or "positions" in the lanes, in blocks of so many `rows`."""
+        """The cost with "batch", "channels" or "positions" in the lanes. `rows` is the number of
+        images in a row block, or 0 for the whole batch."""
         lanes = vector_bytes // max(self.plain.dtype.itemsize, 4)
         work, result = math.prod(product_sizes(self.node).values()), self.node.outputs[0]
         inputs, outputs = (v.shape[self.channel_axis(v)] for v in (self.image, self.plain))
@@ -71,6 +78,7 @@ class Convolution(NamedTuple):
 
 
 def convolutions(nodes: Iterable[Node]) -> list[Convolution]:
+    """The products among `nodes` that read or make sliding windows over images."""
     products: list[Node] = []
     sliding: dict[Variable, tuple[P.Window, Variable]] = {}
     for node in nodes:
@@ -104,15 +112,16 @@ def convolutions(nodes: Iterable[Node]) -> list[Convolution]:
 def image_lanes(
     found: Sequence[Convolution], vector_bytes: int
 ) -> tuple[dict[Convolution, str], float]:
-    """Whether each is to have its channels or its positions in the lanes, and the cost of it all.
-    Those at one resolution choose together, since they pass images to each other."""
+    """For each convolution, whether "channels" or "positions" should be in the lanes; and the total
+    cost. Convolutions at one resolution get the same choice, since they pass images to each
+    other."""
     levels: dict[Shape, list[Convolution]] = defaultdict(list)
-    for one in found:
-        levels[one.plain.shape[-len(one.window.size) :]].append(one)
+    for convolution in found:
+        levels[convolution.plain.shape[-len(convolution.window.size) :]].append(convolution)
     choices, total = {}, 0.0
     for level in levels.values():
         cost, choice = min(
-            (sum(one.cost(choice, vector_bytes) for one in level), choice)
+            (sum(convolution.cost(choice, vector_bytes) for convolution in level), choice)
             for choice in ("channels", "positions")
         )
         choices.update(dict.fromkeys(level, choice))
@@ -123,5 +132,5 @@ def image_lanes(
 def batch_lanes_pay(found: Sequence[Convolution], vector_bytes: int, rows: int = 0) -> bool:
     """Whether the batch is a better axis for the lanes than any within an image. It has to be so
     by some margin, since a vector's worth of images takes much more cache than one."""
-    cost = sum(one.cost("batch", vector_bytes, rows) for one in found)
+    cost = sum(convolution.cost("batch", vector_bytes, rows) for convolution in found)
     return 1.05 * cost < image_lanes(found, vector_bytes)[1]

@@ -8,7 +8,8 @@ from .scans import Scan
 
 
 def eliminate_dead_code(graph: Graph) -> Graph:
-    """Like Graph.pruned, but it also drops the operands and results of loops and branches."""
+    """Like `Graph.pruned`, but it also drops the unused results of loops and branches, and a loop's
+    unused operands."""
     needed = set(graph.outputs)
     kept = []
     for node in reversed(graph.nodes):
@@ -31,6 +32,8 @@ def eliminate_dead_code(graph: Graph) -> Graph:
 
 
 def _pruned_scan(scan: Scan, needed: set[Variable]) -> Scan:
+    """The loop without the results that are not `needed`. A carry stays if anything that stays
+    reads it, which takes a fixed point to find."""
     scan.rows_out = [pair for pair in scan.rows_out if pair[0] in needed]
     live = {i for i, (outer, _) in enumerate(scan.carried_out) if outer in needed}
     if scan.params["conditional"]:

@@ -11,6 +11,8 @@ _MOST_COMPARISONS = 1 << 18
 
 
 def eliminate_dead_pieces(graph: Graph) -> Graph:
+    """Where an `assemble` node is read only through slices, drop the pieces that no slice touches,
+    and the work that made them."""
     slices = defaultdict(set)
     read_whole = set(graph.outputs)
     for node in graph.nodes:
@@ -22,8 +24,8 @@ def eliminate_dead_pieces(graph: Graph) -> Graph:
     for node in graph.nodes:
         if node.primitive is P.assemble_p and node.outputs[0] not in read_whole:
             output = node.outputs[0]
-            replacements[output] = _parts(node, slices[output])
-            node = _narrowed(node, slices[output])
+            replacements[output] = _pieces_by_read(node, slices[output])
+            node = _without_unread_pieces(node, slices[output])
         elif node.primitive is P.slice_p and (parts := replacements.get(node.inputs[0])):
             (output,) = node.outputs
             nothing = Variable(output.shape, output.dtype, zeros(output)), P.whole(output.shape)
@@ -35,9 +37,12 @@ def eliminate_dead_pieces(graph: Graph) -> Graph:
     return graph if is_same else Graph(graph.inputs, tuple(nodes), graph.outputs).pruned()
 
 
-def _parts(node: Node, reads: set[P.Region]) -> dict[P.Region, list[tuple[Variable, P.Region]]]:
-    """The pieces of each range that is read from a vector, placed within that range. Empty unless
-    the ranges leave some of the vector out, and no piece is cut or read twice."""
+def _pieces_by_read(
+    node: Node, reads: set[P.Region]
+) -> dict[P.Region, list[tuple[Variable, P.Region]]]:
+    """For each range that is read from an assembled vector, the pieces within it and their
+    positions there, so that the range can be assembled alone. Empty if all of the vector is read,
+    or if a piece is only partly inside a range or is in two."""
     regions = node.params["regions"]
     if len(regions) * len(reads) > _MOST_COMPARISONS or any(
         len(region) != 1 or region[0].step != 1 for region in (*regions, *reads)
@@ -45,22 +50,23 @@ def _parts(node: Node, reads: set[P.Region]) -> dict[P.Region, list[tuple[Variab
         return {}
     parts: dict[P.Region, list[tuple[Variable, P.Region]]] = {read: [] for read in reads}
     for piece, (span,) in zip(node.inputs, regions, strict=True):
-        meeting = [read for (read,) in reads if _may_meet(span, read)]
-        if len(meeting) > 1 or any(span[0] not in r or span[-1] not in r for r in meeting):
+        overlapping = [read for (read,) in reads if _may_overlap(span, read)]
+        if len(overlapping) > 1 or any(span[0] not in r or span[-1] not in r for r in overlapping):
             return {}
-        for read in meeting:
+        for read in overlapping:
             parts[read,].append((piece, (range(span.start - read.start, span.stop - read.start),)))
     skips_some = sum([len(read) for (read,) in reads]) < node.outputs[0].shape[0]
     return parts if skips_some else {}
 
 
-def _narrowed(node: Node, reads: set[P.Region]) -> Node:
+def _without_unread_pieces(node: Node, reads: set[P.Region]) -> Node:
+    """The node without the pieces that lie outside all `reads`."""
     if len(node.inputs) * len(reads) > _MOST_COMPARISONS:
         return node
     kept = [
         (piece, region)
         for piece, region in zip(node.inputs, node.params["regions"], strict=True)
-        if any(all(map(_may_meet, region, read)) for read in reads)
+        if any(all(map(_may_overlap, region, read)) for read in reads)
     ]
     if len(kept) in (0, len(node.inputs)):  # an assemble takes its dtype from a piece
         return node
@@ -68,7 +74,8 @@ def _narrowed(node: Node, reads: set[P.Region]) -> Node:
     return Node(node.primitive, pieces, node.outputs, {**node.params, "regions": regions})
 
 
-def _may_meet(first: range, second: range) -> bool:
+def _may_overlap(first: range, second: range) -> bool:
+    """Whether the spans of two ranges overlap. Their steps are ignored."""
     if not first or not second:
         return False
     (low, high), (start, stop) = sorted((first[0], first[-1])), sorted((second[0], second[-1]))

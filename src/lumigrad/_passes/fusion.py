@@ -1,4 +1,9 @@
-"""Gathers nodes into groups, each of which becomes one kernel, and orders the groups."""
+"""Fuses nodes into groups, each of which becomes one kernel, and orders the groups.
+
+It goes in two steps. First, each elementwise node whose readers are all in one expression tree
+joins that tree. Then each tree is merged into an earlier group that has the same shape, if one
+computes or reads its inputs.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +16,8 @@ from .. import _primitives as P
 from .._core import Graph, Node, Shape, Variable
 from .gathers import moves_rows
 
-# Beyond these a kernel runs out of registers, and is less likely to be found again in a loop.
+# A larger kernel runs out of registers, and is less likely to be reused by the other steps of an
+# unrolled loop.
 _MOST_NODES = 96
 _MOST_IN_TREE = 40
 _MOST_INPUTS = 24
@@ -19,9 +25,12 @@ _MOST_INPUTS = 24
 
 @dataclass(eq=False)
 class Group:
-    """Either one node alone (`shape` is None), or elementwise nodes over `shape` that may start
-    with a product or with gathers of rows, or end in reductions over `reduced`.
-    Views belong to no group."""
+    """The nodes of one kernel.
+
+    If `shape` is None, it is a single node that is not fused. Otherwise it is elementwise nodes
+    over `shape`. They may follow a product or gathers of rows, or be followed by reductions over
+    the axes `reduced`. Views belong to no group, since they become strides.
+    """
 
     nodes: list[Node]
     shape: Shape | None = None
@@ -43,6 +52,8 @@ class Group:
 
 @dataclass
 class Schedule:
+    """The groups of a graph, in the order in which they run."""
+
     groups: list[Group]
     views: dict[Variable, Node]
     sources: dict[Variable, Variable]  # the variable whose memory each view shows
@@ -54,7 +65,8 @@ class Schedule:
 
 
 def fuse(graph: Graph, is_native: Callable[[Node], bool], late: Collection[Variable]) -> Schedule:
-    """`late` variables are computed after everything that can fail, where that is possible."""
+    """Group the graph's nodes. `is_native` says which nodes run without Python and so cannot raise.
+    The `late` variables are computed after everything that can fail, where that is possible."""
     return _Fusion(graph, is_native, late).schedule()
 
 
@@ -84,7 +96,7 @@ class _Fusion:
     def schedule(self) -> Schedule:
         nodes = self._failures_first() if self.late else self.graph.nodes
         for tree in self._trees(nodes):
-            self._place(tree)
+            self._add_tree(tree)
         self.groups.sort(key=lambda group: group.position)
         for position, group in enumerate(self.groups):
             group.position = position
@@ -100,6 +112,7 @@ class _Fusion:
         return Schedule(self.groups, self.views, self.sources, uses, last_failure)
 
     def _failures_first(self) -> list[Node]:
+        """The nodes, with those that can fail and all that they depend on moved to the front."""
         needed: set[Variable] = set()
         early, rest = [], []
         for node in reversed(self.graph.nodes):
@@ -111,8 +124,8 @@ class _Fusion:
         return early[::-1] + rest[::-1]
 
     def _trees(self, nodes: Sequence[Node]) -> list[list[Node]]:
-        """Each elementwise node or gather that one kernel alone needs is computed there, as late as
-        it can be, so that it never reaches memory."""
+        """The nodes as expression trees, each with its root last. An elementwise node or a gather
+        whose readers are all in one tree joins it, so that its value stays in registers."""
         trees: list[list[Node]] = []
         open_trees: dict[Node | None, list[Node]] = {}
         for node in reversed(nodes):
@@ -122,7 +135,7 @@ class _Fusion:
             tree = None
             is_gather = node.primitive is P.gather_p and moves_rows(node)
             if native and (
-                is_gather or (node.primitive.elementwise and not self._ends_product(node))
+                is_gather or (node.primitive.elementwise and not self._is_epilogue(node))
             ):
                 first, *others = (open_trees.get(user) for user in self.users[node.outputs[0]])
                 if first and len(first) < _MOST_IN_TREE and all(t is first for t in others):
@@ -134,8 +147,9 @@ class _Fusion:
                 open_trees[node] = tree
         return [tree[::-1] for tree in reversed(trees)]
 
-    def _ends_product(self, node: Node) -> bool:
-        """Such a node is better done as the product is stored."""
+    def _is_epilogue(self, node: Node) -> bool:
+        """Whether the node is the only reader of a product. It then belongs in the product's
+        epilogue."""
         return any(
             variable in self.producers
             and self.producers[variable].primitive is P.contract_p
@@ -143,7 +157,8 @@ class _Fusion:
             for variable in node.inputs
         )
 
-    def _place(self, tree: list[Node]) -> None:
+    def _add_tree(self, tree: list[Node]) -> None:
+        """Merge a tree into an earlier group, or else make it a new one."""
         root = tree[-1]
         made = {variable for node in tree for variable in node.outputs}
         inputs = dict.fromkeys(v for node in tree for v in node.inputs if v not in made)
@@ -184,7 +199,9 @@ class _Fusion:
         return variable.constant is None and (view is None or view.primitive is not P.broadcast_p)
 
     def _fusion_target(self, group: Group, producing_groups: list[Group]) -> Group | None:
-        """An earlier group that can take `group` in: one that makes, or else reads, its inputs."""
+        """An earlier group that `group` can be merged into: one that computes its inputs, or else
+        one that reads them too. A group whose results nothing has read yet may be moved later for
+        this."""
         earliest = max((producer.position for producer in producing_groups), default=-1)
         if self.last_failing and group.nodes[-1].outputs[0] in self.late:
             earliest = max(earliest, self.last_failing.position)
@@ -194,7 +211,7 @@ class _Fusion:
             if (sibling := self.reading_groups.get(variable)) and not sibling.product
         ]
         for target in sorted(producing_groups, key=lambda producer: -producer.position) + siblings:
-            if not self._fits(target, group):
+            if not self._can_merge(target, group):
                 continue
             if target.position >= earliest:
                 return target
@@ -203,7 +220,7 @@ class _Fusion:
                 return target
         return None
 
-    def _fits(self, target: Group, group: Group) -> bool:
+    def _can_merge(self, target: Group, group: Group) -> bool:
         if target.shape != group.shape or len(target.nodes) + len(group.nodes) > _MOST_NODES:
             return False
         if group.reduced and (target.product or target.reduced not in ((), group.reduced)):
@@ -212,7 +229,8 @@ class _Fusion:
         if indexed and target.product:
             return False
         for variable in group.inputs:
-            # What it takes from the host has to be in registers, at the same position.
+            # A value from the same kernel is only available in registers, at the same position. So
+            # it cannot be read through a view or an index, or be a reduction's result.
             if self.producing_groups.get(self.sources.get(variable, variable)) is target and (
                 variable in self.views
                 or variable in indexed

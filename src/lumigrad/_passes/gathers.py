@@ -1,7 +1,8 @@
 """Moves products across gathers and scatters, to the side that has fewer rows.
 
-`h[source] @ w` multiplies a row once for each edge that reads it, and `(h @ w)[source]` only once.
-Each of its two gradients has such a form too. Products of a concatenation are first taken apart.
+In a graph network, `h[source] @ w` multiplies a node's row once for each edge that reads it, and
+`(h @ w)[source]` only once. Both of its gradients have such a form too. A product with a
+concatenation is first split into a product for each piece.
 """
 
 from __future__ import annotations
@@ -17,16 +18,17 @@ from .._core import BOOL, FLOAT32, FLOAT64, Graph, Node, Value, Variable, full
 from .simplify import Simplifier, reapply
 
 # Gathering or scattering an element costs about as much as this many multiply-adds.
-_MOVING = 8
+_MOVE_COST = 8
 _LEAST_GAIN = 10_000
-# A scatter adds its terms in sequence. With more than this, it would round worse than a product.
-_MOST_NARROW_TERMS = 16_384
-# Narrower rows leave so many lanes empty that moving single elements is as fast.
+# A scatter adds its terms one by one. With more than this, a float32 sum would round worse than the
+# product that it replaces, so it is done in float64.
+_MOST_FLOAT32_TERMS = 16_384
+# A narrower row leaves so many lanes empty that moving single elements is as fast.
 _NARROWEST_ROW = 5
 
 
 def moves_rows(node: Node) -> bool:
-    """Whether it is a gather or a scatter of rows that are best moved as vectors."""
+    """Whether the node is a gather or a scatter whose rows are wide enough to move as vectors."""
     if node.primitive not in (P.gather_p, P.scatter_p):
         return False
     count = len(node.inputs) - (1 if node.primitive is P.gather_p else 2)
@@ -35,6 +37,8 @@ def moves_rows(node: Node) -> bool:
 
 
 class _Factor(NamedTuple):
+    """An operand of a product, with the labels of its axes."""
+
     value: Value
     labels: Sequence[int]
 
@@ -58,9 +62,10 @@ def move_products(graph: Graph) -> Graph:
 
 
 def _pays(indexed: int, rows: int, inner: int, outer: int) -> bool:
-    """For a product that takes `inner` columns of the table's rows to `outer` columns."""
-    each_row = inner * (outer + _MOVING)
-    return indexed * each_row > 1.2 * (rows * each_row + indexed * outer * _MOVING) + _LEAST_GAIN
+    """Whether multiplying all `rows` of a table beats multiplying the `indexed` ones. The product
+    takes rows of `inner` columns to rows of `outer` columns."""
+    each_row = inner * (outer + _MOVE_COST)
+    return indexed * each_row > 1.2 * (rows * each_row + indexed * outer * _MOVE_COST) + _LEAST_GAIN
 
 
 def _size(value: Value, axes: slice) -> int:
@@ -73,8 +78,8 @@ def _row_labels(indices: Sequence[Value]) -> list[int]:
 
 
 def _where_indexed(table: Value, indices: Sequence[Value]) -> Value:
-    """`table` with zeros in the rows that no index names. An infinity or a NaN that the original
-    never reads, such as padding, must not meet a zero and spoil a sum."""
+    """`table` with zeros in the rows that no index selects. The original never reads those rows,
+    and an infinity or a NaN there would spoil a sum even when multiplied by zero."""
     count = len(indices)
     marks = full(indices[0].shape, True, BOOL)
     named = P.scatter("set", full(table.shape[:count], False, BOOL), marks, indices)
@@ -83,13 +88,14 @@ def _where_indexed(table: Value, indices: Sequence[Value]) -> Value:
 
 def _totals(rows: Sequence[int], updates: Value, indices: Sequence[Value]) -> Value:
     """The sum of the updates for each row."""
-    is_long = updates.dtype == FLOAT32 and math.prod(indices[0].shape) > _MOST_NARROW_TERMS
+    is_long = updates.dtype == FLOAT32 and math.prod(indices[0].shape) > _MOST_FLOAT32_TERMS
     wide = P.cast(updates, FLOAT64) if is_long else updates
     start = full((*rows, *updates.shape[len(indices[0].shape) :]), 0, wide.dtype)
     return P.cast(P.scatter("add", start, wide, indices), updates.dtype)
 
 
 def _leading(factor: _Factor, labels: Sequence[int]) -> _Factor:
+    """`factor` transposed so that these labels come first."""
     order = [*labels, *(label for label in factor.labels if label not in labels)]
     return _Factor(P.transpose(factor.value, list(map(factor.labels.index, order))), order)
 
@@ -103,7 +109,8 @@ class _Mover:
         self.builder, self.has_moved = builder, False
         self.known: dict[Variable, Value] = {v: builder.new_input(v) for v in graph.inputs}
         self.producers = {v: node for node in graph.nodes for v in node.outputs}
-        # The uses that keep a product whole, whatever becomes of its slices and scatters.
+        # How often each variable is used other than through a slice or as the updates of a
+        # scatter-add. A product with no such use need never be computed whole.
         self.whole_uses = Counter(graph.outputs)
         self.scattered: set[Variable] = set()
         for node in graph.nodes:
@@ -135,22 +142,23 @@ class _Mover:
                 labels = node.params["labels"].result
                 result = self._moved(first, second, labels)
                 result = self._moved(second, first, labels) if result is None else result
-            elif node.primitive is P.slice_p and self._may_dissolve(node.inputs[0]):
+            elif node.primitive is P.slice_p and self._is_only_scattered(node.inputs[0]):
                 return [self._sliced_product(node)]
             elif node.primitive is P.scatter_p and node.params["operation"] == "add":
                 product = self._unsliced(node.inputs[1])
-                if self._may_dissolve(product) and not self.whole_uses[node.inputs[1]]:
+                if self._is_only_scattered(product) and not self.whole_uses[node.inputs[1]]:
                     result = self._scatter_first(*values)
         self.has_moved |= result is not None
         return node.apply(values) if result is None else [result]
 
-    def _may_dissolve(self, variable: Variable) -> bool:
-        """Whether it is a product that is scattered, and that nothing needs as a whole."""
+    def _is_only_scattered(self, variable: Variable) -> bool:
+        """Whether `variable` is a product that is scattered, and that nothing needs whole."""
         node = self.producers.get(variable)
         is_product = node is not None and node.primitive is P.contract_p
         return is_product and variable in self.scattered and not self.whole_uses[variable]
 
     def _sliced_product(self, node: Node) -> Value:
+        """A slice of a product, as the product of slices of its factors."""
         product = self.producers[node.inputs[0]]
         labels = product.params["labels"]
         first, second = map(_Factor, map(self.value, product.inputs), labels)
@@ -159,9 +167,12 @@ class _Mover:
         return _product(first, second, labels.result)
 
     def _moved(self, factor: _Factor, other: _Factor, result: Sequence[int]) -> Value | None:
-        """The product, if `factor` is gathered, or has gathered parts, and moving it pays."""
+        """The product with the gather behind `factor` moved across it. None if `factor` has no
+        gather behind it, or if the move would not pay."""
         if joined := self.builder.made_by(factor.value, P.assemble_p):
-            return self._by_parts(joined.values, joined.params["regions"], factor, other, result)
+            return self._moved_by_pieces(
+                joined.values, joined.params["regions"], factor, other, result
+            )
         gather = self.builder.made_by(factor.value, P.gather_p)
         if gather is None:
             return None
@@ -187,7 +198,7 @@ class _Mover:
             return _product(read, _Factor(totals, [*own, *other.labels[rank:]]), result)
         return None
 
-    def _by_parts(
+    def _moved_by_pieces(
         self,
         pieces: Sequence[Value],
         regions: Sequence[P.Region],
@@ -195,6 +206,7 @@ class _Mover:
         other: _Factor,
         result: Sequence[int],
     ) -> Value | None:
+        """`_moved`, for a `factor` that is a concatenation of `pieces`."""
         shape = factor.value.shape
         cut = [i for i, size in enumerate(shape) if any(r[i] != range(size) for r in regions)]
         is_gathered = [bool(self.builder.made_by(piece, P.gather_p)) for piece in pieces]
@@ -219,7 +231,8 @@ class _Mover:
         return P.assemble(whole, [P.along(whole, axis, span) for span in spans], parts)
 
     def _scatter_first(self, table: Value, updates: Value, *indices: Value) -> Value | None:
-        """Adding up the rows of `g @ w` is adding up those of `g`, and then multiplying."""
+        """A scatter-add of the rows of `g @ w`, as a scatter-add of the rows of `g` followed by the
+        product. None if that would not pay."""
         product = self.builder.made_by(updates, P.contract_p)
         if product is None:
             return None

@@ -1,8 +1,9 @@
-"""A convolution's input gradient as forward convolutions, where that is cheaper.
+"""Writes a convolution's input gradient as forward convolutions, where that is cheaper.
 
-As the transpose of im2col, the gradient takes a short sum for each element of each window, and adds
-it to memory that other windows share, which only one thread may do. A forward convolution with
-flipped weights stores each element once, but also multiplies the zeros around the output.
+The usual form, col2im, computes a short sum for each element of each window and adds it into the
+image. Windows overlap, so only one thread may do that. A forward convolution with flipped weights
+stores each element once, but also multiplies the zeros that pad the output. With a stride, it takes
+one such convolution for each *phase*, or position within the stride.
 """
 
 from __future__ import annotations
@@ -16,15 +17,17 @@ from .. import _primitives as P
 from .._core import Value
 from .._primitives.convolution import Sliding, convolution
 
-# In multiply-adds: adding a sum to memory, and a launch with its share of the compile time.
-_ADDING = 12
-_LAUNCH = 20_000
+# Costs in multiply-adds: of adding a sum to memory, and of one more kernel, its compile time
+# included.
+_ADD_COST = 12
+_KERNEL_COST = 20_000
 _MOST_PHASES = 27
 
 
 class _Phase(NamedTuple):
-    """Along one axis: input `positions` a stride apart, which all meet the same `taps` of the
-    weight. Those slide with this `dilation` over a `span` of the output, which may overhang it."""
+    """One phase along one axis. The input `positions` are a stride apart, and so are all multiplied
+    by the same `taps` of the weight. Those taps slide with this `dilation` over a `span` of the
+    output, which may reach beyond its ends."""
 
     positions: range
     taps: range
@@ -33,7 +36,8 @@ class _Phase(NamedTuple):
 
 
 def _phases(length: int, before: int, size: int, stride: int, dilation: int) -> list[_Phase]:
-    # Position i meets tap k of the output at (i + before - k * dilation) / stride, if whole.
+    # Input i is multiplied by tap k for output (i + before - k * dilation) / stride, if that is an
+    # integer.
     common, phases = math.gcd(stride, dilation), []
     for start in range(min(stride, length)):
         taps = [k for k in range(size) if (start + before - k * dilation) % stride == 0]
@@ -47,7 +51,8 @@ def _phases(length: int, before: int, size: int, stride: int, dilation: int) -> 
 
 
 def as_forward(weight: Value, output: Value, *, sliding: Sliding, groups: int) -> Value | None:
-    """`convolution_input`, unless its own expansion is cheaper."""
+    """The rule for `convolution_input`: its result by forward convolutions, or None if its own
+    expansion is cheaper."""
     window, outputs = sliding.window, weight.shape[0] // groups
     spans = (d * (n - 1) + 1 for n, d in zip(window.size, window.dilation, strict=True))
     if all(map(int.__le__, spans, window.stride)) or 0 in (*weight.shape, *output.shape):
@@ -57,8 +62,8 @@ def as_forward(weight: Value, output: Value, *, sliding: Sliding, groups: int) -
     count = math.prod(map(len, axes))
     shape = (output.shape[0], groups * weight.shape[1], *sliding.lengths)
     terms = math.prod(sum(len(p.positions) * len(p.taps) for p in axis) for axis in axes)
-    forward = math.prod(shape[:2]) * terms * outputs + _LAUNCH * (count - 1)
-    folded = math.prod((*shape[:2], *sliding.counts, *window.size)) * (outputs + _ADDING)
+    forward = math.prod(shape[:2]) * terms * outputs + _KERNEL_COST * (count - 1)
+    folded = math.prod((*shape[:2], *sliding.counts, *window.size)) * (outputs + _ADD_COST)
     if not 0 < count <= _MOST_PHASES or folded < forward:
         return None
     swapped = _with_channels_swapped(weight, groups)

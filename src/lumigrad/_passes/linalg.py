@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,13 +12,11 @@ from .._control.branch import cond_values
 from .._core import BOOL, FLOAT32, FLOAT64, Primitive, Value, real_dtype
 from .._primitives import linalg
 from .._primitives.linalg import determinants, matrices
-
-if TYPE_CHECKING:
-    from .simplify import Simplifier
+from .definitions import MatchingBuilder
 
 
-def _is_lower(builder: Simplifier, x: Value) -> bool | None:
-    """Whether `x` is lower or else upper triangular, if it is known to be either."""
+def _is_lower(builder: MatchingBuilder, x: Value) -> bool | None:
+    """True if `x` is known to be lower triangular, False if upper, and None if neither is known."""
     if builder.made_by(x, linalg.cholesky_p):
         return True
     if (source := builder.made_by(x, P.cast_p)) and x.dtype.kind == "f":
@@ -32,8 +29,8 @@ def _is_lower(builder: Simplifier, x: Value) -> bool | None:
     return None
 
 
-def _factorize(builder: Simplifier, _: Primitive, x: Value) -> Value:
-    """A triangular matrix needs no elimination."""
+def _factorize(builder: MatchingBuilder, _: Primitive, x: Value) -> Value:
+    """The LU factors of a triangular matrix, which need no elimination."""
     lower = _is_lower(builder, x)
     if lower is None:
         return None
@@ -45,7 +42,10 @@ def _factorize(builder: Simplifier, _: Primitive, x: Value) -> Value:
     return [factors, matrices.unmoved_rows(x), regular]
 
 
-def _solve(builder: Simplifier, _: Primitive, x: Value, *rest: Value, transpose: bool) -> Value:
+def _solve(
+    builder: MatchingBuilder, _: Primitive, x: Value, *rest: Value, transpose: bool
+) -> Value:
+    """A solve with a triangular matrix, as a substitution."""
     lower = _is_lower(builder, x)
     if lower is None:
         return None
@@ -53,11 +53,11 @@ def _solve(builder: Simplifier, _: Primitive, x: Value, *rest: Value, transpose:
     return linalg.triangular_solve(matrix, rest[-1], lower=lower != transpose)
 
 
-def _if_empty(_: Simplifier, primitive: Primitive, x: Value, **params: bool) -> Value:
+def _if_empty(_: MatchingBuilder, primitive: Primitive, x: Value, **params: bool) -> Value:
     return primitive.evaluate(np.zeros(x.shape, x.dtype), **params) if 0 in x.shape else None
 
 
-def _in_double(builder: Simplifier, primitive: Primitive, x: Value, **params: bool) -> Value:
+def _in_double(builder: MatchingBuilder, primitive: Primitive, x: Value, **params: bool) -> Value:
     """NumPy factorises in double precision and rounds the results, so every executor does."""
     if 0 in x.shape or real_dtype(x.dtype) != FLOAT32:
         return _if_empty(builder, primitive, x, **params)
@@ -67,8 +67,9 @@ def _in_double(builder: Simplifier, primitive: Primitive, x: Value, **params: bo
     ]
 
 
-def _cofactors(builder: Simplifier, _: Primitive, x: Value) -> Value:
-    """The singular values go in a branch, which runs only for a singular matrix."""
+def _cofactors(builder: MatchingBuilder, _: Primitive, x: Value) -> Value:
+    """The expansion of `cofactors`, with its costly case for singular matrices in a `cond`, so that
+    it runs only if there is one."""
 
     def simplified(branch: Callable[[], list[Value]]) -> list[Value]:
         with type(builder)() as inner:

@@ -1,5 +1,5 @@
-"""Takes work out of loops: what nobody reads, what never changes, and products that can be done
-for all steps at once."""
+"""Moves work out of loops: dead code, invariants, and products that can be done for all steps at
+once."""
 
 from __future__ import annotations
 
@@ -16,17 +16,20 @@ from .._core import INT64, Graph, Node, Variable, zeros
 from .dead_code import eliminate_dead_code
 from .scans import Scan
 
-# Batching over time trades memory for speed, up to this much for one product.
+# A product over all steps needs stacks of its operands. They may take up to this much memory.
 _MOST_STACKED_BYTES = 32 << 20
 
 
 def trim_loops(graph: Graph) -> Graph:
+    """The graph with less work inside its loops."""
     if not any(node.primitive.multiple_results and node.outputs for node in graph.nodes):
         return graph
     return eliminate_dead_code(_hoisted(eliminate_dead_code(graph), {}))
 
 
 def _hoisted(graph: Graph, renamed: dict[Variable, Variable]) -> Graph:
+    """The graph with work moved out of each loop, innermost first. `renamed` collects the step
+    counts that turn out to be constants."""
     nodes: list[Node] = []
     for node in graph.nodes:
         if renamed:
@@ -50,7 +53,8 @@ def _hoisted(graph: Graph, renamed: dict[Variable, Variable]) -> Graph:
 
 
 def _take_invariants(scan: Scan) -> list[Node]:
-    """The body's nodes that read only its constants, rewritten to run before the loop."""
+    """Remove the loop-invariant nodes from the body, and return them rewritten to run before the
+    loop."""
     outside = {inner: outer for outer, inner in scan.consts}
     before, kept = [], []
     for node in scan.nodes:
@@ -79,13 +83,16 @@ def _fits_stacked(scan: Scan, rows: Sequence[Variable]) -> bool:
 
 
 def _over_time(labels: P.Labels, *flags: bool) -> dict[str, Any]:
+    """A product's parameters with a new leading axis for the steps. `flags` say whether the left
+    factor, the right factor and the result have it."""
     time = max(labels.left + labels.right) + 1
     parts = [(time, *part) if flag else part for part, flag in zip(labels, flags, strict=True)]
     return {"labels": P.Labels(*parts)}
 
 
 def _take_input_products(scan: Scan) -> list[Node]:
-    """Products of a constant and an input row, as one product before the loop."""
+    """Remove the products that read only input rows and constants from the body, and return them as
+    products over all steps, to run before the loop."""
     consts = {inner: outer for outer, inner in scan.consts}
     rows = {inner: outer for outer, inner in scan.rows_in}
     before, kept = [], []
@@ -109,8 +116,8 @@ def _take_input_products(scan: Scan) -> list[Node]:
 
 
 def _take_accumulated_products(scan: Scan) -> list[Node]:
-    """A carry that only totals a product, such as a weight's gradient, becomes one product over
-    all steps after the loop."""
+    """Remove the carries that only accumulate a product, such as a weight's gradient. Returns nodes
+    that compute each as one product over all steps, to run after the loop."""
     producers = {variable: node for node in scan.nodes for variable in node.outputs}
     uses = Counter(variable for node in scan.nodes for variable in node.inputs)
     uses.update(inner for _, inner in scan.carried_out + scan.rows_out)
@@ -128,8 +135,8 @@ def _take_accumulated_products(scan: Scan) -> list[Node]:
         if (uses[carried], uses[total], uses[term]) != (1, 1, 1):
             continue
         unstacked = [v for v in product.inputs if v not in stacks]
-        stored = all(v not in producers or _is_stored(producers[v]) for v in unstacked)
-        if not stored or not _fits_stacked(scan, unstacked):
+        dense = all(v not in producers or _is_dense(producers[v]) for v in unstacked)
+        if not dense or not _fits_stacked(scan, unstacked):
             continue
         for operand in product.inputs:
             if operand not in stacks:
@@ -146,8 +153,9 @@ def _take_accumulated_products(scan: Scan) -> list[Node]:
 
 
 def with_totals_from_zero(node: Node) -> list[Node]:
-    """A loop of products whose totals start at zero, and the additions of their real starts. Row
-    blocking needs that, since each block would count the start again."""
+    """The loop with its accumulators starting at zero, followed by nodes that add their real
+    initial values. Row blocking needs this form, since each block would otherwise add the initial
+    value again. Only loops with a product are changed."""
     scan, after = Scan.of(node), []
     if not any(step.primitive is P.contract_p for step in scan.nodes):
         return [node]
@@ -170,6 +178,7 @@ def with_totals_from_zero(node: Node) -> list[Node]:
     return [scan.node(), *after]
 
 
-def _is_stored(node: Node) -> bool:
-    """Whether stacking the node's result takes no more memory than it has already."""
+def _is_dense(node: Node) -> bool:
+    """Whether the node's result takes no more memory as a row of a stack than it does now. A
+    broadcast or a sliding window would be expanded."""
     return node.primitive not in (P.unfold_p, P.broadcast_p)

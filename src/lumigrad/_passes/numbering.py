@@ -1,4 +1,4 @@
-"""A graph as arrays of numbers, in which NumPy can look for repetition."""
+"""Encodes a graph as arrays of integers, so that NumPy can search it for repetition."""
 
 from __future__ import annotations
 
@@ -10,17 +10,20 @@ import numpy as np
 from .. import _primitives as P
 from .._core import Graph, Node, Variable, compact
 
-# In a longer chain of views, one counts as a node. That bounds every walk along a chain.
+# In a longer chain of views, one is numbered as an ordinary node. That bounds the time to follow a
+# chain.
 _MOST_VIEWS = 16
 
 
 class NumberedGraph:
-    """The nodes that do work. Views cost nothing and may be made anywhere, so they count as part
-    of the operand that reads through them.
+    """A graph's nodes other than views, as arrays of integers. A view counts as part of the operand
+    that reads through it, since it costs nothing and may have been recorded anywhere.
 
-    Two nodes have one kind if they differ only in which variables and constants they read, in
-    where their operands' slices start, and in what a check raises. Variables are numbered in the
-    order of their definition. A view has its source's number, and a constant has -1.
+    Each node has a *kind*. Two nodes have the same kind if they differ only in which variables and
+    constants they read, in where their operands' slices start, and in what a check raises.
+
+    Variables are numbered in the order of their definition. A view has its source's number, and a
+    constant has -1.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -35,18 +38,20 @@ class NumberedGraph:
         self.first_operand = np.cumsum([0, *[len(node.inputs) for node in self.nodes]])
         self.first_result = np.cumsum([len(graph.inputs), *[len(n.outputs) for n in self.nodes]])
         self.outputs = np.array([self.numbers.get(v, -1) for v in graph.outputs], np.int64)
-        # The position of each variable's last reader. Constants share one more entry.
+        # The position of each variable's last reader. An extra entry at index -1 serves all
+        # constants.
         self.last_use = np.full(len(self.variables) + 1, -1)
         readers = np.repeat(np.arange(len(self.nodes)), np.diff(self.first_operand))
         np.maximum.at(self.last_use, self.operands, readers)
         self.last_use[self.outputs] = len(self.nodes)
 
     def _read(self, graph: Graph) -> tuple[list[int], list[int]]:
-        """Each node's kind, and the numbers of all operands. This runs for every node of a long
-        tape, so it does little."""
+        """Each node's kind, and the numbers of all operands in order. The loop is kept lean, since
+        it runs for every node of a long tape."""
         numbers, variables = self.numbers, self.variables
         codes: dict[Hashable, int] = {}
-        # A variable's form stands for its source's type and the views that lead from there.
+        # A variable's form is a number for its source's type together with the chain of views from
+        # there.
         forms: dict[Variable, int] = {}
         depths: dict[int, int] = {}
         kinds: list[int] = []
@@ -90,13 +95,15 @@ def byte_size(variable: Variable) -> int:
 
 
 def _comparable(node: Node) -> list[Hashable]:
+    """The parameters that count towards the kind of a node with several results."""
     if node.primitive is P.check_p:
         return []
     return [_structure(p) if isinstance(p, Graph) else p for p in node.params.values()]
 
 
 def _structure(graph: Graph) -> Hashable:
-    """Equal for graphs that do the same, such as the bodies traced at two steps of a loop."""
+    """A key that is equal for graphs that compute the same, such as the bodies that were traced at
+    two steps of a loop."""
     numbers = {variable: number for number, variable in enumerate(graph.inputs)}
 
     def name(variable: Variable) -> Hashable:

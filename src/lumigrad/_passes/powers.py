@@ -17,7 +17,7 @@ _LARGEST_WIDENED_EXPONENT = 64
 
 
 def constant_power(x: Value, y: Value) -> Value | None:
-    """`x ** y`, if `y` is one small multiple of a half."""
+    """`x ** y` if `y` is a constant, small multiple of a half, and otherwise None."""
     if isinstance(y, Tracer) or x.dtype not in (FLOAT32, FLOAT64):
         return None
     known = compact(np.asarray(y))

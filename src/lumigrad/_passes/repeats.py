@@ -1,4 +1,8 @@
-"""Finds the runs of nodes that a Python loop left on a tape: one step after another, all alike."""
+"""Finds the repetitions that an unrolled Python loop leaves in a graph.
+
+Candidates are stretches in which the nodes' kinds are periodic. Each is then cut down to the steps
+that also read their operands from the same relative positions.
+"""
 
 from __future__ import annotations
 
@@ -15,19 +19,22 @@ from .numbering import NumberedGraph
 # A step may read what was made this many steps before, as multistep methods do.
 _MOST_LAG = 6
 _LEAST_STEPS = _MOST_LAG + 2
-# Unrolled code fuses across steps, so it stays unless all runs have this many steps or nodes.
+# Unrolled code fuses across steps, so nothing is rolled unless all repetitions together have this
+# many steps or nodes.
 _ENOUGH_STEPS = 200
 _ENOUGH_NODES = 2000
 # Compiling a loop costs about as much as compiling this many more nodes than its body has.
 _LOOP_OVERHEAD = 30
-# A stack of more bytes than this is not copied, and one of more than that has few unread rows.
+# In bytes. A stack above _LARGE is never assembled by copying, and one above _HUGE is not kept for
+# the sake of a few rows.
 _LARGE = 1 << 16
 _HUGE = 1 << 20
 _MOST_PERIODS = 12
 
 
 class Repetition(NamedTuple):
-    """`steps` times `period` nodes of a listing, from the position `start`."""
+    """Consecutive nodes of a NumberedGraph: `steps` steps of `period` nodes each, from the position
+    `start`."""
 
     start: int
     period: int
@@ -38,6 +45,7 @@ class Repetition(NamedTuple):
         return self.start + self.period * self.steps
 
     def part(self, first: int, stop: int) -> Repetition:
+        """The steps from `first` up to `stop`."""
         return Repetition(self.start + first * self.period, self.period, stop - first)
 
     def results(self, numbered: NumberedGraph) -> np.ndarray:
@@ -51,44 +59,49 @@ class Repetition(NamedTuple):
         return numbered.operands[first:stop].reshape(self.steps, -1)
 
 
-def find_runs(numbered: NumberedGraph) -> list[Repetition]:
-    """Runs that can become loops, in order. Each operand of a step comes either from before the
-    run, or from the same place in the same step or in one of the last few."""
-    runs = _fitted(numbered, sorted(_best_runs(numbered)))
-    steps, nodes = sum(run.steps for run in runs), sum(run.end - run.start for run in runs)
-    return runs if steps >= _ENOUGH_STEPS or nodes >= _ENOUGH_NODES else []
+def find_repetitions(numbered: NumberedGraph) -> list[Repetition]:
+    """The repetitions that should become loops, in order. Each operand of a step comes either from
+    before the repetition, or from a fixed position in the same step or in one of the last few."""
+    repeats = _without_costly_stacks(numbered, sorted(_best_repetitions(numbered)))
+    steps, nodes = (
+        sum(repeat.steps for repeat in repeats),
+        sum(repeat.end - repeat.start for repeat in repeats),
+    )
+    return repeats if steps >= _ENOUGH_STEPS or nodes >= _ENOUGH_NODES else []
 
 
-def _best_runs(numbered: NumberedGraph) -> Iterator[Repetition]:
-    """Runs that do not overlap, chosen greedily by the number of nodes that they save."""
+def _best_repetitions(numbered: NumberedGraph) -> Iterator[Repetition]:
+    """Repetitions that do not overlap, chosen greedily by the number of nodes that they save. A
+    candidate is checked only when it reaches the top of the heap, and what is left of it is pushed
+    again."""
     taken = np.zeros(len(numbered.nodes), bool)
-    waiting: list[tuple[int, Repetition, bool]] = []
+    pending: list[tuple[int, Repetition, bool]] = []
 
-    def offer(runs: Iterable[Repetition], checked: bool) -> None:
-        for run in _long(runs):
-            heapq.heappush(waiting, (run.period * (2 - run.steps), run, checked))
+    def push(repeats: Iterable[Repetition], checked: bool) -> None:
+        for repeat in _long_enough(repeats):
+            heapq.heappush(pending, (repeat.period * (2 - repeat.steps), repeat, checked))
 
     for period in _likely_periods(numbered.kinds):
-        offer(_alike(numbered.kinds, period), checked=False)
-    while waiting:
-        _, run, checked = heapq.heappop(waiting)
-        blocked = taken[run.start : run.end].reshape(run.steps, -1).any(axis=1)
+        push(_periodic(numbered.kinds, period), checked=False)
+    while pending:
+        _, repeat, checked = heapq.heappop(pending)
+        blocked = taken[repeat.start : repeat.end].reshape(repeat.steps, -1).any(axis=1)
         if blocked.any():
-            offer(
-                [run.part(*ends) for ends in _stretches(np.logical_not(blocked)).tolist()],
+            push(
+                [repeat.part(*ends) for ends in _stretches(np.logical_not(blocked)).tolist()],
                 checked=False,
             )
         elif checked:
-            taken[run.start : run.end] = True
-            yield run
+            taken[repeat.start : repeat.end] = True
+            yield repeat
         else:
-            for part in _regular_parts(numbered, run):
-                offer(_without_sparse_uses(numbered, part), checked=True)
+            for part in _regular_parts(numbered, repeat):
+                push(_without_sparse_uses(numbered, part), checked=True)
 
 
 def _likely_periods(kinds: np.ndarray) -> list[int]:
-    """The commonest distances between a stretch of kinds and its next occurrence. Steps may
-    alternate in their wiring alone, so small multiples count too."""
+    """The commonest distances between equal sequences of 1, 4 or 32 kinds. Their small multiples
+    are included, since steps of the same kinds may alternate in what they read."""
     periods: set[int] = set()
     stretches = kinds
     for width in (1, 2, 4, 8, 16, 32):
@@ -109,16 +122,17 @@ def _stretches(flags: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
 
 
-def _long(runs: Iterable[Repetition]) -> list[Repetition]:
+def _long_enough(repeats: Iterable[Repetition]) -> list[Repetition]:
+    """Those repetitions that are long enough to be worth a loop."""
     return [
-        run
-        for run in runs
-        if run.steps >= _LEAST_STEPS and run.period * (run.steps - 2) > _LOOP_OVERHEAD
+        repeat
+        for repeat in repeats
+        if repeat.steps >= _LEAST_STEPS and repeat.period * (repeat.steps - 2) > _LOOP_OVERHEAD
     ]
 
 
-def _alike(kinds: np.ndarray, period: int) -> list[Repetition]:
-    """The runs in which kinds repeat."""
+def _periodic(kinds: np.ndarray, period: int) -> list[Repetition]:
+    """The repetitions in which the nodes' kinds have this period."""
     bounds = _stretches(kinds[period:] == kinds[:-period])
     bounds = bounds[bounds[:, 1] - bounds[:, 0] >= (_LEAST_STEPS - 1) * period]
     return [
@@ -126,101 +140,115 @@ def _alike(kinds: np.ndarray, period: int) -> list[Repetition]:
     ]
 
 
-class _Wiring(NamedTuple):
-    """How a run's middle step is connected. `offsets` has each step's operands, counted from that
-    step's first result, and `inner` flags those that a recent step makes."""
+class _OperandOffsets(NamedTuple):
+    """Where the steps of a repetition get their operands.
+
+    `offsets` has a row for each step: the numbers of its operands, relative to its first result.
+    `inner` flags the operands that come from the same or a recent step, as judged at the middle
+    step.
+    """
 
     offsets: np.ndarray
     inner: np.ndarray
     width: int  # the results of a step
 
     @staticmethod
-    def of(numbered: NumberedGraph, run: Repetition) -> _Wiring:
-        first, second = numbered.first_result[[run.start, run.start + run.period]]
-        width, middle = int(second - first), run.steps // 2
-        operands = run.operands(numbered)
-        offsets = operands - (first + width * np.arange(run.steps))[:, None]
+    def of(numbered: NumberedGraph, repeat: Repetition) -> _OperandOffsets:
+        first, second = numbered.first_result[[repeat.start, repeat.start + repeat.period]]
+        width, middle = int(second - first), repeat.steps // 2
+        operands = repeat.operands(numbered)
+        offsets = operands - (first + width * np.arange(repeat.steps))[:, None]
         steady = (offsets[middle] == offsets[middle + 1]) & (operands[middle] >= 0)
-        return _Wiring(offsets, steady & (offsets[middle] >= -_MOST_LAG * width), width)
+        return _OperandOffsets(offsets, steady & (offsets[middle] >= -_MOST_LAG * width), width)
 
     @property
-    def usual(self) -> np.ndarray:
+    def of_inner(self) -> np.ndarray:
+        """The middle step's offsets of the inner operands."""
         return self.offsets[len(self.offsets) // 2, self.inner]
 
 
 def _regular_parts(numbered: NumberedGraph, whole: Repetition) -> Iterator[Repetition]:
-    """The parts of a run whose steps are also wired alike."""
-    waiting = [whole]
-    while waiting:
-        run = waiting.pop()
-        wiring = _Wiring.of(numbered, run)
-        if not wiring.width:
+    """The parts of a repetition whose steps all have the same offsets for their inner operands."""
+    pending = [whole]
+    while pending:
+        repeat = pending.pop()
+        pattern = _OperandOffsets.of(numbered, repeat)
+        if not pattern.width:
             continue
-        bounds = _stretches((wiring.offsets[:, wiring.inner] == wiring.usual).all(axis=1))
-        first, stop = bounds[np.searchsorted(bounds[:, 1], run.steps // 2, "right")].tolist()
-        # All else that it reads has to exist when it starts.
-        latest = run.operands(numbered)[first:stop, ~wiring.inner].max(initial=-1)
-        first = max(first, int(latest - numbered.first_result[run.start]) // wiring.width + 1)
-        if _long([part := run.part(first, stop)]):
-            yield _narrowest(numbered, part)
-            waiting += _long([run.part(0, first), run.part(stop, run.steps)])
+        bounds = _stretches((pattern.offsets[:, pattern.inner] == pattern.of_inner).all(axis=1))
+        first, stop = bounds[np.searchsorted(bounds[:, 1], repeat.steps // 2, "right")].tolist()
+        # The other operands have to be defined before the loop starts.
+        latest = repeat.operands(numbered)[first:stop, ~pattern.inner].max(initial=-1)
+        first = max(first, int(latest - numbered.first_result[repeat.start]) // pattern.width + 1)
+        if _long_enough([part := repeat.part(first, stop)]):
+            yield _with_fewest_carries(numbered, part)
+            pending += _long_enough([repeat.part(0, first), repeat.part(stop, repeat.steps)])
 
 
-def _narrowest(numbered: NumberedGraph, run: Repetition) -> Repetition:
-    """The run, starting at that place in a step where the fewest bytes are carried over."""
-    wiring, period = _Wiring.of(numbered, run), run.period
-    step = slice(run.start, run.start + period + 1)
-    readers = np.repeat(np.arange(period), np.diff(numbered.first_operand[step]))[wiring.inner]
-    makers = np.repeat(np.arange(period), np.diff(numbered.first_result[step]))
-    lags, results = np.divmod(wiring.usual, wiring.width)
-    last = makers.copy()
+def _with_fewest_carries(numbered: NumberedGraph, repeat: Repetition) -> Repetition:
+    """The repetition with its step boundary moved to where the fewest bytes are carried across."""
+    pattern, period = _OperandOffsets.of(numbered, repeat), repeat.period
+    step = slice(repeat.start, repeat.start + period + 1)
+    readers = np.repeat(np.arange(period), np.diff(numbered.first_operand[step]))[pattern.inner]
+    producers = np.repeat(np.arange(period), np.diff(numbered.first_result[step]))
+    lags, results = np.divmod(pattern.of_inner, pattern.width)
+    last = producers.copy()
     np.maximum.at(last, results, readers - lags * period)
-    # Each carry costs a copy, however small it is. A product loses its epilogue too.
-    products = [numbered.nodes[run.start + maker].primitive is P.contract_p for maker in makers]
-    costs = (numbered.sizes(run.part(0, 1).results(numbered)[0]) + 256) * np.where(products, 2, 1)
+    # Each carry costs a copy, however small it is. A product that is carried also cannot fuse with
+    # its readers.
+    products = [
+        numbered.nodes[repeat.start + maker].primitive is P.contract_p for maker in producers
+    ]
+    costs = (numbered.sizes(repeat.part(0, 1).results(numbered)[0]) + 256) * np.where(
+        products, 2, 1
+    )
     changes = np.zeros((_MOST_LAG + 2) * period, np.int64)
-    np.add.at(changes, makers + 1, costs)
+    np.add.at(changes, producers + 1, costs)
     np.subtract.at(changes, last + 1, costs)
     shift = int(changes.cumsum().reshape(-1, period).sum(axis=0).argmin())
-    if shift == 0 or run.steps == _LEAST_STEPS:
-        return run
-    return Repetition(run.start + shift, period, run.steps - 1)
+    if shift == 0 or repeat.steps == _LEAST_STEPS:
+        return repeat
+    return Repetition(repeat.start + shift, period, repeat.steps - 1)
 
 
-def _without_sparse_uses(numbered: NumberedGraph, run: Repetition) -> list[Repetition]:
-    """A loop keeps a result for all of its steps or for none. So the few steps of which a large
-    result is read later, such as snapshots, stay outside. If they come at regular intervals, one
-    interval may be a step instead."""
-    wiring, results = _Wiring.of(numbered, run), run.results(numbered)
-    used = numbered.last_use[results] >= run.end
-    for offset in wiring.usual[wiring.usual < 0].tolist():  # the last carries are at hand
-        lag, result = divmod(offset, wiring.width)
+def _without_sparse_uses(numbered: NumberedGraph, repeat: Repetition) -> list[Repetition]:
+    """The repetition without the few steps whose large results are read later, such as snapshots. A
+    loop stacks a result for all of its steps or for none, so those steps stay outside it. If they
+    come at regular intervals, a repetition with one interval as its step is a candidate too."""
+    pattern, results = _OperandOffsets.of(numbered, repeat), repeat.results(numbered)
+    used = numbered.last_use[results] >= repeat.end
+    for offset in pattern.of_inner[
+        pattern.of_inner < 0
+    ].tolist():  # the final carries need no stack
+        lag, result = divmod(offset, pattern.width)
         used[lag:, result] = False
-    sparse = (4 * used.sum(axis=0) < run.steps) & (numbered.sizes(results[0]) * run.steps > _HUGE)
+    sparse = (4 * used.sum(axis=0) < repeat.steps) & (
+        numbered.sizes(results[0]) * repeat.steps > _HUGE
+    )
     outside = used[:, sparse].any(axis=1)
-    parts = [run.part(*ends) for ends in _stretches(~outside).tolist()]
+    parts = [repeat.part(*ends) for ends in _stretches(~outside).tolist()]
     interval = int(np.gcd.reduce(np.diff(np.flatnonzero(outside[:-1]))))
-    if interval > 1 and _long(
-        [longer := Repetition(run.start, run.period * interval, run.steps // interval)]
+    if interval > 1 and _long_enough(
+        [longer := Repetition(repeat.start, repeat.period * interval, repeat.steps // interval)]
     ):
         parts += _without_sparse_uses(numbered, longer)
     return parts
 
 
-def _fitted(numbered: NumberedGraph, runs: list[Repetition]) -> list[Repetition]:
-    """Cut each run so that every large operand comes from the stack of one earlier loop, and drop
-    those that would spend their time on copies."""
+def _without_costly_stacks(numbered: NumberedGraph, repeats: list[Repetition]) -> list[Repetition]:
+    """Cut each repetition so that every large operand comes from the stack of a single earlier
+    loop. Drop those whose stacks would take too many copies to build or to take apart."""
     owners = np.full(len(numbered.variables) + 1, -1)  # each variable's run, if it has one
     is_output = np.zeros(len(owners), bool)
     is_output[numbered.outputs] = True
     fitted: list[Repetition] = []
-    for run in runs:
-        operands = run.operands(numbered)[:, ~_Wiring.of(numbered, run).inner]
+    for repeat in repeats:
+        operands = repeat.operands(numbered)[:, ~_OperandOffsets.of(numbered, repeat).inner]
         varying = np.unique(operands[:, (operands != operands[0]).any(axis=0)], axis=1)
-        large = numbered.sizes(varying[0]) * run.steps > _LARGE
+        large = numbered.sizes(varying[0]) * repeat.steps > _LARGE
         cuts = np.flatnonzero(np.diff(owners[varying[:, large]], axis=0).any(axis=1)) + 1
-        for first, stop in itertools.pairwise([0, *cuts.tolist(), run.steps]):
-            if not _long([part := run.part(first, stop)]):
+        for first, stop in itertools.pairwise([0, *cuts.tolist(), repeat.steps]):
+            if not _long_enough([part := repeat.part(first, stop)]):
                 continue
             results, loose = part.results(numbered), owners[varying[first:stop]] < 0
             copies = loose.sum() + is_output[results].sum()

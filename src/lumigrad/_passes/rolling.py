@@ -1,10 +1,10 @@
-"""Rolls the steps that a Python loop left on a tape into a native loop.
+"""Rolls an unrolled Python loop back into a `scan`.
 
-The later passes then see one step, not thousands. This runs after differentiation, so a gradient
-becomes a forward and a backward loop that do the very operations that were recorded.
+The later passes then see one step instead of thousands. This runs after differentiation, so a
+gradient becomes a forward and a backward loop, which do exactly the operations that were recorded.
 
-A column is the variables that one operand reads, one for each step. It becomes a constant of the
-loop, a carry, or the rows of a stack.
+A *column* is the variables that one operand of the body reads, one for each step. In the loop it
+becomes a constant, a carry, or the rows of a stack.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from .._core import INT64, ArrayType, BodyBuilder, Graph, Node, Value, Variable,
 from .dead_code import eliminate_dead_code
 from .loops import with_totals_from_zero
 from .numbering import NumberedGraph, byte_size
-from .repeats import Repetition, find_runs
+from .repeats import Repetition, find_repetitions
 from .stacks import Regions, take_rows
 
 Column = tuple[Variable, ...]
@@ -35,11 +35,14 @@ Column = tuple[Variable, ...]
 _LEAST_NODES = 256
 # Fewer pieces of an assembled array than this are copied one by one.
 _LEAST_PIECES = 8
-# So are pieces of more bytes than this that make up no one region: a copy beats a scatter.
+# Pieces of more bytes than this are copied one by one too, unless they form a single region. For
+# them a copy is faster than a scatter.
 _MOST_SCATTERED = 1024
 
 
 def roll_loops(graph: Graph) -> Graph:
+    """The graph with its repetitions rolled into scans, also inside the bodies of loops and
+    branches."""
     nodes = tuple(
         [_with_rolled_bodies(n) if n.primitive.multiple_results else n for n in graph.nodes]
     )
@@ -48,11 +51,11 @@ def roll_loops(graph: Graph) -> Graph:
     if len(nodes) < _LEAST_NODES:
         return graph
     numbered = NumberedGraph(graph)
-    runs = find_runs(numbered)
-    if not runs:
+    repeats = find_repetitions(numbered)
+    if not repeats:
         return graph
     roller = _Roller(numbered)
-    graph = eliminate_dead_code(roller.rolled(graph, runs))
+    graph = eliminate_dead_code(roller.rolled(graph, repeats))
     nodes = tuple(
         part
         for node in graph.nodes
@@ -70,7 +73,8 @@ def _with_rolled_bodies(node: Node) -> Node:
 
 @dataclass(frozen=True, eq=False)
 class _FailureOfStep:
-    """Raises what the check of one step would have. The step is the check's last detail."""
+    """Makes the error of a rolled check whose steps raise different errors. The step's number is
+    passed as the check's last detail."""
 
     failures: tuple[Callable[..., BaseException], ...]
 
@@ -80,29 +84,31 @@ class _FailureOfStep:
 
 @dataclass(eq=False)
 class _Rolled:
-    """A run that has become a loop, with a stack for each result of a step."""
+    """A repetition that has become a loop, with a stack for each result of a step."""
 
-    run: Repetition
+    repeat: Repetition
     first: int  # the number of its first variable
     width: int  # the results of a step
     stacks: list[Value] = field(default_factory=list)
 
 
 class _Roller:
+    """Records the graph again, with a scan in place of each repetition."""
+
     def __init__(self, numbered: NumberedGraph) -> None:
         self.numbered = numbered
         self._known: dict[Variable, Value] = {}
         self._loops: list[_Rolled] = []
-        self._counters: set[Variable] = set()  # each new loop's first result
+        self._step_counts: set[Variable] = set()  # each new loop's first result
 
-    def rolled(self, graph: Graph, runs: list[Repetition]) -> Graph:
+    def rolled(self, graph: Graph, repeats: list[Repetition]) -> Graph:
         nodes, position = self.numbered.nodes, 0
         with BodyBuilder() as builder:
             self._known = {variable: builder.new_input(variable) for variable in graph.inputs}
-            for run in runs:
-                self._copy(builder, nodes[position : run.start])
-                self._loop(builder, run)
-                position = run.end
+            for repeat in repeats:
+                self._copy(builder, nodes[position : repeat.start])
+                self._loop(builder, repeat)
+                position = repeat.end
             self._copy(builder, nodes[position:])
             return builder.finish([self.value(variable) for variable in graph.outputs])[0]
 
@@ -114,29 +120,31 @@ class _Roller:
                 results = _recorded(builder, node, [self.value(v) for v in node.inputs])
             self._known.update(zip(node.outputs, results, strict=True))
 
-    def _loop(self, builder: BodyBuilder, run: Repetition) -> None:
-        first, second = self.numbered.first_result[[run.start, run.start + run.period]].tolist()
-        loop, variables = _Rolled(run, first, second - first), self.numbered.variables
+    def _loop(self, builder: BodyBuilder, repeat: Repetition) -> None:
+        first, second = self.numbered.first_result[
+            [repeat.start, repeat.start + repeat.period]
+        ].tolist()
+        loop, variables = _Rolled(repeat, first, second - first), self.numbered.variables
         with BodyBuilder() as inner:
             step = _BodyRecorder(self, loop, inner)
             body = step.body()
         starts = [variables[first + result - lag * loop.width] for result, lag in step.carries]
         operands = [
-            full((), run.steps, INT64),
+            full((), repeat.steps, INT64),
             *map(self.value, (*step.consts, *starts)),
             *[stack() for _, stack in step.rows],
         ]
-        params = scan_params(body, len(step.consts), len(starts), ScanOptions(run.steps))
+        params = scan_params(body, len(step.consts), len(starts), ScanOptions(repeat.steps))
         steps, *results = builder.add_node(scan_p, operands, params)
-        self._counters.add(steps.variable)
+        self._step_counts.add(steps.variable)
         for (result, lag), final in zip(step.carries, results, strict=False):
-            self._known[variables[first + result + (run.steps - lag) * loop.width]] = final
+            self._known[variables[first + result + (repeat.steps - lag) * loop.width]] = final
         loop.stacks = results[len(starts) :]
         self._loops.append(loop)
 
     def made(self, node: Node) -> bool:
         """Whether `node` is one of the new loops."""
-        return node.primitive is scan_p and node.outputs[0] in self._counters
+        return node.primitive is scan_p and node.outputs[0] in self._step_counts
 
     def origin(self, variable: Variable) -> tuple[_Rolled, int, int] | None:
         """The loop that makes `variable`, which of a step's results it is, and at which step."""
@@ -146,9 +154,11 @@ class _Roller:
             return None
         loop = self._loops[after - 1]
         step, result = divmod(number - loop.first, loop.width)
-        return (loop, result, step) if step < loop.run.steps else None
+        return (loop, result, step) if step < loop.repeat.steps else None
 
     def value(self, variable: Variable) -> Value:
+        """The new graph's value for an old variable. Views and rows of stacks are recorded on first
+        use."""
         if variable.constant is not None:
             return variable.constant
         if variable not in self._known:
@@ -162,7 +172,7 @@ class _Roller:
         return self._known[variable]
 
     def stacked(self, column: Column) -> Value:
-        """The variables, which are not views, as one array."""
+        """The variables of a column, which must not be views, as one stack."""
         if column[0].constant is not None:
             return _stacked_constants(column)
         pieces = []
@@ -177,17 +187,18 @@ class _Roller:
         return P.concatenate(pieces, 0)
 
     def _assembled(self, node: Node) -> Value:
-        """An assembled array, such as a loop's history, in which a stack is one piece."""
+        """An `assemble` node with many pieces, such as a list of a loop's states. Pieces that are
+        the rows of one stack are written in one operation."""
         shape, places = node.params["shape"], node.params["regions"]
         groups: dict[Hashable, list[tuple[Variable, P.Region]]] = defaultdict(list)
         for piece, place in zip(node.inputs, places, strict=True):
-            family = self._family(piece)
-            groups[family and (family, *[r.step for r in place])].append((piece, place))
+            key = self._stack_key(piece)
+            groups[key and (key, *[r.step for r in place])].append((piece, place))
         pieces: list[tuple[P.Region, Value]] = []
         scattered = []
-        for family, group in groups.items():
+        for key, group in groups.items():
             column, own = zip(*group, strict=True)
-            if not family or len(group) < _LEAST_PIECES or not (regions := Regions.of(own)).starts:
+            if not key or len(group) < _LEAST_PIECES or not (regions := Regions.of(own)).starts:
                 pieces += zip(own, map(self.value, column), strict=True)
             elif joined := regions.joined(stack := self._stacked_views(column)):
                 pieces.append(joined)
@@ -203,10 +214,11 @@ class _Roller:
             result = regions.scatter("set" if disjoint else "add", result, stack)
         return result
 
-    def _family(self, variable: Variable) -> Hashable:
-        """Equal for constants of one type, and for the same views of the rows of one stack."""
+    def _stack_key(self, variable: Variable) -> Hashable:
+        """A key that is equal for constants of one type, and for the same views of the rows of one
+        stack. It is None for other variables."""
         if view := self.numbered.views.get(variable):
-            source = self._family(view.inputs[0])
+            source = self._stack_key(view.inputs[0])
             return source and (source, view.primitive, *view.params.values())
         if variable.constant is not None:
             return variable.shape, variable.dtype
@@ -224,7 +236,8 @@ class _Roller:
 
 
 class _BodyRecorder:
-    """Records a loop's body. What it needs from outside is made afterwards, in the outer graph."""
+    """Records a loop's body, and notes the constants, carries and stacks that it needs. The stacks
+    are noted as functions, since they must be recorded afterwards in the outer graph."""
 
     def __init__(self, roller: _Roller, loop: _Rolled, builder: BodyBuilder) -> None:
         self._roller, self._numbered, self._loop, self._builder = (
@@ -234,17 +247,18 @@ class _BodyRecorder:
             builder,
         )
         self.consts: dict[Variable, Value] = {}
-        # By which result of a step it is, and how many steps ago that was made.
+        # Keyed by the result's position in a step, and by how many steps ago it was computed.
         self.carries: dict[tuple[int, int], Value] = {}
         self.rows: list[tuple[Value, Callable[[], Value]]] = []
         self._results: list[Value] = []
         self._columns: dict[Column, Value] = {}
 
     def body(self) -> Graph:
-        """Every result is stacked. Those that nothing reads are dropped later."""
-        start, period, steps = run = self._loop.run
+        """The body, which gives a row for every result of a step. Dead code elimination later drops
+        those that nothing reads."""
+        start, period, steps = repeat = self._loop.repeat
         for position in range(start, start + period):
-            nodes = self._numbered.nodes[position : run.end : period]
+            nodes = self._numbered.nodes[position : repeat.end : period]
             node, values = nodes[0], self._operands(nodes)
             if node.primitive is P.check_p and any(n.params != node.params for n in nodes):
                 failure = _FailureOfStep(tuple(n.params["failure"] for n in nodes))
@@ -268,12 +282,14 @@ class _BodyRecorder:
         return self._columns[column]
 
     def _resolved(self, column: Column) -> Value:
+        """The body's value for a column: a view, a result of this step, a carry, a constant, or a
+        row of a stack."""
         first, loop = column[0], self._loop
         if first in self._numbered.views:
             return self._view([self._numbered.views[variable] for variable in column])
         if (last := self._numbered.numbers.get(column[-1], -1)) >= loop.first:
             step, result = divmod(last - loop.first, loop.width)
-            lag = loop.run.steps - 1 - step
+            lag = loop.repeat.steps - 1 - step
             for age in range(1, lag + 1):
                 if (result, age) not in self.carries:
                     self.carries[result, age] = self._builder.new_input(first)
@@ -282,8 +298,8 @@ class _BodyRecorder:
             return self._const(first) if first.constant is None else self._constant(first.constant)
         if first.constant is not None:
             return self._constant_rows(_stacked_constants(column))
-        if makers := self._cheap_makers(column):
-            return _recorded(self._builder, makers[0], self._operands(makers))[0]
+        if producers := self._recomputable(column):
+            return _recorded(self._builder, producers[0], self._operands(producers))[0]
         return self._row(first, partial(self._roller.stacked, column))
 
     def _const(self, variable: Variable) -> Value:
@@ -291,10 +307,11 @@ class _BodyRecorder:
         return self.consts[variable]
 
     def _constant(self, array: np.ndarray) -> Value:
-        """Unless it is one number, it becomes an operand, of which a block can take its rows."""
+        """A constant array becomes an operand of the loop, so that row blocking can slice it. A
+        single number stays in the body."""
         if compact(array).size <= 1:
             return array
-        data, axes = _without_repeats(array, 0)
+        data, axes = _without_broadcast_axes(array, 0)
         return P.broadcast(self._const(Variable(data.shape, data.dtype, data)), array.shape, axes)
 
     def _row(self, like: Variable | ArrayType, stack: Callable[[], Value]) -> Value:
@@ -302,8 +319,9 @@ class _BodyRecorder:
         return self.rows[-1][0]
 
     def _constant_rows(self, stack: np.ndarray) -> Value:
-        """Axes along which the rows repeat are spread in the body, where that saves work."""
-        data, axes = _without_repeats(stack, 1)
+        """The body's row of a constant stack. Its broadcast axes are removed outside the loop and
+        restored in the body, where the simplifier can use them."""
+        data, axes = _without_broadcast_axes(stack, 1)
         row = self._row(ArrayType(data.shape[1:], data.dtype), lambda: data)
         return P.broadcast(row, stack.shape[1:], [axis - 1 for axis in axes])
 
@@ -311,7 +329,7 @@ class _BodyRecorder:
         sources = tuple([view.inputs[0] for view in views])
         if views[0].primitive is P.slice_p:
             regions = Regions.of([view.params["region"] for view in views])
-            if regions.steady_motion and _is_uniform(sources):
+            if regions.even_spacing and _is_uniform(sources):
                 source = partial(self._roller.value, sources[0])
                 return self._row(views[0].outputs[0], lambda: regions.view(source()))
             if regions.starts:
@@ -319,18 +337,19 @@ class _BodyRecorder:
                 return regions.gather(self._read(sources), indices)
         return views[0].apply([self._read(sources)])[0]
 
-    def _cheap_makers(self, column: Column) -> list[Node] | None:
-        """The nodes of an earlier loop that made the column, if it is better to repeat them here:
-        they are cheap, and at most one operand, of the same step, has to be stacked instead."""
+    def _recomputable(self, column: Column) -> list[Node] | None:
+        """The nodes of an earlier loop that computed the column, if recomputing them beats stacking
+        their results. They must be cheap and elementwise. At most one of their operands may vary,
+        and it must come from the same step and be no larger."""
         numbered, origins = self._numbered, list(map(self._roller.origin, column))
         if origins[0] is None or len({origin and origin[:2] for origin in origins}) > 1:
             return None
         numbers = [numbered.numbers[variable] for variable in column]
         positions = np.searchsorted(numbered.first_result, numbers, "right") - 1
-        makers = [numbered.nodes[position] for position in positions.tolist()]
-        if not is_cheap(makers[0].primitive) or not makers[0].primitive.elementwise:
+        producers = [numbered.nodes[position] for position in positions.tolist()]
+        if not is_cheap(producers[0].primitive) or not producers[0].primitive.elementwise:
             return None
-        pairs = zip(makers[0].inputs, makers[-1].inputs, strict=True)
+        pairs = zip(producers[0].inputs, producers[-1].inputs, strict=True)
         varying = {one for one, other in pairs if one is not other and one.constant is None}
         loop, _, step = origins[0]
         for variable in varying:
@@ -339,11 +358,11 @@ class _BodyRecorder:
                 return None
             if byte_size(numbered.variables[numbered.numbers[variable]]) > byte_size(column[0]):
                 return None
-        return makers if len(varying) <= 1 else None
+        return producers if len(varying) <= 1 else None
 
 
-def _without_repeats(array: np.ndarray, first: int) -> tuple[np.ndarray, list[int]]:
-    """`array` less the axes from `first` on along which it is broadcast, and those axes."""
+def _without_broadcast_axes(array: np.ndarray, first: int) -> tuple[np.ndarray, list[int]]:
+    """`array` without its broadcast axes from `first` on, and those axes."""
     axes = [i for i in range(first, array.ndim) if array.shape[i] and array.strides[i] == 0]
     return array[tuple(0 if i in axes else slice(None) for i in range(array.ndim))], axes
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,12 +13,15 @@ from .._core import Graph, Node, Variable, compact
 from .axes import AxisClass, AxisClasses, axis_labels
 from .scans import Scan
 
-# What may be done to sums over some rows, and still add up to the result for all rows.
+_Item = TypeVar("_Item")
+# Linear primitives: applying one to each block's partial sums and adding the results gives its
+# result for all rows.
 _ADDITIVE = (P.add, P.subtract, P.negative, P.reshape_p, P.transpose_p, P.assemble_p)
 
 
 class BatchAxes(NamedTuple):
-    """The axis at which each input and output of a node has the batch, if it does."""
+    """For a node that treats a batch's rows independently, the batch's axis in each input and
+    output. None means that it has no such axis."""
 
     batch: AxisClass
     inputs: list[int | None]
@@ -29,7 +32,7 @@ class BatchAxes(NamedTuple):
 
 
 def repeats(variable: Variable, axis: int) -> bool:
-    """Whether `variable` is a constant whose rows are all alike."""
+    """Whether `variable` is a constant that is broadcast along `axis`."""
     return isinstance(variable.constant, np.ndarray) and variable.constant.strides[axis] == 0
 
 
@@ -39,7 +42,7 @@ def _axes(variable: Variable, classes: AxisClasses, batch: AxisClass) -> list[in
 
 
 def batch_axes(node: Node, classes: AxisClasses, batch: AxisClass) -> BatchAxes | None:
-    """None if the node does not have the batch, or mixes its rows."""
+    """Where the node has `batch`. None if it does not have it, or mixes its rows."""
     if node.primitive is scan_p:
         return _batch_axes_of_scan(node, classes, batch)
     labels = axis_labels(node)
@@ -55,12 +58,14 @@ def batch_axes(node: Node, classes: AxisClasses, batch: AxisClass) -> BatchAxes 
 
 
 def _batch_axes_of_scan(node: Node, classes: AxisClasses, batch: AxisClass) -> BatchAxes | None:
-    """A loop qualifies if its body does, and uses sums over rows only to total them."""
+    """A loop treats rows independently if every node of its body does, and if the body uses sums
+    over rows only to accumulate them."""
     scan, body = Scan.of(node), node.params["body"]
-    # The steps of a loop cannot be cut into blocks.
+    # The batch must not be the axis that the loop iterates over.
     if any(0 in _axes(stack, classes, batch) for stack, _ in scan.rows_in + scan.rows_out):
         return None
-    # A block's stacks would be copied whole, with all the rows that no step visits.
+    # If the loop may stop early, each block would copy whole stacks, with all the rows that no step
+    # visits.
     if (scan.rows_in or scan.rows_out) and not scan.runs_every_step:
         return None
     inner: dict[Node, BatchAxes] = {}
@@ -88,17 +93,21 @@ def _batch_axes_of_scan(node: Node, classes: AxisClasses, batch: AxisClass) -> B
         own = position and position - (len(outer.shape) - len(result.shape))
         if not _can_shrink(result, own):
             return None
-    # Any other result is the same for all rows, and so is its maximum.
+    # A result that is not a sum is the same for every block, so the maximum over blocks gives it
+    # back.
     operations = ["add" if result in sums else "maximum" for result in (None, *body.outputs)]
     return BatchAxes(batch, inputs, outputs, operations, inner)
 
 
 def _can_shrink(variable: Variable, axis: int | None) -> bool:
+    """Whether an operand can be had for fewer rows. A constant inside a body cannot, unless its
+    rows are all the same."""
     return axis is None or variable.constant is None or repeats(variable, axis)
 
 
 def _sums_over_rows(scan: Scan, inner: dict[Node, BatchAxes]) -> set[Variable] | None:
-    """The body's variables that are sums over rows, unless one of them is put to another use."""
+    """The body's variables that are sums over rows. None if any is used in a way that is not
+    linear, or is accumulated from a start that is not zero."""
     sums: set[Variable] = set()
     for step, rows in inner.items():
         for variable, axis, operation in zip(
@@ -143,15 +152,15 @@ def resized(params: dict[str, Any], axis: int, size: int) -> dict[str, Any]:
     """The parameters for a result that has this `size` along `axis`."""
     params = dict(params)
     if "shape" in params:
-        params["shape"] = _swapped(params["shape"], axis, size)
+        params["shape"] = _replaced(params["shape"], axis, size)
     if "region" in params:
-        params["region"] = _swapped(params["region"], axis, range(size))
+        params["region"] = _replaced(params["region"], axis, range(size))
     if "regions" in params:
-        params["regions"] = tuple(_swapped(r, axis, range(size)) for r in params["regions"])
+        params["regions"] = tuple(_replaced(r, axis, range(size)) for r in params["regions"])
     return params
 
 
-def _swapped(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
+def _replaced(items: Sequence[_Item], axis: int, item: _Item) -> tuple[_Item, ...]:
     return (*items[:axis], item, *items[axis + 1 :])
 
 
@@ -160,7 +169,7 @@ def _resized_body(node: Node, rows: BatchAxes, size: int) -> Graph:
     copies: dict[Variable, Variable] = {}
 
     def copy(variable: Variable, axis: int | None) -> Variable:
-        shape = variable.shape if axis is None else _swapped(variable.shape, axis, size)
+        shape = variable.shape if axis is None else _replaced(variable.shape, axis, size)
         if variable.constant is not None:
             data = variable.constant
             if axis is not None:
@@ -168,7 +177,9 @@ def _resized_body(node: Node, rows: BatchAxes, size: int) -> Graph:
             return Variable(shape, variable.dtype, data)
         return copies.setdefault(variable, Variable(shape, variable.dtype))
 
-    def copy_ends(inner: Sequence[Variable], outer: Sequence[Variable], axes: Any) -> Any:
+    def copy_ends(
+        inner: Sequence[Variable], outer: Sequence[Variable], axes: Sequence[int | None]
+    ) -> tuple[Variable, ...]:
         triples = zip(inner, outer[1:], axes[1:], strict=True)
         return tuple(copy(v, i and i - len(o.shape) + len(v.shape)) for v, o, i in triples)
 

@@ -16,7 +16,12 @@ from .simplify import Simplifier
 
 @dataclass
 class Scan:
-    """A scan node taken apart. Each pair is a variable outside and its counterpart in the body."""
+    """A scan node's parts, in lists that a pass can edit. Each pair is a variable outside the loop
+    and its counterpart in the body.
+
+    `count` is the operand that limits the number of steps, and `steps` the result that says how
+    many ran. `rows_in` and `rows_out` pair a stack with its row.
+    """
 
     count: Variable
     steps: Variable
@@ -70,7 +75,8 @@ def plain_scan(
     rows: Sequence[Value],
     length: int,
 ) -> tuple[list[Value], list[Value]]:
-    """Bind a scan of `step(carry, row) -> (carry, row of results)` over all `length` rows."""
+    """Record a scan of `step(carry, row) -> (carry, row of results)` over all `length` rows. Gives
+    the final carry and the stacked results."""
     with Simplifier() as builder:
         carried = [builder.new_input(value) for value in carry]
         row = [builder.new_input(Variable(value.shape[1:], value.dtype)) for value in rows]

@@ -1,8 +1,8 @@
-"""Runs attention a tile of queries at a time, so that its scores never exist whole.
+"""Runs attention a tile of queries at a time, so that the whole score matrix is never stored.
 
-A tile holds all keys for some queries of one head, so its softmax is the one that was written. The
-backward pass computes its tile of scores again, and keeps only each query's maximum and sum. Tiles
-depend on shapes alone, so results are the same at any thread count.
+A tile holds all keys for some queries of one head, so its softmax needs no rescaling. The backward
+pass recomputes its tile of scores, and only each query's maximum and sum are stored between the
+passes. Tiles depend only on shapes, so results are the same at any thread count.
 """
 
 from __future__ import annotations
@@ -19,28 +19,30 @@ from .blocks import BlockResult, joined, scan_blocks, stacked, total_of, unstack
 from .dead_code import eliminate_dead_code
 from .rows import resized
 from .scans import plain_scan
-from .scores import Family, Places, score_families
+from .scores import AttentionMatch, AxisPositions, find_attention
 from .simplify import Simplifier, reapply
 
-# A few arrays of this size are alive at once, and should stay in the second cache.
+# A few arrays of this size are alive at once, and should stay in the L2 cache.
 _TILE_BYTES = 64 << 10
-# Each tile reads all keys and values and adds to their gradients, which its queries must repay.
+# Each tile reads all keys and values and adds to their gradients. It needs enough queries to
+# outweigh that.
 _LEAST_QUERIES = 32
 _MOST_PARTS = 8
 
-# A variable, and its place for each axis that is cut.
-_Piece = tuple[Variable, Places]
+# A variable, and where it has each of the tiled axes.
+_TiledVariable = tuple[Variable, AxisPositions]
 
 
 @dataclass(eq=False)
 class _TileRegion:
-    """Narrow nodes of one family that run in the same loop."""
+    """Summary nodes of one attention that run in the same loop over tiles."""
 
-    family: Family
+    match: AttentionMatch
     nodes: list[Node] = field(default_factory=list)
 
 
 def tile_scores(graph: Graph) -> Graph:
+    """The graph with each attention that `scores.py` finds turned into loops over tiles."""
     bodies = {
         node: {name: tile_scores(p) for name, p in node.params.items() if isinstance(p, Graph)}
         for node in graph.nodes
@@ -53,14 +55,15 @@ def tile_scores(graph: Graph) -> Graph:
     }
     if changed:
         graph = Graph(graph.inputs, tuple(changed.get(n, n) for n in graph.nodes), graph.outputs)
-    families = score_families(graph)
-    if not families:
+    matches = find_attention(graph)
+    if not matches:
         return graph
     producers = {variable: node for node in graph.nodes for variable in node.outputs}
     with Simplifier() as builder:
         known: dict[Variable, Value] = {v: builder.new_input(v) for v in graph.inputs}
-        # Wide nodes are recorded whole too, and dropped with all else that nothing reads.
-        for stage in _stages(graph, families):
+        # Pairwise nodes are also recorded at full size here. Nothing reads those, so dead code
+        # elimination drops them.
+        for stage in _stages(graph, matches):
             if isinstance(stage, _TileRegion):
                 _Tiler(stage, producers).run(known)
             else:
@@ -70,40 +73,45 @@ def tile_scores(graph: Graph) -> Graph:
     return eliminate_dead_code(tiled)
 
 
-def _pieces(family: Family, node: Node) -> list[_Piece]:
-    """The node's inputs, and then its output."""
+def _tiled_variables(match: AttentionMatch, node: Node) -> list[_TiledVariable]:
+    """The node's inputs and then its output, each with where it has the tiled axes."""
     variables = (*node.inputs, *node.outputs)
-    places = [cut.get(node, (None,) * len(variables)) for cut in family.cuts.values()]
-    return list(zip(variables, zip(*places, strict=True), strict=True))
+    positions = [cut.get(node, (None,) * len(variables)) for cut in match.cuts.values()]
+    return list(zip(variables, zip(*positions, strict=True), strict=True))
 
 
-def _stages(graph: Graph, families: list[Family]) -> list[Node | _TileRegion]:
-    """Regions run at odd times and all other nodes at even times, each as early as it can."""
-    members: dict[Node, list[Family]] = {}
-    for family in families:
-        for node in family.wide | family.narrow:
-            members.setdefault(node, []).append(family)
+def _stages(graph: Graph, matches: list[AttentionMatch]) -> list[Node | _TileRegion]:
+    """The regions and the remaining nodes, in an order in which they can run.
+
+    Each gets the earliest time at which its inputs are ready. Regions have odd times and other
+    nodes even times. `whole` says when a variable is complete, and `in_tiles` when its tiles can be
+    had inside a region.
+    """
+    members: dict[Node, list[AttentionMatch]] = {}
+    for match in matches:
+        for node in match.pairwise | match.summaries:
+            members.setdefault(node, []).append(match)
     whole: dict[Variable, int] = {}
-    in_tiles: dict[tuple[Family, _Piece], int] = {}
-    regions: dict[tuple[int, Family], _TileRegion] = {}
+    in_tiles: dict[tuple[AttentionMatch, _TiledVariable], int] = {}
+    regions: dict[tuple[int, AttentionMatch], _TileRegion] = {}
     timed: list[tuple[int, Node | _TileRegion]] = []
     last_effect = 0
     for node in graph.nodes:
-        home = None
-        for family in members.get(node, ()):
-            *inputs, output = _pieces(family, node)
-            time = 1 | max(in_tiles.get((family, p), whole.get(p[0], 0)) for p in inputs)
-            # A sum over an axis that is cut is complete only after the loop.
-            if node in family.wide or None not in output[1]:
-                in_tiles[family, output] = time
-            if node in family.narrow:
-                home = time, family
-        if home:
-            if home not in regions:
-                regions[home] = _TileRegion(home[1])
-                timed.append((home[0], regions[home]))
-            regions[home].nodes.append(node)
-            time = home[0] + 1
+        region_key = None
+        for match in members.get(node, ()):
+            *inputs, output = _tiled_variables(match, node)
+            time = 1 | max(in_tiles.get((match, p), whole.get(p[0], 0)) for p in inputs)
+            # A sum over a tiled axis is complete only after the loop.
+            if node in match.pairwise or None not in output[1]:
+                in_tiles[match, output] = time
+            if node in match.summaries:
+                region_key = time, match
+        if region_key:
+            if region_key not in regions:
+                regions[region_key] = _TileRegion(region_key[1])
+                timed.append((region_key[0], regions[region_key]))
+            regions[region_key].nodes.append(node)
+            time = region_key[0] + 1
         else:
             time = max((whole.get(variable, 0) for variable in node.inputs), default=0)
             if node.has_effect:
@@ -113,13 +121,13 @@ def _stages(graph: Graph, families: list[Family]) -> list[Node | _TileRegion]:
     return [stage for _, stage in sorted(timed, key=lambda pair: pair[0])]
 
 
-def _loops(family: Family) -> list[tuple[int, int]]:
-    """The axis of the scores that each loop cuts, and the length of its pieces. Threads share the
-    first loop."""
-    shape, axis = family.scores.shape, family.query_axis
-    queries, room = shape[axis], _TILE_BYTES // family.scores.dtype.itemsize
+def _loops(match: AttentionMatch) -> list[tuple[int, int]]:
+    """The nest of loops, outermost first: the axis of the scores that each one cuts, and the length
+    of its pieces. Threads share the outermost loop."""
+    shape, axis = match.scores.shape, match.query_axis
+    queries, room = shape[axis], _TILE_BYTES // match.scores.dtype.itemsize
     # An even number of steps suits most numbers of threads, and a large one suits all.
-    leading = sorted(family.cuts.keys() - {axis}, key=lambda a: (shape[a] % 2 + 0.5) / shape[a])
+    leading = sorted(match.cuts.keys() - {axis}, key=lambda a: (shape[a] % 2 + 0.5) / shape[a])
     loops, size = [], math.prod(shape)
     for other in leading:
         if size > room:
@@ -140,38 +148,47 @@ def _loops(family: Family) -> list[tuple[int, int]]:
 
 
 class _Tiler:
+    """Records the loops for one region. `nodes` are its summary nodes and the pairwise nodes that
+    they need, in order, and `given` are the values that those read from outside."""
+
     def __init__(self, region: _TileRegion, producers: dict[Variable, Node]) -> None:
-        self.family = family = region.family
-        self.axes = list(family.cuts)
-        self.results = [_pieces(family, node)[-1] for node in region.nodes]
+        self.match = match = region.match
+        self.axes = list(match.cuts)
+        self.results = [_tiled_variables(match, node)[-1] for node in region.nodes]
         self.operations = [node.primitive.reduces or "add" for node in region.nodes]
         self.nodes: list[Node] = []
-        self.given: list[_Piece] = []
-        seen: set[_Piece] = set()
+        self.given: list[_TiledVariable] = []
+        seen: set[_TiledVariable] = set()
         for root in region.nodes:
             pending = [root]
-            seen.add(_pieces(family, root)[-1])
+            seen.add(_tiled_variables(match, root)[-1])
             while pending:
                 node = pending[-1]
-                unseen = [piece for piece in _pieces(family, node)[:-1] if piece not in seen]
+                unseen = [
+                    piece for piece in _tiled_variables(match, node)[:-1] if piece not in seen
+                ]
                 if not unseen:
                     self.nodes.append(pending.pop())
                     continue
                 seen.add(piece := unseen[0])
                 source = producers.get(piece[0])
-                if source and source in family.wide and _pieces(family, source)[-1] == piece:
+                if (
+                    source
+                    and source in match.pairwise
+                    and _tiled_variables(match, source)[-1] == piece
+                ):
                     pending.append(source)
                 else:
                     self.given.append(piece)
 
     def run(self, known: dict[Variable, Value]) -> None:
-        # A constant keeps length 1 along the axes where it repeats, until it is in a tile.
+        # A constant's broadcast axes keep length 1 until they are inside a tile.
         values = [
             known[v] if v.constant is None else compact(np.asarray(v.constant))
             for v, _ in self.given
         ]
-        lengths = [self.family.scores.shape[axis] for axis in self.axes]
-        results = self._loop(values, lengths, _loops(self.family), is_first=True)
+        lengths = [self.match.scores.shape[axis] for axis in self.axes]
+        results = self._loop(values, lengths, _loops(self.match), is_first=True)
         known.update(zip([variable for variable, _ in self.results], results, strict=True))
 
     def _loop(
@@ -181,7 +198,8 @@ class _Tiler:
         loops: list[tuple[int, int]],
         is_first: bool = False,
     ) -> list[Value]:
-        """The results for `values`, in which the axes that are cut have these `lengths`."""
+        """Record `loops` around the tile, and give the results. The tiled axes of `values` have
+        these `lengths`."""
         if not loops:
             return self._tile(values, lengths)
         (axis, size), *inner = loops
@@ -190,10 +208,10 @@ class _Tiler:
         count = length // size
         if length <= size:
             return self._loop(values, lengths, inner, is_first)
-        places = {
-            i: place
+        positions = {
+            i: position
             for i, (_, own) in enumerate(self.given)
-            if (place := own[which]) is not None and values[i].shape[place] == length
+            if (position := own[which]) is not None and values[i].shape[position] == length
         }
         results = [
             BlockResult(variable, own[which], operation)
@@ -201,11 +219,11 @@ class _Tiler:
         ]
 
         def evaluate(pieces: Sequence[Value], size: int = size) -> list[Value]:
-            cut = dict(zip(places, pieces, strict=True))
+            cut = dict(zip(positions, pieces, strict=True))
             shorter = [*lengths[:which], size, *lengths[which + 1 :]]
             return self._loop([cut.get(i, v) for i, v in enumerate(values)], shorter, inner)
 
-        stacks = [stacked(values[i], place, (count,), size) for i, place in places.items()]
+        stacks = [stacked(values[i], position, (count,), size) for i, position in positions.items()]
         if is_first:
             # With no carry, threads can share the steps.
             _, parts = plain_scan(lambda _, pieces: ([], evaluate(pieces)), [], stacks, count)
@@ -224,12 +242,15 @@ class _Tiler:
             ]
         if count * size == length:
             return found
-        rest = [P.take_range(values[i], place, count * size, length) for i, place in places.items()]
+        rest = [
+            P.take_range(values[i], position, count * size, length)
+            for i, position in positions.items()
+        ]
         return list(map(joined, found, evaluate(rest, length - count * size), results))
 
-    def _shape(self, piece: _Piece, lengths: list[int]) -> tuple[int, ...]:
-        variable, places = piece
-        own = dict(zip(places, lengths, strict=True))
+    def _shape(self, piece: _TiledVariable, lengths: list[int]) -> tuple[int, ...]:
+        variable, positions = piece
+        own = dict(zip(positions, lengths, strict=True))
         return tuple(own.get(axis, size) for axis, size in enumerate(variable.shape))
 
     def _tile(self, values: Sequence[Value], lengths: list[int]) -> list[Value]:
@@ -238,10 +259,10 @@ class _Tiler:
             for piece, value in zip(self.given, values, strict=True)
         }
         for node in self.nodes:
-            *inputs, output = _pieces(self.family, node)
+            *inputs, output = _tiled_variables(self.match, node)
             params = node.params
-            for place, length in zip(output[1], lengths, strict=True):
-                params = params if place is None else resized(params, place, length)
+            for position, length in zip(output[1], lengths, strict=True):
+                params = params if position is None else resized(params, position, length)
             (known[output],) = reapply(
                 Node(node.primitive, (), (), params), [known[piece] for piece in inputs]
             )

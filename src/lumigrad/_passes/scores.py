@@ -1,5 +1,9 @@
-"""Finds attention's scores: a product far larger than its factors, which is normalised along its
-rows and then summed away again. Their derivatives of any order belong to the same family."""
+"""Finds attention in a graph.
+
+The pattern is a product far larger than its factors (the scores), which is exponentiated,
+normalised along one axis and then summed away. The nodes of its derivatives, of any order, become
+part of the same match.
+"""
 
 from __future__ import annotations
 
@@ -12,49 +16,52 @@ from .. import _primitives as P
 from .._core import Graph, Node, Variable
 from .axes import axis_labels, product_sizes
 
-# Less than this stays in cache as it is.
+# Smaller scores fit in cache without tiles.
 _LEAST_BYTES = 256 << 10
 # Small matrices, and many short sequences, do better in row blocks. Those put the batch in the
 # lanes and compute nothing twice.
 _LEAST_MATRIX = 64 * 64
 _MANY_SEQUENCES = 32
 _SHORT_BYTES = 128 << 10
-# A single product that is narrower than this is a dense layer.
+# A single matrix of scores with a shorter side than this is taken for a dense layer.
 _LEAST_SIDE = 256
 
-# For each input and then the output of a node, the place of one axis of the scores, if it has it.
-Places = tuple[int | None, ...]
-Cut = dict[Node, Places]
+# Where one axis of the scores is in each input and then in the output of a node, or None where it
+# is absent.
+AxisPositions = tuple[int | None, ...]
+Cut = dict[Node, AxisPositions]
 
 
 @dataclass(eq=False)
-class Family:
-    """`wide` nodes give a number for each pair of a query and a key, and are computed anew wherever
-    they are needed. `narrow` nodes sum those away, or work on the sums for each query."""
+class AttentionMatch:
+    """The nodes of one attention.
+
+    `pairwise` nodes give a number for each pair of a query and a key, and are recomputed wherever
+    they are needed. `summaries` sum those away, or work on each query's sums.
+    """
 
     scores: Variable
-    wide: set[Node]
-    narrow: set[Node]
+    pairwise: set[Node]
+    summaries: set[Node]
     query_axis: int
-    key_axis: int
-    cuts: dict[int, Cut]  # by the axes of `scores` along which the work is independent
+    cuts: dict[int, Cut]  # for each axis of `scores` that can be tiled
 
 
-def score_families(graph: Graph) -> list[Family]:
+def find_attention(graph: Graph) -> list[AttentionMatch]:
     seeds = [node for node in graph.nodes if _may_be_scores(node)]
     if not seeds:
         return []
     search = _Search(graph)
-    families: list[Family] = []
+    matches: list[AttentionMatch] = []
     taken: set[Node] = set()
     for seed in seeds:
         if seed in search.visited:
             continue
-        family = search.family(seed)
-        if family and taken.isdisjoint(family.narrow):
-            families.append(family)
-            taken |= family.narrow
-    return families
+        match = search.match(seed)
+        if match and taken.isdisjoint(match.summaries):
+            matches.append(match)
+            taken |= match.summaries
+    return matches
 
 
 def _size(variable: Variable) -> int:
@@ -79,8 +86,9 @@ def _may_be_scores(node: Node) -> bool:
     )
 
 
-def _places(node: Node, variable: Variable, axis: int) -> Places | None:
-    """Where the node has this axis of one of its variables. None if it mixes that axis."""
+def _axis_positions(node: Node, variable: Variable, axis: int) -> AxisPositions | None:
+    """Where the node's inputs and output have the given axis of `variable`. None if the node mixes
+    positions along it."""
     labels = axis_labels(node)
     if labels is None or node.primitive in (P.scatter_p, P.gather_p, P.update_p):
         return None
@@ -102,28 +110,30 @@ class _Search:
                 self.users[variable].append(node)
         self.visited: set[Node] = set()
 
-    def family(self, seed: Node) -> Family | None:
+    def match(self, seed: Node) -> AttentionMatch | None:
+        """The attention whose scores are the product `seed`, if there is one."""
         (scores,) = seed.outputs
         first, second = len(scores.shape) - 2, len(scores.shape) - 1
         found = self._members(seed, first, second)
         if found is None:
             return None
-        wide, sums, cuts = found
+        pairwise, sums, cuts = found
         # The keys are the axis that a softmax sums over.
-        reductions = [node for node in sums if node.primitive.reduces and self._is_spread(node)]
+        reductions = [node for node in sums if node.primitive.reduces and self._is_normaliser(node)]
         kept = [axis for axis in cuts if all(cuts[axis][n][-1] is not None for n in reductions)]
-        if len(kept) != 1 or not any(node.primitive is P.exp for node in wide):
+        if len(kept) != 1 or not any(node.primitive is P.exp for node in pairwise):
             return None
         (query_axis,) = kept
         cuts = {query_axis: cuts[query_axis]}
-        narrow = sums | self._statistics(reductions, wide | sums, cuts[query_axis])
+        summaries = sums | self._statistics(reductions, pairwise | sums, cuts[query_axis])
         for axis in range(first):
-            if scores.shape[axis] > 1 and (cut := self._follow(seed, axis, wide, narrow)):
+            if scores.shape[axis] > 1 and (cut := self._follow(seed, axis, pairwise, summaries)):
                 cuts[axis] = cut
-        return Family(scores, wide, narrow, query_axis, first + second - query_axis, cuts)
+        return AttentionMatch(scores, pairwise, summaries, query_axis, cuts)
 
-    def _is_spread(self, reduction: Node) -> bool:
-        """Whether it sums one axis, for a result that goes on to elementwise work."""
+    def _is_normaliser(self, reduction: Node) -> bool:
+        """Whether the node reduces one of the last two axes and its result goes on to elementwise
+        work, as a softmax's maximum and sum do."""
         users = self.users[reduction.outputs[0]]
         while len(users) == 1 and users[0].primitive is P.reshape_p:
             users = self.users[users[0].outputs[0]]
@@ -138,27 +148,28 @@ class _Search:
     def _members(
         self, seed: Node, *axes: int
     ) -> tuple[set[Node], set[Node], dict[int, Cut]] | None:
-        """The wide nodes, those that sum them, and where all have the two `axes` of the seed.
-        None if something needs scores whole."""
+        """Search outwards from `seed` for the pairwise nodes and the nodes that sum them. Gives
+        both sets, and where their nodes have the seed's two `axes`. None if something needs the
+        whole scores."""
         size = _size(seed.outputs[0])
         cuts: dict[int, Cut] = {axis: {} for axis in axes}
-        wide: set[Node] = set()
+        pairwise: set[Node] = set()
         sums: set[Node] = set()
-        scored: set[Node] = set()  # the wide nodes that depend on a product, unlike a mask
+        scored: set[Node] = set()  # the pairwise nodes that depend on a product, unlike a mask
         pending = [(seed, seed.outputs[0], axes, False)]
         while pending:
             node, variable, own, is_user = pending.pop()
-            places = [found for axis in own if (found := _places(node, variable, axis))]
-            if len(places) < 2:
+            positions = [found for axis in own if (found := _axis_positions(node, variable, axis))]
+            if len(positions) < 2:
                 if is_user:
                     return None
                 continue
             is_new = node not in cuts[axes[0]]
-            if any(cuts[a].setdefault(node, p) != p for a, p in zip(axes, places, strict=True)):
+            if any(cuts[a].setdefault(node, p) != p for a, p in zip(axes, positions, strict=True)):
                 return None
             *inputs, output = [
                 (one, other) if one is not None and other is not None else None
-                for one, other in zip(*places, strict=True)
+                for one, other in zip(*positions, strict=True)
             ]
             (result,) = node.outputs
             if is_new:
@@ -170,17 +181,18 @@ class _Search:
             if output is None or (is_user and _size(result) < size):
                 sums.add(node)
                 continue
-            wide.add(node)
+            pairwise.add(node)
             if (is_user or node.primitive is P.contract_p) and node not in scored:
                 scored.add(node)
                 self.visited.add(node)
                 if result in self.outputs or _size(result) != size:
                     return None
                 pending += [(user, result, output, True) for user in self.users[result]]
-        return None if wide & sums else (wide, sums, cuts)
+        return None if pairwise & sums else (pairwise, sums, cuts)
 
     def _statistics(self, reductions: list[Node], members: set[Node], cut: Cut) -> set[Node]:
-        """The work on each query's sums, such as taking reciprocals. It is added to `cut`."""
+        """The nodes that work on each query's sums, such as by taking reciprocals. They are added
+        to `cut` too."""
         found: set[Node] = set()
         pending = list(reductions)
         while pending:
@@ -190,42 +202,50 @@ class _Search:
                 simple = user.primitive.elementwise or user.primitive.view
                 if user in members or user in found or not simple or axis is None:
                     continue
-                places = _places(user, variable, axis)
-                if places and _size(user.outputs[0]) == _size(variable):
-                    cut[user] = places
+                positions = _axis_positions(user, variable, axis)
+                if positions and _size(user.outputs[0]) == _size(variable):
+                    cut[user] = positions
                     found.add(user)
                     pending.append(user)
         return found
 
-    def _follow(self, seed: Node, axis: int, wide: set[Node], narrow: set[Node]) -> Cut | None:
-        """Where the family has a leading axis of the seed, unless some of it mixes that axis."""
+    def _follow(
+        self, seed: Node, axis: int, pairwise: set[Node], summaries: set[Node]
+    ) -> Cut | None:
+        """Where the nodes have a leading axis of the scores, such as the heads. None if any of them
+        mixes positions along it."""
         cut: Cut = {}
         pending = [(seed, seed.outputs[0], axis)]
         while pending:
             node, variable, own = pending.pop()
-            places = _places(node, variable, own)
-            if places is None or cut.get(node, places) != places:
+            positions = _axis_positions(node, variable, own)
+            if positions is None or cut.get(node, positions) != positions:
                 return None
             if node in cut:
                 continue
-            cut[node] = places
-            for operand, place in zip(node.inputs, places, strict=False):
-                if place is not None and self.producers.get(operand) in wide:
-                    pending.append((self.producers[operand], operand, place))
+            cut[node] = positions
+            for operand, position in zip(node.inputs, positions, strict=False):
+                if position is not None and self.producers.get(operand) in pairwise:
+                    pending.append((self.producers[operand], operand, position))
             (result,) = node.outputs
-            if places[-1] is not None and (node in wide or node.primitive is not P.contract_p):
-                users = [user for user in self.users[result] if user in wide or user in narrow]
-                pending += [(user, result, places[-1]) for user in users]
-        return cut if narrow <= cut.keys() and _agree(cut, wide, self.producers) else None
+            if positions[-1] is not None and (
+                node in pairwise or node.primitive is not P.contract_p
+            ):
+                users = [
+                    user for user in self.users[result] if user in pairwise or user in summaries
+                ]
+                pending += [(user, result, positions[-1]) for user in users]
+        return cut if summaries <= cut.keys() and _agree(cut, pairwise, self.producers) else None
 
 
-def _agree(cut: Cut, wide: set[Node], producers: Mapping[Variable, Node]) -> bool:
-    """Whether each wide value is read along the same axis that it is made along."""
+def _agree(cut: Cut, pairwise: set[Node], producers: Mapping[Variable, Node]) -> bool:
+    """Whether the readers of each pairwise value would tile it along the same axis as its
+    producer."""
     return all(
-        cut.get(producers[operand], (None,))[-1] == place
-        for node in wide | cut.keys()
-        for operand, place in zip(
+        cut.get(producers[operand], (None,))[-1] == position
+        for node in pairwise | cut.keys()
+        for operand, position in zip(
             node.inputs, cut.get(node, [None] * len(node.inputs)), strict=False
         )
-        if producers.get(operand) in wide
+        if producers.get(operand) in pairwise
     )

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import (
-    BodyBuilder,
     Graph,
     GraphTracer,
     Node,
     Primitive,
+    Shape,
     Value,
+    Variable,
     active,
     compact,
     full,
@@ -23,26 +24,23 @@ from .._core import (
 )
 from . import linalg
 from .dead_pieces import eliminate_dead_pieces
+from .definitions import MatchingBuilder
 
 # For a primitive, a function of its operands and parameters that gives a cheaper form, or None.
 Rules = Mapping[Primitive, Callable[..., Value | None]]
 
 
-class _Definition(NamedTuple):
-    primitive: Primitive
-    values: Sequence[Value]
-    params: dict[str, Any]
-
-
-class Simplifier(BodyBuilder):
-    """Records primitives as they are bound, expanded and rewritten."""
+class Simplifier(MatchingBuilder):
+    """A builder that expands and rewrites each primitive as it is bound. Other passes record
+    through it too, so their output is already simplified."""
 
     def __init__(self, rules: Rules | None = None) -> None:
         super().__init__()
         self._rules = rules or {}
-        self._definitions: dict[Value, _Definition] = {}
 
-    def process(self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
+    def process(
+        self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]
+    ) -> Value:
         rule = self._rules.get(primitive)
         if rule is not None and (result := rule(*values, **params)) is not None:
             return result
@@ -54,54 +52,34 @@ class Simplifier(BodyBuilder):
         if primitive is P.check_p and isinstance(values[0], np.ndarray | np.generic) and values[0]:
             return []
         if primitive.multiple_results:
-            results = self.add_node(primitive, values, params)
-            self._definitions.update(dict.fromkeys(results, _Definition(primitive, values, params)))
-            return results
+            return self.define(primitive, values, params)
         rule = _elementwise if primitive.elementwise else _RULES.get(primitive)
         result = _with_empty(primitive, values, params)
         if result is None and rule is not None:
             result = rule(self, primitive, *values, **params)
         if result is None:
-            result = self.add_node(primitive, values, params)
-            self._definitions[result] = _Definition(primitive, values, params)
+            result = self.define(primitive, values, params)
             if 0 in result.shape:
                 return np.zeros(result.shape, result.dtype)
         return result
 
-    def made_by(self, value: Value, primitive: Primitive) -> _Definition | None:
-        definition = self._definitions.get(value) if type(value) is GraphTracer else None
-        return definition if definition and definition.primitive is primitive else None
-
-    def repeated_axes(self, value: Value) -> set[int]:
-        """The axes along which `value` is known not to vary."""
-        if isinstance(value, np.ndarray):
-            return {i for i, n in enumerate(compact(value).shape) if n == 1}
-        definition = self.made_by(value, P.broadcast_p)
-        return set(definition.params["axes"]) if definition else set()
-
-    def squeezed(self, value: Value, axes: Sequence[int]) -> Value:
-        """`value` without some of its repeated axes."""
-        if isinstance(value, np.ndarray):
-            return value[(*[0 if i in axes else slice(None) for i in range(value.ndim)], ...)]
-        (source,), params = self._definitions[value][1:]
-        flags = P.without([axis in params["axes"] for axis in range(value.ndim)], axes)
-        kept = [axis for axis, flag in enumerate(flags) if flag]
-        return P.broadcast(source, P.without(value.shape, axes), kept)
-
 
 def reapply(node: Node, values: Sequence[Value]) -> Sequence[Value]:
-    """Like `Node.apply`, but a loop is recorded even if all its operands are constants."""
+    """Like `Node.apply`, but a loop or a branch is recorded even if all its operands are constants,
+    instead of being run at compile time."""
     if node.primitive.multiple_results and active.body is not None:
         return active.body.process(node.primitive, values, node.params)
     return node.apply(values)
 
 
 def simplify(graph: Graph, rules: Rules | None = None) -> Graph:
+    """The graph with its composite primitives expanded and the local rewrites applied. `rules` are
+    tried before the built-in ones."""
     graph = eliminate_dead_pieces(graph)
     uses = Counter(variable for node in graph.nodes for variable in node.inputs)
     uses.update(graph.outputs)
     with Simplifier(rules) as builder:
-        known: dict[Any, Value] = {v: builder.new_input(v) for v in graph.inputs}
+        known: dict[Variable, Value] = {v: builder.new_input(v) for v in graph.inputs}
         sole_use = set()
         for node in graph.nodes:
             values = [known.get(v, v.constant) for v in node.inputs]
@@ -151,6 +129,8 @@ def _is_one(value: Value) -> bool:
 
 
 def _elementwise(builder: Simplifier, primitive: Primitive, *values: Value, **params: Any) -> Value:
+    """Drops multiplications by one, and computes once along axes where all operands are
+    broadcast."""
     if primitive in (P.multiply, P.divide) and _is_one(values[1]):
         return values[0]
     if primitive is P.multiply and _is_one(values[0]):
@@ -162,19 +142,19 @@ def _elementwise(builder: Simplifier, primitive: Primitive, *values: Value, **pa
     return None
 
 
-def _reshape(builder: Simplifier, _: Primitive, x: Value, *, shape: Any) -> Value:
+def _reshape(builder: Simplifier, _: Primitive, x: Value, *, shape: Shape) -> Value:
     inner = builder.made_by(x, P.reshape_p)
     return P.reshape(inner.values[0], shape) if inner else None
 
 
-def _transpose(builder: Simplifier, _: Primitive, x: Value, *, order: Any) -> Value:
+def _transpose(builder: Simplifier, _: Primitive, x: Value, *, order: Shape) -> Value:
     inner = builder.made_by(x, P.transpose_p)
     if inner is None:
         return None
     return P.transpose(inner.values[0], [inner.params["order"][i] for i in order])
 
 
-def _broadcast(builder: Simplifier, _: Primitive, x: Value, *, shape: Any, axes: Any) -> Value:
+def _broadcast(builder: Simplifier, _: Primitive, x: Value, *, shape: Shape, axes: Shape) -> Value:
     inner = builder.made_by(x, P.broadcast_p)
     if inner is None:
         return None
@@ -199,13 +179,15 @@ def _slice(builder: Simplifier, _: Primitive, x: Value, *, region: P.Region) -> 
 
 
 def _contract(builder: Simplifier, primitive: Primitive, *pair: Value, labels: P.Labels) -> Value:
+    """Folds transpositions and broadcasts into a product. One that reuses no element becomes a
+    multiplication and a sum."""
     operands, parts = list(pair), [list(part) for part in labels]
     for side, operand in enumerate(pair):
         if inner := builder.made_by(operand, P.transpose_p):
             operands[side] = inner.values[0]
             parts[side] = [labels[side][axis] for axis in P.inverse_order(inner.params["order"])]
             return P.contract(operands[0], operands[1], *parts)
-        # Rows that are all alike, such as the seeds of a derivative, are multiplied once.
+        # Broadcast rows, such as the seeds of a derivative, are multiplied only once.
         own = [i for i in builder.repeated_axes(operand) if labels[side][i] not in labels[1 - side]]
         if own := sorted(axis for axis in own if operand.shape[axis] > 1):
             axes = sorted(labels.result.index(labels[side][axis]) for axis in own)
@@ -217,7 +199,8 @@ def _contract(builder: Simplifier, primitive: Primitive, *pair: Value, labels: P
     summed = [label for label in labels.left if label not in labels.result]
     if summed and set(labels.left) != set(labels.right):
         return None
-    # No element is used twice, so tiles gain nothing, and this form fuses with its neighbours.
+    # An outer product, or a dot product of arrays of the same shape. Register tiles would gain
+    # nothing, and the elementwise form fuses with its neighbours.
     sizes = P.contraction.label_sizes(pair[0], pair[1], labels)
     order = [*labels.result, *summed]
 

@@ -1,4 +1,5 @@
-"""Reading and writing many regions of one shape at once, as the rows of a stack."""
+"""Reads and writes many equally shaped regions of an array at once, as the rows of a stack. Rolled
+loops need this for slices that move with the step."""
 
 from __future__ import annotations
 
@@ -43,8 +44,8 @@ class Regions(NamedTuple):
         return Regions(first, len(regions), moving)
 
     @property
-    def steady_motion(self) -> tuple[int, range] | None:
-        """The axis and the starts, if they move along one axis by equal steps."""
+    def even_spacing(self) -> tuple[int, range] | None:
+        """The axis and the starts, if the regions are evenly spaced along a single axis."""
         if len(self.starts) != 1:
             return None
         ((axis, starts),) = self.starts.items()
@@ -55,9 +56,9 @@ class Regions(NamedTuple):
         return tuple(ranges.get(axis, own) for axis, own in enumerate(self.first))
 
     def view(self, source: Value) -> Value:
-        """The stack of the regions of `source`, which are in steady motion."""
-        assert self.steady_motion is not None
-        axis, starts = self.steady_motion
+        """The regions of `source` as a stack, without a copy. They must be evenly spaced."""
+        assert self.even_spacing is not None
+        axis, starts = self.even_spacing
         own, last = self.first[axis], len(self.first) - 1
         dilation = own.step if len(own) > 1 else 1
         span = range(min(starts), max(starts) + (len(own) - 1) * dilation + 1)
@@ -67,7 +68,7 @@ class Regions(NamedTuple):
         return P.flip(stack, [0] if starts.step < 0 else [])
 
     def indices(self) -> list[np.ndarray]:
-        """For each moving axis, the positions of each region's elements along all those axes."""
+        """For each axis along which the regions move, an index array with a row for each region."""
         ranges = [self.first[axis] for axis in self.starts]
         grids = np.meshgrid(*[np.arange(len(r)) * r.step for r in ranges], indexing="ij")
         pairs = zip(self.starts.values(), grids, strict=True)
@@ -77,20 +78,21 @@ class Regions(NamedTuple):
     def _order(self) -> tuple[int, ...]:
         return (*self.starts, *P.without(range(len(self.first)), list(self.starts)))
 
-    def _band(self, shape: Sequence[int]) -> P.Region:
-        """All of the moving axes, and of the others what the regions have."""
+    def _envelope(self, shape: Sequence[int]) -> P.Region:
+        """The region that spans the moving axes whole, and the others as these regions do."""
         return self._replaced({axis: range(shape[axis]) for axis in self.starts})
 
     def gather(self, source: Value, indices: Sequence[Value]) -> Value:
         """One of the regions of `source`, from its row of `indices`."""
-        band = P.transpose(P.take_region(source, self._band(source.shape)), self._order)
-        return P.transpose(P.gather(band, indices), P.inverse_order(self._order))
+        envelope = P.transpose(P.take_region(source, self._envelope(source.shape)), self._order)
+        return P.transpose(P.gather(envelope, indices), P.inverse_order(self._order))
 
     def joined(self, stack: Value) -> tuple[P.Region, Value] | None:
-        """The one region that these make up, if they do, and the stack's rows laid out in it."""
-        if self.steady_motion is None:
+        """If the regions together form one region: that region, and the stack reshaped to fill
+        it."""
+        if self.even_spacing is None:
             return None
-        axis, starts = self.steady_motion
+        axis, starts = self.even_spacing
         own = self.first[axis]
         if starts.step < 0:
             starts, stack = starts[::-1], P.flip(stack, [0])
@@ -103,8 +105,8 @@ class Regions(NamedTuple):
 
     def scatter(self, operation: str, target: Value, stack: Value) -> Value:
         """`target`, with each row of the stack set or added in its region."""
-        region, order = self._band(target.shape), self._order
-        band = P.transpose(P.take_region(target, region), order)
+        region, order = self._envelope(target.shape), self._order
+        envelope = P.transpose(P.take_region(target, region), order)
         rows = P.transpose(stack, (0, *[axis + 1 for axis in order]))
-        band = P.scatter(operation, band, rows, self.indices())
-        return P.update_region(target, P.transpose(band, P.inverse_order(order)), region)
+        envelope = P.scatter(operation, envelope, rows, self.indices())
+        return P.update_region(target, P.transpose(envelope, P.inverse_order(order)), region)

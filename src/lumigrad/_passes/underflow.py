@@ -19,6 +19,7 @@ _LEAST_STEPS = 64
 
 
 def flush_vanishing_gradients(graph: Graph) -> Graph:
+    """The graph with subnormal carries set to zero in each long backward loop."""
     if not any(node.primitive is scan_p for node in graph.nodes):
         return graph
     return Graph(graph.inputs, tuple(map(_flushing, graph.nodes)), graph.outputs)
@@ -32,17 +33,17 @@ def _flushing(node: Node) -> Node:
     ):
         return node
     scan = Scan.of(node)
-    # A carry that one addition alone reads is a total, which does not decay.
+    # A carry that is only added to is an accumulator, which does not decay.
     decaying = {v for step in scan.nodes if step.primitive is not P.add for v in step.inputs}
     decaying.update(
         v for step in scan.nodes if not decaying.isdisjoint(step.outputs) for v in step.inputs
     )
-    makers = {v: step for step in scan.nodes for v in step.outputs}
+    producers = {v: step for step in scan.nodes for v in step.outputs}
     for i, ((_, carried), (final, result)) in enumerate(
         zip(scan.carried_in, scan.carried_out, strict=True)
     ):
         shape, dtype = result.shape, result.dtype
-        if carried in decaying and dtype.char in "fd" and not _changes_little(result, makers):
+        if carried in decaying and dtype.char in "fd" and not _changes_little(result, producers):
             least, zero = (
                 Variable(shape, dtype, full(shape, x, dtype)) for x in (np.finfo(dtype).tiny, 0)
             )
@@ -56,11 +57,11 @@ def _flushing(node: Node) -> Node:
     return scan.node()
 
 
-def _changes_little(result: Variable, makers: dict[Variable, Node]) -> bool:
-    """Whether a step only writes a few elements of a carry, so that a pass over all of it would
-    cost far more than the step does."""
+def _changes_little(result: Variable, producers: dict[Variable, Node]) -> bool:
+    """Whether a step writes only a few elements of a carry, so that flushing all of it would cost
+    far more than the step does."""
     written, variable = 0, result
-    while step := makers.get(variable):
+    while step := producers.get(variable):
         if step.primitive in (P.scatter_p, P.update_p):
             written += math.prod(step.inputs[1].shape)
         elif step.primitive not in (P.reshape_p, P.transpose_p):

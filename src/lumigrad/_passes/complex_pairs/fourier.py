@@ -1,7 +1,8 @@
 """Fourier transforms as products with small matrices, by Cooley and Tukey's factorisation.
 
-Products fuse with their neighbours, share threads, and spare a loop its returns to Python. They
-take more arithmetic than NumPy's transforms, which therefore keep the long and the awkward lengths.
+Products fuse with their neighbours, run on several threads, and need no return to Python. They take
+more arithmetic than NumPy's FFT, so long transforms and lengths with a large prime factor still
+call NumPy.
 """
 
 from __future__ import annotations

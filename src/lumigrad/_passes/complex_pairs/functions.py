@@ -40,15 +40,16 @@ def divide(a: Part, b: Part, x: Part, y: Part) -> Parts:
     return (first + second * ratio) * scale, imaginary * scale
 
 
-def _growth(x: Part) -> tuple[Part, Part]:
-    """Two factors of exp(x), so that a small cosine can come between them."""
+def _exp_factors(x: Part) -> tuple[Part, Part]:
+    """Two factors whose product is exp(x). A small cosine multiplied in between them keeps a result
+    finite where exp(x) alone would overflow."""
     large = x > math.log(_largest(x)) - 1
     factor = np.exp(np.where(large, x / 2, x))
     return factor, np.where(large, factor, 1)
 
 
 def exp(x: Part, y: Part) -> Parts:
-    first, second = _growth(x)
+    first, second = _exp_factors(x)
     return first * np.cos(y) * second, np.where(y == 0, y, first * np.sin(y) * second)
 
 
@@ -56,7 +57,8 @@ def expm1(x: Part, y: Part) -> Parts:
     return np.expm1(x) * np.cos(y) - 2 * np.sin(y / 2) ** 2, np.exp(x) * np.sin(y)
 
 
-def _log_size(x: Part, y: Part) -> Part:
+def _log_abs(x: Part, y: Part) -> Part:
+    """log|z|, accurate near the unit circle and for the largest floats."""
     large, small = np.maximum(np.abs(x), np.abs(y)), np.minimum(np.abs(x), np.abs(y))
     near_one = np.log1p((large - 1) * (large + 1) + small * small) / 2
     huge = large > _largest(x) / 2
@@ -66,7 +68,7 @@ def _log_size(x: Part, y: Part) -> Part:
 
 
 def log(x: Part, y: Part) -> Parts:
-    return _log_size(x, y), np.arctan2(y, x)
+    return _log_abs(x, y), np.arctan2(y, x)
 
 
 def _log_in_base(base: float) -> Callable[[Part, Part], Parts]:
@@ -100,8 +102,8 @@ def power(x: Part, y: Part, a: Part, b: Part) -> Parts:
 
 
 def _hyperbolic(x: Part) -> tuple[Part, Part, Part]:
-    """sinh(x) and cosh(x), each less a factor that is given last."""
-    first, second = _growth(np.abs(x))
+    """sinh(x) / c, cosh(x) / c and c, where c is 1 unless they would overflow."""
+    first, second = _exp_factors(np.abs(x))
     usual = second == 1
     half = first / 2
     return (
@@ -131,14 +133,14 @@ def tanh(x: Part, y: Part) -> Parts:
     )
 
 
-def _far_out(x: Part, y: Part) -> tuple[Part, Part]:
-    """Where the 1 in z**2 - 1 no longer counts, and log|2z|."""
+def _is_large_and_log(x: Part, y: Part) -> tuple[Part, Part]:
+    """Whether z is so large that z**2 - 1 rounds to z**2, and log|2z|."""
     far = np.maximum(np.abs(x), np.abs(y)) > 1 / np.finfo(x.dtype).eps
-    return far, _log_size(x, y) + math.log(2)
+    return far, _log_abs(x, y) + math.log(2)
 
 
 def arcsin(x: Part, y: Part) -> Parts:
-    (a, b), (c, d), (far, size) = sqrt(1 - x, -y), sqrt(1 + x, y), _far_out(x, y)
+    (a, b), (c, d), (far, size) = sqrt(1 - x, -y), sqrt(1 + x, y), _is_large_and_log(x, y)
     return (
         np.arctan2(x, np.where(far, np.abs(y), a * c - b * d)),
         np.where(far, np.copysign(size, y), np.arcsinh(a * d - b * c)),
@@ -146,7 +148,7 @@ def arcsin(x: Part, y: Part) -> Parts:
 
 
 def arccos(x: Part, y: Part) -> Parts:
-    (a, b), (c, d), (far, size) = sqrt(1 - x, -y), sqrt(1 + x, y), _far_out(x, y)
+    (a, b), (c, d), (far, size) = sqrt(1 - x, -y), sqrt(1 + x, y), _is_large_and_log(x, y)
     return (
         np.where(far, np.arctan2(np.abs(y), x), 2 * np.arctan2(a, c)),
         np.where(far, -np.copysign(size, y), np.arcsinh(c * b - d * a)),
@@ -159,7 +161,7 @@ def arccosh(x: Part, y: Part) -> Parts:
 
 
 def arctanh(x: Part, y: Part) -> Parts:
-    u, far = np.abs(x), _far_out(x, y)[0]
+    u, far = np.abs(x), _is_large_and_log(x, y)[0]
     distance, size = np.hypot(1 - u, y), np.hypot(x, y)
     beside_pole = (np.log(np.hypot(1 + u, y)) - np.log(distance)) / 2
     real = np.where(distance < 0.5, beside_pole, np.log1p(4 * u / distance / distance) / 4)
@@ -168,8 +170,9 @@ def arctanh(x: Part, y: Part) -> Parts:
     return np.copysign(real, x), np.where(far & (y == y), np.copysign(math.pi / 2, y), angle)
 
 
-def _turned(function: Callable[[Part, Part], Parts]) -> Callable[[Part, Part], Parts]:
-    """-i f(iz), for an odd f that is real on the real axis: sin from sinh, and the like."""
+def _rotated(function: Callable[[Part, Part], Parts]) -> Callable[[Part, Part], Parts]:
+    """The function -i f(iz), which gives sin from sinh, for example. `f` must be odd, and real on
+    the real axis."""
     return lambda x, y: function(y, x)[::-1]
 
 
@@ -192,13 +195,13 @@ FUNCTIONS: dict[Primitive, Callable[..., Parts | Part]] = {
     P.sinh: sinh,
     P.cosh: cosh,
     P.tanh: tanh,
-    P.sin: _turned(sinh),
+    P.sin: _rotated(sinh),
     P.cos: lambda x, y: cosh(-y, x),
-    P.tan: _turned(tanh),
+    P.tan: _rotated(tanh),
     P.arcsin: arcsin,
     P.arccos: arccos,
-    P.arctan: _turned(arctanh),
-    P.arcsinh: _turned(arcsin),
+    P.arctan: _rotated(arctanh),
+    P.arcsinh: _rotated(arcsin),
     P.arccosh: arccosh,
     P.arctanh: arctanh,
     P.equal: lambda x, y, a, b: (x == a) & (y == b),

@@ -1,8 +1,8 @@
-"""The pass that leaves executors only real arithmetic.
+"""Rewrites complex arithmetic as real arithmetic, so that executors need only the latter.
 
-Each complex result is recorded as the `complex` of two real ones, and whatever reads it takes those
-parts instead. So complex arrays remain only at the graph's two ends, and around the primitives that
-a library runs whole, such as factorisations and long Fourier transforms.
+Each complex result is recorded as a `complex` node of two real values, and its readers use those
+two directly. Complex arrays then remain only as the graph's inputs and outputs, and around the
+primitives that a library runs, such as factorisations and long Fourier transforms.
 """
 
 from __future__ import annotations
@@ -39,8 +39,8 @@ from .functions import FUNCTIONS
 
 Params = dict[str, Any]
 
-# As products, a transform is about six kernels. Hundreds of them in a row, as a Python loop leaves
-# them, would take longer to compile than they are likely to save.
+# As products, a transform takes about six kernels. A graph with more transforms than this, as an
+# unrolled Python loop gives, would take longer to compile than the products are likely to save.
 _MOST_EXPANDED = 128
 
 # These act on the real and the imaginary parts alike and apart.
@@ -72,7 +72,8 @@ def _parts(z: Value) -> tuple[Value, Value]:
 
 
 def _rewritten(graph: Graph, expands_transforms: bool, paired: bool) -> Graph:
-    """If `paired`, each complex input and output becomes two real ones."""
+    """The graph in real arithmetic. If `paired`, each complex input and output becomes two real
+    ones, as a loop's or a branch's body needs."""
     transforms = sum(node.primitive is P.fft_p for node in graph.nodes)
     with _Splitter(expands_transforms, transforms <= _MOST_EXPANDED) as builder:
         if paired:
@@ -93,11 +94,12 @@ def _rewritten(graph: Graph, expands_transforms: bool, paired: bool) -> Graph:
 
 
 class _Splitter(BodyBuilder):
-    """Rules bind complex primitives freely, since those come back here."""
+    """Splits complex primitives as they are bound. A rule may itself bind complex primitives, which
+    come back through `process`."""
 
-    def __init__(self, expands_transforms: bool, has_few: bool) -> None:
+    def __init__(self, expands_transforms: bool, has_few_transforms: bool) -> None:
         super().__init__()
-        self._has_few = has_few
+        self._has_few_transforms = has_few_transforms
         self._expands_transforms = expands_transforms
         self._parts: dict[Value, Sequence[Value]] = {}
 
@@ -139,10 +141,11 @@ class _Splitter(BodyBuilder):
 
     def _transform(self, x: Value, params: Params) -> Value:
         if params["transform"] == "irfft":
-            # NumPy ignores the imaginary parts that a real signal cannot have. Not all else does.
+            # NumPy ignores the imaginary parts that a real signal's spectrum cannot have. Other
+            # libraries do not, so they are set to zero.
             used = along_axis(multiplicities(params["length"]) > 1, x.shape, params["axis"])
             x = P.make_complex(P.real(x), P.select(used, P.imag(x), 0))
-        if self._expands_transforms and self._has_few and radices(params["length"]):
+        if self._expands_transforms and self._has_few_transforms and radices(params["length"]):
             return as_products(x, **params)
         return self.add_node(P.fft_p, [x], params)
 
@@ -173,7 +176,8 @@ def _cast(z: Value, to: np.dtype) -> Value:
 
 
 def _multiply(z: Value, w: Value) -> Value:
-    # A product with a zero part is kept: its sign may choose the side of a branch cut later.
+    # Terms with a zero part are not dropped, since the sign of a zero may later choose the side of
+    # a branch cut.
     (x, y), (a, b) = _parts(z), _parts(w)
     real = P.subtract(P.multiply(x, a), P.multiply(y, b))
     return P.make_complex(real, P.add(P.multiply(x, b), P.multiply(y, a)))
@@ -204,7 +208,8 @@ def _extreme(highest: bool) -> Callable[[Value, Value], Value]:
 
 
 def _argsort(z: Value, *, axis: int) -> Value:
-    """Stable sorts by each key, the weakest first. Numbers with a NaN part come last."""
+    """Sorts by the imaginary part, then stably by the real part, and then stably so that numbers
+    with a NaN part come last."""
     x, y = _parts(z)
     missing = P.add(P.multiply(P.cast(P.is_nan(x), INT64), 2), P.cast(P.is_nan(y), INT64))
 
@@ -224,7 +229,8 @@ _COMBINATIONS = {"multiply": P.multiply, "maximum": P.maximum, "minimum": P.mini
 def _combined(
     primitive: Primitive, combine: Callable[..., Value], values: Sequence[Value], params: Params
 ) -> Value:
-    """A reduction, a running total or a scatter by an operation that mixes the parts."""
+    """A reduction, a cumulative operation or a scatter whose `combine` (multiply, maximum or
+    minimum) cannot be applied to each part separately."""
     z = values[0]
     if 0 in z.shape:
         return primitive.evaluate(*[np.zeros(v.shape, v.dtype) for v in values], **params)
