@@ -167,8 +167,7 @@ class _Writer:
                     self._dot_tile(pointers, rows, heights, columns)
                 continue
             for vectors in emitter.vector_tiles(*across, kernel.lanes, kernel.tile.columns):
-                starts = [(i * lanes.width, lanes) for i, lanes in enumerate(vectors)]
-                self._store(pointers, rows, vectors, self._sum(factors, heights, starts))
+                self._store(pointers, rows, vectors, self._vector_sums(factors, heights, vectors))
 
     def _lengths(self, indices: list[Operand], axis: int) -> Iterable[Operand | int]:
         """Each length that the tile may have along `axis`, inside a branch for it."""
@@ -189,6 +188,25 @@ class _Writer:
         self, factors: list[Operand], axis: int, index: Operand | int, step: int = 1
     ) -> list[Operand]:
         return self.emitter.advance(factors, axis, index, step, self.factors)
+
+    def _vector_sums(
+        self, factors: list[Operand], heights: list[Operand | int], vectors: list[Lanes]
+    ) -> list[Operand]:
+        """A mask would cost a register, or on some processors a load for each lane. So a last
+        vector that is not full begins early, and its sums are moved into place afterwards."""
+        starts = [(i * lanes.width, lanes) for i, lanes in enumerate(vectors)]
+        start, (width, active, _) = starts[-1]
+        extent = self.kernel.shape[self.column]
+        if active == width or self.emitter.target.has_masks or extent < width:
+            return self._sum(factors, heights, starts)
+        # A panel is padded to whole vectors.
+        is_packed = any(panel.axis == self.column for panel in self.kernel.panels)
+        overlap = 0 if is_packed else width - active
+        totals = self._sum(factors, heights, [*starts[:-1], (start - overlap, Lanes(width, width))])
+        order = [(lane + overlap) % width for lane in range(width)]
+        last = slice(len(vectors) - 1, None, len(vectors))
+        totals[last] = [self.f.shuffle(total, total, order) for total in totals[last]]
+        return totals
 
     def _dot_tile(
         self,
