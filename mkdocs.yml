@@ -8,6 +8,8 @@ theme:
   font: false
   features: [navigation.sections, content.code.copy]
 
+extra_css: [style.css]
+
 validation:
   omitted_files: warn
   unrecognized_links: warn
@@ -30,7 +32,12 @@ plugins:
               # A "Returns:" section is one paragraph, not a list of named values.
               returns_multiple_items: false
               returns_named_value: false
+            docstring_section_style: list
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
             show_root_toc_entry: false
+            show_labels: false
             show_source: false
             show_bases: false
             separate_signature: true

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import pytest
@@ -32,9 +33,12 @@ def test_a_package_shows_only_what_it_lists(name):
 
 
 @pytest.mark.parametrize("name", MODULES)
-def test_the_reference_has_a_page_for_each_package(name):
+def test_the_reference_shows_each_package_whole(name):
     page = ROOT / "docs" / "reference" / f"{name.rpartition('.')[2]}.md"
-    assert f"::: {name}" in page.read_text(encoding="utf-8").splitlines()
+    shown = set(re.findall("^::: (.+)", page.read_text(encoding="utf-8"), re.MULTILINE))
+    module = importlib.import_module(name)
+    members = {f"{name}.{entry}" for entry in module.__all__ if callable(getattr(module, entry))}
+    assert shown in ({name}, members)
 
 
 def has_docstring(value):
