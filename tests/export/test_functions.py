@@ -2,6 +2,9 @@
 
 import inspect
 import os
+import sys
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -113,6 +116,41 @@ def test_composed_functions_keep_their_relative_accuracy(dtype, tmp_path):
         np.testing.assert_allclose(result, expected, 200 * limits.eps, limits.tiny, err_msg=str(f))
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.int64, np.uint64])
+def test_integers_are_exact(dtype, path):
+    def f(x, distance):
+        totals = x.sum(1), x.prod(1), x * x + x
+        return *totals, x < x[:, ::-1], x <= 5, x << distance, x >> distance
+
+    limits, rng = np.iinfo(dtype), np.random.default_rng(0)
+    x = rng.integers(limits.min, limits.max, (4, 9), dtype, endpoint=True) | dtype(1)
+    distance = np.array([0, 1, 7, 8, 31, 32, 63, 64, -1]).astype(dtype)
+    for result, wanted in zip(
+        exported(f, (x, distance), path)(x, distance), f(x, distance), strict=True
+    ):
+        np.testing.assert_array_equal(result, wanted, strict=True)
+
+
+def test_draws_from_a_key(path):
+    def f(key):
+        return lg.random.uniform(key, (50,)), lg.random.normal(key, (50,))
+
+    model = exported(f, lg.random.key(0), path)
+    assert_close(model(lg.random.key(7)), f(lg.random.key(7)), 2e-5)
+
+
+def test_extremes_keep_nan_and_infinity(path):
+    def f(x):
+        high, low = np.zeros_like(x[:2]), np.zeros_like(x[:2])
+        np.maximum.at(high, [0, 0, 0, 1, 1, 1], x)
+        np.minimum.at(low, [0, 0, 0, 1, 1, 1], x)
+        return high, low, ops.max_pool(x[None, None], (2,))
+
+    x = np.array([1, np.nan, -np.inf, -np.inf, 3, -np.inf], np.float32)
+    with np.errstate(invalid="ignore"):
+        assert_close(exported(f, x, path)(x), f(x))
+
+
 def test_nan_sorts_last_and_wins_extremes(tmp_path):
     def f(x):
         return np.argsort(x, kind="stable"), x.max(), x.min(), np.maximum(x, 0), np.minimum(0, x)
@@ -138,6 +176,43 @@ def test_the_first_axis_is_fixed_unless_rows_are_independent(f, tmp_path):
     model = exported(f, doubles(3, 2), tmp_path / "model.onnx")
     assert model.shapes == [[3, 2]]
     assert_close(model(doubles(3, 2, seed=1)), f(doubles(3, 2, seed=1)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64, bool])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.roll(x, 5, 0),
+        lambda x: x[::-1],
+        lambda x: np.where(x == x[0], x, x[-1]),
+        lambda x: x if len(x) > 7 else x == 0,
+        lambda x: x if len(x) != 2 else x * x[:, ::-1],
+    ],
+)
+def test_one_row_of_zeros_does_not_hide_that_rows_mix(f, dtype, tmp_path):
+    assert exported(f, np.zeros((1, 8), dtype), tmp_path / "model.onnx").shapes == [[1, 8]]
+
+
+def test_rows_are_free_where_only_the_examples_values_pass_a_check(tmp_path):
+    def f(index):
+        return ops.gather(np.array([7.0]), index)
+
+    assert exported(f, np.zeros(1, int), tmp_path / "model.onnx").shapes == [["batch"]]
+
+
+def test_a_mask_may_be_as_long_as_the_batch(tmp_path):
+    layer = nn.MultiHeadAttention(4, 2)
+    params, state = lg.setup(layer, rng=0)
+
+    def f(*inputs):
+        return layer(inputs, params, state)[0]
+
+    def arguments(rows):
+        return *(normal(rows, 3, 4, seed=seed) for seed in range(3)), np.tri(3, dtype=bool)
+
+    assert_close(
+        exported(f, arguments(3), tmp_path / "model.onnx")(*arguments(5)), f(*arguments(5))
+    )
 
 
 def test_only_the_inputs_that_hold_rows_are_free(tmp_path):
@@ -220,10 +295,30 @@ def test_a_refusal_has_the_line_and_the_fix_and_loses_nothing(f, message, path):
     assert (os.listdir(path.parent), path.read_bytes()) == ([path.name], b"earlier")
 
 
+def test_a_function_may_import_and_use_a_seeded_generator(path, tmp_path, monkeypatch):
+    (tmp_path / "seeds_itself.py").write_text("import numpy\nnumpy.random.default_rng()\n")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def f(x):
+        import seeds_itself  # noqa: F401
+
+        return x + np.random.RandomState(0).normal(size=3)
+
+    try:
+        assert_close(exported(f, doubles(3), path)(doubles(3)), f(doubles(3)))
+    finally:
+        sys.modules.pop("seeds_itself", None)
+
+
 def test_mistakes(path):
     x, rng = doubles(3), np.random.default_rng(0)
     for arguments, message in [
         ((lambda x: x + rng.normal(size=3), x, path), "draws from"),
+        ((lambda x: x + np.random.default_rng().normal(), x, path), "no seed"),
+        ((lambda x: x + np.random.RandomState().normal(), x, path), "no seed"),
+        ((lambda x: x + time.perf_counter_ns(), x, path), "a clock"),
+        ((lambda x: (x, SimpleNamespace(y=x)), x, path), "result holds a SimpleNamespace"),
+        ((lambda x: x.y, SimpleNamespace(y=x), path), "example holds a SimpleNamespace"),
         ((lambda x: None, x, path), "returns no array"),
         ((lambda x: 1j * x, x, path), "imaginary parts"),
         ((np.sin, np.array(["a"]), path), "example"),

@@ -97,6 +97,8 @@ def test_cpu_decides_the_instructions(cpu, used, tmp_path):
         ("main", "main_model"),
         ("exp", "exp_model"),
         ("size_t", "size_t_model"),
+        ("INT32_MAX", "INT32_MAX_model"),
+        ("signbit", "signbit_model"),
         ("模型", "model"),
         ("a(); #b", "a_b"),
     ],
@@ -108,22 +110,6 @@ def test_any_file_name_gives_a_valid_header(stem, name, tmp_path):
     assert_close(model(x), x["*/ key"] > 0)
     source = "#include <math.h>\n#include <stdlib.h>\n" + model.header
     subprocess.run(["cc", *STRICT, "-fsyntax-only", "-xc", "-"], input=source.encode(), check=True)
-
-
-@pytest.mark.parametrize("size", [2, 7])
-def test_small_linear_algebra_needs_no_lapack(size, tmp_path):
-    def f(a, b):
-        return np.linalg.solve(a, b), np.linalg.det(a), np.linalg.cholesky(a)
-
-    b = normal(3, size, size, dtype=np.float64)
-    a = b @ b.transpose(0, 2, 1) + np.eye(size)
-    model = exported(f, (a, b), tmp_path / "model.o")
-    assert_close(model(a, b), f(a, b))
-    for spoilt in (np.ones((size, size)), -np.eye(size)):
-        with pytest.raises(RuntimeError, match="singular or not positive definite"):
-            model(np.stack([a[0], spoilt, a[2]]), b)
-    with pytest.raises(lg.TraceError, match="needs LAPACK"):
-        lg.export(np.linalg.inv, np.eye(40), tmp_path / "large.o")
 
 
 def test_an_object_is_not_replaced_without_its_header(tmp_path):

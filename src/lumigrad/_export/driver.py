@@ -1,8 +1,13 @@
 """The entry point of an object file: a program's steps as direct calls of its kernels.
 
-The runtime's table holds this process's addresses, so it cannot be exported. The kernels can: each
-finds an operand as an offset from a slot of the frame. Here the frame lies in the caller's scratch
-memory, and the slot that constants count from holds the address of one read-only block.
+Inside Python, a runtime runs a program from a table of instructions. That table holds this
+process's addresses, so it cannot be exported. The kernels can, since they find each operand as an
+offset from a base address in the frame, a small array of 64-bit slots. The driver builds such a
+frame in the caller's scratch memory, which is laid out as:
+
+    padding for alignment | arena (intermediate arrays) | frame | the kernels' workspace
+
+Constants lie in one read-only block, whose address is in the slot that they count from.
 """
 
 from __future__ import annotations
@@ -19,7 +24,6 @@ from .._executors.native.runtime.code import RuntimeFunction, word
 from .._executors.native.steps import BranchStep, Check, Launch, LoopStep, Step
 from .._executors.native.table import address
 from .._executors.native.target import Target
-from .factorisations import DOUBT, DOUBTFUL_PIVOT, without_lapack
 from .recording import failure_text
 
 # Private names have a dot, so that none is a C identifier.
@@ -98,11 +102,7 @@ class Driver:
     def _write(self, steps: Sequence[Step]) -> None:
         f = self._code
         for step in steps:
-            if isinstance(step, Launch) and (factorisation := without_lapack(step)):
-                f.put(self._frame, DOUBT, 0)
-                self._launch(factorisation)
-                self._fail_if(f.compare("ne", f.get(self._frame, DOUBT), 0), DOUBTFUL_PIVOT)
-            elif isinstance(step, Launch):
+            if isinstance(step, Launch):
                 self._launch(step)
             elif isinstance(step, Check):
                 self._fail_if(self._is_false(step.refs[0]), failure_text(step.failure))

@@ -20,17 +20,30 @@ _RESERVED = """
     noexcept not not_eq nullptr offsetof operator or or_eq private protected public register
     reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast
     std struct switch template this thread_local throw true try typedef typeid typename typeof
-    typeof_unqual union unix unsigned using virtual void volatile while xor xor_eq NULL
+    typeof_unqual union unix unsigned using virtual void volatile while xor xor_eq
+    fpclassify isfinite isnormal signbit EOF I INFINITY NAN NULL
 """
+# What <stdint.h> and its kin define, such as `size_t` and `INT32_MAX`.
+_RESERVED_ENDINGS = ("_t", "_MIN", "_MAX")
+_SIGNATURE = "Written by Lumigrad"
 
 
 def c_identifier(stem: str) -> str:
     """A name like `stem` that C and C++ accept, and that hides nothing of the C library's."""
     name = re.sub(r"[^A-Za-z0-9]+", "_", stem).strip("_") or "model"
-    is_taken = name in _RESERVED.split() or name.endswith("_t") or find_function(name)
+    is_taken = name in _RESERVED.split() or name.endswith(_RESERVED_ENDINGS) or find_function(name)
     if name[0].isdigit() or name.startswith("lumigrad_"):
         return f"model_{name}"
     return f"{name}_model" if is_taken else name
+
+
+def is_foreign_header(path: str) -> bool:
+    """Whether `path` is a file that an export did not write."""
+    try:
+        with open(path, "rb") as file:
+            return _SIGNATURE.encode() not in file.read()
+    except OSError:  # there is none, or the write will report what is wrong
+        return False
 
 
 def _c_type(dtype: np.dtype) -> str:
@@ -55,7 +68,7 @@ def header_text(
         for own, variable in arrays.items()
     ]
     lines = [
-        f"/* Written by Lumigrad for {target.triple}, processor {target.cpu}. */",
+        f"/* {_SIGNATURE} for {target.triple}, processor {target.cpu}. */",
         f"#ifndef LUMIGRAD_{name}_H",
         f"#define LUMIGRAD_{name}_H",
         "",

@@ -15,7 +15,8 @@ from .._executors.native.steps import HostCall, Launch, walk
 from .._executors.native.target import Target, export_target
 from .driver import Driver, scratch_bytes
 from .header import c_identifier, header_text
-from .recording import Example, Unsupported, python_call, record
+from .linear_algebra import with_factorisations_as_loops
+from .recording import Example, Unsupported, python_call, record_repeatable
 
 _PASS_IT_IN = "Compute it outside the exported function, and capture the result or pass it in."
 
@@ -24,7 +25,7 @@ def object_and_header(
     function: Callable[..., object], example: Example, stem: str, cpu: str | None
 ) -> tuple[bytes, str]:
     target, name = export_target(cpu), c_identifier(stem)
-    recorded = record(function, example)
+    recorded = record_repeatable(function, example)
 
     def lower(graph: Graph) -> tuple[Program, Driver, str]:
         program = _standalone_program(graph, target)
@@ -36,21 +37,23 @@ def object_and_header(
             )
         return program, driver, text
 
-    with recorded.blaming(lower):
+    with recorded.locating_refusals(lower):
         program, driver, text = lower(recorded.graph)
     header = header_text(name, recorded.graph, scratch_bytes(program), driver.failures, target)
     return emit_linkable(text, target), header
 
 
 def _standalone_program(graph: Graph, target: Target) -> Program:
-    program = build_program(graph, {}, target)
+    """The native executor's program, if no step of it needs Python or LAPACK."""
+    program = build_program(with_factorisations_as_loops(graph), {}, target)
     for step in walk(program.steps):
         if isinstance(step, HostCall):
             if opaque := re.fullmatch(r"host_call \((.*)\)", step.name):
                 raise python_call(opaque[1])
             raise Unsupported(
                 f"{step.name} has no native code at this size and dtype",
-                f"Use float32 or float64, and lengths with small prime factors. {_PASS_IT_IN}",
+                "Use float32 or float64, and for a Fourier transform a length with small prime "
+                "factors. Or compute it outside the exported function.",
             )
         kernel = step.kernel if isinstance(step, Launch) else None
         if isinstance(kernel, RoutineKernel) and kernel.routine.__module__ == lapack.__name__:

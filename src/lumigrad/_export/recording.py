@@ -19,6 +19,7 @@ from .._devices import cpu_device
 from .._numpy_api import is_resident
 from .._primitives import Failure
 from .._tape.effects import Effects
+from .._tape.graphs import graph_key
 from .._tape.recorder import Recorder
 from .._tape.refusal import Unrecordable, obstacle_behind
 from .._tape.watch import Watch
@@ -46,7 +47,7 @@ def failure_text(failure: object) -> str:
 
 
 class Example(NamedTuple):
-    """A function's arguments, taken apart."""
+    """A function's arguments: their arrays, and the layout that rebuilds the tree around them."""
 
     arrays: list[np.ndarray]
     layout: Layout
@@ -55,19 +56,27 @@ class Example(NamedTuple):
     def of(arguments: tuple[object, ...]) -> Example:
         on_cpu = trees.map_leaves(lambda x: cpu_device()(x) if is_resident(x) else x, arguments)
         values, layout = extract_values(on_cpu, "export: example", is_operand)
-        for slot in layout.slots:
-            # Data in such a form would silently become a constant.
-            if isinstance(slot, Static) and hasattr(slot.leaf, "shape"):
-                raise ArgumentTypeError(
-                    f"export: the example holds a {type(slot.leaf).__name__} that is not a NumPy "
-                    "array of numbers. Convert it with np.asarray."
-                )
+        _require_no_hidden_arrays(layout, "the example")
         arrays = [np.asarray(value, value.dtype.newbyteorder("=")) for value in values]
         _require_real(arrays, "the example")
         return Example(arrays, layout)
 
     def with_arrays(self, arrays: list[np.ndarray]) -> Example:
         return Example(arrays, replace(self.layout, types=tuple(map(type_of, arrays))))
+
+
+def _require_no_hidden_arrays(layout: Layout, what: str) -> None:
+    """A leaf that is no array becomes a constant, or is left out of the result. For one that holds
+    data, that would be a surprise. Functions and layers are meant as constants."""
+    for leaf in (slot.leaf for slot in layout.slots if isinstance(slot, Static)):
+        if callable(leaf) or isinstance(leaf, np.dtype):
+            continue
+        parts = leaf, *getattr(leaf, "__dict__", {}).values()
+        if any(hasattr(part, "shape") for part in parts):
+            raise ArgumentTypeError(
+                f"export: {what} holds a {type(leaf).__name__}, whose data a file cannot take or "
+                "give. Use NumPy arrays of numbers, alone or in tuples, dicts or dataclasses."
+            )
 
 
 def _require_real(values: Sequence[Value], what: str) -> None:
@@ -88,13 +97,17 @@ def _error(cause: str, fix: str, lines: Sequence[Line] = ()) -> ExportError:
 
 
 class _LineRecorder(Recorder):
-    """A tape that also keeps the user's lines. A guard is refused only when the function has
-    returned, since an `except` clause in it could swallow the error."""
+    """A recorder that also keeps the user's line for each node.
+
+    Where Python asks for a traced value, as `if x > 0` does, a recorder adds a guard: a check that
+    the value is the same next time. A file cannot record again when it is not. That error is raised
+    only when the function has returned, since an `except` clause in it could swallow it.
+    """
 
     def __init__(self) -> None:
         super().__init__([])
         self.lines: dict[Node, tuple[Line, ...]] = {}
-        self.guard_errors: dict[int, ExportError] = {}
+        self.guard_error: ExportError | None = None
 
     def add_node(self, primitive: Primitive, values: Sequence[Value], params: dict) -> Value:
         count = len(self.nodes)
@@ -111,7 +124,7 @@ class _LineRecorder(Recorder):
                 "Use np.where or lg.cond to branch, lg.while_loop to loop, and "
                 "ops.gather(table, index) to index a plain array.",
             )
-            self.guard_errors[0] = _error(str(advice).removesuffix("."), "", self.user_lines())
+            self.guard_error = _error(str(advice).removesuffix("."), "", self.user_lines())
         return super().concrete(tracer, use)
 
 
@@ -120,7 +133,7 @@ class Recorded(NamedTuple):
     lines: dict[Node, tuple[Line, ...]]
 
     @contextlib.contextmanager
-    def blaming(self, lower: Callable[[Graph], object]) -> Iterator[None]:
+    def locating_refusals(self, lower: Callable[[Graph], object]) -> Iterator[None]:
         """Turn `Unsupported` into an error with the user's line. Passes keep no lines, so the
         culprit is the first node that `lower` refuses in the same way when it stands alone."""
         try:
@@ -154,17 +167,17 @@ def record(function: Callable[..., object], example: Example) -> Recorded:
             try:
                 result = function(*example.layout.rebuild(inputs))
             except Exception as error:
-                if recorder.guards:
-                    raise recorder.guard_errors[0] from error
+                if recorder.guards and recorder.guard_error:
+                    raise recorder.guard_error from error
                 if (obstacle := obstacle_behind(error)) is not None:
                     raise obstacle from error
                 raise
             finally:
                 effects.realise_stored(recorder.realised)
-            outputs = extract_values(result, "export: the result", is_operand)[0]
+            outputs, layout = extract_values(result, "export: the result", is_operand)
             graph = recorder.finish(outputs)[0]
-        if recorder.guards:
-            raise recorder.guard_errors[0]
+        if recorder.guards and recorder.guard_error:
+            raise recorder.guard_error
         if (obstacle := effects.refusal()) is not None:
             raise obstacle
     except Unrecordable as refused:
@@ -172,7 +185,20 @@ def record(function: Callable[..., object], example: Example) -> Recorded:
         raise _error(cause, refused.fix) from refused.__cause__
     if recorder.devices:
         raise _error("the function uses arrays on a device", "Move them with lg.cpu_device().")
+    _require_no_hidden_arrays(layout, "the result")
     if not outputs:
         raise _error("the function returns no array", "Return its results.")
     _require_real(outputs, "the result")
     return Recorded(graph, recorder.lines)
+
+
+def record_repeatable(function: Callable[..., object], example: Example) -> Recorded:
+    """`record`, twice. A file would freeze a clock or a counter, and only this shows one."""
+    first, second = (record(function, example) for _ in range(2))
+    if graph_key(first.graph, by_value=True) != graph_key(second.graph, by_value=True):
+        raise _error(
+            "two calls of the function differ, so it reads a clock, a random generator with no "
+            "seed or other hidden state",
+            "Compute such values outside, and pass them in.",
+        )
+    return first

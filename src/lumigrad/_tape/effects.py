@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import random
 import sys
@@ -111,13 +112,13 @@ class Effects:
 
     def listening(self) -> contextlib.AbstractContextManager[None]:
         """Notice a generator that is made without a seed. It leaves no state behind to compare."""
-        return _entropy.calling(self._on_entropy)
+        return _entropy.calling(functools.partial(self._on_entropy, sys._getframe(1)))
 
-    def _on_entropy(self) -> None:
+    def _on_entropy(self, recording: types.FrameType) -> None:
         # Importing a module may make a generator, and RandomState(seed) discards what it draws.
         frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
         caller = next(f for f in frames if f.f_globals.get("__name__") not in (__name__, "random"))
-        depth = next(n for n, f in enumerate(frames) if f.f_code.co_name == "record_call")
+        depth = frames.index(recording)
         imports = any(frame.f_code.co_name == "<module>" for frame in frames[:depth])
         if imports or "RandomState" in caller.f_code.co_names:
             self.may_be_random = True

@@ -15,7 +15,8 @@ from .elementwise import Lowering
 
 
 def stays_whole(node: Node) -> bool:
-    """ONNX Runtime has these for float32 images of up to three axes. The rest are expanded."""
+    """Whether a convolution or a pooling can be one operator. ONNX Runtime has those for float32
+    images of up to three axes. The rest are expanded into simpler primitives."""
     if node.primitive.name + KERNEL not in LOWERINGS or node.outputs[0].dtype != FLOAT32:
         return False
     sliding = node.params["sliding"]
@@ -64,11 +65,15 @@ def _nan_where(b: Builder, marks: Tensor, x: Tensor) -> Tensor:
 
 
 def _max_pool(b: Builder, node: Node, x: Tensor) -> Tensor:
+    """ONNX Runtime also gives the least finite number for a window of minus infinity. So the marks
+    are -1 for minus infinity, 1 for NaN, and 0 for the rest."""
+    lowest, zero = b.constant(-np.inf, x.dtype), b.constant(0, x.dtype)
+    flags = _is_nan(b, x), b.op("Equal", x, lowest, dtype=BOOL)
     marks, result = (
         b.many("MaxPool", [each], [x.dtype], **_geometry(node))[0]
-        for each in (b.cast(_is_nan(b, x), x.dtype), x)
+        for each in (b.op("Sub", *(b.cast(flag, x.dtype) for flag in flags)), x)
     )
-    return _nan_where(b, marks, result)
+    return _nan_where(b, marks, b.where(b.op("Less", marks, zero, dtype=BOOL), lowest, result))
 
 
 def _reduction(kind: str) -> Lowering:
@@ -145,6 +150,7 @@ def _unfold(b: Builder, node: Node, x: Tensor) -> Tensor:
 
 
 def _contract(b: Builder, node: Node, left: Tensor, right: Tensor) -> Tensor:
+    """A `MatMul`, with each operand brought to the form (stack..., rows, columns)."""
     labels = node.params["labels"]
     sizes = P.contraction.label_sizes(node.inputs[0], node.inputs[1], labels)
     both = [label for label in labels.left if label in labels.right]
@@ -191,7 +197,11 @@ def _scatter(b: Builder, node: Node, x: Tensor, updates: Tensor, *indices: Tenso
     rows = b.reshape(b.widened(updates), [writes, width])
     operation = node.params["operation"]
     reduction = "none" if operation == "set" else operation[:3]
-    return b.reshape(b.op("ScatterElements", table, index, rows, reduction=reduction), shape)
+    result = b.op("ScatterElements", table, index, rows, reduction=reduction)
+    if reduction in ("max", "min") and x.dtype.kind == "f":
+        old, new = (b.cast(_is_nan(b, each), FLOAT32) for each in (table, rows))
+        result = _nan_where(b, b.op("ScatterElements", old, index, new, reduction="max"), result)
+    return b.reshape(result, shape)
 
 
 def _argsort(b: Builder, node: Node, x: Tensor) -> Tensor:

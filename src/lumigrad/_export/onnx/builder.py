@@ -45,10 +45,12 @@ class Builder:
     """Every size is an int64 constant of its own, never an attribute, so that it can later be
     replaced by an expression in the batch size."""
 
-    def __init__(self) -> None:
+    def __init__(self, rows: int | None) -> None:
+        self.rows = rows  # the number that stands for the batch size, if one does
         self.operators: list[Operator] = []
         self.constants: dict[str, np.ndarray] = {}
-        # A zero that depends on every check so far, or None before the first.
+        # A zero that is computed from every check so far, or None before the first. Whatever reads
+        # it makes the runtime run those checks.
         self.checked: Tensor | None = None
         self._numbers = itertools.count()
 
@@ -58,6 +60,7 @@ class Builder:
     def many(
         self, kind: str, inputs: Sequence[Tensor], dtypes: Sequence[np.dtype], **attributes: object
     ) -> list[Tensor]:
+        """One operator, with a result for each of `dtypes`."""
         results = list(map(self.new, dtypes))
         names = [tuple(tensor.name for tensor in group) for group in (inputs, results)]
         self.operators.append(Operator(kind, names[0], names[1], attributes))
@@ -67,9 +70,8 @@ class Builder:
         self, kind: str, *inputs: Tensor, dtype: np.dtype | None = None, **attributes: object
     ) -> Tensor:
         """One operator, whose result has the first input's dtype unless told."""
-        return self.many(kind, inputs, [inputs[0].dtype if dtype is None else dtype], **attributes)[
-            0
-        ]
+        dtype = inputs[0].dtype if dtype is None else dtype
+        return self.many(kind, inputs, [dtype], **attributes)[0]
 
     def constant(self, value: ArrayLike, dtype: np.dtype = INT64) -> Tensor:
         tensor = self.new(dtype)
@@ -77,8 +79,9 @@ class Builder:
         return tensor
 
     def array(self, array: np.ndarray) -> tuple[Tensor, Shape]:
-        """A constant with each repeated axis cut to one, and the shape that this leaves. Together
-        with ranges, that keeps the batch size out of the data."""
+        """A constant with each repeated axis cut to length 1, and the shape that this leaves.
+        Evenly spaced integers become a `Range`. So `np.zeros(len(x))` and `np.arange(len(x))` leave
+        no data whose length depends on the batch size."""
         data = compact(array)
         for axis in range(data.ndim if data.size else 0):
             bits, first = data.view(f"V{data.itemsize}"), (slice(None),) * axis + (slice(1),)

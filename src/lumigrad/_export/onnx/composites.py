@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ... import _primitives as P
-from ..._core import FLOAT32, FLOAT64, Shape, Value, full
+from ..._core import FLOAT32, FLOAT64, INT64, Shape, Value, full
 from ..._passes.powers import constant_power
 from ..._passes.simplify import Rules
+from ..._primitives.random_bits import KEY_PARITY, ROTATIONS
 
 
 def _like(x: Value, number: float) -> Value:
@@ -163,7 +164,52 @@ def _cumulative(x: Value, *, operation: str, axis: int) -> Value | None:
     return x
 
 
+def _exact_reduction(operation: str) -> Callable[..., Value | None]:
+    """ONNX Runtime sums and multiplies integers as floats, but its running totals are exact."""
+
+    def rule(x: Value, *, axes: Shape) -> Value | None:
+        if x.dtype.kind not in "iu" or 0 in x.shape:
+            return None
+        shape = P.without(x.shape, axes)
+        for axis in axes:
+            length = x.shape[axis]
+            x = P.take_range(P.cumulative(operation, x, axis), axis, length - 1, length)
+        return P.reshape(x, shape)
+
+    return rule
+
+
+def _unsigned_order(compare: Callable[[Value, Value], Value]) -> Callable[..., Value | None]:
+    """With its top bit flipped, a uint64 has the same order as an int64."""
+
+    def rule(*pair: Value) -> Value | None:
+        if pair[0].dtype != np.uint64:
+            return None
+        return compare(*(P.bitwise_xor(P.cast(x, INT64), np.iinfo(INT64).min) for x in pair))
+
+    return rule
+
+
+def _random_bits(first_key: Value, second_key: Value, low: Value, high: Value) -> Value:
+    """Threefry, as in `_primitives/random_bits`."""
+    keys = [first_key, second_key, P.bitwise_xor(P.bitwise_xor(first_key, second_key), KEY_PARITY)]
+    left, right = P.add(low, first_key), P.add(high, second_key)
+    for group in range(1, 6):
+        for distance in ROTATIONS[(group - 1) % 2]:
+            left = P.add(left, right)
+            right = P.bitwise_or(P.left_shift(right, distance), P.right_shift(right, 32 - distance))
+            right = P.bitwise_xor(right, left)
+        left = P.add(left, keys[group % 3])
+        right = P.add(right, P.add(keys[(group + 1) % 3], group))
+    return P.bitwise_xor(left, right)
+
+
+def _bitcast(x: Value, *, to: np.dtype) -> Value | None:
+    return P.cast(x, to) if x.dtype.kind in "iu" and to.kind in "iu" else None
+
+
 def _fold(x: Value, *, window: P.Window, lengths: Shape) -> Value:
+    """Adds overlapping windows back into an array, one axis and one offset at a time."""
     first = len(x.shape) - 2 * len(lengths)
     for i in reversed(range(len(lengths))):
         (size, stride, dilation), axis = (field[i] for field in window), first + i
@@ -209,5 +255,11 @@ RULES: Rules = {
     P.erf: _in_float64(_erf),
     P.erfc: _erfc,
     P.cumulative_p: _cumulative,
+    P.reduce_sum_p: _exact_reduction("add"),
+    P.reduce_product_p: _exact_reduction("multiply"),
+    P.less: _unsigned_order(P.less),
+    P.less_equal: _unsigned_order(P.less_equal),
+    P.random_bits: _random_bits,
+    P.bitcast: _bitcast,
     P.fold_p: _fold,
 }

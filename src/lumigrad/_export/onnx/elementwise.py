@@ -49,6 +49,24 @@ def _not_equal(b: Builder, node: Node, x: Tensor, y: Tensor) -> Tensor:
     return b.op("Not", b.op("Equal", b.widened(x), b.widened(y), dtype=BOOL))
 
 
+def _shift(direction: str) -> Lowering:
+    """BitShift takes only unsigned integers, and distances of less than their width."""
+
+    def lowering(b: Builder, node: Node, x: Tensor, distance: Tensor) -> Tensor:
+        keeps_sign = direction == "RIGHT" and x.dtype.kind == "i"
+        x, distance, zero = b.widened(x), b.widened(distance), b.constant(0)
+        if keeps_sign:  # a negative number is inverted before and after
+            signs = b.op("Neg", b.cast(b.op("Less", x, zero, dtype=BOOL), x.dtype))
+            x = b.op("BitwiseXor", x, signs)
+        short = b.op("BitwiseAnd", distance, b.constant(63))
+        unsigned = (b.cast(operand, np.dtype(np.uint64)) for operand in (x, short))
+        shifted = b.widened(b.op("BitShift", *unsigned, direction=direction))
+        shifted = b.where(b.op("Equal", short, distance, dtype=BOOL), shifted, zero)
+        return b.op("BitwiseXor", shifted, signs) if keeps_sign else shifted
+
+    return lowering
+
+
 def _fmod(b: Builder, node: Node, x: Tensor, y: Tensor) -> Tensor:
     x, y = b.widened(x), b.widened(y)
     if x.dtype.kind == "f":
@@ -75,6 +93,8 @@ LOWERINGS: dict[str, Lowering] = {
     **{name: _rounding(kind) for name, kind in _ROUNDING.items()},
     "power": _widened("Pow"),
     "not_equal": _not_equal,
+    "left_shift": _shift("LEFT"),
+    "right_shift": _shift("RIGHT"),
     "fmod": _fmod,
     "floor_divide": _floor_divide,
     "select": lambda b, node, condition, x, y: b.where(condition, x, y),

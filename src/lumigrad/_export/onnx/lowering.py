@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -13,26 +14,44 @@ from ..._executors.accelerator.evaluation import scan_parts
 from ..._executors.accelerator.preparing import prepare
 from ..._passes import simplify
 from ..._passes.complex_pairs import split_complex
+from ..linear_algebra import SOLVES, with_factorisations_as_loops
 from ..recording import Unsupported, failure_text, python_call
 from . import arrays, elementwise
 from .builder import Body, Builder, Operator, Tensor
 from .composites import RULES
 
+# Integers are computed as int64. That gives the bits of uint64 too, but for these operations.
+_SIGNED = {
+    "absolute",
+    "argsort",
+    "floor_divide",
+    "fmod",
+    "maximum",
+    "minimum",
+    "reduce_max",
+    "reduce_min",
+}
+
 
 class Lowered(NamedTuple):
+    """A whole model as plain data."""
+
     operators: list[Operator]
     constants: dict[str, np.ndarray]
     inputs: list[ArrayType]
     outputs: list[ArrayType]
 
 
-def lower(graph: Graph) -> Lowered:
-    """The operators that compute `output0`... from `input0`..., at the graph's own shapes."""
-    graph = simplify(prepare(split_complex(graph, True), arrays.stays_whole), RULES)
-    b = Builder()
+def lower(graph: Graph, rows: int | None = None) -> Lowered:
+    """The operators that compute `output0`... from `input0`..., at the graph's own shapes.
+    `rows` is the number that stands for the batch size, if one does."""
+    graph = split_complex(with_factorisations_as_loops(graph), expands_transforms=True)
+    graph = simplify(prepare(graph, arrays.stays_whole), {**RULES, **SOLVES})
+    b = Builder(rows)
     inputs = [Tensor(f"input{i}", variable.dtype) for i, variable in enumerate(graph.inputs)]
     for i, result in enumerate(_evaluate(b, graph, inputs)):
-        if b.checked:  # or a runtime would drop the checks as unused
+        if b.checked:
+            # A runtime drops what no output reads, so each output is picked with the checks' zero.
             result = b.op("Gather", b.op("Unsqueeze", result, b.constant([0])), b.checked)
         b.operators.append(Operator("Identity", (result.name,), (f"output{i}",), {}))
     return Lowered(b.operators, b.constants, graph.input_types, graph.output_types)
@@ -86,23 +105,28 @@ def _require_lowering(node: Node) -> None:
     if name not in (*elementwise.LOWERINGS, *arrays.LOWERINGS, "broadcast"):
         raise Unsupported(
             f"ONNX has no standard operator for {name}",
-            "Compute it outside the exported function and pass the result in, or try an object "
-            "file (.o).",
+            "Compute it outside the exported function, and capture the result or pass it in.",
         )
-    if np.dtype(np.uint64) in dtypes and not (node.primitive.view or name == "cast"):
-        raise Unsupported(f"ONNX runtimes lack {name} for uint64", "Use int64.")
+    operation = node.params.get("operation", name)
+    if np.dtype(np.uint64) in dtypes and operation in _SIGNED:
+        raise Unsupported(f"ONNX runtimes lack {name} for uint64", "Convert it to int64 first.")
 
 
 def _check(b: Builder, node: Node, holds: Tensor, *details: Tensor) -> list[Tensor]:
     """ONNX has no assertion, but an index out of range is an error."""
     zero = b.op("Gather", b.constant([0]), b.cast(b.op("Not", holds), INT64))
-    label = f"{failure_text(node.params['failure'])} ({zero.name})"
+    message = failure_text(node.params["failure"])
+    if b.rows:  # a message that quotes a shape must read the same at every batch size
+        message = re.sub(rf"\b{b.rows}\b", "batch", message)
+    label = f"{message} ({zero.name})"
     b.operators[-1] = b.operators[-1]._replace(label=label)
     b.depend_on(zero)
     return []
 
 
 def _cond(b: Builder, node: Node, predicate: Tensor, *operands: Tensor) -> list[Tensor]:
+    """An `If`. Each branch's first result is the zero that stands for its checks."""
+
     def branch(graph: Graph) -> Body:
         with b.subgraph() as as_results:
             results = _evaluate(b, graph, operands)
@@ -121,6 +145,8 @@ def _cond(b: Builder, node: Node, predicate: Tensor, *operands: Tensor) -> list[
 
 
 def _scan(b: Builder, node: Node, count: Tensor, *operands: Tensor) -> list[Tensor]:
+    """A `Loop`, which also carries the number of steps taken. It stacks only the rows of those
+    steps, so a loop that may stop early has its stacks padded with zeros afterwards."""
     params, limit = node.params, node.inputs[0].constant
     consts, start, xs = scan_parts(node, operands)
     length, carries = params["length"], len(start)

@@ -1,8 +1,7 @@
 """Generated LU and Cholesky factorisations of small real matrices.
 
 A pivot that may be all rounding error sends its matrix to LAPACK after all, so that whether a
-matrix raises does not depend on whose rounding it got. Where there is no LAPACK, the matrix's flag
-is left false.
+matrix raises does not depend on whose rounding it got.
 """
 
 from __future__ import annotations
@@ -48,7 +47,7 @@ def _clears_rounding(
 
 def lu(
     code: RoutineEmitter,
-    getrf: StridedArray | None,
+    getrf: StridedArray,
     source: StridedArray,
     factors: StridedArray,
     pivots: StridedArray,
@@ -75,18 +74,15 @@ def lu(
             for i in code.range(below, size):
                 x[i, j] = f.multiply_add(x[i, k], above, x[i, j])
     regular[()] = trusted[0]
-    if getrf is not None:
-        with f.when(f.binary("xor", trusted[0], True)):
-            _copy(code, source, x, size)
-            lapack.getrf(
-                code, getrf, x, code.local(np.dtype(np.int32), size), pivots, regular, size
-            )
+    with f.when(f.binary("xor", trusted[0], True)):
+        _copy(code, source, x, size)
+        lapack.getrf(code, getrf, x, code.local(np.dtype(np.int32), size), pivots, regular, size)
     _copy(code, x, factors, size)
 
 
 def cholesky(
     code: RoutineEmitter,
-    potrf: StridedArray | None,
+    potrf: StridedArray,
     source: StridedArray,
     factor: StridedArray,
     definite: StridedArray,
@@ -113,8 +109,6 @@ def cholesky(
             factor[i, j] = f.multiply(remainder(i, j), reciprocal)
             factor[j, i] = constant(root.type, 0)
     definite[()] = trusted[0]
-    if potrf is None:
-        return
     with f.when(f.binary("xor", trusted[0], True)):
         x = code.local(source.dtype, size * size, (1, size))
         _copy(code, source, x, size)
