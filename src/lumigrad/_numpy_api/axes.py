@@ -1,28 +1,33 @@
 """Arguments that name axes and shapes. Traced integers among them become guards."""
 
 import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import SupportsIndex, TypeAlias
 
 from .._core import Shape
 from .._core.errors import ArgumentError, ShapeError
+from .._core.typing import Operand
 from .errors import AxisError
 
+# One integer or several, any of which may be traced.
+Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
-def integers(items: Any) -> Shape:
+
+def integers(items: Operand) -> Shape:
     """One integer or a sequence of them, as a tuple."""
     if isinstance(items, list | tuple | range) or getattr(items, "ndim", 0) > 0:
         return tuple([operator.index(item) for item in items])
     return (operator.index(items),)
 
 
-def as_shape(shape: Any) -> Shape:
+def as_shape(shape: Integers) -> Shape:
     sizes = integers(shape)
     if any(size < 0 for size in sizes):
         raise ShapeError(f"negative dimensions are not allowed, got the shape {sizes}.")
     return sizes
 
 
-def one_axis(axis: Any, ndim: int) -> int:
+def one_axis(axis: SupportsIndex, ndim: int) -> int:
     """The axis counted from the front. One that is out of range raises."""
     axis = operator.index(axis)
     if not -ndim <= axis < ndim:
@@ -30,7 +35,7 @@ def one_axis(axis: Any, ndim: int) -> int:
     return axis % ndim
 
 
-def many_axes(axes: Any, ndim: int) -> Shape:
+def many_axes(axes: Integers | None, ndim: int) -> Shape:
     """Distinct axes counted from the front, in the order given. None means all of them."""
     if axes is None:
         return tuple(range(ndim))
@@ -40,7 +45,7 @@ def many_axes(axes: Any, ndim: int) -> Shape:
     return result
 
 
-def reduced_axes(axes: Any, ndim: int) -> Shape:
+def reduced_axes(axes: Integers | None, ndim: int) -> Shape:
     """In ascending order. NumPy lets a scalar be reduced along its first or last axis."""
     if ndim == 0 and type(axes) is int and axes in (0, -1):
         return ()

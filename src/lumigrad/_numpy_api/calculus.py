@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import BOOL, FLOAT64
 from .._core.errors import ArgumentError, ShapeError
+from .._core.typing import Array, ArrayLike, Axis, Operand
 from .axes import many_axes, one_axis
 from .convert import as_array, common_dtype, is_weak, unwrap, wrap
 from .dispatch import implements
 from .products import contract, operands
 
 
-def _part(x: Any, axis: int, start: int | None, stop: int | None) -> Any:
+def _part(x: Array, axis: int, start: int | None, stop: int | None) -> Array:
     return x[(*[slice(None)] * axis, slice(start, stop))]
 
 
 @implements(np.diff)
-def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+def _diff(
+    a: ArrayLike,
+    n: int = 1,
+    axis: int = -1,
+    prepend: ArrayLike | None = None,
+    append: ArrayLike | None = None,
+) -> Array:
     x, n = as_array(a), operator.index(n)
     if n < 0:
         raise ArgumentError(f"np.diff: the order must not be negative, got {n}.")
@@ -37,14 +43,16 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
 
 
 @implements(np.ediff1d)
-def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+def _ediff1d(
+    ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None
+) -> Array:
     steps = _diff(as_array(ary).ravel())
     parts = [as_array(part).ravel() for part in (to_begin, steps, to_end) if part is not None]
     return np.concatenate(parts, dtype=steps.dtype)
 
 
 @implements(np.gradient)
-def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+def _gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axis = None, edge_order: int = 1) -> Operand:
     y = as_array(f)
     y = y if y.dtype.kind in "fc" else y.astype(FLOAT64)
     axes, spacings = many_axes(axis, y.ndim), varargs or (1.0,)
@@ -62,7 +70,7 @@ def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> A
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def _slopes(y: Any, axis: int, spacing: Any, edge_order: int) -> Any:
+def _slopes(y: Operand, axis: int, spacing: Operand, edge_order: int) -> Array:
     size = y.shape[axis]
     if size <= edge_order or np.shape(spacing) not in ((), (size,)):
         raise ShapeError(
@@ -70,7 +78,7 @@ def _slopes(y: Any, axis: int, spacing: Any, edge_order: int) -> Any:
             f"spacing or a coordinate for each; got {np.shape(spacing)}."
         )
 
-    def part(x: Any, start: int | None, stop: int | None) -> Any:
+    def part(x: Operand, start: int | None, stop: int | None) -> Operand:
         return _part(x, axis, start, stop) if np.ndim(x) else x
 
     gaps = spacing if is_weak(spacing) else as_array(spacing)
@@ -96,7 +104,7 @@ def _slopes(y: Any, axis: int, spacing: Any, edge_order: int) -> Any:
 
 
 @implements(np.trapezoid)
-def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+def _trapezoid(y: Operand, x: Operand = None, dx: Operand = 1.0, axis: int = -1) -> Array:
     y = as_array(y)
     along = one_axis(axis, y.ndim)
     if x is not None and np.ndim(x) == 1:
@@ -107,7 +115,9 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 
 @implements(np.unwrap)
-def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
+def _unwrap(
+    p: ArrayLike, discont: Operand = None, axis: int = -1, *, period: Operand = 2 * np.pi
+) -> Array:
     x = as_array(p)
     dtype = common_dtype(x, period)
     steps = _diff(wrap(P.stop_gradient(unwrap(x))), axis=axis)
@@ -119,8 +129,13 @@ def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np
 
 @implements(np.interp)
 def _interp(
-    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
-) -> Any:
+    x: ArrayLike,
+    xp: ArrayLike,
+    fp: ArrayLike,
+    left: Operand = None,
+    right: Operand = None,
+    period: Operand = None,
+) -> Array:
     x, xp, fp = (as_array(item).astype(FLOAT64) for item in (x, xp, fp))
     if not x.size and xp.shape == fp.shape == (0,):  # NumPy 2.5 allows it
         return x
@@ -152,7 +167,7 @@ def _interp(
 
 
 @implements(np.correlate)
-def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+def _correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Array:
     signal, kernel = operands(np.atleast_1d(as_array(a)), np.atleast_1d(as_array(v)))
     if any(len(x.shape) != 1 or 0 in x.shape for x in (signal, kernel)):
         raise ShapeError(f"expected two vectors with elements, got {signal.shape}, {kernel.shape}.")
@@ -177,14 +192,14 @@ def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
 
 
 @implements(np.convolve)
-def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
+def _convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Array:
     a, v = np.atleast_1d(as_array(a), as_array(v))
     longer, shorter = (v, a) if len(v) > len(a) else (a, v)
     return _correlate(longer, shorter[::-1].conj(), mode)
 
 
 @implements(np.polyval)
-def _polyval(p: Any, x: Any) -> Any:
+def _polyval(p: ArrayLike, x: ArrayLike) -> Array:
     coefficients, x = as_array(p), as_array(x)
     total = np.zeros_like(x)
     for position, coefficient in enumerate(coefficients):
@@ -193,7 +208,7 @@ def _polyval(p: Any, x: Any) -> Any:
 
 
 @implements(np.polyder)
-def _polyder(p: Any, m: int = 1) -> Any:
+def _polyder(p: ArrayLike, m: int = 1) -> Array:
     coefficients = as_array(p)
     for _ in range(m):
         coefficients = coefficients[:-1] * np.arange(len(coefficients) - 1, 0, -1)
@@ -201,14 +216,14 @@ def _polyder(p: Any, m: int = 1) -> Any:
 
 
 @implements(np.polyfit)
-def _polyfit(x: Any, y: Any, deg: int) -> Any:
+def _polyfit(x: ArrayLike, y: ArrayLike, deg: int) -> Array:
     design = _vander(as_array(x) + 0.0, operator.index(deg) + 1)
     scales = np.linalg.norm(design, axis=0)  # columns of one length are better conditioned
     return (np.linalg.lstsq(design / scales, as_array(y) + 0.0)[0].T / scales).T
 
 
 @implements(np.vander)
-def _vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
+def _vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:
     x = as_array(x)
     if x.ndim != 1:
         raise ShapeError(f"np.vander: expected a vector, got shape {x.shape}.")

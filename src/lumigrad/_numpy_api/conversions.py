@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from functools import partial
 from types import FrameType
-from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from .. import _primitives as P
-from .._core import Tracer, concrete
+from .._core import Tracer, Value, concrete
 from .._core.advice import TO_ARRAY, TO_NUMBER
 from .._core.bytecode import returns_result
 from .._core.diagnosis import Untraceable
@@ -19,6 +19,7 @@ from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.origins import package_of
 from .._core.substituted import WRAP_IT
 from .._core.tracebacks import warn
+from .._core.typing import DTypeLike
 from . import text
 from .array import Traced, TracedArray, TracedScalar
 from .convert import concrete_if_possible, wrap
@@ -35,7 +36,7 @@ def to_bool(self: Traced) -> bool:
     return bool(concrete(truth(self.value), "a Python branch on a traced value"))
 
 
-def _single(self: Traced, use: str) -> Any:
+def _single(self: Traced, use: str) -> Value:
     if self.size != 1:
         raise ArgumentTypeError(f"{use}: expected one element, got shape {self.shape}.")
     return P.reshape(self.value, ())
@@ -95,7 +96,7 @@ def _returns_to_us(frame: FrameType) -> bool:
     )
 
 
-def scalar_array_method(self: TracedScalar) -> Any:
+def scalar_array_method(self: TracedScalar) -> Callable[..., np.ndarray]:
     """A scalar's `__array__`, as a property. A float or a boolean has none, so NumPy keeps it as an
     object, and `np.array([a, b])` stays traced."""
     kind = self.dtype.kind
@@ -106,7 +107,7 @@ def scalar_array_method(self: TracedScalar) -> Any:
     return partial(to_array, self)
 
 
-def to_array(self: Traced, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+def to_array(self: Traced, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
     scalar = not self.shape and isinstance(self.value, Tracer)
     if scalar and np.dtype(dtype or object) == object and _stays_an_object(self, TO_ARRAY):
         holder = np.empty((), object)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -20,17 +20,20 @@ from .._core import (
 )
 from .._core.advice import into_plain_array
 from .._core.errors import ArgumentTypeError, ShapeError, TraceError
+from .._core.typing import Operand
 from .array import Traced, TracedArray, TracedScalar
 from .errors import RangeError
 from .foreign import container_error, is_altered_subclass
 from .promotion import promoted_to
 from .storage import View
 
+Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
+
 PYTHON_NUMBERS = (bool, int, float, complex)
 _IMMUTABLE = (*PYTHON_NUMBERS, np.generic)
 
 
-def is_numeric(item: Any) -> bool:
+def is_numeric(item: object) -> bool:
     """Whether a tree's leaf is an array or a number, traced or not."""
     if isinstance(item, np.ndarray | np.generic):
         return item.dtype.kind in "biufc" or holds_traced(item) or _lost_its_traced(item)
@@ -45,13 +48,13 @@ def _lost_its_traced(item: np.ndarray | np.generic) -> bool:
     return item.dtype == object and is_tracing() and all(isinstance(x, numbers) for x in item.flat)
 
 
-def is_weak(item: Any) -> bool:
+def is_weak(item: object) -> bool:
     """Whether `item` is a Python number or stands for one, and so takes the other operand's
     dtype."""
     return type(item) in PYTHON_NUMBERS or (isinstance(item, Traced) and item.weak)
 
 
-def holds_traced(item: Any) -> bool:
+def holds_traced(item: object) -> bool:
     if isinstance(item, np.ndarray):
         return item.dtype == object and any(map(holds_traced, item.flat))
     if isinstance(item, list | tuple):
@@ -59,7 +62,7 @@ def holds_traced(item: Any) -> bool:
     return isinstance(item, Traced)
 
 
-def unwrap(item: Any, what: str = "an operand") -> Value:
+def unwrap(item: object, what: str = "an operand") -> Value:
     """The present value of anything array-like. A Python number comes in 64 bits."""
     if isinstance(item, Traced):
         return item.value
@@ -91,7 +94,7 @@ def snapshot(array: np.ndarray) -> Value:
     return array.copy("K") if data is array else np.broadcast_to(data.copy(), array.shape)
 
 
-def _stacked(item: Any, what: str) -> Value:
+def _stacked(item: Operand, what: str) -> Value:
     if isinstance(item, np.ndarray) and item.ndim == 0:
         return unwrap(item.item(), what)
     parts = list(item)
@@ -103,7 +106,7 @@ def _stacked(item: Any, what: str) -> Value:
     return P.stack([promoted_to(value, dtype) for value in values])
 
 
-def wrap(value: Value, weak: bool = False) -> Any:
+def wrap(value: Value, weak: bool = False) -> Operand:
     """A result for the user: a scalar if it has no axes, and traced while anything is tracing."""
     if value.shape:
         return wrap_array(value)
@@ -112,40 +115,40 @@ def wrap(value: Value, weak: bool = False) -> Any:
     return value.item() if weak else value[()]
 
 
-def wrap_array(value: Value) -> Any:
+def wrap_array(value: Value) -> Operand:
     """A new, writable array, even if it has no axes."""
     if isinstance(value, Tracer) or is_tracing():
         return TracedArray(View.of(value), value.dtype)
     return np.array(value, order="C")
 
 
-def wrap_like(value: Value, original: Any) -> Any:
+def wrap_like(value: Value, original: Operand) -> Operand:
     """`value` as the same kind of thing as `original`: an array, a scalar or a Python number."""
     if isinstance(original, np.ndarray | TracedArray):
         return wrap_array(value)
     return wrap(value, is_weak(original) and value.dtype in PYTHON_NUMBERS)
 
 
-def as_array(item: Any) -> Any:
+def as_array(item: object) -> Operand:
     """np.asarray that keeps what is traced, and gives a traced array while anything is tracing."""
     if hasattr(item, "__lumigrad_array__"):
         item = item.__lumigrad_array__()
     return item if isinstance(item, TracedArray) else wrap_array(unwrap(item))
 
 
-def view_of(item: Any) -> View:
+def view_of(item: object) -> View:
     """The view of a traced array, or of a new buffer that holds anything else."""
     return item.view if isinstance(item, TracedArray) else View.of(unwrap(item))
 
 
-def wrap_view(view: View, original: Any = None) -> Any:
+def wrap_view(view: View, original: Operand = None) -> Operand:
     """The array that shows `view`; a scalar if it has no axes and `original` was one."""
     if not view.shape and isinstance(original, TracedScalar):
         return wrap(view.read())
     return TracedArray(view, view.dtype)
 
 
-def dummy_like(item: Any) -> Any:
+def dummy_like(item: object) -> Operand:
     """A value with the shape and dtype of `item`, which NumPy promotes and checks in the same
     way."""
     if isinstance(item, Traced):
@@ -156,7 +159,7 @@ def dummy_like(item: Any) -> Any:
     return full(value.shape, 0, value.dtype)
 
 
-def real_value(item: Any, what: str) -> Any:
+def real_value(item: Operand, what: str) -> Operand:
     """An argument that decides a shape, as plain data. Under `jit` it is guarded."""
     if type(item) in (list, tuple):
         return type(item)(real_value(part, what) for part in item)
@@ -171,7 +174,7 @@ def concrete_if_possible(value: Value, use: str) -> np.ndarray | None:
         return None
 
 
-def converted(item: Any, dtype: np.dtype, what: str = "an operand") -> Value:
+def converted(item: object, dtype: np.dtype, what: str = "an operand") -> Value:
     """`item`'s value in `dtype`. A Python integer has to fit."""
     if type(item) is complex and dtype.kind in "iuf":
         raise ArgumentTypeError(f"{what}: the Python complex {item} does not fit {dtype}.")
@@ -192,11 +195,11 @@ def converted(item: Any, dtype: np.dtype, what: str = "an operand") -> Value:
     return promoted_to(value, dtype)
 
 
-def common_dtype(*items: Any) -> np.dtype:
+def common_dtype(*items: Operand) -> np.dtype:
     return np.result_type(*map(dummy_like, items))
 
 
-def promote(*items: Any) -> list[Value]:
+def promote(*items: Operand) -> list[Value]:
     """The items' values in the dtype that NumPy would give their sum."""
     dtype = common_dtype(*items)
     return [converted(item, dtype) for item in items]
@@ -233,7 +236,7 @@ def fitted(value: Value, shape: Shape, what: str) -> Value:
     return P.broadcast_to(P.reshape(value, own), shape)
 
 
-def assign(target: Any, source: Any, what: str = "assignment") -> None:
+def assign(target: Operand, source: Operand, what: str = "assignment") -> None:
     """target[...] = source, for a plain or a traced target."""
     if hasattr(target, "__lumigrad_array__"):
         target = target.__lumigrad_array__()
@@ -255,7 +258,7 @@ def assign(target: Any, source: Any, what: str = "assignment") -> None:
         target[...] = concrete(value, into_plain_array(what))
 
 
-def store_result(out: Any, result: Any, what: str) -> Any:
+def store_result(out: Operand, result: Operand, what: str) -> Operand:
     """A function's `out=`, which has to have the result's shape."""
     if getattr(out, "shape", result.shape) != result.shape:
         raise ShapeError(f"{what}: expected out= of shape {result.shape}, got {out.shape}.")

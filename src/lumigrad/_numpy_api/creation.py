@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import SupportsIndex
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import full, is_supported
 from .._core.errors import ArgumentError, ArgumentTypeError
+from .._core.typing import Array, ArrayLike, DTypeLike, Function, Operand
 from .array import TracedArray, TracedOperand, TracedScalar
-from .axes import as_shape
+from .axes import Integers, as_shape
 from .convert import (
+    Casting,
     as_array,
     common_dtype,
     converted,
@@ -29,7 +31,7 @@ from .errors import NoRule
 from .ordering import ordered
 
 
-def _checked_dtype(dtype: Any) -> np.dtype:
+def _checked_dtype(dtype: DTypeLike | None) -> np.dtype:
     dtype = np.dtype(dtype)
     if not is_supported(dtype) or not dtype.isnative:
         raise NoRule(f"in {dtype}")
@@ -38,45 +40,52 @@ def _checked_dtype(dtype: Any) -> np.dtype:
 
 @implements(np.full)
 def _full(
-    shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None
-) -> Any:
+    shape: Integers,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    order: str = "C",
+    *,
+    device: object = None,
+) -> Array:
     value = unwrap(fill_value) if dtype is None else converted(fill_value, _checked_dtype(dtype))
     return ordered(wrap_array(fitted(value, as_shape(shape), "np.full")), order)
 
 
 @implements(np.full_like)
 def _full_like(
-    a: Any,
-    fill_value: Any,
-    dtype: Any = None,
+    a: ArrayLike,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
     order: str = "K",
     subok: bool = True,
-    shape: Any = None,
+    shape: Integers | None = None,
     *,
-    device: Any = None,
-) -> Any:
+    device: object = None,
+) -> Array:
     model = np.asarray(dummy_like(a))
     filled = _full(model.shape if shape is None else shape, fill_value, dtype or model.dtype)
     return ordered(filled, order, a)
 
 
-def _filled(number: int) -> Callable[..., Any]:
-    def rule(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Any:
+def _filled(number: int) -> Function:
+    def rule(
+        shape: Operand, dtype: DTypeLike | None = None, order: str = "C", *, device: object = None
+    ) -> Array:
         return ordered(wrap_array(full(as_shape(shape), number, _checked_dtype(dtype))), order)
 
     return rule
 
 
-def _filled_like(number: int) -> Callable[..., Any]:
+def _filled_like(number: int) -> Function:
     def rule(
-        a: Any,
-        dtype: Any = None,
+        a: ArrayLike,
+        dtype: DTypeLike | None = None,
         order: str = "K",
         subok: bool = True,
-        shape: Any = None,
+        shape: Integers | None = None,
         *,
-        device: Any = None,
-    ) -> Any:
+        device: object = None,
+    ) -> Array:
         model = np.asarray(dummy_like(a))
         filled = _filled(number)(model.shape if shape is None else shape, dtype or model.dtype)
         return ordered(filled, order, a)
@@ -91,7 +100,7 @@ implements(np.ones_like)(_filled_like(1))
 
 
 def _constant(function: Callable[..., np.ndarray]) -> None:
-    def rule(*args: Any, **kwargs: Any) -> Any:
+    def rule(*args: Operand, **kwargs: Operand) -> Array:
         what = f"an argument of np.{function.__name__}"
         options = {name: real_value(item, what) for name, item in kwargs.items()}
         return wrap_array(function(*real_value(args, what), **options))
@@ -105,14 +114,14 @@ for _function in (np.arange, np.eye, np.identity, np.tri):
 
 @implements(np.array)
 def _array(
-    object: Any,
-    dtype: Any = None,
+    object: Operand,
+    dtype: DTypeLike | None = None,
     *,
     copy: bool | None = True,
-    order: Any = "K",
+    order: str | None = "K",
     subok: bool = False,
     ndmin: int = 0,
-) -> Any:
+) -> Operand:
     value = unwrap(object) if dtype is None else converted(object, _checked_dtype(dtype))
     shared = not copy and isinstance(object, TracedArray) and object.dtype == value.dtype
     if shared and order in ("C", "F"):
@@ -122,30 +131,36 @@ def _array(
 
 
 @implements(np.asarray, np.asanyarray)
-def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None) -> Any:
+def _asarray(
+    a: ArrayLike,
+    dtype: DTypeLike | None = None,
+    order: str | None = None,
+    *,
+    copy: bool | None = None,
+) -> Array:
     return _array(a, dtype, copy=copy, order=order)
 
 
 @implements(np.ascontiguousarray)
-def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+def _ascontiguousarray(a: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     return _array(a, dtype, copy=None, order="C", ndmin=1)
 
 
 @implements(np.copy)
-def _copy(a: Any, order: str = "K", subok: bool = False) -> Any:
+def _copy(a: ArrayLike, order: str = "K", subok: bool = False) -> Array:
     return ordered(wrap_array(unwrap(a)), order, a)
 
 
 @implements(np.astype)
 def astype(
-    x: Any,
-    dtype: Any,
+    x: Operand,
+    dtype: DTypeLike,
     order: str = "K",
-    casting: Any = "unsafe",
+    casting: Casting = "unsafe",
     subok: bool = True,
     copy: bool = True,
-    device: Any = None,
-) -> Any:
+    device: object = None,
+) -> Array:
     if not np.can_cast(x.dtype, dtype, casting):
         raise ArgumentTypeError(f"astype: cannot cast {x.dtype} to {np.dtype(dtype)} as {casting}.")
     if not copy and x.dtype == dtype:
@@ -156,16 +171,16 @@ def astype(
 
 @implements(np.linspace)
 def _linspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: SupportsIndex = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
     *,
-    device: Any = None,
-) -> Any:
+    device: object = None,
+) -> Operand:
     count = operator.index(num)
     if count < 0:
         raise ArgumentError(
@@ -187,14 +202,14 @@ def _linspace(
 
 @implements(np.logspace)
 def _logspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: SupportsIndex = 50,
     endpoint: bool = True,
-    base: Any = 10.0,
-    dtype: Any = None,
+    base: ArrayLike = 10.0,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
-) -> Any:
+) -> Array:
     if np.ndim(base):
         start, stop, base = np.broadcast_arrays(as_array(start), stop, base)
     samples = np.moveaxis(np.power(base, _linspace(start, stop, num, endpoint)), 0, axis)
@@ -203,8 +218,13 @@ def _logspace(
 
 @implements(np.geomspace)
 def _geomspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
-) -> Any:
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: SupportsIndex = 50,
+    endpoint: bool = True,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+) -> Array:
     start, stop = as_array(start), as_array(stop)
     working = np.result_type(start, stop, np.dtype(dtype))
     start, stop = start.astype(working), stop.astype(working)

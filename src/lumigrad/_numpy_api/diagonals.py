@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import Value
 from .._core.errors import ShapeError
+from .._core.typing import Array, ArrayLike, DTypeLike
 from .axes import integers
-from .convert import as_array, unwrap, wrap, wrap_view
+from .convert import as_array, unwrap, view_of, wrap, wrap_view
 from .dispatch import implements
 from .storage import View
 
@@ -37,7 +37,7 @@ def diagonal_view(view: View) -> View:
     return view.derived(_Diagonal(), shape, (*view.strides[:-2], sum(view.strides[-2:])))
 
 
-def _matrices(a: Any) -> Any:
+def _matrices(a: ArrayLike) -> Array:
     array = as_array(a)
     if array.ndim < 2:
         raise ShapeError(f"expected a matrix or a stack of them, got shape {array.shape}.")
@@ -45,14 +45,16 @@ def _matrices(a: Any) -> Any:
 
 
 @implements(np.diagonal)
-def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+def _diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     (offset,), array = integers(offset), np.moveaxis(_matrices(a), (axis1, axis2), (-2, -1))
-    view = array[..., max(-offset, 0) :, max(offset, 0) :].view
+    view = view_of(array[..., max(-offset, 0) :, max(offset, 0) :])
     return wrap_view(diagonal_view(view)._replace(writeable=False))
 
 
 @implements(np.trace)
-def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+def _trace(
+    a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None
+) -> Array:
     return _diagonal(a, offset, axis1, axis2).sum(-1, dtype)
 
 
@@ -61,7 +63,7 @@ implements(np.linalg.trace)(lambda x, *, offset=0, dtype=None: _trace(x, offset,
 
 
 @implements(np.diagflat)
-def _diagflat(v: Any, k: int = 0) -> Any:
+def _diagflat(v: ArrayLike, k: int = 0) -> Array:
     entries, (k,) = as_array(v).ravel(), integers(k)
     size = len(entries) + abs(k)
     start = k if k >= 0 else -k * size
@@ -70,14 +72,14 @@ def _diagflat(v: Any, k: int = 0) -> Any:
 
 
 @implements(np.diag)
-def _diag(v: Any, k: int = 0) -> Any:
+def _diag(v: ArrayLike, k: int = 0) -> Array:
     if np.ndim(v) not in (1, 2):
         raise ShapeError(f"np.diag: expected a vector or a matrix, got shape {np.shape(v)}.")
     return _diagflat(v, k) if np.ndim(v) == 1 else _diagonal(v, k)
 
 
 def _triangle(function: Callable[..., np.ndarray]) -> None:
-    def rule(m: Any, k: int = 0) -> Any:
+    def rule(m: ArrayLike, k: int = 0) -> Array:
         array = as_array(m)
         kept = function(np.ones(array.shape[-2:], bool), *integers(k))
         return np.where(kept, array, np.zeros((), array.dtype))
@@ -90,7 +92,7 @@ _triangle(np.triu)
 
 
 @implements(np.fill_diagonal)
-def _fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
+def _fill_diagonal(a: Array, val: ArrayLike, wrap: bool = False) -> None:
     marks = np.zeros(a.shape, bool)
     np.fill_diagonal(marks, True, wrap)
     places = np.nonzero(marks)

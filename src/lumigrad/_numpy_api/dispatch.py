@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from .._core import DeviceLevel, concrete
 from .._core.advice import without_rule
 from .._core.errors import ArgumentTypeError
-from .._core.typing import FunctionT
+from .._core.typing import Function, FunctionT, Operand
 from .array import Traced, TracedArray
 from .convert import assign, holds_traced, store_result, unwrap, wrap_array
 from .errors import NUMPY_ERRORS, NoRule, raise_as_ours
@@ -22,9 +21,9 @@ from .resident import on_device_of
 from .result_order import ordered_as_numpy
 
 # A rule has NumPy's parameters, less `out`, which `call` deals with.
-FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
+FUNCTIONS: dict[Function, Function] = {}
 # The rules that replace those when an argument is complex.
-COMPLEX_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
+COMPLEX_FUNCTIONS: dict[Function, Function] = {}
 
 _FROM_PYTORCH = {"dim": "axis", "keepdim": "keepdims"}
 
@@ -32,7 +31,7 @@ _FROM_PYTORCH = {"dim": "axis", "keepdim": "keepdims"}
 _NOT_GIVEN = inspect.signature(np.sum).parameters["keepdims"].default
 
 
-def implements(*functions: Callable[..., Any] | str) -> Callable[[FunctionT], FunctionT]:
+def implements(*functions: Function | str) -> Callable[[FunctionT], FunctionT]:
     """Register a rule. A function that only some versions of NumPy have is given by name."""
 
     def register(rule: FunctionT) -> FunctionT:
@@ -63,7 +62,7 @@ def _is_complex(item: object) -> bool:
     return np.asarray(item).dtype.kind == "c"
 
 
-def display_name(function: Any) -> str:
+def display_name(function: Function) -> str:
     module = getattr(function, "__module__", None) or ""
     return f"{module.replace('numpy', 'np')}.{function.__name__}".lstrip(".")
 
@@ -74,7 +73,13 @@ def wraps_array(kind: type) -> bool:
     return hasattr(kind, "__lumigrad_array__") and hasattr(kind, "__array_ufunc__")
 
 
-def array_function(self: Traced, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+def array_function(
+    self: Traced,
+    function: Function,
+    types: Collection[type],
+    args: Sequence[Operand],
+    kwargs: dict[str, Operand],
+) -> Operand:
     if any(map(wraps_array, types)):
         return NotImplemented
     result = call(function, args, kwargs)
@@ -83,7 +88,7 @@ def array_function(self: Traced, function: Any, types: Any, args: Any, kwargs: A
     return on_device_of(result, self)
 
 
-def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def call(function: Function, args: Sequence[Operand], kwargs: dict[str, Operand]) -> Operand:
     """`function(*args, **kwargs)`, where some arguments are traced."""
     rule = FUNCTIONS.get(function)
     if rule is None:
@@ -125,7 +130,7 @@ def _require_known_keywords(function: Callable[..., object], kwargs: dict[str, o
         ) from None
 
 
-def _accepts(rule: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+def _accepts(rule: Function, args: Sequence[Operand], kwargs: dict[str, Operand]) -> bool:
     try:
         inspect.signature(rule).bind(*args, **kwargs)
     except TypeError:
@@ -134,7 +139,7 @@ def _accepts(rule: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, An
 
 
 @cache
-def _positional_names(function: Any) -> tuple[str, ...]:
+def _positional_names(function: Function) -> tuple[str, ...]:
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # older versions of NumPy give their C functions no signature
@@ -142,7 +147,9 @@ def _positional_names(function: Any) -> tuple[str, ...]:
     return tuple(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
 
 
-def _with_out_by_name(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _with_out_by_name(
+    function: Function, args: Sequence[Operand], kwargs: dict[str, Operand]
+) -> tuple[Sequence[Operand], dict[str, Operand]]:
     """The arguments and keywords, with `out` and all that follows it moved to the keywords."""
     names = _positional_names(function) if len(args) > 2 else ()
     start = names.index("out") if "out" in names else len(args)
@@ -150,14 +157,20 @@ def _with_out_by_name(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
     return args[:start], {name: item for name, item in options.items() if item is not _NOT_GIVEN}
 
 
-def on_real_values(function: Any, args: Any, kwargs: Any, detail: str = "", name: str = "") -> Any:
+def on_real_values(
+    function: Function,
+    args: Sequence[Operand],
+    kwargs: dict[str, Operand],
+    detail: str = "",
+    name: str = "",
+) -> Operand:
     """Run NumPy's own code on the real values, for a call that has no rule. That raises for a value
     with a derivative, and adds a guard under `jit`. Writes to its arguments reach the traced
     arrays."""
     use = without_rule(name or display_name(function), detail)
     copies: list[tuple[TracedArray, np.ndarray, bytes]] = []
 
-    def to_plain(item: Any) -> Any:
+    def to_plain(item: Operand) -> Operand:
         if type(item) in (list, tuple):
             return type(item)(map(to_plain, item))
         if not holds_traced(item):
@@ -168,7 +181,7 @@ def on_real_values(function: Any, args: Any, kwargs: Any, detail: str = "", name
             return array
         return array.item() if getattr(item, "weak", False) else array[()]
 
-    def to_traced(item: Any) -> Any:
+    def to_traced(item: object) -> Operand:
         if isinstance(item, list | tuple):
             return getattr(type(item), "_make", type(item))(map(to_traced, item))
         if type(item) is not np.ndarray or item.dtype.kind not in "biufc":

@@ -5,35 +5,41 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import Value
 from .._core.errors import ArgumentError, ShapeError
+from .._core.typing import Array, DTypeLike, Operand
 from .array import TracedArray
-from .convert import wrap, wrap_view
+from .convert import Casting, wrap, wrap_view
 from .diagonals import diagonal_view
 from .dispatch import implements
 from .products import contract, operands
 from .storage import View
 from .ufunc_reductions import reduce
 
+# A letter, a number or the ellipsis.
+Subscript: TypeAlias = Any
+
 
 class _Factor(NamedTuple):
     value: Value
-    labels: list[Any]
+    labels: list[Subscript]
 
 
-def _letters(subscripts: str) -> list[Any]:
+def _letters(subscripts: str) -> list[Subscript]:
     labels = [... if letter == "*" else letter for letter in subscripts.replace("...", "*")]
     if "*" in subscripts or not all(label is ... or label.isalpha() for label in labels):
         raise ArgumentError(f"np.einsum: expected letters and '...', got {subscripts!r}.")
     return labels
 
 
-def _parse(arguments: tuple[Any, ...]) -> tuple[list[Any], list[list[Any]], list[Any] | None]:
+def _parse(
+    arguments: tuple[Operand, ...],
+) -> tuple[list[Operand], list[list[Subscript]], list[Subscript] | None]:
     """The operands, their subscripts, and the result's if they are given."""
     if isinstance(arguments[0], str):
         inputs, arrow, output = arguments[0].replace(" ", "").partition("->")
@@ -44,7 +50,7 @@ def _parse(arguments: tuple[Any, ...]) -> tuple[list[Any], list[list[Any]], list
     return list(arguments[:pairs:2]), [list(part) for part in arguments[1:pairs:2]], result
 
 
-def _expanded(labels: list[Any], count: int) -> list[Any]:
+def _expanded(labels: list[Subscript], count: int) -> list[Subscript]:
     """The ellipsis becomes `count` negative labels, so that it lines up from the right."""
     if ... not in labels:
         return labels
@@ -52,7 +58,7 @@ def _expanded(labels: list[Any], count: int) -> list[Any]:
     return [*labels[:at], *range(-count, 0), *labels[at + 1 :]]
 
 
-def _terms(values: list[Value], subscripts: list[list[Any]]) -> list[_Factor]:
+def _terms(values: list[Value], subscripts: list[list[Subscript]]) -> list[_Factor]:
     if len(values) != len(subscripts):
         raise ArgumentError(f"np.einsum: {len(subscripts)} subscripts, {len(values)} operands.")
     terms = []
@@ -66,7 +72,7 @@ def _terms(values: list[Value], subscripts: list[list[Any]]) -> list[_Factor]:
     return terms
 
 
-def _result_labels(terms: list[_Factor], given: list[Any] | None) -> list[Any]:
+def _result_labels(terms: list[_Factor], given: list[Subscript] | None) -> list[Subscript]:
     every = [label for term in terms for label in term.labels]
     hidden = {label for label in every if isinstance(label, int) and label < 0}
     if given is None:
@@ -102,7 +108,7 @@ def _simplified(term: _Factor, sizes: dict[Hashable, int]) -> _Factor:
     return _Factor(view.read(), labels)
 
 
-def _diagonals(view: View, labels: list[Any]) -> tuple[View, list[Any]]:
+def _diagonals(view: View, labels: list[Subscript]) -> tuple[View, list[Subscript]]:
     """The view with one axis for each label, and those axes' labels."""
     while repeated := [label for label in labels if labels.count(label) > 1]:
         pair = [axis for axis, label in enumerate(labels) if label == repeated[0]][:2]
@@ -111,7 +117,7 @@ def _diagonals(view: View, labels: list[Any]) -> tuple[View, list[Any]]:
     return view, labels
 
 
-def _summed(term: _Factor, needed: set[Any]) -> _Factor:
+def _summed(term: _Factor, needed: set[Subscript]) -> _Factor:
     axes = tuple(axis for axis, label in enumerate(term.labels) if label not in needed)
     return _Factor(
         reduce(np.add, term.value, axes, term.value.dtype), [*P.without(term.labels, axes)]
@@ -119,9 +125,9 @@ def _summed(term: _Factor, needed: set[Any]) -> _Factor:
 
 
 def _contract_cheapest(
-    terms: list[_Factor], result: list[Any], sizes: dict[Any, int]
+    terms: list[_Factor], result: list[Subscript], sizes: dict[Subscript, int]
 ) -> list[_Factor]:
-    def surviving(pair: tuple[int, int]) -> list[Any]:
+    def surviving(pair: tuple[int, int]) -> list[Subscript]:
         needed = set(result).union(*[term.labels for term in P.without(terms, pair)])
         own = dict.fromkeys(terms[pair[0]].labels + terms[pair[1]].labels)
         return [label for label in own if label in needed]
@@ -140,12 +146,12 @@ def _contract_cheapest(
 
 @implements(np.einsum)
 def _einsum(
-    *arguments: Any,
-    dtype: Any = None,
+    *arguments: Operand,
+    dtype: DTypeLike | None = None,
     order: str = "K",
-    casting: Any = "safe",
-    optimize: Any = False,
-) -> Any:
+    casting: Casting = "safe",
+    optimize: object = False,
+) -> Array:
     items, subscripts, given = _parse(arguments)
     values = operands(*items)
     terms = _terms([P.cast(value, dtype or value.dtype) for value in values], subscripts)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from .. import _primitives as P
 from .._core import BOOL, FLOAT64, INT64
 from .._core.errors import ArgumentError, ArgumentTypeError
+from .._core.typing import Array, Operand
 from .._primitives import bessel
 from .._primitives.series import polynomial
 from .array import TracedOperand
@@ -35,7 +36,7 @@ from .ufuncs import apply
 
 
 @implements(np.where)
-def where(condition: Any, *choices: Any) -> Any:
+def where(condition: Operand, *choices: ArrayLike) -> Operand:
     if not choices:
         return np.nonzero(condition)
     if len(choices) != 2:
@@ -51,7 +52,9 @@ def where(condition: Any, *choices: Any) -> Any:
 
 
 @implements(np.select)
-def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+def _select(
+    condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0
+) -> Operand:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ArgumentError(
             f"np.select: expected as many choices as conditions, and at least one; got "
@@ -66,7 +69,9 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 
 @implements(np.piecewise)
-def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Any:
+def _piecewise(
+    x: Operand, condlist: Operand, funclist: Operand, *args: Operand, **kwargs: Operand
+) -> Array:
     x = as_array(x)
     several = isinstance(condlist, list | tuple) or np.ndim(condlist) > x.ndim
     conditions = [as_array(item).astype(bool) for item in (condlist if several else [condlist])]
@@ -87,7 +92,14 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) 
 
 
 @implements(np.clip)
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def _clip(
+    a: ArrayLike,
+    a_min: ArrayLike | None = None,
+    a_max: ArrayLike | None = None,
+    *,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
+) -> Array:
     x = unwrap(a)
     bounds = {
         np.maximum: min if a_min is None else a_min,
@@ -95,7 +107,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     }
     given = {ufunc: bound for ufunc, bound in bounds.items() if bound is not None}
     dtype = common_dtype(TracedOperand(x), *given.values())
-    result: Any = TracedOperand(P.cast(x, dtype))
+    result: Operand = TracedOperand(P.cast(x, dtype))
     for ufunc, bound in given.items():
         if dtype.kind in "iu" and is_weak(bound):
             bound = _within(bound, dtype, ufunc is np.maximum)
@@ -103,7 +115,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     return wrap(unwrap(result))
 
 
-def _within(bound: Any, dtype: np.dtype, lower: bool) -> Any:
+def _within(bound: Operand, dtype: np.dtype, lower: bool) -> Operand:
     """A Python integer bound that can never bind need not fit the dtype."""
     limit = int(np.iinfo(dtype).min if lower else np.iinfo(dtype).max)
     if isinstance(bound, int):
@@ -113,7 +125,7 @@ def _within(bound: Any, dtype: np.dtype, lower: bool) -> Any:
 
 
 @implements(np.round, np.around)
-def _round(a: Any, decimals: int = 0) -> Any:
+def _round(a: ArrayLike, decimals: int = 0) -> Array:
     x, decimals = unwrap(a), operator.index(decimals)
     if x.dtype == BOOL:
         raise NoRule("of booleans")
@@ -133,8 +145,12 @@ implements(np.isneginf)(lambda x: apply(np.equal, x, -math.inf))
 
 @implements(np.nan_to_num)
 def _nan_to_num(
-    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
-) -> Any:
+    x: ArrayLike,
+    copy: bool = True,
+    nan: ArrayLike = 0.0,
+    posinf: ArrayLike | None = None,
+    neginf: ArrayLike | None = None,
+) -> Operand:
     value = result = unwrap(x)
     if value.dtype.kind == "f":
         largest = float(np.finfo(value.dtype).max)
@@ -160,7 +176,7 @@ _SINC_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(14)]
 
 
 @implements(np.sinc)
-def _sinc(x: Any) -> Any:
+def _sinc(x: ArrayLike) -> Array:
     angle = unwrap(apply(np.multiply, as_array(x), math.pi))
     # The quotient's derivatives cancel badly near zero, where the series is exact.
     small = P.less(P.magnitude(angle), 1)
@@ -178,14 +194,20 @@ def _i0(x: ArrayLike) -> ArrayLike:
 
 
 @implements(np.isclose)
-def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+def _isclose(
+    a: ArrayLike,
+    b: ArrayLike,
+    rtol: ArrayLike = 1e-5,
+    atol: ArrayLike = 1e-8,
+    equal_nan: bool = False,
+) -> Array:
     dtype = common_dtype(a, b, 1.0)
     x, y = (wrap(converted(item, dtype)) for item in (a, b))
     close = (np.abs(x - y) <= atol + rtol * np.abs(y)) & np.isfinite(y) | (x == y)
     return close | (np.isnan(x) & np.isnan(y)) if equal_nan else close
 
 
-def _python_bool(flags: Any) -> Any:
+def _python_bool(flags: ArrayLike) -> Operand:
     return wrap(unwrap(np.all(flags)), weak=True)
 
 
@@ -193,7 +215,7 @@ implements(np.allclose)(lambda *args, **options: _python_bool(_isclose(*args, **
 
 
 @implements(np.array_equal)
-def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+def _array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Operand:
     x, y = as_array(a1), as_array(a2)
     if x.shape != y.shape:
         return False

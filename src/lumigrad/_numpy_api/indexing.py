@@ -8,13 +8,14 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import BOOL, INT64, Shape, Tracer, Value, concrete
 from .._core.errors import ArgumentTypeError, BoundsError
+from .._core.typing import Operand
 from .array import Traced, TracedArray, TracedOperand, TracedScalar
 from .convert import converted, fitted, unwrap, wrap
 from .errors import NUMPY_ERRORS, raise_as_ours
@@ -23,6 +24,9 @@ from .selected import SelectedCell, selected
 from .storage import View
 from .ufunc_reductions import primitive_operation
 from .ufuncs import apply
+
+# One entry of an index: None, Ellipsis, a slice, an int, or a boolean or integer value.
+IndexEntry: TypeAlias = Any
 
 _BASIC = (int, np.integer, slice, type(None), type(...))
 _MASK_USE = "indexing with a boolean mask, whose result has no fixed shape (use np.where),"
@@ -55,8 +59,8 @@ class _Selection(NamedTuple):
         return P.transpose(value, P.inverse_order(order))
 
 
-def _entry(item: Any) -> Any:
-    """One entry of an index as None, Ellipsis, a slice, an int, or a boolean or integer value."""
+def _entry(item: object) -> IndexEntry:
+    """One entry of the index that a user gave, checked and converted."""
     if type(item) in (int, slice) or item is None or item is Ellipsis:
         return item
     if not isinstance(item, Traced | np.ndarray | np.generic | list | tuple | range | float | bool):
@@ -80,18 +84,18 @@ def _invalid(got: str) -> BoundsError:
     )
 
 
-def _is_array(entry: Any) -> bool:
+def _is_array(entry: IndexEntry) -> bool:
     return hasattr(entry, "dtype")
 
 
-def _width(entry: Any) -> int:
+def _width(entry: IndexEntry) -> int:
     """How many of the array's axes an entry uses up."""
     if entry is None or entry is Ellipsis:
         return 0
     return len(entry.shape) if _is_array(entry) and entry.dtype == BOOL else 1
 
 
-def _entries(index: Any, shape: Shape) -> list[Any]:
+def _entries(index: object, shape: Shape) -> list[IndexEntry]:
     entries = [_entry(item) for item in index] if isinstance(index, tuple) else [_entry(index)]
     used = sum(map(_width, entries))
     if used > len(shape):
@@ -101,7 +105,9 @@ def _entries(index: Any, shape: Shape) -> list[Any]:
     return entries
 
 
-def _basic_view(view: View, entries: list[Any]) -> tuple[View, list[tuple[Any, int, int]]]:
+def _basic_view(
+    view: View, entries: list[IndexEntry]
+) -> tuple[View, list[tuple[IndexEntry, int, int]]]:
     """The view that the basic entries give, and each other entry with its first axis in that view
     and in the original."""
     region: list[range] = []
@@ -148,7 +154,7 @@ def checked(index: Value, size: int, what: str, axis: int = 0) -> Value:
     return np.where(index < 0, index + size, index)
 
 
-def _select(view: View, entries: list[Any]) -> _Selection:
+def _select(view: View, entries: list[IndexEntry]) -> _Selection:
     view, arrays = _basic_view(view, entries)
     element = not view.shape and all(entry is not Ellipsis for entry in entries)
     if not arrays:
@@ -181,7 +187,7 @@ def _select(view: View, entries: list[Any]) -> _Selection:
     )
 
 
-def is_basic(index: Any) -> bool:
+def is_basic(index: object) -> bool:
     """Whether NumPy gives a view for the index that this one stands for."""
     return all(
         item.dtype.kind in "iu"
@@ -191,7 +197,7 @@ def is_basic(index: Any) -> bool:
     )
 
 
-def _is_selection(source: Any, view: View, index: Any) -> bool:
+def _is_selection(source: Operand, view: View, index: object) -> bool:
     """Whether `source` is the view that `view[index]` gave, for an index with a traced integer."""
     if type(source) is not TracedArray or type(source.view.cell) is not SelectedCell:
         return False
@@ -200,7 +206,7 @@ def _is_selection(source: Any, view: View, index: Any) -> bool:
     return is_whole and view.writeable and given is index and parent == view
 
 
-def get_item(self: TracedArray, index: Any) -> Any:
+def get_item(self: TracedArray, index: object) -> Operand:
     selection = _select(self.view, _entries(index, self.shape))
     if selection.indices and selection.gathered_shape and is_basic(index):
         view = selected(selection.view, selection.indices, (self.view, index))
@@ -214,7 +220,7 @@ def get_item(self: TracedArray, index: Any) -> Any:
     return TracedArray(selection.view, self.dtype)
 
 
-def set_item(self: TracedArray, index: Any, source: Any) -> None:
+def set_item(self: TracedArray, index: object, source: Operand) -> None:
     if _is_selection(source, self.view, index):
         return  # `u[i] += d` has written through the view already
     entries = _entries(index, self.shape)
@@ -235,7 +241,7 @@ def set_item(self: TracedArray, index: Any, source: Any) -> None:
         view.write(fitted(value, view.shape, "assignment"))
 
 
-def _fill_masked(view: View, entries: list[Any], value: Value) -> bool:
+def _fill_masked(view: View, entries: list[IndexEntry], value: Value) -> bool:
     """Write through one mask, if `value` is the same for all that it selects. Nothing then depends
     on how many those are."""
     masks = [entry for entry in entries if _is_array(entry)]
@@ -252,7 +258,7 @@ def _fill_masked(view: View, entries: list[Any], value: Value) -> bool:
     return True
 
 
-def combine_at(ufunc: np.ufunc, target: TracedArray, index: Any, *operands: Any) -> None:
+def combine_at(ufunc: np.ufunc, target: TracedArray, index: object, *operands: Operand) -> None:
     """`ufunc.at`: an index that is repeated takes effect each time."""
     what = f"np.{ufunc.__name__}.at"
     selection = _select(target.view, _entries(index, target.shape))
@@ -302,5 +308,5 @@ def length(self: TracedArray) -> int:
     return self.shape[0]
 
 
-def iterate(self: TracedArray) -> Iterator[Any]:
+def iterate(self: TracedArray) -> Iterator[Operand]:
     return (get_item(self, position) for position in range(length(self)))

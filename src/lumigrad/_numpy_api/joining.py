@@ -4,21 +4,31 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import Value
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from .axes import as_shape, integers, one_axis
-from .convert import as_array, common_dtype, converted, real_value, unwrap, wrap, wrap_array
+from .._core.typing import Array, ArrayLike, Axis, DTypeLike, Operand
+from .axes import Integers, as_shape, integers, one_axis
+from .convert import (
+    Casting,
+    as_array,
+    common_dtype,
+    converted,
+    real_value,
+    unwrap,
+    wrap,
+    wrap_array,
+)
 from .dispatch import implements
 from .promotion import promoted_to
 from .reductions import value_and_axis
 
 
-def _in_one_dtype(values: list[Value], dtype: Any, casting: Any) -> list[Value]:
+def _in_one_dtype(values: list[Value], dtype: DTypeLike | None, casting: Casting) -> list[Value]:
     if not values:
         raise ArgumentError("need at least one array to join.")
     dtypes = {value.dtype for value in values}
@@ -35,8 +45,12 @@ def _shapes(values: list[Value]) -> str:
 
 @implements(np.concatenate)
 def concatenate(
-    arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind"
-) -> Any:
+    arrays: Sequence[ArrayLike],
+    axis: int | None = 0,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: Casting = "same_kind",
+) -> Array:
     if axis is None:
         dtype = dtype or common_dtype(*arrays)
         arrays, axis = [as_array(item).ravel() for item in arrays], 0
@@ -53,7 +67,13 @@ def concatenate(
 
 
 @implements(np.stack)
-def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+def _stack(
+    arrays: Sequence[ArrayLike],
+    axis: int = 0,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: Casting = "same_kind",
+) -> Array:
     values = _in_one_dtype([unwrap(item) for item in arrays], dtype, casting)
     if len({value.shape for value in values}) > 1:
         raise ShapeError(f"np.stack: all arrays must have one shape, got {_shapes(values)}.")
@@ -61,43 +81,43 @@ def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: Any = "sam
 
 
 @implements(np.hstack)
-def _hstack(tup: Any, **options: Any) -> Any:
+def _hstack(tup: Sequence[ArrayLike], **options: Operand) -> Array:
     arrays = [np.atleast_1d(as_array(item)) for item in tup]
     return concatenate(arrays, 0 if arrays[0].ndim == 1 else 1, **options)
 
 
 @implements(np.vstack)
-def _vstack(tup: Any, **options: Any) -> Any:
+def _vstack(tup: Sequence[ArrayLike], **options: Operand) -> Array:
     return concatenate([np.atleast_2d(as_array(item)) for item in tup], 0, **options)
 
 
 @implements(np.dstack)
-def _dstack(tup: Any) -> Any:
+def _dstack(tup: Sequence[ArrayLike]) -> Array:
     return concatenate([np.atleast_3d(as_array(item)) for item in tup], 2)
 
 
 @implements(np.column_stack)
-def _column_stack(tup: Any) -> Any:
+def _column_stack(tup: Sequence[ArrayLike]) -> Array:
     arrays = [as_array(item) for item in tup]
     return concatenate([a.reshape(a.size, 1) if a.ndim < 2 else a for a in arrays], 1)
 
 
 @implements(np.append)
-def _append(arr: Any, values: Any, axis: Any = None) -> Any:
+def _append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
     return concatenate([as_array(arr), as_array(values)], axis)
 
 
 @implements(np.block)
-def _block(arrays: Any) -> Any:
-    def depths(item: Any) -> set[int]:
+def _block(arrays: Sequence[ArrayLike]) -> Array:
+    def depths(item: object) -> set[int]:
         if not isinstance(item, list):
             return {0}
         return {depth + 1 for part in item for depth in depths(part)}
 
-    def most_axes(item: Any) -> int:
+    def most_axes(item: Operand) -> int:
         return max(map(most_axes, item)) if isinstance(item, list) else np.ndim(item)
 
-    def joined(item: Any, axis: int) -> Any:
+    def joined(item: object, axis: int) -> Array:
         if isinstance(item, list):
             return concatenate([joined(part, axis + 1) for part in item], axis)
         value = unwrap(item)
@@ -112,7 +132,7 @@ def _block(arrays: Any) -> Any:
 
 
 @implements(np.array_split)
-def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+def _array_split(ary: ArrayLike, indices_or_sections: ArrayLike, axis: int = 0) -> list[Array]:
     array = as_array(ary)
     axis, cuts = one_axis(axis, array.ndim), real_value(indices_or_sections, "where to split")
     if np.ndim(cuts) == 0:
@@ -125,7 +145,7 @@ def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
 
 
 @implements(np.split)
-def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+def _split(ary: ArrayLike, indices_or_sections: ArrayLike, axis: int = 0) -> list[Array]:
     parts = _array_split(ary, indices_or_sections, axis)
     if np.ndim(indices_or_sections) == 0 and parts[0].shape != parts[-1].shape:
         raise ShapeError(
@@ -144,7 +164,7 @@ implements("unstack")(lambda x, *, axis=0: tuple(np.moveaxis(x, axis, 0)))
 
 
 @implements(np.tile)
-def _tile(A: Any, reps: Any) -> Any:
+def _tile(A: ArrayLike, reps: Integers) -> Array:
     x, counts = unwrap(A), as_shape(reps)
     ndim = max(len(x.shape), len(counts))
     shape, counts = ((1,) * (ndim - len(sizes)) + sizes for sizes in (x.shape, counts))
@@ -155,7 +175,7 @@ def _tile(A: Any, reps: Any) -> Any:
 
 
 @implements(np.repeat)
-def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+def _repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Array:
     x, axis = value_and_axis(a, axis)
     counts = as_shape(real_value(repeats, "the counts of np.repeat"))
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
@@ -166,7 +186,7 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
 
 
 @implements(np.resize)
-def _resize(a: Any, new_shape: Any) -> Any:
+def _resize(a: ArrayLike, new_shape: Integers) -> Array:
     flat, shape = as_array(a).ravel(), as_shape(new_shape)
     if flat.size == 0:
         return np.zeros_like(flat, shape=shape)
@@ -174,7 +194,7 @@ def _resize(a: Any, new_shape: Any) -> Any:
 
 
 @implements(np.roll)
-def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+def _roll(a: ArrayLike, shift: Operand, axis: Axis = None) -> Array:
     x = unwrap(a)
     if axis is None:
         return _roll(as_array(a).ravel(), shift, 0).reshape(x.shape)
@@ -198,14 +218,14 @@ def _rolled(x: Value, shift: Value, axis: int) -> Value:
 
 
 @implements(np.delete)
-def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+def _delete(arr: ArrayLike, obj: Operand, axis: int | None = None) -> Array:
     x, axis = value_and_axis(arr, axis)
     kept = np.delete(np.arange(x.shape[axis]), real_value(obj, "the positions to delete"))
     return np.take(wrap(x), kept, axis)
 
 
 @implements(np.insert)
-def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+def _insert(arr: ArrayLike, obj: Operand, values: ArrayLike, axis: int | None = None) -> Array:
     x, axis = value_and_axis(arr, axis)
     new = converted(values, x.dtype)
     # NumPy lays out the elements' numbers, and we fetch them.
@@ -220,13 +240,15 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
 
 
 @implements(np.meshgrid)
-def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
+def _meshgrid(
+    *xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[Array, ...]:
     if indexing not in ("xy", "ij"):
         raise ArgumentError(f"np.meshgrid: indexing must be 'xy' or 'ij', got {indexing!r}.")
     axes = list(range(len(xi)))
     if indexing == "xy" and len(xi) > 1:
         axes[:2] = 1, 0
-    grids: Any = [
+    grids: Operand = [
         as_array(x).reshape([np.size(x) if i == axis else 1 for i in range(len(xi))])
         for x, axis in zip(xi, axes, strict=True)
     ]

@@ -6,7 +6,6 @@ import contextlib
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +13,7 @@ from numpy.typing import ArrayLike
 from .. import _primitives as P
 from .._core import FLOAT64, Value, concrete, real_dtype
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError, TraceError
+from .._core.typing import Array, Function, Operand
 from .._primitives import linalg
 from .._primitives.linalg.matrices import from_lower
 from .._primitives.linalg.solving import to_double
@@ -23,12 +23,12 @@ from .errors import NoRule
 from .norms import squares
 
 
-def _result_type(function: Any) -> Any:
+def _result_type(function: Function) -> type:
     """NumPy does not export the named tuples that it returns."""
     return type(function(np.eye(1)))
 
 
-def _matrices(a: Any, name: str, square: bool = True) -> Value:
+def _matrices(a: ArrayLike, name: str, square: bool = True) -> Value:
     x, name = unwrap(a), name if "." in name else f"np.linalg.{name}"
     if len(x.shape) < 2 or (square and x.shape[-1] != x.shape[-2]):
         raise linalg.LinAlgError(
@@ -61,13 +61,13 @@ implements(np.linalg.det)(lambda a: wrap(linalg.det_p.bind(_matrices(a, "det")))
 
 
 @implements(np.linalg.slogdet)
-def _slogdet(a: Any) -> Any:
+def _slogdet(a: ArrayLike) -> tuple[Array, ...]:
     results = linalg.slogdet_p.bind(_matrices(a, "slogdet"))
     return _result_type(np.linalg.slogdet)(*map(wrap, results))
 
 
 @implements(np.linalg.cholesky)
-def _cholesky(a: Any, *, upper: bool = False) -> Any:
+def _cholesky(a: ArrayLike, *, upper: bool = False) -> Array:
     x = _matrices(a, "cholesky")
     if upper:
         return wrap(linalg.transposed(linalg.cholesky(linalg.transposed(x))))
@@ -75,7 +75,7 @@ def _cholesky(a: Any, *, upper: bool = False) -> Any:
 
 
 @implements(np.linalg.eigh)
-def _eigh(a: Any, UPLO: str = "L") -> Any:
+def _eigh(a: ArrayLike, UPLO: str = "L") -> tuple[Array, ...]:
     if UPLO.upper() not in ("L", "U"):
         raise ArgumentError(f"np.linalg.eigh: UPLO must be 'L' or 'U', got {UPLO!r}.")
     results = linalg.eigh(_matrices(a, "eigh"), lower=UPLO.upper() == "L")
@@ -101,7 +101,7 @@ implements(np.linalg.eigvals)(lambda a: wrap(_eigenpairs(a, "eigvals")[0]))
 
 
 @implements(np.linalg.svdvals)
-def _svdvals(x: Any) -> Any:
+def _svdvals(x: ArrayLike) -> Array:
     return wrap(linalg.svd(_matrices(x, "svd", square=False))[1])
 
 
@@ -117,8 +117,8 @@ def _hermitian_svd(x: Value) -> list[np.ndarray]:
 
 @implements(np.linalg.svd)
 def _svd(
-    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
-) -> Any:
+    a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Operand:
     x = _matrices(a, "svd", square=hermitian)
     if hermitian:
         results = _hermitian_svd(x)
@@ -128,7 +128,7 @@ def _svd(
 
 
 @implements(np.linalg.qr)
-def _qr(a: Any, mode: str = "reduced") -> Any:
+def _qr(a: ArrayLike, mode: str = "reduced") -> Operand:
     x = _matrices(a, "qr", square=False)
     if mode not in ("reduced", "r"):
         raise NoRule(f"with mode={mode!r}")
@@ -139,7 +139,7 @@ def _qr(a: Any, mode: str = "reduced") -> Any:
     return r if mode == "r" else _result_type(np.linalg.qr)(q, r)
 
 
-def _pseudo_inverse(x: Value, cutoff: Any) -> tuple[Any, Any, Any]:
+def _pseudo_inverse(x: Value, cutoff: ArrayLike) -> tuple[Operand, Operand, Operand]:
     """With the singular values, and which of them count."""
     factors = linalg.svd(x)
     values = wrap(factors[1])
@@ -170,18 +170,26 @@ def _as_numpy_reads(a: ArrayLike, name: str, hermitian: bool) -> Value:
 
 
 @implements(np.linalg.pinv)
-def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Any:
+def _pinv(
+    a: ArrayLike,
+    rcond: ArrayLike | None = None,
+    hermitian: bool = False,
+    *,
+    rtol: ArrayLike = 1e-15,
+) -> Array:
     x = _as_numpy_reads(a, "pinv", hermitian)
     return _pseudo_inverse(x, _cutoff(x, rtol) if rcond is None else rcond)[0]
 
 
-def _cutoff(x: Value, given: Any) -> Any:
+def _cutoff(x: Value, given: ArrayLike) -> Operand:
     """The share of the largest singular value below which one counts as zero."""
     return max(x.shape[-2:]) * np.finfo(x.dtype).eps if given is None else given
 
 
 @implements(np.linalg.matrix_rank)
-def _matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
+def _matrix_rank(
+    A: ArrayLike, tol: Operand = None, hermitian: bool = False, *, rtol: Operand = None
+) -> Operand:
     if np.ndim(A) < 2:
         return np.any(as_array(A) != 0).astype(np.intp)
     x = _as_numpy_reads(A, "matrix_rank", hermitian)
@@ -191,7 +199,7 @@ def _matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any 
 
 
 @implements(np.linalg.cond)
-def _cond(x: Any, p: Any = None) -> Any:
+def _cond(x: ArrayLike, p: Operand = None) -> Array:
     matrix = _matrices(x, "cond", square=p not in (None, 2, -2))
     if 0 in matrix.shape[-2:]:
         raise linalg.LinAlgError(f"np.linalg.cond: not defined for the empty shape {matrix.shape}.")
@@ -209,7 +217,7 @@ def _cond(x: Any, p: Any = None) -> Any:
 
 
 @implements(np.linalg.lstsq)
-def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
+def _lstsq(a: ArrayLike, b: ArrayLike, rcond: Operand = None) -> tuple[Array, ...]:
     x, target = _matrices(a, "lstsq", square=False), as_array(b)
     if len(x.shape) != 2 or target.ndim not in (1, 2) or len(target) != x.shape[0]:
         raise linalg.LinAlgError(f"np.linalg.lstsq: {x.shape} and {target.shape} do not fit.")
@@ -246,7 +254,7 @@ def _tensorinv(a: ArrayLike, ind: int = 2) -> object:
 
 
 @implements(np.linalg.matrix_power)
-def _matrix_power(a: Any, n: int) -> Any:
+def _matrix_power(a: ArrayLike, n: int) -> Array:
     x, n = _matrices(a, "matrix_power"), operator.index(n)
     base = wrap(linalg.inverse(x)) if n < 0 else as_array(a)
     if n == 0:
@@ -258,7 +266,7 @@ def _matrix_power(a: Any, n: int) -> Any:
 
 
 @implements(np.linalg.multi_dot)
-def _multi_dot(arrays: Any) -> Any:
+def _multi_dot(arrays: Sequence[ArrayLike]) -> Array:
     factors, count = [as_array(item) for item in arrays], len(arrays)
     if count < 2:
         raise ArgumentError(f"np.linalg.multi_dot: expected at least two arrays, got {count}.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from .. import _primitives as P
 from .._core import concrete
 from .._core.advice import to_python
 from .._core.tracebacks import with_short_traceback
-from .._core.typing import Function
+from .._core.typing import DTypeLike, Function, Operand
 from . import indexing, resident
 from .array import Traced, TracedArray, TracedScalar, adds_members
 from .complex_views import interleaved_view
@@ -37,26 +37,26 @@ def _like_function(function: Function) -> Function:
     return _method(function.__name__, lambda *args, **kwargs: call(function, args, kwargs))
 
 
-def _on_real_value(name: str) -> Callable[..., Any]:
-    def method(self: Traced, *args: Any, **kwargs: Any) -> Any:
+def _on_real_value(name: str) -> Function:
+    def method(self: Traced, *args: Operand, **kwargs: Operand) -> Operand:
         return getattr(concrete(self.value, to_python(name)), name)(*args, **kwargs)
 
     return _method(name, method)
 
 
-def _reshape(self: Traced, *shape: Any, **options: Any) -> Any:
+def _reshape(self: Traced, *shape: Operand, **options: Operand) -> Operand:
     return call(np.reshape, (self, shape[0] if len(shape) == 1 else shape), options)
 
 
-def _transpose(self: Traced, *axes: Any) -> Any:
+def _transpose(self: Traced, *axes: Operand) -> Operand:
     return call(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {})
 
 
-def _clip(self: Traced, min: Any = None, max: Any = None, out: Any = None) -> Any:
+def _clip(self: Traced, min: Operand = None, max: Operand = None, out: Operand = None) -> Operand:
     return call(np.clip, (self, min, max), {"out": out})
 
 
-def _astype(self: Traced, dtype: Any, *args: Any, **options: Any) -> Any:
+def _astype(self: Traced, dtype: DTypeLike, *args: Operand, **options: Operand) -> Operand:
     try:
         return astype(self, dtype, *args, **options)
     except NoRule as reason:
@@ -65,11 +65,11 @@ def _astype(self: Traced, dtype: Any, *args: Any, **options: Any) -> Any:
         )
 
 
-def _copy(self: Traced, *_: Any, **options: Any) -> Any:
+def _copy(self: Traced, *_: object, **options: Operand) -> Operand:
     return wrap_like(self.value, self)
 
 
-def _kept_copy(self: Traced, *_: Any) -> Any:
+def _kept_copy(self: Traced, *_: object) -> Operand:
     return ordered(_copy(self), "K", self)
 
 
@@ -77,11 +77,11 @@ def _conjugate(self: Traced) -> object:
     return ordered(wrap_like(P.conjugate(self.value), self), "K", self)
 
 
-def _part(function: Callable[..., Any]) -> property:
+def _part(function: Function) -> property:
     return property(function, lambda self, source: assign(function(self), source))
 
 
-def _in_place(function: Callable[..., Any]) -> Callable[..., None]:
+def _in_place(function: Function) -> Callable[..., None]:
     return _method(
         function.__name__,
         lambda self, *args, **options: assign(self, function(self, *args, **options)),
@@ -93,26 +93,26 @@ class _Flags(NamedTuple):
     f_contiguous: bool
     writeable: bool
 
-    def __getitem__(self, name: Any) -> Any:
+    def __getitem__(self, name: Operand) -> Operand:
         return getattr(self, name.lower())
 
 
 class _FlatIterator:
     """`x.flat`"""
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: Operand) -> None:
         self._array = array
 
     def __len__(self) -> int:
         return self._array.size
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Operand]:
         return (self._array[index] for index in np.ndindex(self._array.shape))
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: Operand) -> Operand:
         return self._array.reshape(-1)[index].copy()
 
-    def __setitem__(self, index: Any, source: Any) -> None:
+    def __setitem__(self, index: Operand, source: Operand) -> None:
         flat = self._array.reshape(-1)
         if np.size(source) > 1:  # a short source is repeated
             source = np.resize(source, flat[index].shape)
@@ -120,15 +120,15 @@ class _FlatIterator:
         if flat.view.cell is not self._array.view.cell:
             assign(self._array, flat.reshape(self._array.shape))
 
-    def __lumigrad_array__(self) -> Any:
+    def __lumigrad_array__(self) -> Operand:
         return self._array.flatten()
 
 
-def _set_flat(self: TracedArray, source: Any) -> None:
+def _set_flat(self: TracedArray, source: Operand) -> None:
     _FlatIterator(self)[:] = source
 
 
-def _new_view(view: View, dtype: Any = None) -> Any:
+def _new_view(view: View, dtype: DTypeLike | None = None) -> Operand:
     """`x.view(...)`. An array's attribute `view` is its `View`, so calling that has to do this."""
     array = TracedArray(view, view.dtype)
     if dtype is None or dtype is np.ndarray or np.dtype(dtype) == array.dtype:
@@ -149,7 +149,7 @@ def _flags(self: TracedArray) -> _Flags:
     return _Flags(self.view.contiguous, self.T.view.contiguous, self.view.writeable)
 
 
-def _ufunc_method(ufunc: np.ufunc) -> Callable[..., Any]:
+def _ufunc_method(ufunc: np.ufunc) -> Function:
     return _method(ufunc.__name__, lambda *operands: apply(ufunc, *operands))
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import FLOAT64
 from .._core.errors import ArgumentError, ShapeError
+from .._core.typing import Array, ArrayLike, Axis, Function
 from .axes import kept_shape, many_axes
 from .convert import as_array, unwrap, wrap
 from .dispatch import implements
@@ -20,7 +20,7 @@ def squares(x: np.ndarray) -> np.ndarray:
     return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
 
 
-def _vector_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
+def _vector_norm(x: Array, order: float | str | None, axes: tuple[int, ...]) -> Array:
     if order is None or order == 2:
         return wrap(P.root_of_squares(unwrap(squares(x).sum(axes))))
     if isinstance(order, str):
@@ -39,7 +39,7 @@ def _vector_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
     return np.where(total == 0, 0 if order > 0 else math.inf, root).astype(x.dtype)
 
 
-def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
+def _matrix_norm(x: Array, order: float | str | None, axes: tuple[int, ...]) -> Array:
     if order is None or order in ("fro", "f"):
         return _vector_norm(x, 2, axes)
     x = np.moveaxis(x, axes, (-2, -1))
@@ -51,14 +51,22 @@ def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
     return sizes.max(-1, initial=0) if order > 0 else sizes.min(-1)
 
 
-def _normed(measure: Any, x: Any, order: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
+def _normed(
+    measure: Function,
+    x: ArrayLike,
+    order: float | str | None,
+    axes: tuple[int, ...],
+    keepdims: bool,
+) -> Array:
     x = as_array(x)
     result = unwrap(measure(x if x.dtype.kind in "fc" else x.astype(FLOAT64), order, axes))
     return wrap(P.reshape(result, kept_shape(x.shape, axes)) if keepdims else result)
 
 
 @implements(np.linalg.norm)
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def _norm(
+    x: ArrayLike, ord: float | str | None = None, axis: Axis = None, keepdims: bool = False
+) -> Array:
     axes = many_axes(axis, np.ndim(x))
     if len(axes) == 1 or (ord is None and axis is None):
         return _normed(_vector_norm, x, ord, axes, keepdims)
@@ -68,7 +76,9 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
 
 
 @implements(np.linalg.vector_norm)
-def _any_vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+def _any_vector_norm(
+    x: ArrayLike, *, axis: Axis = None, keepdims: bool = False, ord: float | str | None = 2
+) -> Array:
     return _normed(_vector_norm, x, ord, many_axes(axis, np.ndim(x)), keepdims)
 
 

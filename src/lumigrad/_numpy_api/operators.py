@@ -5,7 +5,6 @@ from __future__ import annotations
 import numbers
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from .. import _primitives as P
 from .._core import Value, concrete, full
 from .._core.errors import ArgumentTypeError
 from .._core.tracebacks import with_short_traceback
-from .._core.typing import Function
+from .._core.typing import Function, Operand
 from . import conversions, python_numbers, text
 from .array import Traced, TracedArray, TracedScalar, adds_members
 from .convert import is_weak, wrap, wrap_array
@@ -29,7 +28,7 @@ from .ufuncs import apply
 _OPERANDS = (Traced, np.ndarray, np.number, np.bool_, int, float, complex)
 
 
-def _accepts(self: Traced, other: Any) -> bool:
+def _accepts(self: Traced, other: Operand) -> bool:
     """Whether the operation is ours, and not `other`'s or nobody's."""
     if isinstance(other, _OPERANDS):
         return True
@@ -41,10 +40,10 @@ def _accepts(self: Traced, other: Any) -> bool:
     return hasattr(kind, "__array__") or hasattr(kind, "__lumigrad_array__")
 
 
-def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
+def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Function:
     python = getattr(operator, f"__{name}__")
 
-    def method(self: Traced, other: Any) -> Any:
+    def method(self: Traced, other: Operand) -> Operand:
         if not _accepts(self, other):
             if name in ("eq", "ne") and self.shape and isinstance(other, str | None):
                 return ordered(wrap(full(self.shape, name == "ne", bool)), "K", self)
@@ -76,8 +75,8 @@ def _both_ways(name: str, ufunc: np.ufunc) -> tuple[Function, Function]:
     return _binary(name, ufunc), _binary(name, ufunc, reflected=True)
 
 
-def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
-    def method(self: TracedArray, other: Any) -> Any:
+def _in_place(ufunc: np.ufunc) -> Function:
+    def method(self: TracedArray, other: Operand) -> Operand:
         if hasattr(other, "__lumigrad_array__"):
             other = other.__lumigrad_array__()
         if not _accepts(self, other):
@@ -89,7 +88,7 @@ def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
     return with_short_traceback(method)
 
 
-def _unary(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
+def _unary(name: str, ufunc: np.ufunc) -> Function:
     python = getattr(operator, name)
 
     def method(x: Traced) -> object:
@@ -100,7 +99,7 @@ def _unary(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
     return method
 
 
-def _round(self: TracedScalar, digits: int | None = None) -> Any:
+def _round(self: TracedScalar, digits: int | None = None) -> Operand:
     if self.dtype.kind == "c":
         raise ArgumentTypeError("round(x): a complex number cannot be rounded. Use np.round.")
     if digits is None:
@@ -110,25 +109,25 @@ def _round(self: TracedScalar, digits: int | None = None) -> Any:
     return np.round(self, digits)
 
 
-def _scalar_item(self: TracedScalar, index: Any) -> Any:
+def _scalar_item(self: TracedScalar, index: object) -> Operand:
     if self.weak:
         raise ArgumentTypeError("a Python number cannot be indexed. Use np.reshape(x, 1).")
     return wrap_array(self.value)[index]
 
 
-def _divmod(left: Any, right: Any) -> Any:
+def _divmod(left: Operand, right: Operand) -> tuple[Operand, Operand]:
     return left // right, left % right
 
 
-def _reflected_divmod(right: Any, left: Any) -> Any:
+def _reflected_divmod(right: Operand, left: Operand) -> tuple[Operand, Operand]:
     return _divmod(left, right)
 
 
-def _hash(self: Any) -> int:
+def _hash(self: Operand) -> int:
     return hash(concrete(self.value, "hash(x)").item())
 
 
-def _rounding(primitive: Callable[[Value], Value]) -> Callable[..., Any]:
+def _rounding(primitive: Callable[[Value], Value]) -> Function:
     return lambda self: python_numbers.rounded(primitive, self)
 
 

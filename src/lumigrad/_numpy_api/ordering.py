@@ -10,10 +10,11 @@ from numpy.lib.stride_tricks import as_strided
 
 from .._core import Shape
 from .._core.strides import row_major_strides
+from .._core.typing import Operand
 from .array import TracedArray
 
 
-def is_reordered(item: Any) -> bool:
+def is_reordered(item: object) -> bool:
     """Whether `item` is an array with several axes that is not in C order."""
     if type(item) is TracedArray:
         view = item.view
@@ -21,7 +22,7 @@ def is_reordered(item: Any) -> bool:
     return type(item) is np.ndarray and item.ndim > 1 and not item.flags.c_contiguous
 
 
-def _model(item: Any) -> np.ndarray:
+def _model(item: Operand) -> np.ndarray:
     """An array with the strides of `item`, which is never read."""
     if type(item) is TracedArray:
         return as_strided(np.empty(1, np.int8), item.shape, item.view.strides, writeable=False)
@@ -40,7 +41,7 @@ def in_order_of(array: TracedArray, strides: Shape) -> TracedArray:
     return array
 
 
-def uneven_strides(item: Any) -> Shape | None:
+def uneven_strides(item: object) -> Shape | None:
     """The strides in elements, if `item` is an aligned array that is not in C order."""
     if type(item) is TracedArray:
         return None if item.view.contiguous else item.view.strides
@@ -49,14 +50,14 @@ def uneven_strides(item: Any) -> Shape | None:
     return tuple([step // item.itemsize for step in item.strides])
 
 
-def with_strides(array: Any, strides: Shape | None) -> Any:
+def with_strides(array: Operand, strides: Shape | None) -> Operand:
     """Give the new `array` the `uneven_strides` of the array that it stands for."""
     if type(array) is TracedArray:
         array.view = array.view.strided(strides)
     return array
 
 
-def ordered(array: Any, order: str | None, original: Any = None) -> Any:
+def ordered(array: Operand, order: str | None, original: Operand = None) -> Operand:
     """The new `array`, in the `order` that NumPy gives a copy of `original`."""
     if type(array) is not TracedArray or array.ndim < 2:
         return array
@@ -66,7 +67,7 @@ def ordered(array: Any, order: str | None, original: Any = None) -> Any:
     return in_order_of(array, _model(original).strides) if follows and order != "A" else array
 
 
-def ordered_as_result(array: Any, operands: Sequence[Any]) -> Any:
+def ordered_as_result(array: Operand, operands: Sequence[Operand]) -> Operand:
     """The new `array`, in the order that NumPy gives an elementwise function of `operands`."""
     if type(array) is not TracedArray or not array.size:
         return array

@@ -11,12 +11,13 @@ import numpy as np
 from .. import _primitives as P
 from .._core import Shape, Value
 from .._core.errors import ArgumentError, ShapeError
-from .axes import as_shape, integers, one_axis
+from .._core.typing import Array, ArrayLike, Axis, Function, Operand
+from .axes import Integers, as_shape, integers, one_axis
 from .convert import as_array, converted, real_value, unwrap, view_of, wrap, wrap_array, wrap_view
 from .dispatch import implements
 from .errors import NoRule
 
-_STATISTICS: dict[Any, Any] = {
+_STATISTICS: dict[str, Function] = {
     "maximum": np.max,
     "minimum": np.min,
     "mean": np.mean,
@@ -27,22 +28,22 @@ _COPYING = ("edge", "wrap", "reflect", "symmetric")
 _FEW_RUNS = 5
 
 
-def _pairs(item: Any, ndim: int) -> Any:
+def _pairs(item: Operand, ndim: int) -> Array:
     """A (before, after) pair for each axis."""
     return np.broadcast_to(item, (ndim, 2))
 
 
 @implements(np.pad)
 def _pad(
-    array: Any,
-    pad_width: Any,
-    mode: Any = "constant",
+    array: ArrayLike,
+    pad_width: ArrayLike,
+    mode: Operand = "constant",
     *,
-    constant_values: Any = 0,
-    end_values: Any = 0,
-    stat_length: Any = None,
+    constant_values: Operand = 0,
+    end_values: ArrayLike = 0,
+    stat_length: ArrayLike | None = None,
     reflect_type: str = "even",
-) -> Any:
+) -> Array:
     x = unwrap(array)
     ndim, given = len(x.shape), real_value(pad_width, "the widths of np.pad")
     if isinstance(given, dict):
@@ -70,7 +71,7 @@ def _pad(
     return wrap_array(x)
 
 
-def _side(x: Value, axis: int, end: int, width: int, mode: str, option: Any) -> Value:
+def _side(x: Value, axis: int, end: int, width: int, mode: str, option: Operand) -> Value:
     """What goes before (`end` 0) or after (`end` 1) the array along `axis`."""
     lines = np.moveaxis(wrap(x), axis, 0)[:: -1 if end else 1]
     if mode == "constant":
@@ -85,7 +86,7 @@ def _side(x: Value, axis: int, end: int, width: int, mode: str, option: Any) -> 
     return P.move_axis(filled, 0, axis)
 
 
-def _oddly_reflected(x: Value, widths: Shape, mode: Any, axis: int) -> Value:
+def _oddly_reflected(x: Value, widths: Shape, mode: Operand, axis: int) -> Value:
     """Padding with `reflect_type="odd"`. Each new element is its mirror image, perhaps negated,
     plus multiples of the first and last elements. NumPy gives those three factors when it pads
     masks of the interior and of each end."""
@@ -143,8 +144,8 @@ class _SlidingWindows:
 
 @implements(np.lib.stride_tricks.sliding_window_view)
 def _sliding_window_view(
-    x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False
-) -> Any:
+    x: Operand, window_shape: Integers, axis: Axis = None, *, subok: bool = False
+) -> Array:
     view, sizes = view_of(x), integers(window_shape)
     ndim = len(view.shape)
     axes = range(ndim) if axis is None else [one_axis(item, ndim) for item in integers(axis)]

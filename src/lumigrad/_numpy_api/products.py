@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from .. import _primitives as P
 from .._core import BOOL, INT64, Value
 from .._core.errors import ShapeError
 from .._core.primitive import AxisLabels
+from .._core.typing import Array, ArrayLike, Axis, Function, Operand
 from .axes import integers, many_axes, one_axis
 from .convert import as_array, unwrap, wrap
 from .dispatch import implements
@@ -20,7 +20,7 @@ from .promotion import promoted_to
 from .series import apply_to_series, is_series
 
 
-def operands(*items: Any) -> list[Value]:
+def operands(*items: Operand) -> list[Value]:
     """The items' values in their common dtype. A Python number is not weakly typed in a product."""
     values = [unwrap(item) for item in items]
     if any(value.dtype != values[0].dtype for value in values):
@@ -52,7 +52,7 @@ def _mismatch(name: str, left: Value, right: Value, problem: str) -> ShapeError:
     return ShapeError(f"np.{name}: shapes {left.shape} and {right.shape} do not fit: {problem}.")
 
 
-def _stacked_product(name: str, a: Value, b: Value, on_a: str, on_b: str, out: str) -> Any:
+def _stacked_product(name: str, a: Value, b: Value, on_a: str, on_b: str, out: str) -> Array:
     """A product of the trailing axes, summed over "k". The leading axes broadcast."""
     if len(a.shape) < len(on_a) or len(b.shape) < len(on_b):
         raise _mismatch(name, a, b, "an operand has too few axes (use * for a scalar)")
@@ -76,7 +76,7 @@ def _stacked_product(name: str, a: Value, b: Value, on_a: str, on_b: str, out: s
 
 
 @implements(np.linalg.matmul)
-def matmul(x1: Any, x2: Any) -> Any:
+def matmul(x1: ArrayLike, x2: ArrayLike) -> Array:
     if is_series(x1) or is_series(x2):
         return apply_to_series(np.matmul, (x1, x2))
     require_plain((x1, x2), "matmul")
@@ -86,22 +86,22 @@ def matmul(x1: Any, x2: Any) -> Any:
 
 
 @implements(np.linalg.vecdot)
-def _vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
+def _vecdot(x1: ArrayLike, x2: ArrayLike, *, axis: int = -1) -> Array:
     a, b = (P.move_axis(x, one_axis(axis, len(x.shape)), -1) for x in operands(x1, x2))
     return _stacked_product("vecdot", P.conjugate(a), b, "k", "k", "")
 
 
-def _matvec(x1: Any, x2: Any) -> Any:
+def _matvec(x1: ArrayLike, x2: ArrayLike) -> Array:
     a, b = operands(x1, x2)
     return _stacked_product("matvec", a, b, "ik", "k", "i")
 
 
-def _vecmat(x1: Any, x2: Any) -> Any:
+def _vecmat(x1: ArrayLike, x2: ArrayLike) -> Array:
     a, b = operands(x1, x2)
     return _stacked_product("vecmat", P.conjugate(a), b, "k", "kj", "j")
 
 
-GENERALIZED_UFUNCS: dict[str, Callable[..., Any]] = {
+GENERALIZED_UFUNCS: dict[str, Function] = {
     "matmul": matmul,
     "vecdot": _vecdot,
     "matvec": _matvec,
@@ -109,7 +109,7 @@ GENERALIZED_UFUNCS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _over_axes(name: str, a: Value, b: Value, of_a: Any, of_b: Any) -> Any:
+def _over_axes(name: str, a: Value, b: Value, of_a: Axis, of_b: Axis) -> Array:
     of_a, of_b = many_axes(of_a, len(a.shape)), many_axes(of_b, len(b.shape))
     if [a.shape[axis] for axis in of_a] != [b.shape[axis] for axis in of_b]:
         raise _mismatch(name, a, b, f"axes {of_a} and {of_b} differ in length")
@@ -119,7 +119,7 @@ def _over_axes(name: str, a: Value, b: Value, of_a: Any, of_b: Any) -> Any:
 
 
 @implements(np.tensordot, np.linalg.tensordot)
-def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+def _tensordot(a: ArrayLike, b: ArrayLike, axes: Operand = 2) -> Array:
     if not isinstance(axes, list | tuple):
         (count,) = integers(axes)
         axes = range(-count, 0), range(count)
@@ -128,7 +128,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 
 @implements(np.dot)
-def _dot(a: Any, b: Any) -> Any:
+def _dot(a: ArrayLike, b: ArrayLike) -> Array:
     left, right = operands(a, b)
     if not left.shape or not right.shape:
         return _over_axes("dot", left, right, (), ())
@@ -136,30 +136,30 @@ def _dot(a: Any, b: Any) -> Any:
 
 
 @implements(np.inner)
-def _inner(a: Any, b: Any) -> Any:
+def _inner(a: ArrayLike, b: ArrayLike) -> Array:
     left, right = operands(a, b)
     axes = -1 if left.shape and right.shape else ()
     return _over_axes("inner", left, right, axes, axes)
 
 
-def _flat(a: Any, b: Any) -> list[Value]:
+def _flat(a: ArrayLike, b: ArrayLike) -> list[Value]:
     return [P.reshape(x, (math.prod(x.shape),)) for x in operands(a, b)]
 
 
 @implements(np.vdot)
-def _vdot(a: Any, b: Any) -> Any:
+def _vdot(a: ArrayLike, b: ArrayLike) -> Array:
     left, right = _flat(a, b)
     return _over_axes("vdot", P.conjugate(left), right, 0, 0)
 
 
 @implements(np.outer, np.linalg.outer)
-def _outer(a: Any, b: Any) -> Any:
+def _outer(a: ArrayLike, b: ArrayLike) -> Array:
     left, right = _flat(a, b)
     return wrap(contract(left, right, "i", "j", "ij"))
 
 
 @implements(np.kron)
-def _kron(a: Any, b: Any) -> Any:
+def _kron(a: ArrayLike, b: ArrayLike) -> Array:
     values = operands(a, b)
     ndim = max(len(x.shape) for x in values)
     left, right = (P.reshape(x, (1,) * (ndim - len(x.shape)) + x.shape) for x in values)
@@ -170,8 +170,13 @@ def _kron(a: Any, b: Any) -> Any:
 
 @implements(np.cross, np.linalg.cross)
 def _cross(
-    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
-) -> Any:
+    a: ArrayLike,
+    b: ArrayLike,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
+) -> Array:
     if axis is not None:
         axisa = axisb = axisc = axis
     left, right = operands(a, b)

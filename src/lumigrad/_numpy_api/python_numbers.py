@@ -8,13 +8,13 @@ it.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import BOOL, FLOAT64, INT64, Tracer, Value, concrete, peek
 from .._core.errors import ArgumentError
+from .._core.typing import Function, Operand
 from .array import Traced, TracedOperand
 from .convert import concrete_if_possible, converted, unwrap, wrap
 from .errors import DivisionError, RangeError
@@ -35,13 +35,13 @@ _COMPLEX_POWER = P.Failure(
 )
 
 
-def _dtype(item: Any) -> np.dtype:
+def _dtype(item: object) -> np.dtype:
     if isinstance(item, Traced):
         return item.dtype
     return np.dtype(type(item))
 
 
-def evaluate(ufunc: np.ufunc, python: Callable[..., Any], *operands: Any) -> Any:
+def evaluate(ufunc: np.ufunc, python: Function, *operands: Operand) -> Operand:
     """`python(*operands)`, computed by `ufunc` wherever the two agree."""
     dtype = np.result_type(*map(_dtype, operands))
     if dtype.kind == "c":
@@ -89,7 +89,7 @@ def _require_defined(defined: Value) -> None:
         raise _BY_ZERO()
 
 
-def _fits(ufunc: np.ufunc, values: list[Value], operands: tuple[Any, ...]) -> bool:
+def _fits(ufunc: np.ufunc, values: list[Value], operands: tuple[Operand, ...]) -> bool:
     """Whether Python's result for these integers is an int64."""
     signed = ufunc in (np.power, np.left_shift, np.right_shift)
     if signed and not _holds(P.less_equal(0, values[1]), _NEGATIVE_EXPONENT):
@@ -120,13 +120,13 @@ def _may_hold(condition: Value) -> bool:
     return isinstance(condition, Tracer) or bool(condition)
 
 
-def _in_python(python: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
+def _in_python(python: Function, operands: tuple[Operand, ...]) -> Operand:
     use = f"operator.{python.__name__} of Python numbers, with a complex or very large result,"
     numbers = [concrete(x.value, use).item() if isinstance(x, Traced) else x for x in operands]
     return python(*numbers)
 
 
-def rounded(rounding: Callable[[Value], Value], item: Traced) -> Any:
+def rounded(rounding: Callable[[Value], Value], item: Traced) -> Operand:
     """round(x), math.floor(x) and the like: a Python integer."""
     value = item.value
     if value.dtype.kind == "f":

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import FLOAT32, FLOAT64, INT64, Shape, Value, full
 from .._core.errors import ArgumentError
-from .._core.typing import Function
+from .._core.typing import Array, ArrayLike, Axis, DTypeLike, Function, Operand
 from .._primitives import root_of_squares
 from .array import TracedOperand
 from .axes import kept_shape, one_axis, reduced_axes
@@ -27,13 +26,13 @@ def _without_nan(x: Value, fill: float) -> Value:
 
 def _total(ufunc: np.ufunc, skip_nan: bool = False) -> Function:
     def rule(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
+        a: ArrayLike,
+        axis: Axis = None,
+        dtype: DTypeLike | None = None,
         keepdims: bool = False,
-        initial: Any = None,
-        where: Any = True,
-    ) -> Any:
+        initial: ArrayLike | None = None,
+        where: ArrayLike = True,
+    ) -> Array:
         x = _without_nan(unwrap(a), ufunc.identity) if skip_nan else unwrap(a)
         return wrap(reduce(ufunc, x, axis, dtype, keepdims, initial, where))
 
@@ -42,8 +41,12 @@ def _total(ufunc: np.ufunc, skip_nan: bool = False) -> Function:
 
 def _extreme(ufunc: np.ufunc, skip_nan: bool = False) -> Function:
     def rule(
-        a: Any, axis: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
-    ) -> Any:
+        a: ArrayLike,
+        axis: Axis = None,
+        keepdims: bool = False,
+        initial: ArrayLike | None = None,
+        where: ArrayLike = True,
+    ) -> Array:
         x = unwrap(a)
         if not skip_nan or x.dtype.kind != "f":
             return wrap(reduce(ufunc, x, axis, None, keepdims, initial, where))
@@ -58,13 +61,15 @@ def _extreme(ufunc: np.ufunc, skip_nan: bool = False) -> Function:
 
 
 def _quantifier(ufunc: np.ufunc) -> Function:
-    def rule(a: Any, axis: Any = None, keepdims: bool = False, *, where: Any = True) -> Any:
+    def rule(
+        a: ArrayLike, axis: Axis = None, keepdims: bool = False, *, where: ArrayLike = True
+    ) -> Array:
         return wrap(reduce(ufunc, truth(unwrap(a)), axis, None, keepdims, None, where))
 
     return rule
 
 
-def value_and_axis(a: Any, axis: Any) -> tuple[Value, int]:
+def value_and_axis(a: ArrayLike, axis: int | None) -> tuple[Value, int]:
     """The value and the axis for a function that flattens its operand when `axis` is None."""
     x = unwrap(a)
     if axis is None or not x.shape:
@@ -73,7 +78,7 @@ def value_and_axis(a: Any, axis: Any) -> tuple[Value, int]:
 
 
 def _position(ufunc: np.ufunc, skip_nan: bool = False) -> Function:
-    def rule(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    def rule(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Array:
         x, along = value_and_axis(a, axis)
         if x.shape[along] == 0:
             raise ArgumentError(f"attempt to get the position of the {ufunc.__name__} of nothing.")
@@ -95,7 +100,7 @@ def _position(ufunc: np.ufunc, skip_nan: bool = False) -> Function:
 
 
 def _running(ufunc: np.ufunc, skip_nan: bool = False) -> Function:
-    def rule(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    def rule(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
         x, axis = value_and_axis(a, axis)
         x = _without_nan(x, ufunc.identity) if skip_nan else x
         return wrap(accumulate(ufunc, x, axis, dtype))
@@ -104,7 +109,13 @@ def _running(ufunc: np.ufunc, skip_nan: bool = False) -> Function:
 
 
 def _running_from_identity(ufunc: np.ufunc) -> Function:
-    def rule(x: Any, *, axis: Any = None, dtype: Any = None, include_initial: bool = False) -> Any:
+    def rule(
+        x: Operand,
+        *,
+        axis: int | None = None,
+        dtype: DTypeLike | None = None,
+        include_initial: bool = False,
+    ) -> Array:
         if axis is None and np.ndim(x) > 1:
             raise ArgumentError(f"an operand of shape {np.shape(x)} needs an axis.")
         x, axis = value_and_axis(x, axis)
@@ -117,7 +128,9 @@ def _running_from_identity(ufunc: np.ufunc) -> Function:
 class _Sample:
     """The elements over which a mean or a variance is taken, with their mask and their count."""
 
-    def __init__(self, a: Any, axis: Any, dtype: Any, where: Any, skip_nan: bool) -> None:
+    def __init__(
+        self, a: ArrayLike, axis: Axis, dtype: DTypeLike | None, where: ArrayLike, skip_nan: bool
+    ) -> None:
         x = unwrap(a)
         self.axes: Shape = reduced_axes(axis, len(x.shape))
         self.dtype = np.dtype(dtype or (x.dtype if x.dtype.kind in "fc" else FLOAT64))
@@ -138,7 +151,7 @@ class _Sample:
     def mean(self) -> Value:
         return P.divide(P.reduce_sum(self.masked(self.x), self.axes), self.count)
 
-    def variance(self, ddof: Any, mean: Any) -> Value:
+    def variance(self, ddof: ArrayLike, mean: ArrayLike) -> Value:
         x = self.x
         if mean is None:
             centre = P.broadcast(self.mean(), x.shape, self.axes)
@@ -150,15 +163,20 @@ class _Sample:
         lost = P.broadcast_to(converted(ddof, x.dtype), squares.shape)
         return P.divide(squares, P.maximum(P.subtract(self.count, lost), 0))
 
-    def result(self, value: Value, keepdims: bool) -> Any:
+    def result(self, value: Value, keepdims: bool) -> Array:
         value = P.cast(value, self.dtype)
         return wrap(P.reshape(value, kept_shape(self.x.shape, self.axes)) if keepdims else value)
 
 
 def _mean(skip_nan: bool) -> Function:
     def rule(
-        a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, *, where: Any = True
-    ) -> Any:
+        a: Operand,
+        axis: int | None = None,
+        dtype: DTypeLike | None = None,
+        keepdims: bool = False,
+        *,
+        where: ArrayLike = True,
+    ) -> Array:
         sample = _Sample(a, axis, dtype, where, skip_nan)
         return sample.result(sample.mean(), keepdims)
 
@@ -167,16 +185,16 @@ def _mean(skip_nan: bool) -> Function:
 
 def _spread(root: bool, skip_nan: bool) -> Function:
     def rule(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        ddof: Any = 0,
+        a: Operand,
+        axis: int | None = None,
+        dtype: DTypeLike | None = None,
+        ddof: Operand = 0,
         keepdims: bool = False,
         *,
-        where: Any = True,
-        mean: Any = None,
-        correction: Any = None,
-    ) -> Any:
+        where: ArrayLike = True,
+        mean: Operand = None,
+        correction: Operand = None,
+    ) -> Array:
         if mean is not None and dtype is None and common_dtype(a).kind == "f":
             dtype = common_dtype(a, mean)
         sample = _Sample(a, axis, dtype, where, skip_nan)
@@ -205,11 +223,11 @@ implements("cumulative_prod")(_running_from_identity(np.multiply))
 
 
 @implements(np.ptp)
-def _ptp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
+def _ptp(a: ArrayLike, axis: Axis = None, keepdims: bool = False) -> Array:
     highest, lowest = (reduce(u, unwrap(a), axis, None, keepdims) for u in (np.maximum, np.minimum))
     return apply(np.subtract, TracedOperand(highest), TracedOperand(lowest))
 
 
 @implements(np.count_nonzero)
-def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _count_nonzero(a: ArrayLike, axis: Axis = None, *, keepdims: bool = False) -> Array:
     return wrap(reduce(np.add, truth(unwrap(a)), axis, np.intp, keepdims))

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import SupportsIndex
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import DeviceLevel, DeviceValue, Tracer, concrete, device_of
 from .._core.errors import ArgumentError, TraceError
+from .._core.typing import Function, Operand
 from .array import Traced, TracedArray
 from .convert import wrap, wrap_array
 
 
-def is_resident(item: Any) -> bool:
+def is_resident(item: object) -> bool:
     """Whether `item` is an array or a scalar on a device, and no transformation's."""
     return isinstance(item, Traced) and type(item.value) is DeviceValue
 
@@ -22,7 +23,7 @@ def device_name(self: Traced) -> str:
     return str(device_of(self.value) or "cpu")
 
 
-def on_device_of(result: Any, original: Traced) -> Any:
+def on_device_of(result: Operand, original: Traced) -> Operand:
     """Move a constant `result`, such as that of `np.zeros_like`, to the device of `original`."""
     if type(result) is tuple:
         return tuple([on_device_of(part, original) for part in result])
@@ -44,7 +45,7 @@ def _resident_value(self: Traced, use: str) -> DeviceValue:
     return self.value
 
 
-def to_dlpack(self: Traced, *, copy: bool | None = None, **options: Any) -> Any:
+def to_dlpack(self: Traced, *, copy: bool | None = None, **options: Operand) -> object:
     """The consumer gets a copy, since whatever else holds this value relies on its not changing."""
     value = _resident_value(self, "exported through DLPack")
     if copy is False:
@@ -60,11 +61,11 @@ def dlpack_device(self: Traced) -> tuple[int, int]:
     return _resident_value(self, "exported through DLPack").data.__dlpack_device__()
 
 
-def reduce_for_pickle(self: Traced, protocol: Any) -> Any:
+def reduce_for_pickle(self: Traced, protocol: SupportsIndex) -> tuple[Function, tuple[object, ...]]:
     value = _resident_value(self, "pickled")
     return _unpickled, (value.level, concrete(value, "pickle"), isinstance(self, TracedArray))
 
 
-def _unpickled(device: DeviceLevel, array: np.ndarray, is_array: bool) -> Any:
+def _unpickled(device: DeviceLevel, array: np.ndarray, is_array: bool) -> Operand:
     """Pickles of device arrays name this function and its module, so neither may be renamed."""
     return (wrap_array if is_array else wrap)(device.receive(array))

@@ -6,12 +6,12 @@ NumPy's choice follows from how each function happens to be written, so no short
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from .._core import peek
+from .._core.typing import Function, Operand
 from .array import Traced, TracedArray
 from .errors import NUMPY_ERRORS
 from .ordering import axes_by_stride, in_order_of
@@ -27,8 +27,12 @@ _SHORT = 4
 
 
 def ordered_as_numpy(
-    result: Any, function: Any, args: Sequence[Any], options: dict[str, Any], always: bool = False
-) -> Any:
+    result: Operand,
+    function: Function,
+    args: Sequence[Operand],
+    options: dict[str, Operand],
+    always: bool = False,
+) -> Operand:
     """`result`, with its new arrays in the order that `function(*args, **options)` gives them."""
     arrays = [item for item in _items(result) if _has_order(item)]
     if not arrays or function in _ALREADY_ORDERED:
@@ -53,15 +57,15 @@ def ordered_as_numpy(
     return result
 
 
-def _has_order(item: Any) -> bool:
+def _has_order(item: object) -> bool:
     return type(item) is TracedArray and sum([size > 1 for size in item.shape]) > 1
 
 
-def _long_axes(array: Any) -> list[bool]:
+def _long_axes(array: Operand) -> list[bool]:
     return [size > 1 for size in getattr(array, "shape", ())]
 
 
-def _items(nest: Any) -> Iterator[Any]:
+def _items(nest: object) -> Iterator[Operand]:
     if isinstance(nest, list | tuple):
         for part in nest:
             yield from _items(part)
@@ -69,11 +73,11 @@ def _items(nest: Any) -> Iterator[Any]:
         yield nest
 
 
-def _strides(array: Any) -> tuple[int, ...]:
+def _strides(array: Operand) -> tuple[int, ...]:
     return array.view.strides if type(array) is TracedArray else array.strides
 
 
-def _is_permuted(item: Any) -> bool:
+def _is_permuted(item: Operand) -> bool:
     if type(item) not in (TracedArray, np.ndarray) or item.ndim < 2:
         return False
     axes = [axis for axis in axes_by_stride(_strides(item)) if item.shape[axis] > 1]
@@ -81,8 +85,8 @@ def _is_permuted(item: Any) -> bool:
 
 
 def _run_on_dummies(
-    function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any], limit: int | None
-) -> Any:
+    function: Function, args: Sequence[Operand], options: dict[str, Operand], limit: int | None
+) -> Operand:
     """NumPy's result on dummies with axes of at most `limit`, or None if it refuses them."""
     with contextlib.suppress(*NUMPY_ERRORS, ArithmeticError), np.errstate(all="ignore"):
         named = {name: _dummy(item, limit) for name, item in options.items()}
@@ -90,7 +94,7 @@ def _run_on_dummies(
     return None
 
 
-def _dummy(item: Any, limit: int | None) -> Any:
+def _dummy(item: Operand, limit: int | None) -> Operand:
     if type(item) in (list, tuple):
         return type(item)(_dummy(part, limit) for part in item)
     if type(item) in (TracedArray, np.ndarray) and item.ndim:

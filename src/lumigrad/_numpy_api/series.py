@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike
 
 from .._core import concrete
 from .._core.diagnosis import Untraceable
+from .._core.typing import Function, Operand
 from .array import Traced, TracedArray
 from .convert import as_array, assign
 from .foreign import CONVERTING
@@ -42,7 +43,7 @@ def is_series(item: object) -> bool:
     return type(item) in (TracedSeries, getattr(sys.modules.get("pandas"), "Series", None))
 
 
-def _bare(item: Any) -> Any:
+def _bare(item: Operand) -> Operand:
     """`item`, with its values in place of each Series."""
     if type(item) in (list, tuple):
         return type(item)(map(_bare, item))
@@ -53,7 +54,7 @@ def _bare(item: Any) -> Any:
     return np.asarray(item) if is_series(item) else item
 
 
-def apply_to_series(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
+def apply_to_series(ufunc: np.ufunc, inputs: Sequence[Operand]) -> Operand:
     """`ufunc(*inputs)`, where some inputs are Series."""
     index, *others = [item.index for item in inputs if is_series(item)]
     if not all(map(index.equals, others)):
@@ -116,7 +117,7 @@ class TracedSeries(NDArrayOperatorsMixin, TracedArray):
     __slots__ = ("index",)
     __class__ = property(type)
 
-    def __init__(self, values: TracedArray, index: Any) -> None:
+    def __init__(self, values: TracedArray, index: object) -> None:
         super().__init__(values.view, values.dtype)
         self.index = index
 
@@ -140,7 +141,9 @@ class TracedSeries(NDArrayOperatorsMixin, TracedArray):
     def __contains__(self, _: object) -> NoReturn:
         _refuse("`in`")
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: Operand, **options: Operand
+    ) -> Operand:
         in_place = [target is self for target in options.get("out", ())] == [True]
         if method != "__call__" or len(options) > in_place:
             _refuse(f"this form of np.{ufunc.__name__}")
@@ -153,8 +156,12 @@ class TracedSeries(NDArrayOperatorsMixin, TracedArray):
         return self
 
     def __array_function__(
-        self, function: Callable[..., Any], types: Collection[type], args: Any, kwargs: Any
-    ) -> Any:
+        self,
+        function: Function,
+        types: Collection[type],
+        args: Sequence[Operand],
+        kwargs: dict[str, Operand],
+    ) -> Operand:
         name = function.__name__
         if name in _REDUCTIONS and 0 < len(args) <= 2 and args[0] is self:
             defaults = {"ddof": 0} if name in ("std", "var") else {}

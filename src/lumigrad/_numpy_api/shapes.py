@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import Shape
 from .._core.errors import ArgumentError, ShapeError
+from .._core.typing import Array, ArrayLike, Axis, Function, Operand
 from .array import Traced
-from .axes import as_shape, integers, many_axes, one_axis
+from .axes import Integers, as_shape, integers, many_axes, one_axis
 from .convert import as_array, common_shape, dummy_like, view_of, wrap_view
 from .dispatch import implements
 from .ordering import axes_by_stride
 from .storage import View, order_uses
 
 
-def _resolved(shape: Any, old: Shape) -> Shape:
+def _resolved(shape: Operand, old: Shape) -> Shape:
     wanted, size = integers(shape), math.prod(old)
     known = math.prod(n for n in wanted if n >= 0)
     unknown = sum(n < 0 for n in wanted)
@@ -46,8 +46,13 @@ def _in_order(view: View, order: str | None) -> tuple[View, bool]:
 
 @implements(np.reshape)
 def _reshape(
-    a: Any, shape: Any = None, order: str = "C", *, newshape: Any = None, copy: bool | None = None
-) -> Any:
+    a: ArrayLike,
+    shape: Integers | None = None,
+    order: str = "C",
+    *,
+    newshape: Integers | None = None,
+    copy: bool | None = None,
+) -> Array:
     view = view_of(a)
     shape = _resolved(newshape if shape is None else shape, view.shape)
     view, backwards = _in_order(view, order)
@@ -60,7 +65,7 @@ def _reshape(
 
 
 @implements(np.ravel)
-def _ravel(a: Any, order: str = "C") -> Any:
+def _ravel(a: ArrayLike, order: str = "C") -> Array:
     view, _ = _in_order(view_of(a), order)
     view.cell.flattened = True
     view = view if view.contiguous else View.of(view.read())
@@ -68,7 +73,7 @@ def _ravel(a: Any, order: str = "C") -> Any:
 
 
 @implements(np.transpose)
-def _transpose(a: Any, axes: Any = None) -> Any:
+def _transpose(a: ArrayLike, axes: Integers | None = None) -> Array:
     view = view_of(a)
     if axes is None:
         return wrap_view(_reversed(view), a)
@@ -79,7 +84,7 @@ def _transpose(a: Any, axes: Any = None) -> Any:
 
 
 @implements(np.swapaxes)
-def _swapaxes(a: Any, axis1: int, axis2: int) -> Any:
+def _swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     order = list(range(np.ndim(a)))
     first, second = one_axis(axis1, len(order)), one_axis(axis2, len(order))
     order[first], order[second] = second, first
@@ -87,12 +92,12 @@ def _swapaxes(a: Any, axis1: int, axis2: int) -> Any:
 
 
 @implements(np.matrix_transpose, np.linalg.matrix_transpose)
-def _matrix_transpose(x: Any) -> Any:
+def _matrix_transpose(x: ArrayLike) -> Array:
     return _swapaxes(x, -1, -2)
 
 
 @implements(np.moveaxis)
-def _moveaxis(a: Any, source: Any, destination: Any) -> Any:
+def _moveaxis(a: ArrayLike, source: Integers, destination: Integers) -> Array:
     ndim = np.ndim(a)
     source, destination = many_axes(source, ndim), many_axes(destination, ndim)
     if len(source) != len(destination):
@@ -102,14 +107,14 @@ def _moveaxis(a: Any, source: Any, destination: Any) -> Any:
 
 
 @implements(np.rollaxis)
-def _rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+def _rollaxis(a: Array, axis: int, start: int = 0) -> Array:
     axis = one_axis(axis, a.ndim)
     start = one_axis(start, a.ndim) if start != a.ndim else start
     return _moveaxis(a, axis, start - (axis < start))
 
 
 @implements(np.squeeze)
-def _squeeze(a: Any, axis: Any = None) -> Any:
+def _squeeze(a: ArrayLike, axis: Axis = None) -> Array:
     view = view_of(a)
     units = [i for i, size in enumerate(view.shape) if size == 1]
     if not view.shape and axis in (0, -1):  # NumPy allows these of an array with no axes
@@ -121,15 +126,15 @@ def _squeeze(a: Any, axis: Any = None) -> Any:
 
 
 @implements(np.expand_dims)
-def _expand_dims(a: Any, axis: Any) -> Any:
+def _expand_dims(a: ArrayLike, axis: int | None) -> Array:
     view = view_of(a)
     ndim = len(view.shape) + len(integers(axis))
     axes, sizes = many_axes(axis, ndim), iter(view.shape)
     return wrap_view(view.reshaped(tuple([1 if i in axes else next(sizes) for i in range(ndim)])))
 
 
-def _at_least(function: Any) -> None:
-    def rule(*arrays: Any) -> Any:
+def _at_least(function: Function) -> None:
+    def rule(*arrays: ArrayLike) -> Operand:
         results = [as_array(a).reshape(function(dummy_like(a)).shape) for a in arrays]
         return results[0] if len(results) == 1 else tuple(results)
 
@@ -141,7 +146,7 @@ for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
 
 
 @implements(np.flip)
-def _flip(m: Any, axis: Any = None) -> Any:
+def _flip(m: ArrayLike, axis: Axis = None) -> Array:
     array = as_array(m)
     axes = many_axes(axis, array.ndim)
     return array[tuple(slice(None, None, -1 if i in axes else 1) for i in range(array.ndim))]
@@ -152,14 +157,14 @@ implements(np.fliplr)(lambda m: _flip(m, 1))
 
 
 @implements(np.rot90)
-def _rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+def _rot90(m: Array, k: int = 1, axes: Axis = (0, 1)) -> Array:
     first, second = many_axes(axes, m.ndim)
     flipped = [(), (second,), (first, second), (first,)][k % 4]
     return _swapaxes(_flip(m, flipped), first, second if k % 2 else first)
 
 
 @implements(np.broadcast_to)
-def _broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
+def _broadcast_to(array: ArrayLike, shape: Integers, subok: bool = False) -> Array:
     view, shape = view_of(array), as_shape(shape)
     if common_shape([view.shape, shape], "np.broadcast_to") != shape:
         raise ShapeError(f"np.broadcast_to: cannot broadcast shape {view.shape} to {shape}.")
@@ -167,28 +172,28 @@ def _broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
 
 
 @implements(np.broadcast_arrays)
-def _broadcast_arrays(*args: Any, subok: bool = False) -> Any:
+def _broadcast_arrays(*args: Operand, subok: bool = False) -> tuple[Array, ...]:
     arrays = [as_array(item) for item in args]
     shape = common_shape([array.shape for array in arrays], "np.broadcast_arrays")
     return tuple(a if a.shape == shape else _broadcast_to(a, shape) for a in arrays)
 
 
 @implements(np.shares_memory, np.may_share_memory)
-def _shares_memory(a: Any, b: Any, max_work: Any = None) -> bool:
+def _shares_memory(a: ArrayLike, b: ArrayLike, max_work: object = None) -> bool:
     first, second = view_of(a), view_of(b)
     order_uses.count += 1
     return first.cell is second.cell and np.intersect1d(_offsets(first), _offsets(second)).size > 0
 
 
-def _offsets(view: View) -> Any:
+def _offsets(view: View) -> Operand:
     """Counted in real numbers, since a view may show the parts of a complex array."""
     grid = np.indices(view.shape, sparse=True)
     offsets = view.offset + sum(at * stride for at, stride in zip(grid, view.strides, strict=True))
     return np.add.outer(2 * offsets, [0, 1]) if view.dtype.kind == "c" else offsets
 
 
-def _from_type_alone(function: Any) -> None:
-    def rule(*args: Any, **kwargs: Any) -> Any:
+def _from_type_alone(function: Function) -> None:
+    def rule(*args: Operand, **kwargs: Operand) -> Array:
         return function(*[dummy_like(x) if isinstance(x, Traced) else x for x in args], **kwargs)
 
     implements(function)(rule)

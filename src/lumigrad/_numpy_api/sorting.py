@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from .. import _primitives as P
 from .._core import INT64, Value, full
 from .._core.errors import ArgumentError, ShapeError
+from .._core.typing import Array, ArrayLike, Axis, Operand
 from .axes import kept_shape, reduced_axes
 from .convert import as_array, is_weak, unwrap, wrap
 from .dispatch import implements
@@ -27,15 +26,25 @@ def _sorted(x: Value, axis: int) -> Value:
 
 @implements(np.sort)
 def _sort(
-    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
-) -> Any:
+    a: ArrayLike,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: object = None,
+    *,
+    stable: object = None,
+) -> Array:
     return wrap(_sorted(*value_and_axis(a, axis)))
 
 
 @implements(np.argsort)
 def _argsort(
-    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
-) -> Any:
+    a: ArrayLike,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: object = None,
+    *,
+    stable: object = None,
+) -> Array:
     return wrap(P.argsort(*value_and_axis(a, axis)))
 
 
@@ -52,7 +61,9 @@ def _precedes(x: Value, y: Value) -> Value:
 
 
 @implements(np.searchsorted)
-def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
+def _searchsorted(
+    a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None
+) -> Array:
     table, keys = map(P.stop_gradient, operands(a if sorter is None else as_array(a)[sorter], v))
     if len(table.shape) != 1:
         raise ShapeError(f"np.searchsorted: expected a sorted vector, got shape {table.shape}.")
@@ -69,14 +80,14 @@ def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any
 
 
 @implements(np.digitize)
-def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
+def _digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
     bins, side = as_array(bins), "left" if right else "right"
     if len(bins) > 1 and bins[0] > bins[-1]:
         return len(bins) - _searchsorted(bins[::-1], x, side)
     return _searchsorted(bins, x, side)
 
 
-def _sorted_samples(a: Any, axis: Any, keepdims: bool) -> tuple[Any, tuple[int, ...]]:
+def _sorted_samples(a: ArrayLike, axis: Axis, keepdims: bool) -> tuple[Operand, tuple[int, ...]]:
     """The reduced axes as one, first and sorted; and the shape of one statistic."""
     x = unwrap(a)
     axes = reduced_axes(axis, len(x.shape))
@@ -84,7 +95,7 @@ def _sorted_samples(a: Any, axis: Any, keepdims: bool) -> tuple[Any, tuple[int, 
     return wrap(_sorted(as_rows(x, axes), 0)), shape
 
 
-def _finished(statistic: Any, samples: Any, shape: tuple[int, ...]) -> Any:
+def _finished(statistic: Operand, samples: Operand, shape: tuple[int, ...]) -> Array:
     """The statistic in its final shape, and NaN wherever the sorted samples end in NaN."""
     if samples.dtype.kind in "fc" and len(samples):
         statistic = np.where(np.isnan(samples[-1]), samples[-1], statistic)
@@ -92,7 +103,9 @@ def _finished(statistic: Any, samples: Any, shape: tuple[int, ...]) -> Any:
 
 
 @implements(np.median)
-def _median(a: Any, axis: Any = None, overwrite_input: bool = False, keepdims: bool = False) -> Any:
+def _median(
+    a: ArrayLike, axis: Axis = None, overwrite_input: bool = False, keepdims: bool = False
+) -> Array:
     samples, shape = _sorted_samples(a, axis, keepdims)
     middle = samples[(len(samples) - 1) // 2 : len(samples) // 2 + 1]
     return _finished(middle.mean(0), samples, shape)
@@ -100,8 +113,8 @@ def _median(a: Any, axis: Any = None, overwrite_input: bool = False, keepdims: b
 
 @implements(np.nanmedian)
 def _nanmedian(
-    a: Any, axis: Any = None, overwrite_input: bool = False, keepdims: bool = False
-) -> Any:
+    a: ArrayLike, axis: Axis = None, overwrite_input: bool = False, keepdims: bool = False
+) -> Array:
     samples, shape = _sorted_samples(a, axis, keepdims)
     if len(samples) == 0:
         return _median(a, axis, keepdims=keepdims)
@@ -110,18 +123,18 @@ def _nanmedian(
     return wrap(P.reshape(unwrap(middle.mean(0)), shape))
 
 
-_ROUNDINGS: dict[str, Any] = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
+_ROUNDINGS: dict[str, np.ufunc] = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
 
 
 @implements(np.quantile)
 def _quantile(
-    a: Any,
-    q: Any,
-    axis: Any = None,
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Axis = None,
     overwrite_input: bool = False,
     method: str = "linear",
     keepdims: bool = False,
-) -> Any:
+) -> Array:
     samples, shape = _sorted_samples(a, axis, keepdims)
     if method not in ("linear", "midpoint", *_ROUNDINGS) or len(samples) == 0:
         raise NoRule(f"with the method {method!r} on {len(samples)} samples")
@@ -145,5 +158,5 @@ def _quantile(
 
 
 @implements(np.percentile)
-def _percentile(a: Any, q: Any, *args: Any, **options: Any) -> Any:
+def _percentile(a: Operand, q: Operand, *args: Operand, **options: Operand) -> Array:
     return np.quantile(a, (q if is_weak(q) else as_array(q)) / 100, *args, **options)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import FLOAT64, INT64, full
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._core.typing import Array, ArrayLike, Axis, DTypeLike, Operand
 from .axes import many_axes
 from .convert import as_array, unwrap, wrap
 from .dispatch import implements
@@ -20,8 +20,13 @@ _ZERO_WEIGHTS = P.Failure(DivisionError, "np.average: the weights sum to zero.")
 
 @implements(np.average)
 def _average(
-    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
-) -> Any:
+    a: ArrayLike,
+    axis: Axis = None,
+    weights: ArrayLike | None = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
+) -> Operand:
     x = as_array(a)
     if weights is None:
         mean = x.mean(axis, keepdims=keepdims)
@@ -45,16 +50,16 @@ def _average(
 
 @implements(np.cov)
 def _cov(
-    m: Any,
-    y: Any = None,
+    m: ArrayLike,
+    y: ArrayLike | None = None,
     rowvar: bool = True,
     bias: bool = False,
-    ddof: Any = None,
-    fweights: Any = None,
-    aweights: Any = None,
+    ddof: ArrayLike | None = None,
+    fweights: ArrayLike | None = None,
+    aweights: ArrayLike | None = None,
     *,
-    dtype: Any = None,
-) -> Any:
+    dtype: DTypeLike | None = None,
+) -> Array:
     parts = [as_array(item) for item in (m, y) if item is not None]
     if any(part.ndim > 2 for part in parts):
         raise ShapeError(f"np.cov: expected at most two axes, got {[p.shape for p in parts]}.")
@@ -68,7 +73,7 @@ def _cov(
         counts, trust = (
             1.0 if w is None else as_array(w).astype(FLOAT64) for w in (fweights, aweights)
         )
-        weights: Any = counts * trust
+        weights: Operand = counts * trust
         centred = x - _average(x, 1, weights, keepdims=True)
         weighted = centred * weights
         freedom = weights.sum() - ddof * (weights * trust).sum() / weights.sum()
@@ -76,7 +81,9 @@ def _cov(
 
 
 @implements(np.corrcoef)
-def _corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
+def _corrcoef(
+    x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, *, dtype: DTypeLike | None = None
+) -> Array:
     covariance = _cov(x, y, rowvar, dtype=dtype)
     if covariance.ndim == 0:
         return covariance / covariance
@@ -86,7 +93,7 @@ def _corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) 
 
 
 @implements(np.bincount)
-def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
+def _bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0) -> Array:
     bins = as_array(x)
     if bins.ndim != 1 or bins.dtype.kind not in "biu":
         raise ArgumentTypeError(f"np.bincount: expected integers, got {bins.dtype}{bins.shape}.")

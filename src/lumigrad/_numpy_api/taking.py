@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import INT64, Value
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._core.typing import Array, ArrayLike, Function, Operand
 from .array import TracedOperand
-from .axes import as_shape, one_axis
+from .axes import Integers, as_shape, one_axis
 from .convert import (
+    Casting,
     as_array,
     assign,
     broadcast_together,
@@ -30,7 +32,7 @@ from .reductions import value_and_axis
 from .ufuncs import as_mask
 
 
-def _positions(indices: Any, size: int, mode: str, what: str, axis: int = 0) -> Value:
+def _positions(indices: ArrayLike, size: int, mode: str, what: str, axis: int = 0) -> Value:
     index = unwrap(indices, what)
     if index.dtype.kind not in "biu" and 0 not in index.shape:
         raise ArgumentTypeError(f"{what}: expected integer indices, got {index.dtype}.")
@@ -43,7 +45,7 @@ def _positions(indices: Any, size: int, mode: str, what: str, axis: int = 0) -> 
 
 
 @implements(np.take)
-def _take(a: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Any:
+def _take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, mode: str = "raise") -> Array:
     x, axis = value_and_axis(a, axis)
     index = _positions(indices, x.shape[axis], mode, "np.take", axis)
     taken, count = P.gather(P.move_axis(x, axis, 0), [index]), len(index.shape)
@@ -51,7 +53,9 @@ def _take(a: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Any:
     return wrap(P.transpose(taken, order))
 
 
-def _index_along(shape: tuple[int, ...], indices: Any, axis: int, what: str) -> tuple[Any, ...]:
+def _index_along(
+    shape: tuple[int, ...], indices: ArrayLike, axis: int, what: str
+) -> tuple[Operand, ...]:
     if np.ndim(indices) != len(shape):
         raise ShapeError(
             f"{what}: indices of shape {np.shape(indices)} need as many axes as {shape} has."
@@ -61,12 +65,12 @@ def _index_along(shape: tuple[int, ...], indices: Any, axis: int, what: str) -> 
 
 
 @implements(np.take_along_axis)
-def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+def _take_along_axis(arr: Operand, indices: ArrayLike, axis: int | None = -1) -> Array:
     x, axis = value_and_axis(arr, axis)
     return wrap(x)[_index_along(x.shape, indices, axis, "np.take_along_axis")]
 
 
-def _edit(target: Any, index: Any, source: Any, flat: bool, what: str) -> None:
+def _edit(target: Operand, index: object, source: ArrayLike, flat: bool, what: str) -> None:
     """target[index] = source, for a plain target too."""
     array = as_array(target)
     (array.flat if flat else array)[index] = source
@@ -75,7 +79,7 @@ def _edit(target: Any, index: Any, source: Any, flat: bool, what: str) -> None:
 
 
 @implements(np.put_along_axis)
-def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+def _put_along_axis(arr: Operand, indices: Operand, values: ArrayLike, axis: int | None) -> None:
     what = "np.put_along_axis"
     if axis is not None:
         indices = _index_along(arr.shape, indices, one_axis(axis, arr.ndim), what)
@@ -83,24 +87,26 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 
 
 @implements(np.put)
-def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+def _put(a: Array, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     _edit(a, TracedOperand(_positions(ind, a.size, mode, "np.put")), v, True, "np.put")
 
 
 @implements(np.putmask)
-def _putmask(a: Any, mask: Any, values: Any) -> None:
+def _putmask(a: Array, mask: ArrayLike, values: ArrayLike) -> None:
     repeated = np.resize(as_array(values).astype(a.dtype), a.shape)
     assign(a, np.where(as_array(mask).reshape(a.shape), repeated, a), "np.putmask")
 
 
 @implements(np.place)
-def _place(arr: Any, mask: Any, vals: Any) -> None:
+def _place(arr: Array, mask: ArrayLike, vals: ArrayLike) -> None:
     turns = np.cumsum(as_array(mask).astype(bool)) - 1
     _putmask(arr, mask, np.take(as_array(vals), turns, mode="wrap"))
 
 
 @implements(np.copyto)
-def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+def _copyto(
+    dst: Array, src: ArrayLike, casting: Casting = "same_kind", where: ArrayLike = True
+) -> None:
     source = np.result_type(dummy_like(src), dst.dtype) if is_weak(src) else unwrap(src).dtype
     if not np.can_cast(source, dst.dtype, casting):
         raise ArgumentTypeError(f"np.copyto: cannot cast {source} to {dst.dtype} as {casting!r}.")
@@ -112,7 +118,7 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
 
 
 @implements(np.choose)
-def _choose(a: Any, choices: Any, mode: str = "raise") -> Any:
+def _choose(a: ArrayLike, choices: Sequence[ArrayLike], mode: str = "raise") -> Array:
     options = promote(*choices)
     if mode == "raise":
         index = P.checked_index(unwrap(a), len(options), "np.choose", wrap=False)
@@ -125,16 +131,16 @@ def _choose(a: Any, choices: Any, mode: str = "raise") -> Any:
 
 
 @implements(np.compress)
-def _compress(condition: Any, a: Any, axis: Any = None) -> Any:
+def _compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None) -> Array:
     return _take(a, np.flatnonzero(as_array(condition).astype(bool)), axis)
 
 
 implements(np.extract)(lambda condition, arr: _compress(condition, arr))
 
 
-def _of_nonzero(function: Any) -> None:
+def _of_nonzero(function: Function) -> None:
     # Only which elements are zero matters, so that is all that gets guarded.
-    def rule(a: Any) -> Any:
+    def rule(a: ArrayLike) -> Operand:
         found = function(np.asarray(as_array(a).astype(bool)))
         return tuple(map(as_array, found)) if isinstance(found, tuple) else as_array(found)
 
@@ -146,7 +152,7 @@ for _function in (np.nonzero, np.flatnonzero, np.argwhere):
 
 
 @implements(np.unravel_index)
-def _unravel_index(indices: Any, shape: Any) -> Any:
+def _unravel_index(indices: ArrayLike, shape: Integers) -> tuple[Array, ...]:
     sizes = as_shape(shape)
     index = P.checked_index(unwrap(indices), math.prod(sizes), "np.unravel_index", wrap=False)
     return tuple(
@@ -156,7 +162,9 @@ def _unravel_index(indices: Any, shape: Any) -> Any:
 
 
 @implements(np.apply_along_axis)
-def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+def _apply_along_axis(
+    func1d: Function, axis: int, arr: Array, *args: Operand, **kwargs: Operand
+) -> Array:
     axis = one_axis(axis, arr.ndim)
     lines = np.moveaxis(arr, axis, -1)
     stack = lines.shape[:-1]

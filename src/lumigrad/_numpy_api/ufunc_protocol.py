@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import Value
 from .._core.errors import ArgumentError, BoundsError
+from .._core.typing import DTypeLike, Function, Operand
 from .array import Traced, TracedArray, TracedOperand
 from .axes import one_axis
 from .convert import as_array, assign, real_value, store_result, unwrap, wrap
@@ -23,7 +24,9 @@ from .ufunc_rules import find_rule
 from .ufuncs import apply, apply_with_options, check_target
 
 
-def array_ufunc(self: Traced, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+def array_ufunc(
+    self: Traced, ufunc: np.ufunc, method: str, *inputs: Operand, **options: Operand
+) -> Operand:
     for item in (*inputs, *options.get("out", ())):
         if not isinstance(item, Traced) and wraps_array(type(item)):
             return NotImplemented
@@ -36,7 +39,9 @@ def array_ufunc(self: Traced, ufunc: np.ufunc, method: str, *inputs: Any, **opti
     return ordered_as_numpy(result, getattr(ufunc, method), inputs, options, "order" in options)
 
 
-def _dispatch(ufunc: np.ufunc, method: str, inputs: Any, options: dict[str, Any]) -> Any:
+def _dispatch(
+    ufunc: np.ufunc, method: str, inputs: Sequence[Operand], options: dict[str, Operand]
+) -> Operand:
     if method == "__call__" and ufunc.signature is None:
         return apply_with_options(ufunc, *inputs, **options)
     name = display_name(ufunc) + ("" if method == "__call__" else f".{method}")
@@ -54,18 +59,24 @@ def _dispatch(ufunc: np.ufunc, method: str, inputs: Any, options: dict[str, Any]
         raise_as_ours(error, name)
 
 
-def _fold(ufunc: np.ufunc, method: str, name: str, inputs: Any, options: dict[str, Any]) -> Any:
+def _fold(
+    ufunc: np.ufunc, method: str, name: str, inputs: Sequence[Operand], options: dict[str, Operand]
+) -> Operand:
     (out,) = options.pop("out", (None,))
     if out is not None and options.get("dtype") is None:
         options["dtype"] = np.result_type(out.dtype, unwrap(inputs[0]).dtype)
-    rule: Any = {"reduce": reduce, "accumulate": accumulate, "reduceat": _reduceat}[method]
-    result = wrap(rule(ufunc, unwrap(inputs[0]), *inputs[1:], **options))
+    rules: dict[str, Function] = {"reduce": reduce, "accumulate": accumulate, "reduceat": _reduceat}
+    result = wrap(rules[method](ufunc, unwrap(inputs[0]), *inputs[1:], **options))
     return result if out is None else store_result(out, result, name)
 
 
 def _generalized(
-    ufunc: np.ufunc, *inputs: Any, out: Any = None, dtype: Any = None, **options: Any
-) -> Any:
+    ufunc: np.ufunc,
+    *inputs: Operand,
+    out: Operand = None,
+    dtype: DTypeLike | None = None,
+    **options: Operand,
+) -> Operand:
     casting = options.pop("casting", "same_kind")
     rule = GENERALIZED_UFUNCS.get(ufunc.__name__)
     if rule is None or not set(options) <= ({"axis"} if ufunc is np.vecdot else set()):
@@ -80,13 +91,15 @@ def _generalized(
     return out[0]
 
 
-def _outer(ufunc: np.ufunc, left: Any, right: Any, **options: Any) -> Any:
+def _outer(ufunc: np.ufunc, left: Operand, right: Operand, **options: Operand) -> Operand:
     left, right = unwrap(left), unwrap(right)
     left = P.reshape(left, left.shape + (1,) * len(right.shape))
     return apply_with_options(ufunc, TracedOperand(left), TracedOperand(right), **options)
 
 
-def _reduceat(ufunc: np.ufunc, x: Value, indices: Any, axis: int = 0, dtype: Any = None) -> Value:
+def _reduceat(
+    ufunc: np.ufunc, x: Value, indices: Operand, axis: int = 0, dtype: DTypeLike | None = None
+) -> Value:
     axis = one_axis(axis, len(x.shape))
     size = x.shape[axis]
     starts = [int(start) for start in real_value(indices, "the indices of reduceat")]
@@ -101,7 +114,7 @@ def _reduceat(ufunc: np.ufunc, x: Value, indices: Any, axis: int = 0, dtype: Any
     return P.stack([reduce(ufunc, segment, axis, dtype) for segment in segments], axis)
 
 
-def _at(ufunc: np.ufunc, target: Any, index: Any, *operands: Any) -> None:
+def _at(ufunc: np.ufunc, target: Operand, index: object, *operands: Operand) -> None:
     if len(operands) != ufunc.nin - 1:
         raise ArgumentError(f"at: {ufunc.__name__} takes {ufunc.nin} operands.")
     array = target if isinstance(target, TracedArray) else as_array(target)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import BOOL, Shape, Value, full
 from .._core.errors import ArgumentError
+from .._core.typing import ArrayLike, Axis, DTypeLike
 from .axes import kept_shape, one_axis, reduced_axes
 from .convert import converted, fitted
 from .ufunc_rules import NUMPY_RULES, UfuncRule, find_rule, is_infinite
@@ -39,7 +39,7 @@ def primitive_operation(ufunc: np.ufunc, dtype: np.dtype) -> str | None:
 
 
 @lru_cache(maxsize=1024)
-def _accumulator(ufunc: np.ufunc, source: np.dtype, requested: Any) -> np.dtype:
+def _accumulator(ufunc: np.ufunc, source: np.dtype, requested: np.dtype | None) -> np.dtype:
     return ufunc.reduce(np.ones(1, source), dtype=requested, keepdims=True).dtype
 
 
@@ -52,14 +52,14 @@ def _rule(ufunc: np.ufunc) -> UfuncRule:
 def reduce(
     ufunc: np.ufunc,
     x: Value,
-    axis: Any = 0,
-    dtype: Any = None,
+    axis: Axis = 0,
+    dtype: DTypeLike | None = None,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
+    initial: ArrayLike | None = None,
+    where: ArrayLike = True,
 ) -> Value:
     name, axes = ufunc.__name__, reduced_axes(axis, len(x.shape))
-    x = P.cast(x, _accumulator(ufunc, x.dtype, dtype))
+    x = P.cast(x, _accumulator(ufunc, x.dtype, None if dtype is None else np.dtype(dtype)))
     count = math.prod(x.shape[axis] for axis in axes)
     if initial is None and ufunc.identity is None and (count == 0 or where is not True):
         problem = "zero-size array" if where is True else "where= given"
@@ -120,9 +120,9 @@ def _log_sum_exp(x: Value) -> Value:
     return P.reshape(P.add(highest, P.log1p(excess)), (1, *x.shape[1:]))
 
 
-def accumulate(ufunc: np.ufunc, x: Value, axis: Any = 0, dtype: Any = None) -> Value:
+def accumulate(ufunc: np.ufunc, x: Value, axis: int = 0, dtype: DTypeLike | None = None) -> Value:
     axis = one_axis(axis, len(x.shape))
-    x = P.cast(x, _accumulator(ufunc, x.dtype, dtype))
+    x = P.cast(x, _accumulator(ufunc, x.dtype, None if dtype is None else np.dtype(dtype)))
     operation, size = primitive_operation(ufunc, x.dtype), x.shape[axis]
     if size < 2:
         return x

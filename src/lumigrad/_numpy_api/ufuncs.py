@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from enum import Enum
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -25,9 +25,10 @@ from .._core import (
 )
 from .._core.diagnosis import Untraceable
 from .._core.errors import ArgumentTypeError, ShapeError
+from .._core.typing import ArrayLike, DTypeLike, Operand
 from .._primitives.transcendental import inverse_power
 from .array import Traced, TracedArray, TracedOperand
-from .convert import assign, common_shape, converted, unwrap, wrap
+from .convert import Casting, assign, common_shape, converted, unwrap, wrap
 from .dispatch import display_name, on_real_values
 from .errors import raise_as_ours
 from .foreign import require_plain
@@ -55,6 +56,10 @@ _PYTHON_KINDS: dict[type, Any] = {bool: BOOL} | {kind.value: kind for kind in _W
 _WEAK_KINDS = {"b": BOOL, "i": _Weak.INTEGER, "f": _Weak.FLOAT, "c": _Weak.COMPLEX}
 
 
+# The `signature=` of a ufunc: a dtype or None for each input and output, or a string.
+Signature: TypeAlias = Any
+
+
 class UfuncLoop(NamedTuple):
     """How a ufunc runs on operands of given dtypes. `rule` is None if only NumPy can run it."""
 
@@ -66,7 +71,10 @@ class UfuncLoop(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def find_loop(
-    ufunc: np.ufunc, kinds: tuple[Any, ...], signature: Any = None, casting: Any = "same_kind"
+    ufunc: np.ufunc,
+    kinds: tuple[Operand, ...],
+    signature: Signature = None,
+    casting: Casting = "same_kind",
 ) -> UfuncLoop:
     name = display_name(ufunc)
     given = [kind.value if type(kind) is _Weak else kind for kind in kinds]
@@ -84,7 +92,9 @@ def find_loop(
     return UfuncLoop(name, rule, dtypes[: ufunc.nin], dtypes[ufunc.nin :])
 
 
-def _classified(ufunc: np.ufunc, inputs: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
+def _classified(
+    ufunc: np.ufunc, inputs: Sequence[Operand]
+) -> tuple[list[Operand], tuple[Operand, ...]]:
     """The operands as Python numbers and traced objects, and what each is to promotion."""
     operands, kinds = [], []
     for item in inputs:
@@ -99,14 +109,14 @@ def _classified(ufunc: np.ufunc, inputs: Sequence[Any]) -> tuple[list[Any], tupl
     return operands, tuple(kinds)
 
 
-def _known_number(item: Any) -> Any:
+def _known_number(item: object) -> Operand:
     """The number that a scalar operand is in every run, if there is one."""
     if not isinstance(item, Traced):
         return item
     return None if item.shape or isinstance(item.value, Tracer) else item.value.item()
 
 
-def _constant_power(base: Any, exponent: Any, loop: UfuncLoop) -> Value | None:
+def _constant_power(base: Operand, exponent: Operand, loop: UfuncLoop) -> Value | None:
     number, dtype = _known_number(exponent), loop.outputs[0]
     if number is None or number.imag or not abs(number) <= _LARGEST_UNROLLED_EXPONENT:
         return None
@@ -119,7 +129,7 @@ def _constant_power(base: Any, exponent: Any, loop: UfuncLoop) -> Value | None:
     return None
 
 
-def _run(ufunc: np.ufunc, loop: UfuncLoop, operands: list[Any]) -> Any:
+def _run(ufunc: np.ufunc, loop: UfuncLoop, operands: list[Operand]) -> Value:
     if ufunc is np.power or ufunc is np.float_power:
         result = _constant_power(operands[0], operands[1], loop)
         if result is not None:
@@ -138,7 +148,7 @@ def _run(ufunc: np.ufunc, loop: UfuncLoop, operands: list[Any]) -> Any:
     return loop.rule(*values)
 
 
-def _compared_with_large(ufunc: np.ufunc, operands: list[Any], position: int) -> Value:
+def _compared_with_large(ufunc: np.ufunc, operands: list[Operand], position: int) -> Value:
     number, other = operands[position], operands[1 - position]
     if 0 < number < 2**64:
         operands[position] = np.uint64(number)
@@ -147,7 +157,7 @@ def _compared_with_large(ufunc: np.ufunc, operands: list[Any], position: int) ->
     return full(other.shape, ufunc(*operands), BOOL)
 
 
-def apply(ufunc: np.ufunc, *inputs: Any) -> Any:
+def apply(ufunc: np.ufunc, *inputs: Operand) -> Operand:
     """`ufunc(*inputs)`"""
     try:
         operands, kinds = _classified(ufunc, inputs)
@@ -175,15 +185,15 @@ def _detail(loop: UfuncLoop) -> str:
 
 def apply_with_options(
     ufunc: np.ufunc,
-    *inputs: Any,
-    out: tuple[Any, ...] | None = None,
-    where: Any = True,
-    dtype: Any = None,
-    signature: Any = None,
-    casting: Any = "same_kind",
+    *inputs: Operand,
+    out: tuple[Operand, ...] | None = None,
+    where: ArrayLike = True,
+    dtype: DTypeLike | None = None,
+    signature: Signature = None,
+    casting: Casting = "same_kind",
     order: str = "K",
     subok: bool = True,
-) -> Any:
+) -> Operand:
     operands, kinds = _classified(ufunc, inputs)
     if dtype is not None:
         signature = (*[None] * ufunc.nin, *[np.dtype(dtype)] * ufunc.nout)
@@ -208,14 +218,16 @@ def apply_with_options(
     return delivered[0] if ufunc.nout == 1 else tuple(delivered)
 
 
-def as_mask(where: Any, what: str) -> Value:
+def as_mask(where: ArrayLike, what: str) -> Value:
     mask = unwrap(where, what)
     if mask.dtype != BOOL:
         raise ArgumentTypeError(f"{what}: expected a boolean where=, got {mask.dtype}.")
     return mask
 
 
-def check_target(target: Any, shape: Shape, dtype: np.dtype, casting: Any, what: str) -> None:
+def check_target(
+    target: Operand, shape: Shape, dtype: np.dtype, casting: Casting, what: str
+) -> None:
     if not isinstance(target, TracedArray | np.ndarray):
         raise ArgumentTypeError(f"{what}: expected an array as out=, got {type(target).__name__}.")
     if target.shape != shape:
@@ -230,7 +242,7 @@ def check_target(target: Any, shape: Shape, dtype: np.dtype, casting: Any, what:
         )
 
 
-def _deliver(target: Any, value: Value, mask: Value | None, what: str) -> Any:
+def _deliver(target: Operand, value: Value, mask: Value | None, what: str) -> Operand:
     if mask is not None:
         # Without `out`, NumPy leaves the other elements uninitialised.
         kept = zeros(value) if target is None else unwrap(target)

@@ -1,10 +1,11 @@
 """Conditions that are tested whenever the program runs: errors and guards."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
-from .._core import Primitive, Tracer, Value, active
+import numpy as np
+
+from .._core import Primitive, Results, Tracer, Value, active
 from .._core.tracebacks import Line, traceback_through
 from .elementwise import equal, invert, select
 from .reductions import first_position, positions, reduce_max, reduce_min
@@ -21,10 +22,10 @@ class Failure:
     # Where the user's code recorded the check. A replay runs none of it, yet its error shows these.
     lines: tuple[Line, ...] = field(default=(), kw_only=True, repr=False)
 
-    def __call__(self, *details: Any) -> Exception:
+    def __call__(self, *details: Value) -> Exception:
         return self.kind(self.text(*details)).with_traceback(traceback_through(self.lines))
 
-    def text(self, *details: Any) -> str:
+    def text(self, *details: Value) -> str:
         return self.message.format(*details)
 
     def __str__(self) -> str:
@@ -40,13 +41,21 @@ def check(holds: Value, failure: Callable[..., BaseException], *details: Value) 
         check_p.bind(holds, *details, failure=failure)
 
 
-def _evaluate(holds: Any, *details: Any, failure: Callable[..., BaseException]) -> list[Any]:
+def _evaluate(
+    holds: np.ndarray, *details: np.ndarray, failure: Callable[..., BaseException]
+) -> list[Value]:
     if not holds:
         raise failure(*(detail[()] for detail in details))
     return []
 
 
-def _batch(_: Primitive, values: Any, batched: Any, *, failure: Any) -> Any:
+def _batch(
+    _: Primitive,
+    values: Sequence[Value],
+    batched: Sequence[bool],
+    *,
+    failure: Callable[..., BaseException],
+) -> Results:
     """Check the whole batch at once, and report the details of its first member that fails."""
     holds, *details = with_batch(values, batched)
     first = first_position(invert(holds), 0)

@@ -1,13 +1,13 @@
 """The one product of two arrays, which covers matmul, dot, outer and einsum."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from .._core import ArrayType, Linear, Primitive, Value, type_of
+from .._core import ArrayType, Linear, Primitive, Results, Tangents, Typed, Value, type_of
 from .._core.errors import GraphError
 from .accumulation import accumulator
 from .elementwise import add_tangents
@@ -28,10 +28,14 @@ class Labels(NamedTuple):
 
 
 def contract(
-    left: Value, right: Value, on_left: Sequence[Any], on_right: Sequence[Any], out: Sequence[Any]
+    left: Value,
+    right: Value,
+    on_left: Sequence[Hashable],
+    on_right: Sequence[Hashable],
+    out: Sequence[Hashable],
 ) -> Value:
     """Multiply, and sum over the labels that `out` lacks: contract(a, b, "ik", "kj", "ij")."""
-    numbers: dict[Any, int] = {}
+    numbers: dict[Hashable, int] = {}
     parts = [
         tuple(numbers.setdefault(label, len(numbers)) for label in part)
         for part in (on_left, on_right, out)
@@ -39,7 +43,7 @@ def contract(
     return contract_p.bind(left, right, labels=Labels(*parts))
 
 
-def label_sizes(left: Any, right: Any, labels: Labels) -> dict[int, int]:
+def label_sizes(left: Typed, right: Typed, labels: Labels) -> dict[int, int]:
     return dict(zip(labels.left + labels.right, left.shape + right.shape, strict=True))
 
 
@@ -109,18 +113,22 @@ def _evaluate(left: np.ndarray, right: np.ndarray, *, labels: Labels) -> np.ndar
     return product.reshape(shapes[2]).transpose(orders[2])
 
 
-def _transpose(cotangent: Value, left: Any, right: Any, *, labels: Labels) -> list[Value]:
+def _transpose(cotangent: Value, left: Value, right: Value, *, labels: Labels) -> list[Value]:
     if isinstance(left, Linear):
         return [contract(cotangent, right, labels.result, labels.right, labels.left), None]
     return [None, contract(left, cotangent, labels.left, labels.result, labels.right)]
 
 
-def _batch(_: Primitive, values: Any, batched: Any, *, labels: Labels) -> Value:
+def _batch(
+    _: Primitive, values: Sequence[Value], batched: Sequence[bool], *, labels: Labels
+) -> Value:
     parts = [(-1, *p) if flag else p for p, flag in zip(labels, (*batched, True), strict=True)]
     return contract(values[0], values[1], *parts)
 
 
-def bilinear(primitive: Primitive, primals: Any, tangents: Any, **params: Any) -> Any:
+def bilinear(
+    primitive: Primitive, primals: Sequence[Value], tangents: Tangents, **params: object
+) -> tuple[Results, Results]:
     """The JVP of a primitive that is linear in each of its two operands."""
     (left, right), (left_tangent, right_tangent) = primals, tangents
     return primitive.bind(left, right, **params), add_tangents(

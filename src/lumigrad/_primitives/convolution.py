@@ -5,8 +5,9 @@ two of those roles and gives the third, so the set is closed under differentiati
 """
 
 import math
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._core import ArrayType, Linear, Primitive, Shape, Value, full
 from .._core.errors import GraphError
@@ -38,7 +39,7 @@ class Sliding(NamedTuple):
     def counts(self) -> Shape:
         return self.window.counts(self.padded_lengths)
 
-    def windows(self, x: Value, fill: Any = 0) -> Value:
+    def windows(self, x: Value, fill: Value = 0) -> Value:
         """(..., *lengths) -> (..., *counts, *window.size)"""
         leading = ((0, 0),) * (len(x.shape) - len(self.lengths))
         return unfold(pad(x, leading + self.padding, fill), self.window)
@@ -118,7 +119,9 @@ def _expand(result: str, *values: Value, sliding: Sliding, groups: int) -> Value
     return reshape(product, _shape(result, sizes, sliding))
 
 
-def _transpose(result: str, cotangent: Value, *operands: Any, **params: Any) -> list[Value | None]:
+def _transpose(
+    result: str, cotangent: Value, *operands: Value, **params: object
+) -> list[Value | None]:
     known = {**dict(zip(_operand_roles(result), operands, strict=True)), result: cotangent}
     return [
         _BY_RESULT[role].bind(*[known[other] for other in _operand_roles(role)], **params)
@@ -129,7 +132,13 @@ def _transpose(result: str, cotangent: Value, *operands: Any, **params: Any) -> 
 
 
 def _batch(
-    result: str, primitive: Primitive, values: Any, batched: Any, *, sliding: Sliding, groups: int
+    result: str,
+    primitive: Primitive,
+    values: Sequence[Value],
+    batched: Sequence[bool],
+    *,
+    sliding: Sliding,
+    groups: int,
 ) -> Value:
     """The batch joins the groups if both operands have it. Otherwise it joins the axis that the
     batched operand shares with the result."""

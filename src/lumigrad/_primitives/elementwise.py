@@ -11,10 +11,21 @@ from typing import Any
 import numpy as np
 from numpy.exceptions import ComplexWarning
 
-from .._core import BOOL, ArrayType, Linear, Primitive, Shape, Value, full, is_differentiable
+from .._core import (
+    BOOL,
+    ArrayType,
+    Linear,
+    Primitive,
+    Shape,
+    Tangents,
+    Value,
+    full,
+    is_differentiable,
+)
 from .._core.errors import GraphError, TraceError
 from .._core.primitive import AxisLabels
 from .._core.tracebacks import warn
+from .._core.typing import DTypeLike
 from .rules import from_tangent, instantiate, no_derivative
 from .shapes import with_batch
 
@@ -24,20 +35,22 @@ _NUMBERS = (int, float, bool, complex)
 class Elementwise(Primitive):
     """A primitive that can be called, with Python numbers among its operands."""
 
-    def __call__(self, *operands: Any, **params: Any) -> Value:
+    def __call__(self, *operands: Value, **params: object) -> Value:
         for operand in operands:
             if type(operand) in _NUMBERS:
                 return self.bind(*_filled(operands), **params)
         return self.bind(*operands, **params)
 
 
-def _filled(operands: tuple[Any, ...]) -> list[Value]:
+def _filled(operands: tuple[Value, ...]) -> list[Value]:
     """The operands, with each Python number as a constant of the others' shape and dtype."""
     like = next(operand for operand in operands if type(operand) not in _NUMBERS)
     return [full(like.shape, x, like.dtype) if type(x) in _NUMBERS else x for x in operands]
 
 
-def _batch(primitive: Primitive, values: Any, batched: Any, **params: Any) -> Value:
+def _batch(
+    primitive: Primitive, values: Sequence[Value], batched: Sequence[bool], **params: object
+) -> Value:
     return primitive.bind(*with_batch(values, batched), **params)
 
 
@@ -48,7 +61,7 @@ def same_labels(operands: Sequence[Shape], result: Shape, **params: object) -> l
 
 def define_elementwise(
     name: str,
-    evaluate: Callable[..., Any],
+    evaluate: Callable[..., np.ndarray],
     *partials: Callable[..., Value] | None,
     dtype: np.dtype | None = None,
     **fields: Any,
@@ -60,12 +73,14 @@ def define_elementwise(
     the result's, if that is not the operands'. `fields` are any further fields of the record.
     """
 
-    def infer(*types: ArrayType, **params: Any) -> ArrayType:
+    def infer(*types: ArrayType, **params: object) -> ArrayType:
         if types.count(types[0]) != len(types):
             raise GraphError(f"{name}: operands differ: {', '.join(map(str, types))}")
         return types[0] if dtype is None else ArrayType(types[0].shape, dtype)
 
-    def tangent(result: Value, primals: Any, tangents: Any, **params: Any) -> Value:
+    def tangent(
+        result: Value, primals: Sequence[Value], tangents: Tangents, **params: object
+    ) -> Value:
         total = None
         for partial, t in zip(partials, tangents, strict=True):
             if t is not None and partial is not None:
@@ -87,25 +102,25 @@ def _same(t: Value, *_: Value) -> Value:
     return t
 
 
-def _if_linear(operand: Any, cotangent: Callable[[], Value]) -> Value | None:
+def _if_linear(operand: Value, cotangent: Callable[[], Value]) -> Value | None:
     return cotangent() if isinstance(operand, Linear) else None
 
 
-def _subtract_tangent(result: Value, primals: Any, tangents: Any) -> Value:
+def _subtract_tangent(result: Value, primals: Sequence[Value], tangents: Tangents) -> Value:
     left, right = tangents
     if right is None:
         return left
     return negative(right) if left is None else subtract(left, right)
 
 
-def _multiply_tangent(result: Value, primals: Any, tangents: Any) -> Value:
+def _multiply_tangent(result: Value, primals: Sequence[Value], tangents: Tangents) -> Value:
     (x, y), (dx, dy) = primals, tangents
     return add_tangents(
         None if dx is None else multiply(dx, y), None if dy is None else multiply(x, dy)
     )
 
 
-def _multiply_transpose(cotangent: Value, x: Any, y: Any) -> list[Value | None]:
+def _multiply_transpose(cotangent: Value, x: Value, y: Value) -> list[Value | None]:
     if isinstance(x, Linear) and isinstance(y, Linear):
         raise GraphError("multiply: a tangent rule multiplied two tangents, which is not linear")
     return [
@@ -212,7 +227,7 @@ maximum = define_elementwise("maximum", np.maximum, *_EXTREME, cheap=True)
 minimum = define_elementwise("minimum", np.minimum, *_EXTREME, cheap=True)
 
 
-def select(condition: Value, chosen: Any, otherwise: Any) -> Value:
+def select(condition: Value, chosen: Value, otherwise: Value) -> Value:
     """np.where. One of the two choices may be a Python number."""
     return select_p.bind(condition, *_filled((chosen, otherwise)))
 
@@ -254,7 +269,7 @@ select_p = define_elementwise(
 )
 
 
-def cast(x: Value, dtype: Any) -> Value:
+def cast(x: Value, dtype: DTypeLike) -> Value:
     dtype = np.dtype(dtype)
     if x.dtype.kind == "c" and dtype.kind in "iuf":
         warn("Casting complex values to real discards the imaginary part", ComplexWarning)

@@ -1,7 +1,5 @@
 """An identity that raises in the backward pass if its cotangent is not finite."""
 
-from typing import Any
-
 from .._core import ArrayType, Primitive, Value
 from .checks import Failure, check
 from .elementwise import is_finite
@@ -22,7 +20,7 @@ def _identity(x: Value, *, failure: Failure) -> Value:
     return x
 
 
-def _transpose(cotangent: Value, x: Any, *, failure: Failure) -> list[Value]:
+def _transpose(cotangent: Value, x: Value, *, failure: Failure) -> list[Value]:
     check(all_finite(cotangent), failure)
     return [cotangent]
 

@@ -2,11 +2,20 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
-from .._core import ArrayType, Graph, Primitive, Tracer, Value, active, active_tape
+from .._core import (
+    ArrayType,
+    Graph,
+    Primitive,
+    PrimitiveParams,
+    Results,
+    Tracer,
+    Value,
+    active,
+    active_tape,
+)
 from .._core.errors import TraceError
 from .dependence import by_leading_axes
 from .rules import batch_size
@@ -23,7 +32,9 @@ def host_call(
     return bind_every_time(host_call_p, operands, params)
 
 
-def bind_every_time(primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
+def bind_every_time(
+    primitive: Primitive, values: Sequence[Value], params: PrimitiveParams
+) -> Results:
     """`bind`, except that a tape keeps a host call even if all its operands are constants."""
     tape = active_tape()
     if tape is None or active.body is not None or any(isinstance(v, Tracer) for v in values):
@@ -46,19 +57,29 @@ def untraced() -> Iterator[None]:
         active.levels, active.body = saved
 
 
-def _evaluate(*arrays: Any, function: HostFunction, types: Any, name: str) -> list[np.ndarray]:
+def _evaluate(
+    *arrays: np.ndarray, function: HostFunction, types: Sequence[ArrayType], name: str
+) -> list[np.ndarray]:
     with untraced():
         return list(function(*arrays))
 
 
-def _jvp(*_: Any, name: str, **params: Any) -> Any:
+def _jvp(*_: object, name: str, **params: object) -> tuple[Results, Results]:
     raise TraceError(
         f"{name}: an opaque function gives first derivatives only, since its rules cannot be "
         "differentiated. For higher orders, write the rules in NumPy and drop opaque=True."
     )
 
 
-def _batch(_: Primitive, values: Any, batched: Any, *, function: Any, types: Any, name: str) -> Any:
+def _batch(
+    _: Primitive,
+    values: Sequence[Value],
+    batched: Sequence[bool],
+    *,
+    function: HostFunction,
+    types: Sequence[ArrayType],
+    name: str,
+) -> Results:
     size = batch_size(values, batched)
     stacked = [ArrayType((size, *like.shape), like.dtype) for like in types]
 

@@ -7,7 +7,7 @@ fail: an index out of range is clamped. `checked_index` is what raises.
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from .._core import (
     Linear,
     Primitive,
     Shape,
+    Tangents,
     Tracer,
     Value,
     compact,
@@ -57,7 +58,7 @@ class IndexedCotangent(NamedTuple):
 class _OutOfBounds(Failure):
     size: int
 
-    def text(self, *details: Any) -> str:
+    def text(self, *details: Value) -> str:
         lowest, highest = details
         return super().text(highest if highest >= self.size else lowest)
 
@@ -98,7 +99,7 @@ def _gather_type(x: ArrayType, *indices: ArrayType) -> ArrayType:
     return ArrayType(indices[0].shape + x.shape[len(indices) :], x.dtype)
 
 
-def _gather_batch(_: Primitive, values: Any, batched: Any) -> Value:
+def _gather_batch(_: Primitive, values: Sequence[Value], batched: Sequence[bool]) -> Value:
     x, *indices = values
     if not any(batched[1:]):
         return move_axis(gather(move_axis(x, 0, len(indices)), indices), len(indices[0].shape), 0)
@@ -153,7 +154,9 @@ def scatter(operation: str, x: Value, updates: Value, indices: Sequence[Value]) 
     return scatter_p.bind(x, updates, *indices, operation=operation)
 
 
-def _scatter_evaluate(x: np.ndarray, updates: np.ndarray, *indices: Any, operation: str) -> Any:
+def _scatter_evaluate(
+    x: np.ndarray, updates: np.ndarray, *indices: np.ndarray, operation: str
+) -> np.ndarray:
     result = np.array(x, order="C")
     if result.size == 0:
         return result
@@ -167,13 +170,17 @@ def _scatter_evaluate(x: np.ndarray, updates: np.ndarray, *indices: Any, operati
     return result
 
 
-def _scatter_type(x: ArrayType, updates: ArrayType, *indices: ArrayType, operation: str) -> Any:
+def _scatter_type(
+    x: ArrayType, updates: ArrayType, *indices: ArrayType, operation: str
+) -> ArrayType:
     if _gather_type(x, *indices) != updates:
         raise GraphError(f"scatter: {updates} does not fit {x} at {indices[0]}")
     return x
 
 
-def _scatter_tangent(result: Value, primals: Any, tangents: Any, *, operation: str) -> Value:
+def _scatter_tangent(
+    result: Value, primals: Sequence[Value], tangents: Tangents, *, operation: str
+) -> Value:
     x, updates, *indices = primals
     x_tangent, updates_tangent = instantiate(tangents[0], x), instantiate(tangents[1], updates)
     if operation == "add" and tangents[1] is None:
@@ -196,7 +203,9 @@ def _spread(mask: Value, shape: Shape) -> Value:
     return broadcast(mask, shape, range(len(mask.shape), len(shape)))
 
 
-def _product_tangent(x: Value, updates: Value, indices: Any, x_tangent: Any, tangent: Any) -> Value:
+def _product_tangent(
+    x: Value, updates: Value, indices: Sequence[Value], x_tangent: Value, tangent: Value
+) -> Value:
     """The tangent of a scatter that multiplies. A slot is an element of `x`, and its factors are
     the updates that land on it."""
     ones = full(x.shape, 1, x.dtype)
@@ -229,7 +238,9 @@ def _product_tangent(x: Value, updates: Value, indices: Any, x_tangent: Any, tan
     return add_tangents(by_x, scatter("add", zeros(x), multiply(tangent, others), indices))
 
 
-def _without_later_zero(updates: Value, later: Value, indices: Any, aside: Any, rest: Any) -> Value:
+def _without_later_zero(
+    updates: Value, later: Value, indices: Sequence[Value], aside: Value, rest: Value
+) -> Value:
     """The product of a slot's other factors, for a zero that is not the slot's first. It is zero,
     and has a slope only where the slot has exactly two zeros."""
     counts = scatter("add", zeros(rest), cast(later, rest.dtype), indices)
@@ -237,8 +248,8 @@ def _without_later_zero(updates: Value, later: Value, indices: Any, aside: Any, 
 
 
 def _scatter_transpose(
-    cotangent: Value, x: Any, updates: Any, *indices: Any, operation: str
-) -> Any:
+    cotangent: Value, x: Value, updates: Value, *indices: Value, operation: str
+) -> Tangents:
     of_x = of_updates = None
     # The read comes first, so that an executor can then clear the slots in place.
     if isinstance(updates, Linear):
@@ -256,7 +267,9 @@ def _scatter_transpose(
     return [of_x, of_updates, *[None] * len(indices)]
 
 
-def _scatter_batch(_: Primitive, values: Any, batched: Any, *, operation: str) -> Value:
+def _scatter_batch(
+    _: Primitive, values: list[Value], batched: Sequence[bool], *, operation: str
+) -> Value:
     x, updates, *indices = with_batch(values, batched)
     if any(batched[2:]):
         return scatter(operation, x, updates, [positions(indices[0].shape, 0), *indices])

@@ -2,12 +2,11 @@
 where a reduction's is shared among ties."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .._core import ArrayType, Primitive, Shape, Value, device_of
+from .._core import ArrayType, Primitive, Shape, Tangents, Value, device_of
 from .._core.errors import GraphError
 from .._core.primitive import TypeRule, ValueRule
 from .convolution import Sliding
@@ -69,7 +68,9 @@ def _spread(x: Value, c: Value, *, sliding: Sliding) -> Value:
     return sliding.overlaid(select(is_first, spread, 0))
 
 
-def _tangent(result: Value, primals: Any, tangents: Any, *, sliding: Sliding) -> Value:
+def _tangent(
+    result: Value, primals: Sequence[Value], tangents: Tangents, *, sliding: Sliding
+) -> Value:
     (x,), (t,) = primals, tangents
     if device_of(x) is None:
         return _select(x, t, sliding=sliding, result=result)
@@ -91,7 +92,9 @@ def _define_linear_in_second(
 ) -> Primitive:
     """A primitive of `x` and a second operand, in which it is linear."""
 
-    def tangent(result: Value, primals: Any, tangents: Any, **params: Any) -> Value:
+    def tangent(
+        result: Value, primals: Sequence[Value], tangents: Tangents, **params: object
+    ) -> Value:
         return None if tangents[1] is None else primitive.bind(primals[0], tangents[1], **params)
 
     primitive = Primitive(

@@ -1,7 +1,5 @@
 """Counter-based random bits: Threefry-2x32 with 20 rounds (Salmon et al., 2011)."""
 
-from typing import Any
-
 import numpy as np
 
 from .elementwise import define_elementwise
@@ -10,7 +8,9 @@ ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 KEY_PARITY = 0x1BD11BDA
 
 
-def _evaluate(first_key: Any, second_key: Any, low: Any, high: Any) -> np.ndarray:
+def _evaluate(
+    first_key: np.ndarray, second_key: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
     # With an axis, NumPy wraps around silently; its scalars would warn.
     keys = [np.atleast_1d(first_key), np.atleast_1d(second_key)]
     keys.append(keys[0] ^ keys[1] ^ np.uint32(KEY_PARITY))

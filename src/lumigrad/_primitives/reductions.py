@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from .._core import INT64, ArrayType, Linear, Primitive, Shape, Value, compact
+from .._core import INT64, ArrayType, Linear, Primitive, Shape, Tangents, Value, compact
+from .._core.typing import DTypeLike, Scalar
 from .accumulation import accumulator
 from .elementwise import (
     add,
@@ -28,12 +28,14 @@ def attains(x: Value, extreme: Value) -> Value:
     return bitwise_or(equal(x, extreme), is_nan(x)) if x.dtype.kind in "fc" else equal(x, extreme)
 
 
-def positions(shape: Shape, axis: int, dtype: Any = INT64) -> np.ndarray:
+def positions(shape: Shape, axis: int, dtype: DTypeLike = INT64) -> np.ndarray:
     """A constant of `shape` that counts along `axis`."""
     return broadcast(np.arange(shape[axis], dtype=dtype), shape, without(range(len(shape)), [axis]))
 
 
-def _extreme_tangent(result: Value, primals: Any, tangents: Any, *, axes: Shape) -> Value:
+def _extreme_tangent(
+    result: Value, primals: Sequence[Value], tangents: Tangents, *, axes: Shape
+) -> Value:
     (x,), (t,) = primals, tangents
     chosen = attains(x, broadcast(result, x.shape, axes))
     return divide(reduce_sum(select(chosen, t, 0), axes), reduce_sum(cast(chosen, x.dtype), axes))
@@ -43,14 +45,16 @@ reduce_max_p = reduction("reduce_max", np.maximum, jvp=from_tangent(_extreme_tan
 reduce_min_p = reduction("reduce_min", np.minimum, jvp=from_tangent(_extreme_tangent))
 
 
-def _shifted_along(x: Value, axis: int, distance: int, fill: Any) -> Value:
+def _shifted_along(x: Value, axis: int, distance: int, fill: Scalar) -> Value:
     size = x.shape[axis]
     kept = max(size - distance, 0)
     widths = [(size - kept, 0) if i == axis else (0, 0) for i in range(len(x.shape))]
     return pad(take_range(x, axis, 0, kept), widths, fill)
 
 
-def _product_tangent(result: Value, primals: Any, tangents: Any, *, axes: Shape) -> Value:
+def _product_tangent(
+    result: Value, primals: Sequence[Value], tangents: Tangents, *, axes: Shape
+) -> Value:
     # The product of all the others, from two running products: no division, so zeros are exact.
     (x,), (t,) = primals, tangents
     order = (*without(range(len(x.shape)), axes), *axes)
@@ -93,12 +97,13 @@ def cumulative(operation: str, x: Value, axis: int) -> Value:
     return cumulative_p.bind(x, operation=operation, axis=axis)
 
 
-def _cumulative_jvp(primitive: Primitive, primals: Any, tangents: Any, **params: Any) -> Any:
-    operation, axis = params["operation"], params["axis"]
+def _cumulative_jvp(
+    primitive: Primitive, primals: Sequence[Value], tangents: Tangents, *, operation: str, axis: int
+) -> tuple[Value, Value]:
     if operation == "add":
-        return linear(primitive, primals, tangents, **params)
+        return linear(primitive, primals, tangents, operation=operation, axis=axis)
     (x,), (t,) = primals, tangents
-    result = primitive.bind(x, **params)
+    result = cumulative(operation, x, axis)
     if operation == "multiply":
         return result, _linear_recurrence(x, multiply(t, _shifted_along(result, axis, 1, 1)), axis)
     # Ties share the derivative, so total the tied tangents since the extreme last changed.
@@ -124,7 +129,12 @@ def _linear_recurrence(factor: Value, term: Value, axis: int) -> Value:
 
 
 def _batch_along(
-    primitive: Primitive, values: Any, batched: Any, *, axis: int, **params: Any
+    primitive: Primitive,
+    values: Sequence[Value],
+    batched: Sequence[bool],
+    *,
+    axis: int,
+    **params: object,
 ) -> Value:
     return primitive.bind(values[0], **params, axis=axis + 1)
 

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from .._core import ArrayType, Linear, Primitive, Shape, Value, full, zeros
+from .._core import ArrayType, Linear, Primitive, Shape, Tangents, Value, full, zeros
 from .._core.errors import GraphError
 from .._core.primitive import AxisLabels
+from .._core.typing import Scalar
 from .dependence import MARK, Marks
 from .rules import from_tangent, linear
 from .shapes import labelled, reshape, with_batch
@@ -117,14 +118,16 @@ def _update_type(x: ArrayType, update: ArrayType, *, region: Region) -> ArrayTyp
     return x
 
 
-def _update_transpose(cotangent: Value, x: Any, update: Any, *, region: Region) -> list[Value]:
+def _update_transpose(cotangent: Value, x: Value, update: Value, *, region: Region) -> list[Value]:
     # The read comes first, so that an executor can then clear the region in place.
     of_update = take_region(cotangent, region) if isinstance(update, Linear) else None
     of_x = update_region(cotangent, zeros(update), region) if isinstance(x, Linear) else None
     return [of_x, of_update]
 
 
-def _update_batch(_: Primitive, values: Any, batched: Any, *, region: Region) -> Value:
+def _update_batch(
+    _: Primitive, values: Sequence[Value], batched: Sequence[bool], *, region: Region
+) -> Value:
     x, update = with_batch(values, batched)
     return update_region(x, update, (range(x.shape[0]), *region))
 
@@ -165,7 +168,7 @@ def stack(pieces: Sequence[Value], axis: int = 0) -> Value:
     return concatenate([reshape(p, (*shape[:axis], 1, *shape[axis:])) for p in pieces], axis)
 
 
-def pad(x: Value, widths: Sequence[tuple[int, int]], fill: Any = 0) -> Value:
+def pad(x: Value, widths: Sequence[tuple[int, int]], fill: Scalar = 0) -> Value:
     """Put `(before, after)` copies of the number `fill` around each axis."""
     pairs = list(zip(x.shape, widths, strict=True))
     shape = tuple(before + size + after for size, (before, after) in pairs)
@@ -191,7 +194,9 @@ def coverage(shape: Shape, regions: tuple[Region, ...]) -> tuple[bool, bool]:
     return count == marked, count * shared == math.prod(shape)
 
 
-def _assemble_evaluate(*pieces: np.ndarray, shape: Shape, regions: tuple[Region, ...]) -> Any:
+def _assemble_evaluate(
+    *pieces: np.ndarray, shape: Shape, regions: tuple[Region, ...]
+) -> np.ndarray:
     disjoint, covering = coverage(shape, regions)
     result = (np.empty if disjoint and covering else np.zeros)(shape, pieces[0].dtype)
     for piece, region in zip(pieces, regions, strict=True):
@@ -210,12 +215,26 @@ def _assemble_type(*pieces: ArrayType, shape: Shape, regions: tuple[Region, ...]
     return result
 
 
-def _assemble_tangent(_: Value, primals: Any, tangents: Any, *, shape: Shape, regions: Any) -> Any:
+def _assemble_tangent(
+    _: Value,
+    primals: Sequence[Value],
+    tangents: Tangents,
+    *,
+    shape: Shape,
+    regions: Sequence[Region],
+) -> Value:
     live = [i for i, tangent in enumerate(tangents) if tangent is not None]
     return assemble(shape, [regions[i] for i in live], [tangents[i] for i in live])
 
 
-def _assemble_batch(_: Primitive, values: Any, batched: Any, *, shape: Shape, regions: Any) -> Any:
+def _assemble_batch(
+    _: Primitive,
+    values: Sequence[Value],
+    batched: Sequence[bool],
+    *,
+    shape: Shape,
+    regions: Sequence[Region],
+) -> Value:
     pieces = with_batch(values, batched)
     size = pieces[0].shape[0]
     return assemble((size, *shape), [(range(size), *region) for region in regions], pieces)

@@ -168,7 +168,7 @@ def reduction(name: str, ufunc: np.ufunc, **rules: Any) -> Primitive:
     )
 
 
-def reduction_identity(operation: str, dtype: np.dtype) -> Any:
+def reduction_identity(operation: str, dtype: np.dtype) -> np.generic:
     """What "add", "multiply", "maximum" or "minimum" gives for no elements."""
     if operation in ("add", "multiply"):
         return dtype.type(operation == "multiply")

@@ -3,9 +3,9 @@
 Operands have the shape (N, C, L), or (C,) for one number a channel.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
-from .._core import ArrayType, Primitive, Value
+from .._core import ArrayType, Primitive, Results, Tangents, Value
 from .elementwise import add, add_tangents, divide, multiply, negative, square, subtract
 from .shapes import broadcast, move_axis, reduce_sum, reshape, with_batch
 from .transcendental import sqrt
@@ -41,14 +41,18 @@ def _expand(x: Value, *, eps: float) -> list[Value]:
     return [_times(centered, divide(1, sqrt(add(variance, eps)))), _mean(x), variance]
 
 
-def _jvp(primitive: Primitive, primals: Any, tangents: Any, *, eps: float) -> Any:
+def _jvp(
+    primitive: Primitive, primals: Sequence[Value], tangents: Tangents, *, eps: float
+) -> tuple[Results, Results]:
     (t,), results = tangents, primitive.bind(*primals, eps=eps)
     y, deviation = results[0], sqrt(add(results[2], eps))
     of_variance = multiply(_mean(multiply(y, t)), multiply(deviation, 2))
     return results, [standardize_tangent_p.bind(y, divide(1, deviation), t), _mean(t), of_variance]
 
 
-def _batch(primitive: Primitive, values: Any, batched: Any, **params: Any) -> Any:
+def _batch(
+    primitive: Primitive, values: Sequence[Value], batched: Sequence[bool], **params: object
+) -> Results:
     """The batch joins the channels."""
     values = with_batch(values, batched)
     size, count, channels, length = values[0].shape
@@ -82,7 +86,9 @@ def _expand_tangent(y: Value, scale: Value, t: Value) -> Value:
     return _times(subtract(_centered(t), _times(y, _mean(multiply(t, y)))), scale)
 
 
-def _tangent_jvp(primitive: Primitive, primals: Any, tangents: Any) -> Any:
+def _tangent_jvp(
+    primitive: Primitive, primals: Sequence[Value], tangents: Tangents
+) -> tuple[Results, Results]:
     (y, scale, t), (dy, dscale, dt) = primals, tangents
     total = None if dt is None else primitive.bind(y, scale, dt)
     if dscale is not None:

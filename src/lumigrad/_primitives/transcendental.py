@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,11 @@ from .series import with_value
 from .singular import define_with_infinite_slope, singular_at, sqrt, strong_divide
 
 
-def _unary(name: str, slope: Callable[[Value, Value], Value], evaluate: Any = None) -> Elementwise:
+def _unary(
+    name: str,
+    slope: Callable[[Value, Value], Value],
+    evaluate: Callable[..., np.ndarray] | None = None,
+) -> Elementwise:
     """`slope(x, result)` is the derivative."""
     return define_elementwise(
         name, evaluate or getattr(np, name), lambda t, r, x: multiply(t, slope(x, r))

@@ -1,10 +1,10 @@
 """Moving a value to another device. Its derivative moves the same way, and a cotangent back."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from .._core import DeviceLevel, GraphBuilder, Primitive, Value, active, device_of
+from .._core import DeviceLevel, GraphBuilder, Primitive, PrimitiveParams, Value, active, device_of
 from .rules import linear
 
 
@@ -20,7 +20,7 @@ def _evaluate(x: Value, *, source: DeviceLevel | None, to: DeviceLevel | None) -
     return np.asarray(x) if to is None else to.receive(x)
 
 
-def _stage(builder: GraphBuilder, values: Any, params: dict[str, Any]) -> Value:
+def _stage(builder: GraphBuilder, values: Sequence[Value], params: PrimitiveParams) -> Value:
     # A loop or a branch runs as a whole on one device, so a transfer inside it does nothing.
     return values[0] if builder.is_body else builder.add_node(transfer_p, values, params)
 

@@ -2,11 +2,11 @@
 these, and the native executor reads and writes them in place, without copies."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from .._core import ArrayType, Primitive, Shape, Value
+from .._core import ArrayType, Primitive, Shape, Typed, Value
 from .._core.errors import GraphError
 from .._core.primitive import AxisLabels
 from .rules import linear
@@ -60,7 +60,7 @@ def _unfold_type(x: ArrayType, *, window: Window) -> ArrayType:
     return ArrayType(window.shape(x.shape), x.dtype)
 
 
-def _fold_type(x: Any, *, window: Window, lengths: Shape) -> ArrayType:
+def _fold_type(x: Typed, *, window: Window, lengths: Shape) -> ArrayType:
     result = ArrayType((*x.shape[: len(x.shape) - 2 * len(lengths)], *lengths), x.dtype)
     if _unfold_type(result, window=window).shape != x.shape:
         raise GraphError(f"fold: {x.shape} does not come from {window} over {lengths}")
@@ -75,7 +75,9 @@ def _fold_evaluate(x: np.ndarray, *, window: Window, lengths: Shape) -> np.ndarr
     return result
 
 
-def _batch(primitive: Primitive, values: Any, batched: Any, **params: Any) -> Value:
+def _batch(
+    primitive: Primitive, values: Sequence[Value], batched: Sequence[bool], **params: object
+) -> Value:
     return primitive.bind(values[0], **params)
 
 
