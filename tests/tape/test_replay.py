@@ -337,12 +337,12 @@ def test_repeated_updates_stop_at_a_guard():
         buffers.assign(None, [P.add(x, 1.0) if small else P.multiply(x, 2.0)])
 
     steps, buffers = Tape(advance, "steps"), Buffers(None, [x := np.array(0.0)])
-    assert steps.loop(buffers) is None
+    assert steps.repeater(buffers) is None
     steps(buffers)
-    steps.loop(buffers).run(5)
+    steps.repeater(buffers).run(5)
     assert x == 3
     steps(buffers)
-    steps.loop(buffers).run(2)
+    steps.repeater(buffers).run(2)
     assert (x, steps.recordings) == (24, 2)
 
 

@@ -21,7 +21,7 @@ from .._primitives import Failure
 from .._tape.effects import Effects
 from .._tape.graphs import graph_key
 from .._tape.recorder import Recorder
-from .._tape.refusal import Unrecordable, obstacle_behind
+from .._tape.refusal import Unrecordable, as_unrecordable
 from .._tape.watch import Watch
 
 
@@ -169,7 +169,7 @@ def record(function: Callable[..., object], example: Example) -> Recorded:
             except Exception as error:
                 if recorder.guards and recorder.guard_error:
                     raise recorder.guard_error from error
-                if (obstacle := obstacle_behind(error)) is not None:
+                if (obstacle := as_unrecordable(error)) is not None:
                     raise obstacle from error
                 raise
             finally:

@@ -4,32 +4,42 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from .._components import ComponentArray
 from .._core import Value, trees
 from .._core.levels import escaped_error
+from .._core.typing import Operand
 from .._numpy_api import Traced, TracedArray, is_resident
 from .buffers import Buffers
+from .codegen import FunctionBuilder
 from .contents import constant_token
 from .equivalence import are_equivalent
-from .source import Source
 from .watch import Watch
+
+Item = TypeVar("Item")
+# From a call's `args` and `kwargs`: None, or its values by node, its inputs and a cached item.
+Matcher = Callable[
+    [tuple[object, ...], dict[str, object]], tuple[Sequence[Operand], list[Value], Item] | None
+]
 
 _BUILT_IN = (tuple, list, dict, type(None), ComponentArray)
 _INTEGERS = range(-(2**63), 2**63)
 
 
 class Role(Enum):
+    """How a recording treats one node of the arguments."""
+
+    # These three are inputs of the graph, so new values need no new recording.
     ARRAY = "array"
     SCALAR = "NumPy scalar"
     NUMBER = "Python number"
-    CONSTANT = "constant"  # part of the signature
-    OBJECT = "object"  # watched, like a captured value
+    CONSTANT = "constant"  # a string, a flag or the like, whose value is part of the key
+    OBJECT = "object"  # roots, like a captured value
     CONTAINER = "container"
-    BUFFERS = "buffers"
+    BUFFERS = "buffers"  # each of its arrays is an input
 
 
 class ArgumentNode(NamedTuple):
@@ -40,18 +50,24 @@ class ArgumentNode(NamedTuple):
 
 
 class Arguments:
-    """`values[i]` is the object that `nodes[i]` describes. The first is `args`, and each
-    container comes before its children. The first `static` of `args` are taken as objects."""
+    """The tree of a call's arguments, in breadth-first order.
 
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], static: int) -> None:
-        self.values: list[Any] = [args, kwargs]
-        self.inputs: list[Any] = []
-        self.places: dict[int, int] = {}  # by node, that of its first input
-        self.roots: list[Any] = []  # objects, and classes whose methods the function may call
+    `values[i]` is the object that `nodes[i]` describes, and `i` is its *position*. Positions 0 and
+    1 are `args` and `kwargs` themselves. The first `static` of `args` are roots as objects, even
+    if they are trees or numbers.
+    """
+
+    def __init__(self, args: tuple[object, ...], kwargs: dict[str, object], static: int) -> None:
+        self.values: list[Operand] = [args, kwargs]
+        self.inputs: list[Value] = []
+        self.first_input: dict[
+            int, int
+        ] = {}  # for each position that has inputs, an index in those
+        self.roots: list[object] = []  # to watch: objects, and the classes of containers
         nodes: list[ArgumentNode] = []
         classes: dict[type, None] = {}
         depths = [0, 0]
-        for position, value in enumerate(self.values):  # which grows on the way
+        for position, value in enumerate(self.values):  # a queue: children are appended
             kind = type(value)
             is_static = 2 <= position < 2 + min(static, len(args))
             container = None if is_static else trees.container_of(kind)
@@ -77,23 +93,26 @@ class Arguments:
 
     @property
     def given_inputs(self) -> list[Value]:
-        """The inputs that are not Buffers'."""
-        places = self.places.items()
-        return [self.inputs[n] for node, n in places if self.nodes[node].role is not Role.BUFFERS]
+        """The inputs that came from the user, and not from Buffers."""
+        return [
+            self.inputs[index]
+            for position, index in self.first_input.items()
+            if self.nodes[position].role is not Role.BUFFERS
+        ]
 
-    def quick_types(self) -> Hashable:
-        """The shapes and dtypes of the arrays, as `matcher` finds them."""
-        arrays = [self.values[p] for p in self.places if self.nodes[p].role is Role.ARRAY]
+    def array_types(self) -> Hashable:
+        """The shapes and dtypes of the arrays, in the form in which `matcher` looks them up."""
+        arrays = [self.values[p] for p in self.first_input if self.nodes[p].role is Role.ARRAY]
         return tuple([part for array in arrays for part in (array.shape, array.dtype)])
 
     def _object(self, value: object) -> ArgumentNode:
         self.roots.append(value)
         return ArgumentNode(Role.OBJECT, object)
 
-    def _leaf(self, position: int, value: Any) -> ArgumentNode:
+    def _leaf(self, position: int, value: Operand) -> ArgumentNode:
         kind = type(value)
         if kind is Buffers:
-            self.places[position] = len(self.inputs)
+            self.first_input[position] = len(self.inputs)
             self.inputs += value.values
             self.roots.append(value.layout)
             return ArgumentNode(Role.BUFFERS, kind)
@@ -111,74 +130,75 @@ class Arguments:
             return ArgumentNode(Role.CONSTANT, kind, token)
         else:
             return self._object(value)
-        self.places[position] = len(self.inputs)
+        self.first_input[position] = len(self.inputs)
         self.inputs.append(array if isinstance(array, Traced) else np.asarray(array))
         return ArgumentNode(role, kind)
 
     def matcher(
-        self, watch: Watch, only: Sequence[object], by_types: Mapping[Any, object]
-    ) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
-        """A function of `args` and `kwargs`. If they are like these and `watch` sees no change, it
-        gives their nodes, their inputs, and `only[0]` or else the item for their `quick_types`."""
-        source, miss = Source("n0, n1"), "return None"
-        inputs, types, watched = [], [], iter(watch.roots[1:])
+        self, watch: Watch, only: Sequence[Item | None], by_types: Mapping[Hashable, Item]
+    ) -> Matcher[Item]:
+        """Generate the test of whether a call is like this one: the same tree, constants and
+        objects, with no change that `watch` sees. The item that it gives is `only[0]`, or if that
+        is None, the one in `by_types` for the call's `array_types`."""
+        code, miss = FunctionBuilder("n0, n1"), "return None"
+        inputs, types, roots = [], [], iter(watch.roots[1:])
         for position, (node, value) in enumerate(zip(self.nodes, self.values, strict=True)):
             name = f"n{position}"
             if node.role is Role.OBJECT:
                 test = f"if {name} is not {{0}} and not {{1}}({{0}}, {name}): {miss}"
-                source.add(test, next(watched), are_equivalent)
+                code.add(test, next(roots), are_equivalent)
                 continue
             if value is None or node.kind is bool:
-                source.add(f"if {name} is not {{}}: {miss}", value)
+                code.add(f"if {name} is not {{}}: {miss}", value)
                 continue
             if position > 1:
-                source.add(f"if type({name}) is not {{}}: {miss}", node.kind)
+                code.add(f"if type({name}) is not {{}}: {miss}", node.kind)
             if node.role is Role.CONTAINER:
-                _write_split(source, name, node, miss)
+                _write_split(code, name, node, miss)
             elif node.role is Role.BUFFERS:
-                source.add(f"if {name}.layout is not {{}}: {miss}", next(watched))
+                code.add(f"if {name}.layout is not {{}}: {miss}", next(roots))
                 inputs.append(f"*{name}.values")
             elif node.kind is str:
-                source.add(f"if {name} != {{}}: {miss}", value)
+                code.add(f"if {name} != {{}}: {miss}", value)
             elif node.role is Role.CONSTANT:
-                source.add(f"if {{}}({name}) != {{}}: {miss}", constant_token, node.detail)
+                code.add(f"if {{}}({name}) != {{}}: {miss}", constant_token, node.detail)
             elif node.kind is np.ndarray or issubclass(node.kind, Traced):
                 inputs.append(name)
             else:  # an integer that is too large gets another dtype, which the executable refuses
-                inputs.append(f"{source.constant(np.asarray)}({name})")
+                inputs.append(f"{code.constant(np.asarray)}({name})")
             if node.role is Role.ARRAY:
                 types.append(f"{name}.shape, {name}.dtype, ")
-        source.add(f"found = {{}}[0] or {{}}(({''.join(types)}))", only, by_types.get)
+        code.add(f"found = {{}}[0] or {{}}(({''.join(types)}))", only, by_types.get)
         nodes = names_of(range(len(self.nodes)))
-        source.add("if not found or not {}(): return None", watch.unchanged)
-        source.add(f"return ({nodes}), [{', '.join(inputs)}], found")
-        return source.function()
+        code.add("if not found or not {}(): return None", watch.unchanged)
+        code.add(f"return ({nodes}), [{', '.join(inputs)}], found")
+        return code.function()
 
 
-def _write_split(source: Source, name: str, node: ArgumentNode, miss: str) -> None:
+def _write_split(code: FunctionBuilder, name: str, node: ArgumentNode, miss: str) -> None:
+    """Add the lines that test a container, and unpack its children into their variables."""
     if node.kind in (tuple, list):
-        source.add(f"if len({name}) != {len(node.children)}: {miss}")
+        code.add(f"if len({name}) != {len(node.children)}: {miss}")
         children = name
     elif node.kind is dict and not node.children:
-        source.add(f"if {name}: {miss}")
+        code.add(f"if {name}: {miss}")
     elif node.kind is dict:
-        source.add(f"if tuple({name}) != {{}}: {miss}", node.detail)
+        code.add(f"if tuple({name}) != {{}}: {miss}", node.detail)
         children = f"{name}.values()"
     elif node.kind is ComponentArray:
-        source.add(f"if {name}.axes is not {{}}: {miss}", node.detail)
+        code.add(f"if {name}.axes is not {{}}: {miss}", node.detail)
         children = f"{name}.data,"
     else:
-        source.add(f"children, extra = {{}}({name})", known_container(node.kind).split)
-        source.add("children = tuple(children)")
-        source.add(
-            f"if extra != {{}} or len(children) != {len(node.children)}: {miss}", node.detail
-        )
+        code.add(f"children, extra = {{}}({name})", known_container(node.kind).split)
+        code.add("children = tuple(children)")
+        code.add(f"if extra != {{}} or len(children) != {len(node.children)}: {miss}", node.detail)
         children = "children"
     if node.children:
-        source.add(f"{names_of(node.children)} = {children}")
+        code.add(f"{names_of(node.children)} = {children}")
 
 
 def names_of(positions: Sequence[int]) -> str:
+    """The generated code's variables for these nodes, as the inside of a tuple."""
     return "".join(f"n{position}, " for position in positions)
 
 

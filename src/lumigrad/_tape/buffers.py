@@ -16,10 +16,12 @@ Layout = TypeVar("Layout")
 class Buffers(Generic[Layout]):
     """Arrays that have one owner, and an immutable `layout` that gives their types and meaning.
 
-    A function that gets them as an argument advances them with `assign`. Its replay writes the
-    new values in place, after its last check. Nothing else can hold these arrays, so unlike other
-    arguments they need no tests for overlap. Without `copies`, they can be read by a compiled call
-    but never assigned by one.
+    A function that gets them as an argument advances them with `assign`. Its replay writes the new
+    values in place, after its last check. Nothing else can hold these arrays, so unlike other
+    arguments they need no tests for overlap.
+
+    `copies=False` makes `assign` keep the arrays that it is given. Others may hold those, so a
+    compiled call must then only read them.
     """
 
     __slots__ = ("copies", "device", "layout", "values")
@@ -42,7 +44,7 @@ class Buffers(Generic[Layout]):
                 value if value is kept.get(place) else owned_copy(value, self.device)
                 for place, value in enumerate(values)
             ]
-        # One statement, which Ctrl-C cannot split.
+        # One statement, so that Ctrl-C cannot leave a layout with another one's values.
         self.layout, self.values = layout, list(values)
 
 

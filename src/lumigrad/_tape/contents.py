@@ -1,4 +1,4 @@
-"""Comparable, hashable stand-ins for the present contents of arrays and other mutable values."""
+"""Tokens: hashable descriptions of what a value holds now, equal when the contents are."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _LONGEST_TOKEN = 4096  # bytes
 
 @dataclass(frozen=True)
 class Keyed:
-    """An argument that never changes, and is told from others by `key` alone."""
+    """Wraps an immutable argument, so that a tape tells it from others by `key` alone."""
 
     key: Hashable
     item: Any = field(compare=False)
@@ -43,22 +43,23 @@ _VALUES = (
     *(fractions.Fraction, decimal.Decimal, pathlib.PurePath, datetime.date, datetime.timedelta),
 )
 _PLAIN = frozenset({type(None), bool, int, str})
-BUFFERS = (bytearray, array.array, memoryview, ctypes.Array)
+BYTE_BUFFERS = (bytearray, array.array, memoryview, ctypes.Array)
 
 
-class Same:
-    """Equal only to another `Same` of the very same object, which it keeps alive."""
+class ByIdentity:
+    """The token of an object that is compared by identity. It keeps the object alive, so that no
+    other can take its id."""
 
     __slots__ = ("target",)
 
-    def __init__(self, target: Any) -> None:
+    def __init__(self, target: object) -> None:
         self.target = target
 
     def __hash__(self) -> int:
         return id(self.target)
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Same and other.target is self.target
+        return type(other) is ByIdentity and other.target is self.target
 
 
 def constant_token(value: Any) -> Hashable | None:
@@ -97,16 +98,16 @@ def is_immutable(values: object) -> bool:
     return values is None or (isinstance(values, bytes | mmap.mmap) and memoryview(values).readonly)
 
 
-def spot_check(values: np.ndarray) -> bytes:
-    """A few elements of a read-only array. Its owner can lift the flag, refill it and set the flag
-    again, and nothing but the contents shows that."""
+def sample_of(values: np.ndarray) -> bytes:
+    """A few elements of a read-only array, which is too large to compare on every call. They catch
+    an owner that made it writeable, refilled it and made it read-only again."""
     return values.flat[:: max(values.size // 16, 1) | 1].tobytes()
 
 
 def pickled(value: object) -> bytes | None:
-    """The state of an object that keeps it out of our sight, or None if it will not give it up."""
+    """The token of an object whose attributes hide its state. None if it cannot be pickled."""
     pickler = pickle.Pickler(stream := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
-    pickler.fast = True  # or the bytes would depend on which equal strings are one object
+    pickler.fast = True  # no memo, which would make the bytes depend on objects' identities
     try:
         pickler.dump(value)
     except Exception:

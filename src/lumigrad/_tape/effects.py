@@ -1,4 +1,5 @@
-"""What a function did to the world while it was recorded, which a replay would not do again."""
+"""Finds the side effects of a recorded call that a replay would not repeat: random draws, items
+taken from iterators, and computed values stored in captured objects."""
 
 from __future__ import annotations
 
@@ -10,15 +11,16 @@ import sys
 import threading
 import traceback
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from .._core import trees
 from .._core.errors import ArgumentTypeError
+from .._core.typing import Tree
 from .._numpy_api import Traced
-from .objects import Label, spell
+from .objects import Label, label_text
 from .refusal import Unrecordable
 from .watch import Watch
 
@@ -26,7 +28,8 @@ _USE_KEYS = "Draw from lg.random with a key, or draw outside and pass the number
 _RETURN_IT = "Return the new value, or pass the array as an argument and write into that."
 
 
-def _random_state(source: Any) -> Any:
+def _random_state(source: Any) -> object:
+    """A value that changes whenever the generator is drawn from. None for other objects."""
     if isinstance(source, np.random.Generator):
         source = source.bit_generator
     if isinstance(source, np.random.BitGenerator):
@@ -41,6 +44,7 @@ def _random_state(source: Any) -> Any:
 
 
 def _reaches_global_generators(watch: Watch) -> bool:
+    """Whether the function might draw from `np.random` or `random`, as far as its code shows."""
     vocabulary = watch.vocabulary
     if watch.opaque or vocabulary.reflective or "random" in vocabulary.mentioned:
         return True
@@ -53,17 +57,19 @@ def _reaches_global_generators(watch: Watch) -> bool:
 def _generator_name(label: Label) -> str:
     is_private = label[0] is not None and str(label[2]).startswith("_")
     return (
-        f"a generator inside {spell(label[0])}" if is_private else f"the generator {spell(label)}"
+        f"a generator inside {label_text(label[0])}"
+        if is_private
+        else f"the generator {label_text(label)}"
     )
 
 
-def _comparable(state: Any) -> list[Any]:
+def _comparable(state: Tree) -> list[object]:
     return [part.tobytes() if hasattr(part, "tobytes") else part for part in trees.leaves(state)]
 
 
-class _EntropyTap:
-    """Stands in for the one function through which NumPy's unseeded generators, `secrets` and
-    `random.SystemRandom` draw from the system, while any thread is recording."""
+class _EntropyHook:
+    """Replaces `random._urandom` while any thread records. NumPy's unseeded generators, `secrets`
+    and `random.SystemRandom` all get their entropy through that function."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -90,11 +96,11 @@ class _EntropyTap:
                     vars(random)["_urandom"] = self._draw
 
 
-_entropy = _EntropyTap()
+_entropy_hook = _EntropyHook()
 
 
 class Effects:
-    """Notes the state of the world on entry; `refusal` then compares."""
+    """Made before the function runs, to note the state that `refusal` compares with afterwards."""
 
     def __init__(self, watch: Watch) -> None:
         self._watch = watch
@@ -105,14 +111,17 @@ class Effects:
             sources += [("np.random", np.random), ("Python's random", random)]
         sources += [(_generator_name(label), item) for label, item in watch.foreign]
         self._states = [(name, item, _random_state(item)) for name, item in sources]
-        self._lengths = [len(h) if type(h) is list else 0 for _, h, _ in watch.holders]
+        self._lengths = [
+            len(holder) if type(holder) is list else 0 for _, holder, _ in watch.holders
+        ]
         self._drew_entropy = False
         self.may_be_random = False  # it drew entropy, which it may not have used
         self._stored: Label | None = None
 
     def listening(self) -> contextlib.AbstractContextManager[None]:
-        """Notice a generator that is made without a seed. It leaves no state behind to compare."""
-        return _entropy.calling(functools.partial(self._on_entropy, sys._getframe(1)))
+        """A block in which to run the function, which notices a generator made without a seed. Such
+        a generator leaves no state behind to compare."""
+        return _entropy_hook.calling(functools.partial(self._on_entropy, sys._getframe(1)))
 
     def _on_entropy(self, recording: types.FrameType) -> None:
         # Importing a module may make a generator, and RandomState(seed) discards what it draws.
@@ -133,25 +142,25 @@ class Effects:
         if self._drew_entropy:
             return Unrecordable("it makes a random generator with no seed", _USE_KEYS)
         if (stored := self._stored) is not None:
-            return Unrecordable(f"it stores a computed value in {spell(stored)}", _RETURN_IT)
-        # Reflection reaches iterators that the code may never touch.
+            return Unrecordable(f"it stores a computed value in {label_text(stored)}", _RETURN_IT)
+        # If the code uses `vars` or the like, the watch also lists iterators that it never touches.
         if "next" in self._watch.vocabulary.mentioned or not self._watch.vocabulary.reflective:
             for label, item in self._watch.foreign:
                 if isinstance(item, Iterator) and not isinstance(item, io.IOBase):
                     return Unrecordable(
-                        f"it takes items from the iterator {spell(label)}",
+                        f"it takes items from the iterator {label_text(label)}",
                         "Call next() outside, and pass the item as an argument.",
                     )
         return None
 
-    def realise_stored(self, realise: Callable[[Traced], Any]) -> None:
+    def realise_stored(self, realise: Callable[[Traced], object]) -> None:
         """Replace the traced values that the function stored in captured objects, so that those
         hold what a plain call would leave."""
         # Inner containers come first, so that they are edited in place and not rebuilt.
         rows = reversed(list(zip(self._watch.holders, self._lengths, strict=True)))
         for (label, holder, names), length in rows:
-            for key, value in _held(holder, names):
-                real = _realised(value, realise)
+            for key, value in _entries_of(holder, names):
+                real = _with_real_values(value, realise)
                 if real is value:
                     continue
                 if isinstance(holder, dict | list):
@@ -164,13 +173,13 @@ class Effects:
                     self._stored = self._stored or _label_of(label, holder, names, key)
 
 
-def _label_of(label: Label, holder: Any, names: Any, key: Any) -> Label:
+def _label_of(label: Label, holder: object, names: Iterable[str] | None, key: object) -> Label:
     if isinstance(holder, types.CellType) or (isinstance(holder, dict) and names is not None):
         return label
     return label, "[{!r}]" if isinstance(holder, dict | list) else ".{}", key
 
 
-def _held(holder: Any, names: Any) -> Iterator[tuple[Any, Any]]:
+def _entries_of(holder: Any, names: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(holder, list):
         yield from enumerate(list(holder))
     elif isinstance(holder, dict):
@@ -187,7 +196,7 @@ def _held(holder: Any, names: Any) -> Iterator[tuple[Any, Any]]:
                 yield name, getattr(holder, name, None)
 
 
-def _realised(value: Any, realise: Callable[[Traced], Any]) -> Any:
+def _with_real_values(value: Tree, realise: Callable[[Traced], object]) -> Tree:
     """`value` with real values for its traced ones, or itself if it has none."""
     try:
         leaves, structure = trees.flatten(value)

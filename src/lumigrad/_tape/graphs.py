@@ -16,11 +16,14 @@ from .contents import array_token, constant_token
 _MOST_NODES_SHARED = 5000
 
 
-def graph_key(graph: Graph, by_value: bool = False, unknown: Collection[int] = ()) -> Hashable:
-    """Equal for graphs that compute the same.
+def graph_key(
+    graph: Graph, ignores_closures: bool = False, unknown: Collection[int] = ()
+) -> Hashable:
+    """A key that is equal for graphs that compute the same.
 
-    Two recordings of one function hold separate closures among their parameters, so `by_value`
-    compares only the types of those. `unknown` has the ids of constants to leave out.
+    A node's parameters may hold closures, which are new objects in every recording.
+    `ignores_closures` compares only the types of those. The constants whose ids are in `unknown`
+    are not compared.
     """
     numbers = {variable: number for number, variable in enumerate(graph.inputs)}
 
@@ -31,10 +34,10 @@ def graph_key(graph: Graph, by_value: bool = False, unknown: Collection[int] = (
 
     def parameter(value: object) -> Hashable:
         if isinstance(value, Graph):
-            return graph_key(value, by_value)
+            return graph_key(value, ignores_closures)
         if isinstance(value, tuple):
             return tuple(map(parameter, value))
-        return constant_token(value) or (type(value) if by_value else value)
+        return constant_token(value) or (type(value) if ignores_closures else value)
 
     def describe(node: Node) -> Hashable:
         parameters = map(parameter, node.params.items())
@@ -58,7 +61,8 @@ def work_of(graph: Graph) -> int:
 
 
 class SharedExecutable:
-    """An executable, which lives while any recording holds it."""
+    """An entry of the cache below. Recordings hold it, and it leaves the cache with the last of
+    them."""
 
     def __init__(self, key: Hashable, executable: Executable) -> None:
         self.key, self.executable = key, executable
@@ -71,7 +75,8 @@ _compiled: weakref.WeakValueDictionary[int, SharedExecutable] = weakref.WeakValu
 def compile_once(
     graph: Graph, updates: Mapping[int, int], placement: Placement | None
 ) -> SharedExecutable:
-    """A new recording often has an old graph, as when a large captured array was edited."""
+    """The executable for a graph, shared with any equal graph that is still in use. A new recording
+    often has an old graph, as when only a large captured array was edited."""
     is_short = len(graph.nodes) <= _MOST_NODES_SHARED
     key = (graph_key(graph), *updates.items(), placement) if is_short else object()
     number = hash(key)

@@ -9,12 +9,12 @@ import struct
 import threading
 import types
 from collections.abc import Iterator
-from typing import Any
 
 from .._core.origins import OUTPUT_PACKAGES, package_of
 
-# A label is a chain of (label of the owner, format, name), spelled out only when it is shown.
-Label = tuple[Any, str, Any]
+# The name of a captured value, such as `self.weights[0]`: (the owner's label or None, a format, the
+# name to put in it). It becomes text only if a message needs it.
+Label = tuple["Label | None", str, object]
 CONSTANT_BASES = (int, float, str, enum.Enum)
 # The attributes through which the standard library's wrappers hold what they wrap.
 WRAPPED: dict[type, tuple[str, ...]] = {
@@ -29,7 +29,7 @@ WRAPPED: dict[type, tuple[str, ...]] = {
 }
 
 
-def spell(label: Label | None) -> str:
+def label_text(label: Label | None) -> str:
     parts = []
     while label is not None:
         label, form, name = label
@@ -37,8 +37,8 @@ def spell(label: Label | None) -> str:
     return "".join(reversed(parts))
 
 
-def is_record(value: Any) -> bool:
-    """Whether this standard object is just a bag of the user's values."""
+def is_plain_namespace(value: object) -> bool:
+    """Whether this object of the standard library holds nothing but the user's own values."""
     kind = type(value)
     return kind in (types.SimpleNamespace, threading.local) or kind.__module__ in (
         "argparse",
@@ -46,18 +46,18 @@ def is_record(value: Any) -> bool:
     )
 
 
-def is_frozen_dataclass(item: Any) -> bool:
+def is_frozen_dataclass(item: object) -> bool:
     """For a class or an instance."""
     return getattr(getattr(item, "__dataclass_params__", None), "frozen", False)
 
 
-def is_generated(kind: type, method: Any) -> bool:
+def is_generated(kind: type, method: object) -> bool:
     """Whether `dataclass` wrote the method; its `__eq__` names fields that nothing else reads."""
     code = getattr(method, "__code__", None)
     return dataclasses.is_dataclass(kind) and code is not None and code.co_filename == "<string>"
 
 
-def stored_attributes(owner: Any) -> Iterator[tuple[str, Any, bool]]:
+def stored_attributes(owner: object) -> Iterator[tuple[str, object, bool]]:
     """Each attribute's name and value, and whether it is a slot. No property runs."""
     kind = type(owner)
     if kind.__dictoffset__ or isinstance(owner, threading.local):
@@ -75,13 +75,13 @@ def has_hidden_state(kind: type) -> bool:
     return kind.__basicsize__ > object.__basicsize__ + pointers * struct.calcsize("P")
 
 
-def empty_slots(owner: Any) -> list[str]:
+def empty_slots(owner: object) -> list[str]:
     names = [name for name, _ in _slots(type(owner))]
     filled = {name for name, _, _ in stored_attributes(owner)} if names else set()
     return [name for name in names if name not in filled]
 
 
-def _slots(kind: type) -> Iterator[tuple[str, Any]]:
+def _slots(kind: type) -> Iterator[tuple[str, types.MemberDescriptorType]]:
     for base in kind.__mro__:
         if "__slots__" in vars(base):
             for name, member in vars(base).items():
@@ -95,9 +95,11 @@ def is_extension(module: types.ModuleType) -> bool:
 
 
 def may_hold_data(value: object) -> bool:
-    """For an object written in C. Functions, descriptors and locks hold no data, and Effects sees
-    to iterators."""
+    """Whether an object written in C may hold numbers that a result depends on. Functions,
+    descriptors and locks do not, and iterators are left to `effects`."""
     kind = type(value)
     is_code = (callable(value) and hasattr(value, "__name__")) or hasattr(kind, "__get__")
-    is_plain = is_record(value) or isinstance(value, (*CONSTANT_BASES, Iterator, BaseException))
+    is_plain = is_plain_namespace(value) or isinstance(
+        value, (*CONSTANT_BASES, Iterator, BaseException)
+    )
     return not (is_code or is_plain or package_of(kind.__module__) in ("_thread", *OUTPUT_PACKAGES))

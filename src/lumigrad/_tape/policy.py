@@ -1,4 +1,5 @@
-"""When a call that has no recording is worth one, and when to tell the user that it never will be.
+"""Decides whether a call with no recording is worth one, and when to warn that recordings do not
+last.
 
 Every decision goes by counts and by the size of graphs, never by the clock, so that runs repeat.
 """
@@ -17,19 +18,20 @@ from .recording import Key, Recording
 from .refusal import Unrecordable
 from .watch import Watch
 
-FREE_SHAPES = 2  # that are compiled at first sight, for each structure of the arguments
+# A function's first few structures of arguments, and the first few shapes of each, are compiled at
+# once.
+FREE_SHAPES = 2
 FREE_STRUCTURES = 32
-# Past those, a call runs eagerly until it has come this often, or until this many calls in a row
-# have brought nothing new, as when a loader starts its second epoch.
+# Any later call runs eagerly until it has come RECURRENCES times, or until SETTLED calls in a row
+# have all been seen before, as when a loader starts its second epoch.
 RECURRENCES = 8
 SETTLED = 24
-# Compiling an operation takes as long as running it eagerly this often on small arrays, and one
-# such run as long as this many elements take.
-_COMPILE_COST, _ELEMENTS_A_RUN = 12, 20_000
+_COMPILE_COST = 12  # compiling an operation takes as long as this many eager runs on small arrays
+_ELEMENTS_A_RUN = 20_000  # an eager operation takes twice as long on this many elements
 # How many recordings in a row each cause may force before the user is warned. A float that Python
 # acts on will hardly come again, while branches have few outcomes.
 FLOAT_GUARDS, CAPTURED_CHANGES, BRANCHES = 3, 6, 8
-STRICT_CHANGES = 20  # `strict=True` raises where others warn, so it is more patient
+STRICT_CHANGES = 20  # for every cause under `strict=True`, which raises and so waits longer
 _MOST_REMEMBERED = 4096
 
 _KEEP_TRACED = (
@@ -43,37 +45,42 @@ class Miss(NamedTuple):
     """Why no recording served a call."""
 
     reason: str
-    # If the shapes were not the cause: how often it may happen in a row, and the advice after that.
+    # How often this may happen in a row before a warning. It is 0 for new shapes, which never warn.
     patience: int = 0
-    fix: str = ""
+    fix: str = ""  # the advice in that warning
 
 
 @dataclass
 class _Family:
     """Calls whose arguments have one structure and dtypes, and that reach the same code."""
 
-    last: Key
-    is_free: bool
-    shapes: set[int] = field(default_factory=set)  # their hashes
-    changes: float = 0  # recent misses that shapes did not cause, less half of the replays between
-    is_thrashing: bool = False
+    last: Key  # of the last call that missed
+    is_free: bool  # whether it is among the first FREE_STRUCTURES
+    shapes: set[int] = field(default_factory=set)  # the hashes of those seen
+    changes: float = 0  # one more for each miss that has a `patience`, a half less for each replay
+    is_thrashing: bool = False  # whether `changes` has reached that patience
     call: int = 0  # the number of the last call that missed
-    recording: Recording | None = None
+    recording: Recording | None = None  # the latest, from which costs are estimated
 
 
 class Policy:
-    """For one function. `how_to_pass` says how its user gives it a value that changes."""
+    """The policy for one function. For each miss, its tape calls `classify`, `thrashing_refusal`,
+    `should_record` and perhaps `recorded`, in that order and under one lock.
+
+    `how_to_pass` is the advice for a captured value that keeps changing.
+    """
 
     def __init__(self, strict: bool, free_shapes: int, how_to_pass: str) -> None:
         self._strict, self._free_shapes, self._how_to_pass = strict, free_shapes, how_to_pass
         self._families: dict[object, _Family] = {}
         self._family: _Family | None = None  # of the last miss
-        self._sightings: Counter[int] = Counter()
+        self._times_seen: Counter[int] = Counter()  # by the hash of a call that ran eagerly
         self.eager_calls = 0
-        self._familiar = 0  # misses in a row that had been seen before
+        self._seen_in_a_row = 0  # misses in a row that had been seen before
 
-    def explain(self, key: Key, watch: Watch, guard: Guard | None) -> Miss:
-        """Take note of a call that missed, perhaps because `guard` failed."""
+    def classify(self, key: Key, watch: Watch, guard: Guard | None) -> Miss:
+        """Find why a call missed, by comparing it with the last one of its family. `guard` is the
+        one that failed, if any did."""
         last = self._family and self._family.last
         kinds = [
             root.__code__ if type(root) is FunctionType else type(root) for root in watch.roots
@@ -110,9 +117,9 @@ class Policy:
             return Miss("another function or tree structure")
         return Miss("a call that came again, or whose arrays overlap differently")
 
-    def thrashing(self, miss: Miss, call: int) -> Unrecordable | None:
-        """What to tell the user, if the call that `explain` saw shows that tapes do not last."""
-        family = self._present()
+    def thrashing_refusal(self, miss: Miss, call: int) -> Unrecordable | None:
+        """The warning to give, if this miss shows that nearly every call needs a recording."""
+        family = self._last_family()
         replays, family.call = call - family.call - 1, call
         family.changes = max(family.changes - replays / 2, 0)
         if not miss.patience:
@@ -123,37 +130,38 @@ class Policy:
         cause = f"it has to be recorded again on nearly every call, last because {miss.reason}"
         return Unrecordable(cause, miss.fix) if family.is_thrashing else None
 
-    def admits(self, identity: Hashable, planned: int) -> bool:
-        """Whether to record that call. Its caller means to make it `planned` times."""
-        family = self._present()
+    def should_record(self, identity: Hashable, planned: int) -> bool:
+        """Whether to record the call now. Its caller means to make it `planned` times."""
+        family = self._last_family()
         is_thrashing = family.is_thrashing and family.changes > 0
         varies = len(family.shapes) > self._free_shapes or not family.is_free
         if self._strict or not (is_thrashing or varies):
             return True
-        if len(self._sightings) > _MOST_REMEMBERED:
-            self._sightings.clear()
+        if len(self._times_seen) > _MOST_REMEMBERED:
+            self._times_seen.clear()
         number = hash(identity)
-        self._familiar = self._familiar + 1 if number in self._sightings else 0
-        self._sightings[number] += 1 if is_thrashing else planned
-        if self._sightings[number] < self._recurrences(family) and self._familiar < SETTLED:
+        self._seen_in_a_row = self._seen_in_a_row + 1 if number in self._times_seen else 0
+        self._times_seen[number] += 1 if is_thrashing else planned
+        if self._times_seen[number] < self._recurrences(family) and self._seen_in_a_row < SETTLED:
             self.eager_calls += 1
             return False
-        del self._sightings[number]
+        del self._times_seen[number]
         return True
 
     def recorded(self, recording: Recording, miss: Miss, is_kept: bool) -> None:
-        family = self._present()
+        family = self._last_family()
         family.recording = recording if is_kept else None
         if miss.patience and not is_kept:  # it changed what it captures, which is likely to go on
             family.changes += CAPTURED_CHANGES / 3
 
-    def _present(self) -> _Family:
+    def _last_family(self) -> _Family:
         assert self._family is not None
         return self._family
 
     @staticmethod
     def _recurrences(family: _Family) -> int:
-        """Fewer where arrays are so large that compiling costs only a few eager calls."""
+        """How often a call must come before it is compiled. That is less often for large arrays,
+        where compiling costs only a few eager calls."""
         if family.recording is None:
             return RECURRENCES
         operations = len(family.recording.graph.nodes) or 1

@@ -1,11 +1,11 @@
-"""The outermost level: it writes a tape, and guards each value that Python asks for."""
+"""The outermost level of a trace. It builds the graph, and adds a guard for each value that Python
+asks for."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from .._core import (
     common_device,
     device_of,
 )
+from .._core.typing import Operand, ResultT
 from .._executors.accelerator import Placement, deliver, store, value_of
 from .._numpy_api import Traced, TracedArray
 from .._primitives.host import untraced
@@ -37,7 +38,7 @@ _USE_A_LOOP = "Write the loop with lg.scan or lg.while_loop, or use whole-array 
 class GuardFailure(Exception):
     """A replay met another value than the recording did, and stopped with nothing changed."""
 
-    def __init__(self, position: int, actual: Any) -> None:
+    def __init__(self, position: int, actual: Value) -> None:
         self.position = position
         self.actual = np.asarray(actual)
 
@@ -50,7 +51,7 @@ class Guard:
     use: str
     expected: np.ndarray = field(compare=False)  # a constant of the graph
 
-    def __call__(self, actual: Any) -> GuardFailure:
+    def __call__(self, actual: Value) -> GuardFailure:
         return GuardFailure(self.position, actual)
 
     def __str__(self) -> str:
@@ -66,35 +67,37 @@ def _bits(value: Value) -> Value:
 
 
 class Recorder(TapeBuilder):
-    """Computes real values only if asked for one: most functions never ask."""
+    """Nodes are evaluated only when Python asks for a value, which most functions never do."""
 
     def __init__(self, large_arrays: Sequence[np.ndarray]) -> None:
         super().__init__()
         self.guards: list[Guard] = []
-        self._live: dict[Variable, Value] = {}  # the inputs that follow the caller's
+        self._captured_arrays: dict[
+            Variable, Value
+        ] = {}  # captured arrays, which are the last inputs
         self._large_arrays = large_arrays
-        self._live_inputs: dict[Hashable, GraphTracer] = {}
-        self._values: dict[Variable, Any] = {}
+        self._captured_inputs: dict[Hashable, GraphTracer] = {}
+        self._values: dict[Variable, Value] = {}
         self._guarded: set[Variable] = set()
-        self._evaluated = 0  # nodes
-        self._shared: set[Variable] = set()  # the inputs that are users' device arrays
+        self._evaluated = 0  # how many of the nodes have their results in `_values`
+        self._user_device_inputs: set[Variable] = set()  # unlike Buffers, others hold these too
 
-    def input(self, array: Any) -> GraphTracer:
+    def input(self, array: Operand) -> GraphTracer:
         tracer = self.new_input(array)
         value = self._values[tracer.variable] = value_of(array)
         if type(value) is DeviceValue:
             self.devices[tracer.variable] = value.level
             if value is not array:
-                self._shared.add(tracer.variable)
+                self._user_device_inputs.add(tracer.variable)
         return tracer
 
     def variable(self, value: Value) -> Variable:
         if type(value) is not DeviceValue:
             return super().variable(value)
-        if value not in self._live_inputs:  # a captured device array is read where it is
-            self._live_inputs[value] = self.input(value)
-            self._live[self.inputs[-1]] = value
-        return self._live_inputs[value].variable
+        if value not in self._captured_inputs:  # a captured device array is read where it is
+            self._captured_inputs[value] = self.input(value)
+            self._captured_arrays[self.inputs[-1]] = value
+        return self._captured_inputs[value].variable
 
     def placement(self, graph: Graph) -> Placement | None:
         """Where the finished tape's values are, unless all are on the CPU."""
@@ -102,7 +105,9 @@ class Recorder(TapeBuilder):
             return None
         inputs, outputs = (tuple(map(self.devices.get, v)) for v in (graph.inputs, graph.outputs))
         used = tuple(dict.fromkeys(self.devices.values()))
-        shared = [n for n, variable in enumerate(graph.inputs) if variable in self._shared]
+        shared = [
+            n for n, variable in enumerate(graph.inputs) if variable in self._user_device_inputs
+        ]
         return Placement(inputs, outputs, used, frozenset(shared))
 
     def capture(self, array: np.ndarray) -> GraphTracer | None:
@@ -110,28 +115,28 @@ class Recorder(TapeBuilder):
         if not any(np.may_share_memory(array, large) for large in self._large_arrays):
             return None
         key = (array.__array_interface__["data"][0], array.shape, array.strides, array.dtype)
-        tracer = self._live_inputs.get(key)
+        tracer = self._captured_inputs.get(key)
         # The function may write to the array between its reads.
-        if tracer is None or not self._still_holds(tracer.variable):
+        if tracer is None or not self._is_unchanged(tracer.variable):
             tracer = self.input(array if is_immutable(array) else array.copy())
-            self._live_inputs[key], self._live[tracer.variable] = tracer, array
+            self._captured_inputs[key], self._captured_arrays[tracer.variable] = tracer, array
         return tracer
 
-    def _still_holds(self, variable: Variable) -> bool:
-        then, now = self._values[variable], self._live[variable]
+    def _is_unchanged(self, variable: Variable) -> bool:
+        then, now = self._values[variable], self._captured_arrays[variable]
         return then is now or then.tobytes() == now.tobytes()
 
     def finish_tape(self, outputs: Sequence[Value]) -> tuple[Graph, list[Value]]:
         """The graph, and the captured arrays that are its last inputs. What the function read
         from such an array and then overwrote is a constant."""
         graph, _ = self.finish(outputs)
-        for variable in [v for v in self._live if not self._still_holds(v)]:
+        for variable in [v for v in self._captured_arrays if not self._is_unchanged(v)]:
             variable.constant = self._values[variable]
-            del self._live[variable]
+            del self._captured_arrays[variable]
         inputs = tuple([variable for variable in graph.inputs if variable.constant is None])
-        return Graph(inputs, graph.nodes, graph.outputs), list(self._live.values())
+        return Graph(inputs, graph.nodes, graph.outputs), list(self._captured_arrays.values())
 
-    def add_node(self, primitive: Primitive, values: Sequence[Value], params: dict) -> Any:
+    def add_node(self, primitive: Primitive, values: Sequence[Value], params: dict) -> Value:
         if len(self.nodes) >= MOST_OPERATIONS:
             raise Unrecordable(f"its tape is longer than {MOST_OPERATIONS} operations", _USE_A_LOOP)
         result = super().add_node(primitive, values, params)
@@ -146,16 +151,17 @@ class Recorder(TapeBuilder):
         return np.asarray(self.real_value(value))
 
     def real_value(self, value: Value) -> Value:
-        """On its device. The whole tape so far runs first, so an earlier check fails first."""
+        """The numbers behind `value`, on its device. All pending nodes run first, so that checks
+        fail in the order of the plain call."""
         variable = self.variable(value)
         known = self._values
         if variable.constant is not None:
             return variable.constant
         if variable not in known:
-            self.catch_up()
+            self.evaluate_pending()
         return known[variable]
 
-    def catch_up(self) -> None:
+    def evaluate_pending(self) -> None:
         known = self._values
         with untraced(), np.errstate(all="ignore"):
             while self._evaluated < len(self.nodes):
@@ -182,7 +188,7 @@ class Recorder(TapeBuilder):
             self._add_guard(tracer, Guard(len(self.guards), use, value.copy()))
         return value
 
-    def unless_numbers_needed(self, function: Callable[[], Any]) -> Any:
+    def unless_numbers_needed(self, function: Callable[[], ResultT]) -> ResultT | None:
         """Record `function()`. If it turns a traced value into a Python number, as `math.cos(x)`
         and `table[x]` do, or fails, take it off the tape again and give None. A branch does not
         count, since it has few outcomes."""
@@ -220,8 +226,8 @@ class Recorder(TapeBuilder):
     def deliver(
         self, values: Sequence[Value], updates: Mapping[int, int], inputs: Sequence[Value]
     ) -> list[Value]:
-        """Do in NumPy what an executable with these `updates` would do, once."""
-        self.catch_up()
+        """Do once, in NumPy, what an executable with these outputs and `updates` would do."""
+        self.evaluate_pending()
         with untraced():
             real = list(map(self.real_value, values))
             outputs = [deliver(value) for place, value in enumerate(real) if place not in updates]
@@ -229,5 +235,11 @@ class Recorder(TapeBuilder):
         return outputs
 
     def release(self) -> None:
-        for table in (self._values, self._live, self._live_inputs, self._constants, self.nodes):
+        for table in (
+            self._values,
+            self._captured_arrays,
+            self._captured_inputs,
+            self._constants,
+            self.nodes,
+        ):
             table.clear()

@@ -15,11 +15,12 @@ from .._core import ArrayType, DeviceLevel, Shape, Value, type_of
 from .._core.errors import LumigradError
 from .._core.tracebacks import Line
 from .arguments import Arguments
-from .call import record_call
+from .call import trace_call
 from .effects import Effects
+from .epilogue import Epilogue
 from .graphs import compile_once, graph_key, work_of
 from .recorder import GuardFailure, Recorder
-from .refusal import Unrecordable, obstacle_behind
+from .refusal import Unrecordable, as_unrecordable
 from .watch import Fingerprint, Watch
 
 _LARGEST_EXAMPLE = 1 << 16  # bytes
@@ -37,10 +38,10 @@ class Key(NamedTuple):
 
 
 class Recording:
-    """Making one runs the function on traced values. It raises Unrecordable if that cannot end,
-    and has a `refusal` if a replay would not do all that the function did.
+    """The constructor runs the function on traced values, and raises Unrecordable if it cannot
+    finish that. If a replay would leave out something that the function did, `refusal` says what.
 
-    Then one of `evaluate` and `compile` completes the call. After `compile`,
+    Either `evaluate` or `compile` then completes the call that was recorded. After `compile`,
     `run(inputs, repeat=1)` replays it, and `finish` turns the outputs into the call's result.
     """
 
@@ -54,29 +55,30 @@ class Recording:
             with recorder, effects.listening():
                 try:
                     inputs = [recorder.input(item) for item in arguments.inputs]
-                    call = record_call(function, arguments, watch, inputs)
+                    call, preconditions = trace_call(function, arguments, watch, inputs)
+                    epilogue = Epilogue(call, watch)
                 except Exception as error:
-                    if (obstacle := obstacle_behind(error)) is not None:
-                        raise obstacle from error
+                    if (refusal := as_unrecordable(error)) is not None:
+                        raise refusal from error
                     raise
                 finally:
                     effects.realise_stored(recorder.realised)
-                values = [*call.outputs, *call.updates.values()]
-                self.graph, self.live = recorder.finish_tape(values)
+                values = [*epilogue.outputs, *epilogue.updates.values()]
+                self.graph, self.captured = recorder.finish_tape(values)
             on_error.pop_all()
         self._recorder, self._values = recorder, values
-        self._updates = dict(enumerate(call.updates, start=len(call.outputs)))
-        self._demands, self._result = call.demands, call.source.key()
-        self.finish = call.source.function()
+        self._updates = dict(enumerate(epilogue.updates, start=len(epilogue.outputs)))
+        self._preconditions, self._epilogue_key = preconditions, epilogue.code.key()
+        self.finish = epilogue.code.function()
         self.guards = recorder.guards
         self.is_compiled = False
-        self.is_simple = not self.guards and call.demands is None  # it serves any call of its key
-        self.can_repeat = not call.outputs and not call.replaces_buffers
+        self.always_applies = not self.guards and preconditions is None  # to calls with its key
+        self.can_repeat = not epilogue.outputs and not epilogue.replaces_buffers
         self.refusal: Unrecordable | None = effects.refusal()
         self.may_be_random = effects.may_be_random
 
     def accepts(self, nodes: Sequence[object], watch: Watch) -> bool:
-        return self._demands is None or self._demands.are_met(nodes, watch)
+        return self._preconditions is None or self._preconditions.hold_for(nodes, watch)
 
     @cached_property
     def work(self) -> int:
@@ -84,18 +86,20 @@ class Recording:
 
     @property
     def path(self) -> list[bytes]:
+        """The value that each guard expects."""
         return [guard.expected.tobytes() for guard in self.guards]
 
     def computes_as(self, other: Recording) -> bool:
         return self._computation() == other._computation()
 
     def _computation(self) -> Hashable:
-        # An executor may round a guard's value otherwise than NumPy does.
+        # Floating guards' values are left out, since `_absorb_rounding` may have changed them.
         floats = {id(g.expected) for g in self.guards if g.expected.dtype.kind == "f"}
-        return graph_key(self.graph, True, floats), *self._updates.items(), self._result
+        return graph_key(self.graph, True, floats), *self._updates.items(), self._epilogue_key
 
     def evaluate(self, inputs: Sequence[Value]) -> list[Value]:
-        """The outputs and updates, from NumPy, of a tape that runs just this once."""
+        """Complete the call in NumPy, for a recording that will not be kept. It gives the outputs,
+        and writes the updates."""
         try:
             return self._recorder.deliver(self._values, self._updates, inputs)
         finally:
@@ -104,7 +108,7 @@ class Recording:
     def compile(self, inputs: Sequence[Value]) -> list[Value]:
         """Make the executable, and give the outputs of its first run."""
         placement = self._recorder.placement(self.graph)
-        # The small inputs decide branches and trip counts, which `profile` needs.
+        # Small inputs are kept for `profile`, since they decide branches and trip counts.
         self._example = [
             None if placement or item.nbytes > _LARGEST_EXAMPLE else np.array(item)
             for item in inputs
@@ -112,8 +116,8 @@ class Recording:
         try:
             for adjustments_left in range(_MOST_ROUNDING_ADJUSTMENTS, -1, -1):
                 self._shared = compile_once(self.graph, self._updates, placement)
-                self.run = _with_live_inputs(self._shared.executable.__call__, self.live)
-                # A hash for each number of guards passed, by which `Branches` finds this path.
+                self.run = _with_captured_inputs(self._shared.executable.__call__, self.captured)
+                # `prefixes[n]` is a hash of the first n guards' values, for `Branches` to look up.
                 self.prefixes = [*itertools.accumulate(self.path, lambda *p: hash(p), initial=0)]
                 self.is_compiled = True
                 try:
@@ -150,7 +154,7 @@ class Recording:
                 for example, kind in zip(self._example, self.graph.input_types, strict=False)
             ]
             with contextlib.suppress(GuardFailure, LumigradError):
-                return self._shared.executable.profile([*inputs, *self.live])
+                return self._shared.executable.profile([*inputs, *self.captured])
         return "no profile: this path depends on the values of large inputs, which are not kept"
 
     def describe(self) -> list[str]:
@@ -158,17 +162,17 @@ class Recording:
         lines = (
             [f"guards: {', '.join(f'{n} from {use}' for use, n in uses.items())}"] if uses else []
         )
-        if self.live:
-            arrays = ", ".join(str(type_of(array)) for array in self.live)
+        if self.captured:
+            arrays = ", ".join(str(type_of(array)) for array in self.captured)
             lines.append(f"large captured arrays, read in place: {arrays}")
         lines += _promotions(self._recorder.promotions)
         return [*lines, *self._shared.executable.describe().splitlines()]
 
 
-def _with_live_inputs(
-    run: Callable[..., list[Value]], live: list[Value]
+def _with_captured_inputs(
+    run: Callable[..., list[Value]], captured: list[Value]
 ) -> Callable[..., list[Value]]:
-    return (lambda inputs, repeat=1: run([*inputs, *live], repeat)) if live else run
+    return (lambda inputs, repeat=1: run([*inputs, *captured], repeat)) if captured else run
 
 
 def _promotions(found: Sequence[tuple[Shape, tuple[Line, ...]]]) -> list[str]:

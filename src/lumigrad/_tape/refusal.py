@@ -1,4 +1,4 @@
-"""How recording says no."""
+"""The exception for a function that cannot be recorded."""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ class Unrecordable(BaseException):
         self.fix = fix
 
 
-def obstacle_behind(error: Exception) -> Unrecordable | None:
+def as_unrecordable(error: Exception) -> Unrecordable | None:
     """A refusal, if a function raised `error` only because its values were traced."""
     found = clearer_error(error) or error
     # One that a transformation inside has diagnosed would come again in an eager run.

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from .._autodiff.buffers import StridedPart, connected, footprints_of, overlapping_pairs, places_of
 from .._core import Value, full
 from .._core.errors import ArgumentError
+from .._core.typing import Operand
 from .._numpy_api import View
 from .refusal import Unrecordable
 
 
 class Overlap(NamedTuple):
-    """Arrays that lie in one buffer of `size` elements. They have no `places` if they do not
-    share whole elements of one dtype."""
+    """Array arguments that lie in one block of memory of `size` elements, with each one's place in
+    it. `places` is empty if they do not share whole elements of one dtype."""
 
     positions: tuple[int, ...]
     size: int = 0
@@ -36,7 +37,8 @@ class Overlap(NamedTuple):
 
 
 class Sharing(NamedTuple):
-    """Positions are those of the arguments' nodes."""
+    """Which of a call's arguments are aliases of each other, or read-only. The integers are
+    positions."""
 
     repeats: tuple[tuple[int, int], ...] = ()  # a node, and the first that is the same object
     overlaps: tuple[Overlap, ...] = ()
@@ -46,7 +48,9 @@ class Sharing(NamedTuple):
 SEPARATE = Sharing()
 
 
-def sharing_of(values: Sequence[Any], arrays: Sequence[int], editable: Sequence[int]) -> Sharing:
+def sharing_of(
+    values: Sequence[Operand], arrays: Sequence[int], editable: Sequence[int]
+) -> Sharing:
     """How the nodes at the positions `arrays` and `editable` are related in this call."""
     first: dict[int, int] = {}
     repeats = [

@@ -14,6 +14,11 @@ from .recorder import Guard, GuardFailure
 from .recording import Key, Recording
 from .watch import Watch
 
+MOST_KEYS = 512  # for each function
+MOST_PATHS = 256  # for each key
+# The bytes of large captured arrays that a function's older keys may keep alive.
+MOST_IDLE_BYTES = 1 << 29
+
 
 class Found(NamedTuple):
     recording: Recording
@@ -21,14 +26,18 @@ class Found(NamedTuple):
 
 
 class NotFound(NamedTuple):
-    """How far a search came: a hash of the outcomes of the guards, and the last that failed."""
+    """Where a search ended: the hash of the guards' values on this call's path, and the guard that
+    failed last."""
 
     prefix: int = 0
     guard: Guard | None = None
 
 
 class Branches:
-    """The recordings of one key, which differ in the outcomes of their guards."""
+    """The recordings of one key, which differ in the values of their guards.
+
+    They are indexed by *prefix*: the hash of the values of their first n guards, for every n.
+    """
 
     __slots__ = ("_by_prefix", "latest", "refused")
 
@@ -82,11 +91,12 @@ class Store:
         self._lock = threading.Lock()
 
     def get(self, key: Key) -> Branches:
-        """New ones if there are none. They are kept only by `put`."""
+        """The branches for `key`, or empty ones, which are not stored until `put`."""
         return self._branches.get(key) or Branches()
 
     def put(self, key: Key, branches: Branches, large: Sequence[np.ndarray] = ()) -> bool:
-        """Gives whether others had to go. `large` are the arrays that the key keeps alive."""
+        """Store `branches`, and say whether that evicted any others. `large` lists the captured
+        arrays that the key keeps alive."""
         with self._lock:
             self._branches[key] = branches
             self._branches.move_to_end(key)
@@ -98,7 +108,8 @@ class Store:
             return len(self._branches) < count
 
     def _release_arrays(self, key: Key, in_use: dict[int, int]) -> None:
-        """A program that loads one shard of its data after another must not keep them all."""
+        """Evict the keys whose large arrays exceed MOST_IDLE_BYTES. A program that loads one shard
+        of its data after another must not keep them all."""
         self._large.pop(key, None)
         kept, spare = dict(in_use), MOST_IDLE_BYTES
         for other, sizes in reversed(list(self._large.items())):
@@ -110,8 +121,6 @@ class Store:
         self._large[key] = in_use
 
 
-MOST_KEYS = 512  # for each function
-MOST_IDLE_BYTES = 1 << 29  # of large captured arrays that its latest call did not reach
-MOST_PATHS = 256  # for each key
-# What the process keeps for functions that are yet to be made, such as the next lambda of a loop.
+# Recent recordings of all functions. An equal function that is made later, such as the next lambda
+# of a loop, finds them here.
 shared = Store(32)

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._core.bytecode import STORED, WHOLE, Use, Vocabulary
 from .._core.origins import OUTPUT_PACKAGES, Origin, is_standard, module_of, origin_of, package_of
-from .objects import is_frozen_dataclass, is_generated, is_record
+from .objects import is_frozen_dataclass, is_generated, is_plain_namespace
 
 _CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
 _MAKES_INSTANCES = frozenset({"type", "__class__", "replace"})
@@ -22,8 +22,12 @@ _METHODS = (types.FunctionType, staticmethod, classmethod, property)
 
 
 class Usage:
-    """Of the user's objects, only the attributes that `vocabulary` names are used. The `unread`
-    packages count as foreign. A use of None means that the attribute is never touched."""
+    """Answers from the names that the code mentions, its `vocabulary`: an attribute of a user's
+    object is used only if some code in reach names it. A use of None means that it is never
+    touched.
+
+    The `unread` packages are too large to read, and count as foreign.
+    """
 
     def __init__(self, vocabulary: Vocabulary, unread: Collection[str]) -> None:
         self._vocabulary, self._unread = vocabulary, unread
@@ -38,7 +42,7 @@ class Usage:
         return {self.origin(module_of(base)) for base in kind.__mro__[:-1]}
 
     def _has_unread_base(self, kind: type) -> bool:
-        """Whether code that names none of the class's attributes to us may use any of them."""
+        """Whether the class inherits from code that is not read, and so may use any attribute."""
         packages = [package_of(module_of(base)) for base in kind.__mro__]
         return any(self.origin(p) is not Origin.USER and not is_standard(p) for p in packages)
 
@@ -51,14 +55,15 @@ class Usage:
         return default if use == STORED and default is not None else use
 
     def of_member(self, kind: type, base: type, name: str, constructed: bool) -> Use | None:
-        """For what `kind` has from `base`. `constructed` says that the code may call `kind`."""
+        """The use of the member `name` that `kind` inherits from `base`. `constructed` says that
+        the code may call `kind`."""
         value = vars(base)[name]
         if isinstance(value, types.MemberDescriptorType):
             return None
         if not (name.startswith("__") and name.endswith("__")):
             # A package calls methods of its subclasses, such as an optimiser's `update`.
             is_called = name != "_abc_impl" and self._has_unread_base(kind)
-            # np.sum(item) calls item.sum, and np.log of a number of the user's calls its log.
+            # NumPy calls methods too: np.sum(item) calls item.sum, and np.log(item) item.log.
             if name in self._vocabulary.mentioned and name not in self._vocabulary.attributes:
                 is_called |= hasattr(np.ndarray, name) and callable(value)
                 is_called |= hasattr(kind, "__add__") or hasattr(kind, "__mul__")
@@ -73,7 +78,7 @@ class Usage:
     def of_attributes(self, owner: object) -> Callable[[str, object], Use | None]:
         """A function from an attribute's name and value to its use."""
         kind, origins = type(owner), self.origins(type(owner))
-        if origins <= {Origin.FOREIGN} and not is_record(owner):
+        if origins <= {Origin.FOREIGN} and not is_plain_namespace(owner):
             if package_of(kind.__module__) not in OUTPUT_PACKAGES:
                 return lambda name, value: WHOLE  # its code is not read, and may use any of them
             self.needs_vocabulary = True

@@ -1,7 +1,11 @@
-"""One pass over everything that some functions can reach.
+"""One breadth-first pass over everything that some functions can reach.
 
-The pass yields tokens, which describe the captured values and key the recordings, and checks,
-which tell cheaply on a later call that the tokens would come out the same.
+The pass yields *tokens*, which describe the captured values and key the recordings. It also yields
+*checks*: Python conditions that `watch` compiles, and that tell cheaply on a later call that the
+tokens would come out the same.
+
+A class of this library can limit the walk to some of its attributes, by listing them in
+`__lumigrad_watch__`.
 """
 
 from __future__ import annotations
@@ -20,7 +24,7 @@ import sys
 import types
 import weakref
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -46,7 +50,7 @@ from .._core.origins import (
     package_of,
 )
 from .._numpy_api import TracedArray, is_resident
-from .contents import BUFFERS, LARGE, Same, constant_token, pickled
+from .contents import BYTE_BUFFERS, LARGE, ByIdentity, constant_token, pickled
 from .objects import (
     CONSTANT_BASES,
     WRAPPED,
@@ -55,13 +59,16 @@ from .objects import (
     has_hidden_state,
     is_extension,
     is_frozen_dataclass,
-    is_record,
+    is_plain_namespace,
+    label_text,
     may_hold_data,
-    spell,
     stored_attributes,
 )
 from .refusal import Unrecordable
 from .usage import Usage
+
+# A condition's format, and then the objects that fill its fields: ("{} is {}", a, b).
+Check = tuple[Any, ...]
 
 MOST_OBJECTS = 50_000
 MOST_FUNCTIONS = 300  # of any one package but the function's own
@@ -74,17 +81,20 @@ _GENERATORS = (
 
 _DICTS = (dict, defaultdict, OrderedDict, Counter)
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
-_OPEN = (np.ndarray, dict, list, set, frozenset, deque)
+_COMPARED_BY_CONTENTS = (np.ndarray, dict, list, set, frozenset, deque)
 _COLLECTIONS = (dict, list, tuple, set, frozenset, deque, types.MappingProxyType)
-_MACHINERY = tuple(f"{LIBRARY_NAME}.{package}" for package in ("_core", "_executors", "_numpy_api"))
+_UNWATCHED_PACKAGES = tuple(
+    f"{LIBRARY_NAME}.{package}" for package in ("_core", "_executors", "_numpy_api")
+)
 
 
-def all_same(items: Iterable[Any], before: tuple[Any, ...]) -> bool:
+def all_same(items: Iterable[object], before: tuple[object, ...]) -> bool:
     return all(map(operator.is_, items, before))
 
 
 def _read_any_attribute(owner: object) -> object:
-    """Stands for a read whose name the vocabulary lacks, as that of a getter written in C."""
+    """Never called. Adding its code to the walk makes every attribute count as read, for a read
+    whose name cannot be seen, as that of `operator.attrgetter`."""
     return vars(owner)
 
 
@@ -94,37 +104,39 @@ class TooMuchCode(Exception):
 
 
 class Walk:
-    """It follows the attributes that `usage` says may be read."""
+    """The constructor does the walk. It follows the attributes that `usage` says may be read."""
 
     def __init__(self, roots: Iterable[tuple[str, object]], usage: Usage) -> None:
         self._usage = usage
-        self.tokens: list[Hashable] = []
+        self.tokens: list[object] = []
         self.labels: list[Label] = []  # one for each token
-        self.checks: list[tuple[Any, ...]] = []  # a condition's format, then its constants
-        self.objects: list[Any] = []
+        self.checks: list[Check] = []
+        self.objects: list[object] = []  # all that were met, apart from constants
         self.positions: dict[int, int] = {}  # in `objects`, by id
         self.codes: dict[types.CodeType, None] = {}
         self.arrays: list[tuple[Label, np.ndarray]] = []
         self.cells: list[tuple[Label, Any]] = []  # of device arrays
-        self.foreign: list[tuple[Label, Any]] = []
+        self.foreign: list[tuple[Label, object]] = []  # may be generators or iterators
         # Cells, dicts, lists and objects that the code may store into, with the names if known.
-        self.holders: list[tuple[Label, Any, Iterable[Any] | None]] = []
+        self.holders: list[tuple[Label, Any, Iterable[str] | None]] = []
         self.unread_modules: dict[str, None] = {}  # whose code the functions may run
         self.unwatchable: list[Label] = []  # objects with state that cannot be seen
         self.compared: list[tuple[Label, int]] = []  # large contents, with their bytes
         self._functions: Counter[str] = Counter()  # by package, the function's own first
         self._seen: set[tuple[int, Use]] = set()
-        self._queue: deque[tuple[Any, Use, Label]] = deque()
+        self._queue: deque[tuple[object, Use, Label]] = deque()
         for name, root in roots:
-            self._reach(root, WHOLE, (None, "{}", name))
+            self._enqueue(root, WHOLE, (None, "{}", name))
         while self._queue:
             self._visit(*self._queue.popleft())
 
-    def _token(self, token: Any, label: Label) -> None:
+    def _token(self, token: object, label: Label) -> None:
         self.tokens.append(token)
         self.labels.append(label)
 
-    def _reach(self, value: Any, use: Use, label: Label) -> None:
+    def _enqueue(self, value: object, use: Use, label: Label) -> None:
+        """A constant's token is its value. Any other object's is its number in `objects`, so the
+        tokens also show which names refer to the same object."""
         token = constant_token(value)
         if token is None:
             position = self.positions.setdefault(id(value), len(self.objects))
@@ -132,7 +144,7 @@ class Walk:
                 self.objects.append(value)
                 if position > MOST_OBJECTS:
                     raise Unrecordable(
-                        f"it reaches more than {MOST_OBJECTS} objects through {spell(label)}, too "
+                        f"it reaches more than {MOST_OBJECTS} objects through {label_text(label)}, too "
                         "many to check on each call",
                         "Keep the data in arrays, or pass it as an argument.",
                     )
@@ -142,19 +154,21 @@ class Walk:
             token = position
         self._token((label[2], token), label)
 
-    def _slot(self, value: Any, use: Use, label: Label, owner: Any, *check: Any) -> None:
-        """A variable, attribute or item that holds `value` for as long as `check` is true."""
+    def _slot(self, value: object, use: Use, label: Label, owner: object, *check: object) -> None:
+        """A variable, attribute or item of `owner` that holds `value`. `check` is the condition
+        that it still does, with its last field left open for `value`."""
         if use == STORED:
             return
         if not reads(use) and constant_token(value) is not None:
-            # Only a counter. Its owner is in the key so that another counter gets to count.
-            self._token(Same(owner), label)
+            # A counter that is only incremented cannot affect the result, so it is not watched.
+            # Its owner is in the key, so that a function with another counter runs at least once.
+            self._token(ByIdentity(owner), label)
             return
         if check:
             self.checks.append((*check, value))
-        self._reach(value, use, label)
+        self._enqueue(value, use, label)
 
-    def _meet(self, module_name: object) -> None:
+    def _note_unread(self, module_name: object) -> None:
         """Note that the function may run code of this module, which is not read."""
         self.unread_modules[module_name if isinstance(module_name, str) else "__main__"] = None
 
@@ -163,11 +177,11 @@ class Walk:
         if kind is types.FunctionType:
             self._function(value, label)
         elif isinstance(value, types.ModuleType):
-            self._token(Same(value), label)
+            self._token(ByIdentity(value), label)
             if self._usage.origin(value.__name__) is Origin.USER:
                 self._namespace(value, vars(value), label)
             if self._usage.origin(value.__name__) is not Origin.USER or is_extension(value):
-                self._meet(value.__name__)
+                self._note_unread(value.__name__)
         elif isinstance(value, type):
             self._class(value, label, constructed=use != UPDATED)
         elif kind is np.ndarray or kind is np.memmap:
@@ -177,26 +191,26 @@ class Walk:
         elif kind in _DICTS or kind is list or kind is tuple:
             self._container(value, use, label)
         elif kind in (set, deque) and not reads(use):
-            self._token(Same(value), label)
+            self._token(ByIdentity(value), label)
         elif kind in WRAPPED:
             self._token(kind, label)
             for name in WRAPPED[kind]:
-                self._reach(getattr(value, name), WHOLE, (label, ".{}", name))
+                self._enqueue(getattr(value, name), WHOLE, (label, ".{}", name))
         elif kind in (types.BuiltinMethodType, types.MethodWrapperType):
             self._token(value.__name__, label)
             collects = value.__name__ in COLLECTING_METHODS
-            self._reach(value.__self__, UPDATED if collects else WHOLE, label)
-            self._meet(getattr(value, "__module__", None) or "builtins")
+            self._enqueue(value.__self__, UPDATED if collects else WHOLE, label)
+            self._note_unread(getattr(value, "__module__", None) or "builtins")
         elif kind in (np.ufunc, np.errstate, Kind):
-            self._token(Same(value), label)
+            self._token(ByIdentity(value), label)
             for wrapped in filter(callable, gc.get_referents(value) if kind is np.ufunc else ()):
-                self._reach(wrapped, WHOLE, label)  # the function that np.frompyfunc was given
+                self._enqueue(wrapped, WHOLE, label)  # the function that np.frompyfunc was given
         elif value is os.environ:
             self._snapshot(lambda variables: tuple(variables.items()), value, label)
         elif kind in _DICT_VIEWS:
             self._items(value.mapping, label)
         elif kind is contextvars.ContextVar:
-            self._token(Same(value), label)
+            self._token(ByIdentity(value), label)
             self._slot(value.get(None), WHOLE, label, value, "{}.get(None) is {}", value)
         elif kind is operator.attrgetter or kind is operator.methodcaller:
             self.codes[_read_any_attribute.__code__] = None
@@ -215,19 +229,19 @@ class Walk:
         positional = code.co_varnames[: code.co_argcount]
         defaults = dict(zip(positional[::-1], (function.__defaults__ or ())[::-1], strict=False))
         if origin is not Origin.USER:
-            # Its code is trusted, but it may wrap the user's functions and arrays.
+            # Its code is not read, but it may wrap the user's functions and arrays.
             held = {**defaults, **(function.__kwdefaults__ or {})}
             for name, cell in cells.items():
                 with contextlib.suppress(ValueError):
                     held[name] = cell.cell_contents
             if origin is Origin.FOREIGN:
-                self._token(Same(function), label)
-                self._meet(namespace.get("__name__"))
+                self._token(ByIdentity(function), label)
+                self._note_unread(namespace.get("__name__"))
                 if hasattr(function, "dispatch"):  # functools.singledispatch
-                    self._reach(getattr(function, "registry", None), WHOLE, label)
+                    self._enqueue(getattr(function, "registry", None), WHOLE, label)
             for name, value in held.items():
                 if origin is Origin.LIBRARY or callable(value) or type(value) is np.ndarray:
-                    self._reach(value, WHOLE, (None, "{}", name))
+                    self._enqueue(value, WHOLE, (None, "{}", name))
             return
         self._functions[package] += code not in self.codes
         is_own = package in ("__main__", next(iter(self._functions)))
@@ -254,6 +268,7 @@ class Walk:
             else:
                 self._slot(value, use, named, cell, "{}.cell_contents is {}", cell)
         used = names.globals
+        # The vocabulary leaves out the attributes of `np`, which is right only if that is NumPy.
         if "np" in used and not self._is_foreign_module(namespace.get("np", np)):
             self.codes[_read_any_attribute.__code__] = None
         if names.any_global:
@@ -270,7 +285,7 @@ class Walk:
         for name in names.imports:
             self._import(name, namespace.get("__package__"))
         if not {"environ", "getenv"}.isdisjoint([*names.attributes, *names.globals]):
-            self._reach(os.environ, WHOLE, (None, "{}", "os.environ"))
+            self._enqueue(os.environ, WHOLE, (None, "{}", "os.environ"))
         if vars(function) or not {"getattr", "hasattr"}.isdisjoint(names.globals):
             self._namespace(function, vars(function), label)
 
@@ -286,9 +301,9 @@ class Walk:
                 check = ("{}.get({}) is {}", sys.modules, module)
                 self._slot(sys.modules.get(module), WHOLE, (None, "{}", module), None, *check)
             else:
-                self._meet(module)
+                self._note_unread(module)
 
-    def _namespace(self, owner: Any, entries: Mapping[str, Any], label: Label) -> None:
+    def _namespace(self, owner: object, entries: Mapping[str, object], label: Label) -> None:
         """The named attributes of a user's module or function."""
         self.checks.append(("len({}) == {}", entries, len(entries)))
         self.holders.append((label, owner, self._usage.stored_names))
@@ -297,13 +312,13 @@ class Walk:
                 self._slot(value, use, (label, ".{}", name), owner, "{}[{}] is {}", entries, name)
 
     def _class(self, kind: type, label: Label, constructed: bool) -> None:
-        self._token(Same(kind), label)
+        self._token(ByIdentity(kind), label)
         if Origin.USER in self._usage.origins(type(kind)):
-            self._reach(type(kind), UPDATED, label)
+            self._enqueue(type(kind), UPDATED, label)
         origins = self._usage.origins(kind)
         for base in kind.__mro__:
             if self._usage.origin(module_of(base)) is Origin.FOREIGN or has_hidden_state(base):
-                self._meet(module_of(base))
+                self._note_unread(module_of(base))
         if Origin.USER not in origins:
             return
         for base in kind.__mro__:
@@ -323,33 +338,37 @@ class Walk:
             items = tuple(array.flat)
             self.checks.append(("{}({}.flat, {})", all_same, array, items))
             for position, item in enumerate(items):
-                self._reach(item, WHOLE, (label, ".flat[{}]", position))
+                self._enqueue(item, WHOLE, (label, ".flat[{}]", position))
         elif array.dtype.hasobject:  # strings of any length, or records that hold objects
             self._hidden_contents(array, label)
 
     def _device_array(self, array: Any, label: Label) -> None:
-        """Its contents are never read: a write shows in a count, or replaces the data."""
+        """Its contents are never read: a write either raises its cell's version, or replaces its
+        data."""
         if isinstance(array, TracedArray):
             view, cell = array.view, array.view.cell
             self.cells.append((label, cell))
-            self._token((Same(cell), cell.version, view.shape, view.offset, view.strides), label)
+            self._token(
+                (ByIdentity(cell), cell.version, view.shape, view.offset, view.strides), label
+            )
             self.checks.append(
                 ("{}.view is {} and {}.version == {}", array, view, cell, cell.version)
             )
         elif type(array) is DeviceValue:
-            self._token(Same(array.data), label)
+            self._token(ByIdentity(array.data), label)
             self.checks.append(("{}.data is {}", array, array.data))
         else:
-            self._token(Same(array), label)
+            self._token(ByIdentity(array), label)
 
     def _container(self, container: Any, use: Use, label: Label) -> None:
+        """A dict, list or tuple. If the code reads only some fixed keys, only those are watched."""
         is_dict = isinstance(container, dict)
         if type(container) is not tuple:
             self.holders.append((label, container, None))
         if reads_whole(use):
             self._items(container, label)
             return
-        self._token(type(container) if reads(use) else Same(container), label)
+        self._token(type(container) if reads(use) else ByIdentity(container), label)
         by_key = uses_by_key(use)
         if ANY_KEY in by_key:  # `table[key] += x` changes an array in place
             for key, item in container.items() if is_dict else enumerate(container):
@@ -378,31 +397,33 @@ class Walk:
             self.checks.append((check, container, len(items), all_same, items))
         if not isinstance(container, Mapping):
             for position, item in enumerate(items):
-                self._reach(item, WHOLE, (label, "[{}]", position))
+                self._enqueue(item, WHOLE, (label, "[{}]", position))
             return
         values = tuple(container.values())
         self.checks.append(("{}({}.values(), {})", all_same, container, values))
         if isinstance(container, defaultdict):
-            self._reach(container.default_factory, WHOLE, (label, ".{}", "default_factory"))
+            self._enqueue(container.default_factory, WHOLE, (label, ".{}", "default_factory"))
         for key, item in zip(items, values, strict=True):
-            self._reach(key, WHOLE, (label, " (the {})", "keys"))
-            self._reach(item, WHOLE, (label, "[{!r}]", key if constant_token(key) else "..."))
+            self._enqueue(key, WHOLE, (label, " (the {})", "keys"))
+            self._enqueue(item, WHOLE, (label, "[{!r}]", key if constant_token(key) else "..."))
 
     def _instance(self, value: Any, label: Label) -> None:
         kind = type(value)
         origins = self._usage.origins(kind)
         # A class is visited without its constructors when only an instance of it is in reach.
-        self._reach(kind, UPDATED, (None, "{}", kind.__name__))
-        is_foreign = origins <= {Origin.FOREIGN} and not is_record(value)
-        if (is_foreign and not isinstance(value, _OPEN)) or isinstance(value, CONSTANT_BASES):
-            self._token(Same(value), label)
+        self._enqueue(kind, UPDATED, (None, "{}", kind.__name__))
+        is_foreign = origins <= {Origin.FOREIGN} and not is_plain_namespace(value)
+        if (is_foreign and not isinstance(value, _COMPARED_BY_CONTENTS)) or isinstance(
+            value, CONSTANT_BASES
+        ):
+            self._token(ByIdentity(value), label)
         if Origin.FOREIGN in origins or (isinstance(value, Iterator) and has_hidden_state(kind)):
             self.foreign.append((label, value))
         if isinstance(value, np.ndarray):
             self._array(value, label)
         elif isinstance(value, _COLLECTIONS):
             self._items(value, label)
-        elif isinstance(value, BUFFERS):
+        elif isinstance(value, BYTE_BUFFERS):
             self._snapshot(bytes, value, label)
         elif isinstance(value, io.StringIO | io.BytesIO) and self._usage.of_name("getvalue"):
             self._snapshot(kind.getvalue, value, label)
@@ -417,15 +438,16 @@ class Walk:
         if origins == {Origin.LIBRARY} and getattr(value, "__dict__", {}).get("opaque"):
             # An opaque function runs on every replay, and sees its captured values for itself.
             for name in kind.__lumigrad_watch__:
-                self._token(Same(getattr(value, name)), label)
+                self._token(ByIdentity(getattr(value, name)), label)
                 self.checks.append(("getattr({}, {}) is {}", value, name, getattr(value, name)))
-        elif not kind.__module__.startswith(_MACHINERY):
+        elif not kind.__module__.startswith(_UNWATCHED_PACKAGES):
             self._attributes(value, origins, label)
 
     def _hidden_contents(self, value: object, label: Label) -> None:
+        """State that no attribute shows is compared by its pickle."""
         contents = pickled(value)
         if contents is None:
-            self._token(Same(value), label)
+            self._token(ByIdentity(value), label)
             self.unwatchable.append(label)
             return
         self._token(hashlib.sha256(contents).digest(), label)
@@ -433,27 +455,36 @@ class Walk:
         if len(contents) > LARGE:
             self.compared.append((label, len(contents)))
 
-    def _snapshot(self, contents: Any, value: Any, label: Label) -> None:
+    def _snapshot(self, contents: Callable[[Any], Hashable], value: object, label: Label) -> None:
         self._token(contents(value), label)
         self.checks.append(("{}({}) == {}", contents, value, self.tokens[-1]))
 
     def _attributes(self, owner: Any, origins: set[Origin], label: Label) -> None:
         kind = type(owner)
         is_fixed = is_frozen_dataclass(kind) and origins == {Origin.LIBRARY}
-        chosen = getattr(kind, "__lumigrad_watch__", None)
-        if chosen is None and is_fixed:
-            chosen = [field.name for field in dataclasses.fields(owner)]
+        listed = getattr(kind, "__lumigrad_watch__", None)
+        if listed is None and is_fixed:
+            listed = [field.name for field in dataclasses.fields(owner)]
         if Origin.USER in origins:  # reloading a module in a notebook gives objects a new class
             self.checks.append(("type({}) is {}", owner, kind))
-        if chosen is None and (Origin.USER in origins or is_record(owner)):
-            self.holders.append((label, owner, self._usage.stored_names))
-            for name in filter(self._usage.of_name, empty_slots(owner)):
-                self.checks.append(("{} in {}({})", name, empty_slots, owner))
-        if chosen is None and hasattr(owner, "__dict__"):
-            self.checks.append(("len({}.__dict__) == {}", owner, len(vars(owner))))
-        use_of = self._usage.of_attributes(owner) if chosen is None else None
+
+        def use_of_listed(name: str, value: object) -> Use | None:
+            return WHOLE if name in (listed or ()) else None
+
+        if listed is None:
+            self._new_attributes(owner, origins, label)
+        use_of = self._usage.of_attributes(owner) if listed is None else use_of_listed
         for name, value, in_slot in stored_attributes(owner):
-            if use := use_of(name, value) if use_of else WHOLE if name in (chosen or ()) else None:
+            if use := use_of(name, value):
                 form = "getattr({}, {}) is {}" if in_slot else "{}.__dict__[{}] is {}"
                 check = () if is_fixed else (form, owner, name)
                 self._slot(value, use, (label, ".{}", name), owner, *check)
+
+    def _new_attributes(self, owner: object, origins: set[Origin], label: Label) -> None:
+        """Watch for attributes that `owner` does not have yet."""
+        if Origin.USER in origins or is_plain_namespace(owner):
+            self.holders.append((label, owner, self._usage.stored_names))
+            for name in filter(self._usage.of_name, empty_slots(owner)):
+                self.checks.append(("{} in {}({})", name, empty_slots, owner))
+        if hasattr(owner, "__dict__"):
+            self.checks.append(("len({}.__dict__) == {}", owner, len(vars(owner))))

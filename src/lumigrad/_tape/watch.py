@@ -13,16 +13,16 @@ import numpy as np
 from .._core import compact
 from .._core.bytecode import vocabulary_of
 from .._core.origins import may_hide_state, package_of
-from .contents import LARGE, Same, array_token, digest, is_immutable, spot_check
+from .codegen import FunctionBuilder
+from .contents import LARGE, ByIdentity, array_token, digest, is_immutable, sample_of
 from .equivalence import are_equivalent
-from .objects import Label, spell
-from .source import Source
+from .objects import Label, label_text
 from .usage import Usage
 from .walk import TooMuchCode, Walk
 
 _SMALL = 4096  # bytes, up to which copying is cheaper than asking for the buffer
 _LARGEST_COPY = 1 << 28  # bytes. A larger array is compared by its digest, which is slower.
-_BYTES_AN_ELEMENT = 8  # that can be compared in the time that a replay spends on one element
+_BYTES_AN_ELEMENT = 8  # comparing this many takes as long as a replay spends on one element
 
 
 class Fingerprint:
@@ -30,7 +30,7 @@ class Fingerprint:
 
     __slots__ = ("_hash", "tokens")
 
-    def __init__(self, tokens: Sequence[Hashable]) -> None:
+    def __init__(self, tokens: Sequence[object]) -> None:
         self.tokens = tuple(tokens)
         self._hash = hash(self.tokens)
 
@@ -46,14 +46,14 @@ class Watch:
 
     def __init__(self, roots: Sequence[object]) -> None:
         self.roots = tuple(roots)
-        self._unread: list[str] = []  # packages
+        self._unread: list[str] = []  # packages that turned out too large to read
         walk = self._walk()
         self.vocabulary = vocabulary_of(self.codes)
         self.objects, self.positions = walk.objects, walk.positions
         self.holders, self.foreign, self.cells = walk.holders, walk.foreign, walk.cells
         self.unread_modules = list(walk.unread_modules)
         packages = dict.fromkeys(map(package_of, self.unread_modules))
-        self.opaque = list(filter(may_hide_state, packages))  # with state that cannot be seen
+        self.opaque = list(filter(may_hide_state, packages))  # they may have hidden state
         self.arrays = list({id(array): (label, array) for label, array in walk.arrays}.values())
         self.large: list[tuple[Label, np.ndarray]] = []
         self._checks, self._labels = walk.checks, walk.labels
@@ -79,6 +79,7 @@ class Watch:
                 return walk
 
     def _snapshot(self, label: Label, given: np.ndarray) -> Hashable:
+        """The token of a captured array. This also adds the cheapest check that suits its size."""
         form = (given.shape, given.strides, given.dtype)
         self._checks.append(("({0}.shape, {0}.strides, {0}.dtype) == {1}", given, form))
         array = compact(np.asarray(given))
@@ -87,32 +88,33 @@ class Watch:
         if array.nbytes > LARGE:
             self.large.append((label, array))
             if is_immutable(given):
-                sample = spot_check(array)
+                sample = sample_of(array)
                 self._checks.append(("{}({})", is_immutable, given))
-                self._checks.append(("{}({}) == {}", spot_check, array, sample))
-                return form, Same(given), sample
+                self._checks.append(("{}({}) == {}", sample_of, array, sample))
+                return form, ByIdentity(given), sample
             self._compared.append((label, array.nbytes))
         ordered = array.T if array.flags.f_contiguous else array
         token = array_token(ordered)
         if array.nbytes > _LARGEST_COPY:
             self._checks.append(("{}({}) == {}", digest, ordered, token[-1]))
         elif array.nbytes > _SMALL and ordered.flags.c_contiguous and array.dtype.kind in "biufc":
-            self._checks.append(("{}({})", ordered.tobytes().startswith, ordered))  # with no copy
+            # `startswith` compares with the array's own memory, and so saves a copy on each call.
+            self._checks.append(("{}({})", ordered.tobytes().startswith, ordered))
         else:
             self._checks.append(("{}() == {}", ordered.tobytes, ordered.tobytes()))
         # A recording reads a large array where it lies, and so cannot serve an equal one.
-        return form, token, Same(given) if array.nbytes > LARGE else None
+        return form, token, ByIdentity(given) if array.nbytes > LARGE else None
 
     @cached_property
     def unchanged(self) -> Callable[[], bool]:
         """True only if a new watch over the same roots would be equal to this one."""
-        source = Source("")
-        source.add("try:")
+        code = FunctionBuilder("")
+        code.add("try:")
         for condition, *constants in self._checks:
-            source.add(f"    if not ({condition}): return False", *constants)
-        source.add("    return True")
-        source.add("except (LookupError, AttributeError, ValueError): return False")
-        return source.function()
+            code.add(f"    if not ({condition}): return False", *constants)
+        code.add("    return True")
+        code.add("except (LookupError, AttributeError, ValueError): return False")
+        return code.function()
 
     def is_current(self) -> bool:
         """Like `unchanged`, but also true if values were replaced by equal ones."""
@@ -124,20 +126,21 @@ class Watch:
             self._labels, self.fingerprint.tokens, other.tokens, strict=False
         ):
             if mine != theirs:
-                return spell(label)
+                return label_text(label)
         return None if self.fingerprint == other else "what the function reaches"
 
     def cautions(self, work: Callable[[], int]) -> Iterator[str]:
-        """Where this watch is not exact, or costs more than a replay that does `work()`."""
+        """Warnings for where this watch is not exact, or costs more than a replay of `work()`
+        elements."""
         advice = "If it changes, read its values outside and pass them as arguments."
         if self._unwatchable:
-            names = ", ".join(map(spell, self._unwatchable[:4]))
+            names = ", ".join(map(label_text, self._unwatchable[:4]))
             yield f"reaches {names}, whose contents cannot be watched. {advice}"
         for package in self._unread:
             yield f"reaches too much of the package {package} to watch its globals. {advice}"
         total = sum([size for _, size in self._compared])
         if total and total > _BYTES_AN_ELEMENT * work():
-            name = spell(max(self._compared, key=lambda row: row[1])[0])
+            name = label_text(max(self._compared, key=lambda row: row[1])[0])
             yield (
                 f"compares all of the captured {name} with its last contents before each call, "
                 "which takes longer than the call. Pass it as an argument, or make it a read-only "
@@ -145,20 +148,21 @@ class Watch:
             )
 
 
-# Each lives on in a cycle of its own, and so keeps nothing alive beyond a garbage collection.
 _recent: deque[weakref.ref[Watch]] = deque(maxlen=8)
 
 
-def watch_over(roots: tuple[object, ...], borrows: bool) -> Watch:
-    """A watch for `roots`, or to save a walk, a recent one over equivalent roots. Unless it
-    `borrows`, the first root is the very same."""
+def watch_over(roots: tuple[object, ...], any_function: bool) -> Watch:
+    """A watch for `roots`. To save a walk, it may be a recent one over equivalent roots. The first
+    root is the function, which has to be the very same object unless `any_function` is set."""
     for reference in tuple(_recent):
         watch = reference()
-        is_candidate = watch is not None and (borrows or watch.roots[0] is roots[0])
+        is_candidate = watch is not None and (any_function or watch.roots[0] is roots[0])
         if watch and is_candidate and are_equivalent(watch.roots, roots) and watch.unchanged():
             return watch
     watch = Watch(roots)
     if not watch.large:
+        # This cycle lets the watch outlive a short-lived `jit`, until the next garbage collection.
+        # A strong reference in `_recent` would keep the user's objects alive for good.
         vars(watch)["_itself"] = watch
     _recent.appendleft(weakref.ref(watch))
     return watch

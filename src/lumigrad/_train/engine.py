@@ -14,7 +14,7 @@ from .._autodiff.boundary import Layout
 from .._core import active, is_tracing
 from .._core.errors import NUMERICAL_FAILURES, TraceError
 from .._tape import MISS, Buffers, Tape
-from .._tape.tape import Loop
+from .._tape.tape import Repeater
 from . import programs
 from .data import Reading
 from .frames import ColumnNames
@@ -167,10 +167,10 @@ class Engine:
 
     def loop(
         self, program: Program[Any], objective: Objective, args: tuple[object, ...], batch: object
-    ) -> Loop | None:
+    ) -> Repeater | None:
         """A way to repeat a recent `run` in native code."""
         call = self._arguments(program, objective, args, batch)
-        return None if is_tracing() else self.steps.loop(*call)
+        return None if is_tracing() else self.steps.repeater(*call)
 
     def predict(self, x: object) -> Any:
         call = (programs.predict, self.method, None, self.buffers)
