@@ -170,7 +170,9 @@ class Arguments:
                 types.append(f"{name}.shape, {name}.dtype, ")
         code.add(f"found = {{}}[0] or {{}}(({''.join(types)}))", only, by_types.get)
         nodes = names_of(range(len(self.nodes)))
-        code.add("if not found or not {}(): return None", watch.unchanged)
+        code.add(f"if not found: {miss}")
+        if watch.has_checks:
+            code.add(f"if not {{}}(): {miss}", watch.unchanged)
         code.add(f"return ({nodes}), [{', '.join(inputs)}], found")
         return code.function()
 

@@ -3,6 +3,7 @@ over the arguments would cost more than a small function's replay."""
 
 from collections.abc import Hashable
 from functools import lru_cache
+from types import CodeType, FunctionType
 
 from .._core.typing import Function
 from .contents import constant_token
@@ -31,14 +32,14 @@ class FunctionBuilder:
         return tuple(self._lines), tuple(map(constant_token, self._constants))
 
     def function(self) -> Function:
-        return _factory(tuple(self._lines), len(self._constants))(*self._constants)
+        constants = {f"c{number}": value for number, value in enumerate(self._constants)}
+        # The interpreter specialises a code object to its globals, so each function needs a copy.
+        return FunctionType(_compiled(tuple(self._lines)).replace(), constants)
 
 
 @lru_cache(maxsize=256)
-def _factory(lines: tuple[str, ...], constants: int) -> Function:
-    # Constants arrive through a closure, so functions that differ only in them compile once.
-    names = ", ".join(f"c{position}" for position in range(constants))
-    text = "\n    ".join([f"def factory({names}):", *lines, "return generated"])
-    namespace: dict[str, Function] = {}
-    exec(compile(text, "<lumigrad replay>", "exec"), namespace)
-    return namespace["factory"]
+def _compiled(lines: tuple[str, ...]) -> CodeType:
+    """Constants are globals, so functions that differ only in them compile once."""
+    namespace: dict[str, FunctionType] = {}
+    exec(compile("\n".join(lines), "<lumigrad replay>", "exec"), namespace)
+    return namespace["generated"].__code__

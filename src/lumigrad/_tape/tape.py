@@ -26,7 +26,7 @@ from .refusal import Unrecordable
 from .store import Branches, Found, NotFound, Store
 from .watch import Watch, watch_over
 
-MISS = object()  # what `replay` gives for a call that is not like a recent one
+MISS: Tree = object()  # what `replay` gives for a call that is not like a recent one
 _EAGER = object()  # in place of a result, for a call that has to run as plain Python
 _MOST_ENTRIES, _MOST_INLINE_ENTRIES = 64, 4
 # The errors that a replay can raise because of its inputs' values. LinAlgError is a ValueError.
@@ -108,7 +108,8 @@ class Tape:
 
     def replay(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Tree:
         """The result of a call that the inline cache knows, or else MISS."""
-        for entry in self._inline:
+        inline = self._inline
+        for entry in inline:
             if (matched := entry.match(args, kwargs)) is None:
                 continue
             nodes, inputs, branches = matched
@@ -132,7 +133,7 @@ class Tape:
                     break
                 raise
             self._calls += 1
-            if entry is not self._inline[0]:
+            if entry is not inline[0]:
                 self._move_to_front(entry)
             return recording.finish(nodes, outputs, watch.objects)
         else:

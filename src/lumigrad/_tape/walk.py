@@ -144,8 +144,8 @@ class Walk:
                 self.objects.append(value)
                 if position > MOST_OBJECTS:
                     raise Unrecordable(
-                        f"it reaches more than {MOST_OBJECTS} objects through {label_text(label)}, too "
-                        "many to check on each call",
+                        f"it reaches more than {MOST_OBJECTS} objects through {label_text(label)}, "
+                        "too many to check on each call",
                         "Keep the data in arrays, or pass it as an argument.",
                     )
             if (id(value), use) not in self._seen:

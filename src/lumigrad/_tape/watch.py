@@ -105,6 +105,11 @@ class Watch:
         # A recording reads a large array where it lies, and so cannot serve an equal one.
         return form, token, ByIdentity(given) if array.nbytes > LARGE else None
 
+    @property
+    def has_checks(self) -> bool:
+        """Whether anything in reach can change. A library layer with a library loss cannot."""
+        return bool(self._checks)
+
     @cached_property
     def unchanged(self) -> Callable[[], bool]:
         """True only if a new watch over the same roots would be equal to this one."""

@@ -128,7 +128,7 @@ class Engine:
     ) -> Item:
         """Run `program` on a user's batch. A call like a recent one skips nearly all Python."""
         with self.lock:
-            call = (program, self.method, objective, self.buffers, batch, *args)
+            call = (program, self.method, objective, self.buffers, batch) + args
             try:
                 result = MISS if active.levels else self.steps.replay(call, _NO_KEYWORDS)
             except NUMERICAL_FAILURES as error:
