@@ -31,7 +31,6 @@ plugins:
             docstring_options:
               # A "Returns:" section is one paragraph, not a list of named values.
               returns_multiple_items: false
-              returns_named_value: false
             docstring_section_style: list
             heading_level: 3
             show_root_heading: true

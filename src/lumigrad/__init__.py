@@ -28,7 +28,8 @@ from ._components import Axes, ComponentArray
 from ._control import checkpoint, cond, scan, while_loop
 from ._core import tracebacks as _tracebacks
 from ._core.errors import FallbackWarning, LumigradError, NonFiniteError, TraceError
-from ._devices import Device, available_devices, cpu_device, device, get_device, gpu_device
+from ._devices import Device, available_devices, cpu_device, get_device, gpu_device
+from ._devices.discovery import device  # the reference would take `_devices.device` for the module
 from ._executors.threads import get_num_threads, set_num_threads
 from ._export import export
 from ._files import load, load_weights, save
