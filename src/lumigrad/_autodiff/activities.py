@@ -1,7 +1,8 @@
 """The annotations that say how each argument of `autodiff` takes part."""
 
 from dataclasses import dataclass
-from typing import Any
+
+from .._core.typing import Tree
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +20,7 @@ class Const:
         6.0 2.0
     """
 
-    value: Any
+    value: Tree
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +36,7 @@ class Active:
         9.0 6.0
     """
 
-    value: Any
+    value: Tree
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +55,8 @@ class Duplicated:
         [2. 4.]
     """
 
-    value: Any
-    shadow: Any
+    value: Tree
+    shadow: Tree
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,5 +74,5 @@ class BatchDuplicated:
         3.0 2.0
     """
 
-    value: Any
-    shadows: Any
+    value: Tree
+    shadows: Tree

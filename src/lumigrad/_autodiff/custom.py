@@ -6,16 +6,17 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, overload
 
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.origins import importable_name
+from .._core.typing import Arguments, FunctionT, Generic, ResultT
 from .calls import Function, require_callable
 from .invocation import Invocation
 from .opaque import KnownResults, OpaqueInvocation
 
 
-class _CustomFunction:
+class _CustomFunction(Generic[Arguments, ResultT]):
     __lumigrad_watch__ = ("function", "rules", "nondiff_argnums", "opaque")
 
     def __new__(cls, f: Function | None = None, *args: Any, **options: Any) -> Any:
@@ -46,17 +47,17 @@ class _CustomFunction:
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> ResultT:
         name = f"lg.{type(self).__name__} function {getattr(self.function, '__name__', 'f')}"
-        args = self._positional(args, kwargs, name)
-        if not all(-len(args) <= number < len(args) for number in self.nondiff_argnums):
+        given = self._positional(args, kwargs, name)
+        if not all(-len(given) <= number < len(given) for number in self.nondiff_argnums):
             raise ArgumentError(
-                f"{name}: nondiff_argnums={self.nondiff_argnums}, but the call has {len(args)} "
+                f"{name}: nondiff_argnums={self.nondiff_argnums}, but the call has {len(given)} "
                 "arguments."
             )
-        skipped = {number % len(args) for number in self.nondiff_argnums}
-        moving = [position not in skipped for position in range(len(args))]
-        call = self.function, self.rules, args, moving, name
+        skipped = {number % len(given) for number in self.nondiff_argnums}
+        moving = [position not in skipped for position in range(len(given))]
+        call = self.function, self.rules, given, moving, name
         return (OpaqueInvocation(self._known, *call) if self.opaque else Invocation(*call)).run()
 
     def _positional(self, args: Any, kwargs: dict[str, Any], name: str) -> tuple[Any, ...]:
@@ -83,7 +84,7 @@ class _CustomFunction:
         self.rules = rules
 
 
-class custom_vjp(_CustomFunction):
+class custom_vjp(_CustomFunction[Arguments, ResultT]):
     """A decorator that gives a function its own reverse-mode rule, which `defvjp` sets.
 
     Args:
@@ -101,6 +102,21 @@ class custom_vjp(_CustomFunction):
         3.0
     """
 
+    if TYPE_CHECKING:
+
+        @overload  # type: ignore[no-overload-impl]
+        def __new__(
+            cls,
+            f: Callable[Arguments, ResultT],
+            nondiff_argnums: Sequence[int] = (),
+            *,
+            opaque: bool = False,
+        ) -> custom_vjp[Arguments, ResultT]: ...
+        @overload
+        def __new__(  # type: ignore[misc]
+            cls, *, nondiff_argnums: Sequence[int] = (), opaque: bool = False
+        ) -> _VjpDecorator: ...
+
     def defvjp(self, fwd: Function, bwd: Function) -> None:
         """Set the rule.
 
@@ -112,7 +128,7 @@ class custom_vjp(_CustomFunction):
         self._define(fwd=fwd, bwd=bwd)
 
 
-class custom_jvp(_CustomFunction):
+class custom_jvp(_CustomFunction[Arguments, ResultT]):
     """A decorator that gives a function its own forward-mode rule, which `defjvp` sets.
 
     Reverse mode is derived from the same rule.
@@ -135,7 +151,22 @@ class custom_jvp(_CustomFunction):
         0.5
     """
 
-    def defjvp(self, rule: Callable[..., Any]) -> Callable[..., Any]:
+    if TYPE_CHECKING:
+
+        @overload  # type: ignore[no-overload-impl]
+        def __new__(
+            cls,
+            f: Callable[Arguments, ResultT],
+            nondiff_argnums: Sequence[int] = (),
+            *,
+            opaque: bool = False,
+        ) -> custom_jvp[Arguments, ResultT]: ...
+        @overload
+        def __new__(  # type: ignore[misc]
+            cls, *, nondiff_argnums: Sequence[int] = (), opaque: bool = False
+        ) -> _JvpDecorator: ...
+
+    def defjvp(self, rule: FunctionT) -> FunctionT:
         """Set the rule, and return it, so that this works as a decorator.
 
         Args:
@@ -144,3 +175,11 @@ class custom_jvp(_CustomFunction):
         """
         self._define(jvp=rule)
         return rule
+
+
+class _VjpDecorator(Protocol):
+    def __call__(self, f: Callable[Arguments, ResultT], /) -> custom_vjp[Arguments, ResultT]: ...
+
+
+class _JvpDecorator(Protocol):
+    def __call__(self, f: Callable[Arguments, ResultT], /) -> custom_jvp[Arguments, ResultT]: ...

@@ -2,19 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Concatenate, Literal, TypeVar, TypeVarTuple, overload
 
 from .. import _primitives as P
 from .._core import full, is_differentiable
 from .._core.errors import ArgumentTypeError, ShapeError
 from .._core.tracebacks import with_short_traceback
+from .._core.typing import Arguments, Float, ResultT, Transformed, Tree, TreeT
 from .boundary import Layout, extract_arguments, extract_values, is_array
 from .calls import FlatFunction, Function, named_after, require_callable, select_arguments
 from .forward import jvp_values
 from .reverse import linearize
 
+AuxT = TypeVar("AuxT")
+Primals = TypeVarTuple("Primals")
 
+
+# A gradient has the type of the argument in the call. What `f` declares for its first parameter may
+# be far wider, such as `ArrayLike`, or be only one of its overloads, as for `np.sum`.
+@overload
+def grad(
+    f: Callable[Concatenate[Tree, Arguments], ResultT],
+    argnums: Literal[0] = 0,
+    has_aux: Literal[False] = False,
+) -> Callable[Concatenate[TreeT, Arguments], TreeT]: ...
+@overload
+def grad(  # type: ignore[overload-overlap]
+    f: Callable[Concatenate[Tree, Arguments], tuple[ResultT, AuxT]],
+    argnums: Literal[0] = 0,
+    *,
+    has_aux: Literal[True],
+) -> Callable[Concatenate[TreeT, Arguments], tuple[TreeT, AuxT]]: ...
+@overload
+def grad(
+    f: Callable[Concatenate[Tree, Arguments], ResultT],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+) -> Transformed[Concatenate[Tree, Arguments], Tree]: ...
 def grad(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
     """Make the function that gives the gradient of `f`.
 
@@ -35,13 +60,32 @@ def grad(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -
     """
     require_callable(f, "lg.grad")
 
-    def gradient(*args: Any, **kwargs: Any) -> Any:
+    def gradient(*args: Tree, **kwargs: Tree) -> Tree:
         value, result = _value_and_grad(f, argnums, has_aux, args, kwargs, "lg.grad")
         return (result, value[1]) if has_aux else result
 
     return named_after(f, gradient, "grad")
 
 
+@overload
+def value_and_grad(
+    f: Callable[Concatenate[Tree, Arguments], ResultT],
+    argnums: Literal[0] = 0,
+    has_aux: Literal[False] = False,
+) -> Callable[Concatenate[TreeT, Arguments], tuple[Float, TreeT]]: ...
+@overload
+def value_and_grad(  # type: ignore[overload-overlap]
+    f: Callable[Concatenate[Tree, Arguments], ResultT],
+    argnums: Literal[0] = 0,
+    *,
+    has_aux: Literal[True],
+) -> Callable[Concatenate[TreeT, Arguments], tuple[ResultT, TreeT]]: ...
+@overload
+def value_and_grad(
+    f: Callable[Concatenate[Tree, Arguments], ResultT],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+) -> Transformed[Concatenate[Tree, Arguments], Tree]: ...
 def value_and_grad(
     f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Function:
@@ -63,15 +107,20 @@ def value_and_grad(
     """
     require_callable(f, "lg.value_and_grad")
 
-    def both(*args: Any, **kwargs: Any) -> Any:
+    def both(*args: Tree, **kwargs: Tree) -> Tree:
         return _value_and_grad(f, argnums, has_aux, args, kwargs, "lg.value_and_grad")
 
     return named_after(f, both, "value_and_grad")
 
 
 def _value_and_grad(
-    f: Function, argnums: Any, has_aux: bool, args: Any, kwargs: Any, what: str
-) -> tuple[Any, Any]:
+    f: Function,
+    argnums: int | Sequence[int],
+    has_aux: bool,
+    args: tuple[Tree, ...],
+    kwargs: dict[str, Tree],
+    what: str,
+) -> tuple[Tree, Tree]:
     partial, primals, layout = select_arguments(f, argnums, args, kwargs, what)
     call = FlatFunction(partial, layout, what, has_aux)
     linear = linearize(call, primals)
@@ -112,7 +161,17 @@ def _require_scalar(result: Layout, what: str) -> None:
         )
 
 
-def vjp(f: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
+@overload
+def vjp(
+    f: Callable[..., ResultT], *args: *Primals, has_aux: Literal[False] = False
+) -> tuple[ResultT, Callable[[Tree], tuple[*Primals]]]: ...
+@overload
+def vjp(
+    f: Callable[..., tuple[ResultT, AuxT]], *args: *Primals, has_aux: Literal[True]
+) -> tuple[ResultT, Callable[[Tree], tuple[*Primals]], AuxT]: ...
+@overload
+def vjp(f: Function, *args: Tree, has_aux: bool) -> tuple[Tree, ...]: ...
+def vjp(f: Function, *args: Tree, has_aux: bool = False) -> tuple[Tree, ...]:  # type: ignore[misc]
     """Evaluate `f`, and make the function that multiplies a vector by its Jacobian (reverse mode).
 
     Args:
@@ -137,7 +196,7 @@ def vjp(f: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
     outputs, extras = call.split(linear.outputs)
 
     @with_short_traceback
-    def pullback(cotangent: Any) -> tuple[Any, ...]:
+    def pullback(cotangent: Tree) -> tuple[Tree, ...]:
         seeds = call.result.match(cotangent, "lg.vjp: the cotangent")
         return layout.rebuild_derivatives(linear.pull_back([*seeds, *[None] * len(extras)]))
 
@@ -145,9 +204,27 @@ def vjp(f: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
     return (result, pullback, call.aux.rebuild(extras)) if has_aux else (result, pullback)
 
 
+@overload
 def jvp(
-    f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
-) -> tuple[Any, ...]:
+    f: Callable[..., ResultT],
+    primals: Sequence[Tree],
+    tangents: Sequence[Tree],
+    has_aux: Literal[False] = False,
+) -> tuple[ResultT, ResultT]: ...
+@overload
+def jvp(
+    f: Callable[..., tuple[ResultT, AuxT]],
+    primals: Sequence[Tree],
+    tangents: Sequence[Tree],
+    has_aux: Literal[True],
+) -> tuple[ResultT, ResultT, AuxT]: ...
+@overload
+def jvp(
+    f: Function, primals: Sequence[Tree], tangents: Sequence[Tree], has_aux: bool
+) -> tuple[Tree, ...]: ...
+def jvp(
+    f: Function, primals: Sequence[Tree], tangents: Sequence[Tree], has_aux: bool = False
+) -> tuple[Tree, ...]:
     """Evaluate `f` and its derivative along a direction (forward mode).
 
     Args:
@@ -179,7 +256,7 @@ def jvp(
     return (*pair, call.aux.rebuild(extras)) if has_aux else pair
 
 
-def stop_gradient(x: Any) -> Any:
+def stop_gradient(x: TreeT) -> TreeT:
     """Make every derivative treat `x` as a constant.
 
     Args:

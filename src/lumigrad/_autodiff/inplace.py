@@ -12,6 +12,7 @@ from .. import _primitives as P
 from .._core import Value, full, is_differentiable, trees
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._core.tracebacks import with_short_traceback
+from .._core.typing import Function, Tree
 from .._numpy_api import TracedArray, is_numeric
 from .batching import batch_values
 from .boundary import Layout, extract_values, is_array
@@ -25,8 +26,8 @@ Derivatives = list[Value | None]
 
 
 def autodiff(
-    f: Callable[..., Any], *args: Any, mode: str = "reverse", has_aux: bool = False
-) -> tuple[Any, Any]:
+    f: Function, *args: object, mode: str = "reverse", has_aux: bool = False
+) -> tuple[Tree, Tree]:
     """Run and differentiate a function that may write to its arguments.
 
     In reverse mode, a scalar result is seeded with 1 and each shadow seeds its array's final value.
@@ -59,8 +60,8 @@ def autodiff(
 
 
 def autodiff_split(
-    f: Callable[..., Any], *args: Any, has_aux: bool = False
-) -> tuple[Any, Callable[[], tuple[Any, ...]]]:
+    f: Function, *args: object, has_aux: bool = False
+) -> tuple[Tree, Callable[[], tuple[Tree, ...]]]:
     """Run the forward half of reverse-mode `autodiff`, and leave the backward half for later.
 
     Args:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Concatenate, Literal, Protocol, overload
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import ArrayType, Value, active_tape, full, is_differentiable, trees
 from .._core.errors import ArgumentError
+from .._core.typing import Arguments, Array, ArrayLike, Leaf, Nested, Transformed, Tree, TreeT
 from .._numpy_api import wrap
 from .._primitives.barrier import barrier_p
 from .batching import batch_values, repeated
@@ -28,6 +29,32 @@ _MOST_CONSTANT_SEEDS = 16
 _MODES = {"auto": None, "forward": True, "fwd": True, "reverse": False, "rev": False}
 
 
+class _Matrix(Protocol[Arguments]):
+    """The Jacobian or Hessian of a function that returns one array: one array too, unless it is
+    taken by a tree."""
+
+    @overload
+    def __call__(self, x: Nested, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Tree: ...
+    @overload
+    def __call__(
+        self, x: ArrayLike, /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Array: ...
+
+
+@overload
+def jacobian(  # type: ignore[overload-overlap]
+    f: Callable[Concatenate[Tree, Arguments], Leaf],
+    argnums: Literal[0] = 0,
+    mode: str = "auto",
+    has_aux: Literal[False] = False,
+) -> _Matrix[Arguments]: ...
+@overload
+def jacobian(
+    f: Callable[Concatenate[Tree, Arguments], object],
+    argnums: int | Sequence[int] = 0,
+    mode: str = "auto",
+    has_aux: bool = False,
+) -> Transformed[Concatenate[Tree, Arguments], Tree]: ...
 def jacobian(
     f: Function, argnums: int | Sequence[int] = 0, mode: str = "auto", has_aux: bool = False
 ) -> Function:
@@ -63,8 +90,10 @@ def jacobian(
     return named_after(f, _jacobian(f, argnums, mode, has_aux, "lg.jacobian"), "jacobian")
 
 
-def _jacobian(f: Function, argnums: Any, mode: str, has_aux: bool, what: str) -> Function:
-    def matrix(*args: Any, **kwargs: Any) -> Any:
+def _jacobian(
+    f: Function, argnums: int | Sequence[int], mode: str, has_aux: bool, what: str
+) -> Function:
+    def matrix(*args: Tree, **kwargs: Tree) -> Tree:
         partial, primals, inputs = select_arguments(f, argnums, args, kwargs, what)
         call = FlatFunction(partial, inputs, what, has_aux)
         in_reals = InReals(call, primals, what)
@@ -81,6 +110,18 @@ def _jacobian(f: Function, argnums: Any, mode: str, has_aux: bool, what: str) ->
     return matrix
 
 
+@overload
+def hessian(  # type: ignore[overload-overlap]
+    f: Callable[Concatenate[Tree, Arguments], Leaf],
+    argnums: Literal[0] = 0,
+    has_aux: Literal[False] = False,
+) -> _Matrix[Arguments]: ...
+@overload
+def hessian(
+    f: Callable[Concatenate[Tree, Arguments], object],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+) -> Transformed[Concatenate[Tree, Arguments], Tree]: ...
 def hessian(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
     """Make the function that gives the second derivatives of `y = f(x)`.
 
@@ -103,7 +144,7 @@ def hessian(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
     require_callable(f, "lg.hessian")
     first = _jacobian(f, argnums, "reverse", has_aux, "lg.hessian")
 
-    def matrix(*args: Any, **kwargs: Any) -> Any:
+    def matrix(*args: Tree, **kwargs: Tree) -> Tree:
         try:
             return _jacobian(first, argnums, "forward", has_aux, "lg.hessian")(*args, **kwargs)
         except NoForwardMode:
@@ -112,7 +153,7 @@ def hessian(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
     return named_after(f, matrix, "hessian")
 
 
-def hvp(f: Function, x: Any, v: Any) -> Any:
+def hvp(f: Function, x: TreeT, v: Tree) -> TreeT:
     """Multiply the Hessian of `f` by a vector, without forming the matrix.
 
     Args:

@@ -11,6 +11,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from .. import _primitives as P
 from .._core import ArrayType, DeviceLevel, concrete, trees, zeros
 from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError, ShapeError
+from .._core.typing import Array, ArrayLike, DTypeLike, Operand, ShapeLike
 from .._numpy_api import unwrap, wrap_array
 from .boundary import value_of
 
@@ -34,9 +35,9 @@ class OneElement(NDArrayOperatorsMixin):
         [0. 5. 0.]
     """
 
-    def __init__(self, value: Any, index: Any, shape: Any) -> None:
+    def __init__(self, value: ArrayLike, index: ArrayLike, shape: ShapeLike) -> None:
         self.value, self.index = value, index
-        sizes = shape if isinstance(shape, tuple | list) else (shape,)
+        sizes: Operand = shape if isinstance(shape, tuple | list) else (shape,)
         self.shape = tuple(map(operator.index, sizes))
         entries = index if isinstance(index, tuple | list) else (index,)
         if not 0 < len(entries) <= len(self.shape):
@@ -61,15 +62,15 @@ class OneElement(NDArrayOperatorsMixin):
         """The sparse form in `dtype`, which reverse mode adds in constant time."""
         return self._part._replace(value=P.cast(self._part.value, dtype))
 
-    def dense_on(self, device: DeviceLevel | None) -> Any:
+    def dense_on(self, device: DeviceLevel | None) -> Array:
         """The dense array, made on `device`."""
         value, *indices = [P.transfer(x, device) for x in (self._part.value, *self._part.indices)]
         return wrap_array(P.scatter("set", zeros(self), value, indices))
 
-    def __lumigrad_array__(self) -> Any:
+    def __lumigrad_array__(self) -> Array:
         return wrap_array(P.scatter("set", zeros(self), self._part.value, self._part.indices))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ArgumentError(f"{_NAME} has no dense memory to share. Drop copy=False.")
         return np.array(concrete(unwrap(self), f"np.asarray of {_NAME}"), dtype)
@@ -81,7 +82,7 @@ class OneElement(NDArrayOperatorsMixin):
         args, kwargs = trees.map_leaves(_dense, (args, kwargs))
         return function(*args, **kwargs)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: Operand) -> Operand:
         return _dense(self)[index]
 
     def __len__(self) -> int:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ import numpy as np
 from .. import _primitives as P
 from .._core import Value, zeros
 from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError, ShapeError
+from .._core.typing import Array, ArrayLike, Tree, TreeT
 from .._numpy_api import unwrap, wrap_array
 from .batching import batch_all
 from .boundary import extract_arguments
@@ -27,7 +28,7 @@ from .rows import RowLevel
 _SEPARATE_PASSES = 3
 
 
-def derivative(f: Function, x: Any, wrt: int | Sequence[int]) -> Any:
+def derivative(f: Callable[[Array], TreeT], x: ArrayLike, wrt: int | Sequence[int]) -> TreeT:
     """Differentiate a function of points by some of their coordinates, at all points at once.
 
     Args:
@@ -50,7 +51,7 @@ def derivative(f: Function, x: Any, wrt: int | Sequence[int]) -> Any:
     return field.result(field.along([field.unit(column) for column in sorted(field.columns(wrt))]))
 
 
-def batched_jacobian(f: Function, x: Any) -> Any:
+def batched_jacobian(f: Callable[[Array], TreeT], x: ArrayLike) -> TreeT:
     """Compute the Jacobian of a function of points, at each point.
 
     Args:
@@ -73,7 +74,9 @@ def batched_jacobian(f: Function, x: Any) -> Any:
     return field.result([P.move_axis(stack, 0, -1) for stack in field.together(columns, 1)])
 
 
-def laplacian(f: Function, x: Any, wrt: int | Sequence[int] | None = None) -> Any:
+def laplacian(
+    f: Callable[[Array], TreeT], x: ArrayLike, wrt: int | Sequence[int] | None = None
+) -> TreeT:
     """Sum the second derivatives of a function of points by their coordinates, at each point.
 
     Args:
@@ -102,7 +105,7 @@ def laplacian(f: Function, x: Any, wrt: int | Sequence[int] | None = None) -> An
 class _Field:
     """A function of rows, at given points."""
 
-    def __init__(self, f: Function, x: Any, what: str) -> None:
+    def __init__(self, f: Function, x: ArrayLike, what: str) -> None:
         require_callable(f, what)
         self._what = what
         (self._points,), layout = extract_arguments([wrap_array(unwrap(x, what))], what, [1])
@@ -172,5 +175,5 @@ class _Field:
         units = np.eye(self._points.shape[1], dtype=self._points.dtype)[list(columns)]
         return batch_all(lambda unit: self.along([unit] * order), [units], [True], len(units))
 
-    def result(self, outputs: Sequence[Value]) -> Any:
+    def result(self, outputs: Sequence[Value]) -> Tree:
         return self._call.result.rebuild(outputs)

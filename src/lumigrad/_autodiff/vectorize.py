@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Never, overload
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from .. import _primitives as P
 from .._core import Value, trees
 from .._core.draws import warning_of_draws
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._core.typing import Array, Function, Transformed, Tree
 from .._numpy_api import is_numeric
 from .batching import batch_values, repeated
 from .boundary import Kind, Layout, Static, extract_picked, is_array
@@ -19,7 +20,19 @@ from .calls import named_after, require_callable
 from .lists import pick
 
 
-def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+# A mapped function takes arrays where `f` takes numbers, so it cannot keep the parameters' types.
+# The first overload is for an `f` whose result is a type variable, such as a gradient.
+@overload
+def vmap(
+    f: Callable[..., Never], in_axes: Tree = 0, out_axes: Tree = 0
+) -> Transformed[..., Tree]: ...
+@overload
+def vmap(
+    f: Callable[..., complex | np.generic | Array], in_axes: Tree = 0, out_axes: Tree = 0
+) -> Transformed[..., Array]: ...
+@overload
+def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Transformed[..., Tree]: ...
+def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
     """Make the function that applies `f` to every slice of its arguments, and stacks the results.
 
     Args:
@@ -41,7 +54,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     require_callable(f, "lg.vmap")
     watched = warning_of_draws(f, "lg.vmap")
 
-    def mapped(*args: Any, **kwargs: Any) -> Any:
+    def mapped(*args: Tree, **kwargs: Tree) -> Tree:
         values, axes, arguments = _pack_with_axes((args, kwargs), in_axes)
         size = _common_size(values, axes, arguments)
         flags = [axis is not None for axis in axes]

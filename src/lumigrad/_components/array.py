@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -12,6 +12,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from .._core import Shape, trees
 from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError, LumigradError, ShapeError
 from .._core.tracebacks import shorten_traceback, with_short_traceback
+from .._core.typing import Array, ArrayLike, DTypeLike, Operand, Tree
 from .._numpy_api import assign, is_resident
 from .axes import Axes, Span, UnknownEntryError
 from .packing import as_numeric_array, named_entries, pack
@@ -62,12 +63,12 @@ class ComponentArray(NDArrayOperatorsMixin):
     # A group shares the whole `_buffer`, and `_placement` says where its entries lie in it. Its
     # `data` and `axes` slots stay empty, so that `__getattr__` works them out on demand.
     __slots__ = ("__weakref__", "_buffer", "_placement", "axes", "data")
-    _buffer: Any
+    _buffer: Array
     _placement: Axes
     axes: Axes
-    data: Any
+    data: Array
 
-    def __init__(self, entries: Any = None, /, **named: Any) -> None:
+    def __init__(self, entries: Tree = None, /, **named: Tree) -> None:
         if isinstance(entries, ComponentArray):
             data, axes = pack({"given": entries, "named": named})
             self._become(data, _merged(axes))
@@ -81,14 +82,14 @@ class ComponentArray(NDArrayOperatorsMixin):
         _require_distinct([*given, *named])
         self._become(*pack({**given, **named}))
 
-    def _become(self, data: Any, axes: Axes) -> None:
+    def _become(self, data: Array, axes: Axes) -> None:
         _set(self, "_buffer", data)
         _set(self, "_placement", axes)
         _set(self, "data", data)
         _set(self, "axes", axes)
 
     @staticmethod
-    def from_data(data: Any, axes: Axes) -> ComponentArray:
+    def from_data(data: ArrayLike, axes: Axes) -> ComponentArray:
         """`axes` over the flat vector `data`, which is not copied."""
         vector = (
             data.data if isinstance(data, ComponentArray) else as_numeric_array(data, "with_data")
@@ -99,7 +100,7 @@ class ComponentArray(NDArrayOperatorsMixin):
             )
         return _over(vector, axes)
 
-    def with_data(self, vector: Any) -> ComponentArray:
+    def with_data(self, vector: ArrayLike) -> ComponentArray:
         """The same layout over another flat vector, of shape (size,), which is not copied.
 
         Example:
@@ -129,7 +130,7 @@ class ComponentArray(NDArrayOperatorsMixin):
         """The same layout over a new buffer."""
         return _over(self.data.copy(), self.axes)
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> ComponentArray:
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> ComponentArray:
         """The same layout over the data converted to `dtype`."""
         return _over(self.data.astype(dtype, copy=copy), self.axes)
 
@@ -141,10 +142,10 @@ class ComponentArray(NDArrayOperatorsMixin):
         """A name for each element of the flat vector, such as `"net.bias[0]"`."""
         return self.axes.labels()
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Tree]:
         """Copies of the entries, in nested dicts and lists."""
 
-        def copied(entry: Span | Axes) -> Any:
+        def copied(entry: Span | Axes) -> Tree:
             if isinstance(entry, Span):
                 return _entry(self._buffer, entry).copy()
             parts = {name: copied(part) for name, part in entry.entries.items()}
@@ -153,7 +154,7 @@ class ComponentArray(NDArrayOperatorsMixin):
         return {name: copied(entry) for name, entry in self._placement.entries.items()}
 
     @property
-    def dtype(self) -> np.dtype:
+    def dtype(self) -> np.dtype[Any]:
         """The one dtype of all entries."""
         return self._buffer.dtype
 
@@ -172,7 +173,7 @@ class ComponentArray(NDArrayOperatorsMixin):
         """The number of elements in `data`. Tied entries count once."""
         return self.data.size
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Tree:
         if name == "data":
             return _gathered(self._buffer, self._placement)
         if name == "axes":
@@ -202,7 +203,7 @@ class ComponentArray(NDArrayOperatorsMixin):
             raise
 
     @with_short_traceback
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: Tree) -> None:
         if name == "data":
             _store(self, value, name)
         elif name in self._placement.entries and not hasattr(ComponentArray, name):
@@ -214,7 +215,7 @@ class ComponentArray(NDArrayOperatorsMixin):
                 "ComponentArray(p, name=value)."
             )
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Operand) -> Tree:
         try:
             if isinstance(key, str):
                 return _entry(self._buffer, self._placement.find(key))
@@ -230,13 +231,13 @@ class ComponentArray(NDArrayOperatorsMixin):
 
     def _counts_groups(self, key: object) -> bool:
         """Whether `key` means some of a layer's tuple of children. `[:]` is the flat vector."""
-        return self._placement.numbered is not None and (
+        return self._placement._numbered is not None and (
             key != slice(None) if isinstance(key, slice) else isinstance(key, int | np.integer)
         )
 
     def _groups(self, key: int | slice) -> ComponentArray | EntryList:
-        assert self._placement.numbered is not None
-        groups = list(self._placement.numbered.entries.values())
+        assert self._placement._numbered is not None
+        groups = list(self._placement._numbered.entries.values())
         if isinstance(key, slice):
             return EntryList([_entry(self._buffer, group) for group in groups[key]])
         if not -len(groups) <= key < len(groups):
@@ -244,7 +245,7 @@ class ComponentArray(NDArrayOperatorsMixin):
         return _entry(self._buffer, groups[key])
 
     @with_short_traceback
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Operand, value: Tree) -> None:
         if isinstance(key, str) or self._counts_groups(key):
             _store(self[key], value, str(key))
             return
@@ -258,11 +259,11 @@ class ComponentArray(NDArrayOperatorsMixin):
         data[_flat(key)] = _flat(value)
         self._write_back(data)
 
-    def _writable(self) -> Any:
+    def _writable(self) -> Array:
         """The flat vector, to be changed and then handed to `_write_back`."""
         return self.data.copy() if len(self._placement.runs) > 1 else self.data
 
-    def _write_back(self, data: Any) -> None:
+    def _write_back(self, data: Array) -> None:
         if len(self._placement.runs) > 1:
             done = 0
             for start, stop in self._placement.runs:
@@ -276,11 +277,11 @@ class ComponentArray(NDArrayOperatorsMixin):
             return False
 
     def __len__(self) -> int:
-        numbered = self._placement.numbered
+        numbered = self._placement._numbered
         return self.shape[0] if numbered is None else len(numbered.entries)
 
-    def __iter__(self) -> Iterator[Any]:
-        numbered = self._placement.numbered
+    def __iter__(self) -> Iterator[Tree]:
+        numbered = self._placement._numbered
         return iter(self.data if numbered is None else _entry(self._buffer, numbered))
 
     def __bool__(self) -> bool:
@@ -311,14 +312,31 @@ class ComponentArray(NDArrayOperatorsMixin):
         line = f"{', '.join([head, *lines])})"
         return line if len(line) <= 80 else "\n  ".join([head, *lines]) + "\n)"
 
-    def __lumigrad_array__(self) -> Any:
+    if TYPE_CHECKING:  # NumPy's mixin supplies the operators, and declares no results for them.
+
+        def __add__(self, other: ArrayLike) -> ComponentArray: ...
+        def __radd__(self, other: ArrayLike) -> ComponentArray: ...
+        def __sub__(self, other: ArrayLike) -> ComponentArray: ...
+        def __rsub__(self, other: ArrayLike) -> ComponentArray: ...
+        def __mul__(self, other: ArrayLike) -> ComponentArray: ...
+        def __rmul__(self, other: ArrayLike) -> ComponentArray: ...
+        def __truediv__(self, other: ArrayLike) -> ComponentArray: ...
+        def __rtruediv__(self, other: ArrayLike) -> ComponentArray: ...
+        def __pow__(self, other: ArrayLike) -> ComponentArray: ...
+        def __rpow__(self, other: ArrayLike) -> ComponentArray: ...
+        def __neg__(self) -> ComponentArray: ...
+        def __abs__(self) -> ComponentArray: ...
+
+    def __lumigrad_array__(self) -> Array:
         return self.data
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.data, dtype=dtype, copy=copy)
 
     @with_short_traceback
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: Operand, **options: Operand
+    ) -> Operand:
         outs = options.get("out", ())
         axes = _common_layout([*inputs, *outs, options.get("where")], ufunc.__name__)
         targets = inputs[:1] if method == "at" else outs
@@ -341,8 +359,12 @@ class ComponentArray(NDArrayOperatorsMixin):
         return results if isinstance(result, tuple) else results[0]
 
     def __array_function__(
-        self, function: Callable[..., Any], types: Any, args: Any, options: dict[str, Any]
-    ) -> Any:
+        self,
+        function: Callable[..., Operand],
+        types: object,
+        args: tuple[Operand, ...],
+        options: dict[str, Operand],
+    ) -> Operand:
         joins = function in (np.concatenate, np.hstack) and options.get("out") is None
         if joins and all(isinstance(part, ComponentArray) for part in args[0]):
             dtype = options.get("dtype")
@@ -364,24 +386,24 @@ class EntryList(tuple[Any, ...]):
 
     __slots__ = ()
 
-    def __setitem__(self, position: int, value: Any) -> None:
+    def __setitem__(self, position: int, value: Tree) -> None:
         _store(self[position], value, str(position))
 
 
-def _over(data: Any, axes: Axes) -> ComponentArray:
+def _over(data: Array, axes: Axes) -> ComponentArray:
     array = object.__new__(ComponentArray)
     array._become(data, axes)
     return array
 
 
-def _group(buffer: Any, placement: Axes) -> ComponentArray:
+def _group(buffer: Array, placement: Axes) -> ComponentArray:
     group = object.__new__(ComponentArray)
     _set(group, "_buffer", buffer)
     _set(group, "_placement", placement)
     return group
 
 
-def _entry(buffer: Any, entry: Span | Axes) -> Any:
+def _entry(buffer: Array, entry: Span | Axes) -> Tree:
     if isinstance(entry, Axes):
         if entry.is_list:
             return EntryList([_entry(buffer, item) for item in entry.entries.values()])
@@ -392,7 +414,7 @@ def _entry(buffer: Any, entry: Span | Axes) -> Any:
     return buffer[start:stop] if len(shape) == 1 else buffer[start:stop].reshape(shape)
 
 
-def _gathered(buffer: Any, placement: Axes) -> Any:
+def _gathered(buffer: Array, placement: Axes) -> Array:
     """A group's flat vector: a view, or a read-only copy if ties scatter the group."""
     pieces = [buffer[..., start:stop] for start, stop in placement.runs or [(0, 0)]]
     if len(pieces) == 1:
@@ -401,7 +423,7 @@ def _gathered(buffer: Any, placement: Axes) -> Any:
     return np.broadcast_to(joined, joined.shape)
 
 
-def _store(target: Any, value: Any, path: str) -> None:
+def _store(target: Tree, value: Tree, path: str) -> None:
     """Write `value` into an entry or a group: all of it, or after an error nothing."""
     staged = []
     for view, source, name in _paired(target, value, path):
@@ -412,7 +434,7 @@ def _store(target: Any, value: Any, path: str) -> None:
         view[...] = copy
 
 
-def _paired(target: Any, value: Any, path: str) -> Iterator[tuple[Any, Any, str]]:
+def _paired(target: Tree, value: Tree, path: str) -> Iterator[tuple[Operand, Operand, str]]:
     if isinstance(target, EntryList):
         if isinstance(value, list | tuple) and len(value) != len(target):
             raise ShapeError(f"setting {path!r}: expected {len(target)} entries, got {len(value)}.")
@@ -427,19 +449,19 @@ def _paired(target: Any, value: Any, path: str) -> Iterator[tuple[Any, Any, str]
         yield target, value, path
 
 
-def _flat(item: Any) -> Any:
+def _flat(item: Operand) -> Operand:
     if type(item) in (list, tuple):
         return type(item)([_flat(part) for part in item])
     return item.data if isinstance(item, ComponentArray) else item
 
 
-def _holds_components(item: Any) -> bool:
+def _holds_components(item: Operand) -> bool:
     if type(item) in (list, tuple):
         return any(map(_holds_components, item))
     return isinstance(item, ComponentArray)
 
 
-def _common_layout(items: list[Any], what: str) -> Axes | None:
+def _common_layout(items: list[Operand], what: str) -> Axes | None:
     layouts = {item.axes: None for item in items if isinstance(item, ComponentArray)}
     if len(layouts) > 1:
         first, second, *_ = layouts
@@ -450,13 +472,13 @@ def _common_layout(items: list[Any], what: str) -> Axes | None:
     return next(iter(layouts), None)
 
 
-def _laid_out(result: Any, axes: Axes | None, shape: Shape) -> Any:
+def _laid_out(result: Operand, axes: Axes | None, shape: Shape) -> Operand:
     if axes is None or getattr(result, "shape", None) != shape:
         return result
     return _over(result, axes)
 
 
-def _require_distinct(names: list[Any]) -> None:
+def _require_distinct(names: list[str]) -> None:
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise ArgumentError(
@@ -472,7 +494,7 @@ def _merged(axes: Axes) -> Axes:
     return Axes([entry for group in groups for entry in group.entries.items()])
 
 
-def _brief(entry: Any) -> str:
+def _brief(entry: Array) -> str:
     if not isinstance(entry, np.ndarray) and not is_resident(entry):
         return "traced"
     text = np.array2string(np.asarray(entry), precision=4, separator=", ", threshold=8, edgeitems=2)

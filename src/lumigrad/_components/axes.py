@@ -14,6 +14,7 @@ import numpy as np
 
 from .._core import Shape
 from .._core.errors import ArgumentError, LumigradError, ShapeError
+from .._core.typing import Tree
 
 
 class UnknownEntryError(LumigradError, KeyError, ValueError):
@@ -93,7 +94,7 @@ class Axes:
         return sum(span.stop - span.start for span in self._distinct)
 
     @cached_property
-    def numbered(self) -> Axes | None:
+    def _numbered(self) -> Axes | None:
         """The groups as a list, if they are named "0", "1", ... as a layer's tuple of children
         is. A number that is left out, for an item that is no layer, gets an empty group."""
         if not self.entries or not all(
@@ -191,7 +192,7 @@ class Axes:
         return {"entries": entries, "list": self.is_list}
 
     @staticmethod
-    def from_plain(description: Any) -> Axes:
+    def from_plain(description: Tree) -> Axes:
         """The inverse of `to_plain`. Raises ArgumentError unless it describes a whole layout."""
         try:
             axes = _parse(description)

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from .._core import FLOAT64, complex_dtype
 from .._core.errors import ArgumentTypeError
 from .._core.trees import MAXIMUM_DEPTH
+from .._core.typing import Array, Operand, Tree
 from .._numpy_api import Traced, TracedArray, is_weak, unwrap, wrap_array
 from .axes import Axes, Span, checked_name
 
 
-def named_entries(node: Any) -> Mapping[Any, Any] | None:
+def named_entries(node: Tree) -> Mapping[str, Tree] | None:
     """The entries of a group, or None if `node` is one array."""
     if isinstance(node, Mapping):
         return node
@@ -28,7 +28,7 @@ def named_entries(node: Any) -> Mapping[Any, Any] | None:
     return None
 
 
-def _shape_of_numbers(node: Any, depth: int) -> tuple[int, ...] | None:
+def _shape_of_numbers(node: Tree, depth: int) -> tuple[int, ...] | None:
     """The shape of a regular nesting of scalars, which is one array and not a list of entries."""
     if not isinstance(node, list | tuple):
         return (
@@ -43,7 +43,7 @@ def _shape_of_numbers(node: Any, depth: int) -> tuple[int, ...] | None:
     return None if shapes or shape is None else (len(node), *shape)
 
 
-def as_numeric_array(item: Any, what: str) -> Any:
+def as_numeric_array(item: Tree, what: str) -> Operand:
     """`item` as a plain or traced array, without a copy if it is one."""
     if isinstance(item, TracedArray) or (type(item) is np.ndarray and item.dtype.kind in "biufc"):
         return item
@@ -51,7 +51,7 @@ def as_numeric_array(item: Any, what: str) -> Any:
     return wrap_array(value) if _is_traced(item) else np.asarray(value)
 
 
-def _is_traced(item: Any) -> bool:
+def _is_traced(item: object) -> bool:
     if isinstance(item, list | tuple):
         return any(map(_is_traced, item))
     return isinstance(item, Traced) or getattr(item, "dtype", None) == np.dtype(object)
@@ -59,14 +59,14 @@ def _is_traced(item: Any) -> bool:
 
 class _Packer:
     def __init__(self) -> None:
-        self.pieces: list[Any] = []
+        self.pieces: list[Array] = []
         self.size = 0
         # The first path that has each floating dtype, among arrays with axes and without.
         self.array_dtypes: dict[np.dtype, str] = {}
         self.scalar_dtypes: dict[np.dtype, str] = {}
         self.complex_entry: str | None = None
 
-    def add(self, node: Any, path: tuple[str, ...]) -> Span | Axes:
+    def add(self, node: Tree, path: tuple[str, ...]) -> Span | Axes:
         start = self.size
         axes = getattr(node, "axes", None)
         if isinstance(axes, Axes):
@@ -85,7 +85,7 @@ class _Packer:
         ]
         return Axes(placed, isinstance(node, list | tuple) and not hasattr(node, "_fields"))
 
-    def _add_array(self, node: Any, path: tuple[str, ...]) -> tuple[int, ...]:
+    def _add_array(self, node: Tree, path: tuple[str, ...]) -> tuple[int, ...]:
         name = ".".join(path)
         array = as_numeric_array(node, f"ComponentArray entry {name!r}")
         if array.dtype.kind == "c":
@@ -120,7 +120,7 @@ class _Packer:
         return complex_dtype(dtype)
 
 
-def pack(entries: Mapping[Any, Any]) -> tuple[Any, Axes]:
+def pack(entries: Mapping[str, Tree]) -> tuple[Array, Axes]:
     """A new flat vector that holds `entries`, and its layout."""
     packer = _Packer()
     axes = packer.add(entries, ())

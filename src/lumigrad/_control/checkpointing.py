@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import cast
 
 import numpy as np
 
@@ -25,15 +25,13 @@ from .._core import (
     peek,
 )
 from .._core.tracebacks import with_short_traceback
+from .._core.typing import FunctionT, Tree
 from .._numpy_api import Traced
 from .._numpy_api.storage import Borrower, Cell
 from .recomputing import bind_checkpoint
 
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 
-
-def checkpoint(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def checkpoint(f: FunctionT) -> FunctionT:
     """Make reverse mode recompute the intermediates of `f` instead of keeping them.
 
     A gradient keeps only the traced values that `f` reads, from its arguments or its closure, and
@@ -58,7 +56,7 @@ def checkpoint(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     require_callable(f, "lg.checkpoint")
 
     @functools.wraps(f, updated=())
-    def checkpointed(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+    def checkpointed(*args: Tree, **kwargs: Tree) -> Tree:
         if not is_tracing():
             return f(*args, **kwargs)
 
@@ -77,7 +75,7 @@ def checkpoint(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
             cell.take_back(value)
         return layout.rebuild_arguments(outputs)
 
-    return with_short_traceback(checkpointed)
+    return cast(FunctionT, with_short_traceback(checkpointed))
 
 
 class _Recording(BodyBuilder, Borrower):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ from .._core.errors import (
     ShapeError,
     mismatch_error,
 )
+from .._core.typing import ArrayLike, Tree, TreeT
 from .._numpy_api import is_numeric, unwrap
 from .branch import cond_values
 from .carry import Carry, adopted
@@ -37,8 +38,12 @@ class LoopError(ArgumentError, RuntimeError, ArithmeticError):
 
 
 def scan(
-    f: Function, init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
-) -> tuple[Any, Any]:
+    f: Callable[[Tree, Tree], tuple[TreeT, Tree]],
+    init: Tree,
+    xs: Tree = None,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[TreeT, Tree]:
     """Loop `carry, y = f(carry, x)` over the first axis of `xs`, and stack the `y`s.
 
     `f` is traced, not run once a step.
@@ -107,7 +112,9 @@ def step_count(number: Any, what: str) -> int:
     return count
 
 
-def while_loop(cond: Function, body: Function, init: Any, max_steps: int) -> Any:
+def while_loop(
+    cond: Callable[[Tree], ArrayLike], body: Callable[[Tree], TreeT], init: Tree, max_steps: int
+) -> TreeT:
     """Repeat `state = body(state)` while `cond(state)` holds.
 
     A gradient costs the steps taken, however large `max_steps` is.
@@ -127,7 +134,7 @@ def while_loop(cond: Function, body: Function, init: Any, max_steps: int) -> Any
     """
     require_callable(cond, "lg.while_loop")
     require_callable(body, "lg.while_loop")
-    cond, body = (warning_of_draws(function, "lg.while_loop") for function in (cond, body))
+    cond, body = warning_of_draws(cond, "lg.while_loop"), warning_of_draws(body, "lg.while_loop")
     loop = ScanOptions(step_count(max_steps, "lg.while_loop: max_steps"), conditional=True)
     carry = Carry(init, "lg.while_loop: the state")
 
@@ -173,7 +180,7 @@ class _Branch(NamedTuple):
             return list(map(P.cast, self.graph(*self.operands), dtypes))
 
 
-def cond(pred: Any, f: Function, g: Function, *args: Any) -> Any:
+def cond(pred: ArrayLike, f: Callable[..., TreeT], g: Function, *args: Tree) -> TreeT:
     """Choose between two functions by a value that may be traced.
 
     Both are traced, and only one is run.

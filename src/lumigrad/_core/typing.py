@@ -5,10 +5,12 @@ Arguments take the wide names, such as `ArrayLike`, and results have the narrow 
 """
 
 import os
-from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Protocol, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 __all__ = [
@@ -18,9 +20,13 @@ __all__ = [
     "Axis",
     "DTypeLike",
     "FilePath",
+    "Float",
     "Function",
     "FunctionT",
+    "Generic",
     "Key",
+    "Leaf",
+    "Nested",
     "Operand",
     "Params",
     "ResultT",
@@ -28,14 +34,36 @@ __all__ = [
     "Seed",
     "ShapeLike",
     "State",
+    "Transformed",
     "Tree",
     "TreeT",
 ]
+
+
+if TYPE_CHECKING:
+    from typing import Generic
+else:
+
+    class Generic:
+        """For classes that a tape watches. To it, Python's `Generic` would be a foreign base."""
+
+        __class_getitem__ = classmethod(GenericAlias)
+
+
+class _Dataclass(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
 
 # An array as users see it. Traced arrays and those on a device behave as ndarrays do.
 Array: TypeAlias = NDArray[Any]
 # One real number, which may be traced or an array of no dimensions.
 Scalar: TypeAlias = float | np.floating[Any] | np.integer[Any] | Array
+# A NumPy float of either precision, as a result. Checkers take only float64 for a Python float too.
+Float: TypeAlias = np.float64
+# A tree that is one number or array. The mixin stands for ComponentArray, which is defined later.
+Leaf: TypeAlias = complex | np.generic | Array | NDArrayOperatorsMixin
+# A tree that has branches.
+Nested: TypeAlias = Mapping[Any, Any] | tuple[Any, ...] | list[Any] | _Dataclass
 # The key of `lg.random`: a uint32 array of shape (2,).
 Key: TypeAlias = NDArray[np.uint32]
 # What a NumPy generator is made from.
@@ -67,3 +95,16 @@ FunctionT = TypeVar("FunctionT", bound=Function)
 # The parameters and the result of a function that is wrapped.
 Arguments = ParamSpec("Arguments")
 ResultT = TypeVar("ResultT")
+_Result_co = TypeVar("_Result_co", covariant=True)
+
+
+class Transformed(Protocol[Arguments, _Result_co]):
+    """A function with these parameters and this result, as an overload returns it.
+
+    Where several overloads fit, as they do for a lambda, and all return a `Callable`, mypy merges
+    those into one that its strict mode refuses to call.
+    """
+
+    __name__: str
+
+    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> _Result_co: ...

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from .. import _primitives as P
 from .._autodiff import OneElement
-from .._core import Value, common_device, device_of, trees
+from .._core import DeviceLevel, Value, common_device, device_of, trees
 from .._core.errors import ArgumentTypeError, DeviceMismatchError
+from .._core.typing import TreeT
 from .._executors.accelerator import Accelerator
 from .._numpy_api import Traced, TracedScalar, is_numeric, is_weak, unwrap, wrap, wrap_array
 
@@ -31,15 +32,15 @@ class Device:
     __slots__ = ("_level",)
     __lumigrad_watch__ = ("_level",)
 
-    def __init__(self, level: Any) -> None:
-        self._level: Accelerator | None = level
+    def __init__(self, level: DeviceLevel | None) -> None:
+        self._level = cast("Accelerator | None", level)
 
     @property
     def name(self) -> str:
         """What `lg.device` takes for this device, such as "cuda:0"."""
         return "cpu" if self._level is None else self._level.name
 
-    def __call__(self, tree: Any) -> Any:
+    def __call__(self, tree: TreeT) -> TreeT:
         """A copy of `tree` with its arrays on this device. The move is differentiable.
 
         Layouts and ties are kept, and so are Python's numbers and leaves that are not arrays. An
@@ -52,7 +53,7 @@ class Device:
                 moved[id(leaf)] = self._moved(leaf)
         return structure.unflatten([moved[id(leaf)] for leaf in leaves])
 
-    def batches(self, batches: Iterable[Any]) -> Iterable[Any]:
+    def batches(self, batches: Iterable[TreeT]) -> Iterable[TreeT]:
         """Move each batch to this device only when it is asked for.
 
         Nothing is kept, so a batch is freed as soon as the loop lets go of it.
@@ -146,7 +147,7 @@ def level_of(device: Device) -> Accelerator | None:
     return device._level
 
 
-def get_device(tree: Any) -> Device:
+def get_device(tree: object) -> Device:
     """Find where the arrays of a tree are.
 
     Args:

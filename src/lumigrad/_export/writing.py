@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 
 from .._core import is_tracing
 from .._core.errors import ArgumentError, ArgumentTypeError
+from .._core.typing import FilePath, Function, Tree
 from .._files import Path, file_name, replace_files
 from .object_file import object_and_header
 from .onnx import onnx_model
 from .recording import Example, ExportError
 
 
-def export(
-    f: Callable[..., object], example: object, path: Path, *, cpu: str | None = None
-) -> None:
+def export(f: Function, example: Tree, path: FilePath, *, cpu: str | None = None) -> None:
     """Write `f`, with all that it captures as constants, for use without Lumigrad.
 
     Args:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from .._core.typing import FilePath, Tree
 from . import container
 from .container import Path
 from .encoding import Decoder, Encoder
@@ -13,11 +14,11 @@ from .encoding import Decoder, Encoder
 class Document(NamedTuple):
     """A file's tree, and the notes that a checkpoint keeps beside it (None in other files)."""
 
-    tree: Any
-    notes: Any = None
+    tree: Tree
+    notes: Tree = None
 
 
-def save(path: Path, tree: Any) -> None:
+def save(path: FilePath, tree: Tree) -> None:
     """Write a tree as a safetensors file, which `load` reads.
 
     The write is atomic: if it fails or is killed, an earlier file at `path` stays whole.
@@ -34,7 +35,7 @@ def save(path: Path, tree: Any) -> None:
     write_document(path, Document(tree))
 
 
-def load(path: Path) -> Any:
+def load(path: FilePath) -> Tree:
     """Read a safetensors file.
 
     No code from the file runs. A named tuple or dataclass comes back as its own class if that is

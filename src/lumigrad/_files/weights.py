@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .._core import trees
 from .._core.errors import ArgumentTypeError
+from .._core.typing import FilePath, TreeT
 from .._devices import get_device
 from .._numpy_api import is_resident
-from .container import FileError, Path
+from .container import FileError
 from .naming import leaves_by_name, place_of
 from .sources import read_source
 
+StateT = TypeVar("StateT")
 Rename = Mapping[str, str | None] | Callable[[str], str | None]
 MOST_NAMES_SHOWN = 8
 
@@ -24,13 +26,13 @@ _PARAMETRIZED = re.compile(r"parametrizations\.(\w+)\.original([01])$")
 
 
 def load_weights(
-    path: Path | Mapping[str, object],
-    params: Any,
-    state: Any,
+    path: FilePath | Mapping[str, object],
+    params: TreeT,
+    state: StateT,
     *,
     rename: Rename | None = None,
     skip: Iterable[str] = (),
-) -> tuple[Any, Any]:
+) -> tuple[TreeT, StateT]:
     """Fill a model's parameters and state from named weights.
 
     A position such as `0` also matches `layer_0`, and the names in PyTorch's recurrent modules and

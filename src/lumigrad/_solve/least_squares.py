@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from .._autodiff import jacobian
 from .._core import trees
 from .._core.errors import NUMERICAL_FAILURES, ArgumentError, NonFiniteError
+from .._core.typing import Array, ArrayLike, Function, Nested, Params, Tree
 from .._tape import jit
 from .convergence import Judge, Point
 from .optimize_methods import honoured, warn_of_option
 from .optimize_problem import Monitor, Parameters, as_tuple, mark_stalled
+
+if TYPE_CHECKING:
+    from .._components import ComponentArray
+    from .solution import Solution
 
 
 class _Residuals:
@@ -73,9 +78,25 @@ class _Residuals:
         return result
 
 
+@overload
 def least_squares(
-    residuals: Callable[..., Any], params: Any, *, args: Any = (), **options: Any
-) -> Any:
+    residuals: Function,
+    params: ComponentArray | Mapping[str, Tree],
+    *,
+    args: Tree = (),
+    **options: object,
+) -> Solution[ComponentArray]: ...
+@overload
+def least_squares(
+    residuals: Function, params: Nested, *, args: Tree = (), **options: object
+) -> Solution[Tree]: ...
+@overload
+def least_squares(
+    residuals: Function, params: ArrayLike, *, args: Tree = (), **options: object
+) -> Solution[Array]: ...
+def least_squares(
+    residuals: Function, params: Params, *, args: Tree = (), **options: Tree
+) -> Solution[Params]:
     """Minimise half the sum of squares of `residuals(params, *args)`, on a compiled Jacobian.
 
     Args:

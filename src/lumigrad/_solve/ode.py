@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from .._control import step_count
 from .._core import FLOAT64, ArrayType, Graph, Value, device_of, is_tracing, trace, trees, type_of
 from .._core.draws import warning_of_draws
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._core.typing import Array, ArrayLike, Float, Function, Nested, Scalar, Tree, TreeT
 from .._numpy_api import is_numeric, unwrap, wrap
 from .arguments import Unknowns, real_number, real_operands
 from .ode_adaptive import Control, Method, Problem, System
@@ -44,18 +45,41 @@ class _Settings(NamedTuple):
     has_event: bool  # then it is the last result of the traced function
 
 
+class _Options(TypedDict, total=False):
+    """The keywords of `odeint`, for its overloads."""
+
+    method: str
+    rtol: Scalar
+    atol: Scalar
+    dt: Scalar | None
+    max_dt: Scalar | None
+    max_steps: int
+
+
+@overload
 def odeint(
-    f: Callable[..., Any],
-    y0: Any,
-    ts: Any,
-    *args: Any,
+    f: Function, y0: Nested, ts: ArrayLike, *args: Tree, **options: Unpack[_Options]
+) -> Tree: ...
+@overload
+def odeint(
+    f: Function, y0: ComponentArray, ts: ArrayLike, *args: Tree, **options: Unpack[_Options]
+) -> dict[str, Tree]: ...
+@overload
+def odeint(
+    f: Function, y0: ArrayLike, ts: ArrayLike, *args: Tree, **options: Unpack[_Options]
+) -> Array: ...
+def odeint(
+    f: Function,
+    y0: Tree,
+    ts: ArrayLike,
+    *args: Tree,
     method: str = "tsit5",
-    rtol: float = 1e-6,
-    atol: float = 1e-8,
-    dt: float | None = None,
-    max_dt: float | None = None,
+    rtol: Scalar = 1e-6,
+    atol: Scalar = 1e-8,
+    dt: Scalar | None = None,
+    max_dt: Scalar | None = None,
     max_steps: int = 4096,
-) -> Any:
+) -> Tree:
     """Solve `dy/dt = f(t, y, *args)` from `y0` at `ts[0]`. Raises if the end cannot be reached.
 
     Args:
@@ -92,19 +116,19 @@ def odeint(
 
 
 def odeint_event(
-    f: Callable[..., Any],
-    event: Callable[..., Any],
-    y0: Any,
-    t0: float,
-    t1: float,
-    *args: Any,
+    f: Function,
+    event: Function,
+    y0: TreeT,
+    t0: Scalar,
+    t1: Scalar,
+    *args: Tree,
     method: str = "tsit5",
-    rtol: float = 1e-6,
-    atol: float = 1e-8,
-    dt: float | None = None,
-    max_dt: float | None = None,
+    rtol: Scalar = 1e-6,
+    atol: Scalar = 1e-8,
+    dt: Scalar | None = None,
+    max_dt: Scalar | None = None,
     max_steps: int = 4096,
-) -> tuple[np.float64, Any]:
+) -> tuple[Float, TreeT]:
     """Solve `dy/dt = f(t, y, *args)` from `y0` at `t0`, until `event` first changes sign.
 
     Args:
@@ -139,10 +163,10 @@ def odeint_event(
 def _options(
     name: str,
     method: str,
-    rtol: float,
-    atol: float,
-    dt: float | None,
-    max_dt: float | None,
+    rtol: Scalar,
+    atol: Scalar,
+    dt: Scalar | None,
+    max_dt: Scalar | None,
     max_steps: int,
     has_event: bool,
 ) -> tuple[_Settings, Control]:
@@ -167,7 +191,7 @@ def _options(
     return _Settings(name, method, limit, dt is not None, has_event), Control(*control)
 
 
-def _times(ts: Any) -> Value:
+def _times(ts: ArrayLike) -> Value:
     times = unwrap(ts, "lg.odeint: ts")
     if len(times.shape) != 1 or times.shape == (0,) or times.dtype.kind not in "iuf":
         raise ShapeError(
@@ -179,8 +203,8 @@ def _times(ts: Any) -> Value:
 
 def _trace_field(
     name: str,
-    f: Callable[..., Any],
-    event: Callable[..., Any] | None,
+    f: Function,
+    event: Function | None,
     state: Unknowns,
     args: Sequence[object],
 ) -> Field:
@@ -188,11 +212,11 @@ def _trace_field(
     extras, arguments = extract_values(args, f"{name}: args", is_array)
 
     def slope(t: Value, *y: Value) -> list[Value]:
-        def call(function: Callable[..., Any]) -> object:
+        def call(function: Function) -> object:
             # The time is in the state's precision, so that float32 stays float32.
             time = Kind.SCALAR.wrap(P.cast(t, state.precision))
             return warning_of_draws(function, name)(
-                time, state.unpack(y), *arguments.unpack(extras)
+                time, state.unpack(y), *arguments.rebuild(extras)
             )
 
         slopes = state.match(call(f), f"{name}: f's result, which must have the form of y0")

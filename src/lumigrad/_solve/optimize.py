@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from .._core.errors import TraceError
+from .._core.typing import Array, ArrayLike, Function, Nested, Params, Tree
 from .broyden import self_scaled_broyden
 from .convergence import Judge, Point
 from .optimize_methods import METHODS, Method, checked_options, chosen_method
@@ -18,20 +19,56 @@ from .optimize_problem import OUT_OF_ITERATIONS, Monitor, Parameters, as_tuple, 
 if TYPE_CHECKING:
     from scipy.optimize import OptimizeResult
 
+    from .._components import ComponentArray
+    from .solution import Solution
+
 _MOST_EVALUATIONS = 15_000  # SciPy's limit for L-BFGS-B; its 100 for TNC ends most problems early
 _MOST_RUNS = 20
 
 
+@overload
 def minimize(
-    f: Callable[..., Any],
-    params: Any,
+    f: Function,
+    params: ComponentArray | Mapping[str, Tree],
     *,
-    args: Any = (),
+    args: Tree = (),
     method: str | None = None,
-    bounds: Any = None,
-    callback: Callable[[Any], Any] | None = None,
-    **options: Any,
-) -> Any:
+    bounds: Tree = None,
+    callback: Callable[[Params], object] | None = None,
+    **options: object,
+) -> Solution[ComponentArray]: ...
+@overload
+def minimize(
+    f: Function,
+    params: Nested,
+    *,
+    args: Tree = (),
+    method: str | None = None,
+    bounds: Tree = None,
+    callback: Callable[[Params], object] | None = None,
+    **options: object,
+) -> Solution[Tree]: ...
+@overload
+def minimize(
+    f: Function,
+    params: ArrayLike,
+    *,
+    args: Tree = (),
+    method: str | None = None,
+    bounds: Tree = None,
+    callback: Callable[[Params], object] | None = None,
+    **options: object,
+) -> Solution[Array]: ...
+def minimize(
+    f: Function,
+    params: Params,
+    *,
+    args: Tree = (),
+    method: str | None = None,
+    bounds: Tree = None,
+    callback: Callable[[Params], object] | None = None,
+    **options: Tree,
+) -> Solution[Params]:
     """Minimise the real scalar `f(params, *args)`, on compiled derivatives.
 
     Args:

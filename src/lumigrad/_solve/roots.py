@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from .._control import LoopError, step_count
 from .._core import Graph, Value, device_of, is_tracing, trace
 from .._core.draws import warning_of_draws
 from .._core.errors import ArgumentError
+from .._core.typing import Function, Scalar, Tree, TreeT
 from .arguments import Unknowns, real_number, real_operands
 from .derivatives import (
     has_forward_mode,
@@ -39,8 +40,8 @@ _SINGULAR = P.Failure(
 
 
 def root(
-    f: Callable[..., Any], x0: Any, *args: Any, tol: float | None = None, max_steps: int = 100
-) -> Any:
+    f: Function, x0: TreeT, *args: Tree, tol: Scalar | None = None, max_steps: int = 100
+) -> TreeT:
     """Solve `f(x, *args) = 0` from `x0` by a damped Newton method. Raises if it finds no root.
 
     Args:
@@ -64,8 +65,8 @@ def root(
 
 
 def fixed_point(
-    f: Callable[..., Any], x0: Any, *args: Any, tol: float | None = None, max_steps: int = 100
-) -> Any:
+    f: Function, x0: TreeT, *args: Tree, tol: Scalar | None = None, max_steps: int = 100
+) -> TreeT:
     """Solve `x = f(x, *args)` from `x0` by iteration with Anderson's acceleration, which forms no
     Jacobian. Raises if it does not converge.
 
@@ -90,19 +91,19 @@ def fixed_point(
 
 def _call(
     name: str,
-    f: Callable[..., Any],
+    f: Function,
     x0: object,
     args: Sequence[object],
-    tol: float | None,
+    tol: Scalar | None,
     max_steps: int,
-) -> Any:
+) -> Tree:
     require_callable(f, name)
     settings = Settings(name, step_count(max_steps, f"{name}: max_steps"))
     unknowns = Unknowns(x0, f"{name}: x0")
     extras, arguments = extract_values(args, f"{name}: args", is_array)
 
     def traced(*x: Value) -> list[Value]:
-        result = warning_of_draws(f, name)(unknowns.unpack(x), *arguments.unpack(extras))
+        result = warning_of_draws(f, name)(unknowns.unpack(x), *arguments.rebuild(extras))
         return unknowns.match(result, f"{name}: f's result, which must have the form of x0")
 
     graph, consts = real_operands(*trace(traced, unknowns.values))

@@ -5,27 +5,28 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, TypeVar, overload
 
 from .._autodiff.calls import require_callable
 from .._core import active
 from .._core.origins import importable_name
 from .._core.tracebacks import shorten_traceback
+from .._core.typing import Arguments, Function, FunctionT, ResultT, Tree
 from .tape import MISS, Tape
 
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
+Wrapped_co = TypeVar("Wrapped_co", bound=Function, covariant=True)
 
 _HOW_TO_PASS = "Pass it as an argument, and return its new value if the function changes it."
 
 
-class Compiled(Generic[Parameters, Result]):
+class Compiled(Generic[Wrapped_co]):
     """A function that is recorded on a tape and replayed as native code."""
 
     __lumigrad_watch__ = ("__wrapped__",)
-    __wrapped__: Callable[Parameters, Result]
+    __wrapped__: Wrapped_co
+    __name__: str
 
-    def __init__(self, function: Callable[Parameters, Result], strict: bool) -> None:
+    def __init__(self, function: Wrapped_co, strict: bool) -> None:
         functools.update_wrapper(self, function, updated=())
         name = getattr(function, "__qualname__", type(function).__name__)
         self._tape = Tape(function, f"jit({name})", strict=strict, how_to_pass=_HOW_TO_PASS)
@@ -40,21 +41,34 @@ class Compiled(Generic[Parameters, Result]):
         whatever runs outside native code. `profile` adds the time of each kernel."""
         return self._tape.explain(profile)
 
-    def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        try:
-            if active.levels:
-                return self.__wrapped__(*args, **kwargs)
-            result = self._tape.replay(args, kwargs)
-            return self._tape.call(args, kwargs) if result is MISS else result
-        except Exception as error:
-            shorten_traceback(error)
-            raise
+    if TYPE_CHECKING:
+        # Unlike a ParamSpec, this keeps overloads and type variables, as NumPy's functions have.
+        __call__: Wrapped_co
+    else:
+
+        def __call__(self, /, *args: Tree, **kwargs: Tree) -> Tree:
+            try:
+                if active.levels:
+                    return self.__wrapped__(*args, **kwargs)
+                result = self._tape.replay(args, kwargs)
+                return self._tape.call(args, kwargs) if result is MISS else result
+            except Exception as error:
+                shorten_traceback(error)
+                raise
 
     def __set_name__(self, owner: type, name: str) -> None:
         # `self` is watched like a captured object, even if it is a dataclass and so a tree.
         self._tape.static = 1
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: Compiled[Callable[Concatenate[Any, Arguments], ResultT]],
+        instance: object,
+        owner: type | None = None,
+    ) -> Compiled[Callable[Arguments, ResultT]]: ...
+    def __get__(self, instance: object, owner: type | None = None) -> object:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[object, ...]:
@@ -65,12 +79,10 @@ class Compiled(Generic[Parameters, Result]):
 
 
 @overload
-def jit(f: Callable[Parameters, Result], strict: bool = False) -> Compiled[Parameters, Result]: ...
+def jit(f: FunctionT, strict: bool = False) -> Compiled[FunctionT]: ...
 @overload
-def jit(
-    *, strict: bool = False
-) -> Callable[[Callable[Parameters, Result]], Compiled[Parameters, Result]]: ...
-def jit(f: Callable[..., object] | None = None, strict: bool = False) -> object:
+def jit(*, strict: bool = False) -> Callable[[FunctionT], Compiled[FunctionT]]: ...
+def jit(f: Function | None = None, strict: bool = False) -> Function:
     """Record `f` on a tape and replay it as native code, with the plain call's results.
 
     New shapes, structures, branches and captured values are noticed, and recorded beside the

@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from .._core import Shape
 from .._core.errors import LumigradError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # The name and shape of each stat in a step's report. A report is a float64 vector: whether the
 # step counts (1 or 0), its loss, and then each stat flattened.
@@ -71,7 +74,7 @@ class History:
         named |= {f"val_{n}": v for n, v in self.val_stats.items() if f"val_{n}" not in named}
         return {name: v for name, v in named.items() if v and isinstance(v[-1], float)}
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the training and validation losses against the epoch.
 
         Args:

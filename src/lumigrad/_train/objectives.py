@@ -11,11 +11,15 @@ from .._autodiff import stop_gradient
 from .._core import FLOAT32, FLOAT64, trees
 from .._core.errors import ArgumentTypeError, ShapeError
 from .._core.tracebacks import warn
+from .._core.typing import Array, ArrayLike, Params, Tree
 from .._numpy_api import is_numeric, unwrap
 from ..nn import Layer
 from ..nn._state_changes import StateChanges
 
-Objective = Callable[..., tuple[Any, Any, Any]]
+# (model, params, state, batch, *args) -> (loss, state, stats)
+Objective = Callable[..., tuple[ArrayLike, Tree, Tree]]
+# (x, params, state) -> (y, state), as a layer is
+Model = Callable[[Tree, Params, Tree], tuple[Tree, Tree]]
 SIGNATURE = "objective(model, params, state, batch)"
 
 
@@ -27,8 +31,8 @@ class Supervised:
     metrics: tuple[tuple[str, Callable[..., object]], ...] = ()
 
     def __call__(
-        self, model: Any, params: Any, state: Any, batch: Any, *args: object
-    ) -> tuple[Any, Any, Any]:
+        self, model: Model, params: Params, state: Tree, batch: Tree, *args: object
+    ) -> tuple[Array, Tree, dict[str, Tree]]:
         if not isinstance(batch, tuple | list) or len(batch) != 2:
             raise ArgumentTypeError(
                 f"supervised: a batch must be a pair (x, y), got {describe(batch)}. "
@@ -41,8 +45,8 @@ class Supervised:
 
 
 def supervised(
-    loss: Callable[..., Any], metrics: Mapping[str, Callable[..., object]] | None = None
-) -> Objective:
+    loss: Callable[..., ArrayLike], metrics: Mapping[str, Callable[..., object]] | None = None
+) -> Supervised:
     """The objective for `(x, y)` batches, which applies the model to `x`.
 
     Args:
@@ -72,7 +76,7 @@ def supervised(
     return Supervised(loss, tuple(named.items()))
 
 
-def apply_model(model: Any, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+def apply_model(model: object, x: Tree, params: Params, state: Tree) -> tuple[Tree, Tree]:
     if not callable(model):
         raise ArgumentTypeError(
             f"this needs a model to call as model(x, params, state), but the model is {model!r}."
@@ -83,7 +87,7 @@ def apply_model(model: Any, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
     return result
 
 
-def call_objective(objective: Objective, *arguments: Any) -> tuple[Any, Any, Any]:
+def call_objective(objective: Objective, *arguments: Tree) -> tuple[Tree, Tree, Tree]:
     """`objective(*arguments)`, which must be a scalar loss, a state and stats."""
     if not callable(objective):
         raise ArgumentTypeError(

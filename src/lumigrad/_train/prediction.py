@@ -10,6 +10,7 @@ import numpy as np
 from .._core import FLOAT64, is_tracing, trees
 from .._core.errors import ShapeError
 from .._core.options import checked_count
+from .._core.typing import Array, Params, Tree
 from .._export import export
 from .._files import Path
 from .._numpy_api import Traced, is_numeric, is_resident
@@ -18,11 +19,13 @@ from ..nn import testmode
 from .batching import take_rows
 from .data import UNTRAINED, Reading, count_rows, flatten_rows
 from .frames import ColumnNames
-from .objectives import apply_model
+from .objectives import Model, apply_model
 from .packing import as_arrays, cast_floats, floating_dtype, pack
 
 
-def predict(model: Any, x: Any, params: Any, state: Any, batch_size: int | None = None) -> Any:
+def predict(
+    model: Model, x: Tree, params: Params, state: Tree, batch_size: int | None = None
+) -> Array:
     """Run a model in test mode, compiled.
 
     Args:

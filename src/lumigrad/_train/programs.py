@@ -13,6 +13,7 @@ from .._autodiff.boundary import Layout
 from .._components import Axes, ComponentArray
 from .._core import Value, full, trees
 from .._core.errors import ShapeError
+from .._core.typing import Float, Params, Tree
 from .._numpy_api import wrap, wrap_array
 from ..nn import testmode
 from .history import Columns
@@ -39,14 +40,14 @@ class Header:
 
 def train_step(
     method: Method, problem: Problem, now: Variables, batch: object
-) -> Result[tuple[object, object]]:
+) -> Result[tuple[Float, Tree]]:
     then, evaluation, _ = method.step(problem, now, method.batch(batch))
     return then, (wrap(evaluation.loss), evaluation.stats.tree())
 
 
 def compute_gradients(
     method: Method, problem: Problem, now: Variables, batch: object
-) -> Result[tuple[object, object, object]]:
+) -> Result[tuple[Params, Float, Tree]]:
     gradient, (loss, state, stats) = method.gradient(problem, now, method.batch(batch))
     gradient = [P.transfer(part, method.device) for part in gradient]  # even a constant one
     then = method.advance(now, state, None, method.finite(now, gradient, loss))

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import _devices
 from .._core import is_tracing
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.options import checked_count
 from .._core.tracebacks import shorten_traceback
-from .._files import Path
+from .._core.typing import Array, FilePath, Float, Params, Seed, Tree
 from ..optim import Optimizer
 from ..optim._checks import checked_number
 from . import prediction, programs
@@ -25,15 +25,18 @@ from .optimizers import numbers_of, without_numbers
 from .packing import chosen_device, pack, packed_params
 from .parallel import join, new_engine, new_fit
 from .step import IntoShadow, Method, by_linearization
-from .train_variables import TrainVariables, packed_counts
+from .train_variables import ParamsT, TrainVariables, packed_counts
 from .tuning import Tuning
 from .updates import Rule
 from .variables import Variables
 
+if TYPE_CHECKING:
+    from mpi4py.MPI import Comm
+
 BACKENDS = ("compiled", "eager", "inplace")
 
 
-class TrainState(TrainVariables):
+class TrainState(TrainVariables[ParamsT]):
     """Trains `params` with `optimizer`. It owns copies of what it is given.
 
     An objective is a function `objective(model, params, state, batch)` that returns
@@ -65,15 +68,15 @@ class TrainState(TrainVariables):
 
     def __init__(
         self,
-        model: Any,
-        params: Any,
-        state: Any,
+        model: object,
+        params: ParamsT,
+        state: Tree,
         optimizer: Optimizer,
         *,
         backend: str = "compiled",
         frozen: str | Iterable[str] = (),
-        device: Any = None,
-        comm: Any = None,
+        device: str | _devices.Device | None = None,
+        comm: Comm | None = None,
         nonfinite: str = "raise",
         average: float | None = None,
     ) -> None:
@@ -118,7 +121,9 @@ class TrainState(TrainVariables):
         self._frozen_was_set = False
         self._first_outlines = {"state": outline(self.state), "opt_state": outline(self.opt_state)}
 
-    def train_step(self, objective: Objective, batch: Any = None, *args: object) -> tuple[Any, Any]:
+    def train_step(
+        self, objective: Objective, batch: Tree = None, *args: object
+    ) -> tuple[Float, Tree]:
         """Take one step.
 
         Args:
@@ -145,8 +150,8 @@ class TrainState(TrainVariables):
             raise
 
     def compute_gradients(
-        self, objective: Objective, batch: Any = None, *args: object
-    ) -> tuple[Any, Any, Any]:
+        self, objective: Objective, batch: Tree = None, *args: object
+    ) -> tuple[ParamsT, Float, Tree]:
         """Take the first half of a step. It advances `state`, and leaves the parameters.
 
         Args:
@@ -172,7 +177,7 @@ class TrainState(TrainVariables):
             shorten_traceback(error)
             raise
 
-    def apply_gradients(self, grads: Any) -> None:
+    def apply_gradients(self, grads: Params) -> None:
         """Take the second half of a step, which advances `params`, `opt_state` and `step`.
 
         Args:
@@ -188,15 +193,15 @@ class TrainState(TrainVariables):
     def fit(
         self,
         objective: Objective,
-        data: Any = None,
+        data: Tree = None,
         *,
         epochs: int,
         batch_size: int | None = None,
-        batches: Iterable[Any] | None = None,
+        batches: Iterable[Tree] | None = None,
         shuffle: bool = True,
         drop_last: bool = False,
-        rng: Any = 0,
-        validation: Any = None,
+        rng: Seed | None = 0,
+        validation: Tree = None,
         callbacks: Iterable[Callback] = (),
         progress: bool = True,
         args: tuple[object, ...] = (),
@@ -248,11 +253,11 @@ class TrainState(TrainVariables):
     def evaluate(
         self,
         objective: Objective,
-        data: object,
+        data: Tree,
         *,
         batch_size: int | None = None,
         args: tuple[object, ...] = (),
-    ) -> tuple[float, dict[str, Any]]:
+    ) -> tuple[float, dict[str, Tree]]:
         """What validation computes: the objective in test mode. It changes nothing.
 
         Args:
@@ -278,7 +283,7 @@ class TrainState(TrainVariables):
         if not is_tracing() and not self.step:
             self._engine.columns.known.clear()
 
-    def predict(self, x: Any, batch_size: int | None = None) -> Any:
+    def predict(self, x: Tree, batch_size: int | None = None) -> Array:
         """Run the model in test mode, compiled, with the present parameters and state.
 
         Args:
@@ -306,7 +311,7 @@ class TrainState(TrainVariables):
             shorten_traceback(error)
             raise
 
-    def export(self, example: object, path: Path, *, cpu: str | None = None) -> None:
+    def export(self, example: Tree, path: FilePath, *, cpu: str | None = None) -> None:
         """Write the model in test mode, with its present parameters, as `lg.export` does.
 
         `example` is an input as `predict` takes it; its floats become the parameters' dtype.

@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from .. import _devices
 from .._core import is_tracing
 from .._core.errors import LumigradError
-from .._files import Document, Path, write_document
+from .._core.typing import FilePath, Generic, Params, Tree
+from .._files import Document, write_document
 from ..optim import Optimizer
 from . import programs
 from .checkpoints import AVERAGE, Checkpoint, cohort_notes
@@ -23,16 +24,24 @@ from .history import History
 from .optimizers import kind_of, numbers_of, without_numbers
 from .packing import Packed, pack
 from .step import Method
-from .tuning import Rates, Tuning, current_rates
+from .tuning import Tuning, current_rates
 from .updates import Rule
 from .variables import Variables
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    # The default lets users annotate with a plain `TrainState`. Python 3.11 has no defaults.
+    ParamsT = typing_extensions.TypeVar("ParamsT", default=Params)
+else:
+    ParamsT = TypeVar("ParamsT")
 
 
 class NoAverageError(LumigradError, AttributeError):
     """The moving average was asked for, and none is kept."""
 
 
-class TrainVariables:
+class TrainVariables(Generic[ParamsT]):
     """The base of `TrainState`, with all that takes no step. `TrainState` sets its attributes."""
 
     # What a compiled function that captures a TrainState watches. See `_reading`.
@@ -49,7 +58,7 @@ class TrainVariables:
     _first_outlines: dict[str, dict[str, str]]
 
     @property
-    def model(self) -> Any:
+    def model(self) -> Tree:
         """The model that is handed to the objective."""
         return self._model
 
@@ -60,7 +69,7 @@ class TrainVariables:
             return self._tuning.present
 
     @property
-    def lr(self) -> Rates:
+    def lr(self) -> Tree:
         """The learning rate of the next step, under a schedule too. With `optim.groups` it is a
         dict by pattern, and for an optimiser that has no `lr` it is None."""
         with self._reading() as now:
@@ -82,19 +91,19 @@ class TrainVariables:
         return self._backend
 
     @property
-    def params(self) -> Any:
+    def params(self) -> ParamsT:
         """A read-only copy. Assigning replaces the parameters, and keeps everything else."""
         with self._reading() as now:
             return now.params.snapshot()
 
     @params.setter
-    def params(self, params: Any) -> None:
+    def params(self, params: Params) -> None:
         with self._reading() as now:
             fitted = programs.fitted(params, now.params.layout, "TrainState.params")
             self._engine.replace(now._replace(params=fitted))
 
     @property
-    def averaged_params(self) -> Any:
+    def averaged_params(self) -> ParamsT:
         """A read-only copy of the moving average, which starts at the first parameters."""
         if self._engine.method.decay is None:
             raise NoAverageError("no average is kept. Build the TrainState with average=0.999.")
@@ -102,18 +111,18 @@ class TrainVariables:
             return now.average.snapshot()
 
     @property
-    def state(self) -> Any:
+    def state(self) -> Tree:
         """A read-only copy. Assigning replaces the state, and keeps everything else."""
         with self._reading() as now:
             return now.state.snapshot()
 
     @state.setter
-    def state(self, state: Any) -> None:
+    def state(self, state: Tree) -> None:
         with self._reading() as now:
             self._engine.replace(now._replace(state=pack(state, "state")))
 
     @property
-    def opt_state(self) -> Any:
+    def opt_state(self) -> Tree:
         """A read-only copy of the optimiser's state."""
         with self._reading() as now:
             return now.opt_state.snapshot()
@@ -149,7 +158,7 @@ class TrainVariables:
         partition, now = rule.partition.freezing(frozen_ranges(now.params.layout, paths), now)
         return now, dataclasses.replace(self._engine.method, rule=Rule(rule.optimizer, partition))
 
-    def adjust(self, group: str | None = None, /, **hyperparameters: Any) -> None:
+    def adjust(self, group: str | None = None, /, **hyperparameters: object) -> None:
         """Change hyperparameters, inside chains too, with no new recording.
 
         Args:
@@ -178,13 +187,13 @@ class TrainVariables:
         """How many times a step, a half of one or a validation pass has been recorded."""
         return self._engine.steps.recordings
 
-    def explain(self, **options: Any) -> str:
+    def explain(self, **options: bool) -> str:
         """Why each recording was made, its kernels and memory, and what is not native code."""
         if not self._engine.compiled:
             return f"The {self._backend!r} backend keeps no recordings: the objective runs eagerly."
         return self._engine.steps.explain(**options)
 
-    def save(self, path: Path) -> None:
+    def save(self, path: FilePath) -> None:
         """Write a checkpoint, atomically. `lg.load` reads it as a dict of its parts.
 
         Args:
@@ -219,7 +228,7 @@ class TrainVariables:
             }
         return Document(parts, notes)
 
-    def restore(self, path: Path) -> None:
+    def restore(self, path: FilePath) -> None:
         """Go on from a checkpoint, bit for bit. If the file does not fit, nothing changes.
 
         What the constructor was given comes from this TrainState, and what `adjust` or an

@@ -11,6 +11,7 @@ from .._autodiff import NoForwardMode, jvp, vjp
 from .._autodiff.boundary import extract_arguments, extract_values
 from .._core import FLOAT32, FLOAT64, is_differentiable, real_dtype
 from .._core.errors import ArgumentError, ArgumentTypeError, LumigradError
+from .._core.typing import Function, Tree
 
 _MODES = {"forward": "forward", "fwd": "forward", "reverse": "reverse", "rev": "reverse"}
 
@@ -20,8 +21,8 @@ class GradientMismatch(LumigradError, AssertionError):
 
 
 def check_grads(
-    f: Callable[..., Any],
-    args: Sequence[Any],
+    f: Function,
+    args: Sequence[Tree],
     order: int = 2,
     modes: Sequence[str] | None = None,
     atol: float | None = None,

@@ -1,19 +1,17 @@
 """The functions of `lg.tree`."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
 
 import numpy as np
 
 from .._components import ComponentArray
 from .._core import trees
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._core.typing import Tree, TreeT
 from .._numpy_api import is_numeric
 
-Tree = TypeVar("Tree")
 
-
-def map(f: Callable[..., object], tree: Tree, *rest: object) -> Tree:
+def map(f: Callable[..., object], tree: TreeT, *rest: Tree) -> TreeT:
     """Apply `f` to each leaf.
 
     Args:
@@ -33,7 +31,7 @@ def map(f: Callable[..., object], tree: Tree, *rest: object) -> Tree:
     return trees.map_leaves(f, tree, *rest)
 
 
-def leaves(tree: object) -> list[Any]:
+def leaves(tree: Tree) -> list[Tree]:
     """List the leaves of a tree.
 
     Args:
@@ -49,7 +47,7 @@ def leaves(tree: object) -> list[Any]:
     return trees.leaves(tree)
 
 
-def stack(trees: Iterable[Tree]) -> Tree:
+def stack(trees: Iterable[TreeT]) -> TreeT:
     """One tree whose leaves have a new first axis, over which `lg.vmap` and `lg.scan` can run.
 
     Args:
@@ -71,7 +69,7 @@ def stack(trees: Iterable[Tree]) -> Tree:
     return _stack(list(trees))
 
 
-def _stack(members: list[Tree]) -> Tree:
+def _stack(members: list[TreeT]) -> TreeT:
     if not members:
         raise ArgumentError("tree.stack: expected at least one tree.")
     structure = trees.flatten(members[0])[1]
@@ -90,7 +88,7 @@ def _stack(members: list[Tree]) -> Tree:
     return structure.unflatten(stacked)
 
 
-def unstack(tree: Tree) -> list[Tree]:
+def unstack(tree: TreeT) -> list[TreeT]:
     """The inverse of `stack`.
 
     Args:
