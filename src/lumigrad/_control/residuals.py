@@ -7,12 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from .._autodiff import linearize
-from .._core import Graph, Primitive, Value, Variable, trace
-
-
-def is_cheap(primitive: Primitive) -> bool:
-    """Whether repeating it costs less than storing its result and reading that back."""
-    return primitive.cheap
+from .._core import Graph, Value, Variable, trace
 
 
 class BodyDerivative(NamedTuple):

@@ -15,7 +15,7 @@ _PROCESSORS = Path("/sys/devices/system/cpu")
 
 _count = 0  # zero until it is set or first asked for
 _is_chosen = False  # by the user's call
-_sharers = 1  # the processes that divide the CPUs among them
+_sharers = 1  # how many processes share the CPUs
 
 
 def set_num_threads(n: int) -> None:
@@ -71,7 +71,8 @@ def _positive(text: str) -> int:
 
 
 def usable_cpus() -> int:
-    """The fast CPUs in the affinity mask, or fewer if a container's quota pays for fewer."""
+    """The number of performance cores in the affinity mask, or fewer if a container's CPU quota is
+    lower."""
     return min([_performance_cores(), *_quotas()])
 
 

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import _primitives as P
-from .._core import BodyBuilder, GraphTracer, Primitive, Value, compact
+from .._core import BodyBuilder, GraphTracer, Primitive, PrimitiveParams, Results, Value, compact
 
 
 class Definition(NamedTuple):
     primitive: Primitive
     values: Sequence[Value]
-    params: dict[str, Any]
+    params: PrimitiveParams
 
 
 class MatchingBuilder(BodyBuilder):
@@ -25,9 +25,9 @@ class MatchingBuilder(BodyBuilder):
         self._definitions: dict[Value, Definition] = {}
 
     def define(
-        self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]
-    ) -> Value:
-        """Record a node as it is, and give its result, or a list if it has several."""
+        self, primitive: Primitive, values: Sequence[Value], params: PrimitiveParams
+    ) -> Results:
+        """Record a node as it is, with no rewriting."""
         result = self.add_node(primitive, values, params)
         definition = Definition(primitive, values, params)
         if primitive.multiple_results:

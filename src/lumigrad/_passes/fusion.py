@@ -86,7 +86,7 @@ class _Fusion:
                 self.users[variable].append(node)
         for variable in graph.outputs:
             self.users[variable].append(None)
-        self.producers = {variable: node for node in graph.nodes for variable in node.outputs}
+        self.producers = graph.producers()
         self.producing_groups: dict[Variable, Group] = {}
         self.reading_groups: dict[Variable, Group] = {}
         self.groups: list[Group] = []

@@ -108,7 +108,7 @@ class _Mover:
     def __init__(self, builder: Simplifier, graph: Graph) -> None:
         self.builder, self.has_moved = builder, False
         self.known: dict[Variable, Value] = {v: builder.new_input(v) for v in graph.inputs}
-        self.producers = {v: node for node in graph.nodes for v in node.outputs}
+        self.producers = graph.producers()
         # How often each variable is used other than through a slice or as the updates of a
         # scatter-add. A product with no such use need never be computed whole.
         self.whole_uses = Counter(graph.outputs)
@@ -130,12 +130,9 @@ class _Mover:
     def apply(self, node: Node) -> Sequence[Value]:
         values, result = list(map(self.value, node.inputs)), None
         if node.primitive.multiple_results:
-            params = {
-                name: move_products(param) if isinstance(param, Graph) else param
-                for name, param in node.params.items()
-            }
-            self.has_moved |= any(params[name] is not node.params[name] for name in params)
-            return reapply(Node(node.primitive, (), (), params), values)
+            rewritten = node.with_bodies(move_products)
+            self.has_moved |= rewritten is not node
+            return reapply(rewritten, values)
         if node.outputs[0].dtype.kind == "f":
             if node.primitive is P.contract_p:
                 first, second = map(_Factor, values, node.params["labels"])

@@ -3,16 +3,14 @@ once."""
 
 from __future__ import annotations
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from .. import _primitives as P
 from .._control import scan_p
-from .._core import INT64, Graph, Node, Variable, zeros
+from .._core import INT64, Graph, Node, PrimitiveParams, Variable, zeros
 from .dead_code import eliminate_dead_code
 from .scans import Scan
 
@@ -78,11 +76,11 @@ def _stack_of(scan: Scan, row: Variable) -> Variable:
 
 
 def _fits_stacked(scan: Scan, rows: Sequence[Variable]) -> bool:
-    size = sum(math.prod(row.shape) * row.dtype.itemsize for row in rows)
+    size = sum(row.nbytes for row in rows)
     return size * scan.params["length"] <= _MOST_STACKED_BYTES
 
 
-def _over_time(labels: P.Labels, *flags: bool) -> dict[str, Any]:
+def _over_time(labels: P.Labels, *flags: bool) -> PrimitiveParams:
     """A product's parameters with a new leading axis for the steps. `flags` say whether the left
     factor, the right factor and the result have it."""
     time = max(labels.left + labels.right) + 1

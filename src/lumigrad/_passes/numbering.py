@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable
 
 import numpy as np
@@ -87,11 +86,7 @@ class NumberedGraph:
 
     def sizes(self, numbers: np.ndarray) -> np.ndarray:
         """The bytes of these variables."""
-        return np.array([byte_size(self.variables[number]) for number in numbers], np.int64)
-
-
-def byte_size(variable: Variable) -> int:
-    return math.prod(variable.shape) * variable.dtype.itemsize
+        return np.array([self.variables[number].nbytes for number in numbers], np.int64)
 
 
 def _comparable(node: Node) -> list[Hashable]:

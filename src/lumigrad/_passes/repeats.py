@@ -62,12 +62,12 @@ class Repetition(NamedTuple):
 def find_repetitions(numbered: NumberedGraph) -> list[Repetition]:
     """The repetitions that should become loops, in order. Each operand of a step comes either from
     before the repetition, or from a fixed position in the same step or in one of the last few."""
-    repeats = _without_costly_stacks(numbered, sorted(_best_repetitions(numbered)))
+    repetitions = _without_costly_stacks(numbered, sorted(_best_repetitions(numbered)))
     steps, nodes = (
-        sum(repeat.steps for repeat in repeats),
-        sum(repeat.end - repeat.start for repeat in repeats),
+        sum(repetition.steps for repetition in repetitions),
+        sum(repetition.end - repetition.start for repetition in repetitions),
     )
-    return repeats if steps >= _ENOUGH_STEPS or nodes >= _ENOUGH_NODES else []
+    return repetitions if steps >= _ENOUGH_STEPS or nodes >= _ENOUGH_NODES else []
 
 
 def _best_repetitions(numbered: NumberedGraph) -> Iterator[Repetition]:
@@ -77,25 +77,27 @@ def _best_repetitions(numbered: NumberedGraph) -> Iterator[Repetition]:
     taken = np.zeros(len(numbered.nodes), bool)
     pending: list[tuple[int, Repetition, bool]] = []
 
-    def push(repeats: Iterable[Repetition], checked: bool) -> None:
-        for repeat in _long_enough(repeats):
-            heapq.heappush(pending, (repeat.period * (2 - repeat.steps), repeat, checked))
+    def push(repetitions: Iterable[Repetition], checked: bool) -> None:
+        for repetition in _long_enough(repetitions):
+            heapq.heappush(
+                pending, (repetition.period * (2 - repetition.steps), repetition, checked)
+            )
 
     for period in _likely_periods(numbered.kinds):
         push(_periodic(numbered.kinds, period), checked=False)
     while pending:
-        _, repeat, checked = heapq.heappop(pending)
-        blocked = taken[repeat.start : repeat.end].reshape(repeat.steps, -1).any(axis=1)
+        _, repetition, checked = heapq.heappop(pending)
+        blocked = taken[repetition.start : repetition.end].reshape(repetition.steps, -1).any(axis=1)
         if blocked.any():
             push(
-                [repeat.part(*ends) for ends in _stretches(np.logical_not(blocked)).tolist()],
+                [repetition.part(*ends) for ends in _stretches(np.logical_not(blocked)).tolist()],
                 checked=False,
             )
         elif checked:
-            taken[repeat.start : repeat.end] = True
-            yield repeat
+            taken[repetition.start : repetition.end] = True
+            yield repetition
         else:
-            for part in _regular_parts(numbered, repeat):
+            for part in _regular_parts(numbered, repetition):
                 push(_without_sparse_uses(numbered, part), checked=True)
 
 
@@ -122,12 +124,13 @@ def _stretches(flags: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
 
 
-def _long_enough(repeats: Iterable[Repetition]) -> list[Repetition]:
+def _long_enough(repetitions: Iterable[Repetition]) -> list[Repetition]:
     """Those repetitions that are long enough to be worth a loop."""
     return [
-        repeat
-        for repeat in repeats
-        if repeat.steps >= _LEAST_STEPS and repeat.period * (repeat.steps - 2) > _LOOP_OVERHEAD
+        repetition
+        for repetition in repetitions
+        if repetition.steps >= _LEAST_STEPS
+        and repetition.period * (repetition.steps - 2) > _LOOP_OVERHEAD
     ]
 
 
@@ -153,11 +156,13 @@ class _OperandOffsets(NamedTuple):
     width: int  # the results of a step
 
     @staticmethod
-    def of(numbered: NumberedGraph, repeat: Repetition) -> _OperandOffsets:
-        first, second = numbered.first_result[[repeat.start, repeat.start + repeat.period]]
-        width, middle = int(second - first), repeat.steps // 2
-        operands = repeat.operands(numbered)
-        offsets = operands - (first + width * np.arange(repeat.steps))[:, None]
+    def of(numbered: NumberedGraph, repetition: Repetition) -> _OperandOffsets:
+        first, second = numbered.first_result[
+            [repetition.start, repetition.start + repetition.period]
+        ]
+        width, middle = int(second - first), repetition.steps // 2
+        operands = repetition.operands(numbered)
+        offsets = operands - (first + width * np.arange(repetition.steps))[:, None]
         steady = (offsets[middle] == offsets[middle + 1]) & (operands[middle] >= 0)
         return _OperandOffsets(offsets, steady & (offsets[middle] >= -_MOST_LAG * width), width)
 
@@ -171,24 +176,28 @@ def _regular_parts(numbered: NumberedGraph, whole: Repetition) -> Iterator[Repet
     """The parts of a repetition whose steps all have the same offsets for their inner operands."""
     pending = [whole]
     while pending:
-        repeat = pending.pop()
-        pattern = _OperandOffsets.of(numbered, repeat)
+        repetition = pending.pop()
+        pattern = _OperandOffsets.of(numbered, repetition)
         if not pattern.width:
             continue
         bounds = _stretches((pattern.offsets[:, pattern.inner] == pattern.of_inner).all(axis=1))
-        first, stop = bounds[np.searchsorted(bounds[:, 1], repeat.steps // 2, "right")].tolist()
+        first, stop = bounds[np.searchsorted(bounds[:, 1], repetition.steps // 2, "right")].tolist()
         # The other operands have to be defined before the loop starts.
-        latest = repeat.operands(numbered)[first:stop, ~pattern.inner].max(initial=-1)
-        first = max(first, int(latest - numbered.first_result[repeat.start]) // pattern.width + 1)
-        if _long_enough([part := repeat.part(first, stop)]):
+        latest = repetition.operands(numbered)[first:stop, ~pattern.inner].max(initial=-1)
+        first = max(
+            first, int(latest - numbered.first_result[repetition.start]) // pattern.width + 1
+        )
+        if _long_enough([part := repetition.part(first, stop)]):
             yield _with_fewest_carries(numbered, part)
-            pending += _long_enough([repeat.part(0, first), repeat.part(stop, repeat.steps)])
+            pending += _long_enough(
+                [repetition.part(0, first), repetition.part(stop, repetition.steps)]
+            )
 
 
-def _with_fewest_carries(numbered: NumberedGraph, repeat: Repetition) -> Repetition:
+def _with_fewest_carries(numbered: NumberedGraph, repetition: Repetition) -> Repetition:
     """The repetition with its step boundary moved to where the fewest bytes are carried across."""
-    pattern, period = _OperandOffsets.of(numbered, repeat), repeat.period
-    step = slice(repeat.start, repeat.start + period + 1)
+    pattern, period = _OperandOffsets.of(numbered, repetition), repetition.period
+    step = slice(repetition.start, repetition.start + period + 1)
     readers = np.repeat(np.arange(period), np.diff(numbered.first_operand[step]))[pattern.inner]
     producers = np.repeat(np.arange(period), np.diff(numbered.first_result[step]))
     lags, results = np.divmod(pattern.of_inner, pattern.width)
@@ -197,58 +206,64 @@ def _with_fewest_carries(numbered: NumberedGraph, repeat: Repetition) -> Repetit
     # Each carry costs a copy, however small it is. A product that is carried also cannot fuse with
     # its readers.
     products = [
-        numbered.nodes[repeat.start + maker].primitive is P.contract_p for maker in producers
+        numbered.nodes[repetition.start + maker].primitive is P.contract_p for maker in producers
     ]
-    costs = (numbered.sizes(repeat.part(0, 1).results(numbered)[0]) + 256) * np.where(
+    costs = (numbered.sizes(repetition.part(0, 1).results(numbered)[0]) + 256) * np.where(
         products, 2, 1
     )
     changes = np.zeros((_MOST_LAG + 2) * period, np.int64)
     np.add.at(changes, producers + 1, costs)
     np.subtract.at(changes, last + 1, costs)
     shift = int(changes.cumsum().reshape(-1, period).sum(axis=0).argmin())
-    if shift == 0 or repeat.steps == _LEAST_STEPS:
-        return repeat
-    return Repetition(repeat.start + shift, period, repeat.steps - 1)
+    if shift == 0 or repetition.steps == _LEAST_STEPS:
+        return repetition
+    return Repetition(repetition.start + shift, period, repetition.steps - 1)
 
 
-def _without_sparse_uses(numbered: NumberedGraph, repeat: Repetition) -> list[Repetition]:
+def _without_sparse_uses(numbered: NumberedGraph, repetition: Repetition) -> list[Repetition]:
     """The repetition without the few steps whose large results are read later, such as snapshots. A
     loop stacks a result for all of its steps or for none, so those steps stay outside it. If they
     come at regular intervals, a repetition with one interval as its step is a candidate too."""
-    pattern, results = _OperandOffsets.of(numbered, repeat), repeat.results(numbered)
-    used = numbered.last_use[results] >= repeat.end
+    pattern, results = _OperandOffsets.of(numbered, repetition), repetition.results(numbered)
+    used = numbered.last_use[results] >= repetition.end
     for offset in pattern.of_inner[
         pattern.of_inner < 0
     ].tolist():  # the final carries need no stack
         lag, result = divmod(offset, pattern.width)
         used[lag:, result] = False
-    sparse = (4 * used.sum(axis=0) < repeat.steps) & (
-        numbered.sizes(results[0]) * repeat.steps > _HUGE
+    sparse = (4 * used.sum(axis=0) < repetition.steps) & (
+        numbered.sizes(results[0]) * repetition.steps > _HUGE
     )
     outside = used[:, sparse].any(axis=1)
-    parts = [repeat.part(*ends) for ends in _stretches(~outside).tolist()]
+    parts = [repetition.part(*ends) for ends in _stretches(~outside).tolist()]
     interval = int(np.gcd.reduce(np.diff(np.flatnonzero(outside[:-1]))))
     if interval > 1 and _long_enough(
-        [longer := Repetition(repeat.start, repeat.period * interval, repeat.steps // interval)]
+        [
+            longer := Repetition(
+                repetition.start, repetition.period * interval, repetition.steps // interval
+            )
+        ]
     ):
         parts += _without_sparse_uses(numbered, longer)
     return parts
 
 
-def _without_costly_stacks(numbered: NumberedGraph, repeats: list[Repetition]) -> list[Repetition]:
+def _without_costly_stacks(
+    numbered: NumberedGraph, repetitions: list[Repetition]
+) -> list[Repetition]:
     """Cut each repetition so that every large operand comes from the stack of a single earlier
     loop. Drop those whose stacks would take too many copies to build or to take apart."""
     owners = np.full(len(numbered.variables) + 1, -1)  # each variable's run, if it has one
     is_output = np.zeros(len(owners), bool)
     is_output[numbered.outputs] = True
     fitted: list[Repetition] = []
-    for repeat in repeats:
-        operands = repeat.operands(numbered)[:, ~_OperandOffsets.of(numbered, repeat).inner]
+    for repetition in repetitions:
+        operands = repetition.operands(numbered)[:, ~_OperandOffsets.of(numbered, repetition).inner]
         varying = np.unique(operands[:, (operands != operands[0]).any(axis=0)], axis=1)
-        large = numbered.sizes(varying[0]) * repeat.steps > _LARGE
+        large = numbered.sizes(varying[0]) * repetition.steps > _LARGE
         cuts = np.flatnonzero(np.diff(owners[varying[:, large]], axis=0).any(axis=1)) + 1
-        for first, stop in itertools.pairwise([0, *cuts.tolist(), repeat.steps]):
-            if not _long_enough([part := repeat.part(first, stop)]):
+        for first, stop in itertools.pairwise([0, *cuts.tolist(), repetition.steps]):
+            if not _long_enough([part := repetition.part(first, stop)]):
                 continue
             results, loose = part.results(numbered), owners[varying[first:stop]] < 0
             copies = loose.sum() + is_output[results].sum()

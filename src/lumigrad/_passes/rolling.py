@@ -22,11 +22,10 @@ from .. import _primitives as P
 from .._autodiff.batching import batch_all
 from .._control import ScanOptions
 from .._control.loop import scan_p, scan_params
-from .._control.residuals import is_cheap
 from .._core import INT64, ArrayType, BodyBuilder, Graph, Node, Value, Variable, compact, full
 from .dead_code import eliminate_dead_code
 from .loops import with_totals_from_zero
-from .numbering import NumberedGraph, byte_size
+from .numbering import NumberedGraph
 from .repeats import Repetition, find_repetitions
 from .stacks import Regions, take_rows
 
@@ -44,31 +43,24 @@ def roll_loops(graph: Graph) -> Graph:
     """The graph with its repetitions rolled into scans, also inside the bodies of loops and
     branches."""
     nodes = tuple(
-        [_with_rolled_bodies(n) if n.primitive.multiple_results else n for n in graph.nodes]
+        [n.with_bodies(roll_loops) if n.primitive.multiple_results else n for n in graph.nodes]
     )
     if nodes != graph.nodes:
         graph = Graph(graph.inputs, nodes, graph.outputs)
     if len(nodes) < _LEAST_NODES:
         return graph
     numbered = NumberedGraph(graph)
-    repeats = find_repetitions(numbered)
-    if not repeats:
+    repetitions = find_repetitions(numbered)
+    if not repetitions:
         return graph
     roller = _Roller(numbered)
-    graph = eliminate_dead_code(roller.rolled(graph, repeats))
+    graph = eliminate_dead_code(roller.rolled(graph, repetitions))
     nodes = tuple(
         part
         for node in graph.nodes
         for part in (with_totals_from_zero(node) if roller.made(node) else [node])
     )
     return Graph(graph.inputs, nodes, graph.outputs)
-
-
-def _with_rolled_bodies(node: Node) -> Node:
-    bodies = {name: roll_loops(p) for name, p in node.params.items() if isinstance(p, Graph)}
-    if all(body is node.params[name] for name, body in bodies.items()):
-        return node
-    return Node(node.primitive, node.inputs, node.outputs, node.params | bodies)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +78,7 @@ class _FailureOfStep:
 class _Rolled:
     """A repetition that has become a loop, with a stack for each result of a step."""
 
-    repeat: Repetition
+    repetition: Repetition
     first: int  # the number of its first variable
     width: int  # the results of a step
     stacks: list[Value] = field(default_factory=list)
@@ -101,14 +93,14 @@ class _Roller:
         self._loops: list[_Rolled] = []
         self._step_counts: set[Variable] = set()  # each new loop's first result
 
-    def rolled(self, graph: Graph, repeats: list[Repetition]) -> Graph:
+    def rolled(self, graph: Graph, repetitions: list[Repetition]) -> Graph:
         nodes, position = self.numbered.nodes, 0
         with BodyBuilder() as builder:
             self._known = {variable: builder.new_input(variable) for variable in graph.inputs}
-            for repeat in repeats:
-                self._copy(builder, nodes[position : repeat.start])
-                self._loop(builder, repeat)
-                position = repeat.end
+            for repetition in repetitions:
+                self._copy(builder, nodes[position : repetition.start])
+                self._loop(builder, repetition)
+                position = repetition.end
             self._copy(builder, nodes[position:])
             return builder.finish([self.value(variable) for variable in graph.outputs])[0]
 
@@ -120,25 +112,25 @@ class _Roller:
                 results = _recorded(builder, node, [self.value(v) for v in node.inputs])
             self._known.update(zip(node.outputs, results, strict=True))
 
-    def _loop(self, builder: BodyBuilder, repeat: Repetition) -> None:
+    def _loop(self, builder: BodyBuilder, repetition: Repetition) -> None:
         first, second = self.numbered.first_result[
-            [repeat.start, repeat.start + repeat.period]
+            [repetition.start, repetition.start + repetition.period]
         ].tolist()
-        loop, variables = _Rolled(repeat, first, second - first), self.numbered.variables
+        loop, variables = _Rolled(repetition, first, second - first), self.numbered.variables
         with BodyBuilder() as inner:
             step = _BodyRecorder(self, loop, inner)
             body = step.body()
         starts = [variables[first + result - lag * loop.width] for result, lag in step.carries]
         operands = [
-            full((), repeat.steps, INT64),
+            full((), repetition.steps, INT64),
             *map(self.value, (*step.consts, *starts)),
             *[stack() for _, stack in step.rows],
         ]
-        params = scan_params(body, len(step.consts), len(starts), ScanOptions(repeat.steps))
+        params = scan_params(body, len(step.consts), len(starts), ScanOptions(repetition.steps))
         steps, *results = builder.add_node(scan_p, operands, params)
         self._step_counts.add(steps.variable)
         for (result, lag), final in zip(step.carries, results, strict=False):
-            self._known[variables[first + result + (repeat.steps - lag) * loop.width]] = final
+            self._known[variables[first + result + (repetition.steps - lag) * loop.width]] = final
         loop.stacks = results[len(starts) :]
         self._loops.append(loop)
 
@@ -154,7 +146,7 @@ class _Roller:
             return None
         loop = self._loops[after - 1]
         step, result = divmod(number - loop.first, loop.width)
-        return (loop, result, step) if step < loop.repeat.steps else None
+        return (loop, result, step) if step < loop.repetition.steps else None
 
     def value(self, variable: Variable) -> Value:
         """The new graph's value for an old variable. Views and rows of stacks are recorded on first
@@ -202,7 +194,7 @@ class _Roller:
                 pieces += zip(own, map(self.value, column), strict=True)
             elif joined := regions.joined(stack := self._stacked_views(column)):
                 pieces.append(joined)
-            elif byte_size(column[0]) <= _MOST_SCATTERED:
+            elif column[0].nbytes <= _MOST_SCATTERED:
                 scattered.append((regions, stack))
             else:
                 pieces += zip(own, map(self.value, column), strict=True)
@@ -230,9 +222,8 @@ class _Roller:
         if column[0] not in views:
             return self.stacked(column)
         source = self._stacked_views(tuple([views[variable].inputs[0] for variable in column]))
-        return batch_all(lambda row: views[column[0]].apply([row]), [source], [True], len(column))[
-            0
-        ]
+        view = views[column[0]]
+        return batch_all(lambda row: view.apply([row]), [source], [True], len(column))[0]
 
 
 class _BodyRecorder:
@@ -240,12 +231,8 @@ class _BodyRecorder:
     are noted as functions, since they must be recorded afterwards in the outer graph."""
 
     def __init__(self, roller: _Roller, loop: _Rolled, builder: BodyBuilder) -> None:
-        self._roller, self._numbered, self._loop, self._builder = (
-            roller,
-            roller.numbered,
-            loop,
-            builder,
-        )
+        self._roller, self._numbered = roller, roller.numbered
+        self._loop, self._builder = loop, builder
         self.consts: dict[Variable, Value] = {}
         # Keyed by the result's position in a step, and by how many steps ago it was computed.
         self.carries: dict[tuple[int, int], Value] = {}
@@ -256,9 +243,9 @@ class _BodyRecorder:
     def body(self) -> Graph:
         """The body, which gives a row for every result of a step. Dead code elimination later drops
         those that nothing reads."""
-        start, period, steps = repeat = self._loop.repeat
+        start, period, steps = repetition = self._loop.repetition
         for position in range(start, start + period):
-            nodes = self._numbered.nodes[position : repeat.end : period]
+            nodes = self._numbered.nodes[position : repetition.end : period]
             node, values = nodes[0], self._operands(nodes)
             if node.primitive is P.check_p and any(n.params != node.params for n in nodes):
                 failure = _FailureOfStep(tuple(n.params["failure"] for n in nodes))
@@ -289,7 +276,7 @@ class _BodyRecorder:
             return self._view([self._numbered.views[variable] for variable in column])
         if (last := self._numbered.numbers.get(column[-1], -1)) >= loop.first:
             step, result = divmod(last - loop.first, loop.width)
-            lag = loop.repeat.steps - 1 - step
+            lag = loop.repetition.steps - 1 - step
             for age in range(1, lag + 1):
                 if (result, age) not in self.carries:
                     self.carries[result, age] = self._builder.new_input(first)
@@ -347,7 +334,7 @@ class _BodyRecorder:
         numbers = [numbered.numbers[variable] for variable in column]
         positions = np.searchsorted(numbered.first_result, numbers, "right") - 1
         producers = [numbered.nodes[position] for position in positions.tolist()]
-        if not is_cheap(producers[0].primitive) or not producers[0].primitive.elementwise:
+        if not producers[0].primitive.cheap or not producers[0].primitive.elementwise:
             return None
         pairs = zip(producers[0].inputs, producers[-1].inputs, strict=True)
         varying = {one for one, other in pairs if one is not other and one.constant is None}
@@ -356,7 +343,7 @@ class _BodyRecorder:
             origin = self._roller.origin(variable)
             if origin is None or origin[::2] != (loop, step):
                 return None
-            if byte_size(numbered.variables[numbered.numbers[variable]]) > byte_size(column[0]):
+            if numbered.variables[numbered.numbers[variable]].nbytes > column[0].nbytes:
                 return None
         return producers if len(varying) <= 1 else None
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from .. import _primitives as P
 from .._control import scan_p
-from .._core import Graph, Node, Variable, compact
+from .._core import Graph, Node, PrimitiveParams, Variable, compact
 from .axes import AxisClass, AxisClasses, axis_labels
 from .scans import Scan
 
@@ -140,7 +140,7 @@ def _is_linear(step: Node, sums: set[Variable]) -> bool:
     return step.primitive in _ADDITIVE and sums.issuperset(step.inputs)
 
 
-def resized_params(node: Node, rows: BatchAxes, size: int) -> dict[str, Any]:
+def resized_params(node: Node, rows: BatchAxes, size: int) -> PrimitiveParams:
     """The node's parameters for a batch of `size` rows."""
     if rows.body is not None:
         return node.params | {"body": _resized_body(node, rows, size)}
@@ -148,7 +148,7 @@ def resized_params(node: Node, rows: BatchAxes, size: int) -> dict[str, Any]:
     return node.params if axis is None else resized(node.params, axis, size)
 
 
-def resized(params: dict[str, Any], axis: int, size: int) -> dict[str, Any]:
+def resized(params: PrimitiveParams, axis: int, size: int) -> PrimitiveParams:
     """The parameters for a result that has this `size` along `axis`."""
     params = dict(params)
     if "shape" in params:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from .._control import ScanOptions, scan_p
 from .._control.loop import scan_params
-from .._core import INT64, Graph, Node, Value, Variable
+from .._core import INT64, Graph, Node, PrimitiveParams, Value, Variable
 from .simplify import Simplifier
 
 
@@ -31,7 +30,7 @@ class Scan:
     rows_in: list[tuple[Variable, Variable]]
     rows_out: list[tuple[Variable, Variable]]
     nodes: list[Node]
-    params: dict[str, Any]
+    params: PrimitiveParams
 
     @staticmethod
     def of(node: Node) -> Scan:

@@ -43,22 +43,15 @@ class _TileRegion:
 
 def tile_scores(graph: Graph) -> Graph:
     """The graph with each attention that `scores.py` finds turned into loops over tiles."""
-    bodies = {
-        node: {name: tile_scores(p) for name, p in node.params.items() if isinstance(p, Graph)}
-        for node in graph.nodes
-        if node.primitive.multiple_results
-    }
-    changed = {
-        node: Node(node.primitive, node.inputs, node.outputs, node.params | new)
-        for node, new in bodies.items()
-        if any(body is not node.params[name] for name, body in new.items())
-    }
-    if changed:
-        graph = Graph(graph.inputs, tuple(changed.get(n, n) for n in graph.nodes), graph.outputs)
+    nodes = tuple(
+        [n.with_bodies(tile_scores) if n.primitive.multiple_results else n for n in graph.nodes]
+    )
+    if nodes != graph.nodes:
+        graph = Graph(graph.inputs, nodes, graph.outputs)
     matches = find_attention(graph)
     if not matches:
         return graph
-    producers = {variable: node for node in graph.nodes for variable in node.outputs}
+    producers = graph.producers()
     with Simplifier() as builder:
         known: dict[Variable, Value] = {v: builder.new_input(v) for v in graph.inputs}
         # Pairwise nodes are also recorded at full size here. Nothing reads those, so dead code

@@ -64,10 +64,6 @@ def find_attention(graph: Graph) -> list[AttentionMatch]:
     return matches
 
 
-def _size(variable: Variable) -> int:
-    return math.prod(variable.shape)
-
-
 def _may_be_scores(node: Node) -> bool:
     if node.primitive is not P.contract_p or len(node.outputs[0].shape) < 2:
         return False
@@ -75,14 +71,14 @@ def _may_be_scores(node: Node) -> bool:
     sizes, (queries, keys) = product_sizes(node), scores.shape[-2:]
     depth = math.prod(size for label, size in sizes.items() if label not in result)
     stacked = any(label in left and label in right for label in result)
-    size, count = _size(scores) * scores.dtype.itemsize, scores.shape[0]
+    size, count = scores.nbytes, scores.shape[0]
     if stacked and count >= _MANY_SEQUENCES and size <= count * _SHORT_BYTES:
         return False
     return (
         size >= _LEAST_BYTES
         and queries * keys >= _LEAST_MATRIX
         and 2 * depth <= max(queries, keys)
-        and (stacked or min(_size(scores) // keys, keys) >= _LEAST_SIDE)
+        and (stacked or min(scores.size // keys, keys) >= _LEAST_SIDE)
     )
 
 
@@ -90,7 +86,7 @@ def _axis_positions(node: Node, variable: Variable, axis: int) -> AxisPositions 
     """Where the node's inputs and output have the given axis of `variable`. None if the node mixes
     positions along it."""
     labels = axis_labels(node)
-    if labels is None or node.primitive in (P.scatter_p, P.gather_p, P.update_p):
+    if labels is None or node.primitive.overwrites or node.primitive is P.gather_p:
         return None
     pairs = zip((*node.inputs, *node.outputs), labels, strict=True)
     found: set[Hashable] = {own[axis] for other, own in pairs if other is variable}
@@ -103,7 +99,7 @@ def _axis_positions(node: Node, variable: Variable, axis: int) -> AxisPositions 
 class _Search:
     def __init__(self, graph: Graph) -> None:
         self.outputs = set(graph.outputs)
-        self.producers = {variable: node for node in graph.nodes for variable in node.outputs}
+        self.producers = graph.producers()
         self.users: dict[Variable, list[Node]] = defaultdict(list)
         for node in graph.nodes:
             for variable in node.inputs:
@@ -151,7 +147,7 @@ class _Search:
         """Search outwards from `seed` for the pairwise nodes and the nodes that sum them. Gives
         both sets, and where their nodes have the seed's two `axes`. None if something needs the
         whole scores."""
-        size = _size(seed.outputs[0])
+        size = seed.outputs[0].size
         cuts: dict[int, Cut] = {axis: {} for axis in axes}
         pairwise: set[Node] = set()
         sums: set[Node] = set()
@@ -178,14 +174,14 @@ class _Search:
                     for operand, pair in zip(node.inputs, inputs, strict=True)
                     if pair and operand in self.producers
                 ]
-            if output is None or (is_user and _size(result) < size):
+            if output is None or (is_user and result.size < size):
                 sums.add(node)
                 continue
             pairwise.add(node)
             if (is_user or node.primitive is P.contract_p) and node not in scored:
                 scored.add(node)
                 self.visited.add(node)
-                if result in self.outputs or _size(result) != size:
+                if result in self.outputs or result.size != size:
                     return None
                 pending += [(user, result, output, True) for user in self.users[result]]
         return None if pairwise & sums else (pairwise, sums, cuts)
@@ -203,7 +199,7 @@ class _Search:
                 if user in members or user in found or not simple or axis is None:
                     continue
                 positions = _axis_positions(user, variable, axis)
-                if positions and _size(user.outputs[0]) == _size(variable):
+                if positions and user.outputs[0].size == variable.size:
                     cut[user] = positions
                     found.add(user)
                     pending.append(user)

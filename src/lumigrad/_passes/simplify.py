@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,8 @@ from .._core import (
     GraphTracer,
     Node,
     Primitive,
+    PrimitiveParams,
+    Results,
     Shape,
     Value,
     Variable,
@@ -39,8 +40,8 @@ class Simplifier(MatchingBuilder):
         self._rules = rules or {}
 
     def process(
-        self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]
-    ) -> Value:
+        self, primitive: Primitive, values: Sequence[Value], params: PrimitiveParams
+    ) -> Results:
         rule = self._rules.get(primitive)
         if rule is not None and (result := rule(*values, **params)) is not None:
             return result
@@ -90,10 +91,7 @@ def simplify(graph: Graph, rules: Rules | None = None) -> Graph:
                 first, second = definition.values
                 results = [P.contract(first, second, left, right, order)]
             elif node.primitive.multiple_results:
-                params = {
-                    name: simplify(param, rules) if isinstance(param, Graph) else param
-                    for name, param in node.params.items()
-                }
+                params = node.with_bodies(lambda body: simplify(body, rules)).params
                 results = builder.process(node.primitive, values, params)
             else:
                 results = list(node.apply(values))
@@ -103,11 +101,11 @@ def simplify(graph: Graph, rules: Rules | None = None) -> Graph:
         return builder.finish([known.get(v, v.constant) for v in graph.outputs])[0]
 
 
-def _with_empty(primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Value:
+def _with_empty(primitive: Primitive, values: Sequence[Value], params: PrimitiveParams) -> Value:
     """The result of a primitive that has an empty operand, so that kernels never meet one."""
     if primitive.effect or not any(0 in value.shape for value in values):
         return None
-    if primitive in (P.update_p, P.scatter_p):
+    if primitive.overwrites:
         return values[0]
     kept = [i for i, value in enumerate(values) if 0 not in value.shape]
     if primitive is P.assemble_p and kept:
@@ -128,7 +126,9 @@ def _is_one(value: Value) -> bool:
     return data.size == 1 and data.item() == 1
 
 
-def _elementwise(builder: Simplifier, primitive: Primitive, *values: Value, **params: Any) -> Value:
+def _elementwise(
+    builder: Simplifier, primitive: Primitive, *values: Value, **params: object
+) -> Value:
     """Drops multiplications by one, and computes once along axes where all operands are
     broadcast."""
     if primitive in (P.multiply, P.divide) and _is_one(values[1]):

@@ -5,8 +5,6 @@ them may stay there, since halving the smallest one can round back up to it. The
 floating-point mode is not ours to change, so the carries are flushed explicitly.
 """
 
-import math
-
 import numpy as np
 
 from .. import _primitives as P
@@ -62,9 +60,9 @@ def _changes_little(result: Variable, producers: dict[Variable, Node]) -> bool:
     far more than the step does."""
     written, variable = 0, result
     while step := producers.get(variable):
-        if step.primitive in (P.scatter_p, P.update_p):
-            written += math.prod(step.inputs[1].shape)
+        if step.primitive.overwrites:
+            written += step.inputs[1].size
         elif step.primitive not in (P.reshape_p, P.transpose_p):
             return False
         variable = step.inputs[0]
-    return 0 < 4 * written < math.prod(result.shape)
+    return 0 < 4 * written < result.size

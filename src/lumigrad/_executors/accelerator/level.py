@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from ..._core import (
     Graph,
     Node,
     Primitive,
+    PrimitiveParams,
+    Results,
     Shape,
     Value,
     Variable,
@@ -86,8 +88,8 @@ class Accelerator(DeviceLevel):
         return DeviceValue(self, data, value.shape, np.dtype(value.dtype.name))
 
     def process(
-        self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]
-    ) -> Value:
+        self, primitive: Primitive, values: Sequence[Value], params: PrimitiveParams
+    ) -> Results:
         if primitive is P.transfer_p:
             return primitive.evaluate(*values, **params)
         if primitive.stage is not None and primitive.expand is not None:
@@ -127,7 +129,7 @@ def _compile_operation(
     nodes: list[Node] = []
 
     def add(
-        primitive: Primitive, inputs: Sequence[Variable], params: dict[str, Any]
+        primitive: Primitive, inputs: Sequence[Variable], params: PrimitiveParams
     ) -> tuple[Variable, ...]:
         inferred = primitive.infer(*[ArrayType(v.shape, v.dtype) for v in inputs], **params)
         types = inferred if primitive.multiple_results else [inferred]

@@ -31,8 +31,7 @@ def prepare(graph: Graph, has_kernel: Callable[[Node], bool]) -> Graph:
             primitive = _variant(primitive, "_composite", COMPOSITES[primitive])
         elif primitive.expand is not None and _is_floating_work(node) and has_kernel(node):
             primitive = _variant(primitive, KERNEL, None)
-        params = {k: marked(v) if isinstance(v, Graph) else v for k, v in node.params.items()}
-        return Node(primitive, node.inputs, node.outputs, params)
+        return Node(primitive, node.inputs, node.outputs, node.with_bodies(marked).params)
 
     return simplify(marked(split_complex(graph)))
 

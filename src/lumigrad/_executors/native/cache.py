@@ -71,8 +71,8 @@ def write(key: str, content: bytes) -> None:
             os.replace(partial, place / f"{key}.code")
         finally:
             Path(partial).unlink(missing_ok=True)
-        # Measuring a full folder takes as long as a small compilation, so one write in sixteen
-        # does it. The key is a hash, which makes it a fair die.
+        # Scanning a full folder takes as long as a small compilation, so only one write in sixteen
+        # does it. The key is a hash, so its first digit picks those at random.
         if key.startswith("0") or len(content) > MAX_BYTES // 1024:
             _evict(place)
 

@@ -1,9 +1,10 @@
-"""Gives each launch its machine code, and decides when a general kernel will do.
+"""Gets each launch its machine code, as an exact or as a general kernel.
 
-A kernel with its sizes built in is the fastest, but compiling it takes as long as running it
-thousands of times. So once a graph has come in several shapes, its further shapes start with
-general kernels, which they share. A kernel that then does much work is compiled for its own sizes.
-Both give the same bits, so a result never depends on what ran before it.
+An exact kernel has its sizes built in and is the fastest, but compiling it takes as long as running
+it thousands of times. A general kernel reads its sizes at run time. Once a graph has been compiled
+for a few shapes, further shapes start with general kernels, which they share. A kernel that then
+does much work is compiled again in its exact form. Both forms give the same bits, so a result never
+depends on what ran before it.
 """
 
 from __future__ import annotations
@@ -21,7 +22,8 @@ from .linker import Library, load
 from .steps import STEP_CYCLES, Launch, LoopStep, Step, bodies
 from .target import Target
 
-# A second shape is often the last: an epoch's short batch, or the data for validation.
+# The second shape gets exact kernels too, since it is often the last: an epoch's short batch, or
+# the validation data.
 _MOST_EXACT_SHAPES = 2
 # After this much work, a general kernel has lost about the time of compiling an exact one.
 HOT_CYCLES = 100_000_000
@@ -29,14 +31,16 @@ HOT_CYCLES = 100_000_000
 
 @dataclass(eq=False)
 class CompiledKernel:
-    """One compiled kernel. Its library is freed once nothing holds any kernel of it."""
+    """One kernel's machine code. The library that holds it is freed with the last of its
+    kernels."""
 
     address: int
     library: Library
 
 
 class KernelCall(NamedTuple):
-    """How a launch calls its code."""
+    """How a launch calls its kernel: the code, the number of work items, and for a general kernel
+    the sizes and strides."""
 
     code: CompiledKernel
     items: int
@@ -45,10 +49,10 @@ class KernelCall(NamedTuple):
 
 @dataclass
 class ShapeFamily:
-    """The graphs that differ only in their sizes."""
+    """What is known of the graphs that differ only in their sizes."""
 
     shapes: set[int] = field(default_factory=set)
-    general: set[CompiledKernel] = field(default_factory=set)  # kept for shapes to come
+    general: set[CompiledKernel] = field(default_factory=set)  # kept alive for later shapes
 
 
 _Key = tuple[Target, type, Kernel]
@@ -61,7 +65,8 @@ def _family(structure: int) -> ShapeFamily:
 
 
 def varying_family(graph: Graph) -> ShapeFamily | None:
-    """The graph's family, if its sizes have proved to vary. A wrong guess costs only time."""
+    """The graph's family if it should use general kernels, and None if this is one of the family's
+    first shapes. Families are told apart by a hash, whose collisions cost only time."""
     variables = [*graph.inputs, *[v for node in graph.nodes for v in node.outputs]]
     types = tuple([(len(variable.shape), variable.dtype) for variable in variables])
     family = _family(hash((types, *[node.primitive.name for node in graph.nodes])))
@@ -84,14 +89,15 @@ def _cycles_in_a_call(steps: Sequence[Step], times: int = 1) -> Iterator[tuple[L
 def compile_kernels(
     steps: Sequence[Step], target: Target, family: ShapeFamily | None, calls: int
 ) -> tuple[dict[Launch, KernelCall], float]:
-    """The code for a program that is to be called `calls` times, and the number of calls at which
-    to ask again. Without a `family`, every kernel is exact."""
+    """The kernels for a program that will have been called `calls` times, and the number of calls
+    after which it should be compiled again. Without a `family`, every kernel is exact."""
     launches: dict[_Key, list[Launch]] = {}
     work: dict[_Key, float] = {}
     for step, cycles in _cycles_in_a_call(steps):
         launches.setdefault(key := (target, type(step.kernel), step.kernel), []).append(step)
         work[key] = work.get(key, 0) + cycles
-    # Asking again for one kernel at a time would write the table as often as there are kernels.
+    # A recompilation also takes the kernels that are nearly hot. Otherwise the table would be
+    # rewritten once for each kernel.
     hot_cycles = HOT_CYCLES if calls == 1 else HOT_CYCLES / 4
     chosen: dict[Launch, tuple[_Key, int, Sequence[int]]] = {}
     general: list[_Key] = []

@@ -1,28 +1,32 @@
-"""The layout of the words that the runtime shares with Python: frames, tables and the pool."""
+"""The layout of the memory that the runtime shares with Python, all in 64-bit words: a call's
+frame, the instructions, a program's header and the thread pool."""
 
 from enum import IntEnum
 
-# A frame is one running call. Its first slots are these; then come an address for each argument,
-# and the counters and row addresses of loops.
+# A frame holds the state of one running call, in words called slots. The first are these. Then come
+# an address for each argument, and the counters and row addresses of loops.
 (
     ZERO,  # holds 0, so that a constant's offset is its address
     ARENA,
-    SCRATCH,  # the private memory of the thread that has this frame, and then of the others
+    SCRATCH,  # the scratch memory of this frame's thread, followed by that of the later threads
     SCRATCH_BYTES,  # how much of it each thread has
     TABLE,
     POOL,
     THREADS,
     REPEATS,
-    TICKS,  # where a profile is counted, or 0
+    TICKS,  # the bytes from the table to the array of a profile's counts, or 0
     UNPOLLED,  # the estimated cycles of work since the last poll for signals
-    CALL,  # the address of the call's frame, which has the next three, in each thread's copy too
+    # The address of the call's own frame, also in a thread's copy of it. The next three slots are
+    # valid only there.
+    CALL,
     THREAD_STATE,  # Python's, of the calling thread
     PERIOD,  # when signals were last handled
     STOPPED,  # 1 once a signal's handler has raised
     FIRST_ARGUMENT,
 ) = range(15)
 
-# Some hundreds of microseconds: an estimate may be far too low, and a poll still comes in time.
+# The estimated work between polls for signals: some hundreds of microseconds. That is short enough
+# even if the estimate is far too low.
 POLL_CYCLES = 1 << 20
 
 
@@ -43,7 +47,8 @@ class Opcode(IntEnum):
     END = 9
 
 
-# What a call returns, other than the address of the instruction that stopped it.
+# What a call returns, unless it stops at a check or a host call and returns that instruction's
+# address. MISMATCH: an argument has the wrong type or layout. HOT: it is time to recompile.
 FINISHED, MISMATCH, INTERRUPTED, HOT = range(4)
 
 # A program's header is these words, and then each array's dtype, flags, rank and shape.
@@ -55,7 +60,7 @@ FINISHED, MISMATCH, INTERRUPTED, HOT = range(4)
     FIRST_ARRAY,
 ) = range(5)
 
-# The pool's words. Those that threads fight over are a cache line apart.
+# The thread pool's words. Those that several threads write are a cache line apart.
 LINE = 8
 OWNER, ALONE_UNTIL = 0, 1
 ACTIVE, SIZE = range(LINE, LINE + 2)
@@ -63,6 +68,7 @@ JOB_FUNCTION, JOB_FRAME, JOB_OPERANDS, JOB_ITEMS, JOB_THREADS = range(2 * LINE, 
 MAIN_THREAD = 3 * LINE
 YIELD, TIME, DRIVE, POLL, RUN, SHARE, WORK = range(3 * LINE + 1, 4 * LINE)  # functions
 FIRST_MAILBOX = 4 * LINE
-MAILBOX_WORDS = 2 * LINE  # a thread's state, and on the next line, its next work item
+# A thread's mailbox has its state, and one cache line on, its next work item.
+MAILBOX_WORDS = 2 * LINE
 IDLE, POSTED, TAKEN = range(3)
 MOST_THREADS = 256

@@ -1,4 +1,4 @@
-"""Turns a fused group of nodes into a launch."""
+"""Lowers a fused group of nodes to a kernel launch."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from .tiling import TRANSPOSE_CYCLES, product_launch, vector_label
 
 
 def lower_fused(scope: Scope, group: Group) -> None:
+    """Choose the group's vector axis, find memory for its operands and results, and add its launch
+    to the scope."""
     product, gathers = group.product, group.gathers
     nodes = [node for node in group.nodes if node is not product and node not in gathers]
     made = {variable for node in group.nodes for variable in node.outputs}
@@ -38,7 +40,9 @@ def lower_fused(scope: Scope, group: Group) -> None:
     refs = [*factors, *[scope.readable(variable, axis) for variable in loaded]]
     operands = {v: len(factors) + i for i, v in enumerate(loaded)}
     terms, numbers = _terms(scope, group, operands, refs)
-    # A factor or a table is read all over, so it never matches a result that would overwrite it.
+    # A result may overwrite an operand that is read at the same positions. A product's factors and
+    # a gather's table are read at other positions too, so they get an offset that matches no
+    # result.
     aligned = set(operands.values())
     reads = [ref if i in aligned else ref._replace(offset=-1) for i, ref in enumerate(refs)]
     stores = []
@@ -75,7 +79,8 @@ def _name(nodes: Sequence[Node]) -> str:
     return ", ".join(names if len(names) <= 6 else [*names[:4], "...", names[-1]])
 
 
-def _wanted(scope: Scope, variables: Sequence[Variable]) -> list[Ref]:
+def _placed(scope: Scope, variables: Sequence[Variable]) -> list[Ref]:
+    """The places that have already been chosen for these results."""
     return [ref for v in variables if (ref := scope.placements.get(v) or scope.folds.get(v))]
 
 
@@ -90,21 +95,23 @@ def _lane_axis(scope: Scope, group: Group) -> int | None:
 def _vector_axis(
     scope: Scope, group: Group, loaded: list[Variable], results: list[Variable]
 ) -> int | None:
-    """The layout pass's choice, or else the axis that suits most operands."""
+    """The axis to put in the lanes: the layout pass's choice, or else the cheapest for the
+    operands' strides."""
     shape = group.shape or ()
     axes = [axis for axis, size in enumerate(shape) if size > 1]
     if len(axes) <= 1:
         return axes[0] if axes else None
-    refs = [*map(scope.ref, loaded), *_wanted(scope, results)]
+    refs = [*map(scope.ref, loaded), *_placed(scope, results)]
     chosen = _lane_axis(scope, group)
-    # Where nothing lies that way, following the layout would only add transpositions.
+    # If all the strides are fixed already and none suits the layout's axis, following it would only
+    # add transpositions.
     settled = len(refs) == len(loaded) + len(results)
     if chosen is not None and (not settled or any(ref.strides[chosen] == 1 for ref in refs)):
         return chosen
     lanes = scope.target.vector_bytes // 4
 
     def cycles(axis: int) -> float:
-        # Where every operand runs on into the next axis, a short axis wastes no lanes.
+        # Axes that are contiguous in every operand will be merged, so a short one wastes no lanes.
         length = shape[axis]
         for outer in reversed(range(axis)):
             if all(ref.strides[outer] == ref.strides[axis] * length for ref in refs):
@@ -119,6 +126,7 @@ def _vector_axis(
 def _product_label(
     scope: Scope, product: Node, axis: int | None, loaded: list[Variable], results: list[Variable]
 ) -> int | None:
+    """The label of the product's axis that goes in the lanes."""
     labels = product.params["labels"]
     lanes = scope.target.lanes(product.outputs[0].dtype)
     size = math.prod(product.outputs[0].shape)
@@ -131,7 +139,7 @@ def _product_label(
             return math.inf
         length, ref = factor.shape[along], scope.ref(factor)
         if length < lanes and ref.strides[along] == 1 and ref.unit_axis != along:
-            # Part-filled vectors along a window would load the same elements again and again.
+            # Partly filled vectors along a sliding window would load the same elements many times.
             return math.inf
         return (
             scope.elements_to_transpose(factor, along)
@@ -151,7 +159,8 @@ def _product_label(
 def _terms(
     scope: Scope, group: Group, operands: dict[Variable, int], refs: list[Ref]
 ) -> tuple[list[Term], dict[Variable, int]]:
-    """The formula's terms, and which of them each variable is. Gathers add to `refs`."""
+    """The formula's terms, and the index of each variable's term. A gather appends its operands to
+    `refs`."""
     terms: list[Term] = []
     numbers: dict[Variable, int] = {}
 

@@ -1,4 +1,4 @@
-"""Lowers gathers and scatters. Where they move whole rows, those lie along the lanes."""
+"""Lowers gathers and scatters. If they move whole rows, the rows go in the vector lanes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ Indexed = tuple[tuple[int, int], ...]
 
 
 def _spread(table: Ref, indices: list[Ref], shape: Shape) -> tuple[list[Ref], Indexed]:
-    """The indices and then the table, over the `shape` of the indexed elements."""
+    """The kernel's operands, broadcast to the `shape` of the indexed elements: the indices, and
+    then the table. Also gives the table's indexed axes."""
     count, rank = len(indices), len(indices[0].shape)
     refs = [index.broadcast(shape, range(rank, len(shape))) for index in indices]
     refs.append(table.viewed(shape, (*[0] * rank, *table.strides[count:])))
@@ -32,7 +33,7 @@ def add_gather(scope: Scope, node: Node, refs: list[Ref], terms: list[Term]) -> 
     """Append a gather's operands and terms to a kernel's. The last term is its result."""
     table, *indices = node.inputs
     shape = node.outputs[0].shape
-    # Transposing a table repays only if most of it is read.
+    # Transposing a table is worthwhile only if most of it is read.
     is_dense = moves_rows(node) and math.prod(shape) >= math.prod(table.shape)
     source = scope.contiguous_along(table, len(table.shape) - 1 if is_dense else None)
     own, axes = _spread(source, list(map(scope.ref, indices)), shape)

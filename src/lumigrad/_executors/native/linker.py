@@ -26,14 +26,14 @@ from .target import Target
 # level of code generation, registers are allocated badly; above it, only the time grows.
 _CODE_GENERATION_LEVEL = 2
 
-# In lines of IR: what a function costs LLVM besides its own, and what repays another thread.
+# In lines of IR: LLVM's overhead for each function, and the least work that is worth a thread.
 _FUNCTION_LINES = 40
 _LEAST_PART_LINES = 200
 _MOST_PARTS = 8
 
-# llvmlite holds the first lock during its calls, numba's too, and each part that is being compiled
-# holds one of the others. A child that was forked while another thread held one would wait for
-# ever, so a fork waits for them instead, and takes them in the reverse of this order.
+# llvmlite holds `_lock` during its calls, numba's too, and each thread that compiles holds one of
+# `_part_locks`. A child that was forked while another thread held one of them would deadlock. So a
+# fork first takes them all, in the reverse of this order.
 _lock = getattr(llvm.ffi.lib, "_lock", None) or threading.RLock()
 _part_locks = [threading.RLock() for _ in range(_MOST_PARTS + 1)]
 if hasattr(os, "register_at_fork"):
@@ -51,7 +51,7 @@ class Library:
     """Loaded functions. Their code is freed with this object, so keep it while they may run."""
 
     def __init__(self, parts: Sequence[_Part], target: Target, cached: bool) -> None:
-        self._memory = [_place(code, list(map(_name, own)), target) for code, own in parts]
+        self._memory = [_load_object(code, list(map(_name, own)), target) for code, own in parts]
         found: dict[int, int] = {}
         for (_, positions), memory in zip(parts, self._memory, strict=True):
             found.update(zip(positions, memory.addresses, strict=True))
@@ -67,7 +67,8 @@ def load(functions: Sequence[ir.Function], target: Target) -> Library:
 def begin_loading(
     functions: Sequence[ir.Function], target: Target, caller_helps: bool = False
 ) -> Callable[[], Library]:
-    """`load`, of which other threads do what they can until the result is called for."""
+    """Start `load` on other threads, and give a function that finishes it and returns the
+    library."""
     text = module_text(functions, target)
     key = cache.key_of("parts", __version__, llvmlite.__version__, repr(target), text)
     if stored := cache.read(key):
@@ -101,7 +102,7 @@ def begin_loading(
     return finish
 
 
-def _place(
+def _load_object(
     code: bytes, names: list[str], target: Target
 ) -> loader.MappedObject | loader.LlvmLoadedObject:
     missing = unresolved_symbols(code, target)
@@ -114,11 +115,12 @@ def _place(
 
 
 def _shares(functions: Sequence[ir.Function], threads: int) -> list[list[int]]:
-    """The positions of the functions that each thread compiles."""
+    """Divide the functions among threads. Gives the positions of those that each one compiles."""
     sizes = [function.line_count + _FUNCTION_LINES for function in functions]
     count = min(threads, _MOST_PARTS, len(sizes), sum(sizes) // _LEAST_PART_LINES)
     shares: list[list[int]] = [[] for _ in range(max(count, 1))]
-    # The first is the caller's, which also parses the others.
+    # The first share is the caller's. It starts with a handicap, since the caller also parses the
+    # IR of all the others.
     loads = [sum(sizes) // 16, *[0] * (len(shares) - 1)]
     for position in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
         lightest = loads.index(min(loads))
@@ -214,8 +216,9 @@ def _refusals_reported() -> Iterator[None]:
 
 
 def _parsed(text: str, target: Target, linkable: bool = False) -> Callable[[int], bytes]:
-    """A function that gives the object file, once, under the part's lock that it is told. It is
-    nearly all one call into LLVM, so another thread can run it without waiting for the GIL."""
+    """Parse the IR, and give a function that compiles it to an object file. That function may be
+    called once, with the index of the part lock to hold. It is nearly all one call into LLVM, so
+    another thread can run it without waiting for the GIL."""
     with _refusals_reported(), contextlib.ExitStack() as stack:
         # A context never frees its constants, so each module has its own.
         context = stack.enter_context(llvm.create_context())

@@ -1,4 +1,5 @@
-"""Placing an object's code in executable memory, with the outside functions that it calls."""
+"""Loads an object's code into executable memory, and resolves the external functions that it
+calls."""
 
 import ctypes
 import functools
@@ -7,7 +8,6 @@ import struct
 import sys
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -49,15 +49,16 @@ def find_function(name: str) -> int | None:
     return None
 
 
-def _system_call(name: str, result: Any, *parameters: Any) -> Callable[..., int]:
+def _c_function(name: str, result: type, *parameters: type) -> Callable[..., int]:
     return ctypes.CFUNCTYPE(result, *parameters)(find_function(name) or 0)
 
 
 class MappedObject:
     """An x86-64 ELF object in one block of memory, which is never both writable and executable.
 
-    LLVM's loader may put code and constants gigabytes apart, and so needs code that spends a
-    register and an instruction on each constant. In one block they are within reach.
+    LLVM's loader may put code and constants gigabytes apart. That needs the large code model, which
+    spends a register and an instruction on each constant. In one block, relative addresses reach
+    them all.
     """
 
     def __init__(self, code: bytes, names: Sequence[str]) -> None:
@@ -91,7 +92,7 @@ class MappedObject:
                     else:
                         raise GraphError(f"native code has a relocation of unknown kind {kind}")
         ctypes.memmove(base, bytes(image), len(image))
-        protect = _system_call("mprotect", ctypes.c_int, *[ctypes.c_ssize_t] * 2, ctypes.c_int)
+        protect = _c_function("mprotect", ctypes.c_int, *[ctypes.c_ssize_t] * 2, ctypes.c_int)
         if protect(base, len(image), mmap.PROT_READ | mmap.PROT_EXEC):
             raise LumigradError(_FORBIDDEN)
         found = {symbol.name: base + place for symbol, place in zip(symbols, places, strict=True)}
@@ -99,18 +100,19 @@ class MappedObject:
 
     def _allocate(self, size: int) -> int:
         word, integer, size = ctypes.c_ssize_t, ctypes.c_int, max(size, 1)
-        allocate = _system_call("mmap", word, word, word, integer, integer, integer, word)
+        allocate = _c_function("mmap", word, word, word, integer, integer, integer, word)
         access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
         base = allocate(0, size, access, flags, -1, 0)
         if base == -1:
             raise MemoryError(f"no room for {size} bytes of native code")
-        release = weakref.finalize(self, _system_call("munmap", integer, word, word), base, size)
+        release = weakref.finalize(self, _c_function("munmap", integer, word, word), base, size)
         release.atexit = False  # a daemon thread may still be running this code then
         return base
 
 
 class LlvmLoadedObject:
-    """An object of any system, loaded by LLVM. The engine takes `machine` for its own."""
+    """An object of any system, loaded by LLVM's MCJIT engine. The engine takes ownership of
+    `machine`."""
 
     def __init__(self, code: bytes, names: Sequence[str], machine: llvm.TargetMachine) -> None:
         try:

@@ -1,33 +1,34 @@
-"""Lowers a graph to steps: the one table of how each primitive runs in native code."""
+"""Lowers a graph to steps. `_LOWERINGS`, at the end, says how each primitive that is not fused
+runs."""
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+
+import numpy as np
 
 from ... import _primitives as P
 from ..._control import cond_p, scan_p
 from ..._core import Graph, Node, Primitive, Variable, is_differentiable, type_of
 from ..._core.errors import GraphError
-from ..._passes import Scan, Schedule, fuse, product_sizes
+from ..._passes import Scan, fuse
 from ..._primitives.barrier import barrier_p
 from . import elementwise, linalg, sorting
 from .fused import lower_fused
 from .indexing import lower_gather, lower_scatter
+from .interruption import last_interruptible_group
 from .launches import PARALLEL_CYCLES, cumulative_launch
 from .memory import Buffer, Ref, allocate
+from .placement import lower_assemble, place_results
 from .recurrences import is_recurrence, lower_recurrence
 from .scope import Context, Scope, is_native_dtype
 from .stacked_carries import take_stacked_carries
 from .steps import BranchStep, Check, HostCall, LoopStep, Step, estimated_cycles, walk
 
-# Some tenths of a second, at the speed of memory.
-_MOST_UNINTERRUPTED_WORK = 1 << 30
-
 
 def has_kernel(node: Node) -> bool:
+    """Whether native code can run the node. If not, it becomes a host call to its NumPy rule."""
     primitive = node.primitive
     if primitive.view or primitive in (scan_p, cond_p, P.check_p, barrier_p):
         return True
@@ -48,38 +49,10 @@ def has_kernel(node: Node) -> bool:
 
 
 def _is_native(node: Node) -> bool:
-    """Whether the node runs to its end without Python, whose host calls and signal handlers may
-    raise. Any loop may be long enough to meet a signal."""
-    nested = [param for param in node.params.values() if isinstance(param, Graph)]
-    nodes = [node, *(inner for graph in nested for inner in graph.walk())]
+    """Whether the node runs to its end without entering Python, where a host call or a signal
+    handler may raise. A loop never does, since it may poll for signals."""
+    nodes = [node, *(inner for body in node.bodies.values() for inner in body.walk())]
     return all(has_kernel(inner) and inner.primitive is not scan_p for inner in nodes)
-
-
-def _work(node: Node) -> int:
-    """Roughly, the node's arithmetic operations."""
-    if node.primitive is P.contract_p:
-        return math.prod(product_sizes(node).values())
-    nested = [param for param in node.params.values() if isinstance(param, Graph)]
-    # A write to part of an array costs only that part.
-    in_place = node.primitive in (P.update_p, P.scatter_p)
-    looped = (
-        node.inputs if node.primitive.reduces else node.inputs[1:] if in_place else node.outputs
-    )
-    own = sum(math.prod(variable.shape) for variable in looped)
-    return own + sum(_work(inner) for graph in nested for inner in graph.nodes)
-
-
-def _last_interruptible(schedule: Schedule, late: Collection[Variable]) -> int:
-    """The position of the group after which the rest cannot fail, and is too short to interrupt."""
-    work, updates = 0, set(map(schedule.source, late))
-    for group in reversed(schedule.groups[schedule.last_failure + 1 :]):
-        # Putting off an elementwise update would take a copy, which is as long as the update.
-        if all(n.primitive.elementwise for n in group.nodes) and updates & {*group.outputs}:
-            continue
-        work += sum(map(_work, group.nodes))
-        if work > _MOST_UNINTERRUPTED_WORK:
-            return group.position
-    return schedule.last_failure
 
 
 def lower(
@@ -91,8 +64,12 @@ def lower(
     atomic: bool = False,
     invariant: dict[Variable, list[Step]] | None = None,
 ) -> list[Step]:
-    """Steps that fill `outputs`. Those in `reused` buffers overwrite inputs; if `atomic`, only
-    after everything that can fail or be interrupted."""
+    """The steps that compute `outputs` from `inputs`.
+
+    An output in one of the `reused` buffers overwrites an input. If `atomic`, that happens only
+    after everything that can fail or be interrupted, and `context.interruptible` is set to say
+    where. `Scope` explains `invariant`.
+    """
     pairs = list(zip(graph.outputs, outputs, strict=True))
     for variable, ref in (*zip(graph.inputs, inputs, strict=True), *pairs):
         # The rows of a loop have no size of their own that the table could check.
@@ -100,19 +77,19 @@ def lower(
             raise GraphError(f"a body expects {type_of(variable)}, but gets {type_of(ref)}")
     late = [variable for variable, ref in pairs if ref.buffer in reused] if atomic else []
     schedule = fuse(graph, _is_native, late)
-    # An input that is only passed on leaves first, so that it need not outlive its overwriting.
+    # An input that is returned unchanged is copied out first, so that its buffer may be overwritten
+    # afterwards.
     own = set(graph.inputs)
     early = [p for p in pairs if schedule.source(p[0]) in own and p[1].buffer not in reused]
     pairs = [p for p in pairs if schedule.source(p[0]) not in own or p[1].buffer in reused]
-    scope = Scope(context, schedule, [variable for variable, _ in pairs])
-    scope.invariant, scope.reused = invariant or {}, set(reused)
-    last_interruptible = _last_interruptible(schedule, late) if atomic else -1
-    scope.writable_after.update(dict.fromkeys(reused, last_interruptible))
+    last_interruptible = last_interruptible_group(schedule, late) if atomic else -1
+    results = [variable for variable, _ in pairs]
+    scope = Scope(context, schedule, results, reused, last_interruptible, invariant or {})
     for variable, ref in zip(graph.inputs, inputs, strict=True):
         scope.define(variable, ref)
     for variable, ref in early:
         scope.copy(scope.ref(variable), ref)
-    _place(scope, pairs)
+    place_results(scope, pairs, has_kernel)
     for group in schedule.groups:
         scope.position = group.position
         node = group.nodes[0]
@@ -127,7 +104,8 @@ def lower(
 
 
 def _finish(scope: Scope, moves: list[tuple[Ref, Ref]], reused: Collection[Buffer]) -> None:
-    """Copy the results that are not in place yet, all as if at once."""
+    """Copy the results that are not yet in place. It is a parallel move: a source that may be
+    overwritten goes through a temporary."""
     staged = []
     for source, result in moves:
         if source != result and source.buffer in reused:
@@ -135,62 +113,6 @@ def _finish(scope: Scope, moves: list[tuple[Ref, Ref]], reused: Collection[Buffe
         staged.append((source, result))
     for source, result in staged:
         scope.copy(source, result)
-
-
-def _place(scope: Scope, outputs: list[tuple[Variable, Ref]]) -> None:
-    """Work back from the outputs, so that producers write straight to where results are wanted:
-    a layer's gradient into the flat gradient, for one."""
-    schedule = scope.schedule
-
-    def want(variable: Variable, ref: Ref | None) -> None:
-        while ref and (view := schedule.views.get(variable)):
-            variable = view.inputs[0]
-            if view.primitive is P.transpose_p:
-                ref = ref.transposed(P.inverse_order(view.params["order"]))
-            else:
-                ref = ref.reshaped(variable.shape) if view.primitive is P.reshape_p else None
-        if ref:
-            scope.placements.setdefault(variable, ref)
-
-    for variable, wanted in outputs:
-        want(variable, wanted)
-    for group in reversed(schedule.groups):
-        node = group.nodes[0]
-        if node.primitive not in (P.assemble_p, P.fold_p) or not has_kernel(node):
-            continue
-        result = node.outputs[0]
-        ref = scope.placements.get(result)
-        inner = scope.context.lane_axes.get(result)
-        if ref is None or ref.buffer in scope.reused or not ref.is_contiguous_along(inner):
-            ref = scope.new(result)
-        scope.define(result, ref)
-        parts, disjoint, covering = _parts(node, ref)
-        if not (disjoint and covering):
-            scope.unfilled.setdefault(ref.buffer, []).append(ref)
-        if disjoint:
-            for variable, part in zip(node.inputs, parts, strict=True):
-                want(variable, part)
-        elif node.primitive is P.fold_p and schedule.uses[node.inputs[0]] == 1:
-            scope.folds[node.inputs[0]] = parts[0]
-
-
-def _parts(node: Node, result: Ref) -> tuple[list[Ref], bool, bool]:
-    """Where an assemble's or a fold's operands go; whether those are disjoint, and cover it."""
-    if node.primitive is P.fold_p:
-        windows = result.unfolded(node.params["window"])
-        return [windows], windows.is_injective, windows.size == result.size
-    regions = node.params["regions"]
-    return [result.sliced(r) for r in regions], *P.regions.coverage(result.shape, regions)
-
-
-def _assemble(scope: Scope, node: Node) -> None:
-    result = scope.ref(node.outputs[0])
-    scope.prepare(result)
-    parts, disjoint, _ = _parts(node, result)
-    for variable, part in zip(node.inputs, parts, strict=True):
-        if scope.ref(variable) != part:
-            source = scope.ref(variable) if disjoint else scope.readable(variable, part.unit_axis)
-            scope.copy(source, part, None if disjoint else "add")
 
 
 def _update(scope: Scope, node: Node) -> None:
@@ -208,7 +130,8 @@ def _cumulative(scope: Scope, node: Node) -> None:
 
 
 def _part(scope: Scope, node: Node) -> None:
-    """A copy, so that the kernels after it find neighbouring elements."""
+    """The real or the imaginary part. It is copied, so that later kernels read contiguous
+    elements."""
     source = scope.ref(node.inputs[0]).parts()[node.primitive is P.imag_p]
     scope.copy(source, _results(scope, node.outputs)[0])
 
@@ -238,7 +161,7 @@ def _results(scope: Scope, variables: Sequence[Variable]) -> list[Ref]:
 def _host_call(scope: Scope, node: Node) -> None:
     primitive, params = node.primitive, node.params
 
-    def call(*arrays: Any) -> Sequence[Any]:
+    def call(*arrays: np.ndarray) -> Sequence[np.ndarray]:
         result = primitive.evaluate(*arrays, **params)
         return result if primitive.multiple_results else [result]
 
@@ -315,8 +238,8 @@ def _scan(scope: Scope, node: Node) -> None:
 
 # Elementwise primitives, reductions and products are fused, and views are strides.
 _LOWERINGS: dict[Primitive, Callable[[Scope, Node], None]] = {
-    P.assemble_p: _assemble,
-    P.fold_p: _assemble,
+    P.assemble_p: lower_assemble,
+    P.fold_p: lower_assemble,
     P.update_p: _update,
     P.gather_p: lower_gather,
     P.scatter_p: lower_scatter,

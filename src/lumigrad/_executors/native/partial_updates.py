@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Collection
 
@@ -11,28 +10,29 @@ from ..._core import Graph, Node, Variable
 
 
 def partial_updates_last(graph: Graph, updated: Collection[Variable]) -> Graph:
-    """Such a write costs a copy of the whole array if anything reads the old one afterwards. So it
-    comes last, and what it takes from the `updated` inputs themselves is copied out beforehand."""
+    """Move the last partial writes to the end of the graph. Such a write needs a copy of the whole
+    array if anything reads the old array after it. If its operands are views of the `updated`
+    inputs, they are copied out beforehand."""
     uses = Counter(variable for node in graph.nodes for variable in node.inputs)
     last: dict[Node, None] = {}
     for node in reversed(graph.nodes):
-        writes = node.primitive in (P.update_p, P.scatter_p)
+        writes = node.primitive.overwrites
         if (writes or node.primitive.view) and not uses[node.outputs[0]]:
             last[node] = None
             uses[node.inputs[0]] -= 1
     if all(node.primitive.view for node in last):
         return graph
-    shown = set(updated)
+    aliases = set(updated)
     early, late = [], []
     for node in graph.nodes:
-        if node.primitive.view and node.inputs[0] in shown:
-            shown.add(node.outputs[0])
+        if node.primitive.view and node.inputs[0] in aliases:
+            aliases.add(node.outputs[0])
         if node not in last:
             early.append(node)
             continue
         target, *operands = node.inputs
         for position, operand in enumerate(operands):
-            if operand in shown and 2 * math.prod(operand.shape) < math.prod(target.shape):
+            if operand in aliases and 2 * operand.size < target.size:
                 early.append(_copy(operand))
                 operands[position] = early[-1].outputs[0]
         late.append(Node(node.primitive, (target, *operands), node.outputs, node.params))

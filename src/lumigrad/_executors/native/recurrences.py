@@ -22,6 +22,8 @@ _VIEWS = (P.slice_p, P.reshape_p, P.transpose_p, P.broadcast_p)
 
 
 def is_recurrence(scan: Scan, has_kernel: Callable[[Node], bool]) -> bool:
+    """Whether the loop has a fixed length, carries only scalars, and does only elementwise work on
+    scalars."""
     results = [inner for _, inner in scan.carried_out + scan.rows_out]
     results += [variable for node in scan.nodes for variable in node.outputs]
     return (
@@ -88,6 +90,8 @@ def lower_recurrence(scope: Scope, scan: Scan) -> None:
 
 
 def _first_row(stack: Ref, scan: Scan) -> tuple[Ref, int]:
+    """The row of `stack` that the first step uses, and the stride from one step's row to the
+    next."""
     stride = stack.strides[0]
     last = scan.params["reverse"] * (stack.shape[0] - 1)
     row = stack.viewed(stack.shape[1:], stack.strides[1:], last * stride)

@@ -34,10 +34,10 @@ def routine_launch(
 
 
 def for_all(ref: Ref, stack: Shape) -> Ref:
-    """The same array for each position of `stack`."""
+    """`ref` broadcast over the leading axes `stack`."""
     return ref.broadcast((*stack, *ref.shape), range(len(stack)))
 
 
 def workspace(like: ArrayType, stack: Shape) -> Ref:
-    """Memory that the arrays of a stack use in turn. Their launch has to be `in_order`."""
+    """A work array that all arrays of a stack reuse. Their launch must then be `in_order`."""
     return for_all(allocate(like), stack)

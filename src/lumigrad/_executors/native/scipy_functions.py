@@ -16,14 +16,18 @@ _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 )
 
 
+def capsule_address(capsule: object) -> int:
+    """The function pointer in one of the capsules that a Cython module exports."""
+    return _pointer_of(capsule, _signature_of(capsule))
+
+
 def address(name: str) -> int | None:
     """Where `scipy.special.<name>` for doubles is."""
     from scipy.special import cython_special  # slow to import, and most programs never need it
 
     for exported, capsule in cython_special.__pyx_capi__.items():
         # A function of several types has a numbered entry for each.
-        if re.fullmatch(rf"(__pyx_fuse_[\d_]+)?{name}", exported):
-            signature = _signature_of(capsule)
-            if _ON_DOUBLES.fullmatch(signature):
-                return _pointer_of(capsule, signature)
+        is_named = re.fullmatch(rf"(__pyx_fuse_[\d_]+)?{name}", exported)
+        if is_named and _ON_DOUBLES.fullmatch(_signature_of(capsule)):
+            return capsule_address(capsule)
     return None

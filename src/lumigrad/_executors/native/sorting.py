@@ -45,7 +45,7 @@ def _key(code: RoutineEmitter, source: StridedArray, index: Index) -> Operand:
 
 
 def _take_next(code: RoutineEmitter, counters: StridedArray, which: Operand) -> Operand:
-    """counters[which]++"""
+    """Increment `counters[which]`, and give its old value."""
     f = code.function
     counters[which] = f.add(count := counters[which], 1)
     return f.convert("zext", count, I64)
@@ -54,6 +54,8 @@ def _take_next(code: RoutineEmitter, counters: StridedArray, which: Operand) -> 
 def counting_sort(
     code: RoutineEmitter, source: StridedArray, order: StridedArray, size: int
 ) -> None:
+    """Each element's rank is the number of smaller keys, plus the number of equal keys before
+    it."""
     f, dtype = code.function, _key_dtype(source.dtype)
     vectors = min(_VECTORS, math.ceil(size / code.lanes))
     block = vectors * code.lanes
@@ -106,7 +108,7 @@ def radix_sort(
             _take_next(code, counts, counter(unsigned, constant(I64, number)))
     with f.loop(0, passes, carried=[constant(I64, 0)]) as rounds:
         (old,), new = rounds.carried, f.binary("xor", rounds.carried[0], 1)
-        # A byte that all keys share orders nothing.
+        # A pass over a byte that all keys share is skipped.
         varies = f.compare("ne", counts[counter(keys[old, 0], rounds.index)], size)
         with f.when(varies):
             own = counts.starting_at(f.multiply(rounds.index, _DIGITS))

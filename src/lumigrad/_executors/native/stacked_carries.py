@@ -1,4 +1,4 @@
-"""Keeps a loop's carry in the stack of its past values, where there is such a stack anyway. Each
+"""Stores a loop's carry inside the stack of its values, if the loop makes such a stack anyway. Each
 step then reads one row and writes the next, and copies nothing."""
 
 from __future__ import annotations
@@ -13,17 +13,19 @@ from .scope import Scope
 
 
 class StackedCarry(NamedTuple):
-    """A carry's variable in the body, and the stack of its rows: before a step and after it."""
+    """A carry before a step and after it: its variable in the body, and the stack of its values.
+    The two stacks overlap, one row apart."""
 
     before: tuple[Variable, Ref]
     after: tuple[Variable, Ref]
 
 
 def take_stacked_carries(scope: Scope, scan: Scan) -> list[StackedCarry]:
-    """Remove such carries and their stacks from `scan`, and define the results for them."""
+    """Remove such carries and their stacks from `scan`, and define their results in `scope`."""
     if not scan.runs_every_step or not scan.params["length"]:
         return []
-    # Other primitives change a carry in place, or would need the copy all the same.
+    # Only elementwise results gain. Other primitives update a carry in place, or would need the
+    # copy anyway.
     computed = {node.outputs[0] for node in scan.nodes if node.primitive.elementwise}
     stacks = {inner: outer for outer, inner in scan.rows_out if outer not in scope.placements}
     stacked, taken, kept = [], set(), []

@@ -1,4 +1,5 @@
-"""Writes a program's steps as the runtime's table of instructions."""
+"""Encodes a program's steps as the runtime's table of instructions. `frame.Opcode` gives their
+format."""
 
 from __future__ import annotations
 
@@ -27,7 +28,7 @@ from .steps import (
 
 
 def address(ref: Ref | None) -> list[int]:
-    """The slot and the offset of an operand, which is proven to lie inside its buffer."""
+    """The slot and the byte offset of an operand. Raises if it reaches outside its buffer."""
     if ref is None:
         return [-1, 0]
     buffer, itemsize = ref.buffer, ref.dtype.itemsize
@@ -40,11 +41,14 @@ def address(ref: Ref | None) -> list[int]:
 
 
 def _threads(items: int, cycles: float) -> int:
-    """Each thread gets enough work to repay its waking."""
+    """The most threads for which each has enough work to outweigh waking it."""
     return max(min(items, int(2 * cycles / PARALLEL_CYCLES), MOST_THREADS), 1)
 
 
 class InstructionTable:
+    """The instructions as an array of `words`. Only a JUMP polls for signals, so a jump to the next
+    instruction is inserted wherever enough work has been done."""
+
     def __init__(
         self, program: Program, kernel_calls: dict[Launch, KernelCall], pool: Pool
     ) -> None:
@@ -54,14 +58,14 @@ class InstructionTable:
         self.steps: dict[int, Step] = {}  # by the word at which their instruction starts
         self.most_threads = 1
         self._unpolled = 0.0  # cycles that no instruction counts towards a poll yet
-        # Repeats can be interrupted here, if nowhere else.
+        # A call with repeats polls here, between them, even if the program has no other poll.
         first = self._add(Opcode.JUMP, 0, 0)
-        self._land(first, 0)
+        self._patch_jump(first, 0)
         self._polls = True
         self._write(program.steps[: program.interruptible], False)
         self._polls = False
         self._write(program.steps[program.interruptible :], False)
-        self._words[first + 3] = self._counted()
+        self._words[first + 3] = self._take_unpolled()
         self._add(Opcode.END)
         self.words = np.array(self._words, np.int64)
         del self._words
@@ -76,17 +80,18 @@ class InstructionTable:
         opcode = Opcode.SHARE if threads > 1 else Opcode.CALL
         return self._add(opcode, function, items, threads, polls, *operands)
 
-    def _counted(self) -> int:
-        """The cycles for a jump to count towards the next poll."""
+    def _take_unpolled(self) -> int:
+        """The cycles of work since the last jump, for the next jump to count. This resets them."""
         cycles, self._unpolled = self._unpolled, 0
         return int(min(cycles + STEP_CYCLES, POLL_CYCLES))
 
-    def _count(self) -> None:
+    def _add_poll(self) -> None:
         if self._polls:
-            self._land(self._add(Opcode.JUMP, 0, self._counted()), 0)
+            self._patch_jump(self._add(Opcode.JUMP, 0, self._take_unpolled()), 0)
 
-    def _land(self, start: int, field: int) -> None:
-        """Make a jump of the instruction at `start` come here."""
+    def _patch_jump(self, start: int, field: int) -> None:
+        """Point the jump in that `field` of the instruction at `start` to the next instruction to
+        be written."""
         self._words[start + 2 + field] = len(self._words) - start
 
     def _launch(self, step: Launch, in_parallel: bool) -> None:
@@ -105,11 +110,11 @@ class InstructionTable:
         before = self._unpolled
         test = self._add(Opcode.UNLESS, 0, *address(branch.refs[0]))
         self._write(branch.if_true, in_parallel)
-        skip = self._add(Opcode.JUMP, 0, self._polls * self._counted())
-        self._land(test, 0)
+        skip = self._add(Opcode.JUMP, 0, self._polls * self._take_unpolled())
+        self._patch_jump(test, 0)
         self._unpolled = before
         self._write(branch.if_false, in_parallel)
-        self._land(skip, 0)
+        self._patch_jump(skip, 0)
 
     def _parallel_loop(self, loop: LoopStep) -> None:
         blocks, threads = (
@@ -118,10 +123,11 @@ class InstructionTable:
         )
         start = self._call(blocks, loop.length, threads, self._polls, self._slots, loop.counters)
         self._write_body(loop, True)
-        self._count()
+        self._add_poll()
         self._add(Opcode.END)
         self._words[start + 1] = len(self._words) - start
-        # If the loop was cut short, the poll that follows is what ends the call.
+        # A signal only cuts the loop short. The poll that this forces after it is what ends the
+        # call.
         self._unpolled = POLL_CYCLES
 
     def _serial_loop(self, loop: LoopStep, in_parallel: bool) -> None:
@@ -130,8 +136,8 @@ class InstructionTable:
         ends = (*address(loop.proceed), *address(loop.taken))
         head = self._add(Opcode.NEXT, loop.counters, 0, loop.reverse, *ends)
         self._write_body(loop, in_parallel)
-        self._add(Opcode.JUMP, head - len(self._words), self._polls * self._counted())
-        self._land(head, 1)
+        self._add(Opcode.JUMP, head - len(self._words), self._polls * self._take_unpolled())
+        self._patch_jump(head, 1)
         self._unpolled = before
 
     def _write(self, steps: Sequence[Step], in_parallel: bool) -> None:
@@ -149,7 +155,7 @@ class InstructionTable:
             else:
                 self._serial_loop(step, in_parallel)
             if self._unpolled >= POLL_CYCLES:
-                self._count()
+                self._add_poll()
 
     def _write_body(self, loop: LoopStep, in_parallel: bool) -> None:
         for row, stack in loop.rows:

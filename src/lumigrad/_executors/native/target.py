@@ -39,7 +39,8 @@ _OTHER_PROCESSORS = {"generic": frozenset[str]()}
 
 @dataclass(frozen=True)
 class Target:
-    """`triple`, `cpu` and `features` are LLVM's. The rest is what kernels choose their form by."""
+    """`triple`, `cpu` and `features` are passed to LLVM. The other fields guide the choice of
+    kernels."""
 
     triple: str
     cpu: str
@@ -141,7 +142,8 @@ def named_target(name: str) -> Target:
     is_x86 = triple.startswith("x86_64")
     flags = _x86_flags() if is_x86 else {}
     present = frozenset(feature for feature, enabled in flags.items() if enabled)
-    # Turning a feature on turns on those that it builds on, so the missing ones have the last word.
+    # Enabling a feature also enables those that it builds on, so the missing ones must come last in
+    # the list.
     missing = [f"-{feature}" for feature, enabled in flags.items() if not enabled]
     if name in ("", "native", host):
         if flags:

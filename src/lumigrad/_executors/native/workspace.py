@@ -1,5 +1,5 @@
-"""The memory that calls work in. Programs of about the same size share it, so that a function with
-hundreds of shapes keeps only a few arenas, and finds them in cache."""
+"""The memory that calls work in. Programs of about the same size share it, so a function that is
+compiled for hundreds of shapes keeps only a few arenas, and those are likely to be in cache."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Sizes(NamedTuple):
 
 
 class Workspace:
-    """The frame and the memory of one call at a time."""
+    """A frame, an arena and the threads' scratch memory, which one call uses at a time."""
 
     __slots__ = ("address", "frame", "memory", "most_threads", "threads")
 
@@ -75,7 +75,7 @@ class Workspace:
 
 
 class FreeList:
-    """The workspaces of one size that no call is using. They go with their last program."""
+    """The idle workspaces of one size. They are freed with the last program that uses that size."""
 
     def __init__(self, sizes: Sizes) -> None:
         self.sizes = sizes
@@ -91,7 +91,8 @@ def free_list_for(program: Program) -> FreeList:
 
 
 def _rounded_up(size: int) -> int:
-    """To a power of two; or where twice the memory may not be there, to an eighth of one."""
+    """`size` rounded up to a power of two. A large size, for which twice the memory may not be
+    there, goes in steps of an eighth of one."""
     step = 1 << (max(size, 256) - 1).bit_length()
     step //= 8 if size > _LARGE_BYTES else 1
     return max(-(-size // step), 1) * step

@@ -127,5 +127,5 @@ def _constants(graph: Graph) -> set[Variable]:
     found = {v for v in graph.outputs if v.constant is not None}
     for node in graph.nodes:
         found.update(v for v in node.inputs if v.constant is not None)
-        found.update(*[_constants(p) for p in node.params.values() if isinstance(p, Graph)])
+        found.update(*map(_constants, node.bodies.values()))
     return found

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -22,6 +21,8 @@ from ..._core import (
     BodyBuilder,
     Graph,
     Primitive,
+    PrimitiveParams,
+    Results,
     Tracer,
     Value,
     Variable,
@@ -37,17 +38,9 @@ from ..simplify import reapply
 from .fourier import as_products, radices
 from .functions import FUNCTIONS
 
-Params = dict[str, Any]
-
 # As products, a transform takes about six kernels. A graph with more transforms than this, as an
 # unrolled Python loop gives, would take longer to compile than the products are likely to save.
 _MOST_EXPANDED = 128
-
-# These act on the real and the imaginary parts alike and apart.
-_BY_PARTS = {
-    *(P.add, P.subtract, P.negative, P.select_p, P.reduce_sum_p, P.fold_p),
-    *(P.update_p, P.assemble_p, P.gather_p, P.scatter_p, P.cumulative_p),
-}
 
 
 def split_complex(graph: Graph, expands_transforms: bool = False) -> Graph:
@@ -103,7 +96,9 @@ class _Splitter(BodyBuilder):
         self._expands_transforms = expands_transforms
         self._parts: dict[Value, Sequence[Value]] = {}
 
-    def process(self, primitive: Primitive, values: Sequence[Value], params: Params) -> Any:
+    def process(
+        self, primitive: Primitive, values: Sequence[Value], params: PrimitiveParams
+    ) -> Results:
         if primitive is P.complex_p:
             result = self.add_node(primitive, values, params)
             self._parts[result] = values
@@ -124,9 +119,11 @@ class _Splitter(BodyBuilder):
         inside = {name: split_complex(g, self._expands_transforms) for name, g in graphs.items()}
         return self.add_node(primitive, values, params | inside)
 
-    def _control_flow(self, primitive: Primitive, values: Sequence[Value], params: Params) -> Any:
+    def _control_flow(
+        self, primitive: Primitive, values: Sequence[Value], params: PrimitiveParams
+    ) -> Results:
         types = primitive.infer(*map(type_of, values), **params)
-        changed: Params = {
+        changed: PrimitiveParams = {
             name: _rewritten(param, self._expands_transforms, paired=True)
             for name, param in params.items()
             if isinstance(param, Graph)
@@ -139,7 +136,7 @@ class _Splitter(BodyBuilder):
             self.add_node(primitive, P.split_parts(values), params | changed), types
         )
 
-    def _transform(self, x: Value, params: Params) -> Value:
+    def _transform(self, x: Value, params: PrimitiveParams) -> Value:
         if params["transform"] == "irfft":
             # NumPy ignores the imaginary parts that a real signal's spectrum cannot have. Other
             # libraries do not, so they are set to zero.
@@ -150,12 +147,12 @@ class _Splitter(BodyBuilder):
         return self.add_node(P.fft_p, [x], params)
 
 
-def _split(primitive: Primitive, values: Sequence[Value], params: Params) -> Value | None:
+def _split(primitive: Primitive, values: Sequence[Value], params: PrimitiveParams) -> Value | None:
     """The result of a primitive that has complex operands, or None if it stays whole."""
     operation = primitive.reduces or params.get("operation", "add")
     if operation in _COMBINATIONS:
         return _combined(primitive, _COMBINATIONS[operation], values, params)
-    if primitive.view or primitive in _BY_PARTS:
+    if primitive.view or primitive.by_parts:
         operands = [_parts(z) if z.dtype.kind == "c" else (z, z) for z in values]
         return P.make_complex(*[primitive.bind(*p, **params) for p in zip(*operands, strict=True)])
     if primitive in _RULES:
@@ -227,7 +224,10 @@ _COMBINATIONS = {"multiply": P.multiply, "maximum": P.maximum, "minimum": P.mini
 
 
 def _combined(
-    primitive: Primitive, combine: Callable[..., Value], values: Sequence[Value], params: Params
+    primitive: Primitive,
+    combine: Callable[..., Value],
+    values: Sequence[Value],
+    params: PrimitiveParams,
 ) -> Value:
     """A reduction, a cumulative operation or a scatter whose `combine` (multiply, maximum or
     minimum) cannot be applied to each part separately."""
@@ -262,7 +262,9 @@ def _halved(combine: Callable[..., Value], z: Value, axis: int) -> Value:
     return z
 
 
-def _in_numpy(primitive: Primitive, params: Params, *arrays: np.ndarray) -> list[np.ndarray]:
+def _in_numpy(
+    primitive: Primitive, params: PrimitiveParams, *arrays: np.ndarray
+) -> list[np.ndarray]:
     return [primitive.evaluate(*arrays, **params)]
 
 

@@ -1,12 +1,11 @@
 """Calls to LAPACK and BLAS from generated code, through the pointers that SciPy exports for Cython.
 
-An address differs between processes, and code is cached. So each function reaches its routine as an
-operand that holds the address. Matrices are stored by columns unless a routine says otherwise.
+An address differs between processes, and code is cached on disk. So each kernel gets its routine's
+address as an operand. Matrices are in column-major order unless a function says otherwise.
 """
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import importlib
 
@@ -14,22 +13,21 @@ import numpy as np
 
 from ..ir import I1, I8, I32, I64, POINTER, VOID, Operand, Type, constant
 from ..kernels.routine import RoutineEmitter, StridedArray
+from ..scipy_functions import capsule_address
 
 _DOUBLE = Type("double")
 
 
 @functools.cache
 def function_address(name: str, dtype: np.dtype) -> int:
-    """`name` is that of the real routine, without its letter for the dtype."""
+    """The address of a routine. `name` is that of the real one, without the letter for its
+    dtype."""
     if dtype.kind == "c":
         name = {"syevd": "heevd", "orgqr": "ungqr"}.get(name, name)
     library = "cython_blas" if name == "trsm" else "cython_lapack"
     letter = {"f": "s", "d": "d", "F": "c", "D": "z"}[dtype.char]
     capsule = importlib.import_module(f"scipy.linalg.{library}").__pyx_capi__[letter + name]
-    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
-    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    signature = name_of(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
-    return pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature)
+    return capsule_address(capsule)
 
 
 def _call(
@@ -78,7 +76,8 @@ def getrf(
     regular: StridedArray,
     size: int,
 ) -> None:
-    """In place. LAPACK's pivots, in `narrow`, have 32 bits and count from 1."""
+    """LU factorisation in place. LAPACK writes 32-bit pivots that count from 1 to `narrow`, and
+    they are converted into `pivots`."""
     regular[()] = _succeeds(code, function, size, size, *_leading(factors, size), narrow)
     for i in code.range(0, size):
         pivots[i] = code.function.subtract(code.function.convert("sext", narrow[i], I64), 1)
@@ -99,7 +98,7 @@ def potrf(
     definite: StridedArray,
     size: int,
 ) -> None:
-    """In place."""
+    """Cholesky factorisation in place."""
     definite[()] = _succeeds(code, function, "L", size, *_leading(factor, size))
     _clear_above_diagonal(code, factor, size)
 
@@ -112,7 +111,8 @@ def trsm(
     x: StridedArray,
     *options: int,
 ) -> None:
-    """In place, on both stored by rows, so that BLAS solves the transposed system."""
+    """A triangular solve in place. Both operands are in row-major order, so BLAS is given the
+    transposed system."""
     size, columns, lower, unit_diagonal = options
     form = "R", "LU"[lower], "N", "NU"[unit_diagonal]
     operands = *_leading(matrix.transposed(), size), *_leading(x.transposed(), columns)
@@ -128,7 +128,7 @@ def getrs(
     x: StridedArray,
     *options: int,
 ) -> None:
-    """In place."""
+    """A solve with LU factors, in place."""
     f, (size, columns, transpose) = code.function, options
     for i in code.range(0, size):
         inside = f.intrinsic("smin", f.intrinsic("smax", pivots[i], 0), size - 1)
@@ -148,7 +148,7 @@ def syevd(
     integers: StridedArray,
     *options: int,
 ) -> None:
-    """The vectors replace the matrix."""
+    """The eigenvalues of a symmetric or Hermitian matrix. The eigenvectors replace the matrix."""
     size, lower, has_vectors, length = options
     space = work, length, *_if_complex(matrix, reals, length), integers, 5 * size + 3
     form = "NV"[has_vectors], "UL"[lower], size
@@ -168,7 +168,7 @@ def gesdd(
     integers: StridedArray,
     *options: int,
 ) -> None:
-    """The matrix is lost."""
+    """The singular value decomposition. It destroys the matrix."""
     rows, columns, has_vectors, full_matrices, length = options
     job = "SA"[full_matrices] if has_vectors else "N"
     height = columns if full_matrices else min(rows, columns)
@@ -187,7 +187,7 @@ def geqrf(
     work: StridedArray,
     *sizes: int,
 ) -> None:
-    """In place: R, with the reflections below it."""
+    """QR factorisation in place. It leaves R, with the Householder reflections below it."""
     rows, columns, length = sizes
     _succeeds(code, function, rows, columns, *_leading(matrix, rows), scales, work, length)
 
@@ -201,7 +201,8 @@ def orgqr(
     work: StridedArray,
     *sizes: int,
 ) -> None:
-    """Q replaces the reflections. `r` holds the first rows, by rows, and loses its lower part."""
+    """Replace the reflections by Q. `r` is a row-major copy of the matrix's first rows, whose lower
+    triangle is cleared here."""
     rows, columns, length = sizes
     _clear_above_diagonal(code, r.transposed(), columns)
     _succeeds(code, function, rows, columns, columns, *_leading(matrix, rows), scales, work, length)
@@ -219,7 +220,8 @@ def geev(
     packed: StridedArray,
     *options: int,
 ) -> None:
-    """The matrix is lost. `packed` and `reals` take the results for a real one."""
+    """The eigenvalues of a general matrix, which is destroyed. For a real one, LAPACK writes to
+    `reals` and `packed`, which are then unpacked into the complex results."""
     size, has_vectors, length = options
     start = "N", "NV"[has_vectors], size, *_leading(matrix, size)
     if matrix.dtype.kind == "c":

@@ -31,7 +31,8 @@ def fits_lapack(node: Node) -> bool:
 
 
 def _new(like: Variable | ArrayType, by_columns: bool = False) -> Ref:
-    """A stack of matrices whose lines do not compete for the same sets of the cache."""
+    """A new stack of matrices, padded so that their rows or columns do not map to the same cache
+    sets."""
     *stack, rows, columns = like.shape
     count, length = (columns, rows) if by_columns else (rows, columns)
     length += ALIGNMENT // like.dtype.itemsize * (length * like.dtype.itemsize % 512 == 0)
@@ -61,13 +62,15 @@ def _function(scope: Scope, node: Node, name: str) -> Ref:
 
 
 def _space(node: Node, length: int, dtype: np.dtype) -> Ref:
+    """A work array for LAPACK."""
     return workspace(ArrayType((length,), dtype), node.inputs[0].shape[:-2])
 
 
 def _call(
     scope: Scope, node: Node, routine: Callable[..., None], refs: Sequence[Ref], *options: int
 ) -> None:
-    """LAPACK takes a stack's matrices in turn, and has threads of its own for large ones."""
+    """Add a launch that calls LAPACK on the stack's matrices one after another. LAPACK has its own
+    threads for large ones."""
     stack, sizes = node.inputs[0].shape[:-2], node.inputs[-1].shape[-2:]
     cycles = 500 + math.prod(sizes) * (20 + node.inputs[0].shape[-1] / 4)
     refs = [_function(scope, node, routine.__name__), *refs]
@@ -154,7 +157,8 @@ def _lu_solve(scope: Scope, node: Node) -> None:
 
 
 def _is_thin(right: Variable) -> bool:
-    """Whether the matrix is read just once, so that copying it for LAPACK would not repay."""
+    """Whether the right side has so few columns that the matrix is read only once. Copying it for
+    LAPACK would then not pay."""
     return right.dtype.kind == "f" and right.shape[-1] <= 8
 
 
