@@ -195,7 +195,9 @@ def record(function: Callable[..., object], example: Example) -> Recorded:
 def record_repeatable(function: Callable[..., object], example: Example) -> Recorded:
     """`record`, twice. A file would freeze a clock or a counter, and only this shows one."""
     first, second = (record(function, example) for _ in range(2))
-    if graph_key(first.graph, by_value=True) != graph_key(second.graph, by_value=True):
+    if graph_key(first.graph, ignores_closures=True) != graph_key(
+        second.graph, ignores_closures=True
+    ):
         raise _error(
             "two calls of the function differ, so it reads a clock, a random generator with no "
             "seed or other hidden state",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import types
 from collections.abc import Callable, Collection
+from typing import Generic
 
 import numpy as np
 
@@ -39,7 +40,8 @@ class Usage:
         return Origin.FOREIGN if package in self._unread else origin_of(package)
 
     def origins(self, kind: type) -> set[Origin]:
-        return {self.origin(module_of(base)) for base in kind.__mro__[:-1]}
+        """Whose code the class is made of. `object` and `Generic` add none."""
+        return {self.origin(module_of(base)) for base in kind.__mro__[:-1] if base is not Generic}
 
     def _has_unread_base(self, kind: type) -> bool:
         """Whether the class inherits from code that is not read, and so may use any attribute."""
