@@ -7,6 +7,17 @@ import zipfile
 
 from tests.project.test_documentation import BLOCK, ROOT
 
+# It follows the README's first example, which trains `ts`.
+EXPORT = """
+import lumigrad, onnxruntime
+ts.export(x[:1], "model.o")
+ts.export(x[:1], "model.onnx")
+(served,) = onnxruntime.InferenceSession("model.onnx").run(None, {"input0": x.astype("float32")})
+np.testing.assert_allclose(served, ts.predict(x), atol=1e-4)
+assert history.loss[-1] < history.loss[0] / 10
+print(lumigrad.__file__)
+"""
+
 
 def run(*arguments, **options):
     result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
@@ -14,7 +25,7 @@ def run(*arguments, **options):
     return result.stdout
 
 
-def test_the_wheel_runs_the_first_example(tmp_path):
+def test_the_wheel_trains_the_first_example_and_exports_it(tmp_path):
     run("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
     (path,) = tmp_path.glob("*.whl")
     site = tmp_path / "site"
@@ -27,6 +38,8 @@ def test_the_wheel_runs_the_first_example(tmp_path):
 
     example = BLOCK.search((ROOT / "README.md").read_text(encoding="utf-8"))[1]
     script = tmp_path / "example.py"
-    script.write_text(f"{example}\nimport lumigrad\nprint(lumigrad.__file__)\n", encoding="utf-8")
+    script.write_text(example + EXPORT, encoding="utf-8")
     output = run(script, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)})
     assert output.splitlines()[-1] == str(site / "lumigrad" / "__init__.py")
+    assert "int model(const float *input0," in (tmp_path / "model.h").read_text()
+    assert b"model" in (tmp_path / "model.o").read_bytes()
