@@ -1,11 +1,11 @@
-"""Runs a compiled program: its memory, its arguments, and its returns to Python."""
+"""Calls a compiled program from Python: its memory, its arguments, its host calls and its
+recompilation."""
 
 from __future__ import annotations
 
 import math
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -47,9 +47,10 @@ class NativeExecutable(Executable):
         self._address = self._header.ctypes.data
         self.free_list = free_list_for(program)
         self._family = varying_family(graph)
-        # By address. Another thread may still be running an earlier one.
+        # All tables so far, by address. Another thread may still be running an earlier one.
         self._tables: dict[int, InstructionTable] = {}
-        self._calls = 0  # how many there will have been when none is left in the header
+        # The number of calls that will have been made when the header's CALLS_LEFT reaches zero.
+        self._calls = 0
         kernels = compile_kernels(program.steps, self.target, self._family, 1)
         self.pool = prepared_pool()
         self._enter = self.pool.enter
@@ -69,10 +70,12 @@ class NativeExecutable(Executable):
         self._calls = made - 1 if math.isinf(hot) else math.ceil(hot)
         self._header[: F.CALLS_LEFT + 1] = table.words.ctypes.data, self._calls - made
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return NativeExecutable, (self.graph, self.updates)
 
-    def __call__(self, inputs: Sequence[Any], repeat: int = 1, threads: int = 0) -> list[Any]:
+    def __call__(
+        self, inputs: Sequence[np.ndarray], repeat: int = 1, threads: int = 0
+    ) -> list[np.ndarray]:
         """Run on so many `threads`, or by default on as many as prove to be fastest."""
         if not threads:
             if self._most_threads > 1 and get_num_threads() > 1:
@@ -91,12 +94,12 @@ class NativeExecutable(Executable):
             outputs.append(np.empty(shape, dtype))
         try:
             if status := self._enter(workspace.address, self._address, (*inputs, *outputs), repeat):
-                self._go_on(workspace, status, inputs, outputs, repeat)
+                self._continue_call(workspace, status, inputs, outputs, repeat)
         finally:
             idle.append(workspace)
         return outputs
 
-    def _call_timed(self, inputs: Sequence[Any], repeat: int) -> list[Any]:
+    def _call_timed(self, inputs: Sequence[np.ndarray], repeat: int) -> list[np.ndarray]:
         """Run the repeats with threads or without, as the choice says, and tell it their time."""
         choice = self._thread_choice
         while True:
@@ -109,18 +112,20 @@ class NativeExecutable(Executable):
             if (repeat := repeat - calls) <= 0:
                 return outputs
 
-    def _go_on(
+    def _continue_call(
         self,
         workspace: Workspace,
         status: int,
-        inputs: Sequence[Any],
-        outputs: list[Any],
+        inputs: Sequence[np.ndarray],
+        outputs: list[np.ndarray],
         repeat: int,
     ) -> None:
+        """Continue a call that did not finish in native code. It may need recompiling, copies of
+        inputs that have an unsuitable layout, or Python's help with a check or a host call."""
         if status == F.HOT:
             status = self._start(workspace, (*inputs, *outputs), repeat)
         if status != F.MISMATCH:
-            self._serve(workspace, status)
+            self._serve_requests(workspace, status)
             return
         self.check_inputs(inputs)
         arrays = []
@@ -136,19 +141,21 @@ class NativeExecutable(Executable):
             status = self._start(workspace, (*arrays, *outputs), repeat)
             if status == F.MISMATCH:
                 raise GraphError(f"NumPy {np.__version__} lays out its arrays in an unknown way.")
-            self._serve(workspace, status)
+            self._serve_requests(workspace, status)
         finally:
             copied = [i for i in self._updated if not np.may_share_memory(inputs[i], arrays[i])]
             # One call into C, which an interrupt cannot split.
             list(map(np.copyto, [inputs[i] for i in copied], [arrays[i] for i in copied]))
 
     def _start(self, workspace: Workspace, arrays: tuple[object, ...], repeat: int) -> int:
+        """Start the program, after recompiling it if it asks for that. Gives its status."""
         while (status := self._enter(workspace.address, self._address, arrays, repeat)) == F.HOT:
             self._recompile(repeat)
         return status
 
-    def _serve(self, workspace: Workspace, status: int) -> None:
-        """Do what the program came back for, until it finishes."""
+    def _serve_requests(self, workspace: Workspace, status: int) -> None:
+        """Raise the failed check or make the host call that stopped the program, and resume it
+        until it finishes."""
         start = int(workspace.frame[F.TABLE])
         while status != F.FINISHED:
             step = self._tables[start].steps[(status - start) // 8]
@@ -169,7 +176,7 @@ class NativeExecutable(Executable):
     def describe(self) -> str:
         return describe(self.program, self.table, self.target)
 
-    def profile(self, inputs: Sequence[Any]) -> str:
+    def profile(self, inputs: Sequence[np.ndarray]) -> str:
         # The table must not change while it is timed, so all its kernels are made exact first.
         self._family = None
         self._recompile(1)
@@ -184,7 +191,7 @@ class NativeExecutable(Executable):
             ]
             ticks[:] = 0
             began = time.perf_counter()
-            self._go_on(workspace, F.MISMATCH, copies, outputs, 1)
+            self._continue_call(workspace, F.MISMATCH, copies, outputs, 1)
             total += (seconds := time.perf_counter() - began)
             if seconds < best:
                 best, best_ticks = seconds, ticks.copy()

@@ -7,7 +7,7 @@ import functools
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -68,10 +68,15 @@ class Operand(NamedTuple):
         return f"{self.type} {self.text}"
 
 
-def _literal(element: str, number: Any) -> str:
+# A constant, and what an instruction takes in an operand's place.
+Number = float | np.generic
+Argument = Operand | Number
+
+
+def _literal(element: str, number: Number) -> str:
     if element in _FLOAT_BITS:
         if element == "float":
-            number = ctypes.c_float(number).value
+            number = ctypes.c_float(float(number)).value
         return "0x" + struct.pack(">d", number).hex()
     return _integer_literal(element, int(number))
 
@@ -83,26 +88,27 @@ def _integer_literal(element: str, number: int) -> str:
     return str(number - (1 << bits) if bits > 1 and number >> (bits - 1) else number)
 
 
-def constant(kind: Type, number: Any) -> Operand:
+def constant(kind: Type, number: Number) -> Operand:
     """`number` in every lane."""
     text = _literal(kind.element, number)
     return Operand(kind, text if kind.lanes == 1 else f"splat ({kind.element} {text})")
 
 
-def constant_vector(element: str, numbers: Sequence[Any]) -> Operand:
+def constant_vector(element: str, numbers: Sequence[Number]) -> Operand:
     if len(numbers) == 1:
         return constant(Type(element), numbers[0])
     items = ", ".join(f"{element} {_literal(element, number)}" for number in numbers)
     return Operand(Type(element, len(numbers)), f"<{items}>")
 
 
-def _operands(*items: Any) -> list[Operand]:
+def _operands(*items: Argument) -> list[Operand]:
     kind = next(item.type for item in items if isinstance(item, Operand))
     return [item if isinstance(item, Operand) else constant(kind, item) for item in items]
 
 
-class Loop:
-    """Set `carried` to the next iteration's values; after the loop it holds the last."""
+class LoopState:
+    """A loop while it is emitted. Its body sets `carried` to the next iteration's values, and after
+    the loop that holds the last ones."""
 
     def __init__(self, index: Operand, carried: list[Operand]) -> None:
         self.index = index
@@ -110,8 +116,8 @@ class Loop:
 
 
 class Function:
-    """The body of one function. Where an operand is expected, a Python number becomes a constant
-    of the other operands' type."""
+    """Builds the IR of one function. Where an operand is expected, a Python number becomes a
+    constant of the other operands' type."""
 
     def __init__(self, result: Type, parameters: Sequence[Type]) -> None:
         self.result = result
@@ -142,37 +148,37 @@ class Function:
 
     # Arithmetic. No fast-math flag is ever set, so NaN and infinity behave.
 
-    def binary(self, opcode: str, left: Any, right: Any) -> Operand:
+    def binary(self, opcode: str, left: Argument, right: Argument) -> Operand:
         left, right = _operands(left, right)
         return self.emit(left.type, f"{opcode} {left}, {right.text}")
 
-    def _arithmetic(self, opcode: str, left: Any, right: Any) -> Operand:
+    def _arithmetic(self, opcode: str, left: Argument, right: Argument) -> Operand:
         left, right = _operands(left, right)
         return self.binary("f" + opcode if left.type.is_float else opcode, left, right)
 
-    def add(self, left: Any, right: Any) -> Operand:
+    def add(self, left: Argument, right: Argument) -> Operand:
         return self._arithmetic("add", left, right)
 
-    def subtract(self, left: Any, right: Any) -> Operand:
+    def subtract(self, left: Argument, right: Argument) -> Operand:
         return self._arithmetic("sub", left, right)
 
-    def multiply(self, left: Any, right: Any) -> Operand:
+    def multiply(self, left: Argument, right: Argument) -> Operand:
         return self._arithmetic("mul", left, right)
 
-    def multiply_add(self, left: Any, right: Any, addend: Any) -> Operand:
+    def multiply_add(self, left: Argument, right: Argument, addend: Argument) -> Operand:
         """left * right + addend, fused where the processor can."""
         operands = _operands(left, right, addend)
         if operands[0].type.is_float:
             return self.intrinsic("fmuladd", *operands)
         return self.add(self.multiply(*operands[:2]), operands[2])
 
-    def compare(self, predicate: str, left: Any, right: Any) -> Operand:
+    def compare(self, predicate: str, left: Argument, right: Argument) -> Operand:
         """`predicate` is LLVM's: "olt", "une" and so on for floats, "slt", "eq" for integers."""
         left, right = _operands(left, right)
         opcode = "fcmp" if left.type.is_float else "icmp"
         return self.emit(left.type.of("i1"), f"{opcode} {predicate} {left}, {right.text}")
 
-    def select(self, condition: Operand, chosen: Any, otherwise: Any) -> Operand:
+    def select(self, condition: Operand, chosen: Argument, otherwise: Argument) -> Operand:
         chosen, otherwise = _operands(chosen, otherwise)
         return self.emit(chosen.type, f"select {condition}, {chosen}, {otherwise}")
 
@@ -187,7 +193,7 @@ class Function:
         callee = f"@{function}" if isinstance(function, str) else function.text
         return self.emit(kind, f"call {kind} {callee}({', '.join(map(str, arguments))})")
 
-    def intrinsic(self, name: str, *arguments: Any) -> Operand:
+    def intrinsic(self, name: str, *arguments: Argument) -> Operand:
         """An intrinsic whose operands and result have one type, such as "sqrt" or "smax"."""
         operands = _operands(*arguments)
         return self.call(operands[0].type, f"llvm.{name}.{operands[0].type.suffix}", *operands)
@@ -286,14 +292,23 @@ class Function:
 
     @contextmanager
     def loop(
-        self, start: Any, stop: Any, step: Any = 1, carried: Sequence[Operand] = ()
-    ) -> Iterator[Loop]:
+        self,
+        start: Operand | int,
+        stop: Operand | int,
+        step: Operand | int = 1,
+        carried: Sequence[Operand] = (),
+    ) -> Iterator[LoopState]:
         """for index in range(start, stop, step), which must run at least once."""
-        once = isinstance(start, int) and isinstance(stop, int) and start + step >= stop
+        once = (
+            isinstance(start, int)
+            and isinstance(stop, int)
+            and isinstance(step, int)
+            and start + step >= stop
+        )
         if not isinstance(start, Operand):
             start = constant(I64, start)
         if once:
-            yield Loop(start, list(carried))
+            yield LoopState(start, list(carried))
             return
         head, end, origin = self.fresh("loop"), self.fresh("end"), self.block
         self.jump(head)
@@ -302,7 +317,7 @@ class Function:
         current = [Operand(value.type, self.fresh()) for value in initial]
         place = len(self._lines)
         self._lines.append("")
-        loop = Loop(current[0], current[1:])
+        loop = LoopState(current[0], current[1:])
         yield loop
         following = [self.binary("add nsw", current[0], step), *loop.carried]
         self._lines[place] = "\n".join(

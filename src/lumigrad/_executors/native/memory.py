@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from ... import _primitives as P
-from ..._core import Node, Shape, compact, real_dtype
+from ..._core import Node, Shape, Typed, compact, real_dtype
 from ..._core.strides import reshaped_strides, row_major_strides
 
 ALIGNMENT = 64
 
 
 class Buffer:
-    """Memory at `offset` bytes from the address in a slot of the frame. The planner gives those of
-    the arena their slot and offset. A row that moves with a loop has no `size` of its own."""
+    """Memory at `offset` bytes from the address in a slot of the frame. For an intermediate,
+    `arena.plan` fills in the slot and the offset. A loop's current row has no `size`, since it is
+    part of its stack's buffer. A constant has its memory in `data`."""
 
     __slots__ = ("data", "offset", "size", "slot")
 
@@ -28,7 +30,7 @@ class Buffer:
 
 
 class Ref(NamedTuple):
-    """An array in a buffer. `offset` and `strides` count elements."""
+    """A strided array in a buffer. `offset` and `strides` count elements."""
 
     buffer: Buffer
     offset: int
@@ -42,7 +44,7 @@ class Ref(NamedTuple):
 
     @property
     def unit_axis(self) -> int | None:
-        """The axis along which elements are neighbours."""
+        """The longest axis with a stride of 1, if there is one."""
         pairs = enumerate(zip(self.shape, self.strides, strict=True))
         return max(
             (i for i, (size, stride) in pairs if stride == 1 and size > 1),
@@ -63,6 +65,8 @@ class Ref(NamedTuple):
 
     @property
     def is_injective(self) -> bool:
+        """Whether no two positions share an element. It may be false for interleaved strides where
+        none do."""
         reach = 0
         for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
             if size > 1 and stride <= reach:
@@ -71,10 +75,10 @@ class Ref(NamedTuple):
         return True
 
     def is_contiguous_along(self, axis: int | None) -> bool:
-        """Whether plain vector loads serve along `axis`."""
+        """Whether plain vector loads work along `axis`, which they do for a stride of 1 or 0."""
         return axis is None or self.strides[axis] in (0, 1)
 
-    def viewed(self, shape: Shape, strides: Any, offset: int = 0) -> Ref:
+    def viewed(self, shape: Shape, strides: Iterable[int], offset: int = 0) -> Ref:
         # A stride along one element means nothing; zero makes equal views compare equal.
         strides = tuple([0 if n == 1 else stride for n, stride in zip(shape, strides, strict=True)])
         return Ref(self.buffer, self.offset + offset, shape, strides, self.dtype)
@@ -91,7 +95,7 @@ class Ref(NamedTuple):
         strides = reshaped_strides(self.shape, self.strides, shape)
         return None if strides is None else self.viewed(shape, strides)
 
-    def broadcast(self, shape: Shape, axes: Any) -> Ref:
+    def broadcast(self, shape: Shape, axes: Collection[int]) -> Ref:
         own = iter(self.strides)
         return self.viewed(shape, [0 if i in axes else next(own) for i in range(len(shape))])
 
@@ -104,7 +108,7 @@ class Ref(NamedTuple):
         return [Ref(self.buffer, 2 * self.offset + i, self.shape, strides, dtype) for i in (0, 1)]
 
     def through(self, view: Node) -> Ref | None:
-        """The view that a node makes of this array, unless it takes a copy."""
+        """The result of applying a view node to this array, or None if that needs a copy."""
         primitive, params = view.primitive, view.params
         if primitive is P.reshape_p:
             return self.reshaped(params["shape"])
@@ -117,12 +121,13 @@ class Ref(NamedTuple):
         return self.unfolded(params["window"])
 
 
-def whole_buffer(buffer: Buffer, like: Any) -> Ref:
+def whole_buffer(buffer: Buffer, like: Typed) -> Ref:
     return Ref(buffer, 0, (), (), like.dtype).viewed(like.shape, row_major_strides(like.shape))
 
 
-def allocate(like: Any, inner: int | None = None, vector_bytes: int = 0) -> Ref:
-    """A new array in the arena, in C order but for `inner`, which is innermost and padded."""
+def allocate(like: Typed, inner: int | None = None, vector_bytes: int = 0) -> Ref:
+    """A new array in the arena. It is in C order, except that the axis `inner` is innermost and is
+    padded to whole vectors."""
     shape, itemsize = like.shape, like.dtype.itemsize
     if inner is None or 0 in shape or all(size == 1 for size in shape[inner + 1 :]):
         return whole_buffer(Buffer(math.prod(shape) * itemsize), like)
@@ -146,7 +151,8 @@ def aligned_bytes(size: int) -> np.ndarray:
 
 
 def constant_ref(array: np.ndarray, slot: int, inner: int | None, vector_bytes: int) -> Ref:
-    """A private copy of a constant, laid out as `allocate` would. `slot` holds the address zero."""
+    """A private copy of a constant, with the layout that `allocate` gives. `slot` must hold zero,
+    so that the buffer's offset is its address."""
     data = compact(array)
     ref = allocate(data, inner, vector_bytes)
     buffer = ref.buffer

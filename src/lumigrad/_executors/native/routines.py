@@ -38,6 +38,6 @@ def for_all(ref: Ref, stack: Shape) -> Ref:
     return ref.broadcast((*stack, *ref.shape), range(len(stack)))
 
 
-def workspace(like: ArrayType, stack: Shape) -> Ref:
+def work_array(like: ArrayType, stack: Shape) -> Ref:
     """A work array that all arrays of a stack reuse. Their launch must then be `in_order`."""
     return for_all(allocate(like), stack)

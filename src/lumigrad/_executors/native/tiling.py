@@ -1,4 +1,5 @@
-"""Chooses how a product runs: the axis in the lanes, the tile of registers, the order of loops."""
+"""Chooses how a product runs: the axis in the lanes, the register tile, the order of the loops, and
+which factors are packed."""
 
 from __future__ import annotations
 
@@ -14,7 +15,7 @@ from .memory import Ref
 from .steps import Launch
 from .target import Target
 
-# The cycles to turn one vector's worth of an array round.
+# The cycles to transpose one vector's worth of an array.
 TRANSPOSE_CYCLES = 6
 _SHORT_SUM = 8
 _FIRST_CACHE_BYTES = 48 << 10
@@ -213,7 +214,7 @@ def _packed_for_windows(kernel: ProductKernel, side: int) -> ProductKernel | Non
 
 
 def _take(axes: list[Axis], suits: Callable[[Axis], bool]) -> Axis | None:
-    """Remove the longest axis that suits."""
+    """Remove the longest of `axes` that `suits`, and return it."""
     best = max((axis for axis in reversed(axes) if suits(axis)), key=lambda a: a.size, default=None)
     if best is not None:
         axes.remove(best)

@@ -4,11 +4,11 @@ A lowering works at any number of lanes and gives the same bits at each. Lanes m
 nothing here traps, loops without bound or indexes memory. A lowering may begin new basic blocks.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
+from ...._core import PrimitiveParams
 from .. import ir
 from ..target import Target
 from . import arithmetic, exponential, library, logarithm, rounding, trigonometric
@@ -20,10 +20,11 @@ _TABLE = {
     for lowering in module.LOWERINGS
     for kind in lowering.kinds
 }
+_LONG_CHAINS = {lowering.name for lowering in _TABLE.values() if lowering.is_long_chain}
 _DTYPES = frozenset(map(np.dtype, "?" + np.typecodes["AllInteger"] + "fd"))
 
 
-def supports(name: str, dtypes: Sequence[np.dtype], params: Mapping[str, Any]) -> bool:
+def supports(name: str, dtypes: Sequence[np.dtype], params: PrimitiveParams) -> bool:
     """Whether `lower` can emit the primitive for operands of `dtypes`."""
     involved = [*dtypes, params.get("to", dtypes[-1])]
     return (name, dtypes[-1].kind) in _TABLE and _DTYPES.issuperset(involved)
@@ -35,11 +36,16 @@ def lower(
     name: str,
     operands: Sequence[ir.Operand],
     dtypes: Sequence[np.dtype],
-    params: Mapping[str, Any],
+    params: PrimitiveParams,
 ) -> ir.Operand:
     """Emit the primitive `name` into `function`. The operands have equally many lanes."""
     values = [Lanes(function, target, *pair) for pair in zip(operands, dtypes, strict=True)]
     return _TABLE[name, dtypes[-1].kind].emit(*values, **params).operand
+
+
+def is_long_chain(name: str) -> bool:
+    """Whether several vectors of the primitive should be computed side by side."""
+    return name in _LONG_CHAINS
 
 
 def cost(name: str, dtype: np.dtype) -> int:

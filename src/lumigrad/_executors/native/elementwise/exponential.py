@@ -8,7 +8,7 @@ half as many terms.
 import math
 
 from . import avx512, coefficients
-from .floats import Whole, log_two_parts
+from .floats import NearestInteger, log_two_parts
 from .lanes import Lanes, Lowering, where
 
 _LOG_TWO = math.log(2)
@@ -28,8 +28,8 @@ def _clamp(x: Lanes, limit: float) -> Lanes:
     return x.at_most(limit).at_least(-limit)
 
 
-def _reduce(x: Lanes, boost: int = 0) -> tuple[Whole, Lanes]:
-    whole = Whole(x, 1 / _LOG_TWO, boost)
+def _reduce(x: Lanes, boost: int = 0) -> tuple[NearestInteger, Lanes]:
+    whole = NearestInteger(x, 1 / _LOG_TWO, boost)
     high, low = log_two_parts(x)
     return whole, whole.value.multiply_add(-low, whole.value.multiply_add(-high, x))
 
@@ -59,11 +59,11 @@ def exp_of_sum(high: Lanes, low: Lanes) -> Lanes:
 
 def _exp2(x: Lanes) -> Lanes:
     x = _clamp(x, _EXP_LIMIT[x.width] / _LOG_TWO)
-    whole = Whole(x, 1)
+    whole = NearestInteger(x, 1)
     return whole.scale(_reduced_exp((x - whole.value) * _LOG_TWO))
 
 
-def _expm1_from(whole: Whole, rest: Lanes) -> Lanes:
+def _expm1_from(whole: NearestInteger, rest: Lanes) -> Lanes:
     """2 ** n (1 + rest) - 1, where 2 ** n is a normal number."""
     power = whole.power_of_two()
     return power.multiply_add(rest, power - 1)
@@ -94,7 +94,7 @@ def _tanh(x: Lanes) -> Lanes:
     size = abs(x)
     sign = x.view("u") ^ size.view("u")
     r = size.at_most(_SATURATED[x.width])
-    whole = Whole(r, 2 / _LOG_TWO, boost=-1)
+    whole = NearestInteger(r, 2 / _LOG_TWO, boost=-1)
     # log 2 happens to round well in float32, and its error fades as fast as tanh flattens.
     for part in (_LOG_TWO,) if x.width == 32 else log_two_parts(x):
         r = whole.value.multiply_add(-part / 2, r)
@@ -143,7 +143,7 @@ def _erfc(x: Lanes) -> Lanes:
     # exp would magnify the rounding of x^2, so square the leading half of the bits exactly.
     head = (size.view("u") & -(1 << (12 if x.width == 32 else 27))).view("f")
     tail = (head - size) * (head + size)
-    whole = Whole(size * size, -1 / _LOG_TWO)
+    whole = NearestInteger(size * size, -1 / _LOG_TWO)
     high, low = log_two_parts(x)
     r = whole.value.multiply_add(-high, -(head * head)) + whole.value.multiply_add(-low, tail)
     result = whole.scale(_reduced_expm1(r).multiply_add(scaled, scaled))
@@ -151,13 +151,13 @@ def _erfc(x: Lanes) -> Lanes:
 
 
 LOWERINGS = [
-    Lowering("exp", "f", exp, 14),
-    Lowering("exp2", "f", _exp2, 14),
-    Lowering("expm1", "f", _expm1, 20),
-    Lowering("logistic", "f", _logistic, 18),
-    Lowering("tanh", "f", _tanh, 18),
-    Lowering("sinh", "f", _sinh, 32),
-    Lowering("cosh", "f", _cosh, 26),
-    Lowering("erf", "f", _erf, 34),
-    Lowering("erfc", "f", _erfc, 48),
+    Lowering("exp", "f", exp, 14, is_long_chain=True),
+    Lowering("exp2", "f", _exp2, 14, is_long_chain=True),
+    Lowering("expm1", "f", _expm1, 20, is_long_chain=True),
+    Lowering("logistic", "f", _logistic, 18, is_long_chain=True),
+    Lowering("tanh", "f", _tanh, 18, is_long_chain=True),
+    Lowering("sinh", "f", _sinh, 32, is_long_chain=True),
+    Lowering("cosh", "f", _cosh, 26, is_long_chain=True),
+    Lowering("erf", "f", _erf, 34, is_long_chain=True),
+    Lowering("erfc", "f", _erfc, 48, is_long_chain=True),
 ]

@@ -39,7 +39,7 @@ def log_two_parts(x: Lanes) -> tuple[float, ...]:
     return split(LOG_TWO, 15, 24) if x.width == 32 else split(LOG_TWO, 40, 53)
 
 
-class Whole:
+class NearestInteger:
     """x * factor rounded to a whole number. Adding a large constant does the rounding, and leaves
     the number plus the exponent bias in the low bits of the sum, so nothing needs converting.
     A `boost` is added to that bias, which scales `power_of_two` at no cost."""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from ...._core.typing import DTypeLike
 from .. import ir
 from ..target import Target
 
@@ -25,12 +26,12 @@ class Lanes:
     __slots__ = ("dtype", "function", "operand", "target")
 
     def __init__(
-        self, function: ir.Function, target: Target, operand: ir.Operand, dtype: Any
+        self, function: ir.Function, target: Target, operand: ir.Operand, dtype: DTypeLike
     ) -> None:
         self.function = function
         self.target = target
         self.operand = operand
-        self.dtype = np.dtype(dtype)
+        self.dtype: np.dtype = np.dtype(dtype)
 
     @property
     def count(self) -> int:
@@ -41,29 +42,29 @@ class Lanes:
         """The bits in one lane."""
         return self.operand.type.bits
 
-    def new(self, operand: ir.Operand, dtype: Any = None) -> Lanes:
+    def new(self, operand: ir.Operand, dtype: DTypeLike | None = None) -> Lanes:
         return Lanes(self.function, self.target, operand, self.dtype if dtype is None else dtype)
 
-    def like(self, value: Any) -> Lanes:
+    def like(self, value: Lanes | float) -> Lanes:
         """`value`, or if it is a number, a constant of this type."""
         if isinstance(value, Lanes):
             return value
         return self.new(ir.constant(self.operand.type, value))
 
-    def binary(self, opcode: str, other: Any) -> Lanes:
+    def binary(self, opcode: str, other: Lanes | float) -> Lanes:
         return self.new(self.function.binary(opcode, self.operand, self.like(other).operand))
 
-    def intrinsic(self, name: str, *others: Any) -> Lanes:
+    def intrinsic(self, name: str, *others: Lanes | float) -> Lanes:
         operands = [self.like(other).operand for other in others]
         return self.new(self.function.intrinsic(name, self.operand, *operands))
 
-    def compare(self, predicate: str, other: Any) -> Lanes:
+    def compare(self, predicate: str, other: Lanes | float) -> Lanes:
         """`predicate` is Python's operator or LLVM's name."""
         predicate = _PREDICATES[self.dtype.kind.replace("b", "u")].get(predicate, predicate)
         result = self.function.compare(predicate, self.operand, self.like(other).operand)
         return self.new(result, _BOOL)
 
-    def convert(self, opcode: str, dtype: Any) -> Lanes:
+    def convert(self, opcode: str, dtype: DTypeLike) -> Lanes:
         kind = ir.register_type(np.dtype(dtype), self.count)
         return self.new(self.function.convert(opcode, self.operand, kind), dtype)
 
@@ -76,25 +77,25 @@ class Lanes:
         really guards what follows."""
         return self.new(self.function.emit(self.operand.type, f"freeze {self.operand}"))
 
-    def _arithmetic(self, opcode: str, other: Any) -> Lanes:
+    def _arithmetic(self, opcode: str, other: Lanes | float) -> Lanes:
         return self.binary("f" + opcode if self.dtype.kind == "f" else opcode, other)
 
-    def __add__(self, other: Any) -> Lanes:
+    def __add__(self, other: Lanes | float) -> Lanes:
         return self._arithmetic("add", other)
 
-    def __sub__(self, other: Any) -> Lanes:
+    def __sub__(self, other: Lanes | float) -> Lanes:
         return self._arithmetic("sub", other)
 
-    def __rsub__(self, other: Any) -> Lanes:
+    def __rsub__(self, other: Lanes | float) -> Lanes:
         return self.like(other) - self
 
-    def __mul__(self, other: Any) -> Lanes:
+    def __mul__(self, other: Lanes | float) -> Lanes:
         return self._arithmetic("mul", other)
 
-    def __truediv__(self, other: Any) -> Lanes:
+    def __truediv__(self, other: Lanes | float) -> Lanes:
         return self.binary("fdiv", other)
 
-    def __rtruediv__(self, other: Any) -> Lanes:
+    def __rtruediv__(self, other: Lanes | float) -> Lanes:
         return self.like(other) / self
 
     def __neg__(self) -> Lanes:
@@ -105,40 +106,40 @@ class Lanes:
     def __abs__(self) -> Lanes:
         return self.intrinsic("fabs")
 
-    def __and__(self, other: Any) -> Lanes:
+    def __and__(self, other: Lanes | float) -> Lanes:
         return self.binary("and", other)
 
-    def __or__(self, other: Any) -> Lanes:
+    def __or__(self, other: Lanes | float) -> Lanes:
         return self.binary("or", other)
 
-    def __xor__(self, other: Any) -> Lanes:
+    def __xor__(self, other: Lanes | float) -> Lanes:
         return self.binary("xor", other)
 
     def __invert__(self) -> Lanes:
         return self ^ -1
 
-    def __lshift__(self, other: Any) -> Lanes:
+    def __lshift__(self, other: Lanes | float) -> Lanes:
         return self.binary("shl", other)
 
-    def __rshift__(self, other: Any) -> Lanes:
+    def __rshift__(self, other: Lanes | float) -> Lanes:
         return self.binary("ashr" if self.dtype.kind == "i" else "lshr", other)
 
-    def __lt__(self, other: Any) -> Lanes:
+    def __lt__(self, other: Lanes | float) -> Lanes:
         return self.compare("<", other)
 
-    def __le__(self, other: Any) -> Lanes:
+    def __le__(self, other: Lanes | float) -> Lanes:
         return self.compare("<=", other)
 
-    def __gt__(self, other: Any) -> Lanes:
+    def __gt__(self, other: Lanes | float) -> Lanes:
         return self.compare(">", other)
 
-    def __ge__(self, other: Any) -> Lanes:
+    def __ge__(self, other: Lanes | float) -> Lanes:
         return self.compare(">=", other)
 
-    def equals(self, other: Any) -> Lanes:
+    def equals(self, other: Lanes | float) -> Lanes:
         return self.compare("==", other)
 
-    def differs(self, other: Any) -> Lanes:
+    def differs(self, other: Lanes | float) -> Lanes:
         return self.compare("!=", other)
 
     def is_nan(self) -> Lanes:
@@ -147,19 +148,19 @@ class Lanes:
     def copysign(self, source: Lanes) -> Lanes:
         return self.intrinsic("copysign", source)
 
-    def at_most(self, limit: Any) -> Lanes:
+    def at_most(self, limit: Lanes | float) -> Lanes:
         """NaN passes through."""
         return where(self > limit, limit, self)
 
-    def at_least(self, limit: Any) -> Lanes:
+    def at_least(self, limit: Lanes | float) -> Lanes:
         """NaN passes through."""
         return where(self < limit, limit, self)
 
-    def multiply_add(self, factor: Any, addend: Any) -> Lanes:
+    def multiply_add(self, factor: Lanes | float, addend: Lanes | float) -> Lanes:
         """self * factor + addend, rounded once exactly if the target has FMA."""
         return self.intrinsic("fma" if self.target.has_fma else "fmuladd", factor, addend)
 
-    def polynomial(self, coefficients: Sequence[Any]) -> Lanes:
+    def polynomial(self, coefficients: Sequence[Lanes | float]) -> Lanes:
         """Horner's rule; the constant term is first."""
         total = self.like(coefficients[-1])
         for coefficient in coefficients[-2::-1]:
@@ -167,8 +168,9 @@ class Lanes:
         return total
 
 
-def where(condition: Lanes, chosen: Any, otherwise: Any) -> Lanes:
+def where(condition: Lanes, chosen: Lanes | float, otherwise: Lanes | float) -> Lanes:
     typed = chosen if isinstance(chosen, Lanes) else otherwise
+    assert isinstance(typed, Lanes)
     choices = typed.like(chosen).operand, typed.like(otherwise).operand
     return typed.new(condition.function.select(condition.operand, *choices))
 
@@ -180,3 +182,5 @@ class Lowering(NamedTuple):
     kinds: str
     emit: Callable[..., Lanes]
     cost: int = 1  # roughly, the instructions for one vector
+    # Each instruction waits for the one before, so the processor idles unless vectors overlap.
+    is_long_chain: bool = False

@@ -34,7 +34,8 @@ def call_by_lane(name: str, *operands: Lanes, flags: tuple[ir.Operand, ...] = ()
 
 
 def call_where(hard: Lanes, usual: Lanes, name: str, *operands: Lanes) -> Lanes:
-    """`usual`, but the C library's answer in the lanes that are `hard`, which must be rare."""
+    """`usual`, but with the C library's answer in the lanes that are `hard`. Those should be rare,
+    since any one of them costs a call for every lane."""
     function = usual.function
     rare, end, origin = function.fresh("rare"), function.fresh("end"), function.block
     needed = function.any_lane(hard.frozen().operand)

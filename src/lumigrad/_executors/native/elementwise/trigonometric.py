@@ -4,7 +4,7 @@ import functools
 import math
 
 from . import coefficients
-from .floats import HALF_PI, Whole, fraction_bits, split
+from .floats import HALF_PI, NearestInteger, fraction_bits, split
 from .lanes import Lanes, Lowering, where
 from .library import call_where
 
@@ -25,7 +25,7 @@ def _periodic(name: str, x: Lanes) -> Lanes:
     else:
         return _periodic(name, x.convert("fpext", "f8")).convert("fptrunc", "f4")
     r = size = abs(x)
-    whole = Whole(size, 2 / math.pi)
+    whole = NearestInteger(size, 2 / math.pi)
     for part in parts:
         r = whole.value.multiply_add(-part, r)
     square = r * r

@@ -1,4 +1,9 @@
-"""Kernels: hashable descriptions, each of which emits one function of pointers and a work range."""
+"""Kernels. Each is a hashable description that emits one function, which takes operand addresses
+and a range of work items.
+
+A kernel's `counts` are the trip counts of its outer loops. The first `shared` of those are
+flattened into work items, which threads can share.
+"""
 
 from .access import SIGNATURE, Access, lanes_for
 from .formula import Formula, Store, Term

@@ -38,9 +38,8 @@ class Access(NamedTuple):
     strides: Shape
 
 
-class Lanes(NamedTuple):
-    """A vector of `width` lanes, of which the first `active` are real; or if there is a `mask`,
-    those that it says."""
+class ActiveLanes(NamedTuple):
+    """Which of a vector's `width` lanes are in use: those in `mask`, or else the first `active`."""
 
     width: int
     active: int
@@ -60,12 +59,12 @@ def lanes_for(extent: int, most: int) -> int:
     return min(most, 1 << (extent - 1).bit_length())
 
 
-def pieces(extent: int, lanes: int) -> list[Lanes]:
-    return [Lanes(lanes, min(lanes, extent - start)) for start in range(0, extent, lanes)]
+def pieces(extent: int, lanes: int) -> list[ActiveLanes]:
+    return [ActiveLanes(lanes, min(lanes, extent - start)) for start in range(0, extent, lanes)]
 
 
 class Emitter:
-    """A kernel's function while it is written."""
+    """Writes a kernel's function: its loops, and its vector loads and stores."""
 
     def __init__(self, target: Target, operands: Sequence[Access]) -> None:
         self.target = target
@@ -80,7 +79,8 @@ class Emitter:
             self.pointers.append(f.offset(f.load(POINTER, f.offset(frame, slot, "i64")), offset))
 
     def word(self, size: int | Symbol) -> Operand | int:
-        """`size` for an instruction. A launch's numbers follow its operands."""
+        """`size` as an instruction's operand. A Symbol is loaded or computed once, on entry, from
+        the numbers that follow the launch's operands in the table."""
         if not isinstance(size, Symbol):
             return size
         if size not in self._symbols:
@@ -101,7 +101,7 @@ class Emitter:
         return self.function.splat(word, lanes)
 
     def steps(self, stride: int, lanes: int) -> Operand:
-        """Each lane's distance from the first."""
+        """A vector of each lane's distance from the first, in elements."""
         if is_symbol(stride):
             ramp = constant_vector("i64", range(lanes))
             return self.function.multiply(ramp, self.in_lanes(stride, lanes))
@@ -170,8 +170,9 @@ class Emitter:
 
     @contextmanager
     def _general_nest(self, counts: Sequence[int]) -> Iterator[list[Operand]]:
-        """Dividing by a number that is not constant is slow, so it is done only for the first work
-        item. From there, the outer indices count on from one line of items to the next."""
+        """`nest`, for counts that are known only at run time. Division by those is slow, so only
+        the first work item's indices are found that way. After that they are incremented, with
+        carries."""
         f = self.function
         *outer, length = [self.word(count) for count in counts if count != 1]
         first = []
@@ -203,16 +204,16 @@ class Emitter:
         f = self.function
         return f.intrinsic("smin", f.subtract(self.word(extent), f.multiply(index, size)), size)
 
-    def masked(self, length: Operand, lanes: int, vectors: int = 1) -> list[Lanes]:
-        """Vectors of which the first `length` lanes in all are real."""
+    def masked(self, length: Operand, lanes: int, vectors: int = 1) -> list[ActiveLanes]:
+        """`vectors` vectors, of which the first `length` lanes in all are active."""
         f = self.function
         limit = f.splat(f.convert("trunc", length, I32), lanes)
         ramps = [constant_vector("i32", range(i * lanes, (i + 1) * lanes)) for i in range(vectors)]
-        return [Lanes(lanes, lanes, f.compare("slt", ramp, limit)) for ramp in ramps]
+        return [ActiveLanes(lanes, lanes, f.compare("slt", ramp, limit)) for ramp in ramps]
 
     def whether_whole(self, length: Operand, size: int) -> Iterator[bool]:
-        """Yields whether a tile is known to have its full `size`, inside a branch for each case.
-        Where masks are free, one case serves."""
+        """Yields True inside a branch for a tile of the full `size`, and False inside a branch for
+        a shorter one. Where masks cost nothing, it yields only False, with no branch."""
         if self.target.has_masks:
             yield False
             return
@@ -232,7 +233,7 @@ class Emitter:
 
     def vector_tiles(
         self, index: Operand, extent: int, lanes: int, vectors: int
-    ) -> Iterator[list[Lanes]]:
+    ) -> Iterator[list[ActiveLanes]]:
         """Like `tiles`, for tiles of several vectors."""
         f = self.function
         if is_symbol(extent):
@@ -251,12 +252,12 @@ class Emitter:
             last = constant(bits, (1 << (rest - 1) % lanes + 1) - 1)
             mask = f.select(f.compare("slt", index, whole), -1, last)
             mask = f.convert("bitcast", mask, Type("i1", lanes))
-            yield [*pieces(lanes * (vectors - 1), lanes), Lanes(lanes, lanes, mask)]
+            yield [*pieces(lanes * (vectors - 1), lanes), ActiveLanes(lanes, lanes, mask)]
         else:
             yield from (pieces(n, lanes) for n in self.tiles(index, extent, lanes * vectors))
 
-    def load(self, pointer: Operand, dtype: np.dtype, stride: int, lanes: Lanes) -> Operand:
-        """Lanes that are not real read no memory, and hold zero unless the stride is zero."""
+    def load(self, pointer: Operand, dtype: np.dtype, stride: int, lanes: ActiveLanes) -> Operand:
+        """Inactive lanes read no memory, and hold zero unless the stride is zero."""
         f = self.function
         kind = _memory_type(dtype, lanes.width)
         if stride == 0 or lanes.width == 1:
@@ -279,7 +280,8 @@ class Emitter:
         return self._from_memory(value, dtype)
 
     def _every_few(self, pointer: Operand, kind: Type, stride: int) -> Operand:
-        """Whole vectors and shuffles beat a gather. The last vector ends on the last element."""
+        """A load with a small stride, by whole vectors and shuffles, which beat a gather. The last
+        vector ends on the last element, so nothing beyond it is read."""
         f, count = self.function, kind.lanes
         starts = [min(i * count, (count - 1) * (stride - 1)) for i in range(stride)]
         value = f.load(kind, pointer)
@@ -294,13 +296,15 @@ class Emitter:
             order = list(range(count))
         return value
 
-    def gather(self, pointer: Operand, offsets: Operand, dtype: np.dtype, lanes: Lanes) -> Operand:
+    def gather(
+        self, pointer: Operand, offsets: Operand, dtype: np.dtype, lanes: ActiveLanes
+    ) -> Operand:
         kind = _memory_type(dtype, lanes.width)
         addresses = self.function.offset(pointer, offsets, kind.element)
         return self._from_memory(self._masked("gather", kind, addresses, lanes.predicate), dtype)
 
     def store(
-        self, value: Operand, pointer: Operand, dtype: np.dtype, stride: int, lanes: Lanes
+        self, value: Operand, pointer: Operand, dtype: np.dtype, stride: int, lanes: ActiveLanes
     ) -> None:
         f = self.function
         kind = _memory_type(dtype, lanes.width)

@@ -9,27 +9,29 @@ import numpy as np
 
 from .. import elementwise
 from ..ir import Operand, constant, register_type
-from .access import Emitter, Lanes
+from .access import ActiveLanes, Emitter
 
 _LEAVES = ("load", "literal", "product", "gather")
-# Functions such as tanh are one chain of instructions, each of which waits for the one before.
-_CHAINS = frozenset({"exp", "exp2", "expm1", "logistic", "tanh", "erf", "erfc", "sinh", "cosh"})
 _INTERLEAVED = 4
 
 
-class Place(NamedTuple):
+class VectorWork(NamedTuple):
     """One vector of a kernel's work, with its sum if the kernel is a product."""
 
     pointers: Sequence[Operand]
-    lanes: Lanes
+    lanes: ActiveLanes
     product: Operand | None = None
 
 
 class Term(NamedTuple):
-    """An elementwise primitive applied to earlier terms, or one of:
+    """One value of a formula. `name` is that of an elementwise primitive, which is applied to the
+    terms at the indices `arguments`, with `detail` as its parameters. Or it is one of these:
 
-    "load": operand `detail`.  "literal": the number `detail`.  "product": a contraction's sum.
-    "gather": operand `detail[0]`, further on by the arguments times the strides in `detail[1]`.
+    - "load": the kernel's operand number `detail`.
+    - "literal": the number `detail`.
+    - "product": the sum that a product kernel has computed.
+    - "gather": an element of operand `detail[0]`. The arguments are its indices, along axes whose
+      sizes and strides are in `detail[1]`.
     """
 
     name: str
@@ -39,6 +41,8 @@ class Term(NamedTuple):
 
 
 class Store(NamedTuple):
+    """Writes a term to one of the kernel's operands."""
+
     term: int
     operand: int
     # The operation that combines it with what is there already, or with `reduces`, that folds it
@@ -51,6 +55,8 @@ class Store(NamedTuple):
 
 
 class Formula(NamedTuple):
+    """A straight-line program that a kernel runs at each position."""
+
     terms: tuple[Term, ...]
     stores: tuple[Store, ...]
 
@@ -67,8 +73,10 @@ class Formula(NamedTuple):
 
     @property
     def interleaved(self) -> int:
-        """How many vectors to compute side by side, so that their chains overlap."""
-        return _INTERLEAVED if any(term.name in _CHAINS for term in self.terms) else 1
+        """How many vectors to compute side by side, so that their dependency chains overlap."""
+        return (
+            _INTERLEAVED if any(elementwise.is_long_chain(term.name) for term in self.terms) else 1
+        )
 
     @property
     def dtype(self) -> np.dtype:
@@ -87,12 +95,12 @@ class Evaluator:
         self.axis = axis
         # Scalars are loaded once, before any loop.
         self.uniform = {
-            i: self._load(emitter.pointers, term.detail, Lanes(lanes, lanes))
+            i: self._load(emitter.pointers, term.detail, ActiveLanes(lanes, lanes))
             for i, term in enumerate(formula.terms)
             if term.name == "load" and not any(emitter.operands[term.detail].strides)
         }
 
-    def _load(self, pointers: Sequence[Operand], operand: int, lanes: Lanes) -> Operand:
+    def _load(self, pointers: Sequence[Operand], operand: int, lanes: ActiveLanes) -> Operand:
         dtype, strides = self.emitter.operands[operand]
         return self.emitter.load(pointers[operand], dtype, strides[self.axis], lanes)
 
@@ -102,7 +110,7 @@ class Evaluator:
             emitter.function, emitter.target, operation, [first, second], [dtype] * 2, {}
         )
 
-    def run(self, places: Sequence[Place]) -> list[list[Operand]]:
+    def run(self, places: Sequence[VectorWork]) -> list[list[Operand]]:
         """Compute and store these vectors. Gives, for each, the terms of the stores that reduce."""
         results: list[list[Operand]] = []
         while len(results) < len(places):
@@ -112,7 +120,7 @@ class Evaluator:
             results += self._run_together(rest[: count if alike else 1])
         return results
 
-    def _run_together(self, places: Sequence[Place]) -> list[list[Operand]]:
+    def _run_together(self, places: Sequence[VectorWork]) -> list[list[Operand]]:
         rows: list[list[Operand]] = [[] for _ in places]
         for i, term in enumerate(self.formula.terms):
             if term.name in _LEAVES:
@@ -128,7 +136,7 @@ class Evaluator:
                     self._store(store, place.pointers[store.operand], row, place.lanes)
         return [[row[store.term] for store in stores if store.reduces] for row in rows]
 
-    def _leaf(self, index: int, place: Place, values: list[Operand]) -> Operand:
+    def _leaf(self, index: int, place: VectorWork, values: list[Operand]) -> Operand:
         name, dtype, arguments, detail = self.formula.terms[index]
         if name == "load":
             return self.uniform.get(index) or self._load(place.pointers, detail, place.lanes)
@@ -143,7 +151,7 @@ class Evaluator:
         """The primitive on each row of operands."""
         f, target = self.emitter.function, self.emitter.target
         dtypes = [self.formula.terms[argument].dtype for argument in term.arguments]
-        if len(rows) == 1 or term.name not in _CHAINS:
+        if len(rows) == 1 or not elementwise.is_long_chain(term.name):
             return [
                 elementwise.lower(f, target, term.name, r, dtypes, dict(term.detail)) for r in rows
             ]
@@ -159,7 +167,9 @@ class Evaluator:
             f.shuffle(value, value, half) for value in self._apply(term, wide) for half in halves
         ]
 
-    def _store(self, store: Store, pointer: Operand, values: list[Operand], lanes: Lanes) -> None:
+    def _store(
+        self, store: Store, pointer: Operand, values: list[Operand], lanes: ActiveLanes
+    ) -> None:
         emitter, f = self.emitter, self.emitter.function
         dtype, strides = emitter.operands[store.operand]
         value, stride = values[store.term], strides[self.axis]
@@ -187,7 +197,7 @@ class Evaluator:
         pointers: Sequence[Operand],
         arguments: tuple[int, ...],
         values: list[Operand],
-        lanes: Lanes,
+        lanes: ActiveLanes,
         operand: int,
         axes: tuple[tuple[int, int], ...],
     ) -> Operand:

@@ -1,7 +1,8 @@
 """The general form of a kernel, which takes its sizes and strides at run time.
 
-It gives the same bits as the kernel that it stands for: every sum keeps the order of its terms,
-and only what has no bearing on that is made uniform, so that many kernels have one general form.
+It gives the same bits as the exact kernel, since every sum keeps the order of its terms. Choices
+that do not affect that order, such as the register tile, are replaced by standard ones, so that
+many exact kernels have the same general form.
 """
 
 from __future__ import annotations
@@ -30,7 +31,8 @@ class General(NamedTuple):
 
 
 def general_form(kernel: object, in_order: bool, target: Target) -> General | None:
-    """`in_order` says that several positions write to one place."""
+    """The general form of `kernel`, or None if it has none. `in_order` says that several positions
+    write to one element, so that their order has to stay too."""
     if not isinstance(kernel, Generalisable) or 0 in kernel.shape:
         return None
     numbers = Numbers()

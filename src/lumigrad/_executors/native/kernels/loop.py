@@ -12,8 +12,8 @@ from ...._core import FLOAT32, FLOAT64, Shape
 from ...._primitives import reduction_identity
 from ..ir import Function, Operand, constant, register_type
 from ..target import Target
-from .access import Access, Emitter, Lanes, pieces
-from .formula import Evaluator, Formula, Place
+from .access import Access, ActiveLanes, Emitter, pieces
+from .formula import Evaluator, Formula, VectorWork
 from .symbols import tile_count
 
 # A float32 accumulator that takes more terms than this would lose what NumPy's pairwise sum keeps.
@@ -36,8 +36,9 @@ def has_long_sums(summed: Shape, accumulators: int) -> bool:
 
 
 class LoopKernel(NamedTuple):
-    """Loops over `shape`, whose first `kept` axes are outside the reductions. The `vector` axis is
-    the last of those or the last of all, and goes `unroll` vectors at a time."""
+    """A loop nest over `shape`. Its first `kept` axes are those of the results, and the rest are
+    reduced. The `vector` axis is the last kept axis or the last of all, and advances by `unroll`
+    vectors at a time."""
 
     shape: Shape
     kept: int
@@ -56,10 +57,10 @@ class LoopKernel(NamedTuple):
         return [tile_count(size, tile) if axis == self.vector else size for axis, size in kept]
 
     def emit(self, target: Target) -> Function:
-        return _Writer(self, target).write()
+        return _LoopWriter(self, target).write()
 
 
-class _Writer:
+class _LoopWriter:
     def __init__(self, kernel: LoopKernel, target: Target) -> None:
         self.kernel = kernel
         self.emitter = Emitter(target, kernel.operands)
@@ -105,12 +106,12 @@ class _Writer:
         return [combine(store.operation or "", a, b, dtype) for store, a, b, dtype in rows]
 
     def _tile(
-        self, pointers: list[Operand], tile: list[Lanes], totals: list[Operand]
+        self, pointers: list[Operand], tile: list[ActiveLanes], totals: list[Operand]
     ) -> list[Operand]:
         """`totals` holds each reduction's accumulator for the first vector, then the second..."""
         totals, count = list(totals), len(self.reductions)
         places = [
-            Place(self.emitter.advance(pointers, self.kernel.vector, i * lanes.width), lanes)
+            VectorWork(self.emitter.advance(pointers, self.kernel.vector, i * lanes.width), lanes)
             for i, lanes in enumerate(tile)
         ]
         for i, (lanes, computed) in enumerate(zip(tile, self.evaluator.run(places), strict=True)):
@@ -125,7 +126,7 @@ class _Writer:
         return totals
 
     def _sweep(
-        self, axis: int, pointers: list[Operand], tile: list[Lanes], totals: list[Operand]
+        self, axis: int, pointers: list[Operand], tile: list[ActiveLanes], totals: list[Operand]
     ) -> list[Operand]:
         """The reduced axes from `axis` on."""
         kernel, emitter, f = self.kernel, self.emitter, self.f
@@ -160,7 +161,7 @@ class _Writer:
             )
         return totals
 
-    def _reduce_within(self, pointers: list[Operand], tile: list[Lanes]) -> None:
+    def _reduce_within(self, pointers: list[Operand], tile: list[ActiveLanes]) -> None:
         totals = self._sweep(self.kernel.kept, pointers, tile, self._identities() * len(tile))
         count = len(self.reductions)
         for i, lanes in enumerate(tile if count else ()):
@@ -181,9 +182,11 @@ class _Writer:
                 for start in (0, width)
             )
             result = self._combine(low, high)
-        self._store_totals(pointers, result, Lanes(1, 1))
+        self._store_totals(pointers, result, ActiveLanes(1, 1))
 
-    def _store_totals(self, pointers: list[Operand], totals: list[Operand], lanes: Lanes) -> None:
+    def _store_totals(
+        self, pointers: list[Operand], totals: list[Operand], lanes: ActiveLanes
+    ) -> None:
         for store, total in zip(self.reductions, totals, strict=True):
             dtype, strides = self.kernel.operands[store.operand]
             total = self.f.convert("fptrunc", total, register_type(dtype, lanes.width))

@@ -1,7 +1,7 @@
-"""Copies of a large product's factors that are contiguous, aligned and in cache.
+"""Packs panels of a large product's factors: copies that are contiguous, aligned and in cache.
 
-Long strides defeat the prefetcher and crowd a few sets of the cache. Each thread packs just what
-its next tiles read, into its own scratch memory, so nothing more goes to or from main memory.
+Long strides defeat the prefetcher and map to only a few cache sets. Each thread packs just what its
+next tiles read, into its own scratch memory, so packing adds no traffic to main memory.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ...._core import Shape
 from ...._core.strides import row_major_strides
 from ..ir import I64, Operand, constant
-from .access import Emitter, Lanes
+from .access import ActiveLanes, Emitter
 
 TAG_BYTES = 64
 
@@ -39,7 +39,8 @@ class Packer:
             *[stride * panel.width for stride in row_major_strides(shape[kept:])],
         )
         f = emitter.function
-        # The panel's first line says where it came from, which holds until the launch ends.
+        # A tag before the panel holds the address that it was packed from, so that it is not packed
+        # twice. The tag is cleared at the start of each launch.
         self._held, self.start = start, f.offset(start, TAG_BYTES)
         with f.when(f.compare("eq", emitter.earlier_calls, 0)):
             f.store(constant(I64, 0), self._held)
@@ -53,7 +54,8 @@ class Packer:
             yield
 
     def pack(self, source: Operand, index: Operand) -> None:
-        """Have panel number `index`, which begins at `source`, at `self.start`."""
+        """Pack panel number `index`, which begins at `source`, to `self.start`, unless it is there
+        already."""
         emitter, f, (side, axis, width) = self.emitter, self.emitter.function, self.panel
         dtype, strides = emitter.operands[side]
         size = dtype.itemsize
@@ -72,5 +74,9 @@ class Packer:
                         emitter.prefetch(f.offset(line, place + 8 * strides[-1] * size))
                         value = emitter.load(f.offset(line, place), dtype, 1, lanes)
                         emitter.store(
-                            value, f.offset(packed, place), dtype, 1, Lanes(self.lanes, self.lanes)
+                            value,
+                            f.offset(packed, place),
+                            dtype,
+                            1,
+                            ActiveLanes(self.lanes, self.lanes),
                         )

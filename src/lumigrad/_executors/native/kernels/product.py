@@ -13,8 +13,8 @@ import numpy as np
 from ...._core import FLOAT32, Shape
 from ..ir import Function, Operand, constant, register_type
 from ..target import Target
-from .access import Access, Emitter, Lanes, exchange, lanes_for, pieces
-from .formula import Evaluator, Formula, Place
+from .access import Access, ActiveLanes, Emitter, exchange, lanes_for, pieces
+from .formula import Evaluator, Formula, VectorWork
 from .packing import TAG_BYTES, Packer, Panel
 from .symbols import is_symbol, tile_count
 
@@ -25,8 +25,9 @@ _MOST_NARROW_TERMS = 4096
 
 
 def summed_runs(summed: Sequence[int], width: int, dtype: np.dtype) -> Shape:
-    """For each summed axis, how many of its positions are added up apart before they join the
-    total, or 0 for no need. An accumulator takes `width` positions of the last axis at once."""
+    """For each summed axis, how many of its positions go into one partial sum before that is added
+    to the total, or 0 if no partial sums are needed. An accumulator takes `width` positions of the
+    last axis at once."""
     runs = []
     for axis, extent in enumerate(summed):
         inner = math.prod(summed[axis + 1 :])
@@ -40,7 +41,7 @@ class _Cell(NamedTuple):
     """One accumulator: the bytes from the tile's start to what it takes of each factor."""
 
     offsets: tuple[Operand | int, ...]
-    lanes: Lanes
+    lanes: ActiveLanes
 
 
 class Tile(NamedTuple):
@@ -64,13 +65,14 @@ class ProductKernel(NamedTuple):
     dot: bool
     lanes: int
     tile: Tile
-    block: int  # the tiles of rows that meet every column before the next ones do
+    # Cache blocking: this many tiles of rows go through all columns before the next ones start.
+    block: int
     runs: Shape  # as `summed_runs` gives them
     panels: tuple[Panel, ...]
     shared: int
     operands: tuple[Access, ...]
     formula: Formula
-    # Whether a tile of columns meets every other position before the next one does.
+    # Whether the loop over the tiles of columns is the outermost.
     columns_first: bool = False
 
     @property
@@ -100,10 +102,10 @@ class ProductKernel(NamedTuple):
         return sum(self.panel_sizes)
 
     def emit(self, target: Target) -> Function:
-        return _Writer(self, target).write()
+        return _ProductWriter(self, target).write()
 
 
-class _Writer:
+class _ProductWriter:
     def __init__(self, kernel: ProductKernel, target: Target) -> None:
         self.kernel = kernel
         self.emitter = Emitter(target, kernel.operands)
@@ -190,7 +192,7 @@ class _Writer:
         return self.emitter.advance(factors, axis, index, step, self.factors)
 
     def _vector_sums(
-        self, factors: list[Operand], heights: list[Operand | int], vectors: list[Lanes]
+        self, factors: list[Operand], heights: list[Operand | int], vectors: list[ActiveLanes]
     ) -> list[Operand]:
         """A mask would cost a register, or on some processors a load for each lane. So a last
         vector that is not full begins early, and its sums are moved into place afterwards."""
@@ -202,7 +204,9 @@ class _Writer:
         # A panel is padded to whole vectors.
         is_packed = any(panel.axis == self.column for panel in self.kernel.panels)
         overlap = 0 if is_packed else width - active
-        totals = self._sum(factors, heights, [*starts[:-1], (start - overlap, Lanes(width, width))])
+        totals = self._sum(
+            factors, heights, [*starts[:-1], (start - overlap, ActiveLanes(width, width))]
+        )
         order = [(lane + overlap) % width for lane in range(width)]
         last = slice(len(vectors) - 1, None, len(vectors))
         totals[last] = [self.f.shuffle(total, total, order) for total in totals[last]]
@@ -216,11 +220,11 @@ class _Writer:
         columns: Operand | int,
     ) -> None:
         places = self._positions(columns, self.kernel.tile.columns)
-        totals = self._sum(pointers, heights, [(place, Lanes(1, 1)) for place in places])
+        totals = self._sum(pointers, heights, [(place, ActiveLanes(1, 1)) for place in places])
         each = len(places)
         sums = [self._across_lanes(totals[i : i + each]) for i in range(0, len(totals), each)]
         if isinstance(columns, int):
-            self._store(pointers, rows, [Lanes(self.stored_lanes, columns)], sums)
+            self._store(pointers, rows, [ActiveLanes(self.stored_lanes, columns)], sums)
         else:
             self._store(pointers, rows, self.emitter.masked(columns, self.stored_lanes), sums)
 
@@ -244,7 +248,7 @@ class _Writer:
         self,
         pointers: list[Operand],
         rows: Sequence[Operand | int],
-        columns: Sequence[tuple[Operand | int, Lanes]],
+        columns: Sequence[tuple[Operand | int, ActiveLanes]],
     ) -> list[Operand]:
         """The accumulators, by row, then layer, then column."""
         f, word = self.f, self.emitter.word
@@ -337,7 +341,7 @@ class _Writer:
         return totals
 
     def _step(
-        self, factors: list[Operand], cells: list[_Cell], summed: Lanes, totals: list[Operand]
+        self, factors: list[Operand], cells: list[_Cell], summed: ActiveLanes, totals: list[Operand]
     ) -> list[Operand]:
         loaded: dict[tuple, Operand] = {}
 
@@ -359,7 +363,7 @@ class _Writer:
         self,
         pointers: list[Operand],
         rows: Operand | int,
-        vectors: list[Lanes],
+        vectors: list[ActiveLanes],
         totals: list[Operand],
     ) -> None:
         emitter, f = self.emitter, self.f
@@ -367,13 +371,13 @@ class _Writer:
         size, each = kind.lanes * kind.bits // 8, self.kernel.tile.layers * len(vectors)
 
         def store_rows(first: Operand | int, values: list[Operand]) -> None:
-            places: list[Place] = []
+            places: list[VectorWork] = []
             top = emitter.advance(pointers, self.row, first)
             for row, layer in np.ndindex(len(values) // each, self.kernel.tile.layers):
                 line = emitter.advance(emitter.advance(top, self.row, row), self.layer, layer)
                 for column, lanes in enumerate(vectors):
                     here = emitter.advance(line, self.column, column * lanes.width)
-                    places.append(Place(here, lanes, values[len(places)]))
+                    places.append(VectorWork(here, lanes, values[len(places)]))
             self.evaluator.run(places)
 
         formula = self.kernel.formula

@@ -10,10 +10,10 @@ import numpy as np
 from ...._core import Shape
 from ..ir import Function, Operand
 from ..target import Target
-from .access import Access, Emitter, Lanes
+from .access import Access, ActiveLanes, Emitter
 
 Index = int | Operand
-# A loop of up to this many turns is written out, if its bounds are known.
+# A loop with known bounds and up to this many iterations is unrolled.
 _MOST_UNROLLED = 4
 
 
@@ -48,12 +48,14 @@ class StridedArray:
     def load(self, indices: Sequence[Index], lanes: int = 1) -> Operand:
         """Neighbours along the last axis."""
         stride = self.strides[-1] if lanes > 1 else 0
-        return self.code.load(self.address(*indices), self.dtype, stride, Lanes(lanes, lanes))
+        return self.code.load(self.address(*indices), self.dtype, stride, ActiveLanes(lanes, lanes))
 
     def store(self, indices: Sequence[Index], value: Operand) -> None:
         lanes = value.type.lanes
         stride = self.strides[-1] if lanes > 1 else 0
-        self.code.store(value, self.address(*indices), self.dtype, stride, Lanes(lanes, lanes))
+        self.code.store(
+            value, self.address(*indices), self.dtype, stride, ActiveLanes(lanes, lanes)
+        )
 
     def __getitem__(self, indices: Index | tuple[Index, ...]) -> Operand:
         return self.load([indices] if isinstance(indices, Index) else indices)
@@ -63,7 +65,7 @@ class StridedArray:
 
 
 class RoutineEmitter(Emitter):
-    """A routine's function while it is written."""
+    """The emitter that a routine writes its code with."""
 
     lanes: int
     tile: Operand  # which of the tiles of one array this work item is
@@ -74,7 +76,8 @@ class RoutineEmitter(Emitter):
     def range(
         self, start: Index, stop: Index, carried: list[Operand] | None = None
     ) -> Iterator[Index]:
-        """A loop, which may be empty. Its body may replace the items of `carried`."""
+        """Emit a loop, which may be empty, as the body of a Python `for`. The body may replace the
+        items of `carried`."""
         f, values = self.function, [] if carried is None else carried
         if isinstance(start, int) and isinstance(stop, int):
             if stop - start <= _MOST_UNROLLED:

@@ -12,9 +12,11 @@ _OPERATORS = {"add": operator.add, "mul": operator.mul, "udiv": operator.floordi
 
 @dataclass(frozen=True, slots=True)
 class Symbol:
-    """A launch's number at position `left`; or with an `opcode`, arithmetic on such numbers.
+    """A size or a stride that is known only at run time: the launch's number at position `left`, or
+    with an `opcode`, that operation on `left` and `right`.
 
-    It stands wherever a kernel has an int, and is taken to be neither 0 nor 1.
+    It has an int's arithmetic and is typed as one, so the same code emits exact and general
+    kernels. That code treats it as neither 0 nor 1.
     """
 
     left: int

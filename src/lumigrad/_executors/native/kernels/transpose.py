@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...._core import Shape
 from ..ir import Function, Operand, Type, constant, register_type
 from ..target import Target
-from .access import Access, Emitter, Lanes, exchange
+from .access import Access, ActiveLanes, Emitter, exchange
 from .symbols import is_symbol, tile_count
 
 
@@ -50,21 +50,23 @@ class TransposeKernel(NamedTuple):
 
     def _squares(
         self, emitter: Emitter, down: Operand, across: Operand
-    ) -> Iterator[tuple[list[Lanes], list[Lanes]]]:
+    ) -> Iterator[tuple[list[ActiveLanes], list[ActiveLanes]]]:
         """The vectors to load and those to store, inside a branch for each kind of square."""
         f, lanes, (*_, tall, wide) = emitter.function, self.lanes, self.shape
         if not is_symbol(tall):
             for height in emitter.tiles(down, tall, lanes):
                 for width in emitter.tiles(across, wide, lanes):
-                    yield [Lanes(lanes, width)] * height, [Lanes(lanes, height)] * width
+                    yield [ActiveLanes(lanes, width)] * height, [ActiveLanes(lanes, height)] * width
             return
 
-        def vectors(count: Operand, length: Operand) -> list[Lanes]:
+        def vectors(count: Operand, length: Operand) -> list[ActiveLanes]:
             bits = f.convert("trunc", f.subtract(f.binary("shl", 1, length), 1), Type(f"i{lanes}"))
             masks = [f.select(f.compare("sgt", count, i), bits, 0) for i in range(lanes)]
-            return [Lanes(lanes, lanes, f.convert("bitcast", m, Type("i1", lanes))) for m in masks]
+            return [
+                ActiveLanes(lanes, lanes, f.convert("bitcast", m, Type("i1", lanes))) for m in masks
+            ]
 
         rows, columns = emitter.remaining(down, tall, lanes), emitter.remaining(across, wide, lanes)
-        whole = [Lanes(lanes, lanes)] * lanes
+        whole = [ActiveLanes(lanes, lanes)] * lanes
         for is_whole in emitter.whether_whole(f.intrinsic("smin", rows, columns), lanes):
             yield (whole, whole) if is_whole else (vectors(rows, columns), vectors(columns, rows))

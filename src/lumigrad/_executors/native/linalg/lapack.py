@@ -42,9 +42,8 @@ def _call(
             pointers.append(argument)
         else:
             pointers.append(f.stack(4))
-            is_letter = isinstance(argument, str)
-            value = constant(I8, ord(str(argument))) if is_letter else constant(I32, argument)
-            f.store(value, pointers[-1])
+            kind, number = (I8, ord(argument)) if isinstance(argument, str) else (I32, argument)
+            f.store(constant(kind, number), pointers[-1])
     f.call(VOID, f.load(POINTER, function.pointer), *pointers)
 
 

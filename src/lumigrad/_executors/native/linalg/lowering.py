@@ -11,7 +11,7 @@ from ...._core import FLOAT64, INT64, ArrayType, Node, Primitive, Shape, Variabl
 from ...._core.strides import row_major_strides
 from ...._primitives import linalg
 from ..memory import ALIGNMENT, Ref, allocate
-from ..routines import for_all, routine_launch, workspace
+from ..routines import for_all, routine_launch, work_array
 from ..scope import Scope
 from . import factoring, lapack, substitution
 
@@ -63,7 +63,7 @@ def _function(scope: Scope, node: Node, name: str) -> Ref:
 
 def _space(node: Node, length: int, dtype: np.dtype) -> Ref:
     """A work array for LAPACK."""
-    return workspace(ArrayType((length,), dtype), node.inputs[0].shape[:-2])
+    return work_array(ArrayType((length,), dtype), node.inputs[0].shape[:-2])
 
 
 def _call(

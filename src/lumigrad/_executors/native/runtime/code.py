@@ -1,4 +1,4 @@
-"""What the runtime's functions are written with."""
+"""The IR builder that the runtime's functions are written with."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ class RuntimeFunction(Function):
         self.store(word(value), self.at(base, index))
 
     def address(self, frame: Operand, words: Operand, index: int) -> Operand:
+        """The address that is encoded as a slot and an offset at `words[index]`."""
         return self.offset(
             self.get(frame, self.get(words, index), POINTER), self.get(words, index + 1)
         )
@@ -33,9 +34,11 @@ class RuntimeFunction(Function):
         self.emit(VOID, f"store atomic i64 {value}, {pointer} release, align 8")
 
     def increase(self, pointer: Operand, amount: Operand | int) -> Operand:
+        """Atomic addition. Gives the old value."""
         return self.emit(I64, f"atomicrmw add {pointer}, {word(amount)} acq_rel")
 
     def swap(self, pointer: Operand, old: int, new: int) -> Operand:
+        """Atomic compare-and-swap. Tells whether the word was `old`."""
         pair = self.emit(I64, f"cmpxchg {pointer}, i64 {old}, i64 {new} acq_rel acquire")
         return self.emit(I1, f"extractvalue {{ i64, i1 }} {pair.text}, 1")
 

@@ -1,4 +1,5 @@
-"""Work that threads share, and long work that is done a piece at a time."""
+"""The thread pool's machine code, and the wrappers that run parallel loops and interruptible
+kernels."""
 
 from __future__ import annotations
 
@@ -122,8 +123,9 @@ def share(target: Target) -> Function:
 
 
 def work() -> Function:
-    """work(pool, thread). A thread has the same range in every job, which keeps its data in its own
-    cache, and then helps with the ranges of the others."""
+    """work(pool, thread) does one thread's part of the current job. A thread starts with the same
+    range of work items in every job, which keeps its data in its own cache, and then steals from
+    the ranges of the others."""
     f = RuntimeFunction(VOID, [POINTER, I64])
     pool, thread = f.parameters
     pointers = (F.JOB_FUNCTION, F.JOB_FRAME, F.JOB_OPERANDS)
