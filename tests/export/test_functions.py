@@ -319,6 +319,8 @@ def test_mistakes(path):
         ((lambda x: x + time.perf_counter_ns(), x, path), "a clock"),
         ((lambda x: (x, SimpleNamespace(y=x)), x, path), "result holds a SimpleNamespace"),
         ((lambda x: x.y, SimpleNamespace(y=x), path), "example holds a SimpleNamespace"),
+        ((lambda x: np.fft.rfft(x).real, doubles(1031), path), "small prime factors"),
+        ((lambda x: np.nextafter(x, 9), x, path), "nextafter.*Compute it outside"),
         ((lambda x: None, x, path), "returns no array"),
         ((lambda x: 1j * x, x, path), "imaginary parts"),
         ((np.sin, np.array(["a"]), path), "example"),

@@ -31,6 +31,7 @@ def object_and_header(
         program = _standalone_program(graph, target)
         driver = Driver(program, len(graph.inputs) + len(graph.outputs), target)
         text = driver.module_text(name)
+        # Kernels call some special functions in SciPy's C code, which shows as a declaration.
         if found := re.search(rf"^declare \w+ @{scipy_functions.PREFIX}(\w+)", text, re.MULTILINE):
             raise Unsupported(
                 f"scipy.special.{found[1]} needs SciPy, which an object file lacks", _PASS_IT_IN
@@ -50,10 +51,15 @@ def _standalone_program(graph: Graph, target: Target) -> Program:
         if isinstance(step, HostCall):
             if opaque := re.fullmatch(r"host_call \((.*)\)", step.name):
                 raise python_call(opaque[1])
+            if "fft" in step.name:
+                raise Unsupported(
+                    "an object file has no code for a Fourier transform of this length",
+                    "Use a shorter one with small prime factors, or compute it outside the "
+                    "exported function.",
+                )
             raise Unsupported(
-                f"{step.name} has no native code at this size and dtype",
-                "Use float32 or float64, and for a Fourier transform a length with small prime "
-                "factors. Or compute it outside the exported function.",
+                f"an object file has no code for {step.name} in this dtype",
+                f"{_PASS_IT_IN} In place of float16, use float32.",
             )
         kernel = step.kernel if isinstance(step, Launch) else None
         if isinstance(kernel, RoutineKernel) and kernel.routine.__module__ == lapack.__name__:
