@@ -33,7 +33,7 @@ def adds_into_windows(program):
 @pytest.mark.parametrize("seed", range(40))
 def test_the_forward_form_of_the_input_gradient_is_exact(seed, monkeypatch):
     """Small whole numbers have no rounding, and NumPy's executor folds im2col back."""
-    monkeypatch.setattr(input_gradients, "_ADDING", math.inf)
+    monkeypatch.setattr(input_gradients, "_ADD_COST", math.inf)
     pick = random.Random(seed).choice
     rank, groups = pick([1, 1, 2, 3]), pick([1, 1, 2, 3])
 
