@@ -41,6 +41,13 @@ class AxisClasses:
         self.nodes = [n for n in graph.walk() if any(v.shape for v in (*n.inputs, *n.outputs))]
         for node in self.nodes:
             self._visit(node)
+        # How often each node in the body of a recurrence runs.
+        self.steps = {
+            inner: node.params["length"]
+            for node in self.nodes
+            if node.primitive.name == "scan" and node.params["carries"]
+            for inner in node.params["body"].nodes
+        }
 
     def of(self, variable: Variable, axis: int) -> AxisClass:
         key = (variable, axis)
@@ -121,7 +128,10 @@ class AxisClasses:
                     if size > 1:
                         # Of several leading axes, a long one fills lanes and blocks best.
                         scores[self.of(variable, axis)] += (
-                            computed[variable] * min(size, 16) * 0.99**axis
+                            computed[variable]
+                            * self.steps.get(node, 1)
+                            * min(size, 16)
+                            * 0.99**axis
                         )
         for stepped in self._stepped().difference(known):
             scores.pop(stepped, None)

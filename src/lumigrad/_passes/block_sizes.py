@@ -20,6 +20,12 @@ _MOST_PARTS = 64
 _PARTIAL_BYTES = 16 << 20
 # In multiply-adds. Less than this stays on one thread and in cache as it is.
 _LEAST_WORK = 1_500_000
+# Columns in the lanes need transposed weights, which cost about this factor.
+_COLUMN_BIAS = 1.1
+# A batch too small for blocks of whole vectors is halved, unless that multiplies its work by this.
+_MOST_COLUMN_WASTE = 1.6
+FEWEST_ROWS = 3
+_LONG_PART = 20_000_000  # multiply-adds
 
 
 class Blocking(NamedTuple):
@@ -36,8 +42,10 @@ def _bytes(variable: Variable) -> int:
 
 @dataclass
 class _Cost:
+    vector_bytes: int
     work: int = 0
-    matrix_work: int = 0  # in products whose tiles can only be wide along the batch
+    matrix_work: int = 0  # in products of matrices, as opposed to convolutions
+    column_work: float = 0  # the same, with the lanes that would idle along their columns
     kernels: int = 0
     activations: int = 0
     weights: int = 0
@@ -70,8 +78,15 @@ class _Cost:
     ) -> None:
         work = times * math.prod(product_sizes(node).values())
         self.work += work
-        self.matrix_work += work * (max(len(v.shape) for v in node.inputs) <= 3)
-        self.itemsize = min(self.itemsize, node.outputs[0].dtype.itemsize)
+        (result,) = node.outputs
+        self.itemsize = min(self.itemsize, result.dtype.itemsize)
+        if max(len(v.shape) for v in node.inputs) <= 3:
+            lanes = self.vector_bytes // max(result.dtype.itemsize, 4)
+            # A weight's gradient may have either axis in the lanes.
+            columns = result.shape if rows.outputs == [None] else result.shape[-1:]
+            use = max((min(lane_use(n, lanes), n / (2 * lanes)) for n in columns), default=1)
+            self.matrix_work += work
+            self.column_work += work / use if work else 0
         for variable, axis in zip(node.inputs, rows.inputs, strict=True):
             if axis is None:
                 self.weights += _bytes(variable)
@@ -98,6 +113,18 @@ def _most_work(graph: Graph) -> int:
     return work
 
 
+def _few_rows(count: int, least: int, work: int) -> Blocking | None:
+    """Halves of a small batch, or more parts where each is still long. Each has `least` rows."""
+    if count < 2 * least:
+        return None
+    if count % 2:
+        # One block and the rows that it leaves are independent, so a fork runs them side by side.
+        return Blocking(1, 1, count // 2 + 1)
+    most = min(count // (least + 1), work // _LONG_PART)
+    parts = max((n for n in range(2, most + 1, 2) if count % n == 0), default=2)
+    return Blocking(parts, 1, count // parts)
+
+
 def choose_blocking(
     nodes: Mapping[Node, BatchAxes],
     count: int,
@@ -106,20 +133,26 @@ def choose_blocking(
     vector_bytes: int,
 ) -> Blocking | None:
     """`source` gives the variable that a view shows. The thread count must play no part."""
-    cost = _Cost()
+    cost = _Cost(vector_bytes)
     cost.add(nodes, source, 1)
     if cost.work < _LEAST_WORK or cost.kernels < 2:
         return None
     lanes = vector_bytes // max(cost.itemsize, 4)
     # A tile that is one vector wide spends a load on every multiplication.
-    narrowest = lanes * (2 if 2 * cost.matrix_work > cost.work else 1)
+    has_matrices = 2 * cost.matrix_work > cost.work
+    narrowest = lanes * (2 if has_matrices else 1)
+    # With the columns in the lanes instead, a block may have any number of rows.
+    column_waste = _COLUMN_BIAS * cost.column_work / cost.matrix_work if has_matrices else math.inf
     found = [convolving[node] for node in nodes if node in convolving]
     image_work = sum(math.prod(product_sizes(one.node).values()) for one in found)
     if 2 * image_work > cost.work and not batch_lanes_pay(found, vector_bytes):
         narrowest = lanes = 1
     per_row = max(cost.activations // count, 1)
     # Each block reads every weight and writes every partial sum, which its rows must repay.
-    least = max(narrowest, (cost.weights // 2 + cost.partials) // per_row)
+    repaying = (cost.weights // 2 + cost.partials) // per_row
+    if count < 4 * narrowest and column_waste < _MOST_COLUMN_WASTE:
+        return _few_rows(count, max(repaying, FEWEST_ROWS), cost.work)
+    least = max(narrowest, repaying)
     if 2 * least > count:
         return None
     wanted = max(least, min(_BLOCK_BYTES // per_row, _MOST_ROWS, count // 4))
@@ -138,9 +171,8 @@ def choose_blocking(
         # Too few to fill a vector get another layout, and so share no general kernel with a block.
         leftover += 0.3 * (0 < left < lanes)
         distance = 0.1 * abs(math.log2(choice.rows / wanted))
-        return (
-            1 / lane_use(choice.rows, lanes) + distance + leftover + choice.parts % 2 / choice.parts
-        )
+        waste = min(1 / lane_use(choice.rows, lanes), column_waste)
+        return waste + distance + leftover + choice.parts % 2 / choice.parts
 
-    sizes = range(max(narrowest, wanted // 2), min(2 * wanted, count // 2) + 1)
+    sizes = range(max(narrowest, wanted // 2), min(2 * wanted + 1, count // 2) + 1)
     return min(map(blocking_with, sizes), key=penalty)

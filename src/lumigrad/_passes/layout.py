@@ -17,6 +17,8 @@ from .gathers import moves_rows
 
 # Turning an array round costs about as much as this many elementwise passes over it.
 _TRANSPOSE_PASSES = 8
+# With the batch in the lanes, products need no transposed weights. That is worth this much waste.
+_PRODUCT_BIAS = 1.15
 # Gathers and scatters move whole rows, so each element is transposed and passes through memory on
 # its way to or from them. That costs about as much as this many multiply-adds.
 _ROW_MOVING = 24
@@ -39,7 +41,7 @@ def lane_axes(graph: Graph, vector_bytes: int) -> dict[Variable, int]:
         rowwise.update((source, *node.outputs))
 
     def pays(batch: AxisClass) -> bool:
-        return _pays(batch, loops, ends, rowwise, vector_bytes)
+        return _pays(batch, loops, classes.steps, ends, rowwise, vector_bytes)
 
     images: dict[AxisClass, list[Convolution]] = defaultdict(list)
     for one in convolutions(classes.nodes):
@@ -88,6 +90,7 @@ def _within_images(
 def _pays(
     batch: AxisClass,
     loops: dict[Variable, list[Node]],
+    steps: dict[Node, int],
     ends: Counter[Variable],
     rowwise: set[Variable],
     vector_bytes: int,
@@ -106,10 +109,11 @@ def _pays(
             work = math.prod(variable.shape)
             if is_product:
                 work = math.prod(product_sizes(node).values())
+            work *= steps.get(node, 1)
             last = next((size for size in reversed(variable.shape) if size > 1), 1)
             natural += work / lane_use(last, lanes)
             in_batch_lanes += work / lane_use(batch.size, lanes)
     if has_product:
-        return in_batch_lanes < 1.3 * natural
+        return in_batch_lanes < _PRODUCT_BIAS * natural
     boundary = sum(math.prod(variable.shape) * ends[variable] for variable in members)
     return mixes_columns and in_batch_lanes + _TRANSPOSE_PASSES * boundary < natural

@@ -15,7 +15,7 @@ from typing import Any
 from .. import _primitives as P
 from .._core import Graph, Node, Value, Variable
 from .axes import AxisClass, AxisClasses
-from .block_sizes import Blocking, choose_blocking, is_light
+from .block_sizes import FEWEST_ROWS, Blocking, choose_blocking, is_light
 from .blocks import BlockResult, joined, scan_blocks, stacked, total_of
 from .convolutions import convolutions
 from .rows import BatchAxes, batch_axes, repeats, resized_params
@@ -35,7 +35,7 @@ def block_rows(graph: Graph, vector_bytes: int) -> Graph:
     classes = AxisClasses(graph)
     # Even a single image fills the lanes.
     images = dict.fromkeys(classes.of(one.plain, 0) for one in convolutions(classes.nodes))
-    batches = [b for b in classes.batches(images) if b in images or b.size >= vector_bytes // 4]
+    batches = [b for b in classes.batches(images) if b in images or b.size >= 2 * FEWEST_ROWS]
     return _Blocker(graph, classes, batches).run(vector_bytes) if batches else graph
 
 
@@ -168,10 +168,14 @@ class _Blocker:
                 return [], evaluate(pieces)
             return [], scan_blocks(evaluate, pieces, blocking.blocks, results)
 
-        stacks = [stacked(self._value(v), axis, leading, blocking.rows) for v, axis in sliced]
-        _, by_part = plain_scan(part, [], stacks, blocking.parts)
-        for result, value in zip(results, by_part, strict=True):
-            self.known[result.variable] = total_of(value, result, len(leading))
+        if blocked == blocking.rows:
+            totals = evaluate([P.take_range(self._value(v), a, 0, blocked) for v, a in sliced])
+        else:
+            stacks = [stacked(self._value(v), a, leading, blocking.rows) for v, a in sliced]
+            _, by_part = plain_scan(part, [], stacks, blocking.parts)
+            pairs = zip(by_part, results, strict=True)
+            totals = [total_of(value, result, len(leading)) for value, result in pairs]
+        self.known.update(zip((result.variable for result in results), totals, strict=True))
         if blocked < count:
             rest = [P.take_range(self._value(v), axis, blocked, count) for v, axis in sliced]
             leftovers = evaluate(rest, count - blocked)

@@ -16,12 +16,11 @@ def plan(steps: Sequence[Step], scratch_start: int) -> tuple[int, int]:
     """Place the buffers. Gives the bytes of the arena, and of each thread's scratch memory, of
     which the first `scratch_start` hold a frame, and the last the panels of products."""
     lives = _Lives()
-    lives.visit(steps, False)
+    lives.visit(steps, None)
+    ordered = sorted(lives.spans.items(), key=lambda pair: pair[1][0])
     sizes = []
     for slot, start in ((ARENA, 0), (SCRATCH, scratch_start)):
-        spans = {
-            b: span for b, span in lives.spans.items() if (b in lives.private) == (slot == SCRATCH)
-        }
+        spans = {b: span for b, span in ordered if (b in lives.private) == (slot == SCRATCH)}
         sizes.append(_assign(spans, slot, _rounded(start)))
     kernels = [step.kernel for step in walk(steps) if isinstance(step, Launch)]
     panels = max((k.panel_bytes for k in kernels if isinstance(k, ProductKernel)), default=0)
@@ -34,21 +33,24 @@ class _Lives:
     def __init__(self) -> None:
         self.now = 0
         self.spans: dict[Buffer, list[int]] = {}
-        self.private: set[Buffer] = set()
+        # The buffers that only one parallel loop uses, of which each thread has its own, with the
+        # moment at which that loop starts.
+        self.private: dict[Buffer, int] = {}
 
-    def visit(self, steps: Sequence[Step], in_parallel: bool) -> set[Buffer]:
+    def visit(self, steps: Sequence[Step], parallel_since: int | None) -> set[Buffer]:
         touched: set[Buffer] = set()
         for step in steps:
             start = self.now = self.now + 1
             own = {ref.buffer for ref in step.refs if ref.buffer.slot is None}
-            self._touch(step, own, in_parallel)
+            self._touch(step, own, parallel_since)
             if nested := bodies(step):
+                since = parallel_since
                 if isinstance(step, LoopStep):
                     # Parallel loops do not nest: the outer one has the threads.
-                    step.parallel &= not in_parallel
-                parallel = in_parallel or (isinstance(step, LoopStep) and step.parallel)
+                    step.parallel &= since is None
+                    since = start if step.parallel else since
                 for body in nested:
-                    own |= self.visit(body, parallel)
+                    own |= self.visit(body, since)
                 # What a loop takes from outside is needed until its last step.
                 self.now += 1
                 for buffer in own:
@@ -57,12 +59,16 @@ class _Lives:
             touched |= own
         return touched
 
-    def _touch(self, step: Step, buffers: set[Buffer], in_parallel: bool) -> None:
+    def _touch(self, step: Step, buffers: set[Buffer], parallel_since: int | None) -> None:
         # In the order of the step's operands, so that every run gives the same plan.
         for buffer in (ref.buffer for ref in step.refs if ref.buffer in buffers):
-            if in_parallel and buffer not in self.spans:
-                self.private.add(buffer)
-            self.spans.setdefault(buffer, [self.now, self.now])[1] = self.now
+            if parallel_since is not None and buffer not in self.spans:
+                self.private[buffer] = parallel_since
+            span = self.spans.setdefault(buffer, [self.now, self.now])
+            span[1] = self.now
+            if self.private.get(buffer, parallel_since) != parallel_since:
+                # A result of a fork. The other side may be at any step while it is written.
+                span[0] = self.private.pop(buffer)
 
 
 def _rounded(size: int) -> int:

@@ -39,35 +39,6 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
-class _Sleeper:
-    """Where an idle worker waits.
-
-    In a virtual machine, Linux often wakes a thread on the core of the one that woke it, and leaves
-    it there for seconds while another core idles. So that core is ruled out until it is awake.
-    """
-
-    def __init__(self) -> None:
-        self._alarm = threading.Lock()
-        self._alarm.acquire()
-        self._thread = threading.get_native_id()
-        self._cores: set[int] = set()
-
-    def sleep(self) -> None:
-        self._alarm.acquire()
-        self._confine(self._cores)
-
-    def wake(self) -> None:
-        if sys.platform == "linux":
-            self._cores = os.sched_getaffinity(self._thread)
-            self._confine(self._cores - {_current_core()})
-        self._alarm.release()
-
-    def _confine(self, cores: set[int]) -> None:
-        if sys.platform == "linux" and cores:
-            with contextlib.suppress(OSError):  # a sandbox may forbid it
-                os.sched_setaffinity(self._thread, cores)
-
-
 class Pool:
     def __init__(self, names: Iterable[str], library: Library) -> None:
         self._kept: list[object] = [library]
@@ -103,8 +74,9 @@ class Pool:
         self._words[list(self._functions)] = list(self._functions.values())
         self._words.view(np.uint64)[F.MAIN_THREAD] = threading.main_thread().ident or 0
         self._size = 1
-        self._started = 1
-        self._asleep: dict[int, _Sleeper] = {}
+        self._workers: list[int] = []  # the system's numbers for their threads
+        self._callers_core = -1
+        self._asleep: dict[int, threading.Lock] = {}
         self._lock = threading.Lock()
 
     def ticks_a_second(self) -> float:
@@ -116,15 +88,26 @@ class Pool:
         """Have `threads - 1` workers looking for work."""
         if threads != self._size:
             self._resize(threads)
+        if sys.platform == "linux" and (core := _current_core()) != self._callers_core:
+            self._keep_workers_off(core)
         if self._asleep:
             for thread in range(1, threads):
-                if sleeper := self._asleep.pop(thread, None):
-                    sleeper.wake()
+                if alarm := self._asleep.pop(thread, None):
+                    alarm.release()
+
+    def _keep_workers_off(self, core: int) -> None:
+        """In a virtual machine, Linux often puts a worker on the caller's core, and leaves it there
+        for seconds while another core idles."""
+        self._callers_core = core
+        if sys.platform == "linux" and (others := os.sched_getaffinity(0) - {core}):
+            with contextlib.suppress(OSError):  # a sandbox may forbid it
+                for worker in self._workers:
+                    os.sched_setaffinity(worker, others)
 
     def _resize(self, threads: int) -> None:
         with self._lock:
             self._words[F.SIZE] = self._size = threads
-            for thread in range(self._started, threads):
+            for thread in range(len(self._workers) + 1, threads):
                 worker = threading.Thread(
                     None, self._serve, f"lumigrad-{thread}", (thread,), daemon=True
                 )
@@ -132,16 +115,19 @@ class Pool:
                     worker.start()
                 except RuntimeError:
                     return  # The system has no more threads; the others do this one's share.
-                self._started = thread + 1
+                assert worker.native_id is not None
+                self._workers.append(worker.native_id)
+                self._callers_core = -1
 
     def _serve(self, thread: int) -> None:
-        sleeper = _Sleeper()
+        alarm = threading.Lock()
+        alarm.acquire()
         while True:
             self._worker(self.address, thread)
             # A program may have begun while this thread was waiting for the GIL.
             if not self._words[F.ACTIVE] or thread >= self._size:
-                self._asleep[thread] = sleeper
-                sleeper.sleep()
+                self._asleep[thread] = alarm
+                alarm.acquire()
 
 
 _pools: list[Pool] = []

@@ -19,6 +19,7 @@ from ..._passes import (
 )
 from ..._passes.complex_pairs import split_complex
 from .arena import plan
+from .fork_join import fork_branches
 from .frame import FIRST_ARGUMENT
 from .lowering import lower
 from .memory import Buffer, whole_buffer
@@ -59,4 +60,6 @@ def build_program(graph: Graph, updates: Mapping[int, int], target: Target) -> P
     reused = {inputs[position].buffer for position in updates.values()}
     steps = lower(context, graph, inputs, outputs, reused, atomic=True)
     interruptible = context.interruptible if updates else len(steps)
+    forked = fork_branches(steps[:interruptible], context)
+    steps, interruptible = forked + steps[interruptible:], len(forked)
     return Program(steps, interruptible, context.slots, *plan(steps, 8 * context.slots))

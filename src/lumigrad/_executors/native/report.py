@@ -47,8 +47,11 @@ def describe(program: Program, table: InstructionTable, target: Target) -> str:
         lines.append(f"{general} launches use general kernels, which other shapes share")
     lines += [
         f"native loop of {loop.length} steps{', shared among threads' * loop.parallel}"
-        for loop in loops[:8]
-    ]
+        for loop in loops
+        if not loop.is_fork
+    ][:8]
+    if forks := sum(loop.is_fork for loop in loops):
+        lines.append(f"two threads run independent kernels side by side ({forks}x)")
     lines += [
         f"native loop of {step.kernel.shape[0]} steps, as one kernel"
         for step in table.kernel_calls

@@ -58,6 +58,7 @@ class LoopStep:
     taken: Ref | None = None  # gets the number of steps
     reverse: bool = False
     parallel: bool = False  # the steps are independent, and threads share them
+    is_fork: bool = False  # its two steps are the sides of one branch
 
     @property
     def refs(self) -> list[Ref]:
