@@ -56,6 +56,7 @@ nav:
       - From PyTorch, JAX and Lux: coming-from.md
       - Examples: examples.md
       - FAQ by symptom: faq.md
+      - Types: types.md
       - Upgrading: upgrading.md
   - Models:
       - Layers: layers.md

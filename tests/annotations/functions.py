@@ -94,7 +94,7 @@ def functions_with_wide_or_overloaded_signatures() -> None:
     assert lg.value_and_grad(np.linalg.norm)(v)[1].shape == (2,)
     assert lg.jit(np.sin)(v).shape == (2,)
     assert lg.jit(np.linalg.solve)(np.eye(2), v).shape == (2,)
-    assert lg.checkpoint(np.cumsum)(v).shape == (2,)
+    assert lg.checkpoint(np.cumsum)(v).shape == lg.traceable(np.sin)(v).shape
     assert lg.jacobian(np.sin)(v).shape == (2, 2)
     assert lg.vmap(np.dot, in_axes=(0, None))(np.eye(2), v).shape == (2,)
     assert lg.vjp(np.sin, v)[0].shape == lg.jvp(np.cumsum, (v,), (v,))[1].shape

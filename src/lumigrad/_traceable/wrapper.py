@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Callable
 from types import FrameType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from .._core.errors import ArgumentTypeError, TraceError
 from .._core.origins import is_internal, package_of
 from .._core.substituted import WRAP_IT
 from .._core.tracebacks import warn
+from .._core.typing import FunctionT, Tree
 from . import patches
 from .memory import Scope, running
 from .proxies import Proxy, target_of
@@ -23,11 +24,8 @@ from .reachable import Reachable
 from .rebinding import Rebinding, proxies_in, rebind, remove_replacements, undo_rebinding
 from .side_effects import Assignments, demote, expiry_level
 
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 
-
-def traceable(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def traceable(f: FunctionT) -> FunctionT:
     """`f`, whose NumPy and SciPy calls follow traced values where they would drop them.
 
     Wrap existing code in it, or use it as a decorator, to differentiate and compile that code
@@ -57,7 +55,7 @@ def traceable(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
         raise ArgumentTypeError(f"traceable: expected a function, got {type(f).__name__}.")
 
     @functools.wraps(f, updated=())
-    def wrapper(*args: Parameters.args, **options: Parameters.kwargs) -> Result:
+    def wrapper(*args: Tree, **options: Tree) -> Tree:
         if not active.levels:
             return f(*args, **options)
         with _Call(f, args, options, sys._getframe(1)) as call:
@@ -69,7 +67,7 @@ def traceable(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
                     raise
                 raise better.with_traceback(error.__traceback__) from better.__cause__
 
-    return wrapper
+    return cast(FunctionT, wrapper)
 
 
 def _without_advice_to_wrap(error: Exception) -> BaseException:
