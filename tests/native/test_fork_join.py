@@ -75,9 +75,9 @@ def test_views_are_taken_as_apart_only_if_they_share_no_element():
     assert apart > 1000
 
 
-def recurrent_case(layer, batch, length):
+def layer_case(layer, shape):
     params, state = lg.setup(layer, rng=0)
-    x = np.random.default_rng(0).normal(size=(batch, length, 6)).astype(np.float32)
+    x = np.random.default_rng(0).normal(size=shape).astype(np.float32)
 
     def loss(data):
         return [np.mean(layer(x, params.with_data(data), state)[0] ** 2)]
@@ -87,13 +87,13 @@ def recurrent_case(layer, batch, length):
 
 @pytest.mark.parametrize("batch", [7, 12, 19, 24])
 def test_a_small_batch_of_sequences_is_divided_among_threads(batch):
-    case = recurrent_case(nn.Recurrence(nn.GRUCell(6, 32), return_sequence=True), batch, 60)
+    case = layer_case(nn.Recurrence(nn.GRUCell(6, 32), return_sequence=True), (batch, 60, 6))
     assert parallel_share(case.graph) > 0.7
     check(case)
 
 
 def test_the_two_directions_of_one_sequence_run_side_by_side():
-    case = recurrent_case(nn.Bidirectional(nn.LSTMCell(6, 32)), 1, 80)
+    case = layer_case(nn.Bidirectional(nn.LSTMCell(6, 32)), (1, 80, 6))
     steps = build_program(case.graph, {}, AVX2).steps
     assert [step.is_fork for step in steps if isinstance(step, LoopStep)] == [True, True]
     assert "side by side" in check(case).describe()
@@ -105,3 +105,11 @@ def test_short_branches_stay_on_one_thread():
 
     a, b = np.ones((2, 12, 12))
     assert parallel_share(numpy_graph(function, a, b)) == 0
+
+
+@pytest.mark.parametrize("batch", [6, 7])
+def test_a_few_large_fields_run_in_blocks_of_their_own(batch):
+    layer = nn.Chain(nn.SpectralConv(12, 12, (4, 8)), np.tanh, nn.SpectralConv(12, 12, (4, 8)))
+    case = layer_case(layer, (batch, 12, 48, 64))
+    assert parallel_share(case.graph) > 0.7
+    check(case)

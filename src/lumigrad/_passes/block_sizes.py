@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,12 +40,18 @@ def _bytes(variable: Variable) -> int:
     return math.prod(variable.shape) * variable.dtype.itemsize
 
 
+def _is_field(shape: Sequence[int], lanes: int) -> bool:
+    """Whether one row of this shape, such as a function on a grid, fills many whole tiles."""
+    return len(shape) > 1 and math.prod(shape) >= 32 * lanes and lane_use(shape[-1], lanes) >= 0.6
+
+
 @dataclass
 class _Cost:
     vector_bytes: int
     work: int = 0
     matrix_work: int = 0  # in products of matrices, as opposed to convolutions
     column_work: float = 0  # the same, with the lanes that would idle along their columns
+    field_work: int = 0  # in products whose rows are fields
     kernels: int = 0
     activations: int = 0
     weights: int = 0
@@ -80,8 +86,12 @@ class _Cost:
         self.work += work
         (result,) = node.outputs
         self.itemsize = min(self.itemsize, result.dtype.itemsize)
+        lanes = self.vector_bytes // max(result.dtype.itemsize, 4)
+        pairs = zip((*node.inputs, result), (*rows.inputs, *rows.outputs), strict=True)
+        single = [P.without(v.shape, [axis]) for v, axis in pairs if axis is not None]
+        if all(_is_field(shape, lanes) for shape in single):
+            self.field_work += work
         if max(len(v.shape) for v in node.inputs) <= 3:
-            lanes = self.vector_bytes // max(result.dtype.itemsize, 4)
             # A weight's gradient may have either axis in the lanes.
             columns = result.shape if rows.outputs == [None] else result.shape[-1:]
             use = max((min(lane_use(n, lanes), n / (2 * lanes)) for n in columns), default=1)
@@ -145,12 +155,17 @@ def choose_blocking(
     column_waste = _COLUMN_BIAS * cost.column_work / cost.matrix_work if has_matrices else math.inf
     found = [convolving[node] for node in nodes if node in convolving]
     image_work = sum(math.prod(product_sizes(one.node).values()) for one in found)
-    if 2 * image_work > cost.work and not batch_lanes_pay(found, vector_bytes):
-        narrowest = lanes = 1
     per_row = max(cost.activations // count, 1)
     # Each block reads every weight and writes every partial sum, which its rows must repay.
-    repaying = (cost.weights // 2 + cost.partials) // per_row
-    if count < 4 * narrowest and column_waste < _MOST_COLUMN_WASTE:
+    per_block = cost.weights // 2 + cost.partials
+    repaying = per_block // per_row
+    if 2 * image_work > cost.work:
+        if not batch_lanes_pay(found, vector_bytes):
+            narrowest = lanes = 1
+    elif 2 * cost.field_work > cost.work and narrowest * per_row > 4 * _BLOCK_BYTES:
+        # A vector of such rows is far beyond the cache, and each can fill the lanes by itself.
+        narrowest, lanes = max(min(2 * per_block // per_row, count // 2), 1), 1
+    elif count < 4 * narrowest and column_waste < _MOST_COLUMN_WASTE:
         return _few_rows(count, max(repaying, FEWEST_ROWS), cost.work)
     least = max(narrowest, repaying)
     if 2 * least > count:
