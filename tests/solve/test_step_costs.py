@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lumigrad as lg
-from lumigrad._control import windows
+from lumigrad._control import segments
 from lumigrad._core import compile_graph
 from lumigrad._executors.native.steps import Launch
 from tests.transforms.helpers import assert_close, backends, normal, python_while, recorded
@@ -43,9 +43,9 @@ def test_a_wide_flow_reserves_little(name):
 
 
 @backends
-def test_a_loop_in_windows_gives_the_same_derivatives(run, monkeypatch):
-    monkeypatch.setattr(windows, "_WINDOW_BYTES", 0)
-    monkeypatch.setattr(windows, "_SHORT_LOOP", 10)
+def test_a_loop_in_segments_gives_the_same_derivatives(run, monkeypatch):
+    monkeypatch.setattr(segments, "_SEGMENT_BYTES", 0)
+    monkeypatch.setattr(segments, "_SHORT_LOOP", 10)
 
     def end(loop, x, rate):
         return loop(lambda y: y < 3, lambda y: y + rate * np.sqrt(y), x, 30)
@@ -71,12 +71,12 @@ def test_a_loop_in_windows_gives_the_same_derivatives(run, monkeypatch):
         run(count_to)(np.int64(24))
 
 
-def test_fixed_steps_in_windows_give_the_same_gradient(monkeypatch):
+def test_fixed_steps_in_segments_give_the_same_gradient(monkeypatch):
     def loss(x, ts, *weights):
         return np.sum(SOLVES["rk4"](x, ts, *weights, max_steps=50) ** 2)
 
     arguments = normal(3, 2), np.array([0, 0.35, 0.35, 2.02]), normal(2, 4), normal(4, 2, seed=1)
     expected = lg.grad(loss, (0, 2, 3))(*arguments)
-    monkeypatch.setattr(windows, "_WINDOW_BYTES", 0)
-    monkeypatch.setattr(windows, "_SHORT_LOOP", 10)
+    monkeypatch.setattr(segments, "_SEGMENT_BYTES", 0)
+    monkeypatch.setattr(segments, "_SHORT_LOOP", 10)
     assert_close(lg.jit(lg.grad(loss, (0, 2, 3)), strict=True)(*arguments), expected)

@@ -6,6 +6,7 @@ from .forward import JVPLevel, NoForwardMode, jvp_values
 from .gradients import grad, jvp, stop_gradient, value_and_grad, vjp
 from .inplace import autodiff, autodiff_split
 from .jacobians import hessian, hvp, jacobian
+from .linear_builder import will_transpose
 from .one_element import OneElement
 from .pointwise import batched_jacobian, derivative, laplacian
 from .reverse import linearize, transpose_graph
@@ -38,4 +39,5 @@ __all__ = [
     "value_and_grad",
     "vjp",
     "vmap",
+    "will_transpose",
 ]

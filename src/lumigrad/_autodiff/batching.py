@@ -8,25 +8,25 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._core import DeviceLevel, Level, Primitive, Tracer, Value, device_of, peek
+from .._core import DeviceLevel, Level, Primitive, Tracer, Value, ValueFunction, device_of, peek
 from .._core.advice import concretization_error
-from .forward import ValueFunction, require_below
+from .closures import require_below
 
 
 class BatchTracer(Tracer):
-    """One lane of `lanes`, whose first axis is the batch."""
+    """Stands for one member of a batch. `stacked` holds all the members, along its first axis."""
 
-    __slots__ = ("lanes",)
+    __slots__ = ("stacked",)
 
-    def __init__(self, level: BatchLevel, lanes: Value) -> None:
+    def __init__(self, level: BatchLevel, stacked: Value) -> None:
         self.level = level
-        self.lanes = lanes
-        self.shape = lanes.shape[1:]
-        self.dtype = lanes.dtype
+        self.stacked = stacked
+        self.shape = stacked.shape[1:]
+        self.dtype = stacked.dtype
 
     @property
     def device(self) -> DeviceLevel | None:
-        return device_of(self.lanes)
+        return device_of(self.stacked)
 
     def concrete(self, use: str) -> np.ndarray:
         raise concretization_error(
@@ -37,9 +37,9 @@ class BatchTracer(Tracer):
         )
 
     def peek(self) -> np.ndarray | None:
-        """The first lane stands for all."""
-        lanes = peek(self.lanes)
-        return None if lanes is None or len(lanes) == 0 else np.asarray(lanes[0])
+        """The first member stands for all."""
+        stacked = peek(self.stacked)
+        return None if stacked is None or len(stacked) == 0 else np.asarray(stacked[0])
 
 
 class BatchLevel(Level):
@@ -47,8 +47,9 @@ class BatchLevel(Level):
         return BatchTracer(self, value) if batched else value
 
     def split(self, values: Sequence[Value]) -> tuple[list[Value], list[bool]]:
+        """The values with their batch axes exposed, and which of them have one."""
         flags = [type(value) is BatchTracer and value.level is self for value in values]
-        return [v.lanes if flag else v for v, flag in zip(values, flags, strict=True)], flags
+        return [v.stacked if flag else v for v, flag in zip(values, flags, strict=True)], flags
 
     def process(self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
         result = primitive.batch(primitive, *self.split(values), **params)
@@ -61,7 +62,7 @@ class BatchLevel(Level):
 def batch_values(
     function: ValueFunction, values: Sequence[Value], batched: Sequence[bool]
 ) -> tuple[list[Value], list[bool]]:
-    """Run `function` on every lane. Gives its results, and which of them have the batch axis."""
+    """Run `function` on every member. Gives its results, and which of them have the batch axis."""
     with BatchLevel() as level:
         return level.split(
             function(*[level.pair(*pair) for pair in zip(values, batched, strict=True)])
@@ -77,10 +78,11 @@ def batch_all(
 
 
 def repeated(value: Value, size: int) -> Value:
+    """`value` with a new batch axis of length `size`."""
     return P.broadcast(value, (size, *value.shape), (0,))
 
 
-def widened(
+def with_batch_where(
     values: Sequence[Value], batched: Sequence[bool], wanted: Sequence[bool], size: int
 ) -> list[Value]:
     """`values`, with the batch axis added to those that are `wanted` with one and lack it."""

@@ -1,4 +1,7 @@
-"""Between the trees that users pass and the flat lists of values that transformations work on."""
+"""Converts between the trees that users pass and the flat lists that transformations work on.
+
+`extract_values` gives a tree's values and its `Layout`, and `Layout.rebuild` makes a tree again.
+"""
 
 from __future__ import annotations
 
@@ -53,7 +56,7 @@ class Kind(Enum):
 
 
 class Static(NamedTuple):
-    """A leaf that goes around a transformation as it is."""
+    """A leaf that is no value, such as a string. It is put back into the tree as it is."""
 
     leaf: Any
 
@@ -67,7 +70,7 @@ class Layout:
     types: tuple[ArrayType, ...]  # one for each value
     # Where each value is, and so where its derivative belongs. Empty if that does not matter.
     devices: tuple[DeviceLevel | None, ...] = field(default=(), compare=False)
-    # Those of each value that was not in C order. Empty if that does not matter.
+    # Each value's strides, or None for C order. Empty if that does not matter.
     strides: tuple[Shape | None, ...] = field(default=(), compare=False)
 
     @property
@@ -75,7 +78,7 @@ class Layout:
         return [slot for slot in self.slots if isinstance(slot, Kind)]
 
     def rebuild(self, values: Iterable[Value], strides: Iterable[Shape | None] = ()) -> Any:
-        """The tree, with new arrays that share no memory. They are in C order unless told."""
+        """The tree, with new arrays that share no memory. They are in C order by default."""
         rest, steps = iter(values), iter(strides)
         return self.structure.unflatten(
             [
@@ -93,6 +96,7 @@ class Layout:
         return self.rebuild(values, self.strides)
 
     def rebuild_derivatives(self, values: Iterable[Value | None]) -> Any:
+        """The tree of these derivatives, each on its value's device. None becomes zeros."""
         pairs = zip(values, self.types, strict=True)
         dense = [P.instantiate(value, like) for value, like in pairs]
         return self.strong().rebuild(
@@ -132,6 +136,7 @@ class Layout:
         return [self.fit(position, leaf, what) for position, leaf in enumerate(leaves)]
 
     def fit(self, position: int, leaf: Any, what: str) -> Value | None:
+        """One leaf of a tangent or cotangent, checked against the value at `position` and cast."""
         like = self.types[position]
         if not is_differentiable(like.dtype):
             return None
@@ -179,6 +184,7 @@ def extract_values(
 def extract_picked(
     leaves: Sequence[Any], structure: trees.Structure, what: str, picked: Sequence[bool]
 ) -> tuple[list[Value], Layout]:
+    """`extract_values` for a tree that is already flat, with a flag for each leaf."""
     pairs = list(zip(leaves, picked, strict=True))
     values = [value_of(leaf, what) for leaf, flag in pairs if flag]
     slots = tuple([Kind.of(leaf) if flag else Static(leaf) for leaf, flag in pairs])

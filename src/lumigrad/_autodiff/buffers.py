@@ -22,7 +22,8 @@ def is_writeable(array: Any) -> bool:
 
 
 def footprints_of(arrays: Sequence[Any]) -> list[np.ndarray]:
-    """Plain arrays that overlap exactly as these do. A traced array's is never read."""
+    """For each array, its footprint: a plain array that overlaps the other footprints exactly as
+    the arrays overlap. A plain array is its own, and a traced array's holds no data."""
     ends: dict[Any, int] = {}
     for view in [array.view for array in arrays if isinstance(array, TracedArray)]:
         reach = sum(

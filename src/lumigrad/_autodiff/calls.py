@@ -64,6 +64,7 @@ class FlatFunction:
         return outputs + extras
 
     def split(self, outputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        """The items that belong to the result, and those that belong to the aux."""
         count = len(self.result.types)
         return list(outputs[:count]), list(outputs[count:])
 

@@ -10,8 +10,8 @@ from .._primitives.accumulation import accumulator
 
 
 class Cotangent:
-    """Sparse parts are kept as a list and made dense once. Padding each to the full shape would
-    make a loop over elements, or over the entries of a flat vector, quadratic."""
+    """A sum of cotangents. Sparse terms are kept as a list and made dense once. Padding each to the
+    full shape would make a loop over elements, or over the entries of a flat vector, quadratic."""
 
     __slots__ = ("_dense", "_indexed", "_like", "_regions")
 
@@ -70,7 +70,8 @@ class Cotangent:
 
 def _scattered(total: Value, value: Value, indices: Sequence[Value]) -> Value:
     count, slots = math.prod(indices[0].shape), math.prod(total.shape[: len(indices)])
-    # How many terms a slot gets is not known yet. Allow for one that gets a 256th of them all.
+    # How many terms land on one element depends on the indices. Assume an even share, but at least
+    # a 256th of all terms.
     dtype = accumulator(total.dtype, count // min(max(slots, 1), 256))
     return P.cast(
         P.scatter("add", P.cast(total, dtype), P.cast(value, dtype), indices), total.dtype

@@ -11,20 +11,20 @@ operation on it adds `f'' / 2` times the tangent of `s`, at the root's zeros onl
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from .. import _primitives as P
-from .._core import Primitive, Value, active, full
-
-if TYPE_CHECKING:
-    from .forward import JVPLevel, JVPTracer
-    from .squares import Params
+from .._core import Primitive, PrimitiveParams, Value, active, full
+from .chain_rule import ChainRuleLevel, JVPTracer
+from .forms import Expansion
+from .linear_builder import will_transpose
 
 # Each step costs a second derivative, so an expansion ends after this many operations.
-_LONGEST_HISTORY = 12
+_GREATEST_AGE = 12
+# The functions whose slope is infinite, or jumps, where something under a root is zero.
 ROOTS = {P.absolute, P.sqrt, P.arcsin, P.arccos, P.arccosh}
+# An expansion passes through the primitives below. Any other one ends it.
 _MOVING = {P.reshape_p, P.transpose_p, P.broadcast_p, P.slice_p, P.gather_p, P.assemble_p}
 _SCALING = {P.multiply, P.divide, P.negative}
 _LINEAR = {P.add, P.subtract, P.negative, P.select_p, P.minimum, P.maximum}
@@ -35,38 +35,25 @@ _NONLINEAR = {
 }
 
 
-class Expansion(NamedTuple):
-    # The value's derivative by the root where that is zero, and zero elsewhere.
-    slope: Value
-    # The tangent of what is under the root.
-    change: Value
-    # Expansions with the same source are in the same root, element by element.
-    source: tuple[Primitive, object]
-    # Whether the value is a multiple of the root, and so is zero with it.
-    vanishes: bool = True
-    age: int = 0
-
-    def shares_root(self, other: Expansion | None) -> bool:
-        return other is not None and all(
-            ours is theirs for ours, theirs in zip(self.source, other.source, strict=True)
-        )
-
-
 def extend(
-    level: JVPLevel, primitive: Primitive, values: Sequence[Value], params: Params, result: Value
+    level: ChainRuleLevel,
+    primitive: Primitive,
+    values: Sequence[Value],
+    params: PrimitiveParams,
+    result: Value,
 ) -> None:
     """Give `result`, fresh from the primitive's own rule, its missing term and its expansion."""
     if not level.owns(result) or result.dtype.kind != "f":
         return
     known = [value.expansion if level.owns(value) else None for value in values]
     first = next(filter(None, known), None)
-    if first is not None and first.age < _LONGEST_HISTORY:
+    if first is not None and first.age < _GREATEST_AGE:
         if primitive in _MOVING or primitive is P.cast_p:
             result.expansion = _moved(primitive, level.split(values)[0], params, known)
         elif primitive in _LINEAR or primitive in _NONLINEAR:
             _extend_elementwise(level, primitive, values, params, result, first)
     if result.expansion is None and primitive in ROOTS and values[0].dtype.kind == "f":
-        result.expansion = _started(level, primitive, values[0])
+        result.expansion = _new_expansion(level, primitive, values[0])
 
 
 def of_even_function(root: JVPTracer, result: Value) -> Expansion | None:
@@ -77,9 +64,8 @@ def of_even_function(root: JVPTracer, result: Value) -> Expansion | None:
     return expansion._replace(slope=full(root.shape, 0, root.dtype), age=expansion.age + 1)
 
 
-def _started(level: JVPLevel, root: Primitive, x: JVPTracer) -> Expansion | None:
-    from .reverse import will_transpose  # reverse mode is built on this module's caller
-
+def _new_expansion(level: ChainRuleLevel, root: Primitive, x: JVPTracer) -> Expansion | None:
+    """The expansion of `root(x)` itself, or None if no correction can be needed."""
     if root is P.absolute:
         if sum(isinstance(other, type(level)) for other in active.levels) < 2:
             return None  # the term is zero in a first derivative
@@ -96,8 +82,11 @@ def _started(level: JVPLevel, root: Primitive, x: JVPTracer) -> Expansion | None
     return Expansion(P.cast(at_zero, x.dtype), change, (root, x), vanishes=at_origin)
 
 
-def _pushed(
-    primitive: Primitive, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
+def _tangent_of(
+    primitive: Primitive,
+    primals: Sequence[Value],
+    tangents: Sequence[Value | None],
+    params: PrimitiveParams,
 ) -> Value:
     return primitive.jvp(primitive, [*primals], [*tangents], **params)[1]
 
@@ -105,27 +94,27 @@ def _pushed(
 def _moved(
     primitive: Primitive,
     primals: Sequence[Value],
-    params: Params,
+    params: PrimitiveParams,
     known: Sequence[Expansion | None],
 ) -> Expansion:
+    """The expansion of a result that only rearranges or casts its operands' elements."""
     present = list(filter(None, known))
-    slope = _pushed(primitive, primals, [part and part.slope for part in known], params)
-    change = _pushed(primitive, primals, [part and part.change for part in known], params)
+    slope = _tangent_of(primitive, primals, [part and part.slope for part in known], params)
+    change = _tangent_of(primitive, primals, [part and part.change for part in known], params)
     vanishes = all(part.vanishes for part in present)
     age = max(part.age for part in present) + 1
     return Expansion(slope, change, (primitive, change), vanishes, age)
 
 
 def _extend_elementwise(
-    level: JVPLevel,
+    level: ChainRuleLevel,
     primitive: Primitive,
     values: Sequence[Value],
-    params: Params,
+    params: PrimitiveParams,
     result: JVPTracer,
     first: Expansion,
 ) -> None:
-    from .forward import jvp_values  # which calls this module
-
+    """`extend` for an elementwise primitive. `first` is the first expansion among its operands."""
     known = [
         value.expansion if level.owns(value) and first.shares_root(value.expansion) else None
         for value in values
@@ -140,10 +129,10 @@ def _extend_elementwise(
     present = list(filter(None, known))
     scales = primitive in _SCALING and len(present) == 1 and (primitive is not P.divide or known[0])
     if scales or primitive in _LINEAR:
-        slope = _pushed(primitive, primals, slopes, params)
+        slope = _tangent_of(primitive, primals, slopes, params)
     else:
-        (slope,), (curvature,) = jvp_values(
-            lambda *at: [_pushed(primitive, at, slopes, params)], primals, slopes
+        (slope,), (curvature,) = level.run(
+            lambda *at: [_tangent_of(primitive, at, slopes, params)], primals, slopes
         )
         matters = P.bitwise_and(P.not_equal(curvature, 0), P.is_finite(curvature))
         term = P.multiply(first.change, P.select(matters, P.multiply(curvature, 0.5), 0))

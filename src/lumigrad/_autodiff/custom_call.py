@@ -1,7 +1,8 @@
 """The primitives behind custom derivative rules, on values.
 
-"custom_call" is a function with its rules. It lasts as a node only in a control-flow body, which
-may be differentiated later. "custom_tangent" stands for its derivative in a linear graph.
+"custom_call" is a function with its rules. It is recorded as a node only in a control-flow body,
+which may be differentiated later; elsewhere the function just runs. "custom_tangent" stands for its
+derivative in a linear graph, and transposing that calls the user's backward rule.
 """
 
 from __future__ import annotations
@@ -16,16 +17,18 @@ from .._core import (
     Linear,
     Primitive,
     Value,
+    ValueFunction,
     is_differentiable,
     trace,
     type_of,
 )
 from .._primitives.rules import batch_size
-from .batching import batch_all, batch_values, widened
+from .batching import batch_all, batch_values, with_batch_where
+from .closures import closure_error
 from .cotangents import conjugated, densified
-from .forward import NoForwardMode, ValueFunction, closure_error
+from .forward import NoForwardMode
+from .linear_builder import will_transpose
 from .lists import cut, pick, place, present
-from .reverse import will_transpose
 
 Tangents = list[Value | None]
 # From the residuals and each output's cotangent to each operand's, which may be None or sparse.
@@ -87,7 +90,7 @@ def _jvp(
             _no_forward_mode(name=rules.name)
         return rules.jvp(primals, tangents)
     outputs, residuals, backward = rules.vjp(primals)
-    slopes = custom_tangent_p.bind(
+    out_tangents = custom_tangent_p.bind(
         *residuals,
         *pick(tangents, present(tangents)),
         backward=backward,
@@ -95,7 +98,9 @@ def _jvp(
         types=tuple(map(type_of, outputs)),
         name=rules.name,
     )
-    return outputs, [slope if is_differentiable(slope.dtype) else None for slope in slopes]
+    return outputs, [
+        tangent if is_differentiable(tangent.dtype) else None for tangent in out_tangents
+    ]
 
 
 def _batch(
@@ -107,30 +112,30 @@ def _batch(
         given = present(tangents)
         live: list[bool] = []
 
-        def one_lane(*lanes: Value) -> list[Value]:
+        def one_member(*inputs: Value) -> list[Value]:
             assert rules.jvp is not None
-            operands, seeds = cut(lanes, len(primals))
-            outputs, slopes = rules.jvp(operands, place(seeds, given))
-            live.extend(present(slopes))
-            return [*outputs, *pick(slopes, live)]
+            operands, seeds = cut(inputs, len(primals))
+            outputs, out_tangents = rules.jvp(operands, place(seeds, given))
+            live.extend(present(out_tangents))
+            return [*outputs, *pick(out_tangents, live)]
 
         inputs = [*primals, *pick(tangents, given)]
-        results = batch_all(one_lane, inputs, [*flags, *pick(flags, given)], size)
-        outputs, slopes = cut(results, len(live))
-        return outputs, place(slopes, live)
+        results = batch_all(one_member, inputs, [*flags, *pick(flags, given)], size)
+        outputs, out_tangents = cut(results, len(live))
+        return outputs, place(out_tangents, live)
 
     def vjp(primals: list[Value]) -> tuple[list[Value], list[Value], Backward]:
         found: list[Any] = []
 
-        def one_lane(*lanes: Value) -> list[Value]:
+        def one_member(*inputs: Value) -> list[Value]:
             assert rules.vjp is not None
-            outputs, residuals, backward = rules.vjp(list(lanes))
-            found.extend([len(outputs), backward, list(map(type_of, lanes))])
+            outputs, residuals, backward = rules.vjp(list(inputs))
+            found.extend([len(outputs), backward, list(map(type_of, inputs))])
             return [*outputs, *residuals]
 
-        results, has_axis = batch_values(one_lane, primals, flags)
+        results, has_axis = batch_values(one_member, primals, flags)
         count, backward, types = found
-        outputs = widened(results[:count], has_axis[:count], [True] * count, size)
+        outputs = with_batch_where(results[:count], has_axis[:count], [True] * count, size)
         return outputs, results[count:], _batched(backward, has_axis[count:], types, flags, size)
 
     batched_rules = CustomRules(rules.name, jvp if rules.jvp else None, vjp if rules.vjp else None)
@@ -138,7 +143,7 @@ def _batch(
         batched_rules = CustomRules(rules.name, _refuse_closure, None)
     outputs = custom_call_p.bind(
         *values,
-        function=lambda *lanes: batch_all(function, lanes, batched, size),
+        function=lambda *inputs: batch_all(function, inputs, batched, size),
         rules=batched_rules,
         closed=closed,
     )
@@ -146,16 +151,16 @@ def _batch(
 
 
 def _batched(backward: Backward, kept: Any, types: Any, flags: Any, size: int) -> Backward:
-    def one_lane(*lanes: Value) -> list[Value]:
-        return list(map(densified, backward(*cut(lanes, len(kept))), types))
+    def one_member(*inputs: Value) -> list[Value]:
+        return list(map(densified, backward(*cut(inputs, len(kept))), types))
 
-    def all_lanes(residuals: list[Value], cotangents: list[Value]) -> list[Value]:
+    def all_members(residuals: list[Value], cotangents: list[Value]) -> list[Value]:
         results = batch_all(
-            one_lane, [*residuals, *cotangents], [*kept, *[True] * len(cotangents)], size
+            one_member, [*residuals, *cotangents], [*kept, *[True] * len(cotangents)], size
         )
         return [x if flag else P.reduce_sum(x, [0]) for x, flag in zip(results, flags, strict=True)]
 
-    return all_lanes
+    return all_members
 
 
 custom_call_p = Primitive(

@@ -1,4 +1,4 @@
-"""One call of a function with custom rules: the user's rules on trees as rules on values."""
+"""One call of a function with custom rules. It turns the rules on trees into rules on values."""
 
 from __future__ import annotations
 
@@ -17,17 +17,22 @@ from .one_element import OneElement
 
 
 class Invocation:
-    """`moving` says which arguments the rules differentiate."""
+    """`differentiated` says which arguments the rules differentiate."""
 
     def __init__(
         self,
         function: Function,
         rules: dict[str, Function],
         args: tuple[Any, ...],
-        moving: list[bool],
+        differentiated: list[bool],
         name: str,
     ) -> None:
-        self.function, self.rules, self.moving, self.name = function, rules, moving, name
+        self.function, self.rules, self.differentiated, self.name = (
+            function,
+            rules,
+            differentiated,
+            name,
+        )
         self._args = args
         self.operands, self.arguments = extract_values(args, name, is_array)
         self.result: Layout | None = None  # from the first function or rule that gives it
@@ -73,23 +78,23 @@ class Invocation:
     def jvp(self, primals: list[Value], tangents: Tangents) -> tuple[list[Value], Tangents]:
         args = self.arguments.rebuild_arguments(primals)
         rest = map(P.instantiate, tangents, primals)
-        slopes = self.arguments.structure.unflatten(
+        arg_tangents = self.arguments.structure.unflatten(
             [
                 slot.wrap(next(rest)) if isinstance(slot, Kind) else _zero(slot)
                 for slot in self.arguments.slots
             ]
         )
-        result, slope = as_pair(
+        result, tangent = as_pair(
             self.rules["jvp"](
-                *pick(args, negated(self.moving)),
-                tuple(pick(args, self.moving)),
-                tuple(pick(slopes, self.moving)),
+                *pick(args, negated(self.differentiated)),
+                tuple(pick(args, self.differentiated)),
+                tuple(pick(arg_tangents, self.differentiated)),
             ),
             f"{self.name}: the rule must return (result, tangent)",
         )
         outputs = self.accept(result)
         assert self.result is not None
-        return outputs, self.result.match(slope, f"{self.name}: the rule's tangent")
+        return outputs, self.result.match(tangent, f"{self.name}: the rule's tangent")
 
     def forward(self, primals: Sequence[Value]) -> tuple[list[Value], Any]:
         """The outputs, and the arguments that `bwd` takes before the cotangent."""
@@ -99,8 +104,8 @@ class Invocation:
         )
         leading = (
             []
-            if all(self.moving)
-            else pick(self.arguments.rebuild_arguments(primals), negated(self.moving))
+            if all(self.differentiated)
+            else pick(self.arguments.rebuild_arguments(primals), negated(self.differentiated))
         )
         return self.accept(result), (*leading, residuals)
 
@@ -112,18 +117,20 @@ class Invocation:
     def backward(self, kept: Any, seeds: Sequence[Value]) -> list[Any]:
         assert self.result is not None
         returned = self.rules["bwd"](*kept, self.result.strong().rebuild(seeds))
-        if not isinstance(returned, tuple | list) or len(returned) != sum(self.moving):
+        if not isinstance(returned, tuple | list) or len(returned) != sum(self.differentiated):
             many = isinstance(returned, tuple | list)
             raise ArgumentTypeError(
                 f"{self.name}: bwd must return a tuple with a cotangent or None for each of its "
-                f"{sum(self.moving)} arguments, got {len(returned) if many else 'one bare value'}. "
+                f"{sum(self.differentiated)} arguments, got {len(returned) if many else 'one bare value'}. "
                 "For one argument, write `return (dx,)`."
             )
         given = iter(returned)
         leaves = [
             leaf
-            for structure, moves in zip(self.arguments.structure.children, self.moving, strict=True)
-            for leaf in self._cotangent_leaves(structure, next(given) if moves else None)
+            for structure, wanted in zip(
+                self.arguments.structure.children, self.differentiated, strict=True
+            )
+            for leaf in self._cotangent_leaves(structure, next(given) if wanted else None)
         ]
         numeric = pick(leaves, [isinstance(slot, Kind) for slot in self.arguments.slots])
         return [self._cotangent(position, leaf) for position, leaf in enumerate(numeric)]

@@ -116,20 +116,22 @@ class OpaqueInvocation(Invocation):
     def _dense_jvp(
         self, primals: list[Value], tangents: Tangents
     ) -> tuple[list[Value], list[Value]]:
-        outputs, slopes = super().jvp(primals, tangents)
-        return outputs, list(map(P.instantiate, slopes, outputs))
+        outputs, out_tangents = super().jvp(primals, tangents)
+        return outputs, list(map(P.instantiate, out_tangents, outputs))
 
     def jvp(self, primals: list[Value], tangents: Tangents) -> tuple[list[Value], Tangents]:
         given = present(tangents)
 
         def both(*arrays: Value) -> list[Value]:
             operands, seeds = cut(arrays, len(primals))
-            outputs, slopes = self._dense_jvp(operands, place(seeds, given))
-            return [*outputs, *slopes]
+            outputs, out_tangents = self._dense_jvp(operands, place(seeds, given))
+            return [*outputs, *out_tangents]
 
         results = self._call(both, [*primals, *pick(tangents, given)], lambda r: r.types * 2)
-        outputs, slopes = cut(results, len(results) // 2)
-        return outputs, [slope if is_differentiable(slope.dtype) else None for slope in slopes]
+        outputs, out_tangents = cut(results, len(results) // 2)
+        return outputs, [
+            tangent if is_differentiable(tangent.dtype) else None for tangent in out_tangents
+        ]
 
     def _pullback(
         self, transposed: Callable[[list[Value], list[Value]], Sequence[Any]]
@@ -153,8 +155,8 @@ class OpaqueInvocation(Invocation):
                         unit = np.zeros_like(result)
                         unit[index] = direction
                         tangents = [unit if i == position else None for i in range(len(operands))]
-                        slopes = self._dense_jvp(operands, tangents)[1]
-                        result[index] += direction * sum(map(np.vdot, slopes, seeds)).real
+                        out_tangents = self._dense_jvp(operands, tangents)[1]
+                        result[index] += direction * sum(map(np.vdot, out_tangents, seeds)).real
             return results
 
         return self.evaluate(*primals), primals, self._pullback(transposed)
@@ -163,7 +165,7 @@ class OpaqueInvocation(Invocation):
         # Residuals may be any Python objects, so they stay here, filed under their operands.
         def forward(*operands: Value) -> list[Value]:
             outputs, kept = self.forward(operands)
-            self._residuals[_digest(operands)] = _private(kept)
+            self._residuals[_digest(operands)] = _with_copies(kept)
             if len(self._residuals) > _KEPT_RESIDUALS:
                 del self._residuals[next(iter(self._residuals))]
             return outputs
@@ -179,7 +181,7 @@ class OpaqueInvocation(Invocation):
         return self._call(forward, primals, lambda r: r.types), primals, self._pullback(transposed)
 
 
-def _private(tree: Any) -> Any:
+def _with_copies(tree: Any) -> Any:
     """`tree` with copies of its arrays: code outside may reuse a buffer on its next call."""
     values, layout = extract_values(
         tree, "the residuals", lambda leaf: type(leaf) is np.ndarray and is_array(leaf)

@@ -13,8 +13,13 @@ def elements_read(
     outputs: Collection[Variable],
     operands_of: Callable[[Sequence[Variable]], list[Value]],
 ) -> dict[Node, Value]:
-    """For each `undefined_if_read` among the linear `nodes`, the elements of its first result that
-    reach the `outputs`. Ones go back through nodes that keep elements apart; others read all."""
+    """For each `undefined_if_read` among the linear `nodes`, a mask of the elements of its first
+    result that reach the `outputs`.
+
+    This is a backward pass with counts in place of cotangents. A node that moves elements or keeps
+    their positions passes the counts on to the elements that it read. Any other node reads all of
+    its operands.
+    """
     if not any(node.primitive is undefined_if_read_p for node in nodes):
         return {}
     followed: set[Variable] = set()

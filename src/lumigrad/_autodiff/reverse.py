@@ -8,37 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _primitives as P
-from .._core import Graph, GraphBuilder, GraphTracer, Linear, Node, Value, Variable, is_tracing
+from .._core import (
+    Graph,
+    Linear,
+    Node,
+    Value,
+    ValueFunction,
+    Variable,
+    is_tracing,
+)
 from .._core.errors import TraceError
-from .batching import BatchTracer
 from .cotangents import Cotangent, conjugated
-from .forward import JVPTracer, ValueFunction, jvp_values
+from .forward import jvp_values
+from .linear_builder import LinearBuilder
+from .linear_builder import will_transpose as will_transpose
 from .reads import elements_read
 from .sparse_parts import SparseParts, through_view
-
-
-class LinearBuilder(GraphBuilder):
-    """Records what happens to tangents, while primals are computed as usual."""
-
-    # Large constants here are activations, which are not worth comparing.
-    shared_constant_size = 64
-
-    def concrete(self, tracer: GraphTracer, use: str) -> np.ndarray:
-        raise TraceError(
-            f"{use}: a derivative rule asked for the value of a tangent. A rule must be linear "
-            "in its tangents, and may branch only on primal values."
-        )
-
-
-def will_transpose(tangents: Sequence[Value | None]) -> bool:
-    """Whether these tangents belong to reverse mode. A JVP rule must then keep the work on them
-    apart from the work on primals."""
-    for tangent in tangents:
-        while isinstance(tangent, BatchTracer | JVPTracer):
-            tangent = tangent.lanes if isinstance(tangent, BatchTracer) else tangent.primal
-        if isinstance(tangent, GraphTracer) and isinstance(tangent.level, LinearBuilder):
-            return True
-    return False
 
 
 class Linearization(NamedTuple):
@@ -77,10 +62,13 @@ def transpose_graph(
     totals: Sequence[Value | None] | None = None,
     sparse: SparseParts | None = None,
 ) -> list[Value | None]:
-    """The cotangents of the inputs given as `Linear`, each added to its entry of `totals`. They
-    lack the parts that `sparse` takes."""
+    """Run a linear graph backward, from the `cotangents` of its outputs to those of its inputs.
+
+    `operands` has a `Linear` for each input whose cotangent is wanted, and the value of every
+    other. Each result is added to its entry of `totals`, and lacks the parts that `sparse` takes.
+    """
     known: dict[Variable, Any] = dict(zip(graph.inputs, operands, strict=True))
-    gathered: dict[Variable, Cotangent] = {}
+    sums: dict[Variable, Cotangent] = {}
 
     def read(variables: Sequence[Variable]) -> list[Any]:
         return [known.get(variable, variable.constant) for variable in variables]
@@ -88,12 +76,12 @@ def transpose_graph(
     def give(variables: Sequence[Variable], parts: Sequence[Any]) -> None:
         for variable, part in zip(variables, parts, strict=True):
             if part is not None and type(known.get(variable)) is Linear:
-                if variable not in gathered:
-                    gathered[variable] = Cotangent(variable)
-                gathered[variable].add(part)
+                if variable not in sums:
+                    sums[variable] = Cotangent(variable)
+                sums[variable].add(part)
 
     def take(variables: Sequence[Variable]) -> list[Value | None]:
-        return [gathered.pop(v).dense() if v in gathered else None for v in variables]
+        return [sums.pop(v).dense() if v in sums else None for v in variables]
 
     with np.errstate(all="ignore"):
         linear_nodes = []
@@ -109,10 +97,10 @@ def transpose_graph(
         if totals is not None:
             give(graph.inputs, totals)
         give(graph.outputs, cotangents)
-        masks = elements_read(linear_nodes, gathered.keys(), read)
+        masks = elements_read(linear_nodes, sums.keys(), read)
         for node in reversed(linear_nodes):
-            if sparse is not None and node.primitive.view and node.outputs[0] in gathered:
-                give(node.inputs, [through_view(node, gathered[node.outputs[0]]) or None])
+            if sparse is not None and node.primitive.view and node.outputs[0] in sums:
+                give(node.inputs, [through_view(node, sums[node.outputs[0]]) or None])
             incoming = take(node.outputs)
             if all(cotangent is None for cotangent in incoming):
                 continue
@@ -126,13 +114,13 @@ def transpose_graph(
             params = {"read": masks[node]} if node in masks else node.params
             give(node.inputs, primitive.transpose(cotangent, *read(node.inputs), **params))
         if sparse is not None:
-            sparse.take([gathered.get(variable) for variable in graph.inputs])
+            sparse.take([sums.get(variable) for variable in graph.inputs])
         return take(graph.inputs)
 
 
 def _with_transposes_in_products(nodes: list[Node]) -> list[Node]:
-    """Let each product read what its operand is a transpose of. NumPy then writes the gradient of
-    `x @ w.T` in w's order, where reordering it would take longer than computing it."""
+    """Fold each transposed operand of a product into the product's labels. NumPy then writes the
+    gradient of `x @ w.T` in w's order, where reordering it would take longer than computing it."""
     transposes = {node.outputs[0]: node for node in nodes if node.primitive is P.transpose_p}
     result = []
     for node in nodes:

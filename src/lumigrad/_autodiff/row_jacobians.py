@@ -22,19 +22,20 @@ from .reverse import Linearization, transpose_graph
 _FEWEST_PASSES = 16  # below this, a pass for each element costs little
 
 
-class _Rows(NamedTuple):
+class _RowStructure(NamedTuple):
     """How a variable is computed, row by row along its `axis`."""
 
     axis: int
-    nodes: list[Node]  # that keep the rows apart
-    spreads: list[tuple[Node, int]]  # that spread a shared value, each with its result's row axis
+    nodes: list[Node]  # those that keep the rows apart
+    # The nodes that spread a shared value over the rows, each with its result's row axis.
+    spreads: list[tuple[Node, int]]
 
 
 def jacobian_by_rows(
     linear: Linearization, outputs: Sequence[ArrayType], passes: int
 ) -> list[list[Value]] | None:
-    """For each of the leading `outputs` a block for each input. None unless that takes far less
-    work than so many whole `passes`."""
+    """The Jacobian, as a block for each input for each of the leading `outputs`. None unless this
+    way takes far less work than the usual one, which needs `passes` passes over the whole graph."""
     if passes < _FEWEST_PASSES:
         return None
     graph = _LinearGraph(linear)
@@ -50,15 +51,17 @@ def jacobian_by_rows(
 
 
 def _work(nodes: Sequence[Node]) -> int:
-    return sum(math.prod(variable.shape) for node in nodes for variable in node.outputs)
+    return sum(variable.size for node in nodes for variable in node.outputs)
 
 
 class _LinearGraph:
+    """A linear graph with its residuals, from which the Jacobian's blocks are computed."""
+
     def __init__(self, linear: Linearization) -> None:
         count = len(linear.residuals)
         self.nodes, self.inputs = linear.graph.nodes, linear.graph.inputs[count:]
         self.known = dict(zip(linear.graph.inputs, linear.residuals, strict=False))
-        self.producers = {variable: node for node in self.nodes for variable in node.outputs}
+        self.producers = linear.graph.producers()
 
     def work(self, variable: Variable) -> int:
         """What `blocks` costs, in elements computed."""
@@ -88,7 +91,7 @@ class _LinearGraph:
                 P.assemble((size, *x.shape), [(run, *P.whole(x.shape)) for run in runs], column)
                 for x, column in zip(self.inputs, zip(*parts, strict=True), strict=True)
             ]
-        return self.blocks(sources[0], *self._pulled([node], sources, [variable], [weights]))
+        return self.blocks(sources[0], *self._pull_back([node], sources, [variable], [weights]))
 
     def _is_linear(self, variable: Variable) -> bool:
         return variable.constant is None and variable not in self.known
@@ -107,11 +110,11 @@ class _LinearGraph:
         keeps_order = node.primitive is P.reshape_p or node.primitive.elementwise
         return linear if keeps_order and len(linear) == 1 else None
 
-    def _rows(self, result: Variable) -> _Rows | None:
+    def _rows(self, result: Variable) -> _RowStructure | None:
         """None unless the rows along the result's longest axis are independent."""
         if max(result.shape, default=0) < 2:
             return None
-        rows = _Rows(int(np.argmax(result.shape)), [], [])
+        rows = _RowStructure(int(np.argmax(result.shape)), [], [])
         axes, shared = {result: rows.axis}, []
         for node in reversed(self._leading_to([result])):
             if axes.keys().isdisjoint(node.outputs):
@@ -154,7 +157,9 @@ class _LinearGraph:
         def one_pass(chosen: Value) -> list[Value]:
             if rows is None:
                 seed = P.select(chosen, weights, 0)
-                return self._pulled(self._leading_to([variable]), self.inputs, [variable], [seed])
+                return self._pull_back(
+                    self._leading_to([variable]), self.inputs, [variable], [seed]
+                )
             seed = P.select(P.broadcast(chosen, shape, [rows.axis]), weights, 0)
             return self._for_each_row(variable, rows, seed)
 
@@ -168,10 +173,10 @@ class _LinearGraph:
             blocks.append(P.reshape(stack, (math.prod(shape), *x.shape)))
         return blocks
 
-    def _for_each_row(self, variable: Variable, rows: _Rows, seed: Value) -> list[Value]:
+    def _for_each_row(self, variable: Variable, rows: _RowStructure, seed: Value) -> list[Value]:
         """The inputs' cotangents from each row of the seed, stacked."""
         spread = [node.outputs[0] for node, _ in rows.spreads]
-        cotangents = self._pulled(rows.nodes, spread, [variable], [seed])
+        cotangents = self._pull_back(rows.nodes, spread, [variable], [seed])
         shared, stacks = [], []
         for (node, axis), cotangent in zip(rows.spreads, cotangents, strict=True):
             side = int(not self._is_linear(node.inputs[0]))
@@ -186,7 +191,7 @@ class _LinearGraph:
                 stacks.append(P.contract(cotangent, value, labels.result, labels[1 - side], kept))
         nodes = self._leading_to(shared)
         return batch_all(
-            lambda *seeds: self._pulled(nodes, self.inputs, shared, seeds),
+            lambda *seeds: self._pull_back(nodes, self.inputs, shared, seeds),
             stacks,
             [True] * len(stacks),
             variable.shape[rows.axis],
@@ -200,7 +205,7 @@ class _LinearGraph:
                 needed.update(node.inputs)
         return nodes[::-1]
 
-    def _pulled(
+    def _pull_back(
         self,
         nodes: Sequence[Node],
         inputs: Sequence[Variable],

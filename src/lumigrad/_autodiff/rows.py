@@ -1,9 +1,9 @@
-"""Which rows of an input each element of a tangent depends on.
+"""Finds which rows of an input each element of a tangent depends on.
 
-This follows the structure of the program while it is traced, and adds nothing to it. A value's
-`Span` is two arrays of marks: for each element, one more than the last row that reaches it, and
-the same for the first row, counted from the end. Zero means no row. Dependencies then combine by
-taking the maximum, and broadcast axes keep the arrays small.
+It follows the program while that is traced, and adds nothing to it. A value's `Span` is two arrays
+of marks (see `_primitives/dependence.py`), which give each element the last and the first row that
+it depends on. The last is counted from the start and the first from the end, both from one, so that
+either combines by taking the maximum. Zero means no row.
 """
 
 from __future__ import annotations
@@ -123,6 +123,7 @@ def _follow(
 
 
 def marks_through(graph: Graph, marks: Sequence[Marks]) -> list[Marks]:
+    """The marks of a graph's outputs, from those of its inputs."""
     known = dict(zip(graph.inputs, marks, strict=True))
 
     def read(variables: Any) -> list[Marks]:

@@ -17,7 +17,8 @@ from .cotangents import Cotangent
 
 
 def through_view(view: Node, cotangent: Cotangent) -> list[P.IndexedCotangent]:
-    """Take the small parts from a view's cotangent, and give them as parts of its operand's."""
+    """Take the small indexed parts from the cotangent of a view's result, and give them with
+    indices into the view's operand."""
     shape, source = view.outputs[0].shape, view.inputs[0].shape
     if view.primitive not in (P.slice_p, P.transpose_p, P.reshape_p) or not source:
         return []
@@ -44,8 +45,8 @@ def through_view(view: Node, cotangent: Cotangent) -> list[P.IndexedCotangent]:
 
 
 class SparseParts:
-    """`wanted(position, size)` says whether to take a part of so many elements from the cotangent
-    of the body's input at that position."""
+    """Collects the indexed parts of a body's cotangents. `wanted(position, size)` says whether to
+    take a part of `size` elements from the cotangent of the input at `position`."""
 
     def __init__(self, wanted: Callable[[int, int], bool]) -> None:
         self._wanted = wanted

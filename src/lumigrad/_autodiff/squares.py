@@ -13,56 +13,30 @@ Forms change derivatives only, never values.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
 from .. import _primitives as P
-from .._core import Primitive, Tracer, Value, compact
+from .._core import Primitive, PrimitiveParams, Tracer, Value, compact
 from .._primitives.series import with_value
 from .._primitives.singular import norm_root_p, over_norm
 from . import curvature
-
-if TYPE_CHECKING:
-    from .forward import JVPLevel
-
-Params = dict[str, Any]
-Step = Callable[[Value], Value]
+from .chain_rule import ChainRuleLevel
+from .forms import Form, Root, Squares
+from .linear_builder import will_transpose
 
 # A form keeps the values that it came from alive, so it ends after this many operations.
-_LONGEST_HISTORY = 8
+_GREATEST_AGE = 8
 _REARRANGING = (P.reshape_p, P.transpose_p, P.broadcast_p, P.slice_p, P.gather_p, P.cast_p)
 
 
-class Squares(NamedTuple):
-    # The same sum over the squares of the tangents, which is zero only if every term stays put.
-    motion: Callable[[], Value] | None
-    age: int = 0
-
-
-class Root(NamedTuple):
-    # The values whose squares sum to the root's square, or if `squared`, that square itself.
-    parts: Callable[[], Sequence[Value]]
-    squared: bool
-    # Roots with the same source differ only in their `scalings`.
-    source: Sequence[object]
-    scalings: tuple[Step, ...] = ()
-    age: int = 0
-
-    def scaled(self, part: Value) -> Value:
-        return functools.reduce(lambda value, step: step(value), self.scalings, part)
-
-
-Form = Squares | Root
-
-
-def form_of(level: JVPLevel, value: Value) -> Form | None:
+def form_of(level: ChainRuleLevel, value: Value) -> Form | None:
     return value.form if level.owns(value) else None
 
 
-def process(
-    level: JVPLevel, primitive: Primitive, values: Sequence[Value], params: Params
+def differentiate(
+    level: ChainRuleLevel, primitive: Primitive, values: Sequence[Value], params: PrimitiveParams
 ) -> Value:
     """Differentiate a primitive that starts a form, or whose operands have one or an expansion."""
     forms = [form_of(level, value) for value in values]
@@ -76,30 +50,32 @@ def process(
         return _power_of_root(level, *values)
     if primitive is P.sqrt and isinstance(forms[0], Squares):
         primitive, params = norm_root_p, {"strict": True, "again": False}
-    if primitive is norm_root_p and params["again"] and _knows_motion(level, values[0]):
-        return _leaving_zero(level, values[0], bool(params["strict"]))
+    if primitive is norm_root_p and params["again"] and _knows_speed(level, values[0]):
+        return _norm_with_speed(level, values[0], bool(params["strict"]))
     result = level.differentiate(primitive, values, params)
     curvature.extend(level, primitive, values, params, result)
     if level.owns(result) and primitive in (P.select_p, P.minimum, P.maximum):
-        result.form = _chosen(level, primitive, values, forms, result)
+        result.form = _form_of_choice(level, primitive, values, forms, result)
     elif level.owns(result):
-        result.form = _new_form(primitive, values, params) or _carried(
+        result.form = _new_form(primitive, values, params) or _inherited_form(
             primitive, values, params, forms
         )
     return result
 
 
 def starts_form(primitive: Primitive, values: Sequence[Value]) -> bool:
+    """Whether this operation is a square or a root."""
     if primitive is P.multiply or primitive is P.contract_p:
         return values[0] is values[1]
     return primitive in _ROOTS or primitive in curvature.ROOTS
 
 
+# For each root, whether its operand is its square. Otherwise the operands' squares sum to that.
 _ROOTS = {P.absolute: False, P.hypot: False, P.sqrt: True, norm_root_p: True}
 
 
 def _smooth_equivalent(
-    primitive: Primitive, params: Params, forms: Sequence[Form | None]
+    primitive: Primitive, params: PrimitiveParams, forms: Sequence[Form | None]
 ) -> Value | None:
     """The result of an even function of a root, computed without the root."""
     first, last = forms[0], forms[-1]
@@ -137,7 +113,7 @@ def _may_be_two(exponent: Value) -> bool:
     return isinstance(exponent, Tracer) or bool(np.any(compact(np.asarray(exponent)) == 2))
 
 
-def _power_of_root(level: JVPLevel, root: Value, exponent: Value) -> Value:
+def _power_of_root(level: ChainRuleLevel, root: Value, exponent: Value) -> Value:
     """root ** exponent, with the square factored out where the exponent is two."""
     is_two = P.equal(exponent, 2)
     rest = P.select(is_two, P.subtract(exponent, 2), exponent)
@@ -147,8 +123,8 @@ def _power_of_root(level: JVPLevel, root: Value, exponent: Value) -> Value:
     return P.multiply(power, P.square(P.select(is_two, root, 1)))
 
 
-def _chosen(
-    level: JVPLevel,
+def _form_of_choice(
+    level: ChainRuleLevel,
     primitive: Primitive,
     values: Sequence[Value],
     forms: Sequence[Form | None],
@@ -157,7 +133,7 @@ def _chosen(
     """The form of a choice between a root and something else, as in Huber's loss or a clip."""
     place = next((i for i, form in enumerate(forms) if isinstance(form, Root)), None)
     form = None if place is None else forms[place]
-    if place is None or not isinstance(form, Root) or form.age >= _LONGEST_HISTORY:
+    if place is None or not isinstance(form, Root) or form.age >= _GREATEST_AGE:
         return None
     bare = level.pair(result.primal, result.tangent)  # the result, without this form
 
@@ -180,23 +156,28 @@ def _chosen(
     return Root(parts, form.squared, [parts], age=form.age + 1)
 
 
-def _knows_motion(level: JVPLevel, total: Value) -> bool:
-    from .reverse import will_transpose  # reverse mode is built on this module's caller
-
+def _knows_speed(level: ChainRuleLevel, total: Value) -> bool:
     form = form_of(level, total)
-    return isinstance(form, Squares) and bool(form.motion) and not will_transpose([total.tangent])
+    return (
+        isinstance(form, Squares)
+        and bool(form.squared_speed)
+        and not will_transpose([total.tangent])
+    )
 
 
-def _leaving_zero(level: JVPLevel, total: Value, strict: bool) -> Value:
-    """A norm's tangent for a higher order: at zero, the speed at which it leaves. So a point's
-    distance from itself, which never does, has derivatives of every order."""
+def _norm_with_speed(level: ChainRuleLevel, total: Value, strict: bool) -> Value:
+    """The norm whose square is `total`, for a higher derivative. At zero its tangent is the speed
+    at which it leaves zero. A point's distance from itself never leaves, and so has derivatives of
+    every order."""
     norm = norm_root_p(total.primal, strict=strict, again=True)
     usual = over_norm(P.multiply(total.tangent, 0.5), norm, strict=strict)
-    speed = P.root_of_squares(total.form.motion())
+    speed = P.root_of_squares(total.form.squared_speed())
     return level.pair(norm, P.select(P.equal(norm, 0), speed, usual))
 
 
-def _new_form(primitive: Primitive, values: Sequence[Value], params: Params) -> Form | None:
+def _new_form(
+    primitive: Primitive, values: Sequence[Value], params: PrimitiveParams
+) -> Form | None:
     if not starts_form(primitive, values) or values[0].dtype.kind != "f":
         return None
     if primitive in _ROOTS:
@@ -217,8 +198,11 @@ def _is_positive_number(value: Value) -> bool:
     return data.size == 1 and data.item() > 0
 
 
-def _carried(
-    primitive: Primitive, values: Sequence[Value], params: Params, forms: Sequence[Form | None]
+def _inherited_form(
+    primitive: Primitive,
+    values: Sequence[Value],
+    params: PrimitiveParams,
+    forms: Sequence[Form | None],
 ) -> Form | None:
     """The form that a result inherits from an operand."""
     if primitive is P.add:
@@ -237,9 +221,9 @@ def _carried(
         keeps_sign = scales and _is_positive_number(others[0])
         if not (keeps_sign or primitive is P.reduce_sum_p or primitive in _REARRANGING):
             return None
-        motion = form.motion if age <= _LONGEST_HISTORY else None
-        return Squares(motion and (lambda: step(motion())), age)
-    if age > _LONGEST_HISTORY:
+        squared_speed = form.squared_speed if age <= _GREATEST_AGE else None
+        return Squares(squared_speed and (lambda: step(squared_speed())), age)
+    if age > _GREATEST_AGE:
         return None
     if scales or primitive is P.negative:
         return form._replace(scalings=(*form.scalings, step), age=age)
@@ -255,7 +239,7 @@ def _carried(
 def _sum_of(first: Form | None, second: Form | None) -> Form | None:
     if not isinstance(first, Squares) or not isinstance(second, Squares):
         return None
-    left, right, age = first.motion, second.motion, first.age + second.age + 1
-    if left is None or right is None or age > _LONGEST_HISTORY:
+    left, right, age = first.squared_speed, second.squared_speed, first.age + second.age + 1
+    if left is None or right is None or age > _GREATEST_AGE:
         return Squares(None)
     return Squares(lambda: P.add(left(), right()), age)

@@ -8,23 +8,22 @@ from functools import partial
 from typing import Any
 
 from .. import _primitives as P
-from .._autodiff import jvp_values, transpose_graph
-from .._autodiff.batching import batch_values, repeated, widened
+from .._autodiff import jvp_values, transpose_graph, will_transpose
+from .._autodiff.batching import batch_values, repeated, with_batch_where
 from .._autodiff.lists import cut, either, pick, place, present
-from .._autodiff.reverse import will_transpose
 from .._autodiff.sparse_parts import SparseParts
 from .._core import BOOL, ArrayType, Graph, Primitive, Tracer, Value, Variable, trace, zeros
 from .._core.errors import GraphError
 from .._primitives.host import bind_every_time
 from .._primitives.rules import batch_size
 from .dependence import cond_dependence
-from .lanes import any_lane, run_on_lanes, select_lanes
+from .masking import any_member, run_where, select_members
 from .residuals import plan_residuals, split_derivative, with_outputs
 
-Branch = Callable[[], Sequence[Value]]
+BranchFunction = Callable[[], Sequence[Value]]
 
 
-def cond_values(predicate: Value, if_true: Branch, if_false: Branch) -> list[Value]:
+def cond_values(predicate: Value, if_true: BranchFunction, if_false: BranchFunction) -> list[Value]:
     """The results of one of two functions, which reach their operands by closure."""
     if not isinstance(predicate, Tracer):
         return list(if_true() if predicate else if_false())
@@ -40,6 +39,7 @@ def cond_values(predicate: Value, if_true: Branch, if_false: Branch) -> list[Val
 
 
 def _either_branch(predicate: Value, run: Callable[[Any], Any], *sides: Any) -> list[Value]:
+    """`run` on the first of two `sides` if `predicate` holds, and else on the second."""
     return cond_values(predicate, *[partial(run, side) for side in sides])
 
 
@@ -61,20 +61,23 @@ def _jvp(_: Primitive, primals: Any, tangents: Any, *, if_true: Graph, if_false:
     live = either(splits[0].live, splits[1].live)
     types = if_true.output_types
 
-    def dense(slopes: Sequence[Value | None]) -> list[Value]:
-        return pick(map(P.instantiate, slopes, types), live)
+    def dense(out_tangents: Sequence[Value | None]) -> list[Value]:
+        return pick(map(P.instantiate, out_tangents, types), live)
 
     if not will_transpose(tangents):
 
         def together(graph: Graph) -> list[Value]:
-            outputs, slopes = jvp_values(graph, operands, tangents)
-            return [*outputs, *dense(slopes)]
+            outputs, out_tangents = jvp_values(graph, operands, tangents)
+            return [*outputs, *dense(out_tangents)]
 
-        outputs, slopes = cut(_either_branch(predicate, together, if_true, if_false), len(types))
-        return outputs, place(slopes, live)
+        outputs, out_tangents = cut(
+            _either_branch(predicate, together, if_true, if_false), len(types)
+        )
+        return outputs, place(out_tangents, live)
 
     plans = [plan_residuals(s, (), [*s.primal.inputs, *s.primal.outputs]) for s in splits]
 
+    # Each branch returns its own residuals, and zeros in place of the other's.
     def primal(side: int) -> list[Value]:
         graph = with_outputs(splits[side].primal, plans[side].stored)
         outputs, stored = cut(graph(*splits[side].captured, *operands), len(types))
@@ -88,8 +91,8 @@ def _jvp(_: Primitive, primals: Any, tangents: Any, *, if_true: Graph, if_false:
         variables = [*split.primal.outputs, *split.primal.inputs]
         known = dict(zip(variables, [*outputs, *split.captured, *operands], strict=True))
         residuals = plan.restore(*[known[variable] for variable in plan.at_hand], *kept[side])
-        slopes = split.linear(*residuals, *pick(tangents, present(tangents)))
-        return dense(place(slopes, split.live))
+        out_tangents = split.linear(*residuals, *pick(tangents, present(tangents)))
+        return dense(place(out_tangents, split.live))
 
     return outputs, place(_either_branch(predicate, linear, 0, 1), live)
 
@@ -115,6 +118,7 @@ def _transpose(
         dense = pick(map(P.instantiate, results, operands), reached)
         return [*dense, *blank, *own] if side else [*dense, *own, *blank]
 
+    # Both branches must give the same outputs, so the first needs to know those of the second.
     trace(partial(transposed, 1), [])
     outputs = _either_branch(predicate, transposed, 0, 1)
     dense, *parts = cut(outputs, sum(reached), len(sparse[0].values))
@@ -132,13 +136,13 @@ def _batch(_: Primitive, values: Any, batched: Any, *, if_true: Graph, if_false:
 
         def where(mask: Value, graph: Graph) -> list[Value]:
             return cond_values(
-                any_lane(mask),
-                lambda: run_on_lanes(graph, mask, operands, flags),
+                any_member(mask),
+                lambda: run_where(graph, mask, operands, flags),
                 lambda: [repeated(zeros(like), size) for like in types],
             )
 
         pairs = zip(where(predicate, if_true), where(P.invert(predicate), if_false), strict=True)
-        return [select_lanes(predicate, *pair) for pair in pairs], [True] * len(types)
+        return [select_members(predicate, *pair) for pair in pairs], [True] * len(types)
 
     # A result keeps no batch axis if neither branch gives it one: it may be a predicate or a size.
     wanted = [False] * len(types)
@@ -146,9 +150,9 @@ def _batch(_: Primitive, values: Any, batched: Any, *, if_true: Graph, if_false:
     def run(graph: Graph) -> list[Value]:
         outputs, has_axis = batch_values(graph, operands, flags)
         wanted[:] = either(wanted, has_axis)
-        return widened(outputs, has_axis, wanted, size)
+        return with_batch_where(outputs, has_axis, wanted, size)
 
-    trace(partial(run, if_false), [])
+    trace(partial(run, if_false), [])  # so that `wanted` is complete when `if_true` is traced
     return _either_branch(predicate, run, if_true, if_false), wanted
 
 

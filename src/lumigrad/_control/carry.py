@@ -23,7 +23,7 @@ from .._core.errors import ArgumentTypeError, mismatch_error
 from .._numpy_api import is_numeric, is_weak
 
 
-class _Widened(Exception):
+class _TypesChanged(Exception):
     """The body showed that the carry needs other types, so it has to be traced again."""
 
     def __init__(self, layout: Layout) -> None:
@@ -36,20 +36,24 @@ def adopted(weak: np.dtype, strong: np.dtype) -> np.dtype:
 
 
 class Carry:
-    """Python numbers adopt the dtype that the body gives them. Python booleans stay plain, so that
-    the body can branch on a flag, unless the body changes them."""
+    """The state of a user's loop, whose types are found by tracing the body.
+
+    A Python number takes the dtype that the body gives it. A Python boolean stays a plain flag, on
+    which the body can branch, unless the body changes it.
+    """
 
     def __init__(self, init: Any, what: str) -> None:
         self._what = what
         self.values, self.layout = extract_values(init, what, is_operand)
 
     def settle(self, trace: Callable[[], tuple[Graph, list[Value]]]) -> tuple[Graph, list[Value]]:
-        """Call `trace`, whose body calls `accept`, until the types hold."""
+        """Call `trace` until the carry's types no longer change. The body that it traces must pass
+        its new carry to `accept`."""
         while True:
             try:
                 return trace()
-            except _Widened as widened:
-                self._convert(widened.layout)
+            except _TypesChanged as changed:
+                self._convert(changed.layout)
 
     def _convert(self, layout: Layout) -> None:
         rest = iter(self.values)
@@ -91,7 +95,7 @@ class Carry:
             results.append(result)
         layout = replace(self.layout, slots=tuple(slots), types=tuple(types))
         if layout.kinds != self.layout.kinds or layout.types != self.layout.types:
-            raise _Widened(layout)
+            raise _TypesChanged(layout)
         self._require_types(results)
         return results
 

@@ -11,13 +11,14 @@ import numpy as np
 from .. import _primitives as P
 from .._core import Graph, Value
 
-# These cost nothing where they are used, and might be copies as operands.
+# These views are free inside the body, but as operands of the loop they might have to be copied.
 _REPEATED_INSIDE = {P.transpose_p, P.broadcast_p, P.unfold_p}
 
 
 def hoisted(body: Graph, consts: Sequence[Value], always_runs: bool) -> tuple[Graph, list[Value]]:
-    """The body and its leading operands, with the invariant work done. Arithmetic moves only if
-    the body `always_runs`: otherwise its NaN would reach the gradient of a loop of no steps."""
+    """The body without its invariant work, and the consts that it then takes. Only views move
+    unless the body `always_runs`, or a NaN could reach the gradient of a loop that takes no
+    steps."""
     fixed = body.inputs[: len(consts)]
     invariant = set(fixed)
     outside, inside = [], []

@@ -20,10 +20,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _primitives as P
-from .._autodiff import jvp_values, transpose_graph
-from .._autodiff.batching import batch_values, repeated, widened
+from .._autodiff import jvp_values, transpose_graph, will_transpose
+from .._autodiff.batching import batch_values, repeated, with_batch_where
 from .._autodiff.lists import cut, either, negated, pick, place, present
-from .._autodiff.reverse import will_transpose
 from .._autodiff.sparse_parts import SparseParts
 from .._core import INT64, ArrayType, Graph, Linear, Primitive, Tracer, Value, full, trace, zeros
 from .._core.errors import GraphError
@@ -31,17 +30,20 @@ from .._primitives.accumulation import accumulator
 from .._primitives.host import bind_every_time
 from .._primitives.rules import batch_size
 from .dependence import scan_dependence
-from .lanes import any_lane, run_on_lanes, select_lanes
+from .masking import any_member, run_where, select_members
 from .recomputing import bind_checkpoint
 from .residuals import plan_residuals, split_derivative, subgraph, with_outputs
-from .windows import window_length
+from .segments import segment_length
 
 # From the carry and a row of each x to the next carry and then a row of each y.
-Step = Callable[[list[Value], list[Value]], Sequence[Value]]
+StepFunction = Callable[[list[Value], list[Value]], Sequence[Value]]
 
 
 @dataclass(frozen=True)
 class ScanOptions:
+    """The parameters of a scan that are not about its body. The module's docstring explains
+    them."""
+
     length: int
     reverse: bool = False
     conditional: bool = False
@@ -59,7 +61,10 @@ def row_type(stacked: Any) -> ArrayType:
     return ArrayType(stacked.shape[1:], stacked.dtype)
 
 
-def trace_step(step: Step, carry: Sequence[Any], xs: Sequence[Any]) -> tuple[Graph, list[Value]]:
+def trace_step(
+    step: StepFunction, carry: Sequence[Any], xs: Sequence[Any]
+) -> tuple[Graph, list[Value]]:
+    """The body that `step` gives, and the outer tracers that it read, which are its consts."""
     return trace(lambda *inputs: step(*cut(inputs, len(carry))), [*carry, *map(row_type, xs)])
 
 
@@ -75,6 +80,7 @@ def bind_scan(
     loop: ScanOptions,
     count: Value | None = None,
 ) -> ScanResult:
+    """Run a traced `body` as a loop, for `count` steps or else for all of them."""
     count = full((), loop.length, INT64) if count is None else count
     params = scan_params(body, len(consts), len(carry), loop)
     steps, *results = bind_every_time(scan_p, [count, *consts, *carry, *xs], params)
@@ -82,7 +88,7 @@ def bind_scan(
 
 
 def scan_values(
-    step: Step,
+    step: StepFunction,
     carry: Sequence[Value],
     xs: Sequence[Value],
     loop: ScanOptions,
@@ -92,7 +98,7 @@ def scan_values(
     return bind_scan(*trace_step(step, carry, xs), carry, xs, loop, count)
 
 
-class _Operands(NamedTuple):
+class _ScanOperands(NamedTuple):
     """One item for each operand: a value, a tangent or a flag."""
 
     limit: Any  # for `count`
@@ -101,13 +107,13 @@ class _Operands(NamedTuple):
     xs: list[Any]
 
 
-def _rule(rule: Callable[..., Any]) -> Callable[..., Any]:
+def _with_parsed_operands(rule: Callable[..., Any]) -> Callable[..., Any]:
     """Adapt `rule(body, loop, operands, annotations)` to the form of a JVP or batch rule."""
 
     def adapted(
         _: Primitive, *lists: Any, body: Graph, consts: int, carries: int, **loop: Any
     ) -> Any:
-        parts = [_Operands(items[0], *cut(items[1:], consts, carries)) for items in lists]
+        parts = [_ScanOperands(items[0], *cut(items[1:], consts, carries)) for items in lists]
         return rule(body, ScanOptions(**loop), *parts)
 
     return adapted
@@ -146,8 +152,11 @@ def _infer(
     return [count, *carry, *[ArrayType((length, *y.shape), y.dtype) for y in rows]]
 
 
-def _jvp(body: Graph, loop: ScanOptions, primals: _Operands, tangents: _Operands) -> Any:
+def _jvp(body: Graph, loop: ScanOptions, primals: _ScanOperands, tangents: _ScanOperands) -> Any:
+    """In forward mode, one loop carries primals and tangents together. In reverse mode, a primal
+    loop stacks the residuals, and a second, linear loop reads them. Only that one is transposed."""
     carries = len(primals.carry)
+    # A carry with no tangent at the start may get one in the body, so repeat until none is added.
     carried = present(tangents.carry)
     while True:
         split = split_derivative(body, [*present(tangents.consts), *carried, *present(tangents.xs)])
@@ -157,31 +166,38 @@ def _jvp(body: Graph, loop: ScanOptions, primals: _Operands, tangents: _Operands
         carried = grown
     live = [*carried, *split.live[carries:]]
     start = pick(map(P.instantiate, tangents.carry, primals.carry), carried)
-    moving = pick(tangents.xs, present(tangents.xs))
+    given_x_tangents = pick(tangents.xs, present(tangents.xs))
 
-    def dense(slopes: Sequence[Value | None]) -> list[Value]:
-        return pick(map(P.instantiate, slopes, body.outputs), live)
+    def dense(out_tangents: Sequence[Value | None]) -> list[Value]:
+        return pick(map(P.instantiate, out_tangents, body.outputs), live)
 
     if not will_transpose([*tangents.consts, *tangents.carry, *tangents.xs]):
         # Forward mode runs the tangents beside the primals, and stores nothing.
         def together(state: list[Value], rows: list[Value]) -> list[Value]:
-            (carry, carry_slopes), (x, x_slopes) = cut(state, carries), cut(rows, len(primals.xs))
-            seeds = [*place(carry_slopes, carried), *place(x_slopes, present(tangents.xs))]
-            outputs, slopes = jvp_values(
+            (carry, carry_tangents), (x, x_tangents) = (
+                cut(state, carries),
+                cut(rows, len(primals.xs)),
+            )
+            seeds = [*place(carry_tangents, carried), *place(x_tangents, present(tangents.xs))]
+            outputs, out_tangents = jvp_values(
                 body, [*primals.consts, *carry, *x], [*tangents.consts, *seeds]
             )
-            (carry, y), (carry_slopes, y_slopes) = (
+            (carry, y), (carry_tangents, y_tangents) = (
                 cut(outputs, carries),
-                cut(dense(slopes), len(start)),
+                cut(dense(out_tangents), len(start)),
             )
-            return [*carry, *carry_slopes, *y, *y_slopes]
+            return [*carry, *carry_tangents, *y, *y_tangents]
 
         both = scan_values(
-            together, [*primals.carry, *start], [*primals.xs, *moving], loop, primals.limit
+            together,
+            [*primals.carry, *start],
+            [*primals.xs, *given_x_tangents],
+            loop,
+            primals.limit,
         )
-        carry, carry_slopes = cut(both.carry, carries)
-        ys, y_slopes = cut(both.ys, len(body.outputs) - carries)
-        return [both.steps, *carry, *ys], [None, *place([*carry_slopes, *y_slopes], live)]
+        carry, carry_tangents = cut(both.carry, carries)
+        ys, y_tangents = cut(both.ys, len(body.outputs) - carries)
+        return [both.steps, *carry, *ys], [None, *place([*carry_tangents, *y_tangents], live)]
 
     consts = [*split.captured, *primals.consts]
     fixed, _, x_variables = cut(split.primal.inputs, len(consts), carries)
@@ -189,9 +205,9 @@ def _jvp(body: Graph, loop: ScanOptions, primals: _Operands, tangents: _Operands
     plan = plan_residuals(split, fixed, row_variables)
     if loop.conditional and not row_variables:
         operands = [*primals.consts, *primals.carry]
-        if (window := window_length(loop.length, plan.stored, operands)) < loop.length:
-            in_windows = partial(_in_windows, body, loop.length, window)
-            return jvp_values(in_windows, operands, [*tangents.consts, *tangents.carry])
+        if (segment := segment_length(loop.length, plan.stored, operands)) < loop.length:
+            in_segments = partial(_in_segments, body, loop.length, segment)
+            return jvp_values(in_segments, operands, [*tangents.consts, *tangents.carry])
     forward = bind_scan(
         with_outputs(split.primal, plan.stored),
         consts,
@@ -204,22 +220,25 @@ def _jvp(body: Graph, loop: ScanOptions, primals: _Operands, tangents: _Operands
     stacks = dict(zip(row_variables, [*ys, *primals.xs], strict=True))
     sources = [*[stacks[variable] for variable in plan.at_hand], *stored]
     invariant = subgraph(split.primal, fixed, plan.invariant)(*consts)
-    const_slopes = pick(tangents.consts, present(tangents.consts))
+    const_tangents = pick(tangents.consts, present(tangents.consts))
 
-    def linear(carry_slopes: list[Value], rows: list[Value]) -> list[Value]:
-        kept, x_slopes = cut(rows, len(sources))
+    def linear(carry_tangents: list[Value], rows: list[Value]) -> list[Value]:
+        kept, x_tangents = cut(rows, len(sources))
         residuals = plan.restore(*invariant, *kept)
-        slopes = split.linear(*residuals, *const_slopes, *carry_slopes, *x_slopes)
-        return dense(place(slopes, split.live))
+        out_tangents = split.linear(*residuals, *const_tangents, *carry_tangents, *x_tangents)
+        return dense(place(out_tangents, split.live))
 
     count = forward.steps if loop.conditional else primals.limit
-    slopes = scan_values(
-        linear, start, [*sources, *moving], replace(loop, conditional=False), count
+    out_tangents = scan_values(
+        linear, start, [*sources, *given_x_tangents], replace(loop, conditional=False), count
     )
-    return [forward.steps, *forward.carry, *ys], [None, *place([*slopes.carry, *slopes.ys], live)]
+    return [forward.steps, *forward.carry, *ys], [
+        None,
+        *place([*out_tangents.carry, *out_tangents.ys], live),
+    ]
 
 
-def _in_windows(body: Graph, length: int, window: int, *operands: Value) -> list[Value]:
+def _in_segments(body: Graph, length: int, segment: int, *operands: Value) -> list[Value]:
     """The results of a conditional loop without rows, by a loop of checkpointed shorter ones."""
     consts, start = cut(operands, len(operands) - len(body.outputs))
 
@@ -229,10 +248,10 @@ def _in_windows(body: Graph, length: int, window: int, *operands: Value) -> list
         return [P.bitwise_and(carry[0], P.less(taken, length)), taken, *carry]
 
     def steps(counted: list[Value], _: list[Value]) -> list[Value]:
-        inner = ScanOptions(window, conditional=True)
+        inner = ScanOptions(segment, conditional=True)
         return bind_checkpoint(*trace(lambda: scan_values(step, counted, [], inner).carry, []))
 
-    outer = ScanOptions(-(-length // window), conditional=True)
+    outer = ScanOptions(-(-length // segment), conditional=True)
     return scan_values(steps, [start[0], full((), 0, INT64), *start], [], outer).carry[1:]
 
 
@@ -258,15 +277,22 @@ def _transpose(
     carries: int,
     **rest: Any,
 ) -> list[Value | None]:
+    """A loop in the opposite direction, whose body is the transposed body.
+
+    It carries the carries' cotangents and a running total for each const, and stacks the cotangents
+    of the xs. Which of these are zero is known only from tracing it, so it is traced until that is
+    stable.
+    """
     loop = ScanOptions(**rest)
     fixed, carry, xs = cut(operands, consts, carries)
     flags = cut([isinstance(operand, Linear) for operand in operands], consts, carries)
-    summed, carried, spread = flags[0], _linear_carries(body, *flags), flags[2]
-    known_xs = pick(xs, negated(spread))
+    # Which consts, carries and xs the loop is linear in.
+    summed, carried, linear_xs = flags[0], _linear_carries(body, *flags), flags[2]
+    known_xs = pick(xs, negated(linear_xs))
     history: list[Value] = []
     if not all(carried):
         # A custom rule's loop may carry a counter or a condition. Run that part first.
-        known = negated([*summed, *carried, *spread])
+        known = negated([*summed, *carried, *linear_xs])
         ends = pick(body.outputs[:carries], negated(carried))
         advance = subgraph(body, pick(body.inputs, known), ends)
         count, _, history = scan_values(
@@ -279,14 +305,15 @@ def _transpose(
     of_carry, of_ys = cut(cotangents[1:], carries)
     unknown = [Linear(variable.shape, variable.dtype) for variable in body.inputs]
     _, unknown_carry, unknown_rows = cut(unknown, consts, carries)
-    # What no cotangent reaches, such as a loop's error estimate, gets none: a zero would meet its
-    # slope, which may be infinite.
+    # A carry that no cotangent reaches, such as an error estimate, gets none. A cotangent of zero
+    # would be multiplied by its derivative, which may be infinite.
     seeded = [linear and c is not None for linear, c in zip(carried, of_carry, strict=True)]
     reached: list[bool] = []  # for each operand, as found by the latest trace
     visits_all = not isinstance(count, Tracer) and count >= loop.length
 
     def worth_stacking(position: int, size: int) -> bool:
-        # Beyond this, a total of the operand's size costs no more than the reads themselves.
+        # A const's gathered cotangents are stacked as indices and values, unless that stack would
+        # be much larger than a dense total.
         room = 4 * math.prod(body.inputs[position].shape)
         return position < consts and size * loop.length <= room
 
@@ -300,14 +327,14 @@ def _transpose(
             [
                 *fixed,
                 *place(pick(unknown_carry, carried), carried, earlier),
-                *place(pick(unknown_rows, spread), spread, x),
+                *place(pick(unknown_rows, linear_xs), linear_xs, x),
             ],
             [*place(seeds, seeded), *place(y_seeds, present(of_ys))],
-            [*map(_unless_widened, place(totals, summed), fixed), *[None] * (carries + len(xs))],
+            [*map(_if_own_dtype, place(totals, summed), fixed), *[None] * (carries + len(xs))],
             sparse,
         )
         sums, seeds, x_seeds = cut(results, consts, carries)
-        sums = list(map(_with_widened, sums, place(totals, summed), fixed))
+        sums = list(map(_added_to_wider, sums, place(totals, summed), fixed))
         pairs = zip(sums, place(totals, summed), strict=True)
         reached[:] = [
             *[after is not before for after, before in pairs],
@@ -344,17 +371,21 @@ def _total_dtype(like: Linear, loop: ScanOptions) -> np.dtype:
     return accumulator(like.dtype, loop.length // 16) if worth_it else like.dtype
 
 
-def _unless_widened(total: Value | None, like: Linear) -> Value | None:
+def _if_own_dtype(total: Value | None, like: Linear) -> Value | None:
+    """The running total, if the transposed body can add to it directly."""
     return total if total is not None and total.dtype == like.dtype else None
 
 
-def _with_widened(part: Value | None, total: Value | None, like: Linear) -> Value | None:
+def _added_to_wider(part: Value | None, total: Value | None, like: Linear) -> Value | None:
+    """The new running total. One in a wider dtype is added to here, outside the transposed body."""
     if total is None or total.dtype == like.dtype:
         return part
     return total if part is None else P.add(total, P.cast(part, total.dtype))
 
 
-def _batch(body: Graph, loop: ScanOptions, values: _Operands, batched: _Operands) -> Any:
+def _batch(body: Graph, loop: ScanOptions, values: _ScanOperands, batched: _ScanOperands) -> Any:
+    """The body is batched inside one loop. If the members may take different numbers of steps, the
+    loop runs until all are done, and masks those that have finished."""
     size = batch_size(
         [values.limit, *values.consts, *values.carry, *values.xs],
         [batched.limit, *batched.consts, *batched.carry, *batched.xs],
@@ -368,35 +399,35 @@ def _batch(body: Graph, loop: ScanOptions, values: _Operands, batched: _Operands
             body, [*values.consts, *carry, *x], [*batched.consts, *flags[:carries], *batched.xs]
         )
         flags[:] = [*either(flags[:carries], has[:carries]), *has[carries:]]
-        return widened(outputs, has, flags, size)
+        return with_batch_where(outputs, has, flags, size)
 
     while not (batched.limit or (loop.conditional and flags[0])):
         before = flags[:carries]
-        carry = widened(values.carry, batched.carry, before, size)
+        carry = with_batch_where(values.carry, batched.carry, before, size)
         graph, captured = trace_step(step, carry, xs)
         if flags[:carries] == before:
             outcome = bind_scan(graph, captured, carry, xs, loop, values.limit)
             pairs = zip(outcome.ys, flags[carries:], strict=True)
             ys = [_swap(y) if flag else y for y, flag in pairs]
             return [outcome.steps, *outcome.carry, *ys], [False, *flags]
-    carry = widened(values.carry, batched.carry, [True] * carries, size)
-    outcome = _uneven_lanes(body, loop, values._replace(carry=carry, xs=xs), batched, size)
+    carry = with_batch_where(values.carry, batched.carry, [True] * carries, size)
+    outcome = _loop_with_masks(body, loop, values._replace(carry=carry, xs=xs), batched, size)
     results = [outcome.steps, *outcome.carry, *map(_swap, outcome.ys)]
     return results, [True] * len(results)
 
 
-def _uneven_lanes(
-    body: Graph, loop: ScanOptions, values: _Operands, batched: _Operands, size: int
+def _loop_with_masks(
+    body: Graph, loop: ScanOptions, values: _ScanOperands, batched: _ScanOperands, size: int
 ) -> ScanResult:
-    """Loop until the last lane is done. Every carry has the batch axis."""
+    """Loop until the last member is done. Every carry has the batch axis."""
     flags = [*batched.consts, *[True] * len(values.carry), *batched.xs]
 
     def masked(mask: Value, carry: list[Value], x: list[Value]) -> tuple[list[Value], list[Value]]:
-        outputs = run_on_lanes(body, mask, [*values.consts, *carry, *x], flags)
+        outputs = run_where(body, mask, [*values.consts, *carry, *x], flags)
         after, y = cut(outputs, len(carry))
         if loop.padded:
-            y = [select_lanes(mask, row, zeros(row)) for row in y]
-        return [select_lanes(mask, *pair) for pair in zip(after, carry, strict=True)], y
+            y = [select_members(mask, row, zeros(row)) for row in y]
+        return [select_members(mask, *pair) for pair in zip(after, carry, strict=True)], y
 
     if loop.conditional:
         assert not batched.limit, "a conditional loop's count is its length"
@@ -404,9 +435,9 @@ def _uneven_lanes(
         def while_any(state: list[Value], x: list[Value]) -> list[Value]:
             _, steps, *carry = state
             after, y = masked(carry[0], carry, x)
-            return [any_lane(after[0]), P.add(steps, P.cast(carry[0], INT64)), *after, *y]
+            return [any_member(after[0]), P.add(steps, P.cast(carry[0], INT64)), *after, *y]
 
-        start = [any_lane(values.carry[0]), full((size,), 0, INT64), *values.carry]
+        start = [any_member(values.carry[0]), full((size,), 0, INT64), *values.carry]
         _, (_, steps, *carry), ys = scan_values(while_any, start, values.xs, loop, values.limit)
         return ScanResult(steps, carry, ys)
 
@@ -430,9 +461,9 @@ scan_p = Primitive(
     "scan",
     evaluate=_evaluate,
     infer=_infer,
-    jvp=_rule(_jvp),
+    jvp=_with_parsed_operands(_jvp),
     transpose=_transpose,
-    batch=_rule(_batch),
+    batch=_with_parsed_operands(_batch),
     dependence=scan_dependence,
     multiple_results=True,
 )

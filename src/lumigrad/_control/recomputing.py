@@ -9,10 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from .._autodiff import jvp_values, transpose_graph
+from .._autodiff import jvp_values, transpose_graph, will_transpose
 from .._autodiff.batching import batch_values
 from .._autodiff.lists import cut, pick, place, present
-from .._autodiff.reverse import will_transpose
 from .._autodiff.sparse_parts import SparseParts
 from .._core import DeviceValue, Graph, GraphBuilder, Node, Primitive, Tracer, Value, trace
 from .._primitives.barrier import barrier
@@ -23,6 +22,7 @@ Tangents = Sequence[Value | None]
 
 
 def bind_checkpoint(body: Graph, operands: Sequence[Value]) -> list[Value]:
+    """Run `body` as a checkpoint, or directly if no transformation would notice the difference."""
     if not _calls_host(body) and not any(map(_is_transformed, operands)):
         return body(*operands)
     return bind_every_time(checkpoint_p, operands, {"body": body})
@@ -60,40 +60,40 @@ def _jvp(
         live: list[bool] = []
 
         def together() -> list[Value]:
-            outputs, slopes = jvp_values(body, primals, tangents)
-            live.extend(present(slopes))
-            return [*outputs, *pick(slopes, live)]
+            outputs, out_tangents = jvp_values(body, primals, tangents)
+            live.extend(present(out_tangents))
+            return [*outputs, *pick(out_tangents, live)]
 
-        outputs, slopes = cut(_checkpointed(together), len(body.outputs))
-        return outputs, place(slopes, live)
-    split = split_derivative(body, present(tangents))
+        outputs, out_tangents = cut(_checkpointed(together), len(body.outputs))
+        return outputs, place(out_tangents, live)
+    derivative = split_derivative(body, present(tangents))
     outputs = bind_checkpoint(body, primals)
-    if not any(split.live):
+    if not any(derivative.live):
         return outputs, [None] * len(outputs)
-    graph = _tangent_graph(split)
+    graph = _tangent_graph(derivative)
     # An operand that it does not read need not be kept.
     read = {variable for node in graph.nodes for variable in node.inputs}.union(graph.outputs)
     needed = [variable in read for variable in graph.inputs]
-    operands = pick([*split.captured, *primals, *pick(tangents, present(tangents))], needed)
+    operands = pick([*derivative.captured, *primals, *pick(tangents, present(tangents))], needed)
     graph = Graph(tuple(pick(graph.inputs, needed)), graph.nodes, graph.outputs)
-    return outputs, place(checkpoint_p.bind(*operands, body=graph), split.live)
+    return outputs, place(checkpoint_p.bind(*operands, body=graph), derivative.live)
 
 
-def _tangent_graph(split: BodyDerivative) -> Graph:
+def _tangent_graph(derivative: BodyDerivative) -> Graph:
     """From the primal inputs and the tangents to the live tangents. Checks and host calls that no
     residual needs are not repeated."""
-    needed, primal_nodes = set(split.residuals), []
-    for node in reversed(split.primal.nodes):
+    needed, primal_nodes = set(derivative.residuals), []
+    for node in reversed(derivative.primal.nodes):
         if not needed.isdisjoint(node.outputs):
             primal_nodes.append(node)
             needed.update(node.inputs)
-    linear, count = split.linear, len(split.residuals)
-    residuals = dict(zip(linear.inputs, split.residuals, strict=False))
+    linear, count = derivative.linear, len(derivative.residuals)
+    residuals = dict(zip(linear.inputs, derivative.residuals, strict=False))
     linear_nodes = [
         Node(n.primitive, tuple([residuals.get(v, v) for v in n.inputs]), n.outputs, n.params)
         for n in linear.nodes
     ]
-    inputs = (*split.primal.inputs, *linear.inputs[count:])
+    inputs = (*derivative.primal.inputs, *linear.inputs[count:])
     return Graph(inputs, (*reversed(primal_nodes), *linear_nodes), linear.outputs)
 
 
@@ -115,12 +115,12 @@ def _batch(
 ) -> tuple[list[Value], list[bool]]:
     has_axis: list[bool] = []
 
-    def all_lanes() -> list[Value]:
+    def all_members() -> list[Value]:
         outputs, flags = batch_values(body, values, batched)
         has_axis.extend(flags)
         return outputs
 
-    return _checkpointed(all_lanes), has_axis
+    return _checkpointed(all_members), has_axis
 
 
 checkpoint_p = Primitive(

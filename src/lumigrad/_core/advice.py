@@ -1,4 +1,8 @@
-"""The error for Python's asking for a real value that a transformation cannot give."""
+"""Words the error for code that needs a real value where a transformation cannot give one.
+
+The level knows why there is no value. The `Purpose` knows what the value was wanted for, and reads
+the user's source to suggest a fix.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +20,12 @@ from .substituted import WRAP_IT, has_substitute
 class Advice(NamedTuple):
     subject: str  # what the user wrote
     fix: str
-    can_wrap: bool  # whether `lg.traceable` cures it too
+    can_wrap: bool  # whether `lg.traceable` would also fix it
 
 
 class Purpose(str):
-    """What a real value is wanted for, as `concrete` takes it, with advice for when there is none.
-    The advice is worked out only then."""
+    """What a real value is wanted for. It is a string, so it can be the `use` of `concrete`. Its
+    `advise` is slow, and is called only if that fails."""
 
     advise: Callable[[], Advice]
 
@@ -32,7 +36,8 @@ class Purpose(str):
 
 
 def concretization_error(use: str, reason: str, fix: str, last_resort: str = "") -> TraceError:
-    """The error that says "`use` `reason`". `fix` serves a use that brings no advice of its own."""
+    """The error whose message is `use`, then `reason`, then a fix. The `fix` given here applies
+    unless `use` is a `Purpose` with one of its own."""
     advice = use.advise() if isinstance(use, Purpose) else Advice(use, "", False)
     parts = [advice.fix or fix, WRAP_IT if advice.can_wrap else "", last_resort]
     return TraceError(" ".join([f"{advice.subject} {reason}.", *filter(None, parts)]))
@@ -82,7 +87,7 @@ def _for_call(expression: Expression) -> Advice:
     if package == "scipy.optimize" and last in _ROOT_FINDERS:
         return Advice(name, "Use lg.root.", False)
     if package != "numpy":
-        # A cure that needs no rewriting is the only one worth giving.
+        # If lg.traceable covers the call, that is the whole advice: it needs no rewriting.
         return Advice(
             name.replace("numpy.", "np."), WRAP_IT if has_substitute(name) else _CUSTOM_RULE, False
         )
@@ -96,6 +101,7 @@ def _for_call(expression: Expression) -> Advice:
 
 
 def _for_conversion(unknown: Advice) -> Advice:
+    """Advice for the expression that is running, or `unknown` if it is not recognised."""
     expression = running_expression()
     if expression.stores:
         place = f", at {expression.text}," if expression.node else ""
@@ -135,6 +141,7 @@ def to_python(method: str) -> Purpose:
 
 
 def into_plain_array(what: str) -> Purpose:
+    """For an operation `what` that writes a traced value into a plain array."""
     text = f"{what} into a plain array"
 
     def advise() -> Advice:

@@ -23,6 +23,8 @@ from .types import Shape
 
 # A Tracer, a NumPy array or a NumPy scalar. Nothing ever writes to one.
 Value: TypeAlias = Any
+# A function from values to a sequence of values, which is what transformations work on.
+ValueFunction: TypeAlias = Callable[..., Sequence[Value]]
 # What a primitive gives: a Value, or a list of them if it has multiple results.
 Results: TypeAlias = Any
 # A primitive's keyword parameters, whose names and types are its own.

@@ -9,14 +9,13 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import CodeType, FrameType, FunctionType, TracebackType
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 from .errors import GraphError, LumigradError
 from .origins import LIBRARY_NAME, is_internal, package_of
-
-Function = TypeVar("Function", bound=Callable[..., object])
+from .typing import FunctionT
 
 SETTING = "LUMIGRAD_TRACEBACK"
 _HINT = f"Set {SETTING}=full to see where in Lumigrad this was raised."
@@ -78,7 +77,7 @@ def _hide_frames(error: BaseException) -> None:
             error.__suppress_context__ = True
 
 
-def with_short_traceback(function: Function) -> Function:
+def with_short_traceback(function: FunctionT) -> FunctionT:
     """`function`, whose errors show no hidden frames."""
 
     @functools.wraps(function)
@@ -89,7 +88,7 @@ def with_short_traceback(function: Function) -> Function:
             shorten_traceback(error)
             raise
 
-    return cast(Function, wrapper)
+    return cast(FunctionT, wrapper)
 
 
 def shorten_public_tracebacks(package: dict[str, Any]) -> None:

@@ -83,15 +83,15 @@ def _batch(
     size = batch_size(values, batched)
     stacked = [ArrayType((size, *like.shape), like.dtype) for like in types]
 
-    def each_lane(*arrays: np.ndarray) -> list[np.ndarray]:
+    def each_member(*arrays: np.ndarray) -> list[np.ndarray]:
         results = [np.empty(*like) for like in stacked]
-        for lane in range(size):
-            operands = [x[lane] if flag else x for x, flag in zip(arrays, batched, strict=True)]
+        for member in range(size):
+            operands = [x[member] if flag else x for x, flag in zip(arrays, batched, strict=True)]
             for result, part in zip(results, function(*operands), strict=True):
-                result[lane] = part
+                result[member] = part
         return results
 
-    return host_call(each_lane, values, stacked, name), [True] * len(types)
+    return host_call(each_member, values, stacked, name), [True] * len(types)
 
 
 host_call_p = Primitive(
