@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from .. import _primitives as P
-from .._core import DeviceLevel, Level, Primitive, Tracer, Value, ValueFunction, device_of, peek
+from .._core import (
+    DeviceLevel,
+    Level,
+    Primitive,
+    PrimitiveParams,
+    Results,
+    Tracer,
+    Value,
+    ValueFunction,
+    device_of,
+    peek,
+)
 from .._core.advice import concretization_error
 from .closures import require_below
 
@@ -51,7 +61,9 @@ class BatchLevel(Level):
         flags = [type(value) is BatchTracer and value.level is self for value in values]
         return [v.stacked if flag else v for v, flag in zip(values, flags, strict=True)], flags
 
-    def process(self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
+    def process(
+        self, primitive: Primitive, values: Sequence[Value], params: PrimitiveParams
+    ) -> Results:
         result = primitive.batch(primitive, *self.split(values), **params)
         if not primitive.multiple_results:
             return BatchTracer(self, result)

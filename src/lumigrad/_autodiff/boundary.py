@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from .._core import (
     type_of,
 )
 from .._core.errors import ArgumentTypeError, ShapeError
+from .._core.typing import Operand, Tree
 from .._numpy_api import (
     Traced,
     TracedArray,
@@ -46,19 +47,19 @@ class Kind(Enum):
     WEAK = "Python number"
 
     @staticmethod
-    def of(leaf: Any) -> Kind:
+    def of(leaf: Tree) -> Kind:
         if isinstance(leaf, np.ndarray | TracedArray):
             return Kind.ARRAY
         return Kind.WEAK if is_weak(leaf) else Kind.SCALAR
 
-    def wrap(self, value: Value) -> Any:
+    def wrap(self, value: Value) -> Operand:
         return wrap_array(value) if self is Kind.ARRAY else wrap(value, self is Kind.WEAK)
 
 
 class Static(NamedTuple):
     """A leaf that is no value, such as a string. It is put back into the tree as it is."""
 
-    leaf: Any
+    leaf: Tree
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Layout:
     def kinds(self) -> list[Kind]:
         return [slot for slot in self.slots if isinstance(slot, Kind)]
 
-    def rebuild(self, values: Iterable[Value], strides: Iterable[Shape | None] = ()) -> Any:
+    def rebuild(self, values: Iterable[Value], strides: Iterable[Shape | None] = ()) -> Tree:
         """The tree, with new arrays that share no memory. They are in C order by default."""
         rest, steps = iter(values), iter(strides)
         return self.structure.unflatten(
@@ -91,11 +92,11 @@ class Layout:
 
     unpack = rebuild
 
-    def rebuild_arguments(self, values: Iterable[Value]) -> Any:
+    def rebuild_arguments(self, values: Iterable[Value]) -> Tree:
         """The tree for a user's function, whose arrays lie in memory as in the plain call."""
         return self.rebuild(values, self.strides)
 
-    def rebuild_derivatives(self, values: Iterable[Value | None]) -> Any:
+    def rebuild_derivatives(self, values: Iterable[Value | None]) -> Tree:
         """The tree of these derivatives, each on its value's device. None becomes zeros."""
         pairs = zip(values, self.types, strict=True)
         dense = [P.instantiate(value, like) for value, like in pairs]
@@ -116,7 +117,7 @@ class Layout:
         path = self.structure.paths()[index]
         return f"{what}, at {path!r}" if path else what
 
-    def leaves_of(self, tree: Any, what: str) -> list[Any]:
+    def leaves_of(self, tree: Tree, what: str) -> list[Tree]:
         """The leaves of a tree like this one. Where this one is a single array, any array-like
         will do, such as a list of scalars."""
         try:
@@ -128,14 +129,14 @@ class Layout:
                 return [tree]
             raise
 
-    def match(self, tree: Any, what: str) -> list[Value | None]:
+    def match(self, tree: Tree, what: str) -> list[Value | None]:
         """The values of a tangent or cotangent for this tree, in its dtypes. Entries that have
         no derivative give None."""
         pairs = zip(self.leaves_of(tree, what), self.slots, strict=True)
         leaves = [leaf for leaf, slot in pairs if isinstance(slot, Kind)]
         return [self.fit(position, leaf, what) for position, leaf in enumerate(leaves)]
 
-    def fit(self, position: int, leaf: Any, what: str) -> Value | None:
+    def fit(self, position: int, leaf: Tree, what: str) -> Value | None:
         """One leaf of a tangent or cotangent, checked against the value at `position` and cast."""
         like = self.types[position]
         if not is_differentiable(like.dtype):
@@ -152,29 +153,29 @@ class Layout:
         return P.cast(value, like.dtype)
 
 
-def same_static(first: Any, second: Any) -> bool:
+def same_static(first: object, second: object) -> bool:
     return first is second or (type(first) is type(second) and (first == second) is True)
 
 
-def value_of(leaf: Any, what: str) -> Value:
+def value_of(leaf: Tree, what: str) -> Value:
     """The leaf's value, safe from later writes to the leaf."""
     value = unwrap(leaf, what)
     # While tracing, `unwrap` has already copied.
     return value.copy("K") if isinstance(value, np.ndarray) and not is_tracing() else value
 
 
-def is_array(leaf: Any) -> bool:
+def is_array(leaf: Tree) -> bool:
     """Whether a leaf is numeric and not a plain Python number."""
     return is_numeric(leaf) and (isinstance(leaf, Traced) or not is_weak(leaf))
 
 
-def is_operand(leaf: Any) -> bool:
+def is_operand(leaf: Tree) -> bool:
     """Whether a leaf is numeric and not a Python flag, on which code expects to branch."""
     return is_numeric(leaf) and type(leaf) is not bool
 
 
 def extract_values(
-    tree: Any, what: str, is_value: Callable[[Any], bool] = is_numeric
+    tree: Tree, what: str, is_value: Callable[[Tree], bool] = is_numeric
 ) -> tuple[list[Value], Layout]:
     """The values of the leaves that `is_value` picks. The layout keeps the other leaves."""
     leaves, structure = trees.flatten(tree)
@@ -182,7 +183,7 @@ def extract_values(
 
 
 def extract_picked(
-    leaves: Sequence[Any], structure: trees.Structure, what: str, picked: Sequence[bool]
+    leaves: Sequence[Tree], structure: trees.Structure, what: str, picked: Sequence[bool]
 ) -> tuple[list[Value], Layout]:
     """`extract_values` for a tree that is already flat, with a flag for each leaf."""
     pairs = list(zip(leaves, picked, strict=True))
@@ -193,7 +194,7 @@ def extract_picked(
     return values, Layout(structure, slots, tuple(map(type_of, values)), devices, strides)
 
 
-def extract_differentiable(tree: Any, what: str) -> tuple[list[Value], Layout]:
+def extract_differentiable(tree: Tree, what: str) -> tuple[list[Value], Layout]:
     """Like `extract_values`, for a tree whose every leaf must be differentiable."""
     values, layout = extract_values(tree, what)
     for position, slot in enumerate(layout.slots):
@@ -212,7 +213,7 @@ def extract_differentiable(tree: Any, what: str) -> tuple[list[Value], Layout]:
 
 
 def extract_arguments(
-    args: Sequence[Any], what: str, numbers: Iterable[int] | None = None
+    args: Sequence[Tree], what: str, numbers: Iterable[int] | None = None
 ) -> tuple[list[Value], Layout]:
     """`extract_differentiable` for a tuple of arguments, which errors name by their `numbers`."""
     pairs = zip(range(len(args)) if numbers is None else numbers, args, strict=True)

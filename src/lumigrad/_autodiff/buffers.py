@@ -13,15 +13,16 @@ from .. import _primitives as P
 from .._core import INT64, ArrayType, Shape, Value, zeros
 from .._core.errors import ArgumentError
 from .._core.strides import is_row_major
+from .._core.typing import Operand
 from .._numpy_api import TracedArray, View, uneven_strides
 from .boundary import value_of
 
 
-def is_writeable(array: Any) -> bool:
+def is_writeable(array: Operand) -> bool:
     return array.view.writeable if isinstance(array, TracedArray) else array.flags.writeable
 
 
-def footprints_of(arrays: Sequence[Any]) -> list[np.ndarray]:
+def footprints_of(arrays: Sequence[Operand]) -> list[np.ndarray]:
     """For each array, its footprint: a plain array that overlaps the other footprints exactly as
     the arrays overlap. A plain array is its own, and a traced array's holds no data."""
     ends: dict[Any, int] = {}
@@ -32,7 +33,7 @@ def footprints_of(arrays: Sequence[Any]) -> list[np.ndarray]:
         ends[view.cell] = max(ends.get(view.cell, 1), view.offset + reach + 1)
     memory = {cell: np.empty(2 * end, np.int8) for cell, end in ends.items()}
 
-    def footprint(array: Any) -> np.ndarray:
+    def footprint(array: Operand) -> np.ndarray:
         if not isinstance(array, TracedArray):
             return array
         view = array.view
@@ -112,7 +113,9 @@ def places_of(footprints: Sequence[np.ndarray], what: str) -> tuple[int, list[St
 class ArgumentBuffer:
     """One array, or several that overlap, as one immutable value and a view for each."""
 
-    def __init__(self, arrays: Sequence[Any], footprints: Sequence[np.ndarray], what: str) -> None:
+    def __init__(
+        self, arrays: Sequence[Operand], footprints: Sequence[np.ndarray], what: str
+    ) -> None:
         self.type = ArrayType(arrays[0].shape, arrays[0].dtype.newbyteorder("="))
         self._places = None
         self._footprints = footprints

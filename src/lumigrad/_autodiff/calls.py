@@ -3,32 +3,30 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Number
-from typing import Any
 
 import numpy as np
 
 from .._core import Value, trees
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.tracebacks import with_short_traceback
+from .._core.typing import Function, Tree
 from .._numpy_api import Traced, TracedArray, uneven_strides, with_strides, wrap_array
 from .boundary import Layout, Static, extract_arguments, extract_values, is_array
-
-Function = Callable[..., Any]
 
 # Up to this many bytes, an array that is only passed along is protected by a copy.
 _COPY_LIMIT = 1 << 22
 
 
-def protected(tree: Any) -> Any:
+def protected(tree: Tree) -> Tree:
     """`tree`, with arrays through which a function cannot change the caller's."""
     leaves, structure = trees.flatten(tree)
     shielded = [_protected_leaf(leaf) for leaf in leaves]
     return tree if all(map(operator.is_, leaves, shielded)) else structure.unflatten(shielded)
 
 
-def _protected_leaf(leaf: Any) -> Any:
+def _protected_leaf(leaf: Tree) -> Tree:
     if isinstance(leaf, TracedArray):
         return with_strides(wrap_array(leaf.value), uneven_strides(leaf))
     if not isinstance(leaf, np.ndarray) or not leaf.flags.writeable:
@@ -63,7 +61,7 @@ class FlatFunction:
         extras, self.aux = extract_values(aux, f"{self._what}: aux", is_array)
         return outputs + extras
 
-    def split(self, outputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    def split(self, outputs: Sequence[Value]) -> tuple[list[Value], list[Value]]:
         """The items that belong to the result, and those that belong to the aux."""
         count = len(self.result.types)
         return list(outputs[:count]), list(outputs[count:])
@@ -84,7 +82,7 @@ def _require_no_hidden_numbers(layout: Layout, what: str) -> None:
             )
 
 
-def as_pair(returned: Any, requirement: str) -> tuple[Any, Any]:
+def as_pair(returned: object, requirement: str) -> tuple[Tree, Tree]:
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         structure = trees.flatten(returned)[1]
         raise ArgumentTypeError(
@@ -93,13 +91,13 @@ def as_pair(returned: Any, requirement: str) -> tuple[Any, Any]:
     return returned[0], returned[1]
 
 
-def split_aux(returned: Any, has_aux: bool, what: str) -> tuple[Any, Any]:
+def split_aux(returned: object, has_aux: bool, what: str) -> tuple[Tree, Tree]:
     if not has_aux:
         return returned, None
     return as_pair(returned, f"{what}: with has_aux=True the function must return (result, aux)")
 
 
-def require_callable(function: Any, what: str) -> None:
+def require_callable(function: object, what: str) -> None:
     if not callable(function):
         raise ArgumentTypeError(f"{what}: expected a function, got {type(function).__name__}.")
 
@@ -107,8 +105,8 @@ def require_callable(function: Any, what: str) -> None:
 def select_arguments(
     function: Function,
     argnums: int | Sequence[int],
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
+    args: Sequence[Tree],
+    kwargs: dict[str, Tree],
     what: str,
 ) -> tuple[Function, list[Value], Layout]:
     """`function` of only the arguments that `argnums` names, and those arguments, packed."""
@@ -124,7 +122,7 @@ def select_arguments(
     if len(set(positions)) < len(positions):
         raise ArgumentError(f"{what}: argnums={argnums!r} names an argument twice.")
 
-    def partial(*chosen: Any) -> Any:
+    def partial(*chosen: Tree) -> Tree:
         given = dict(zip(positions, chosen, strict=True))
         arguments = [given[i] if i in given else protected(arg) for i, arg in enumerate(args)]
         return function(*arguments, **{key: protected(arg) for key, arg in kwargs.items()})
@@ -132,7 +130,7 @@ def select_arguments(
     return partial, *extract_arguments([args[position] for position in positions], what, positions)
 
 
-def named_after(function: Any, wrapper: Function, what: str) -> Function:
+def named_after(function: object, wrapper: Function, what: str) -> Function:
     """Name `wrapper` for tracebacks and reports. It takes none of the function's attributes: those
     of a compiled function would describe the wrong thing."""
     wrapper.__name__ = wrapper.__qualname__ = f"{what}({getattr(function, '__name__', 'f')})"

@@ -1,12 +1,15 @@
 """The sum of the cotangents that reach one value."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, TypeAlias
 
 from .. import _primitives as P
-from .._core import Value, zeros
+from .._core import Typed, Value, zeros
 from .._primitives.accumulation import accumulator
+
+# A value, a RegionCotangent, an IndexedCotangent, a list of those, or None for zero.
+CotangentPart: TypeAlias = Any
 
 
 class Cotangent:
@@ -15,13 +18,13 @@ class Cotangent:
 
     __slots__ = ("_dense", "_indexed", "_like", "_regions")
 
-    def __init__(self, like: Any) -> None:
+    def __init__(self, like: Typed) -> None:
         self._like = like
         self._dense: Value | None = None
         self._regions: dict[P.Region, Value] = {}
         self._indexed: list[P.IndexedCotangent] = []
 
-    def add(self, part: Any) -> None:
+    def add(self, part: CotangentPart) -> None:
         """`part` is a value, a sparse cotangent, or a list of those."""
         if type(part) is list:
             for item in filter(lambda item: item is not None, part):
@@ -55,7 +58,7 @@ class Cotangent:
 
     def _merged(self) -> list[P.IndexedCotangent]:
         """The indexed parts, with many of one shape stacked into one scatter."""
-        by_shape: dict[Any, list[P.IndexedCotangent]] = {}
+        by_shape: dict[Hashable, list[P.IndexedCotangent]] = {}
         for part in self._indexed:
             by_shape.setdefault((len(part.indices), part.value.shape), []).append(part)
         merged = []
@@ -78,17 +81,17 @@ def _scattered(total: Value, value: Value, indices: Sequence[Value]) -> Value:
     )
 
 
-def densified(part: Any, like: Any) -> Value:
+def densified(part: CotangentPart, like: Typed) -> Value:
     """One cotangent, which may be None or sparse, as a plain value."""
     total = Cotangent(like)
     total.add(part)
     return P.instantiate(total.dense(), like)
 
 
-def conjugated(parts: Iterable[Any]) -> list[Any]:
+def conjugated(parts: Iterable[CotangentPart]) -> list[CotangentPart]:
     """Cotangents, which may be None or sparse, with the complex ones conjugated."""
 
-    def one(part: Any) -> Any:
+    def one(part: CotangentPart) -> CotangentPart:
         if type(part) in (P.RegionCotangent, P.IndexedCotangent):
             return part._replace(value=P.conjugate(part.value))
         return None if part is None else P.conjugate(part)

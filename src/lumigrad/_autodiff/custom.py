@@ -6,12 +6,12 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, overload
+from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, overload
 
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.origins import importable_name
-from .._core.typing import Arguments, FunctionT, Generic, ResultT
-from .calls import Function, require_callable
+from .._core.typing import Arguments, Function, FunctionT, Generic, ResultT, Tree
+from .calls import require_callable
 from .invocation import Invocation
 from .opaque import KnownResults, OpaqueInvocation
 
@@ -19,7 +19,7 @@ from .opaque import KnownResults, OpaqueInvocation
 class _CustomFunction(Generic[Arguments, ResultT]):
     __lumigrad_watch__ = ("function", "rules", "nondiff_argnums", "opaque")
 
-    def __new__(cls, f: Function | None = None, *args: Any, **options: Any) -> Any:
+    def __new__(cls, f: Function | None = None, *args: Tree, **options: Any) -> Any:
         # With options alone it is a decorator. With nothing, `copy` or `pickle` is making one.
         if f is None and options:
             return functools.partial(cls, **options)
@@ -41,10 +41,10 @@ class _CustomFunction(Generic[Arguments, ResultT]):
         self._known = KnownResults()
         self._define()
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         return importable_name(self) or super().__reduce_ex__(protocol)
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> ResultT:
@@ -56,11 +56,13 @@ class _CustomFunction(Generic[Arguments, ResultT]):
                 "arguments."
             )
         skipped = {number % len(given) for number in self.nondiff_argnums}
-        moving = [position not in skipped for position in range(len(given))]
-        call = self.function, self.rules, given, moving, name
+        differentiated = [position not in skipped for position in range(len(given))]
+        call = self.function, self.rules, given, differentiated, name
         return (OpaqueInvocation(self._known, *call) if self.opaque else Invocation(*call)).run()
 
-    def _positional(self, args: Any, kwargs: dict[str, Any], name: str) -> tuple[Any, ...]:
+    def _positional(
+        self, args: tuple[Tree, ...], kwargs: dict[str, Tree], name: str
+    ) -> tuple[Tree, ...]:
         """All the arguments by position, defaults included, as the rules take them."""
         try:
             signature = inspect.signature(self.function)

@@ -12,10 +12,14 @@ from typing import Any, NamedTuple, NoReturn
 
 from .. import _primitives as P
 from .._core import (
+    ArrayType,
     Graph,
     GraphBuilder,
     Linear,
     Primitive,
+    PrimitiveParams,
+    Results,
+    Tangents,
     Value,
     ValueFunction,
     is_differentiable,
@@ -25,15 +29,14 @@ from .._core import (
 from .._primitives.rules import batch_size
 from .batching import batch_all, batch_values, with_batch_where
 from .closures import closure_error
-from .cotangents import conjugated, densified
+from .cotangents import CotangentPart, conjugated, densified
 from .forward import NoForwardMode
 from .linear_builder import will_transpose
 from .lists import cut, pick, place, present
 
-Tangents = list[Value | None]
 # From the residuals and each output's cotangent to each operand's, which may be None or sparse.
 # Complex ones are gradients, as `pull_back` takes and gives them.
-Backward = Callable[[list[Value], list[Value]], Sequence[Any]]
+Backward = Callable[[list[Value], list[Value]], Sequence[CotangentPart]]
 
 
 class CustomRules(NamedTuple):
@@ -54,7 +57,7 @@ def _run(*values: Value, function: ValueFunction, rules: CustomRules, closed: in
     return list(function(*values))
 
 
-def _stage(builder: GraphBuilder, values: Sequence[Value], params: dict[str, Any]) -> list[Value]:
+def _stage(builder: GraphBuilder, values: Sequence[Value], params: PrimitiveParams) -> list[Value]:
     if not builder.is_body:
         return _run(*values, **params)
     if isinstance(params["function"], Graph):
@@ -68,11 +71,11 @@ def _stage(builder: GraphBuilder, values: Sequence[Value], params: dict[str, Any
     return custom_call_p.bind(*captured, *values, function=graph, rules=rules, closed=closed)
 
 
-def _refuse_closure(*_: Any) -> NoReturn:
+def _refuse_closure(*_: object) -> NoReturn:
     raise closure_error()
 
 
-def _no_forward_mode(*_: Any, name: str, **params: Any) -> NoReturn:
+def _no_forward_mode(*_: object, name: str, **params: object) -> NoReturn:
     raise NoForwardMode(
         f"{name}: a custom_vjp function has no forward mode. Use lg.grad, lg.vjp or "
         "mode='reverse', or give the rule with lg.custom_jvp."
@@ -80,8 +83,14 @@ def _no_forward_mode(*_: Any, name: str, **params: Any) -> NoReturn:
 
 
 def _jvp(
-    _: Primitive, primals: Any, tangents: Any, *, function: Any, rules: CustomRules, closed: int
-) -> Any:
+    _: Primitive,
+    primals: list[Value],
+    tangents: Tangents,
+    *,
+    function: ValueFunction,
+    rules: CustomRules,
+    closed: int,
+) -> tuple[Results, Results]:
     if any(present(tangents[:closed])):
         raise closure_error()
     primals, tangents = primals[closed:], tangents[closed:]
@@ -104,8 +113,14 @@ def _jvp(
 
 
 def _batch(
-    _: Primitive, values: Any, batched: Any, *, function: Any, rules: CustomRules, closed: int
-) -> Any:
+    _: Primitive,
+    values: list[Value],
+    batched: list[bool],
+    *,
+    function: ValueFunction,
+    rules: CustomRules,
+    closed: int,
+) -> tuple[Results, Results]:
     size, flags = batch_size(values, batched), batched[closed:]
 
     def jvp(primals: list[Value], tangents: Tangents) -> tuple[list[Value], Tangents]:
@@ -150,7 +165,9 @@ def _batch(
     return outputs, [True] * len(outputs)
 
 
-def _batched(backward: Backward, kept: Any, types: Any, flags: Any, size: int) -> Backward:
+def _batched(
+    backward: Backward, kept: list[bool], types: Sequence[ArrayType], flags: list[bool], size: int
+) -> Backward:
     def one_member(*inputs: Value) -> list[Value]:
         return list(map(densified, backward(*cut(inputs, len(kept))), types))
 
@@ -176,8 +193,13 @@ custom_call_p = Primitive(
 
 
 def _transpose(
-    cotangents: Any, *operands: Any, backward: Backward, live: Any, types: Any, name: str
-) -> Any:
+    cotangents: Tangents,
+    *operands: Value,
+    backward: Backward,
+    live: tuple[bool, ...],
+    types: Sequence[ArrayType],
+    name: str,
+) -> Tangents:
     residuals, tangents = cut(operands, len(operands) - sum(live))
     seeds = conjugated(map(P.instantiate, cotangents, types))
     parts = conjugated(pick(backward(residuals, seeds), live))

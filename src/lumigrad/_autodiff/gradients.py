@@ -9,9 +9,9 @@ from .. import _primitives as P
 from .._core import full, is_differentiable
 from .._core.errors import ArgumentTypeError, ShapeError
 from .._core.tracebacks import with_short_traceback
-from .._core.typing import Arguments, Float, ResultT, Transformed, Tree, TreeT
+from .._core.typing import Arguments, Float, Function, ResultT, Transformed, Tree, TreeT
 from .boundary import Layout, extract_arguments, extract_values, is_array
-from .calls import FlatFunction, Function, named_after, require_callable, select_arguments
+from .calls import FlatFunction, named_after, require_callable, select_arguments
 from .forward import jvp_values
 from .reverse import linearize
 
@@ -250,9 +250,12 @@ def jvp(
             )
     values, layout = extract_arguments(primals, "lg.jvp")
     call = FlatFunction(f, layout, "lg.jvp", has_aux)
-    results, slopes = jvp_values(call, values, layout.match(tangents, "lg.jvp: the tangents"))
+    results, out_tangents = jvp_values(call, values, layout.match(tangents, "lg.jvp: the tangents"))
     outputs, extras = call.split(results)
-    pair = call.result.rebuild(outputs), call.result.rebuild_derivatives(call.split(slopes)[0])
+    pair = (
+        call.result.rebuild(outputs),
+        call.result.rebuild_derivatives(call.split(out_tangents)[0]),
+    )
     return (*pair, call.aux.rebuild(extras)) if has_aux else pair
 
 

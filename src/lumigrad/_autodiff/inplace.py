@@ -6,7 +6,6 @@ Such a function is a pure one from its buffers' first values to its result and t
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from .. import _primitives as P
 from .._core import Value, full, is_differentiable, trees
@@ -14,11 +13,12 @@ from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._core.tracebacks import with_short_traceback
 from .._core.typing import Function, Tree
 from .._numpy_api import TracedArray, is_numeric
+from .._numpy_api.storage import Cell
+from .annotated import AnnotatedArguments, Write
 from .batching import batch_values
 from .boundary import Layout, extract_values, is_array
 from .calls import require_callable, split_aux
 from .forward import jvp_values
-from .frame import Frame, Write
 from .lists import cut, pick, place, present
 from .reverse import linearize
 
@@ -55,7 +55,7 @@ def autodiff(
     """
     if mode not in ("forward", "reverse"):
         raise ArgumentError(f"lg.autodiff: expected the mode 'reverse' or 'forward', got {mode!r}.")
-    run = _Run(f, args, mode == "forward", has_aux, "lg.autodiff")
+    run = _Differentiation(f, args, mode == "forward", has_aux, "lg.autodiff")
     return run.forward() if mode == "forward" else run.reverse()
 
 
@@ -82,36 +82,38 @@ def autodiff_split(
         >>> print(*reverse())
         30.0
     """
-    run = _Run(f, args, False, has_aux, "lg.autodiff_split")
+    run = _Differentiation(f, args, False, has_aux, "lg.autodiff_split")
     outputs, backward = run.record()
-    run.frame.commit(run.array_writes(outputs))
+    run.annotated.commit(run.array_writes(outputs))
 
-    def reverse() -> tuple[Any, ...]:
+    def reverse() -> tuple[Tree, ...]:
         derivatives, writes = backward()
-        run.frame.commit(writes)
+        run.annotated.commit(writes)
         return derivatives
 
     return run.value(outputs), with_short_traceback(reverse)
 
 
-class _Run:
+class _Differentiation:
+    """One call of `autodiff` or `autodiff_split`."""
+
     # Known once the function has run:
     _result: Layout
     _aux: Layout
     _written: list[bool]
 
     def __init__(
-        self, f: Any, args: Sequence[Any], forward: bool, has_aux: bool, what: str
+        self, f: Function, args: Sequence[Tree], forward: bool, has_aux: bool, what: str
     ) -> None:
         require_callable(f, what)
         self._f, self._forward, self._has_aux = f, forward, has_aux
-        self.frame = Frame(args, forward, what)
-        self._starts = [buffer.value for buffer in self.frame.buffers]
+        self.annotated = AnnotatedArguments(args, forward, what)
+        self._starts = [buffer.value for buffer in self.annotated.buffers]
 
     def _pure(self, *starts: Value) -> list[Value]:
         """The buffers' final values, the result's values and the aux's."""
-        what = self.frame.what
-        arguments, cells = self.frame.arguments(starts)
+        what = self.annotated.what
+        arguments, cells = self.annotated.traced(starts)
         result, aux = split_aux(self._f(*arguments), self._has_aux, what)
         if not self._forward:
             _require_seeded(result, cells, what)
@@ -121,23 +123,23 @@ class _Run:
         self._written = [cell.version > 0 for cell in cells]
         return [*[cell.read() for cell in cells], *outputs, *extras]
 
-    def _parts(self, outputs: Sequence[Any]) -> list[list[Any]]:
+    def _parts(self, outputs: Sequence[Value]) -> list[list[Value]]:
         return cut(outputs, len(self._starts), len(self._result.types))
 
-    def value(self, outputs: Sequence[Value]) -> Any:
+    def value(self, outputs: Sequence[Value]) -> Tree:
         _, results, extras = self._parts(outputs)
         result = self._result.rebuild(results)
         return (result, self._aux.rebuild(extras)) if self._has_aux else result
 
     def array_writes(self, outputs: Sequence[Value]) -> list[Write]:
-        return self.frame.array_writes(self._parts(outputs)[0], self._written)
+        return self.annotated.array_writes(self._parts(outputs)[0], self._written)
 
-    def _each_lane(self, function: Callable[[Derivatives], Derivatives]) -> list[Derivatives]:
-        """`function` of each lane's seeds, in one pass."""
-        lanes = [self.frame.seeds(index) for index in range(self.frame.lanes)]
-        if len(lanes) == 1:
-            return [function(lanes[0])]
-        given = present(lanes[0])
+    def _each_direction(self, function: Callable[[Derivatives], Derivatives]) -> list[Derivatives]:
+        """`function` of each direction's seeds, in one pass."""
+        directions = [self.annotated.seeds(index) for index in range(self.annotated.directions)]
+        if len(directions) == 1:
+            return [function(directions[0])]
+        given = present(directions[0])
         live: list[bool] = []
 
         def dense(*seeds: Value) -> list[Value]:
@@ -145,65 +147,67 @@ class _Run:
             live.extend(present(results))
             return pick(results, live)
 
-        stacked = [P.stack(column) for column in pick(zip(*lanes, strict=True), given)]
+        stacked = [P.stack(column) for column in pick(zip(*directions, strict=True), given)]
         pairs = list(zip(*batch_values(dense, stacked, [True] * len(stacked)), strict=True))
         return [
             place([P.take_row(x, index) if batched else x for x, batched in pairs], live)
-            for index in range(len(lanes))
+            for index in range(len(directions))
         ]
 
-    def _shadow_writes(self, lanes: Sequence[Derivatives]) -> list[Write]:
+    def _shadow_writes(self, directions: Sequence[Derivatives]) -> list[Write]:
         return [
-            w for index, each in enumerate(lanes) for w in self.frame.shadow_writes(each, index)
+            w
+            for index, each in enumerate(directions)
+            for w in self.annotated.shadow_writes(each, index)
         ]
 
-    def _by_lane(self, items: Sequence[Any]) -> Any:
-        return items[0] if self.frame.width is None else tuple(items[: self.frame.width])
+    def _by_direction(self, items: Sequence[Tree]) -> Tree:
+        return items[0] if self.annotated.width is None else tuple(items[: self.annotated.width])
 
-    def forward(self) -> tuple[Any, Any]:
+    def forward(self) -> tuple[Tree, Tree]:
         def push(seeds: Derivatives) -> Derivatives:
             outputs, tangents = jvp_values(self._pure, self._starts, seeds)
             return [*outputs, *tangents]
 
-        lanes = self._each_lane(push)
-        count = len(lanes[0]) // 2
-        outputs, parts = lanes[0][:count], [self._parts(each[count:]) for each in lanes]
+        directions = self._each_direction(push)
+        count = len(directions[0]) // 2
+        outputs, parts = directions[0][:count], [self._parts(each[count:]) for each in directions]
         tangents = [self._result.rebuild_derivatives(results) for _, results, _ in parts]
         shadow_writes = self._shadow_writes([finals for finals, _, _ in parts])
-        self.frame.commit([*self.array_writes(outputs), *shadow_writes])
-        return self.value(outputs), self._by_lane(tangents)
+        self.annotated.commit([*self.array_writes(outputs), *shadow_writes])
+        return self.value(outputs), self._by_direction(tangents)
 
-    def record(self) -> tuple[list[Value], Callable[[], tuple[tuple[Any, ...], list[Write]]]]:
+    def record(self) -> tuple[list[Value], Callable[[], tuple[tuple[Tree, ...], list[Write]]]]:
         """Run forward. The backward half gives the Active derivatives and the shadows' writes."""
-        linear = linearize(self._pure, self._starts, self.frame.wanted)
+        linear = linearize(self._pure, self._starts, self.annotated.wanted)
         rest: Derivatives = [None] * (len(linear.outputs) - len(self._starts))
         if self._result.structure.kind is None and self._result.types:
             (like,) = self._result.types
             if not like.shape and like.dtype.kind == "c":
                 raise ArgumentTypeError(
-                    f"{self.frame.what}: in reverse mode a scalar result must be real, got "
+                    f"{self.annotated.what}: in reverse mode a scalar result must be real, got "
                     f"{like.dtype}. Return its .real, or write it into a Duplicated argument."
                 )
             if not like.shape and is_differentiable(like.dtype):
                 rest[0] = full((), 1, like.dtype)
 
-        def backward() -> tuple[tuple[Any, ...], list[Write]]:
-            lanes = self._each_lane(
-                lambda seeds: place(linear.pull_back([*seeds, *rest]), self.frame.wanted)
+        def backward() -> tuple[tuple[Tree, ...], list[Write]]:
+            directions = self._each_direction(
+                lambda seeds: place(linear.pull_back([*seeds, *rest]), self.annotated.wanted)
             )
-            by_argument = zip(*map(self.frame.active_derivatives, lanes), strict=True)
-            return tuple(map(self._by_lane, by_argument)), self._shadow_writes(lanes)
+            by_argument = zip(*map(self.annotated.active_derivatives, directions), strict=True)
+            return tuple(map(self._by_direction, by_argument)), self._shadow_writes(directions)
 
         return linear.outputs, backward
 
-    def reverse(self) -> tuple[Any, Any]:
+    def reverse(self) -> tuple[Tree, Tree]:
         outputs, backward = self.record()
         derivatives, writes = backward()
-        self.frame.commit([*self.array_writes(outputs), *writes])
+        self.annotated.commit([*self.array_writes(outputs), *writes])
         return self.value(outputs), derivatives
 
 
-def _require_seeded(result: Any, cells: Sequence[Any], what: str) -> None:
+def _require_seeded(result: Tree, cells: Sequence[Cell], what: str) -> None:
     """Refuse a result that would silently get no seed. Functions with `out=` return their output
     array, which its shadow seeds."""
     leaves, structure = trees.flatten(result)

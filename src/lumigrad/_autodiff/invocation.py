@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NoReturn
 
 from .. import _primitives as P
-from .._core import Value, is_differentiable, is_tracing, trees, type_of
+from .._core import Tangents, Value, is_differentiable, is_tracing, trees, type_of
 from .._core.errors import ArgumentTypeError, TraceError, mismatch_error
+from .._core.typing import Function, Tree
 from .._numpy_api import is_numeric
 from .boundary import Kind, Layout, Static, extract_values, is_array, value_of
-from .calls import Function, as_pair, protected
-from .custom_call import Backward, CustomRules, Tangents, custom_call
+from .calls import as_pair, protected
+from .cotangents import CotangentPart
+from .custom_call import Backward, CustomRules, custom_call
 from .lists import negated, pick
 from .one_element import OneElement
 
@@ -23,7 +25,7 @@ class Invocation:
         self,
         function: Function,
         rules: dict[str, Function],
-        args: tuple[Any, ...],
+        args: tuple[Tree, ...],
         differentiated: list[bool],
         name: str,
     ) -> None:
@@ -37,7 +39,7 @@ class Invocation:
         self.operands, self.arguments = extract_values(args, name, is_array)
         self.result: Layout | None = None  # from the first function or rule that gives it
 
-    def run(self) -> Any:
+    def run(self) -> Tree:
         if not is_tracing():
             return self.function(*protected(self._args))
         outputs = custom_call(self.evaluate, self.value_rules(), self.operands)
@@ -51,10 +53,10 @@ class Invocation:
             return CustomRules(self.name, self.jvp, None)
         return CustomRules(self.name, None, self.vjp)
 
-    def _no_rule(self, *_: Any) -> Any:
+    def _no_rule(self, *_: object) -> NoReturn:
         raise TraceError(f"{self.name} has no rule yet. Give it one with .defvjp or .defjvp.")
 
-    def accept(self, result: Any) -> list[Value]:
+    def accept(self, result: Tree) -> list[Value]:
         """The values of a result, which must be the same for the function and its rules."""
         if self.result is None:
             outputs, self.result = extract_values(result, f"{self.name}: the result")
@@ -96,7 +98,7 @@ class Invocation:
         assert self.result is not None
         return outputs, self.result.match(tangent, f"{self.name}: the rule's tangent")
 
-    def forward(self, primals: Sequence[Value]) -> tuple[list[Value], Any]:
+    def forward(self, primals: Sequence[Value]) -> tuple[list[Value], Tree]:
         """The outputs, and the arguments that `bwd` takes before the cotangent."""
         result, residuals = as_pair(
             self.rules["fwd"](*self.arguments.rebuild_arguments(primals)),
@@ -114,14 +116,15 @@ class Invocation:
         residuals, layout = extract_values(kept, f"{self.name}: the residuals", is_array)
         return outputs, residuals, lambda saved, seeds: self.backward(layout.rebuild(saved), seeds)
 
-    def backward(self, kept: Any, seeds: Sequence[Value]) -> list[Any]:
+    def backward(self, kept: Tree, seeds: Sequence[Value]) -> list[CotangentPart]:
         assert self.result is not None
         returned = self.rules["bwd"](*kept, self.result.strong().rebuild(seeds))
-        if not isinstance(returned, tuple | list) or len(returned) != sum(self.differentiated):
+        count = sum(self.differentiated)
+        if not isinstance(returned, tuple | list) or len(returned) != count:
             many = isinstance(returned, tuple | list)
             raise ArgumentTypeError(
                 f"{self.name}: bwd must return a tuple with a cotangent or None for each of its "
-                f"{sum(self.differentiated)} arguments, got {len(returned) if many else 'one bare value'}. "
+                f"{count} arguments, got {len(returned) if many else 'one bare value'}. "
                 "For one argument, write `return (dx,)`."
             )
         given = iter(returned)
@@ -135,7 +138,7 @@ class Invocation:
         numeric = pick(leaves, [isinstance(slot, Kind) for slot in self.arguments.slots])
         return [self._cotangent(position, leaf) for position, leaf in enumerate(numeric)]
 
-    def _cotangent_leaves(self, structure: trees.Structure, tree: Any) -> list[Any]:
+    def _cotangent_leaves(self, structure: trees.Structure, tree: Tree) -> list[Tree]:
         """One item for each leaf of `structure`. None stands for zeros at any depth."""
         if tree is None:
             return [None] * len(structure.paths())
@@ -151,7 +154,7 @@ class Invocation:
             leaf for child, index in pairs for leaf in self._cotangent_leaves(child, parts[index])
         ]
 
-    def _cotangent(self, position: int, leaf: Any) -> Any:
+    def _cotangent(self, position: int, leaf: Tree) -> CotangentPart:
         like = self.arguments.types[position]
         if leaf is None or not is_differentiable(like.dtype):
             return None
@@ -160,5 +163,5 @@ class Invocation:
         return self.arguments.fit(position, leaf, f"{self.name}: the cotangent from bwd")
 
 
-def _zero(slot: Static) -> Any:
+def _zero(slot: Static) -> Tree:
     return type(slot.leaf)(0) if is_numeric(slot.leaf) else None

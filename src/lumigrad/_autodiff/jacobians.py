@@ -4,19 +4,29 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, Literal, Protocol, overload
+from typing import Concatenate, Literal, Protocol, overload
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import ArrayType, Value, active_tape, full, is_differentiable, trees
 from .._core.errors import ArgumentError
-from .._core.typing import Arguments, Array, ArrayLike, Leaf, Nested, Transformed, Tree, TreeT
+from .._core.typing import (
+    Arguments,
+    Array,
+    ArrayLike,
+    Function,
+    Leaf,
+    Nested,
+    Transformed,
+    Tree,
+    TreeT,
+)
 from .._numpy_api import wrap
 from .._primitives.barrier import barrier_p
 from .batching import batch_values, repeated
 from .boundary import Kind, extract_differentiable
-from .calls import FlatFunction, Function, named_after, require_callable, select_arguments
+from .calls import FlatFunction, named_after, require_callable, select_arguments
 from .complex_jacobians import InReals
 from .custom_call import custom_tangent_p
 from .forward import NoForwardMode, jvp_values
@@ -184,15 +194,15 @@ def _flat(structure: trees.Structure) -> trees.Structure:
     return structure._replace(children=tuple(map(_flat, structure.children)))
 
 
-def _blocks(call: InReals, primals: list[Value], forward: bool | None) -> tuple[Any, list[Value]]:
+def _blocks(call: InReals, primals: list[Value], forward: bool | None) -> tuple[Tree, list[Value]]:
     """For each output a block for each input, and the aux's values."""
     inputs = [ArrayType(x.shape, x.dtype) for x in primals]
     if forward:
 
         def push(*seeds: Value) -> list[Value]:
             outputs, tangents = jvp_values(call, primals, seeds)
-            slopes = map(P.instantiate, call.split(tangents)[0], call.types)
-            return [*slopes, *call.split(outputs)[1]]
+            out_tangents = map(P.instantiate, call.split(tangents)[0], call.types)
+            return [*out_tangents, *call.split(outputs)[1]]
 
         results, batched = _over_basis(push, inputs)
         stacks, extras = call.split(results)
@@ -208,8 +218,8 @@ def _blocks(call: InReals, primals: list[Value], forward: bool | None) -> tuple[
     if may_go_forward and _size(inputs) < _size(outputs):
 
         def apply(*seeds: Value) -> list[Value]:
-            slopes = place(linear.graph(*linear.residuals, *seeds), linear.live)
-            return list(map(P.instantiate, slopes, outputs))
+            out_tangents = place(linear.graph(*linear.residuals, *seeds), linear.live)
+            return list(map(P.instantiate, out_tangents, outputs))
 
         return _from_columns(*_over_basis(apply, inputs), inputs), extras
 
@@ -264,7 +274,12 @@ def _unstacked(stack: Value, batched: bool, types: Sequence[ArrayType]) -> list[
     ]
 
 
-def _from_columns(stacks: Any, batched: Any, inputs: Sequence[ArrayType]) -> list[list[Value]]:
+def _from_columns(
+    stacks: Sequence[Value], batched: list[bool], inputs: Sequence[ArrayType]
+) -> list[list[Value]]:
+    """The blocks from forward mode, where each output's stack has a tangent for each input
+    element."""
+
     def turned(block: Value, x: ArrayType) -> Value:
         order = [*range(x.ndim, len(block.shape)), *range(x.ndim)]
         return P.cast(P.transpose(block, order), x.dtype)

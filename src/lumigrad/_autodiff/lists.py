@@ -17,7 +17,7 @@ def cut(items: Sequence[Item], *counts: int) -> list[list[Item]]:
     return [*runs, list(items[start:])]
 
 
-def pick(items: Iterable[Item], flags: Iterable[bool]) -> list[Item]:
+def pick(items: Iterable[object], flags: Iterable[bool]) -> list[Value]:
     """The items whose flag is true."""
     return [item for item, flag in zip(items, flags, strict=True) if flag]
 

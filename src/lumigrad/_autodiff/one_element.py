@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from collections.abc import Collection
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -11,7 +11,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from .. import _primitives as P
 from .._core import ArrayType, DeviceLevel, concrete, trees, zeros
 from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError, ShapeError
-from .._core.typing import Array, ArrayLike, DTypeLike, Operand, ShapeLike
+from .._core.typing import Array, ArrayLike, DTypeLike, Function, Operand, ShapeLike, Tree
 from .._numpy_api import unwrap, wrap_array
 from .boundary import value_of
 
@@ -75,10 +75,16 @@ class OneElement(NDArrayOperatorsMixin):
             raise ArgumentError(f"{_NAME} has no dense memory to share. Drop copy=False.")
         return np.array(concrete(unwrap(self), f"np.asarray of {_NAME}"), dtype)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Tree, **kwargs: Tree) -> Operand:
         return self.__array_function__(getattr(ufunc, method), (), args, kwargs)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(
+        self,
+        function: Function,
+        types: Collection[type],
+        args: tuple[Tree, ...],
+        kwargs: dict[str, Tree],
+    ) -> Operand:
         args, kwargs = trees.map_leaves(_dense, (args, kwargs))
         return function(*args, **kwargs)
 
@@ -92,5 +98,5 @@ class OneElement(NDArrayOperatorsMixin):
         return f"OneElement({self.value!r}, {self.index!r}, {self.shape})"
 
 
-def _dense(leaf: Any) -> Any:
+def _dense(leaf: Tree) -> Operand:
     return leaf.__lumigrad_array__() if isinstance(leaf, OneElement) else leaf

@@ -11,6 +11,7 @@ import numpy as np
 from .. import _primitives as P
 from .._core import (
     ArrayType,
+    Tangents,
     Tracer,
     Value,
     active,
@@ -20,11 +21,12 @@ from .._core import (
     peek,
 )
 from .._core.errors import TraceError
+from .._core.typing import Tree
 from .._primitives.host import host_call, untraced
 from .boundary import Layout, extract_values, is_array
 from .calls import protected
-from .cotangents import densified
-from .custom_call import Backward, CustomRules, Tangents
+from .cotangents import CotangentPart, densified
+from .custom_call import Backward, CustomRules
 from .invocation import Invocation
 from .lists import cut, pick, place, present
 
@@ -51,14 +53,14 @@ class OpaqueInvocation(Invocation):
         self._residuals: dict[bytes, Any] = {}
         self._latest: tuple[bytes, Any] = (b"", None)
 
-    def run(self) -> Any:
+    def run(self) -> Tree:
         if is_tracing():
             return super().run()
         outputs = self.evaluate(*self.operands)
         assert self.result is not None
         return self.result.rebuild(outputs)
 
-    def accept(self, result: Any) -> list[Value]:
+    def accept(self, result: Tree) -> list[Value]:
         outputs = super().accept(result)
         assert self.result is not None
         self.result = self.result.strong()
@@ -134,7 +136,7 @@ class OpaqueInvocation(Invocation):
         ]
 
     def _pullback(
-        self, transposed: Callable[[list[Value], list[Value]], Sequence[Any]]
+        self, transposed: Callable[[list[Value], list[Value]], Sequence[CotangentPart]]
     ) -> Backward:
         """A backward function whose residuals are the operands."""
         types = self.arguments.types
@@ -170,7 +172,7 @@ class OpaqueInvocation(Invocation):
                 del self._residuals[next(iter(self._residuals))]
             return outputs
 
-        def transposed(operands: list[Value], seeds: list[Value]) -> list[Any]:
+        def transposed(operands: list[Value], seeds: list[Value]) -> list[CotangentPart]:
             key, latest = _digest(operands), self._latest
             kept = self._residuals.pop(key, latest[1] if latest[0] == key else None)
             if kept is None:
@@ -181,7 +183,7 @@ class OpaqueInvocation(Invocation):
         return self._call(forward, primals, lambda r: r.types), primals, self._pullback(transposed)
 
 
-def _with_copies(tree: Any) -> Any:
+def _with_copies(tree: Tree) -> Tree:
     """`tree` with copies of its arrays: code outside may reuse a buffer on its next call."""
     values, layout = extract_values(
         tree, "the residuals", lambda leaf: type(leaf) is np.ndarray and is_array(leaf)

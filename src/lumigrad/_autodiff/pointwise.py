@@ -9,18 +9,17 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import Value, zeros
 from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError, ShapeError
-from .._core.typing import Array, ArrayLike, Tree, TreeT
+from .._core.typing import Array, ArrayLike, Function, Operand, Tree, TreeT
 from .._numpy_api import unwrap, wrap_array
 from .batching import batch_all
 from .boundary import extract_arguments
-from .calls import FlatFunction, Function, require_callable
+from .calls import FlatFunction, require_callable
 from .forward import jvp_values
 from .rows import RowLevel
 
@@ -47,8 +46,10 @@ def derivative(f: Callable[[Array], TreeT], x: ArrayLike, wrt: int | Sequence[in
         >>> print(lg.derivative(u, points, 1), lg.derivative(u, points, (1, 1)))
         [[12.]] [[4.]]
     """
-    field = _Field(f, x, "lg.derivative")
-    return field.result(field.along([field.unit(column) for column in sorted(field.columns(wrt))]))
+    function = _PointFunction(f, x, "lg.derivative")
+    return function.result(
+        function.along([function.unit(column) for column in sorted(function.columns(wrt))])
+    )
 
 
 def batched_jacobian(f: Callable[[Array], TreeT], x: ArrayLike) -> TreeT:
@@ -67,11 +68,13 @@ def batched_jacobian(f: Callable[[Array], TreeT], x: ArrayLike) -> TreeT:
         >>> lg.batched_jacobian(lambda x: np.tanh(x @ np.ones((3, 2))), np.zeros((5, 3))).shape
         (5, 2, 3)
     """
-    field = _Field(f, x, "lg.batched_jacobian")
-    columns = field.all_columns
+    function = _PointFunction(f, x, "lg.batched_jacobian")
+    columns = function.all_columns
     if 0 < len(columns) <= _SEPARATE_PASSES:
-        return field.result([P.stack(p, len(p[0].shape)) for p in field.separately(columns, 1)])
-    return field.result([P.move_axis(stack, 0, -1) for stack in field.together(columns, 1)])
+        return function.result(
+            [P.stack(p, len(p[0].shape)) for p in function.separately(columns, 1)]
+        )
+    return function.result([P.move_axis(stack, 0, -1) for stack in function.together(columns, 1)])
 
 
 def laplacian(
@@ -93,16 +96,18 @@ def laplacian(
         >>> print(lg.laplacian(u, np.ones((1, 3))), lg.laplacian(u, np.ones((1, 3)), wrt=(1, 2)))
         [[6.]] [[4.]]
     """
-    field = _Field(f, x, "lg.laplacian")
-    columns = field.all_columns if wrt is None else field.columns(wrt)
+    function = _PointFunction(f, x, "lg.laplacian")
+    columns = function.all_columns if wrt is None else function.columns(wrt)
     if len(set(columns)) < len(columns):
         raise ArgumentError(f"lg.laplacian: wrt={wrt!r} names a column twice. List each once.")
     if 0 < len(columns) <= _SEPARATE_PASSES:
-        return field.result([functools.reduce(P.add, p) for p in field.separately(columns, 2)])
-    return field.result([P.reduce_sum(stack, [0]) for stack in field.together(columns, 2)])
+        return function.result(
+            [functools.reduce(P.add, p) for p in function.separately(columns, 2)]
+        )
+    return function.result([P.reduce_sum(stack, [0]) for stack in function.together(columns, 2)])
 
 
-class _Field:
+class _PointFunction:
     """A function of rows, at given points."""
 
     def __init__(self, f: Function, x: ArrayLike, what: str) -> None:
@@ -117,7 +122,7 @@ class _Field:
         self._call = FlatFunction(f, layout, what)
         self.all_columns = list(range(self._points.shape[1]))
 
-    def columns(self, wrt: Any) -> list[int]:
+    def columns(self, wrt: Operand) -> list[int]:
         width = self._points.shape[1]
         try:
             many = isinstance(wrt, Sequence) or getattr(wrt, "shape", ()) != ()
@@ -141,20 +146,20 @@ class _Field:
         *inner, direction = directions
         seed = P.broadcast(direction, points.shape, [0])
         if inner:
-            outputs, slopes = jvp_values(lambda x: self.along(inner, x), [points], [seed])
-            return list(map(P.instantiate, slopes, outputs))
+            outputs, tangents = jvp_values(lambda x: self.along(inner, x), [points], [seed])
+            return list(map(P.instantiate, tangents, outputs))
         # If no first derivative crosses rows, no higher one does.
         with RowLevel() as rows:
-            outputs, slopes = jvp_values(self._evaluate, [points], [rows.track(seed)])
-            if any(map(rows.mixes_rows, slopes)):
+            outputs, tangents = jvp_values(self._evaluate, [points], [rows.track(seed)])
+            if any(map(rows.mixes_rows, tangents)):
                 raise ArgumentError(
                     f"{self._what}: f mixes rows: a row of its result depends on other rows of x, "
                     "as with batch norm in training, a mean over axis 0 or a reordering. Use "
                     "lg.testmode(state) or layer norm, hold statistics fixed with "
                     "lg.stop_gradient, or use lg.jacobian."
                 )
-            pairs = zip(slopes, outputs, strict=True)
-            return [zeros(y) if slope is None else rows.release(slope) for slope, y in pairs]
+            pairs = zip(tangents, outputs, strict=True)
+            return [zeros(y) if tangent is None else rows.release(tangent) for tangent, y in pairs]
 
     def _evaluate(self, points: Value) -> list[Value]:
         outputs = self._call(points)

@@ -18,7 +18,7 @@ from .._core import (
     is_tracing,
 )
 from .._core.errors import TraceError
-from .cotangents import Cotangent, conjugated
+from .cotangents import Cotangent, CotangentPart, conjugated
 from .forward import jvp_values
 from .linear_builder import LinearBuilder
 from .linear_builder import will_transpose as will_transpose
@@ -57,7 +57,7 @@ def linearize(
 
 def transpose_graph(
     graph: Graph,
-    operands: Sequence[Any],
+    operands: Sequence[Value],
     cotangents: Sequence[Value | None],
     totals: Sequence[Value | None] | None = None,
     sparse: SparseParts | None = None,
@@ -70,10 +70,10 @@ def transpose_graph(
     known: dict[Variable, Any] = dict(zip(graph.inputs, operands, strict=True))
     sums: dict[Variable, Cotangent] = {}
 
-    def read(variables: Sequence[Variable]) -> list[Any]:
+    def read(variables: Sequence[Variable]) -> list[Value]:
         return [known.get(variable, variable.constant) for variable in variables]
 
-    def give(variables: Sequence[Variable], parts: Sequence[Any]) -> None:
+    def give(variables: Sequence[Variable], parts: Sequence[CotangentPart]) -> None:
         for variable, part in zip(variables, parts, strict=True):
             if part is not None and type(known.get(variable)) is Linear:
                 if variable not in sums:

@@ -9,7 +9,6 @@ either combines by taking the maximum. Zero means no row.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -19,9 +18,13 @@ from .._core import (
     Graph,
     Level,
     Primitive,
+    PrimitiveParams,
+    Results,
     Shape,
     Tracer,
+    Typed,
     Value,
+    Variable,
     compact,
     concrete,
     device_of,
@@ -71,7 +74,9 @@ class RowLevel(Level):
         pairs = zip(value.span, _own_rows(value.shape), strict=True)
         return any(np.any(compact(marks) > compact(own)) for marks, own in pairs)
 
-    def process(self, primitive: Primitive, values: Sequence[Value], params: dict[str, Any]) -> Any:
+    def process(
+        self, primitive: Primitive, values: Sequence[Value], params: PrimitiveParams
+    ) -> Results:
         operands = [self.release(value) for value in values]
         result = primitive.bind(*operands, **params)
         results = result if primitive.multiple_results else [result]
@@ -91,12 +96,16 @@ def _own_rows(shape: Shape) -> Span:
     return np.broadcast_to(counting, shape), np.broadcast_to(counting[::-1], shape)
 
 
-def _blank(like: Any) -> Marks:
+def _blank(like: Typed) -> Marks:
     return full(like.shape, 0, MARK)
 
 
 def _follow(
-    primitive: Primitive, marks: Sequence[Marks], operands: Any, results: Any, params: Any
+    primitive: Primitive,
+    marks: Sequence[Marks],
+    operands: Sequence[Value],
+    results: Sequence[Value],
+    params: PrimitiveParams,
 ) -> list[Marks]:
     """The results' marks. An operand is a value, or a variable if it is unknown."""
     if not any(is_differentiable(x.dtype) for x in results) or primitive is P.stop_gradient:
@@ -126,7 +135,7 @@ def marks_through(graph: Graph, marks: Sequence[Marks]) -> list[Marks]:
     """The marks of a graph's outputs, from those of its inputs."""
     known = dict(zip(graph.inputs, marks, strict=True))
 
-    def read(variables: Any) -> list[Marks]:
+    def read(variables: Sequence[Variable]) -> list[Marks]:
         return [known[v] if v in known else _blank(v) for v in variables]
 
     for node in graph.nodes:
@@ -138,7 +147,9 @@ def marks_through(graph: Graph, marks: Sequence[Marks]) -> list[Marks]:
     return read(graph.outputs)
 
 
-def _expanded(primitive: Primitive, marks: Any, operands: Any, params: Any) -> list[Marks]:
+def _expanded(
+    primitive: Primitive, marks: Sequence[Marks], operands: Sequence[Value], params: PrimitiveParams
+) -> list[Marks]:
     def expansion(*inputs: Value) -> Sequence[Value]:
         assert primitive.expand is not None
         outputs = primitive.expand(*inputs, **params)

@@ -58,10 +58,10 @@ def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
         values, axes, arguments = _pack_with_axes((args, kwargs), in_axes)
         size = _common_size(values, axes, arguments)
         flags = [axis is not None for axis in axes]
-        lanes = [
+        stacked = [
             x if a is None else P.move_axis(x, a, 0) for x, a in zip(values, axes, strict=True)
         ]
-        inner = _with_kinds(arguments, [len(x.shape) - 1 for x in lanes], flags)
+        inner = _with_kinds(arguments, [len(x.shape) - 1 for x in stacked], flags)
         found: list[tuple[list[int | None], Layout]] = []
 
         def call(*inputs: Value) -> list[Value]:
@@ -73,7 +73,7 @@ def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
             found.append((pick(wanted, picked), layout))
             return outputs
 
-        outputs, batched = batch_values(call, lanes, flags)
+        outputs, batched = batch_values(call, stacked, flags)
         ((places, layout),) = found
         results = [
             _placed(*row, size, layout, position)
@@ -84,14 +84,15 @@ def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
     return named_after(f, mapped, "vmap")
 
 
-def _picked(leaves: list[Any], axes: list[int | None]) -> list[bool]:
+def _picked(leaves: list[Tree], axes: list[int | None]) -> list[bool]:
+    """Which leaves are values. A Python number is one only if it is mapped."""
     return [
         is_array(leaf) if axis is None else is_numeric(leaf) or hasattr(leaf, "__array__")
         for leaf, axis in zip(leaves, axes, strict=True)
     ]
 
 
-def _pack_with_axes(call: Any, in_axes: Any) -> tuple[list[Value], list[int | None], Layout]:
+def _pack_with_axes(call: Tree, in_axes: Any) -> tuple[list[Value], list[int | None], Layout]:
     leaves, structure = trees.flatten(call)
     positional, keywords = structure.children
     axes = _axes_of_leaves(in_axes, positional, "in_axes") + [0] * len(keywords.paths())
@@ -100,7 +101,7 @@ def _pack_with_axes(call: Any, in_axes: Any) -> tuple[list[Value], list[int | No
     return values, pick(axes, picked), layout
 
 
-def _axes_of_leaves(axes: Any, structure: trees.Structure, name: str) -> list[int | None]:
+def _axes_of_leaves(axes: Tree, structure: trees.Structure, name: str) -> list[int | None]:
     if axes is None or (isinstance(axes, int | np.integer) and not isinstance(axes, bool)):
         return [None if axes is None else int(axes)] * len(structure.paths())
     children = structure.named_children()
@@ -146,7 +147,7 @@ def _common_size(values: list[Value], axes: list[int | None], layout: Layout) ->
 
 
 def _with_kinds(layout: Layout, ranks: list[int], mapped: list[bool]) -> Layout:
-    """A slice of a vector is a scalar, as in a loop over it."""
+    """The layout of one slice. That of a vector is a scalar, as in a loop over it."""
     rest = zip(ranks, mapped, strict=True)
     slots = [
         slot if isinstance(slot, Static) or next(rest) != (0, True) else Kind.SCALAR
@@ -158,6 +159,7 @@ def _with_kinds(layout: Layout, ranks: list[int], mapped: list[bool]) -> Layout:
 def _placed(
     value: Value, batched: bool, axis: int | None, size: int, layout: Layout, position: int
 ) -> Value:
+    """One result, with its batch axis moved to `axis`."""
     if axis is None:
         if batched:
             raise ArgumentError(

@@ -12,7 +12,19 @@ from .._autodiff import jvp_values, transpose_graph, will_transpose
 from .._autodiff.batching import batch_values, repeated, with_batch_where
 from .._autodiff.lists import cut, either, pick, place, present
 from .._autodiff.sparse_parts import SparseParts
-from .._core import BOOL, ArrayType, Graph, Primitive, Tracer, Value, Variable, trace, zeros
+from .._core import (
+    BOOL,
+    ArrayType,
+    Graph,
+    Primitive,
+    Results,
+    Tangents,
+    Tracer,
+    Value,
+    Variable,
+    trace,
+    zeros,
+)
 from .._core.errors import GraphError
 from .._primitives.host import bind_every_time
 from .._primitives.rules import batch_size
@@ -43,7 +55,9 @@ def _either_branch(predicate: Value, run: Callable[[Any], Any], *sides: Any) -> 
     return cond_values(predicate, *[partial(run, side) for side in sides])
 
 
-def _infer(predicate: ArrayType, *operands: ArrayType, if_true: Graph, if_false: Graph) -> Any:
+def _infer(
+    predicate: ArrayType, *operands: ArrayType, if_true: Graph, if_false: Graph
+) -> list[ArrayType]:
     if (
         predicate != ((), BOOL)
         or not list(operands) == if_true.input_types == if_false.input_types
@@ -53,7 +67,9 @@ def _infer(predicate: ArrayType, *operands: ArrayType, if_true: Graph, if_false:
     return if_true.output_types
 
 
-def _jvp(_: Primitive, primals: Any, tangents: Any, *, if_true: Graph, if_false: Graph) -> Any:
+def _jvp(
+    _: Primitive, primals: list[Value], tangents: Tangents, *, if_true: Graph, if_false: Graph
+) -> tuple[Results, Results]:
     (predicate, *operands), tangents = primals, tangents[1:]
     if not isinstance(predicate, Tracer):
         return jvp_values(if_true if predicate else if_false, operands, tangents)
@@ -98,7 +114,7 @@ def _jvp(_: Primitive, primals: Any, tangents: Any, *, if_true: Graph, if_false:
 
 
 def _transpose(
-    cotangents: Any, predicate: Value, *operands: Any, if_true: Graph, if_false: Graph
+    cotangents: Tangents, predicate: Value, *operands: Value, if_true: Graph, if_false: Graph
 ) -> list[Value | None]:
     if not isinstance(predicate, Tracer):
         return [None, *transpose_graph(if_true if predicate else if_false, operands, cotangents)]
@@ -128,7 +144,9 @@ def _transpose(
     ]
 
 
-def _batch(_: Primitive, values: Any, batched: Any, *, if_true: Graph, if_false: Graph) -> Any:
+def _batch(
+    _: Primitive, values: list[Value], batched: list[bool], *, if_true: Graph, if_false: Graph
+) -> tuple[Results, Results]:
     size = batch_size(values, batched)
     (predicate, *operands), flags = values, batched[1:]
     types = if_true.output_types

@@ -20,6 +20,7 @@ from .._autodiff.boundary import (
 )
 from .._core import BOOL, ArrayType, Graph, Value, type_of
 from .._core.errors import ArgumentTypeError, mismatch_error
+from .._core.typing import Tree
 from .._numpy_api import is_numeric, is_weak
 
 
@@ -65,7 +66,7 @@ class Carry:
         self.values = [P.cast(x, like.dtype) for x, like in zip(starts, layout.types, strict=True)]
         self.layout = layout
 
-    def accept(self, tree: Any) -> list[Value]:
+    def accept(self, tree: Tree) -> list[Value]:
         """The values of the carry that the body returned."""
         leaves = self.layout.leaves_of(tree, self._what)
         starts = iter(self.layout.types)

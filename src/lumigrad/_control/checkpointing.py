@@ -64,7 +64,7 @@ def checkpoint(f: FunctionT) -> FunctionT:
             return isinstance(leaf, Traced) and not any(leaf is arg for arg in args)
 
         # The arguments go in as they are, so `f` sees its own numbers, views and plain arrays.
-        with _Recording() as builder:
+        with _CheckpointBuilder() as builder:
             outputs, layout = extract_values(
                 f(*args, **kwargs), "lg.checkpoint: the result", is_new
             )
@@ -78,7 +78,7 @@ def checkpoint(f: FunctionT) -> FunctionT:
     return cast(FunctionT, with_short_traceback(checkpointed))
 
 
-class _Recording(BodyBuilder, Borrower):
+class _CheckpointBuilder(BodyBuilder, Borrower):
     """Records a body that runs exactly once. So unlike that of a loop, it can give Python a value
     to branch on, and can write to outer arrays, whose new values become its results."""
 
@@ -96,7 +96,7 @@ class _Recording(BodyBuilder, Borrower):
         return allowed
 
     def concrete(self, tracer: GraphTracer, use: str) -> np.ndarray:
-        if is_differentiable(tracer.dtype):  # with its derivative, which would refuse to be cut
+        if is_differentiable(tracer.dtype):  # keep its derivative, so that cutting one raises
             return concrete(self._outside(tracer, {}, 0, lambda value: value), use)
         return concrete(self._without_derivative(tracer), use)
 

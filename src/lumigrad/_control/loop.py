@@ -24,8 +24,23 @@ from .._autodiff import jvp_values, transpose_graph, will_transpose
 from .._autodiff.batching import batch_values, repeated, with_batch_where
 from .._autodiff.lists import cut, either, negated, pick, place, present
 from .._autodiff.sparse_parts import SparseParts
-from .._core import INT64, ArrayType, Graph, Linear, Primitive, Tracer, Value, full, trace, zeros
+from .._core import (
+    INT64,
+    ArrayType,
+    Graph,
+    Linear,
+    Primitive,
+    Results,
+    Tangents,
+    Tracer,
+    Typed,
+    Value,
+    full,
+    trace,
+    zeros,
+)
 from .._core.errors import GraphError
+from .._core.typing import Function
 from .._primitives.accumulation import accumulator
 from .._primitives.host import bind_every_time
 from .._primitives.rules import batch_size
@@ -57,12 +72,12 @@ class ScanResult(NamedTuple):
     ys: list[Value]
 
 
-def row_type(stacked: Any) -> ArrayType:
+def row_type(stacked: Typed) -> ArrayType:
     return ArrayType(stacked.shape[1:], stacked.dtype)
 
 
 def trace_step(
-    step: StepFunction, carry: Sequence[Any], xs: Sequence[Any]
+    step: StepFunction, carry: Sequence[Typed], xs: Sequence[Typed]
 ) -> tuple[Graph, list[Value]]:
     """The body that `step` gives, and the outer tracers that it read, which are its consts."""
     return trace(lambda *inputs: step(*cut(inputs, len(carry))), [*carry, *map(row_type, xs)])
@@ -101,25 +116,27 @@ def scan_values(
 class _ScanOperands(NamedTuple):
     """One item for each operand: a value, a tangent or a flag."""
 
-    limit: Any  # for `count`
-    consts: list[Any]
-    carry: list[Any]
-    xs: list[Any]
+    limit: Value  # for `count`
+    consts: list[Value]
+    carry: list[Value]
+    xs: list[Value]
 
 
-def _with_parsed_operands(rule: Callable[..., Any]) -> Callable[..., Any]:
+def _with_parsed_operands(rule: Function) -> Function:
     """Adapt `rule(body, loop, operands, annotations)` to the form of a JVP or batch rule."""
 
     def adapted(
         _: Primitive, *lists: Any, body: Graph, consts: int, carries: int, **loop: Any
-    ) -> Any:
+    ) -> Results:
         parts = [_ScanOperands(items[0], *cut(items[1:], consts, carries)) for items in lists]
         return rule(body, ScanOptions(**loop), *parts)
 
     return adapted
 
 
-def _evaluate(count: Any, *values: Any, body: Graph, consts: int, carries: int, **rest: Any) -> Any:
+def _evaluate(
+    count: Value, *values: Value, body: Graph, consts: int, carries: int, **rest: Any
+) -> list[Value]:
     loop = ScanOptions(**rest)
     fixed, carry, xs = cut(values, consts, carries)
     ys = [np.zeros((loop.length, *y.shape), y.dtype) for y in body.outputs[carries:]]
@@ -137,8 +154,8 @@ def _evaluate(count: Any, *values: Any, body: Graph, consts: int, carries: int, 
 
 
 def _infer(
-    count: ArrayType, *types: Any, body: Graph, consts: int, carries: int, **rest: Any
-) -> Any:
+    count: ArrayType, *types: ArrayType, body: Graph, consts: int, carries: int, **rest: Any
+) -> list[ArrayType]:
     length = rest["length"]
     fixed, carry, xs = cut(types, consts, carries)
     results, rows = cut(body.output_types, carries)
@@ -149,10 +166,12 @@ def _infer(
         or any(x.shape[:1] != (length,) for x in xs)
     ):
         raise GraphError(f"scan: {', '.join(map(str, types))} do not fit\n{body}")
-    return [count, *carry, *[ArrayType((length, *y.shape), y.dtype) for y in rows]]
+    return [ArrayType((), INT64), *carry, *[ArrayType((length, *y.shape), y.dtype) for y in rows]]
 
 
-def _jvp(body: Graph, loop: ScanOptions, primals: _ScanOperands, tangents: _ScanOperands) -> Any:
+def _jvp(
+    body: Graph, loop: ScanOptions, primals: _ScanOperands, tangents: _ScanOperands
+) -> tuple[Results, Results]:
     """In forward mode, one loop carries primals and tangents together. In reverse mode, a primal
     loop stacks the residuals, and a second, linear loop reads them. Only that one is transposed."""
     carries = len(primals.carry)
@@ -255,7 +274,9 @@ def _in_segments(body: Graph, length: int, segment: int, *operands: Value) -> li
     return scan_values(steps, [start[0], full((), 0, INT64), *start], [], outer).carry[1:]
 
 
-def _linear_carries(body: Graph, consts: list[bool], carry: list[bool], xs: list[bool]) -> Any:
+def _linear_carries(
+    body: Graph, consts: list[bool], carry: list[bool], xs: list[bool]
+) -> list[bool]:
     """Which carries come to depend on the flagged inputs."""
     while True:
         reached = set(pick(body.inputs, [*consts, *carry, *xs]))
@@ -269,9 +290,9 @@ def _linear_carries(body: Graph, consts: list[bool], carry: list[bool], xs: list
 
 
 def _transpose(
-    cotangents: Any,
+    cotangents: Tangents,
     count: Value,
-    *operands: Any,
+    *operands: Value,
     body: Graph,
     consts: int,
     carries: int,
@@ -383,7 +404,9 @@ def _added_to_wider(part: Value | None, total: Value | None, like: Linear) -> Va
     return total if part is None else P.add(total, P.cast(part, total.dtype))
 
 
-def _batch(body: Graph, loop: ScanOptions, values: _ScanOperands, batched: _ScanOperands) -> Any:
+def _batch(
+    body: Graph, loop: ScanOptions, values: _ScanOperands, batched: _ScanOperands
+) -> tuple[Results, Results]:
     """The body is batched inside one loop. If the members may take different numbers of steps, the
     loop runs until all are done, and masks those that have finished."""
     size = batch_size(

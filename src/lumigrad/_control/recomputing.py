@@ -13,12 +13,20 @@ from .._autodiff import jvp_values, transpose_graph, will_transpose
 from .._autodiff.batching import batch_values
 from .._autodiff.lists import cut, pick, place, present
 from .._autodiff.sparse_parts import SparseParts
-from .._core import DeviceValue, Graph, GraphBuilder, Node, Primitive, Tracer, Value, trace
+from .._core import (
+    DeviceValue,
+    Graph,
+    GraphBuilder,
+    Node,
+    Primitive,
+    Tangents,
+    Tracer,
+    Value,
+    trace,
+)
 from .._primitives.barrier import barrier
 from .._primitives.host import bind_every_time, host_call_p
 from .residuals import BodyDerivative, split_derivative
-
-Tangents = Sequence[Value | None]
 
 
 def bind_checkpoint(body: Graph, operands: Sequence[Value]) -> list[Value]:

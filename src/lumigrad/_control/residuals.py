@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
@@ -22,6 +21,7 @@ class BodyDerivative(NamedTuple):
 
 
 def split_derivative(body: Graph, wanted: Sequence[bool]) -> BodyDerivative:
+    """Linearise `body` by its `wanted` inputs."""
     found = []
 
     def primal(*inputs: Value) -> list[Value]:
@@ -37,8 +37,8 @@ def split_derivative(body: Graph, wanted: Sequence[bool]) -> BodyDerivative:
 
 
 class ResidualPlan(NamedTuple):
-    """`restore(*sources)` gives the residuals. Its inputs are variables of the primal graph: the
-    `invariant` ones, then those that were at hand, then the `stored` ones."""
+    """How to get the residuals back. `restore` computes them from variables of the primal graph:
+    the `invariant` ones, then those `at_hand`, which are kept anyway, then the `stored` ones."""
 
     invariant: tuple[Variable, ...]
     at_hand: tuple[Variable, ...]
@@ -47,11 +47,11 @@ class ResidualPlan(NamedTuple):
 
 
 def plan_residuals(
-    split: BodyDerivative, fixed: Collection[Variable], at_hand: Collection[Variable]
+    derivative: BodyDerivative, fixed: Collection[Variable], at_hand: Collection[Variable]
 ) -> ResidualPlan:
     """Choose what to store. `fixed` inputs are the same at every step, and variables `at_hand`
     are kept anyway."""
-    graph, residuals = split.primal, set(split.residuals)
+    graph, residuals = derivative.primal, set(derivative.residuals)
     invariant, free = set(fixed), set(at_hand)
     hoisted = set(fixed)
     stored = {v for v in graph.inputs if v in residuals and v not in invariant and v not in free}
@@ -73,15 +73,15 @@ def plan_residuals(
 
     given = hoisted | free | stored
     nodes = [n for n in graph.nodes if given.isdisjoint(n.outputs) and not n.has_effect]
-    needed = Graph((), tuple(nodes), split.residuals).pruned().nodes
-    read = [*(v for node in needed for v in node.inputs), *split.residuals]
+    needed = Graph((), tuple(nodes), derivative.residuals).pruned().nodes
+    read = [*(v for node in needed for v in node.inputs), *derivative.residuals]
     used = [v for v in dict.fromkeys(read) if v in given and v.constant is None]
     groups = (
         tuple(v for v in used if v in hoisted),
         tuple(v for v in used if v in free and v not in hoisted),
         tuple(v for v in used if v in stored),
     )
-    return ResidualPlan(*groups, Graph(sum(groups, ()), needed, split.residuals))
+    return ResidualPlan(*groups, Graph(sum(groups, ()), needed, derivative.residuals))
 
 
 def subgraph(graph: Graph, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Graph:
@@ -95,4 +95,4 @@ def with_outputs(graph: Graph, extra: Sequence[Variable]) -> Graph:
 
 
 def _bytes(variables: Iterable[Variable]) -> int:
-    return sum(math.prod(v.shape) * v.dtype.itemsize for v in variables)
+    return sum(v.nbytes for v in variables)

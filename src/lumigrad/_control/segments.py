@@ -18,7 +18,7 @@ def segment_length(most_steps: int, stored: Sequence[Variable], operands: Sequen
     """The steps in a segment, if each keeps `stored`. It may be more than `most_steps`."""
     if most_steps <= _SHORT_LOOP or not stored:
         return most_steps
-    step_bytes = sum(math.prod(v.shape) * v.dtype.itemsize for v in stored)
+    step_bytes = sum(v.nbytes for v in stored)
     step_bytes *= max(map(_batch_size, operands))
     return max(_SEGMENT_BYTES // max(step_bytes, 1), math.isqrt(most_steps))
 

@@ -7,13 +7,13 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import _primitives as P
 from .._autodiff.boundary import Kind, Layout, Static, extract_values, is_operand, same_static
-from .._autodiff.calls import Function, as_pair, require_callable
+from .._autodiff.calls import as_pair, require_callable
 from .._core import BOOL, Graph, Tracer, Value, trace, trees
 from .._core.draws import warning_of_draws
 from .._core.errors import (
@@ -23,7 +23,7 @@ from .._core.errors import (
     ShapeError,
     mismatch_error,
 )
-from .._core.typing import ArrayLike, Tree, TreeT
+from .._core.typing import ArrayLike, Function, Operand, Tree, TreeT
 from .._numpy_api import is_numeric, unwrap
 from .branch import cond_values
 from .carry import Carry, adopted
@@ -86,7 +86,7 @@ def scan(
     return carry.layout.strong().rebuild(outcome.carry), layouts[-1].strong().rebuild(outcome.ys)
 
 
-def _common_length(stacked: Sequence[Value], layout: Layout, length: Any) -> int:
+def _common_length(stacked: Sequence[Value], layout: Layout, length: Operand) -> int:
     lengths = {} if length is None else {"length": step_count(length, "lg.scan: length")}
     for position, x in enumerate(stacked):
         if not x.shape:
@@ -103,7 +103,7 @@ def _common_length(stacked: Sequence[Value], layout: Layout, length: Any) -> int
     return next(iter(lengths.values()))
 
 
-def step_count(number: Any, what: str) -> int:
+def step_count(number: Operand, what: str) -> int:
     if not hasattr(number, "__index__") or getattr(number, "dtype", BOOL).kind == "f":
         raise ArgumentTypeError(f"{what}: expected an integer, got {number!r}.")
     count = operator.index(number)
@@ -157,7 +157,7 @@ def while_loop(
     return carry.layout.strong().rebuild(final)
 
 
-def _predicate(item: Any, what: str) -> Value:
+def _predicate(item: Operand, what: str) -> Value:
     if not is_numeric(item):
         raise ArgumentTypeError(f"{what}: expected a boolean, got {type(item).__name__}.")
     value = unwrap(item, what)
@@ -170,7 +170,7 @@ def _predicate(item: Any, what: str) -> Value:
     return value if value.dtype == BOOL else P.not_equal(value, 0)
 
 
-class _Branch(NamedTuple):
+class _TracedBranch(NamedTuple):
     graph: Graph
     operands: list[Value]
     result: Layout
@@ -204,10 +204,10 @@ def cond(pred: ArrayLike, f: Callable[..., TreeT], g: Function, *args: Tree) -> 
     f, g = (warning_of_draws(function, "lg.cond") for function in (f, g))
     predicate = _predicate(pred, "lg.cond: pred")
     values, arguments = extract_values(args, "lg.cond", is_operand)
-    branches: list[_Branch] = []
+    branches: list[_TracedBranch] = []
     for side, function in ((True, f), (False, g)):
-        # With real values in its closure, tracing a branch runs some of it. What those values make
-        # it raise does not count if it is not taken, as it would not once compiled.
+        # Tracing a branch runs its work on plain arrays at once, and that may raise. If the branch
+        # is not taken, such an error is ignored, since compiled code would never meet it.
         is_idle = not isinstance(predicate, Tracer) and bool(predicate) != side
         with contextlib.suppress(*(_VALUE_ERRORS if is_idle else ())):
             like = branches[0].result if branches else None
@@ -220,7 +220,7 @@ def cond(pred: ArrayLike, f: Callable[..., TreeT], g: Function, *args: Tree) -> 
 
 def _trace_branch(
     f: Function, values: list[Value], arguments: Layout, like: Layout | None
-) -> _Branch:
+) -> _TracedBranch:
     layouts = []
 
     def branch(*inputs: Value) -> list[Value]:
@@ -234,10 +234,11 @@ def _trace_branch(
         return outputs
 
     graph, captured = trace(branch, values)
-    return _Branch(graph, [*captured, *values], layouts[0])
+    return _TracedBranch(graph, [*captured, *values], layouts[0])
 
 
 def _agreed(first: Layout, second: Layout) -> Layout:
+    """`second`, once it is known to differ from `first` only in its values."""
     for one, other in zip(first.slots, second.slots, strict=True):
         if isinstance(one, Kind) and isinstance(other, Kind):
             continue

@@ -11,6 +11,7 @@ import numpy as np
 from .. import _primitives as P
 from .._core import Value, concrete, trees, type_of
 from .._core.errors import ArgumentError, ArgumentTypeError, mismatch_error
+from .._core.typing import Operand, Tree
 from .._numpy_api import TracedArray, View, assign, is_numeric, is_weak
 from .activities import Active, BatchDuplicated, Const, Duplicated
 from .boundary import Kind, Layout, extract_differentiable, value_of
@@ -23,54 +24,64 @@ from .buffers import (
     places_of,
 )
 
-Write = tuple[Any, Value]
+# An array of the caller's, and what to store in it.
+Write = tuple[Operand, Value]
 
 
-def _has_memory(leaf: Any) -> bool:
+# By an entry's position for its array, and by that and a direction for a shadow.
+_Footprints = dict[int | tuple[int, int], np.ndarray]
+
+
+def _has_memory(leaf: Tree) -> bool:
     return isinstance(leaf, TracedArray) or (
         isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc"
     )
 
 
 @dataclass
-class Entry:
+class _Leaf:
     """One leaf of an argument."""
 
-    leaf: Any
+    leaf: Tree
     name: str
     is_active: bool
-    shadows: list[Any]  # one for each lane, or one for all, if it is duplicated
-    buffer: int | None = None
-    member: int = 0
+    shadows: list[Tree]  # one for each direction, or one for all, if it is duplicated
+    buffer: int | None = None  # the number of its buffer, if it has one
+    member: int = 0  # its place among that buffer's arrays
 
     @property
     def has_derivative(self) -> bool:
         return self.is_active or bool(self.shadows)
 
 
-class Frame:
-    def __init__(self, args: Sequence[Any], forward: bool, what: str) -> None:
+class AnnotatedArguments:
+    """The leaves of the arguments, grouped into buffers so that arrays that overlap share one.
+
+    A direction is one set of seeds. There is one, or with `BatchDuplicated` one for each shadow.
+    """
+
+    def __init__(self, args: Sequence[Tree], forward: bool, what: str) -> None:
         self.what = what
-        self.entries: list[Entry] = []
+        self.entries: list[_Leaf] = []
         self.actives: list[Layout] = []
         self.width = _batch_width(args, what)  # None without BatchDuplicated
-        # Beside batched shadows a single one seeds every lane. It receives the result of one more
-        # lane, in which it counts once and the batched seeds are summed.
+        # If Duplicated and BatchDuplicated are mixed, the single shadow seeds every direction. Its
+        # own result comes from one extra direction, seeded by it and the sum of the batched seeds.
         self._mixed = (self.width or 1) > 1 and any(isinstance(arg, Duplicated) for arg in args)
-        self.lanes = (self.width or 1) + self._mixed
+        self.directions = (self.width or 1) + self._mixed
         self._forward = forward
         self._structure = trees.Structure(
             tuple, None, tuple([self._add(arg, position) for position, arg in enumerate(args)])
         )
         self.buffers: list[ArgumentBuffer] = []
-        self.members: list[list[Entry]] = []
-        # Entries whose arrays overlap and whose shadows overlap in the same way, for each lane.
-        self._mirrored: list[list[tuple[int, int]]] = [[] for _ in range(self.lanes)]
+        self.members: list[list[_Leaf]] = []
+        # For each direction, the pairs of entries whose shadows overlap just as their arrays do.
+        self._mirrored: list[list[tuple[int, int]]] = [[] for _ in range(self.directions)]
         self._shared_actives: set[int] = set()
         self._sort_into_buffers()
         self.wanted = [any(entry.has_derivative for entry in group) for group in self.members]
 
-    def _add(self, arg: Any, position: int) -> trees.Structure:
+    def _add(self, arg: Tree, position: int) -> trees.Structure:
         name = f"{self.what}: argument {position}"
         if not isinstance(arg, Const | Active | Duplicated | BatchDuplicated):
             raise ArgumentTypeError(
@@ -96,10 +107,10 @@ class Frame:
                         self._check_shadow(*triple)
         for index, leaf in enumerate(leaves):
             shadows = [column[index] for column in columns]
-            self.entries.append(Entry(leaf, names[index], isinstance(arg, Active), shadows))
+            self.entries.append(_Leaf(leaf, names[index], isinstance(arg, Active), shadows))
         return structure
 
-    def _check_shadow(self, shadow: Any, like: Any, name: str) -> None:
+    def _check_shadow(self, shadow: Tree, like: Any, name: str) -> None:
         if not _has_memory(shadow):
             if not (self._forward and not like.shape and is_numeric(shadow)):
                 raise ArgumentTypeError(
@@ -122,13 +133,16 @@ class Frame:
         entries = self.entries
         held = [i for i, entry in enumerate(entries) if _has_memory(entry.leaf)]
         shadows = [
-            (i, lane)
+            (i, direction)
             for i, entry in enumerate(entries)
-            for lane, shadow in enumerate(entry.shadows)
+            for direction, shadow in enumerate(entry.shadows)
             if _has_memory(shadow)
         ]
         found = footprints_of(
-            [*(entries[i].leaf for i in held), *(entries[i].shadows[lane] for i, lane in shadows)]
+            [
+                *(entries[i].leaf for i in held),
+                *(entries[i].shadows[direction] for i, direction in shadows),
+            ]
         )
         owners: list[Any] = [*held, *shadows]
         footprints = dict(zip(owners, found, strict=True))
@@ -152,20 +166,23 @@ class Frame:
         for group in connected(len(entries), linked):
             self._add_buffer(group, footprints)
 
-    def _accept_shared_shadows(self, first: Any, second: Any, footprints: dict[Any, Any]) -> None:
-        (one, lane), (other, other_lane) = first, second
+    def _accept_shared_shadows(
+        self, first: tuple[int, int], second: tuple[int, int], footprints: _Footprints
+    ) -> None:
+        """Allow two shadows to overlap if their arrays overlap in the same way, and else raise."""
+        (one, direction), (other, other_direction) = first, second
         count = len(self.entries[one].shadows)
-        alike = lane == other_lane and count == len(self.entries[other].shadows)
+        alike = direction == other_direction and count == len(self.entries[other].shadows)
         if alike and one in footprints and other in footprints:
             arrays, shadows = (
                 [footprints[one], footprints[other]],
                 [footprints[first], footprints[second]],
             )
-            if np.shares_memory(*arrays) and (
+            if np.shares_memory(arrays[0], arrays[1]) and (
                 places_of(arrays, self.what) == places_of(shadows, self.what)
                 or all(len(set(places_of(both, self.what)[1])) == 1 for both in (arrays, shadows))
             ):
-                for each in range(self.lanes) if count == 1 else [lane]:
+                for each in range(self.directions) if count == 1 else [direction]:
                     self._mirrored[each].append((one, other))
                 return
         raise ArgumentError(
@@ -180,7 +197,7 @@ class Frame:
                 "mode their shadows must overlap in the same way. Use views of one shadow."
             )
 
-    def _add_buffer(self, group: list[int], footprints: dict[Any, Any]) -> None:
+    def _add_buffer(self, group: list[int], footprints: _Footprints) -> None:
         members = [self.entries[i] for i in group]
         arrays = [entry.leaf for entry in members]
         if group[0] not in footprints:
@@ -194,7 +211,7 @@ class Frame:
         )
         self.members.append(members)
 
-    def arguments(self, values: Sequence[Value]) -> tuple[tuple[Any, ...], list[Any]]:
+    def traced(self, values: Sequence[Value]) -> tuple[tuple[Tree, ...], list[Tree]]:
         """The function's arguments over new buffers that hold `values`, and their cells."""
         views = self._views(values)
         leaves = []
@@ -213,11 +230,11 @@ class Frame:
         pairs = zip(self.buffers, values, strict=True)
         return [buffer.views(P.instantiate(value, buffer.type)) for buffer, value in pairs]
 
-    def seeds(self, lane: int) -> list[Value | None]:
+    def seeds(self, direction: int) -> list[Value | None]:
         """For each buffer, what the shadows hold now. Memory that two shadows share counts once."""
         seeds: list[Value | None] = [None] * len(self.buffers)
-        summed = self._mixed and lane == self.width
-        for source in range(lane) if summed else [lane]:
+        summed = self._mixed and direction == self.width
+        for source in range(direction) if summed else [direction]:
             for group in connected(len(self.entries), self._mirrored[source]):
                 members = [self.entries[i] for i in group]
                 index, count = members[0].buffer, len(members[0].shadows)
@@ -234,6 +251,8 @@ class Frame:
         return seeds
 
     def array_writes(self, finals: Sequence[Value], written: Sequence[bool]) -> list[Write]:
+        """The writes that give the caller's arrays the `finals` of the buffers that were
+        `written`."""
         views = self._views(finals)
         writes = []
         for position, entry in enumerate(self.entries):
@@ -246,18 +265,19 @@ class Frame:
                 writes.append((entry.leaf, views[entry.buffer][entry.member].read()))
         return writes
 
-    def shadow_writes(self, derivatives: Sequence[Value | None], lane: int) -> list[Write]:
+    def shadow_writes(self, derivatives: Sequence[Value | None], direction: int) -> list[Write]:
+        """The writes that store one direction's derivative of each buffer in the shadows."""
         views = self._views(derivatives)
-        count = 1 if self._mixed and lane == self.width else self.width or 1
+        count = 1 if self._mixed and direction == self.width else self.width or 1
         return [
             (shadow, views[entry.buffer][entry.member].read())
             for entry in self.entries
             if entry.buffer is not None
             and len(entry.shadows) == count
-            and _has_memory(shadow := entry.shadows[lane % count])
+            and _has_memory(shadow := entry.shadows[direction % count])
         ]
 
-    def active_derivatives(self, derivatives: Sequence[Value | None]) -> list[Any]:
+    def active_derivatives(self, derivatives: Sequence[Value | None]) -> list[Tree]:
         rest = (derivatives[e.buffer] for e in self.entries if e.is_active and e.buffer is not None)
         return [
             layout.rebuild_derivatives([next(rest) for _ in layout.types])
@@ -275,7 +295,7 @@ class Frame:
             assign(target, Kind.ARRAY.wrap(value) if isinstance(target, TracedArray) else value)
 
 
-def _batch_width(args: Sequence[Any], what: str) -> int | None:
+def _batch_width(args: Sequence[Tree], what: str) -> int | None:
     batches = [arg.shadows for arg in args if isinstance(arg, BatchDuplicated)]
     if not batches:
         return None
