@@ -10,13 +10,13 @@ import inspect
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, Protocol, TypeAlias, cast, overload
+from typing import Concatenate, Protocol, TypeAlias, cast, overload
 
 import numpy as np
 
 from .._core import Shape
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from .._core.typing import Arguments, Array, ArrayLike, Function, Seed, ShapeLike
+from .._core.typing import Arguments, Array, ArrayLike, Function, Operand, Seed, ShapeLike
 
 Initializer: TypeAlias = Callable[[np.random.Generator, Shape], ArrayLike]
 """The type of an initialiser: any function `(rng, shape) -> array`."""
@@ -36,14 +36,15 @@ def generator(rng: Seed | None, what: str) -> np.random.Generator:
 class _Configurable(Protocol[Arguments]):
     """The type of an initialiser that, given options alone, returns itself with those fixed."""
 
+    # This one comes first, since it is the one that `functools.partial` takes.
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, rng: Seed, shape: ShapeLike, *args: Arguments.args, **options: Arguments.kwargs
+    ) -> Array: ...
     @overload
     def __call__(
         self, *args: Arguments.args, **options: Arguments.kwargs
     ) -> Callable[[Seed, ShapeLike], Array]: ...
-    @overload
-    def __call__(
-        self, rng: Seed, shape: ShapeLike, *args: Arguments.args, **options: Arguments.kwargs
-    ) -> Array: ...
 
 
 def _configurable(
@@ -52,7 +53,7 @@ def _configurable(
     """Let `normal(std=0.1)` mean `functools.partial(normal, std=0.1)`."""
 
     @functools.wraps(function)
-    def initializer(*args: Any, **options: Any) -> Array | Function:
+    def initializer(*args: Operand, **options: Operand) -> Array | Function:
         if args or "rng" in options or "shape" in options:
             return function(*args, **options)
         inspect.signature(function).bind_partial(**options)

@@ -3,30 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
 
 import numpy as np
 
 from .. import ops
 from .._core import Value
 from .._core.errors import ArgumentTypeError, ShapeError
+from .._core.typing import Array, Operand, Params, State, Tree
 from ..init import glorot_uniform, zeros
 from ..ops._padded import Padded, common_mask, padded_like, zero_padding
-from ._containers import as_layer
+from ._containers import LayerLike, as_layer
 from ._dropout import next_key, random_state
-from ._inputs import (
-    as_array,
-    check_divides,
-    check_number,
-    check_sizes,
-    entry,
-    features,
-    set_field,
-    several,
-)
-from ._layer import Layer
+from ._entries import own_entry
+from ._fields import check_divides, check_number, check_sizes, set_field
+from ._inputs import as_array, as_features, unpack_tuple
+from ._layer import Layer, call_child
 from ._linear import Dense
-from ._paths import call_child
 
 _SEPARATE_WEIGHTS = ("q_proj_weight", "k_proj_weight", "v_proj_weight")
 _FORMS = "(query, memory), (query, key, value) or (query, key, value, mask)"
@@ -72,7 +64,7 @@ class MultiHeadAttention(Layer):
     key_size: int | None = None
     value_size: int | None = None
     kv_heads: int | None = None
-    position: Any = None
+    position: LayerLike | None = None
     return_weights: bool = False
     out_proj: Dense = field(init=False, repr=False)
 
@@ -95,7 +87,7 @@ class MultiHeadAttention(Layer):
     def _is_packed(self) -> bool:
         return len(set(self._weight_shapes())) == 1
 
-    def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
+    def init_params(self, rng: np.random.Generator) -> dict[str, Tree]:
         shapes = self._weight_shapes()
         if self._is_packed():
             params = {"in_proj_weight": glorot_uniform(rng, (3 * self.size, self.size))}
@@ -106,40 +98,46 @@ class MultiHeadAttention(Layer):
             params["in_proj_bias"] = np.zeros(sum(rows for rows, _ in shapes))
         return params
 
-    def init_state(self, rng: np.random.Generator) -> dict[str, Any]:
+    def init_state(self, rng: np.random.Generator) -> State:
         return random_state(rng) if self.dropout else {}
 
-    def _projected(self, inputs: tuple[Any, ...], params: Any) -> list[Any]:
+    def _project_heads(self, inputs: tuple[Operand, ...], params: Params) -> list[Array]:
         """The queries, keys and values, each `(..., heads, steps, size / heads)`."""
         projected, start, width = [], 0, self.size // self.heads
         shapes = self._weight_shapes()
         for x, name, (rows, columns) in zip(inputs, _SEPARATE_WEIGHTS, shapes, strict=True):
-            own = slice(start, start + rows)
+            own_rows = slice(start, start + rows)
             start += rows
             packed = self._is_packed()
-            weight = entry(params, "in_proj_weight")[own] if packed else entry(params, name)
-            x = features(x, columns, weight.dtype)
+            weight = (
+                own_entry(params, "in_proj_weight")[own_rows] if packed else own_entry(params, name)
+            )
+            x = as_features(x, columns, weight.dtype)
             if x.ndim < 2:
                 raise ShapeError(f"expected sequences of shape (N, T, {columns}), got {x.shape}.")
-            y = x @ weight.T + entry(params, "in_proj_bias")[own] if self.bias else x @ weight.T
+            y = (
+                x @ weight.T + own_entry(params, "in_proj_bias")[own_rows]
+                if self.bias
+                else x @ weight.T
+            )
             projected.append(np.swapaxes(y.reshape(*y.shape[:-1], rows // width, width), -2, -3))
         return projected
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
-        given = several(x, (2, 3, 4), _FORMS) if isinstance(x, tuple) else (x,)
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Tree, State]:
+        given = unpack_tuple(x, (2, 3, 4), _FORMS) if isinstance(x, tuple) else (x,)
         inputs = (*given, given[-1], given[-1])[:3]
         (query,), query_mask = _without_padding(inputs[:1])
         memory, key_mask = _without_padding(inputs[1:])
-        query, key, value = self._projected((query, *memory), params)
+        query, key, value = self._project_heads((query, *memory), params)
         if self.position is not None:
             query, state = call_child("position", self.position, query, params, state)
             key, state = call_child("position", self.position, key, params, state)
-        options = _masking(given[3] if len(given) == 4 else None, query)
+        options = _mask_options(given[3] if len(given) == 4 else None, query)
         if query_mask is not None:
             options["mask"] = options.get("mask", True) & query_mask[:, None, :, None]
         if key_mask is not None:
             options["mask"] = options.get("mask", True) & key_mask[:, None, None, :]
-        if self.dropout and entry(state, "training"):
+        if self.dropout and own_entry(state, "training"):
             options["dropout"] = self.dropout
             options["dropout_key"], state = next_key(state)
         result = ops.scaled_dot_product_attention(
@@ -154,8 +152,10 @@ class MultiHeadAttention(Layer):
 
 
 def _without_padding(inputs: tuple[Value, ...]) -> tuple[tuple[Value, ...], Value | None]:
-    """Inputs that share their steps, with zeros for the padding of any that is Padded; and its
-    mask. A weight of 0 alone would not hide NaN."""
+    """For inputs over the same steps: their arrays, and their mask if one of them is Padded.
+
+    The padding becomes zeros, since an attention weight of 0 would not hide a NaN in it.
+    """
     batches = [x for x in inputs if isinstance(x, Padded)]
     if not batches:
         return inputs, None
@@ -166,7 +166,7 @@ def _without_padding(inputs: tuple[Value, ...]) -> tuple[tuple[Value, ...], Valu
     return tuple(zero_padding(x, mask) for x in arrays), mask
 
 
-def _masking(mask: Any, query: Any) -> dict[str, Any]:
+def _mask_options(mask: Operand, query: Operand) -> dict[str, Tree]:
     if mask is None:
         return {}
     mask = as_array(mask)

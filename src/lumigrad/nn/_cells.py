@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,20 +11,13 @@ from .. import ops
 from .._components import ComponentArray
 from .._core import trees
 from .._core.errors import ArgumentTypeError, ShapeError
+from .._core.typing import Array, Operand, Params, State, Tree
 from .._numpy_api import is_numeric, unwrap
 from ..init import Initializer
 from ..ops._padded import Padded
-from ._inputs import (
-    Activation,
-    activate,
-    as_array,
-    check_functions,
-    check_sizes,
-    draw,
-    entry,
-    features,
-    several,
-)
+from ._entries import own_entry
+from ._fields import check_functions, check_sizes
+from ._inputs import Activation, activate, as_array, as_features, initialize, unpack_tuple
 from ._layer import Layer
 
 NO_MASKS = (
@@ -51,35 +44,35 @@ class RecurrentCell(Layer):
         [[5. 5.]]
     """
 
-    def initial_carry(self, x: Any, params: Any) -> Any:
+    def initial_carry(self, x: Tree, params: Params) -> Tree:
         """The carry before the first step, whose input is `x`: any tree of arrays."""
         raise ArgumentTypeError("a cell needs a method initial_carry(self, x, params).")
 
-    def step(self, x: Any, carry: Any, params: Any, state: Any) -> tuple[Any, Any, Any]:
+    def step(self, x: Tree, carry: Tree, params: Params, state: State) -> tuple[Tree, Tree, State]:
         """`(y, carry, state)` after one step. The carry keeps its shapes and dtypes."""
         raise ArgumentTypeError("a cell needs a method step(self, x, carry, params, state).")
 
-    def _fitted(self, carry: Any, x: Any, params: Any) -> Any:
+    def _checked_carry(self, carry: Tree, x: Array, params: Params) -> Tree:
         """A carry that a caller gave, checked and cast."""
         return carry
 
-    def _cut_out(self, params: Any) -> Any:
-        """The parameters apart from the model's flat vector, which a loop would otherwise add a
-        whole gradient to at every step."""
+    def _params_for_loop(self, params: Params) -> Tree:
+        """The cell's parameters, copied out of the model's flat vector. With a view of that vector,
+        the backward pass would add a gradient of the whole model's size at every step."""
         return params.copy() if isinstance(params, ComponentArray) else params
 
-    def _start(self, x: Any, carry: Any, params: Any) -> Any:
+    def _first_carry(self, x: Tree, carry: Tree, params: Params) -> Tree:
         if carry is None:
             return self.initial_carry(x, params)
         if _is_mask(carry) and not _is_mask(self.initial_carry(x, params)):
             raise ArgumentTypeError(f"in the input (x, carry), the carry is boolean. {NO_MASKS}")
-        return self._fitted(carry, x, params)
+        return self._checked_carry(carry, x, params)
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
-        x, carry = with_carry(x)
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Tree, State]:
+        x, carry = split_carry(x)
         if isinstance(x, Padded):
             raise ArgumentTypeError("a cell takes one step, got a Padded. Use nn.Recurrence(cell).")
-        y, carry, state = self.step(x, self._start(x, carry, params), params, state)
+        y, carry, state = self.step(x, self._first_carry(x, carry, params), params, state)
         return (y, carry), state
 
 
@@ -88,9 +81,9 @@ def _is_mask(carry: object) -> bool:
     return bool(leaves) and all(is_numeric(x) and unwrap(x).dtype == bool for x in leaves)
 
 
-def with_carry(x: Any) -> tuple[Any, Any]:
+def split_carry(x: Tree) -> tuple[Operand, Tree]:
     """The array and the carry, or None, in an input that is `x` or `(x, carry)`."""
-    x, carry = several(x, (2,), "(x, carry)") if isinstance(x, tuple) else (x, None)
+    x, carry = unpack_tuple(x, (2,), "(x, carry)") if isinstance(x, tuple) else (x, None)
     return x if isinstance(x, Padded) else as_array(x), carry
 
 
@@ -106,36 +99,36 @@ class _GatedCell(RecurrentCell):
 
     _GATES: ClassVar[int]
     # The parameters that hold the parts of a learned carry.
-    _INITIAL: ClassVar[tuple[str, ...]] = ("initial_hidden",)
+    _CARRY_PARAMETERS: ClassVar[tuple[str, ...]] = ("initial_hidden",)
 
     def __post_init__(self) -> None:
         check_sizes(self, "in_features", "hidden_size")
         check_functions(self, "init_weight", "init_bias")
 
-    def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
+    def init_params(self, rng: np.random.Generator) -> dict[str, Tree]:
         hidden, rows = self.hidden_size, self._GATES * self.hidden_size
         params = {
-            "weight_ih": draw(self.init_weight, rng, (rows, self.in_features), hidden),
-            "weight_hh": draw(self.init_weight, rng, (rows, hidden), hidden),
+            "weight_ih": initialize(self.init_weight, rng, (rows, self.in_features), hidden),
+            "weight_hh": initialize(self.init_weight, rng, (rows, hidden), hidden),
         }
         for name in ("bias_ih", "bias_hh") if self.bias else ():
-            params[name] = draw(self.init_bias, rng, (rows,), hidden)
-        for name in self._INITIAL if self.learn_initial_carry else ():
+            params[name] = initialize(self.init_bias, rng, (rows,), hidden)
+        for name in self._CARRY_PARAMETERS if self.learn_initial_carry else ():
             params[name] = np.zeros(hidden)
         return params
 
-    def initial_carry(self, x: Any, params: Any) -> Any:
-        weight, shape = entry(params, "weight_hh"), (*x.shape[:-1], self.hidden_size)
+    def initial_carry(self, x: Tree, params: Params) -> Tree:
+        weight, shape = own_entry(params, "weight_hh"), (*x.shape[:-1], self.hidden_size)
         parts = [
-            np.broadcast_to(entry(params, name), shape).copy()
+            np.broadcast_to(own_entry(params, name), shape).copy()
             if self.learn_initial_carry
             else np.zeros(shape, weight.dtype, like=weight)
-            for name in self._INITIAL
+            for name in self._CARRY_PARAMETERS
         ]
         return parts[0] if len(parts) == 1 else tuple(parts)
 
-    def _fitted(self, carry: Any, x: Any, params: Any) -> Any:
-        hidden = as_array(carry, entry(params, "weight_hh").dtype)
+    def _checked_carry(self, carry: Tree, x: Array, params: Params) -> Tree:
+        hidden = as_array(carry, own_entry(params, "weight_hh").dtype)
         wanted = (*x.shape[:-1], self.hidden_size)
         if hidden.shape != wanted:
             raise ShapeError(
@@ -144,26 +137,29 @@ class _GatedCell(RecurrentCell):
             )
         return hidden
 
-    def _cut_out(self, params: Any) -> Any:
-        # A subclass from elsewhere may count on attribute access.
+    def _params_for_loop(self, params: Params) -> Tree:
+        # A dict is cheaper still, but a user's `step` may read `params.weight_ih`.
         own = type(self).step.__module__ == __name__ and isinstance(params, ComponentArray)
-        return params.to_dict() if own else super()._cut_out(params)
+        return params.to_dict() if own else super()._params_for_loop(params)
 
-    def _from_input(self, x: Any, params: Any, *biases: str) -> Any:
-        weight = entry(params, "weight_ih")
-        return self._biased(features(x, self.in_features, weight.dtype) @ weight.T, params, *biases)
+    def _project_input(self, x: Array, params: Params, *biases: str) -> Array:
+        weight = own_entry(params, "weight_ih")
+        return self._add_biases(
+            as_features(x, self.in_features, weight.dtype) @ weight.T, params, *biases
+        )
 
-    def _biased(self, product: Any, params: Any, *biases: str) -> Any:
+    def _add_biases(self, product: Array, params: Params, *biases: str) -> Array:
         for name in biases if self.bias else ():
-            product = product + entry(params, name)
+            product = product + own_entry(params, name)
         return product
 
-    def _summed(self, x: Any, hidden: Any, params: Any) -> Any:
-        # All that does not depend on the carry comes first, so a loop can do it ahead of time.
-        ahead = self._from_input(x, params, "bias_ih", "bias_hh")
-        return ahead + hidden @ entry(params, "weight_hh").T
+    def _preactivation(self, x: Array, hidden: Array, params: Params) -> Array:
+        # The terms that do not depend on the carry are summed first, so that the compiler can
+        # hoist them out of the loop over time.
+        from_input = self._project_input(x, params, "bias_ih", "bias_hh")
+        return from_input + hidden @ own_entry(params, "weight_hh").T
 
-    def _gates(self, values: Any) -> list[Any]:
+    def _split_gates(self, values: Array) -> list[Array]:
         size = self.hidden_size
         return [values[..., gate * size : (gate + 1) * size] for gate in range(self._GATES)]
 
@@ -201,8 +197,8 @@ class RNNCell(_GatedCell):
         super().__post_init__()
         check_functions(self, "activation")
 
-    def step(self, x: Any, carry: Any, params: Any, state: Any) -> tuple[Any, Any, Any]:
-        hidden = activate(self.activation, self._summed(x, carry, params))
+    def step(self, x: Tree, carry: Tree, params: Params, state: State) -> tuple[Array, Tree, State]:
+        hidden = activate(self.activation, self._preactivation(x, carry, params))
         return hidden, hidden, state
 
 
@@ -232,17 +228,19 @@ class LSTMCell(_GatedCell):
     """
 
     _GATES = 4
-    _INITIAL = ("initial_hidden", "initial_memory")
+    _CARRY_PARAMETERS = ("initial_hidden", "initial_memory")
 
-    def _fitted(self, carry: Any, x: Any, params: Any) -> Any:
-        hidden, memory = several(carry, (2,), "(x, (hidden, memory))")
-        return super()._fitted(hidden, x, params), super()._fitted(memory, x, params)
+    def _checked_carry(self, carry: Tree, x: Array, params: Params) -> Tree:
+        hidden, memory = unpack_tuple(carry, (2,), "(x, (hidden, memory))")
+        return super()._checked_carry(hidden, x, params), super()._checked_carry(memory, x, params)
 
-    def step(self, x: Any, carry: Any, params: Any, state: Any) -> tuple[Any, Any, Any]:
+    def step(self, x: Tree, carry: Tree, params: Params, state: State) -> tuple[Array, Tree, State]:
         hidden, memory = carry
-        admit, forget, candidate, emit = self._gates(self._summed(x, hidden, params))
-        memory = ops.sigmoid(forget) * memory + ops.sigmoid(admit) * np.tanh(candidate)
-        hidden = ops.sigmoid(emit) * np.tanh(memory)
+        input_gate, forget_gate, candidate, output_gate = self._split_gates(
+            self._preactivation(x, hidden, params)
+        )
+        memory = ops.sigmoid(forget_gate) * memory + ops.sigmoid(input_gate) * np.tanh(candidate)
+        hidden = ops.sigmoid(output_gate) * np.tanh(memory)
         return hidden, (hidden, memory), state
 
 
@@ -272,10 +270,15 @@ class GRUCell(_GatedCell):
 
     _GATES = 3
 
-    def step(self, x: Any, carry: Any, params: Any, state: Any) -> tuple[Any, Any, Any]:
-        fresh = self._gates(self._from_input(x, params, "bias_ih"))
-        past = self._gates(self._biased(carry @ entry(params, "weight_hh").T, params, "bias_hh"))
-        reset, keep = ops.sigmoid(fresh[0] + past[0]), ops.sigmoid(fresh[1] + past[1])
-        candidate = np.tanh(fresh[2] + reset * past[2])
-        hidden = candidate + keep * (carry - candidate)
+    def step(self, x: Tree, carry: Tree, params: Params, state: State) -> tuple[Array, Tree, State]:
+        from_input = self._split_gates(self._project_input(x, params, "bias_ih"))
+        from_hidden = self._split_gates(
+            self._add_biases(carry @ own_entry(params, "weight_hh").T, params, "bias_hh")
+        )
+        reset, update = (
+            ops.sigmoid(from_input[0] + from_hidden[0]),
+            ops.sigmoid(from_input[1] + from_hidden[1]),
+        )
+        candidate = np.tanh(from_input[2] + reset * from_hidden[2])
+        hidden = candidate + update * (carry - candidate)
         return hidden, hidden, state

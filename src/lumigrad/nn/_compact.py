@@ -12,17 +12,17 @@ import numpy as np
 
 from .._components import ComponentArray
 from .._components.axes import checked_name
-from .._core import Value, active, trees
+from .._core import active, trees
 from .._core.errors import ArgumentTypeError, TraceError
 from .._core.origins import importable_name
+from .._core.typing import Function, Params, State, Tree
 from .._numpy_api import is_numeric
-from ._inputs import entry, several
-from ._layer import Layer, holds_layers, initial
-from ._paths import call_child, child_entry
-from ._stateful import is_same_state
+from ._entries import child_entry, is_same_state, own_entry
+from ._inputs import unpack_tuple
+from ._layer import Layer, call_child, holds_layers, initial_entries, same_sequence
 
 
-def compact(**members: object) -> Callable[[Callable[..., Value]], Layer]:
+def compact(**members: object) -> Callable[[Function], Layer]:
     """A decorator that makes a layer of a function `f(m, x)`, in which `m` holds the `members`.
 
     `f(m, a, b)` takes the input `(a, b)`, and `m.name(a, b)` passes one.
@@ -46,20 +46,21 @@ def compact(**members: object) -> Callable[[Callable[..., Value]], Layer]:
         >>> params.keys(), net(np.ones((3, 4)), params, state)[0].shape
         (['first', 'blocks', 'gain'], (3, 8))
     """
-    described = {checked_name(name): _described(item, name) for name, item in members.items()}
+    wrapped = {checked_name(name): _with_parameters(item, name) for name, item in members.items()}
 
-    def decorate(function: Callable[..., Value]) -> Layer:
-        layer = Compact(function, described, _count_inputs(function))
+    def decorate(function: Function) -> Layer:
+        layer = Compact(function, wrapped, _count_inputs(function))
         is_global = isinstance(function, FunctionType) and "<" not in function.__qualname__
         if is_global and importable_name(function) is None:
-            # The layer is about to take the function's name, under which pickle would look for it.
+            # Pickle finds a function by its qualified name, but the decorator is about to bind that
+            # name to the layer. So point it at `layer.function`.
             function.__qualname__ = f"{function.__qualname__.removesuffix('.function')}.function"
         return layer
 
     return decorate
 
 
-def _count_inputs(function: Callable[..., Value]) -> int:
+def _count_inputs(function: Function) -> int:
     wanted = f"compact: expected a function f(m, x) of the members and the input, got {function!r}"
     if not callable(function) or isinstance(function, Layer | type):
         raise ArgumentTypeError(f"{wanted}.")
@@ -99,19 +100,19 @@ def _items(member: object) -> dict[object, object]:
     return member if isinstance(member, dict) else {}
 
 
-def _with_items(member: Value, items: Mapping[object, object]) -> Value:
+def _with_items(member: Tree, items: Mapping[object, object]) -> Tree:
     if isinstance(member, dict):
         return dict(items)
-    return getattr(member, "_make", type(member))(items.values())
+    return same_sequence(member, items.values())
 
 
-def _holds_entries(member: object) -> bool:
-    """Whether it has an entry in the parameters."""
+def _has_parameters(member: object) -> bool:
+    """Whether a member is or holds a layer or an array, and so has an entry in the parameters."""
     items = _items(member).values()
-    return isinstance(member, Layer | _Parameter) or any(map(_holds_entries, items))
+    return isinstance(member, Layer | _Parameter) or any(map(_has_parameters, items))
 
 
-def _described(member: object, path: str) -> object:
+def _with_parameters(member: object, path: str) -> object:
     """`member`, with a `_Parameter` for each array."""
     if isinstance(member, type) and issubclass(member, Layer):
         raise ArgumentTypeError(
@@ -125,8 +126,8 @@ def _described(member: object, path: str) -> object:
         if not is_numeric(value := np.asarray(member).copy()):
             raise ArgumentTypeError(f"compact: {path} is an array of {value.dtype}, not numbers.")
         return _Parameter(value)
-    items = {key: _described(item, f"{path}.{key}") for key, item in _items(member).items()}
-    if not any(map(_holds_entries, items.values())):
+    items = {key: _with_parameters(item, f"{path}.{key}") for key, item in _items(member).items()}
+    if not any(map(_has_parameters, items.values())):
         return member
     for key in items:
         checked_name(str(key))
@@ -134,22 +135,22 @@ def _described(member: object, path: str) -> object:
 
 
 def _is_parameter_list(member: object) -> bool:
-    """Whether it is a list that holds parameters and nothing else. Its entry is a list too, while
-    that of any other collection is a group."""
+    """Whether it is a list that holds arrays and nothing else. Its entry in the parameters is then
+    a list too, while that of any other collection is keyed by name."""
     return isinstance(member, list | tuple) and all(
-        _holds_entries(item) and not holds_layers(item) for item in member
+        _has_parameters(item) and not holds_layers(item) for item in member
     )
 
 
-def _initial_params(member: object, rng: np.random.Generator) -> Value:
+def _initial_params(member: object, rng: np.random.Generator) -> Tree:
     if isinstance(member, Layer):
-        return initial(member, "init_params", rng)
+        return initial_entries(member, "init_params", rng)
     if isinstance(member, _Parameter):
         return member.value.copy()
     found = {
         str(key): _initial_params(item, rng)
         for key, item in _items(member).items()
-        if _holds_entries(item)
+        if _has_parameters(item)
     }
     return list(found.values()) if _is_parameter_list(member) else found
 
@@ -158,7 +159,7 @@ def _initial_params(member: object, rng: np.random.Generator) -> Value:
 class Compact(Layer):
     """What `compact` makes."""
 
-    function: Callable[..., Value]
+    function: Function
     members: Mapping[str, object] = field(repr=False, hash=False)
     input_count: int = field(repr=False)
 
@@ -168,12 +169,12 @@ class Compact(Layer):
     def _with_members(self, members: Mapping[str, object]) -> Layer:
         return super()._with_members({"members": {**self.members, **members}})
 
-    def init_params(self, rng: np.random.Generator) -> dict[str, Value]:
+    def init_params(self, rng: np.random.Generator) -> dict[str, Tree]:
         return _initial_params(self._members(), rng)
 
-    def __call__(self, x: Value, params: Value, state: Value) -> tuple[Value, Value]:
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Tree, State]:
         count = self.input_count
-        inputs = (x,) if count == 1 else several(x, (count,), f"of {count} items")
+        inputs = (x,) if count == 1 else unpack_tuple(x, (count,), f"of {count} items")
         call = _Call(params, state)
         members = {name: call.bind(item, name, params, name) for name, item in self.members.items()}
         try:
@@ -184,7 +185,7 @@ class Compact(Layer):
             raise ArgumentTypeError("the function returned a layer. Call it, as in m.name(x).")
         return y, call.state
 
-    def __getattr__(self, name: str) -> Value:
+    def __getattr__(self, name: str) -> Tree:
         members = vars(self).get("members", {})
         if name not in members:
             raise AttributeError(f"{type(self).__name__} has no attribute or member {name!r}")
@@ -198,28 +199,29 @@ class Compact(Layer):
 class _Call:
     """One call of a compact layer: its parameters, and its state so far."""
 
-    def __init__(self, params: Value, state: Value) -> None:
+    def __init__(self, params: Params, state: State) -> None:
         self.params, self.state = params, state
-        # How many transformations were running when it began, or -1 once it has ended.
+        # How many transformations were running when the call began, or -1 once it has ended. A
+        # state made at a greater depth holds their tracers, so it cannot be kept.
         self.depth = len(active.levels)
 
-    def bind(self, member: object, path: str, group: Value, key: Value) -> object:
+    def bind(self, member: object, path: str, group: Tree, key: Tree) -> object:
         """What the function sees of `member`, whose parameters are `group[key]`."""
         if isinstance(member, Layer):
             return _BoundLayer(self, path, member)
         if isinstance(member, _Parameter):
-            return entry(group, key)
-        if not _holds_entries(member):
+            return own_entry(group, key)
+        if not _has_parameters(member):
             return member
         by_position = _is_parameter_list(member)
-        own = child_entry(group, key) if holds_layers(member) else entry(group, key)
+        own = child_entry(group, key) if holds_layers(member) else own_entry(group, key)
         items = {
             name: self.bind(item, f"{path}.{name}", own, name if by_position else str(name))
             for name, item in _items(member).items()
         }
         return _with_items(member, items)
 
-    def run(self, path: str, layer: Layer, x: Value) -> Value:
+    def run(self, path: str, layer: Layer, x: Tree) -> Tree:
         y, state = call_child(path, layer, x, self.params, self.state)
         if len(active.levels) <= self.depth:
             self.state = state
@@ -239,10 +241,10 @@ class _BoundLayer:
         self._call, self._path, self.layer = call, path, layer
 
     @property
-    def params(self) -> Value:
+    def params(self) -> Tree:
         return child_entry(self._call.params, self._path)
 
-    def __call__(self, x: Value, *others: Value) -> Value:
+    def __call__(self, x: Tree, *others: Tree) -> Tree:
         return self._call.run(self._path, self.layer, (x, *others) if others else x)
 
     def __repr__(self) -> str:

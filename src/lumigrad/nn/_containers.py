@@ -6,18 +6,21 @@ import functools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, SupportsIndex, TypeAlias, overload
 
 import numpy as np
 
-from .._core import Value
 from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError
+from .._core.typing import Function, Operand, Params, State, Tree
 from ..ops._padded import Padded
-from ._inputs import as_array, check_functions, check_sizes, set_field, several
-from ._layer import Layer
-from ._paths import call_child
+from ._fields import check_functions, check_sizes, set_field
+from ._inputs import as_array, unpack_tuple
+from ._layer import Layer, call_child
 
-LayerLike = Layer | Callable[[Any], Any]
+# A layer, or a plain function of the input. Once a container is built, it holds only layers.
+LayerLike: TypeAlias = Layer | Callable[[Tree], Tree]
+# Joins several values: a function of them all, a layer of their tuple, or None for that tuple.
+Connection: TypeAlias = Layer | Function | None
 _OPERATORS = (operator.add, operator.sub, operator.mul)
 
 
@@ -33,16 +36,16 @@ class Lambda(Layer):
         [4. 9.]
     """
 
-    function: Callable[[Any], Any]
+    function: Callable[[Tree], Tree]
 
     def __post_init__(self) -> None:
         check_functions(self, "function")
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Tree, State]:
         return self.function(x), state
 
 
-def as_layer(item: Any, owner: Layer, name: str) -> Layer:
+def as_layer(item: object, owner: Layer, name: str) -> Layer:
     if isinstance(item, Layer):
         return item
     if callable(item) and not isinstance(item, type):
@@ -79,29 +82,31 @@ class _Group(Layer):
         set_field(self, "layers", tuple(as_layer(items[name], self, name) for name in items))
         set_field(self, "names", tuple(items))
 
-    def _members(self) -> dict[str, Any]:
+    def _members(self) -> dict[str, Tree]:
         others = {k: v for k, v in super()._members().items() if k not in ("layers", "names")}
-        return others | dict(self._named())
+        return others | dict(self._named_layers())
 
-    def _with_members(self, members: Mapping[str, Any]) -> Layer:
+    def _with_members(self, members: Mapping[str, Tree]) -> Layer:
         others = {name: value for name, value in members.items() if name not in self.names}
-        layers = tuple(members.get(name, layer) for name, layer in self._named())
+        layers = tuple(members.get(name, layer) for name, layer in self._named_layers())
         return super()._with_members(others | {"layers": layers})
 
-    def _named(self) -> Iterator[tuple[str, Layer]]:
+    def _named_layers(self) -> Iterator[tuple[str, Layer]]:
         return zip(self.names, self.layers, strict=True)
 
-    def _call_each(self, inputs: Sequence[Any], params: Any, state: Any) -> tuple[Any, Any]:
+    def _call_each(
+        self, inputs: Sequence[Tree], params: Params, state: State
+    ) -> tuple[Tree, State]:
         outputs = []
-        for (name, layer), x in zip(self._named(), inputs, strict=True):
+        for (name, layer), x in zip(self._named_layers(), inputs, strict=True):
             y, state = call_child(name, layer, x, params, state)
             outputs.append(y)
         return tuple(outputs), state
 
-    def _one_input_each(self, x: Any) -> Sequence[Any]:
+    def _one_input_each(self, x: Tree) -> Sequence[Tree]:
         count = len(self.layers)
         if isinstance(x, tuple):
-            return several(x, (count,), f"of {count} items, one for each layer")
+            return unpack_tuple(x, (count,), f"of {count} items, one for each layer")
         return [x] * count
 
     def __len__(self) -> int:
@@ -110,7 +115,7 @@ class _Group(Layer):
     def __iter__(self) -> Iterator[Layer]:
         return iter(self.layers)
 
-    def __getitem__(self, index: Any) -> Layer:
+    def __getitem__(self, index: SupportsIndex | str) -> Layer:
         """A child by position or name."""
         try:
             position = self.names.index(index) if isinstance(index, str) else operator.index(index)
@@ -121,6 +126,7 @@ class _Group(Layer):
             ) from None
 
     def __getattr__(self, name: str) -> Any:
+        """A child by name. Its class is known only at run time."""
         if name in vars(self).get("names", ()):
             return self[name]
         raise AttributeError(f"{type(self).__name__} has no attribute or child {name!r}")
@@ -150,14 +156,18 @@ class Chain(_Group):
         (5, 8)
     """
 
-    def __getitem__(self, index: Any) -> Layer:
+    @overload
+    def __getitem__(self, index: SupportsIndex | str) -> Layer: ...
+    @overload
+    def __getitem__(self, index: slice) -> Chain: ...
+    def __getitem__(self, index: SupportsIndex | str | slice) -> Layer:
         """A child by position or name, or a shorter chain for a slice."""
         if isinstance(index, slice):
-            return Chain(**dict(list(self._named())[index]))
+            return Chain(**dict(list(self._named_layers())[index]))
         return super().__getitem__(index)
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
-        for name, layer in self._named():
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Tree, State]:
+        for name, layer in self._named_layers():
             x, state = call_child(name, layer, x, params, state)
         return x, state
 
@@ -176,7 +186,7 @@ class Branch(_Group):
         [(5, 2), (5, 4)]
     """
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Tree, State]:
         return self._call_each([x] * len(self), params, state)
 
 
@@ -194,12 +204,14 @@ class Maxout(_Group):
         [0.5 9. ]
     """
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Tree, State]:
         outputs, state = self._call_each([x] * len(self), params, state)
         return functools.reduce(np.maximum, outputs), state
 
 
-def _connect(connection: Any, values: Sequence[Any], params: Any, state: Any) -> tuple[Any, Any]:
+def _connect(
+    connection: Connection, values: Sequence[Tree], params: Params, state: State
+) -> tuple[Tree, State]:
     """Join values by a function of them all, or by a layer whose input is their tuple."""
     if isinstance(connection, Layer):
         return call_child("connection", connection, tuple(values), params, state)
@@ -211,7 +223,7 @@ def _connect(connection: Any, values: Sequence[Any], params: Any, state: Any) ->
     return connection(*values), state
 
 
-def _check_connection(layer: Any) -> None:
+def _check_connection(layer: _ConnectedGroup | SkipConnection) -> None:
     if not isinstance(layer.connection, Layer):
         check_functions(layer, "connection")
     if layer.connection in (np.concatenate, np.stack, np.hstack, sum):
@@ -224,9 +236,9 @@ def _check_connection(layer: Any) -> None:
 
 @dataclass(frozen=True, init=False, repr=False)
 class _ConnectedGroup(_Group):
-    connection: Any
+    connection: Connection
 
-    def __init__(self, /, connection: Any, *layers: LayerLike, **named: LayerLike) -> None:
+    def __init__(self, /, connection: Connection, *layers: LayerLike, **named: LayerLike) -> None:
         super().__init__(*layers, **named)
         set_field(self, "connection", connection)
         _check_connection(self)
@@ -250,7 +262,7 @@ class Parallel(_ConnectedGroup):
         (5, 2)
     """
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Tree, State]:
         outputs, state = self._call_each(self._one_input_each(x), params, state)
         return _connect(self.connection, outputs, params, state)
 
@@ -272,17 +284,17 @@ class PairwiseFusion(_ConnectedGroup):
         90.0
     """
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Tree, State]:
         count = len(self) + 1
         inputs = x if isinstance(x, tuple) else (x,) * count
-        y, *others = several(inputs, (count,), f"of {count} items, one more than the layers")
-        for (name, layer), other in zip(self._named(), others, strict=True):
+        y, *others = unpack_tuple(inputs, (count,), f"of {count} items, one more than the layers")
+        for (name, layer), other in zip(self._named_layers(), others, strict=True):
             y, state = call_child(name, layer, y, params, state)
             y, state = _connect(self.connection, (y, other), params, state)
         return y, state
 
 
-def _cast(x: Value, dtype: np.dtype) -> Value:
+def _cast(x: Operand, dtype: np.dtype) -> Operand:
     if isinstance(x, Padded):
         return x if x.dtype == dtype else Padded(x.values.astype(dtype), x.lengths)
     return as_array(x, dtype)
@@ -302,16 +314,16 @@ class SkipConnection(Layer):
         (5, 3)
     """
 
-    layer: Any
-    connection: Any = np.add
+    layer: LayerLike
+    connection: Connection = np.add
 
     def __post_init__(self) -> None:
         set_field(self, "layer", as_layer(self.layer, self, "layer"))
         _check_connection(self)
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Tree, State]:
         y, state = call_child("layer", self.layer, x, params, state)
-        # The layer may have cast its input, and the path around it must not undo that.
+        # The layer may have cast a float64 input to float32, and adding `x` must not widen it back.
         if all(getattr(item, "dtype", None) in (np.float32, np.float64) for item in (x, y)):
             x = _cast(x, y.dtype)
         return _connect(self.connection, (y, x), params, state)
@@ -333,7 +345,7 @@ class Repeated(Layer):
         256.0
     """
 
-    layer: Any
+    layer: LayerLike
     repeats: int
     _: KW_ONLY
     input_injection: bool = False
@@ -342,7 +354,7 @@ class Repeated(Layer):
         set_field(self, "layer", as_layer(self.layer, self, "layer"))
         check_sizes(self, "repeats", least=0)
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Tree, State]:
         y = x
         for _ in range(self.repeats):
             given = (y, x) if self.input_injection else y

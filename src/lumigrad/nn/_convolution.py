@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import numpy as np
 
 from .. import ops
 from .._core import Shape
-from .._core.errors import ArgumentTypeError, ShapeError
+from .._core.errors import ArgumentTypeError
+from .._core.typing import Array, ArrayLike, Params, State, Tree
 from ..init import Initializer
-from ._inputs import (
-    Activation,
-    activate,
-    as_array,
+from ..ops._geometry import PaddingLike, PerAxis
+from ._entries import own_entry
+from ._fields import (
     check_divides,
     check_functions,
+    check_per_axis,
     check_shape,
     check_sizes,
-    check_steps,
-    draw,
-    entry,
-    freeze,
+    lists_to_tuples,
 )
+from ._inputs import Activation, activate, as_array, check_spatial, initialize
 from ._layer import Layer
 
 
@@ -32,12 +31,12 @@ from ._layer import Layer
 class _Convolution(Layer):
     in_channels: int
     out_channels: int
-    kernel: tuple[int, ...]
+    kernel: Sequence[int]
     activation: Activation = None
     _: KW_ONLY
-    stride: Any = 1
-    padding: Any = 0
-    dilation: Any = 1
+    stride: PerAxis = 1
+    padding: PaddingLike = 0
+    dilation: PerAxis = 1
     groups: int = 1
     bias: bool = True
     init_weight: Initializer | None = None
@@ -52,34 +51,31 @@ class _Convolution(Layer):
         check_sizes(self, "in_channels", "out_channels", "groups")
         check_divides(self, "groups", "in_channels", "out_channels")
         check_shape(self, "kernel")
-        check_steps(self, "stride", "dilation")
-        freeze(self, "padding")
+        check_per_axis(self, "stride", "dilation")
+        lists_to_tuples(self, "padding")
         check_functions(self, "activation", "init_weight", "init_bias")
 
     def _weight_shape(self) -> Shape:
         raise NotImplementedError
 
-    def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
+    def init_params(self, rng: np.random.Generator) -> dict[str, Tree]:
         shape = self._weight_shape()
         fan_in = math.prod(shape[1:])
-        params = {"weight": draw(self.init_weight, rng, shape, fan_in)}
+        params = {"weight": initialize(self.init_weight, rng, shape, fan_in)}
         if self.bias:
-            params["bias"] = draw(self.init_bias, rng, (self.out_channels,), fan_in)
+            params["bias"] = initialize(self.init_bias, rng, (self.out_channels,), fan_in)
         return params
 
-    def _apply(self, operation: Any, x: Any, params: Any, **options: Any) -> Any:
-        weight = entry(params, "weight")
+    def _apply(
+        self, operation: Callable[..., Array], x: ArrayLike, params: Params, **options: PerAxis
+    ) -> Array:
+        weight = own_entry(params, "weight")
         x = as_array(x, weight.dtype)
-        if x.ndim != weight.ndim or x.shape[1] != self.in_channels:
-            axes = ", ".join(["D", "H", "W"][-len(self.kernel) :])
-            raise ShapeError(
-                f"expected an input of shape (N, {self.in_channels}, {axes}), got {x.shape}. "
-                "The batch comes first, and then the channels."
-            )
+        check_spatial(x, self.in_channels, len(self.kernel))
         y = operation(
             x,
             weight,
-            entry(params, "bias") if self.bias else None,
+            own_entry(params, "bias") if self.bias else None,
             stride=self.stride,
             padding=self.padding,
             dilation=self.dilation,
@@ -124,7 +120,7 @@ class Conv(_Convolution):
     def _weight_shape(self) -> Shape:
         return (self.out_channels, self.in_channels // self.groups, *self.kernel)
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: ArrayLike, params: Params, state: State) -> tuple[Array, State]:
         return self._apply(ops.conv, x, params), state
 
 
@@ -163,14 +159,14 @@ class ConvTranspose(_Convolution):
     """
 
     _: KW_ONLY
-    output_padding: Any = 0
+    output_padding: PerAxis = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_steps(self, "output_padding", least=0)
+        check_per_axis(self, "output_padding", least=0)
 
     def _weight_shape(self) -> Shape:
         return (self.in_channels, self.out_channels // self.groups, *self.kernel)
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: ArrayLike, params: Params, state: State) -> tuple[Array, State]:
         return self._apply(ops.conv_transpose, x, params, output_padding=self.output_padding), state

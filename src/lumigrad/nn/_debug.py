@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,10 +11,11 @@ from .. import _primitives as P
 from .._core import Value, is_differentiable, is_tracing, trees
 from .._core.errors import ArgumentTypeError, NonFiniteError
 from .._core.options import attributes
+from .._core.typing import Operand, Params, State, Tree
 from .._numpy_api import Traced, unwrap, wrap_like
 from .._primitives.gradient_check import all_finite, check_gradient
 from ..ops._padded import Padded, zero_padding
-from ._layer import Layer, map_children, rebuilt
+from ._layer import Layer, layer_with_attributes, map_children
 from ._paths import running_layer
 
 
@@ -45,8 +45,8 @@ def debug(model: Layer) -> Layer:
     return _checked(type(model), attributes(map_children(model, debug)))
 
 
-def _checked(kind: type, values: dict[str, Any]) -> Layer:
-    return rebuilt(_checked_class(kind), values)
+def _checked(kind: type, values: dict[str, Tree]) -> Layer:
+    return layer_with_attributes(_checked_class(kind), values)
 
 
 @functools.cache
@@ -56,29 +56,37 @@ def _checked_class(kind: type[Layer]) -> type[Layer]:
 
 
 class _Checked(Layer):
-    def __call__(self, x: Any, params: Any, state: Any, *args: Any, **options: Any) -> Any:
+    """A mixin whose `__call__` checks the one that comes next in the method resolution order."""
+
+    def __call__(
+        self, x: Tree, params: Params, state: State, *args: object, **options: object
+    ) -> tuple[Tree, State]:
         where = running_layer()
-        fault = "the gradient of its {} is not finite, although that of its output is."
+        message = "the gradient of its {} is not finite, although that of its output is."
         y, state = super().__call__(
-            _watched(x, where, fault.format("input")),
-            _watched(params, where, fault.format("parameters")),
+            _check_gradients(x, where, message.format("input")),
+            _check_gradients(params, where, message.format("parameters")),
             state,
             *args,
             **options,
         )
-        P.check(_finite(y), _BadOutput(where), _finite(x), _finite(params))
-        late = "the gradient that reaches its output is not finite. Look at what uses the output."
-        return _watched(y, where, late), state
+        P.check(_is_finite(y), _BadOutput(where), _is_finite(x), _is_finite(params))
+        output_message = (
+            "the gradient that reaches its output is not finite. Look at what uses the output."
+        )
+        return _check_gradients(y, where, output_message), state
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _checked, (type(self).__bases__[1], attributes(self))
 
 
 @dataclass(frozen=True)
 class _BadOutput:
+    """Makes the error for an output that is not finite, when the check of it fails."""
+
     where: str
 
-    def __call__(self, input_is_finite: Any, params_are_finite: Any) -> Exception:
+    def __call__(self, input_is_finite: bool, params_are_finite: bool) -> Exception:
         if not input_is_finite:
             cause = "and neither is its input"
         elif not params_are_finite:
@@ -88,27 +96,28 @@ class _BadOutput:
         return NonFiniteError(f"{self.where}: its output is not finite, {cause}.")
 
 
-def _is_floating(leaf: Any) -> bool:
+def _is_floating(leaf: Operand) -> bool:
     is_array = isinstance(leaf, Traced | np.ndarray | np.generic)
     return is_array and is_differentiable(leaf.dtype) and leaf.size > 0
 
 
-def _finite(tree: Any) -> Value:
+def _is_finite(tree: Tree) -> Value:
     found, _ = trees.flatten(tree, lambda node: isinstance(node, Padded))
     leaves = [zero_padding(x.values, x.mask) if isinstance(x, Padded) else x for x in found]
     parts = [all_finite(unwrap(leaf)) for leaf in leaves if _is_floating(leaf)]
     return functools.reduce(P.bitwise_and, parts, np.True_)
 
 
-def _watched(tree: Any, where: str, message: str) -> Any:
+def _check_gradients(tree: Tree, where: str, message: str) -> Tree:
+    """`tree`, whose arrays raise in the backward pass if their gradient is not finite."""
     if not is_tracing():
         return tree
     escaped = where.replace("{", "{{").replace("}", "}}")
     failure = P.Failure(NonFiniteError, f"{escaped}: {message}")
 
-    def watch(leaf: Any) -> Any:
+    def check(leaf: Operand) -> Tree:
         if not isinstance(leaf, Traced) or not _is_floating(leaf):
             return leaf
         return wrap_like(check_gradient(leaf.value, failure), leaf)
 
-    return trees.map_leaves(watch, tree)
+    return trees.map_leaves(check, tree)

@@ -3,50 +3,52 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import numpy as np
 
 from .. import ops, random
 from .._core.errors import ShapeError
-from ._inputs import as_array, check_number, entry, freeze
+from .._core.typing import Array, Axis, Key, Params, State, Tree
+from ._entries import own_entry
+from ._fields import check_number, lists_to_tuples
+from ._inputs import as_array
 from ._layer import Layer
 from ._stepwise import stepwise
 
 
-def random_state(rng: np.random.Generator) -> dict[str, Any]:
+def random_state(rng: np.random.Generator) -> State:
     return {"key": random.key(int(rng.integers(2**63))), "training": True}
 
 
-def next_key(state: Any) -> tuple[Any, dict[str, Any]]:
+def next_key(state: State) -> tuple[Key, State]:
     """A key to use now, and the state with another for the next call."""
-    keys = random.split(entry(state, "key"))
+    keys = random.split(own_entry(state, "key"))
     return keys[1], {**state, "key": keys[0]}
 
 
 @dataclass(frozen=True)
-class _Dropping(Layer):
+class _DropoutBase(Layer):
     p: float = 0.5
 
     def __post_init__(self) -> None:
         check_number(self, "p", high=1)
 
-    def init_state(self, rng: np.random.Generator) -> dict[str, Any]:
+    def init_state(self, rng: np.random.Generator) -> State:
         return random_state(rng)
 
-    def _drop(self, key: Any, x: Any) -> Any:
+    def _drop(self, key: Key, x: Array) -> Array:
         raise NotImplementedError
 
     @stepwise(feature_axes=0)
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
-        if not entry(state, "training") or self.p == 0:
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Array, State]:
+        if not own_entry(state, "training") or self.p == 0:
             return x, state
         key, state = next_key(state)
         return self._drop(key, as_array(x)), state
 
 
 @dataclass(frozen=True)
-class Dropout(_Dropping):
+class Dropout(_DropoutBase):
     """In training, zeroes each element with probability `p`, and divides the rest by `1 - p`.
 
     The output has the input's shape, and in test mode it is the input. The state holds a random
@@ -66,13 +68,13 @@ class Dropout(_Dropping):
     """
 
     _: KW_ONLY
-    axes: Any = None
+    axes: Axis | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        freeze(self, "axes")
+        lists_to_tuples(self, "axes")
 
-    def _drop(self, key: Any, x: Any) -> Any:
+    def _drop(self, key: Key, x: Array) -> Array:
         return ops.dropout(key, x, self.p, axes=self.axes)
 
 
@@ -94,12 +96,12 @@ class AlphaDropout(Dropout):
         (5, 8)
     """
 
-    def _drop(self, key: Any, x: Any) -> Any:
+    def _drop(self, key: Key, x: Array) -> Array:
         return ops.alpha_dropout(key, x, self.p, axes=self.axes)
 
 
 @dataclass(frozen=True)
-class VariationalDropout(_Dropping):
+class VariationalDropout(_DropoutBase):
     """Dropout on sequences `(N, T, features)` with one mask for all steps of each.
 
     The output has the input's shape, and in test mode it is the input. The state holds a random
@@ -115,7 +117,7 @@ class VariationalDropout(_Dropping):
         True
     """
 
-    def _drop(self, key: Any, x: Any) -> Any:
+    def _drop(self, key: Key, x: Array) -> Array:
         if x.ndim < 3:
             raise ShapeError(
                 f"expected sequences of shape (N, T, features), got {x.shape}. "

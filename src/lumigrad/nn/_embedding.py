@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,18 +10,13 @@ from .. import _primitives as P
 from .._autodiff import stop_gradient
 from .._core import FLOAT64, Tracer, is_differentiable
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._core.typing import Array, Params, State, Tree
 from .._numpy_api import unwrap, wrap_array
 from ..init import Initializer, normal
-from ._inputs import (
-    as_array,
-    check_functions,
-    check_number,
-    check_sizes,
-    draw,
-    entry,
-    features,
-    several,
-)
+from ..ops._arithmetic import broadcasts_to
+from ._entries import own_entry
+from ._fields import check_functions, check_number, check_sizes
+from ._inputs import as_array, as_features, initialize, unpack_tuple
 from ._layer import Layer
 from ._paths import running_layer
 from ._stepwise import stepwise
@@ -64,20 +58,20 @@ class Embedding(Layer):
                     f"Embedding: padding_index must be < {self.count}, got {self.padding_index}."
                 )
 
-    def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
-        weight = draw(self.init_weight or normal, rng, (self.count, self.size))
+    def init_params(self, rng: np.random.Generator) -> dict[str, Tree]:
+        weight = initialize(self.init_weight or normal, rng, (self.count, self.size))
         if self.padding_index is not None:
             weight[self.padding_index] = 0
         return {"weight": weight}
 
     @stepwise(feature_axes=0)
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
-        weight, index = entry(params, "weight"), unwrap(x, "the input")
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Array, State]:
+        weight, index = own_entry(params, "weight"), unwrap(x, "the input")
         if index.dtype.kind not in "iu":
             raise ArgumentTypeError(
                 f"expected integer indices, got {index.dtype}. Convert them with x.astype(int)."
             )
-        # A replay fails long after this call, so the check has to carry the path itself.
+        # Compiled code runs the check when no layer is running, so the message holds the path.
         what = running_layer() if isinstance(index, Tracer) else "lookup"
         index = P.checked_index(index, weight.shape[0], what, wrap=False)
         y = wrap_array(P.gather(unwrap(weight), [index]))
@@ -99,19 +93,18 @@ class _PositionEmbedding(Layer):
         if self.size % 2:
             raise ArgumentError(f"{type(self).__name__}: size must be even, got {self.size}.")
 
-    def _waves(self, given: Any) -> tuple[Any, Any, Any]:
+    def _sines_and_cosines(self, given: Tree) -> tuple[Array, Array, Array]:
         """The input, and the sines and cosines `(..., T, size / 2)` of its positions."""
         pair = isinstance(given, tuple)
-        x, positions = several(given, (2,), "(x, positions)") if pair else (given, None)
+        x, positions = unpack_tuple(given, (2,), "(x, positions)") if pair else (given, None)
         x = as_array(x)
-        x = features(x, self.size, x.dtype if is_differentiable(x.dtype) else FLOAT64)
+        x = as_features(x, self.size, x.dtype if is_differentiable(x.dtype) else FLOAT64)
         if x.ndim < 2:
             raise ShapeError(f"expected an input of shape (..., T, {self.size}), got {x.shape}.")
         positions = np.arange(x.shape[-2]) if positions is None else as_array(positions)
         if positions.ndim == 2 and x.ndim == 4:
             positions = positions[:, None]  # The same for all heads.
-        sizes = zip(positions.shape[::-1], x.shape[-2::-1], strict=False)
-        if not 0 < positions.ndim < x.ndim or any(own not in (1, size) for own, size in sizes):
+        if not positions.ndim or not broadcasts_to(positions.shape, x.shape[:-1]):
             raise ShapeError(
                 f"expected positions of shape (T,) or (N, T) for an input of shape {x.shape}, "
                 f"got {positions.shape}."
@@ -121,7 +114,7 @@ class _PositionEmbedding(Layer):
         return x, np.sin(angles).astype(x.dtype), np.cos(angles).astype(x.dtype)
 
 
-def _interleave(even: Any, odd: Any) -> Any:
+def _interleave(even: Array, odd: Array) -> Array:
     return np.stack([even, odd], axis=-1).reshape(*even.shape[:-1], 2 * even.shape[-1])
 
 
@@ -143,8 +136,8 @@ class SinusoidalPositionEmbedding(_PositionEmbedding):
     """
 
     @stepwise(feature_axes=1)
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
-        x, sines, cosines = self._waves(x)
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Array, State]:
+        x, sines, cosines = self._sines_and_cosines(x)
         return x + _interleave(sines, cosines), state
 
 
@@ -171,9 +164,11 @@ class RotaryPositionEmbedding(_PositionEmbedding):
     interleaved: bool = False
 
     @stepwise(feature_axes=1)
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
-        x, sines, cosines = self._waves(x)
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Array, State]:
+        x, sines, cosines = self._sines_and_cosines(x)
         half = self.size // 2
         a, b = (x[..., ::2], x[..., 1::2]) if self.interleaved else (x[..., :half], x[..., half:])
-        turned = a * cosines - b * sines, a * sines + b * cosines
-        return _interleave(*turned) if self.interleaved else np.concatenate(turned, axis=-1), state
+        rotated = a * cosines - b * sines, a * sines + b * cosines
+        return _interleave(*rotated) if self.interleaved else np.concatenate(
+            rotated, axis=-1
+        ), state

@@ -9,10 +9,11 @@ import numpy as np
 from .._core import FLOAT32, INT64, ArrayType, Value, trace, trees
 from .._core.errors import ArgumentTypeError, TraceError
 from .._core.options import checked_count
+from .._core.typing import Tree
 from .._numpy_api import wrap_array
 from ._containers import LayerLike, as_layer
 from ._embedding import Embedding
-from ._layer import Layer, children, map_children
+from ._layer import Layer, map_children
 from ._setup import setup, testmode
 
 
@@ -44,7 +45,7 @@ def map_layers(f: Callable[[Layer], LayerLike], model: Layer) -> Layer:
     return as_layer(result, model, "what the f of map_layers returns for it")
 
 
-def output_shape(model: Layer, input_shape: Sequence[int] | Sequence[Sequence[int]]) -> Value:
+def output_shape(model: Layer, input_shape: Sequence[int] | Sequence[Sequence[int]]) -> Tree:
     """Find the shape of a model's output.
 
     The model is traced in test mode, so a large input costs nothing.
@@ -92,4 +93,6 @@ def _is_shape(node: object) -> bool:
 
 
 def _has_embedding(layer: Layer) -> bool:
-    return isinstance(layer, Embedding) or any(_has_embedding(c) for _, c in children(layer))
+    return isinstance(layer, Embedding) or any(
+        _has_embedding(c) for _, c in layer._named_children()
+    )

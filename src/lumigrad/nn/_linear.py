@@ -3,24 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import numpy as np
 
 from .._core.errors import ShapeError
+from .._core.typing import Array, Params, ShapeLike, State, Tree
 from ..init import Initializer, ones, zeros
-from ._inputs import (
-    Activation,
-    activate,
-    as_array,
-    check_functions,
-    check_shape,
-    check_sizes,
-    draw,
-    entry,
-    features,
-    several,
-)
+from ..ops._arithmetic import broadcasts_to
+from ..ops._operands import as_tuple
+from ._entries import own_entry
+from ._fields import check_functions, check_shape, check_sizes
+from ._inputs import Activation, activate, as_array, as_features, initialize, unpack_tuple
 from ._layer import Layer
 from ._stepwise import stepwise
 
@@ -61,18 +54,18 @@ class Dense(Layer):
         check_sizes(self, "in_features", "out_features", least=0)
         check_functions(self, "activation", "init_weight", "init_bias")
 
-    def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
+    def init_params(self, rng: np.random.Generator) -> dict[str, Tree]:
         fan_in = self.in_features
-        params = {"weight": draw(self.init_weight, rng, (self.out_features, fan_in), fan_in)}
+        params = {"weight": initialize(self.init_weight, rng, (self.out_features, fan_in), fan_in)}
         if self.bias:
-            params["bias"] = draw(self.init_bias, rng, (self.out_features,), fan_in)
+            params["bias"] = initialize(self.init_bias, rng, (self.out_features,), fan_in)
         return params
 
     @stepwise(feature_axes=1)
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
-        weight = entry(params, "weight")
-        y = features(x, self.in_features, weight.dtype) @ weight.T
-        return activate(self.activation, y + entry(params, "bias") if self.bias else y), state
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Array, State]:
+        weight = own_entry(params, "weight")
+        y = as_features(x, self.in_features, weight.dtype) @ weight.T
+        return activate(self.activation, y + own_entry(params, "bias") if self.bias else y), state
 
 
 @dataclass(frozen=True)
@@ -112,23 +105,23 @@ class Bilinear(Layer):
         check_sizes(self, "in1_features", "in2_features", "out_features")
         check_functions(self, "activation", "init_weight", "init_bias")
 
-    def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
+    def init_params(self, rng: np.random.Generator) -> dict[str, Tree]:
         shape = (self.out_features, self.in1_features, self.in2_features)
-        params = {"weight": draw(self.init_weight, rng, shape, self.in1_features)}
+        params = {"weight": initialize(self.init_weight, rng, shape, self.in1_features)}
         if self.bias:
-            params["bias"] = draw(self.init_bias, rng, shape[:1], self.in1_features)
+            params["bias"] = initialize(self.init_bias, rng, shape[:1], self.in1_features)
         return params
 
     @stepwise(feature_axes=1)
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
-        weight = entry(params, "weight")
-        left, right = several(x, (2,), "(x1, x2)") if isinstance(x, tuple) else (x, x)
-        left = features(left, self.in1_features, weight.dtype)
-        right = features(right, self.in2_features, weight.dtype)
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Array, State]:
+        weight = own_entry(params, "weight")
+        left, right = unpack_tuple(x, (2,), "(x1, x2)") if isinstance(x, tuple) else (x, x)
+        left = as_features(left, self.in1_features, weight.dtype)
+        right = as_features(right, self.in2_features, weight.dtype)
         if left.shape[:-1] != right.shape[:-1]:
             raise ShapeError(f"only the last axes may differ, got {left.shape} and {right.shape}.")
         y = np.sum(np.tensordot(left, weight, (-1, 1)) * right[..., None, :], axis=-1)
-        return activate(self.activation, y + entry(params, "bias") if self.bias else y), state
+        return activate(self.activation, y + own_entry(params, "bias") if self.bias else y), state
 
 
 @dataclass(frozen=True)
@@ -151,7 +144,7 @@ class Scale(Layer):
         [[3. 4.]]
     """
 
-    shape: Any
+    shape: ShapeLike
     activation: Activation = None
     _: KW_ONLY
     bias: bool = True
@@ -162,18 +155,18 @@ class Scale(Layer):
         check_shape(self, "shape")
         check_functions(self, "activation", "init_weight", "init_bias")
 
-    def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
-        params = {"weight": draw(self.init_weight or ones, rng, self.shape)}
+    def init_params(self, rng: np.random.Generator) -> dict[str, Tree]:
+        shape = as_tuple(self.shape)
+        params = {"weight": initialize(self.init_weight or ones, rng, shape)}
         if self.bias:
-            params["bias"] = draw(self.init_bias or zeros, rng, self.shape)
+            params["bias"] = initialize(self.init_bias or zeros, rng, shape)
         return params
 
     @stepwise(feature_axes=lambda layer: len(layer.shape))
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
-        weight = entry(params, "weight")
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Array, State]:
+        weight = own_entry(params, "weight")
         x = as_array(x, weight.dtype)
-        sizes = zip(self.shape[::-1], x.shape[::-1], strict=False)
-        if x.ndim < len(self.shape) or any(own not in (1, given) for own, given in sizes):
+        if not broadcasts_to(as_tuple(self.shape), x.shape):
             raise ShapeError(f"expected an input whose last axes are {self.shape}, got {x.shape}.")
         y = x * weight
-        return activate(self.activation, y + entry(params, "bias") if self.bias else y), state
+        return activate(self.activation, y + own_entry(params, "bias") if self.bias else y), state

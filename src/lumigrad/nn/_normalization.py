@@ -3,42 +3,42 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import numpy as np
 
 from .. import ops
 from .._core.errors import ShapeError
-from ._inputs import (
-    Activation,
-    activate,
-    as_array,
+from .._core.typing import Array, ArrayLike, Operand, Params, ShapeLike, State, Tree
+from ._entries import own_entry
+from ._fields import (
     check_divides,
     check_functions,
     check_number,
     check_shape,
     check_sizes,
-    entry,
     set_field,
 )
+from ._inputs import Activation, activate, as_array
 from ._layer import Layer
 from ._stepwise import stepwise
 
 
-def _scale_and_shift(shape: Any, weight: bool, bias: bool) -> dict[str, Any]:
+def _scale_and_shift(shape: ShapeLike, weight: bool, bias: bool) -> dict[str, Tree]:
     scale = {"weight": np.ones(shape)} if weight else {}
     return scale | ({"bias": np.zeros(shape)} if bias else {})
 
 
-def _operands(x: Any, params: Any, weight: bool, bias: bool) -> tuple[Any, Any, Any]:
+def _operands(
+    x: Operand, params: Params, weight: bool, bias: bool
+) -> tuple[Array, Array | None, Array | None]:
     """The input in the parameters' dtype, and the weight and bias or None for each."""
     if not weight:
         return as_array(x), None, None
-    scale = entry(params, "weight")
-    return as_array(x, scale.dtype), scale, entry(params, "bias") if bias else None
+    scale = own_entry(params, "weight")
+    return as_array(x, scale.dtype), scale, own_entry(params, "bias") if bias else None
 
 
-def _check_channels(x: Any, channels: int) -> None:
+def _check_channels(x: Array, channels: int) -> None:
     if x.shape[1:2] != (channels,):
         raise ShapeError(
             f"expected an input of shape (N, {channels}, ...), got {x.shape}. "
@@ -47,7 +47,7 @@ def _check_channels(x: Any, channels: int) -> None:
 
 
 @dataclass(frozen=True)
-class _TrackingNorm(Layer):
+class _RunningStatsNorm(Layer):
     channels: int
     activation: Activation = None
     _: KW_ONLY
@@ -62,25 +62,25 @@ class _TrackingNorm(Layer):
         check_number(self, "momentum", high=1)
         check_number(self, "eps")
 
-    def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
+    def init_params(self, rng: np.random.Generator) -> dict[str, Tree]:
         return _scale_and_shift(self.channels, self.affine, self.affine)
 
-    def init_state(self, rng: np.random.Generator) -> dict[str, Any]:
+    def init_state(self, rng: np.random.Generator) -> State:
         if not self.track_running_stats:
             return {}
         mean, variance = np.zeros(self.channels), np.ones(self.channels)
         return {"running_mean": mean, "running_var": variance, "training": True}
 
-    def _normalize(self, *operands: Any, **options: Any) -> tuple[Any, Any, Any]:
+    def _normalize(self, *operands: Operand, **options: Operand) -> tuple[Array, Tree, Tree]:
         raise NotImplementedError
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: ArrayLike, params: Params, state: State) -> tuple[Array, State]:
         x, weight, bias = _operands(x, params, self.affine, self.affine)
         _check_channels(x, self.channels)
         mean, variance, training = None, None, True
         if self.track_running_stats:
-            mean, variance = entry(state, "running_mean"), entry(state, "running_var")
-            training = bool(entry(state, "training"))
+            mean, variance = own_entry(state, "running_mean"), own_entry(state, "running_var")
+            training = bool(own_entry(state, "training"))
         y, mean, variance = self._normalize(
             x, weight, bias, mean, variance, training=training, momentum=self.momentum, eps=self.eps
         )
@@ -90,7 +90,7 @@ class _TrackingNorm(Layer):
 
 
 @dataclass(frozen=True)
-class BatchNorm(_TrackingNorm):
+class BatchNorm(_RunningStatsNorm):
     """Standardises each channel of `(N, channels, *spatial)` over the batch and spatial axes.
 
     Training mode uses the batch's statistics and updates the running ones, which test mode uses.
@@ -113,12 +113,12 @@ class BatchNorm(_TrackingNorm):
         [-1.  1.] [0.2]
     """
 
-    def _normalize(self, *operands: Any, **options: Any) -> tuple[Any, Any, Any]:
+    def _normalize(self, *operands: Operand, **options: Operand) -> tuple[Array, Tree, Tree]:
         return ops.batch_norm(*operands, **options)
 
 
 @dataclass(frozen=True)
-class InstanceNorm(_TrackingNorm):
+class InstanceNorm(_RunningStatsNorm):
     """Standardises each channel of each sample over the spatial axes.
 
     The input and the output have the shape (N, channels, *spatial).
@@ -143,8 +143,8 @@ class InstanceNorm(_TrackingNorm):
     affine: bool = False
     track_running_stats: bool = False
 
-    def _normalize(self, *operands: Any, **options: Any) -> tuple[Any, Any, Any]:
-        result = ops.instance_norm(*operands, **options)
+    def _normalize(self, *operands: Operand, **options: Operand) -> tuple[Array, Tree, Tree]:
+        result: Tree = ops.instance_norm(*operands, **options)
         return result if self.track_running_stats else (result, None, None)
 
 
@@ -186,10 +186,10 @@ class GroupNorm(Layer):
         check_functions(self, "activation")
         check_number(self, "eps")
 
-    def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
+    def init_params(self, rng: np.random.Generator) -> dict[str, Tree]:
         return _scale_and_shift(self.channels, self.affine, self.affine)
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: ArrayLike, params: Params, state: State) -> tuple[Array, State]:
         x, weight, bias = _operands(x, params, self.affine, self.affine)
         _check_channels(x, self.channels)
         y = ops.group_norm(x, self.groups, weight, bias, self.eps)
@@ -215,7 +215,7 @@ class LayerNorm(Layer):
         [[-1.  1.]]
     """
 
-    shape: Any
+    shape: ShapeLike
     activation: Activation = None
     _: KW_ONLY
     eps: float = 1e-5
@@ -227,11 +227,11 @@ class LayerNorm(Layer):
         check_functions(self, "activation")
         check_number(self, "eps")
 
-    def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
+    def init_params(self, rng: np.random.Generator) -> dict[str, Tree]:
         return _scale_and_shift(self.shape, self.affine, self.affine and self.bias)
 
     @stepwise(feature_axes=lambda layer: len(layer.shape))
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: ArrayLike, params: Params, state: State) -> tuple[Array, State]:
         x, weight, bias = _operands(x, params, self.affine, self.bias)
         y = ops.layer_norm(x, self.shape, weight, bias, self.eps)
         return activate(self.activation, y), state
@@ -255,7 +255,7 @@ class RMSNorm(Layer):
         [[0.2 1.4]]
     """
 
-    shape: Any
+    shape: ShapeLike
     activation: Activation = None
     _: KW_ONLY
     eps: float | None = None
@@ -267,10 +267,10 @@ class RMSNorm(Layer):
         if self.eps is not None:
             check_number(self, "eps")
 
-    def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
+    def init_params(self, rng: np.random.Generator) -> dict[str, Tree]:
         return _scale_and_shift(self.shape, self.affine, False)
 
     @stepwise(feature_axes=lambda layer: len(layer.shape))
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: ArrayLike, params: Params, state: State) -> tuple[Array, State]:
         x, weight, _ = _operands(x, params, self.affine, False)
         return activate(self.activation, ops.rms_norm(x, self.shape, weight, self.eps)), state

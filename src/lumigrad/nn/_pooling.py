@@ -6,10 +6,12 @@ A window, stride or size is one number for all those axes, or a tuple with one f
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 from .. import ops
-from ._inputs import as_array, check_number, check_steps, freeze
+from .._core.typing import Array, ArrayLike, Params, State
+from ..ops._geometry import PaddingLike, PerAxis
+from ._fields import check_number, check_per_axis, lists_to_tuples
+from ._inputs import as_array
 from ._layer import Layer
 
 
@@ -33,18 +35,18 @@ class MaxPool(Layer):
         (1, 3, 4, 4)
     """
 
-    window: Any
+    window: PerAxis
     _: KW_ONLY
-    stride: Any = None
-    padding: Any = 0
-    dilation: Any = 1
+    stride: PerAxis | None = None
+    padding: PaddingLike = 0
+    dilation: PerAxis = 1
     ceil_mode: bool = False
 
     def __post_init__(self) -> None:
-        check_steps(self, "window", "stride", "dilation")
-        freeze(self, "padding")
+        check_per_axis(self, "window", "stride", "dilation")
+        lists_to_tuples(self, "padding")
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: ArrayLike, params: Params, state: State) -> tuple[Array, State]:
         y = ops.max_pool(
             as_array(x),
             self.window,
@@ -77,18 +79,18 @@ class MeanPool(Layer):
         (1, 3, 4, 2)
     """
 
-    window: Any
+    window: PerAxis
     _: KW_ONLY
-    stride: Any = None
-    padding: Any = 0
+    stride: PerAxis | None = None
+    padding: PaddingLike = 0
     ceil_mode: bool = False
     count_include_pad: bool = True
 
     def __post_init__(self) -> None:
-        check_steps(self, "window", "stride")
-        freeze(self, "padding")
+        check_per_axis(self, "window", "stride")
+        lists_to_tuples(self, "padding")
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: ArrayLike, params: Params, state: State) -> tuple[Array, State]:
         y = ops.mean_pool(
             as_array(x),
             self.window,
@@ -117,15 +119,15 @@ class LPPool(Layer):
     """
 
     p: float
-    window: Any
+    window: PerAxis
     _: KW_ONLY
-    stride: Any = None
+    stride: PerAxis | None = None
 
     def __post_init__(self) -> None:
         check_number(self, "p")
-        check_steps(self, "window", "stride")
+        check_per_axis(self, "window", "stride")
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: ArrayLike, params: Params, state: State) -> tuple[Array, State]:
         return ops.lp_pool(as_array(x), self.p, self.window, stride=self.stride), state
 
 
@@ -146,7 +148,7 @@ class GlobalMaxPool(Layer):
     _: KW_ONLY
     keepdims: bool = True
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: ArrayLike, params: Params, state: State) -> tuple[Array, State]:
         return ops.global_max_pool(as_array(x), keepdims=self.keepdims), state
 
 
@@ -167,7 +169,7 @@ class GlobalMeanPool(Layer):
     _: KW_ONLY
     keepdims: bool = True
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: ArrayLike, params: Params, state: State) -> tuple[Array, State]:
         return ops.global_mean_pool(as_array(x), keepdims=self.keepdims), state
 
 
@@ -193,7 +195,7 @@ class GlobalLPPool(Layer):
     def __post_init__(self) -> None:
         check_number(self, "p")
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: ArrayLike, params: Params, state: State) -> tuple[Array, State]:
         return ops.global_lp_pool(as_array(x), self.p, keepdims=self.keepdims), state
 
 
@@ -213,12 +215,12 @@ class AdaptiveMaxPool(Layer):
         (1, 3, 3, 3)
     """
 
-    size: Any
+    size: PerAxis
 
     def __post_init__(self) -> None:
-        check_steps(self, "size")
+        check_per_axis(self, "size")
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: ArrayLike, params: Params, state: State) -> tuple[Array, State]:
         return ops.adaptive_max_pool(as_array(x), self.size), state
 
 
@@ -238,12 +240,12 @@ class AdaptiveMeanPool(Layer):
         (1, 3, 2, 5)
     """
 
-    size: Any
+    size: PerAxis
 
     def __post_init__(self) -> None:
-        check_steps(self, "size")
+        check_per_axis(self, "size")
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: ArrayLike, params: Params, state: State) -> tuple[Array, State]:
         return ops.adaptive_mean_pool(as_array(x), self.size), state
 
 
@@ -265,11 +267,11 @@ class AdaptiveLPPool(Layer):
     """
 
     p: float
-    size: Any
+    size: PerAxis
 
     def __post_init__(self) -> None:
         check_number(self, "p")
-        check_steps(self, "size")
+        check_per_axis(self, "size")
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: ArrayLike, params: Params, state: State) -> tuple[Array, State]:
         return ops.adaptive_lp_pool(as_array(x), self.p, self.size), state

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import numpy as np
 
 from .._control import scan
-from .._core import Value, trees
+from .._core import trees
 from .._core.errors import ArgumentTypeError, ShapeError
 from .._core.tracebacks import warn
+from .._core.typing import Array, Operand, Params, State, Tree
 from .._numpy_api import wrap_array
 from .._numpy_api.convert import concrete_if_possible, unwrap
 from ..ops._padded import Padded, checked_lengths, padded_like, zero_padding
-from ._cells import NO_MASKS, GRUCell, RecurrentCell, RNNCell, with_carry
-from ._inputs import as_array, check_functions, entry, set_field
-from ._layer import Layer
-from ._paths import call_child, child_entry
+from ._cells import NO_MASKS, GRUCell, RecurrentCell, RNNCell, split_carry
+from ._entries import child_entry, own_entry
+from ._fields import check_functions, set_field
+from ._inputs import as_array
+from ._layer import Layer, call_child
+from ._paths import Running
 
 
 def _check_cell(layer: Layer, name: str) -> None:
@@ -30,7 +33,7 @@ def _check_cell(layer: Layer, name: str) -> None:
         )
 
 
-def _sequences(x: Any) -> Any:
+def _sequences(x: Operand) -> Array:
     x = as_array(x)
     if x.ndim < 3 or not x.shape[1]:
         raise ShapeError(
@@ -40,7 +43,7 @@ def _sequences(x: Any) -> Any:
     return x
 
 
-def _may_be_mask(carry: Value, x: Value) -> bool:
+def _may_be_mask(carry: Operand, x: Operand) -> bool:
     """Whether the carry has an entry for each step of each sequence, and holds integers or a mix
     of zeros and ones."""
     if getattr(carry, "shape", None) != x.shape[:2]:
@@ -52,54 +55,58 @@ def _may_be_mask(carry: Value, x: Value) -> bool:
     return bool(concrete_if_possible(unwrap(mixed), "telling a carry from a mask"))
 
 
-def _run(
+def _scan_cell(
     name: str,
     cell: RecurrentCell,
-    x: Any,
-    carry: Any,
-    params: Any,
-    state: Any,
+    x: Tree,
+    carry: Tree,
+    params: Params,
+    state: State,
     *,
-    whole: bool,
+    return_sequence: bool,
     reverse: bool,
-) -> tuple[Any, Any, Any]:
-    """The last output, or with `whole` all of them; the last carry; and the parent's new state."""
-    cell_params = cell._cut_out(child_entry(params, name))
+) -> tuple[Tree, Tree, State]:
+    """The last output, or all of them; the last carry; and the parent's new state."""
+    cell_params = cell._params_for_loop(child_entry(params, name))
     mask = x.mask if isinstance(x, Padded) else None
     steps = np.moveaxis(_sequences(x if mask is None else zero_padding(x.values, mask)), 1, 0)
-    # Where in the carry the output is. If it is there, the last one needs no stack of them all.
-    places: list[int] = []
+    # The position of the output among the carry's leaves, if it is one of them and only the last
+    # output is wanted. The loop then need not stack the outputs of all steps.
+    output_in_carry: list[int] = []
 
-    def body(looped: Any, step: Any) -> Any:
-        (before, state), (row, within) = looped, step
+    def body(loop_carry: Tree, step: Tree) -> Tree:
+        (before, state), (row, is_valid) = loop_carry, step
         (y, carry), state = call_child(name, cell, (row, before), {name: cell_params}, state)
-        places[:] = [i for i, leaf in enumerate(trees.leaves(carry)) if leaf is y and not whole]
-        if within is not None:
-            carry = trees.map_leaves(functools.partial(_advanced, within), carry, before)
-        return (carry, state), None if places else y
+        output_in_carry[:] = [
+            i for i, leaf in enumerate(trees.leaves(carry)) if leaf is y and not return_sequence
+        ]
+        if is_valid is not None:
+            carry = trees.map_leaves(functools.partial(_update_valid_rows, is_valid), carry, before)
+        return (carry, state), None if output_in_carry else y
 
-    first = cell._start(steps[0], carry, cell_params), state
+    with Running(cell, name=name):
+        first = cell._first_carry(steps[0], carry, cell_params), state
     if mask is not None and carry is None:
-        # A leading size that equals the batch size by chance shows with a batch of another size.
+        # A leaf's first axis may equal the batch size by chance, so try a batch of one row too.
         for leaf in trees.leaves(cell.initial_carry(steps[0, :1], cell_params)):
             _require_rows(leaf, len(steps[0, :1]))
     inputs = steps, None if mask is None else mask.T
     (carry, state), outputs = scan(body, first, inputs, reverse=reverse)
-    if places:
-        return trees.leaves(carry)[places[0]].copy(), carry, state
+    if output_in_carry:
+        return trees.leaves(carry)[output_in_carry[0]].copy(), carry, state
 
-    def arranged(stack: Any) -> Any:
+    def layer_output(stack: Tree) -> Tree:
         if mask is None:
-            return np.moveaxis(stack, 0, 1) if whole else stack[0 if reverse else -1]
-        if whole:
+            return np.moveaxis(stack, 0, 1) if return_sequence else stack[0 if reverse else -1]
+        if return_sequence:
             return padded_like(x, np.moveaxis(stack, 0, 1), mask)
         last = 0 if reverse else (wrap_array(checked_lengths(x)) - 1, np.arange(len(x)))
         return zero_padding(stack[last], mask[:, 0])
 
-    return trees.map_leaves(arranged, outputs), carry, state
+    return trees.map_leaves(layer_output, outputs), carry, state
 
 
-def _require_rows(leaf: Value, count: int) -> None:
+def _require_rows(leaf: Operand, count: int) -> None:
     if np.shape(leaf)[:1] != (count,):
         raise ShapeError(
             f"for a Padded input, each array in the cell's carry needs the batch axis first, got "
@@ -107,10 +114,10 @@ def _require_rows(leaf: Value, count: int) -> None:
         )
 
 
-def _advanced(within: Value, new: Value, old: Value) -> Value:
-    """A part of the carry after a step. The rows for which it is padding keep what they had."""
-    _require_rows(new, len(within))
-    return np.where(within.reshape(within.shape + (1,) * (new.ndim - 1)), new, old)
+def _update_valid_rows(is_valid: Operand, new: Operand, old: Operand) -> Operand:
+    """A leaf of the carry after a step. Rows for which the step is padding keep the old value."""
+    _require_rows(new, len(is_valid))
+    return np.where(is_valid.reshape(is_valid.shape + (1,) * (new.ndim - 1)), new, old)
 
 
 @dataclass(frozen=True)
@@ -142,27 +149,27 @@ class Recurrence(Layer):
     def __post_init__(self) -> None:
         _check_cell(self, "cell")
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
-        x, carry = with_carry(x)
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Tree, State]:
+        x, carry = split_carry(x)
         if isinstance(self.cell, RNNCell | GRUCell) and _may_be_mask(carry, x):
             warn(
                 f"Recurrence: in the input (x, carry), the carry is {carry.dtype} of shape "
                 f"{carry.shape}, which looks like a mask. It is used as the carry. {NO_MASKS}"
             )
-        y, carry, state = _run(
+        y, carry, state = _scan_cell(
             "cell",
             self.cell,
             x,
             carry,
             params,
             state,
-            whole=self.return_sequence,
+            return_sequence=self.return_sequence,
             reverse=self.reverse,
         )
         return (y, carry) if self.return_carry else y, state
 
 
-def _values_in(outputs: Value) -> Value:
+def _values_in(outputs: Operand) -> Operand:
     """A tree of Padded, with their values in their place."""
     batches, structure = trees.flatten(outputs, lambda node: isinstance(node, Padded))
     return structure.unflatten(batch.values for batch in batches)
@@ -190,10 +197,10 @@ class Bidirectional(Layer):
     """
 
     cell: RecurrentCell
-    backward_cell: Any = None
+    backward_cell: RecurrentCell | None = None
     _: KW_ONLY
     return_sequence: bool = True
-    merge: Any = None
+    merge: Callable[[Tree, Tree], Tree] | None = None
 
     def __post_init__(self) -> None:
         if self.backward_cell is None:
@@ -202,22 +209,24 @@ class Bidirectional(Layer):
         _check_cell(self, "backward_cell")
         check_functions(self, "merge")
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Tree, State]:
         if isinstance(x, tuple) and len({np.shape(item) for item in x}) > 1:
             raise ArgumentTypeError(
                 "expected one array of sequences, got a tuple. This layer takes no mask or carry. "
                 "For sequences of unequal length, pass nn.Padded(x, lengths)."
             )
-        halves, whole = [], self.return_sequence
+        directions, return_sequence = [], self.return_sequence
         for name, reverse in (("cell", False), ("backward_cell", True)):
             cell = getattr(self, name)
-            y, _, state = _run(name, cell, x, None, params, state, whole=whole, reverse=reverse)
-            halves.append(y)
+            y, _, state = _scan_cell(
+                name, cell, x, None, params, state, return_sequence=return_sequence, reverse=reverse
+            )
+            directions.append(y)
         merge = self.merge or (lambda *ys: np.concatenate(ys, axis=-1))
-        if not (whole and isinstance(x, Padded)):
-            return merge(*halves), state
+        if not (return_sequence and isinstance(x, Padded)):
+            return merge(*directions), state
         mask = x.mask
-        merged = merge(*map(_values_in, halves))
+        merged = merge(*map(_values_in, directions))
         return trees.map_leaves(lambda values: padded_like(x, values, mask), merged), state
 
 
@@ -244,10 +253,12 @@ class StatefulRecurrentCell(Layer):
     def __post_init__(self) -> None:
         _check_cell(self, "cell")
 
-    def init_state(self, rng: np.random.Generator) -> dict[str, Any]:
+    def init_state(self, rng: np.random.Generator) -> State:
         return {"carry": None}
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
-        (y, carry), state = call_child("cell", self.cell, (x, entry(state, "carry")), params, state)
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Tree, State]:
+        (y, carry), state = call_child(
+            "cell", self.cell, (x, own_entry(state, "carry")), params, state
+        )
         # The output is often the carry itself, and the caller is free to write to it.
         return trees.map_leaves(np.copy, y), {**state, "carry": carry}

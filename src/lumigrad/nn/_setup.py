@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from .._components import ComponentArray
 from .._core import FLOAT32, FLOAT64, complex_dtype, trees
 from .._core.errors import ArgumentError, ArgumentTypeError
+from .._core.typing import DTypeLike, Operand, Seed, State, Tree, TreeT
 from .._numpy_api import TracedArray, is_numeric
 from ..init._initializers import generator
-from ._layer import Layer, initial
-from ._paths import names_errors
+from ._layer import Layer, initial_entries
 
 
-@names_errors
 def setup(
-    model: Layer, rng: int | np.random.Generator = 0, dtype: DTypeLike = np.float32
-) -> tuple[ComponentArray, dict[str, Any]]:
+    model: Layer, rng: Seed = 0, dtype: DTypeLike = np.float32
+) -> tuple[ComponentArray, State]:
     """Make the initial parameters and state of a model.
 
     Args:
@@ -49,24 +46,26 @@ def setup(
     floating: np.dtype = np.dtype(dtype)
     rng = generator(rng, "setup")
 
-    def in_precision(leaf: Any) -> np.dtype:
+    def dtype_for(leaf: Operand) -> np.dtype:
         return complex_dtype(floating) if np.iscomplexobj(leaf) else floating
 
-    def parameter(leaf: Any) -> Any:
+    def parameter_leaf(leaf: Operand) -> Tree:
         # ComponentArray refuses what is not a number.
-        return np.asarray(leaf, in_precision(leaf)) if is_numeric(leaf) else leaf
+        return np.asarray(leaf, dtype_for(leaf)) if is_numeric(leaf) else leaf
 
-    def item_of_state(leaf: Any) -> Any:
+    def state_leaf(leaf: Operand) -> Tree:
         if isinstance(leaf, np.ndarray):
-            return leaf.astype(in_precision(leaf) if leaf.dtype.kind in "fc" else leaf.dtype)
+            return leaf.astype(dtype_for(leaf) if leaf.dtype.kind in "fc" else leaf.dtype)
         return floating.type(leaf) if isinstance(leaf, float | np.floating) else leaf
 
-    params = ComponentArray(trees.map_leaves(parameter, initial(model, "init_params", rng)))
-    state = trees.map_leaves(item_of_state, initial(model, "init_state", rng))
-    return params.astype(in_precision(params)), trainmode(state)
+    params = ComponentArray(
+        trees.map_leaves(parameter_leaf, initial_entries(model, "init_params", rng))
+    )
+    state = trees.map_leaves(state_leaf, initial_entries(model, "init_state", rng))
+    return params.astype(dtype_for(params)), trainmode(state)
 
 
-def testmode(state: Any, only: str | Iterable[str] | None = None) -> Any:
+def testmode(state: TreeT, only: str | Iterable[str] | None = None) -> TreeT:
     """Switch a state to test mode, in which dropout is off and running statistics are used.
 
     Args:
@@ -84,7 +83,7 @@ def testmode(state: Any, only: str | Iterable[str] | None = None) -> Any:
     return _switch(state, False, only, "testmode")
 
 
-def trainmode(state: Any, only: str | Iterable[str] | None = None) -> Any:
+def trainmode(state: TreeT, only: str | Iterable[str] | None = None) -> TreeT:
     """Switch a state to training mode, in which `setup` makes it.
 
     Args:
@@ -106,7 +105,7 @@ def trainmode(state: Any, only: str | Iterable[str] | None = None) -> Any:
 vars(testmode)["__test__"] = False
 
 
-def _switch(state: Any, training: bool, only: str | Iterable[str] | None, what: str) -> Any:
+def _switch(state: Tree, training: bool, only: str | Iterable[str] | None, what: str) -> Tree:
     if isinstance(state, Layer):
         raise ArgumentTypeError(
             f"{what}: expected a model's state, got the model. Write state = lg.{what}(state)."
@@ -116,7 +115,7 @@ def _switch(state: Any, training: bool, only: str | Iterable[str] | None, what: 
         raise ArgumentTypeError(f"{what}: only must be a dotted path or several, got {only!r}.")
     seen: list[str] = []
 
-    def visit(node: Any, path: str, selected: bool) -> Any:
+    def visit(node: Tree, path: str, selected: bool) -> Tree:
         seen.append(path)
         selected = selected or path in chosen
         container = trees.container_of(type(node))

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import numpy as np
 
 from .. import _primitives as P
 from .. import ops
-from .._core import Tracer, Value
+from .._core import Tracer
 from .._core.errors import ArgumentError, ArgumentTypeError, BoundsError, ShapeError
+from .._core.typing import Array, ArrayLike, Operand, Params, ShapeLike, State, Tree
 from .._numpy_api import unwrap, wrap_array
-from ..ops._operands import as_int, normalize_axis
+from ..ops._geometry import PerAxis
+from ..ops._operands import as_int, as_tuple, normalize_axis
 from ..ops._padded import Padded, checked_lengths, padded_like
-from ._inputs import as_array, check_shape, check_sizes, check_steps, freeze, set_field
+from ._fields import check_per_axis, check_shape, check_sizes, lists_to_tuples, set_field
+from ._inputs import as_array
 from ._layer import Layer
 from ._paths import running_layer
 
 
-def _reshape_rows(x: Any, shape: tuple[int, ...]) -> Any:
+def _reshape_rows(x: Operand, shape: tuple[int, ...]) -> Array:
     # Worked out here because NumPy cannot infer a size when the batch is empty.
     x = as_array(x)
     if not x.ndim:
@@ -39,7 +42,7 @@ def _reshape_rows(x: Any, shape: tuple[int, ...]) -> Any:
 class Identity(Layer):
     """Returns its input."""
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Tree, State]:
         return x, state
 
 
@@ -52,7 +55,7 @@ class Flatten(Layer):
         (1, 192)
     """
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: ArrayLike, params: Params, state: State) -> tuple[Array, State]:
         return _reshape_rows(x, (-1,)), state
 
 
@@ -68,17 +71,18 @@ class Reshape(Layer):
         (1, 3, 64)
     """
 
-    shape: Any
+    shape: ShapeLike
 
     def __post_init__(self) -> None:
         check_shape(self, "shape", least=-1)
-        if 0 in self.shape or self.shape.count(-1) > 1:
+        sizes = as_tuple(self.shape)
+        if 0 in sizes or sizes.count(-1) > 1:
             raise ArgumentError(
                 f"Reshape: expected positive sizes and at most one -1, got {self.shape}."
             )
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
-        return _reshape_rows(x, self.shape), state
+    def __call__(self, x: ArrayLike, params: Params, state: State) -> tuple[Array, State]:
+        return _reshape_rows(x, as_tuple(self.shape)), state
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,7 @@ class SelectDim(Layer):
     """
 
     axis: int
-    index: int | slice | tuple[int, ...]
+    index: int | slice | Sequence[int]
 
     def __post_init__(self) -> None:
         set_field(self, "axis", as_int("SelectDim", "axis", self.axis, None))
@@ -108,16 +112,16 @@ class SelectDim(Layer):
     def __hash__(self) -> int:
         return hash((self.axis, repr(self.index)))  # Slices have no hash before Python 3.12.
 
-    def __call__(self, x: Value, params: Value, state: Value) -> tuple[Value, Value]:
+    def __call__(self, x: Operand, params: Params, state: State) -> tuple[Tree, State]:
         array = as_array(x.values if isinstance(x, Padded) else x)
         axis = normalize_axis("the input", self.axis, array.shape)
         if isinstance(x, Padded) and axis < 2:
             return self._step_of_each(x, axis), state
-        index = list(self.index) if isinstance(self.index, tuple) else self.index
+        index = list(self.index) if isinstance(self.index, Sequence) else self.index
         y = array[(slice(None),) * axis + (index,)]
         return padded_like(x, y, x.mask) if isinstance(x, Padded) else y, state
 
-    def _step_of_each(self, x: Padded, axis: int) -> Value:
+    def _step_of_each(self, x: Padded, axis: int) -> Operand:
         if axis == 0 or not isinstance(self.index, int):
             raise ArgumentTypeError(
                 f"of a Padded, it can take features or one step, got the index {self.index} on "
@@ -126,7 +130,7 @@ class SelectDim(Layer):
         lengths = checked_lengths(x)
         steps = P.add(lengths if self.index < 0 else np.zeros(len(x), np.int64), self.index)
         inside = P.bitwise_and(P.less_equal(0, steps), P.less(steps, lengths))
-        # A replay fails long after this call, so the check has to carry the path itself.
+        # Compiled code runs the check when no layer is running, so the message holds the path.
         where = f"{running_layer()}: " if isinstance(lengths, Tracer) else ""
         message = f"{where}a sequence of length {{}} has no step {self.index}."
         P.check(P.all_true(inside), P.Failure(BoundsError, message), P.reduce_min(lengths, [0]))
@@ -152,7 +156,7 @@ class ReverseSequence(Layer):
         if self.axis is not None:
             set_field(self, "axis", as_int("ReverseSequence", "axis", self.axis, None))
 
-    def __call__(self, x: Value, params: Value, state: Value) -> tuple[Value, Value]:
+    def __call__(self, x: Operand, params: Params, state: State) -> tuple[Tree, State]:
         array = as_array(x.values if isinstance(x, Padded) else x)
         default = 0 if array.ndim == 1 else 1
         axis = normalize_axis("the input", default if self.axis is None else self.axis, array.shape)
@@ -185,9 +189,9 @@ class Upsample(Layer):
         (1, 3, 16, 16)
     """
 
-    scale: Any = None
+    scale: float | Sequence[float] | None = None
     _: KW_ONLY
-    size: Any = None
+    size: PerAxis | None = None
     mode: str = "nearest"
     align_corners: bool = False
 
@@ -196,10 +200,10 @@ class Upsample(Layer):
             raise ArgumentError(
                 f"Upsample: give either scale or size, got scale={self.scale} and size={self.size}."
             )
-        freeze(self, "scale")
-        check_steps(self, "size")
+        lists_to_tuples(self, "scale")
+        check_per_axis(self, "size")
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: ArrayLike, params: Params, state: State) -> tuple[Array, State]:
         y = ops.upsample(
             as_array(x),
             self.scale,
@@ -229,5 +233,5 @@ class PixelShuffle(Layer):
     def __post_init__(self) -> None:
         check_sizes(self, "factor")
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
+    def __call__(self, x: ArrayLike, params: Params, state: State) -> tuple[Array, State]:
         return ops.pixel_shuffle(as_array(x), self.factor), state

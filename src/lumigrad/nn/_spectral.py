@@ -8,22 +8,16 @@ from functools import lru_cache
 import numpy as np
 
 from .. import _primitives as P
-from .._components import ComponentArray
 from .._core import Value
 from .._core.errors import ArgumentTypeError, ShapeError
+from .._core.typing import Array, ArrayLike, Params, ShapeLike, State, Tree
 from .._numpy_api import unwrap, wrap_array
 from .._primitives.fourier import multiplicities
 from ..init import Initializer
-from ._inputs import (
-    Activation,
-    activate,
-    as_array,
-    check_functions,
-    check_shape,
-    check_sizes,
-    draw,
-    entry,
-)
+from ..ops._operands import as_tuple
+from ._entries import own_entry
+from ._fields import check_functions, check_shape, check_sizes
+from ._inputs import Activation, activate, as_array, check_spatial, initialize
 from ._layer import Layer
 
 
@@ -55,7 +49,7 @@ class SpectralConv(Layer):
 
     in_channels: int
     out_channels: int
-    modes: tuple[int, ...]
+    modes: ShapeLike
     activation: Activation = None
     _: KW_ONLY
     init_weight: Initializer | None = None
@@ -64,42 +58,42 @@ class SpectralConv(Layer):
         check_sizes(self, "in_channels", "out_channels")
         check_shape(self, "modes")
         check_functions(self, "activation", "init_weight")
-        if not 1 <= len(self.modes) <= 3:
+        if not 1 <= len(as_tuple(self.modes)) <= 3:
             raise ArgumentTypeError(
                 "SpectralConv: modes must have a count for each of 1 to 3 spatial axes, such as "
                 f"(16,) or (12, 12), got {self.modes!r}."
             )
 
-    def init_params(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        *leading, last = self.modes
+    def init_params(self, rng: np.random.Generator) -> dict[str, Tree]:
+        *leading, last = as_tuple(self.modes)
         shape = (self.out_channels, self.in_channels, *[2 * count for count in leading], last)
         return {
-            name: draw(self.init_weight, rng, shape, 2 * self.in_channels)
+            name: initialize(self.init_weight, rng, shape, 2 * self.in_channels)
             for name in ("weight_real", "weight_imag")
         }
 
-    def __call__(self, x: object, params: ComponentArray, state: object) -> tuple[object, object]:
-        real, imaginary = (unwrap(entry(params, name)) for name in ("weight_real", "weight_imag"))
+    def __call__(self, x: ArrayLike, params: Params, state: State) -> tuple[Array, State]:
+        real, imaginary = (
+            unwrap(own_entry(params, name)) for name in ("weight_real", "weight_imag")
+        )
         field = unwrap(as_array(x, real.dtype))
-        least = [2 * count for count in self.modes[:-1]] + [max(2 * self.modes[-1] - 2, 1)]
+        modes = as_tuple(self.modes)
+        check_spatial(field, self.in_channels, len(modes))
+        least = [2 * count for count in modes[:-1]] + [max(2 * modes[-1] - 2, 1)]
         grid = field.shape[2:]
-        if len(grid) != len(least) or field.shape[1] != self.in_channels:
-            axes = ", ".join(["D", "H", "W"][-len(least) :])
-            raise ShapeError(
-                f"expected an input of shape (N, {self.in_channels}, {axes}), got {field.shape}. "
-                "The batch comes first, and then the channels."
-            )
         if any(np.less(grid, least)):
             raise ShapeError(
                 f"modes={self.modes} needs a grid of at least {tuple(least)}, got {grid}. "
                 "Keep fewer modes, or sample more finely."
             )
-        y = _convolved(field, real, imaginary, self.modes)
+        y = _convolved(field, real, imaginary, modes)
         return activate(self.activation, wrap_array(y)), state
 
 
 @lru_cache(maxsize=64)
-def _matrices(size: int, count: int, last: bool, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+def _fourier_matrices(
+    size: int, count: int, last: bool, dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray]:
     """The transform of one axis to its kept frequencies, and the one back, as real matrices.
 
     Their axes are (part, frequency, position) for the last axis, whose positions hold real numbers,
@@ -118,26 +112,31 @@ def _matrices(size: int, count: int, last: bool, dtype: np.dtype) -> tuple[np.nd
 
 
 def _convolved(x: Value, real: Value, imaginary: Value, modes: tuple[int, ...]) -> Value:
-    """With few modes, one real product for each axis is faster than whole transforms."""
+    """The convolution, by truncated Fourier transforms as real matrix products, an axis at a time.
+    With few modes that is faster than FFTs.
+
+    In the einsum labels, n is the batch, c the channels, xyz are positions, uvw frequencies, and
+    pqr the axis that holds the real and the imaginary part.
+    """
     positions, frequencies = "xyz"[: len(modes)], "uvw"[: len(modes)]
-    steps = []  # for each axis: the matrices, their labels, and the data's before and after
+    steps = []  # for each axis: the matrices, their labels, and the labels of x before and after
     labels = f"nc{positions}"
     for axis in reversed(range(len(modes))):
         last, position, frequency = axis == len(modes) - 1, positions[axis], frequencies[axis]
         old, new = "" if last else "pqr"[axis + 1], "pqr"[axis]
         after = f"nc{positions[:axis]}{new}{frequencies[axis:]}"
-        matrices = _matrices(x.shape[2 + axis], modes[axis], last, x.dtype)
+        matrices = _fourier_matrices(x.shape[2 + axis], modes[axis], last, x.dtype)
         steps.append((matrices, f"{new}{frequency}{old}{position}", labels, after))
         labels = after
     for (forward, _), own, before, after in steps:
         x = P.contract(x, forward, before, own, after)
-    x = _mixed(x, real, imaginary, frequencies)
+    x = _mix_channels(x, real, imaginary, frequencies)
     for (_, backward), own, before, after in reversed(steps):
         x = P.contract(x, backward, after, own, before)
     return x
 
 
-def _mixed(spectrum: Value, real: Value, imaginary: Value, frequencies: str) -> Value:
+def _mix_channels(spectrum: Value, real: Value, imaginary: Value, frequencies: str) -> Value:
     """The complex product over the channels, for a spectrum `(N, channels, 2, *frequencies)`."""
     first, second = (
         P.contract(spectrum, weight, f"nip{frequencies}", f"oi{frequencies}", f"nop{frequencies}")

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 import threading
-from collections.abc import Callable
-from typing import Self, TypeVar, cast
+from typing import Self
 
 from .._core import trees
 from .._numpy_api import is_numeric
 
-Function = TypeVar("Function", bound=Callable[..., object])
+
+class _Active(threading.local):
+    changes: StateChanges | None = None
 
 
-class _Listening(threading.local):
-    to: StateChanges | None = None
-
-
-_listening = _Listening()
+_active = _Active()
 
 
 class StateChanges:
-    """A context in which layers are called on parts of `state`."""
+    """A context that collects which arrays of `state` the layers called inside it replace."""
 
     def __init__(self, state: object) -> None:
         self._given = trees.leaves(state)
@@ -29,17 +25,19 @@ class StateChanges:
         self._advanced = False
 
     def __enter__(self) -> Self:
-        self._outer, _listening.to = _listening.to, self
+        self._outer, _active.changes = _active.changes, self
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _listening.to = self._outer
+        _active.changes = self._outer
 
     def note(self, before: object, after: object, has_children: bool) -> None:
+        """Record that a layer was given the state `before`, and returned `after`."""
         kept = set(map(id, trees.leaves(after)))
         replaced = {id(leaf) for leaf in trees.leaves(before) if is_numeric(leaf)} - kept
         self._replaced |= replaced.intersection(map(id, self._given))
-        # A layer that loops over its children gives back new arrays even if they have not changed.
+        # Only a childless layer proves a real change: one that runs its children in a `scan`
+        # returns new arrays even if their values are the same.
         self._advanced |= bool(replaced) and not has_children
 
     def are_dropped_from(self, state: object) -> bool:
@@ -48,16 +46,6 @@ class StateChanges:
         return self._advanced and bool(stale) and stale <= set(map(id, trees.leaves(state)))
 
 
-def reports_state(call: Function, children_of: Callable[..., object]) -> Function:
-    """A layer's `__call__`, which tells the present `StateChanges` of a new state."""
-
-    @functools.wraps(call)
-    def wrapper(*args: object, **options: object) -> object:
-        result = call(*args, **options)
-        if _listening.to is not None and type(result) is tuple and len(result) == 2:
-            before = args[3] if len(args) > 3 else options.get("state")
-            if result[1] is not before:
-                _listening.to.note(before, result[1], bool(children_of(args[0])))
-        return result
-
-    return cast(Function, wrapper)
+def active_state_changes() -> StateChanges | None:
+    """The innermost `StateChanges` that this thread has entered, for layers to report to."""
+    return _active.changes

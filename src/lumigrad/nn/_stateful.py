@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import operator
-from typing import Any
+from collections.abc import Callable
 
-from .._core import GraphBuilder, Level, active, trees
+from .._core import GraphBuilder, Level, active
 from .._core.errors import ArgumentTypeError, TraceError
+from .._core.typing import Params, Tree
+from ._entries import is_same_state
 
 
 class Stateful:
@@ -30,15 +31,18 @@ class Stateful:
         (5, 2)
     """
 
-    def __init__(self, model: Any, params: Any, state: Any) -> None:
+    def __init__(
+        self, model: Callable[[Tree, Params, Tree], tuple[Tree, Tree]], params: Params, state: Tree
+    ) -> None:
         if not callable(model):
             raise ArgumentTypeError(
                 f"Stateful: expected a model first, got {type(model).__name__}."
             )
         self.model, self.params, self.state = model, params, state
+        # A state made inside a later transformation holds its tracers, so it cannot be kept.
         self._depth = len(active.levels)
 
-    def __call__(self, x: Any, params: Any = None) -> Any:
+    def __call__(self, x: Tree, params: Params = None) -> Tree:
         y, state = self.model(x, self.params if params is None else params, self.state)
         if len(active.levels) <= self._depth:
             self.state = state
@@ -56,8 +60,3 @@ class Stateful:
 
 def _is_compiling(level: Level) -> bool:
     return isinstance(level, GraphBuilder) and not level.is_body
-
-
-def is_same_state(first: Any, second: Any) -> bool:
-    (ours, structure), (theirs, other) = trees.flatten(first), trees.flatten(second)
-    return structure == other and all(map(operator.is_, ours, theirs))

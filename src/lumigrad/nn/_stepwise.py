@@ -4,22 +4,34 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import Protocol, cast, overload
 
 from .._core import Value
 from .._core.errors import ShapeError
+from .._core.typing import Array, ArrayLike, Function, Params, State, Tree
 from ..ops._padded import Padded, common_mask, padded_like, zero_padding
 
-Call = TypeVar("Call", bound=Callable[..., tuple[Value, Value]])
+
+class StepwiseCall(Protocol):
+    """The type of such a layer's bound `__call__`: a Padded gives a Padded."""
+
+    @overload
+    def __call__(
+        self, x: Padded | tuple[Padded, Tree], params: Params, state: State
+    ) -> tuple[Padded, State]: ...
+    @overload
+    def __call__(
+        self, x: ArrayLike | tuple[ArrayLike, ...], params: Params, state: State
+    ) -> tuple[Array, State]: ...
 
 
-def stepwise(feature_axes: int | Callable[[Value], int]) -> Callable[[Call], Call]:
-    """A decorator for `__call__`. The layer works on that many of its input's last axes, given as
-    a number or as a function of the layer. They must not include the time axis."""
+def stepwise(feature_axes: int | Callable[[Value], int]) -> Callable[[Function], StepwiseCall]:
+    """A decorator for `__call__`. `feature_axes` is the number of trailing axes that the layer
+    works on, or a function that gives it for a layer. They must not include the time axis."""
 
-    def decorate(call: Call) -> Call:
+    def decorate(call: Function) -> StepwiseCall:
         @functools.wraps(call)
-        def wrapper(self: object, x: Value, params: Value, state: Value) -> tuple[Value, Value]:
+        def wrapper(self: object, x: Tree, params: Params, state: State) -> tuple[Tree, State]:
             items = x if type(x) is tuple else (x,)
             batches = [item for item in items if isinstance(item, Padded)]
             if not batches:
@@ -37,6 +49,6 @@ def stepwise(feature_axes: int | Callable[[Value], int]) -> Callable[[Call], Cal
             y, state = call(self, tuple(arrays) if items is x else arrays[0], params, state)
             return padded_like(batches[0], y, mask), state
 
-        return cast(Call, wrapper)
+        return cast(StepwiseCall, wrapper)
 
     return decorate

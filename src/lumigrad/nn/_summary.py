@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
 from .._core import trees
-from ._layer import Layer, children, holds_layers, initial
-from ._paths import child_entry
+from .._core.typing import Params
+from ._entries import child_entry
+from ._paths import Parent
 
 
-def summary(model: Layer) -> str:
-    params = initial(model, "init_params", np.random.default_rng(0))
+def summary(model: Parent, params: Params) -> str:
     rows = list(_rows(model, params, "", 0))
     width = max((len(text) for text, count in rows if count), default=0)
     return "\n".join(
@@ -24,26 +23,27 @@ def summary(model: Layer) -> str:
     )
 
 
-def _rows(layer: Layer, params: Any, label: str, depth: int) -> Iterator[tuple[str, int]]:
+def _rows(layer: Parent, params: Params, label: str, depth: int) -> Iterator[tuple[str, int]]:
     indent = "  " * depth
     count = sum(np.size(leaf) for leaf in trees.leaves(params))
-    opening, settings = f"{indent}{label}{type(layer).__name__}(", _settings(layer)
-    below = list(children(layer))
-    if not below:
+    children = list(layer._named_children())
+    opening = f"{indent}{label}{type(layer).__name__}("
+    settings = _settings(layer, {path.partition(".")[0] for path, _ in children})
+    if not children:
         yield f"{opening}{settings})", count
         return
     yield opening + settings, count
-    for name, child in below:
+    for name, child in children:
         yield from _rows(child, child_entry(params, name), f"{name}: ", depth + 1)
     yield f"{indent})", 0
 
 
-def _settings(layer: Any) -> str:
-    """The fields that are not children and differ from their defaults."""
+def _settings(layer: object, children: Collection[str]) -> str:
+    """The fields that are not among `children` and differ from their defaults."""
     parts = []
     for field in dataclasses.fields(layer) if dataclasses.is_dataclass(layer) else ():
         value = getattr(layer, field.name, None)
-        if not field.repr or holds_layers(value):
+        if not field.repr or field.name in children:
             continue
         if field.default is dataclasses.MISSING:
             parts.append(_text(value))
@@ -52,7 +52,7 @@ def _settings(layer: Any) -> str:
     return ", ".join(parts)
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if isinstance(value, functools.partial):
         value = value.func
     return getattr(value, "__name__", None) or repr(value)

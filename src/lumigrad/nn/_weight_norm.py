@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import numpy as np
 
 from .._components import ComponentArray
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from ._inputs import entry, set_field
-from ._layer import Layer, initial
-from ._paths import call_child, child_entry
+from .._core.typing import Array, Params, State, Tree
+from ._entries import child_entry, own_entry
+from ._fields import set_field
+from ._layer import Layer, call_child, initial_entries
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class WeightNorm(Layer):
     """
 
     layer: Layer
-    names: Any = ("weight",)
+    names: str | Sequence[str] = ("weight",)
     _: KW_ONLY
     axis: int | None = 0
 
@@ -42,7 +43,7 @@ class WeightNorm(Layer):
         names = [self.names] if isinstance(self.names, str) else self.names
         set_field(self, "names", tuple(names))
 
-    def _norm(self, weight: Any) -> Any:
+    def _norm(self, weight: Array) -> Array:
         if self.axis is None:
             return np.sqrt(np.sum(weight * weight))
         if not -weight.ndim <= self.axis < weight.ndim:
@@ -50,10 +51,10 @@ class WeightNorm(Layer):
         others = tuple(axis for axis in range(weight.ndim) if axis != self.axis % weight.ndim)
         return np.sqrt(np.sum(weight * weight, axis=others, keepdims=True))
 
-    def init_params(self, rng: np.random.Generator) -> dict[str, Any]:
-        params = initial(self.layer, "init_params", rng)
+    def init_params(self, rng: np.random.Generator) -> dict[str, Tree]:
+        params = initial_entries(self.layer, "init_params", rng)
         for path in self.names:
-            group, name = _holder(params, path)
+            group, name = _parent_and_name(params, path)
             if name not in group or isinstance(group[name], dict):
                 raise ArgumentError(
                     f"the layer has no parameter {path!r}. Pass names= with some of "
@@ -69,18 +70,18 @@ class WeightNorm(Layer):
             group |= {f"{name}_g": length, f"{name}_v": weight}
         return {"layer": params}
 
-    def __call__(self, x: Any, params: Any, state: Any) -> tuple[Any, Any]:
-        given = entry(params, "layer")
+    def __call__(self, x: Tree, params: Params, state: State) -> tuple[Tree, State]:
+        given = own_entry(params, "layer")
         plain = (given if isinstance(given, ComponentArray) else ComponentArray(given)).to_dict()
         for path in self.names:
-            group, name = _holder(plain, path)
-            length, direction = entry(group, f"{name}_g"), entry(group, f"{name}_v")
+            group, name = _parent_and_name(plain, path)
+            length, direction = own_entry(group, f"{name}_g"), own_entry(group, f"{name}_v")
             del group[f"{name}_g"], group[f"{name}_v"]
             group[name] = direction * (length / self._norm(direction))
         return call_child("layer", self.layer, x, ComponentArray(layer=plain), state)
 
 
-def _holder(params: dict[str, Any], path: str) -> tuple[dict[str, Any], str]:
+def _parent_and_name(params: dict[str, Tree], path: str) -> tuple[dict[str, Tree], str]:
     """The dict that holds the entry at `path`, and the entry's name there."""
     parent, _, name = path.rpartition(".")
     return child_entry(params, parent) if parent else params, name

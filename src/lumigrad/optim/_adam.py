@@ -1,24 +1,30 @@
 """Adam and its relatives.
 
-Corrections that depend on the step alone are worked out as 64-bit scalars, outside the rule, so
+Corrections that depend on the step alone are computed as 64-bit scalars, outside `update_leaf`, so
 that an element costs one square root and one division.
 """
 
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import numpy as np
 
+from .._core.typing import Array, Operand, Params, Tree, TreeT
 from ._checks import check_betas, check_numbers, check_rate
-from ._elementwise import apply_rule, average, buffers, decayed, state_entry
-from ._entries import Array, Tree
-from ._optimizer import Optimizer, Rate, Step, choose, rate_at, scalar, wide
+from ._elementwise import (
+    add_weight_decay,
+    make_buffers,
+    map_elementwise,
+    moving_average,
+    state_entry,
+)
+from ._optimizer import Optimizer, Rate, Step, rate_at
+from ._scalars import float64_scalar, select_scalar, weak_scalar
 
 
 @dataclass(frozen=True)
-class _TwoMoments(Optimizer):
+class _AdamBase(Optimizer):
     lr: Rate = 1e-3
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
@@ -32,27 +38,31 @@ class _TwoMoments(Optimizer):
     def _buffer_names(self) -> tuple[str, ...]:
         return ("exp_avg", "exp_avg_sq")
 
-    def init(self, params: Any) -> Any:
-        return buffers(params, *self._buffer_names())
+    def init(self, params: Params) -> Tree:
+        return make_buffers(params, *self._buffer_names())
 
-    def _corrections(self, step: Any) -> tuple[Any, Any]:
+    def _bias_corrections(self, step: Step) -> tuple[float, float]:
         """The total weight that each moving average has after this step."""
-        first, second = (1 - wide(beta) ** (wide(step) + 1) for beta in self.betas)
+        first, second = (
+            1 - float64_scalar(beta) ** (float64_scalar(step) + 1) for beta in self.betas
+        )
         return first, second
 
-    def _moments(self, gradient: Any, mean: Any, square: Any) -> tuple[Any, Any]:
+    def _moments(self, gradient: Array, mean: Array, square: Array) -> tuple[Array, Array]:
         beta1, beta2 = self.betas
-        return average(mean, gradient, beta1), average(square, gradient * gradient, beta2)
+        return moving_average(mean, gradient, beta1), moving_average(
+            square, gradient * gradient, beta2
+        )
 
-    def _size_and_floor(self, lr: Any, step: Any) -> tuple[Any, Any]:
-        """Scalars such that `size * mean / (sqrt(square) + floor)` is the corrected update."""
-        first, second = self._corrections(step)
+    def _step_size_and_eps(self, lr: float, step: Step) -> tuple[float, float]:
+        """Scalars such that `step_size * mean / (sqrt(square) + eps)` is the corrected update."""
+        first, second = self._bias_corrections(step)
         root = np.sqrt(second)
-        return scalar(-lr * root / first), scalar(self.eps * root)
+        return weak_scalar(-lr * root / first), weak_scalar(self.eps * root)
 
 
 @dataclass(frozen=True)
-class Adam(_TwoMoments):
+class Adam(_AdamBase):
     """Steps by the gradient's moving average, over the root of that of its square.
 
     For weight decay that is not added to the gradient, use `AdamW`.
@@ -76,22 +86,32 @@ class Adam(_TwoMoments):
     def _buffer_names(self) -> tuple[str, ...]:
         return super()._buffer_names() + (("max_exp_avg_sq",) if self.amsgrad else ())
 
-    def _decays(self, lr: Any) -> tuple[Any, Any]:
+    def _decays(self, lr: float) -> tuple[float, float]:
         """The multiples of the parameter that are added to the gradient and to the update."""
         return self.weight_decay, 0.0
 
-    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
+    def update(
+        self, grads: TreeT, opt_state: Tree, params: Params, step: Step
+    ) -> tuple[TreeT, Tree]:
         lr = rate_at(self.lr, step)
-        size, floor = self._size_and_floor(lr, step)
+        step_size, scaled_eps = self._step_size_and_eps(lr, step)
         coupled, decoupled = self._decays(lr)
 
-        def rule(gradient: Any, parameter: Any, mean: Any, square: Any, peak: Any = None) -> Any:
-            held = self._moments(decayed(gradient, parameter, coupled), mean, square)
-            new = [*held, np.maximum(peak, held[1])] if self.amsgrad else list(held)
-            update = size * (new[0] / (np.sqrt(new[-1]) + floor))
-            return decayed(update, parameter, decoupled), *new
+        def update_leaf(
+            gradient: Array, parameter: Array, mean: Array, square: Array, maximum: Operand = None
+        ) -> tuple[Array, ...]:
+            new_buffers = self._moments(
+                add_weight_decay(gradient, parameter, coupled), mean, square
+            )
+            new = (
+                [*new_buffers, np.maximum(maximum, new_buffers[1])]
+                if self.amsgrad
+                else list(new_buffers)
+            )
+            update = step_size * (new[0] / (np.sqrt(new[-1]) + scaled_eps))
+            return add_weight_decay(update, parameter, decoupled), *new
 
-        return apply_rule(self, rule, grads, params, opt_state, *self._buffer_names())
+        return map_elementwise(self, update_leaf, grads, params, opt_state, *self._buffer_names())
 
 
 @dataclass(frozen=True)
@@ -114,12 +134,12 @@ class AdamW(Adam):
 
     weight_decay: float = 1e-2
 
-    def _decays(self, lr: Any) -> tuple[Any, Any]:
-        return 0.0, -lr * scalar(self.weight_decay)
+    def _decays(self, lr: float) -> tuple[float, float]:
+        return 0.0, -lr * weak_scalar(self.weight_decay)
 
 
 @dataclass(frozen=True)
-class NAdam(_TwoMoments):
+class NAdam(_AdamBase):
     """Adam with Nesterov momentum.
 
     Args:
@@ -144,30 +164,40 @@ class NAdam(_TwoMoments):
         super().__post_init__()
         check_numbers(self, "momentum_decay")
 
-    def init(self, params: Any) -> Any:
+    def init(self, params: Params) -> Tree:
         return super().init(params) | {"mu_product": np.ones(())}
 
-    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
-        lr, root = rate_at(self.lr, step), np.sqrt(self._corrections(step)[1])
-        beta, pace = scalar(self.betas[0]), scalar(self.momentum_decay)
-        now, ahead = (beta * (1 - 0.5 * 0.96 ** ((wide(step) + n) * pace)) for n in (1, 2))
-        product = scalar(state_entry(self, opt_state, "mu_product")) * now
-        of_gradient = scalar(-lr * root * (1 - now) / (1 - product))
-        of_mean = scalar(-lr * root * ahead / (1 - product * ahead))
-        floor = scalar(self.eps * root)
+    def update(
+        self, grads: TreeT, opt_state: Tree, params: Params, step: Step
+    ) -> tuple[TreeT, Tree]:
+        lr, root = rate_at(self.lr, step), np.sqrt(self._bias_corrections(step)[1])
+        beta, pace = weak_scalar(self.betas[0]), weak_scalar(self.momentum_decay)
+        mu, next_mu = (
+            beta * (1 - 0.5 * 0.96 ** ((float64_scalar(step) + n) * pace)) for n in (1, 2)
+        )
+        product = weak_scalar(state_entry(self, opt_state, "mu_product")) * mu
+        gradient_factor = weak_scalar(-lr * root * (1 - mu) / (1 - product))
+        mean_factor = weak_scalar(-lr * root * next_mu / (1 - product * next_mu))
+        scaled_eps = weak_scalar(self.eps * root)
 
-        def rule(gradient: Any, parameter: Any, mean: Any, square: Any) -> Any:
-            gradient = decayed(gradient, parameter, self.weight_decay)
+        def update_leaf(
+            gradient: Array, parameter: Array, mean: Array, square: Array
+        ) -> tuple[Array, ...]:
+            gradient = add_weight_decay(gradient, parameter, self.weight_decay)
             mean, square = self._moments(gradient, mean, square)
-            update = (of_gradient * gradient + of_mean * mean) / (np.sqrt(square) + floor)
+            update = (gradient_factor * gradient + mean_factor * mean) / (
+                np.sqrt(square) + scaled_eps
+            )
             return update, mean, square
 
-        updates, new = apply_rule(self, rule, grads, params, opt_state, *self._buffer_names())
+        updates, new = map_elementwise(
+            self, update_leaf, grads, params, opt_state, *self._buffer_names()
+        )
         return updates, new | {"mu_product": np.full_like(opt_state["mu_product"], product)}
 
 
 @dataclass(frozen=True)
-class RAdam(_TwoMoments):
+class RAdam(_AdamBase):
     """Rectified Adam: plain momentum until the second moment has seen enough gradients.
 
     Args:
@@ -183,27 +213,34 @@ class RAdam(_TwoMoments):
         [-0.3  0.4]
     """
 
-    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
-        first, second = self._corrections(step)
-        limit = 2 / (1 - wide(self.betas[1])) - 1
-        length = limit - 2 * (scalar(step) + 1) * (1 - second) / second
+    def update(
+        self, grads: TreeT, opt_state: Tree, params: Params, step: Step
+    ) -> tuple[TreeT, Tree]:
+        first, second = self._bias_corrections(step)
+        limit = 2 / (1 - float64_scalar(self.betas[1])) - 1
+        length = limit - 2 * (weak_scalar(step) + 1) * (1 - second) / second
         adaptive = length > 5
-        # The side that is not chosen must stay finite too.
+        # Until then the rectifier is unused, but it is computed and must not be NaN.
         length, limit = np.where(adaptive, length, 5.0), np.where(adaptive, limit, 5.0)
         variance = (length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length)
-        rectifier = choose(adaptive, np.sqrt(variance * second), 1.0)
-        size, eps = scalar(-rate_at(self.lr, step) * rectifier / first), scalar(self.eps)
+        rectifier = select_scalar(adaptive, np.sqrt(variance * second), 1.0)
+        step_size, eps = (
+            weak_scalar(-rate_at(self.lr, step) * rectifier / first),
+            weak_scalar(self.eps),
+        )
 
-        def rule(gradient: Any, parameter: Any, mean: Any, square: Any) -> Any:
-            gradient = decayed(gradient, parameter, self.weight_decay)
+        def update_leaf(
+            gradient: Array, parameter: Array, mean: Array, square: Array
+        ) -> tuple[Array, ...]:
+            gradient = add_weight_decay(gradient, parameter, self.weight_decay)
             mean, square = self._moments(gradient, mean, square)
-            return size * (mean / np.where(adaptive, np.sqrt(square) + eps, 1)), mean, square
+            return step_size * (mean / np.where(adaptive, np.sqrt(square) + eps, 1)), mean, square
 
-        return apply_rule(self, rule, grads, params, opt_state, *self._buffer_names())
+        return map_elementwise(self, update_leaf, grads, params, opt_state, *self._buffer_names())
 
 
 @dataclass(frozen=True)
-class Adamax(_TwoMoments):
+class Adamax(_AdamBase):
     """Adam with a decaying maximum of the gradient's size in place of the second moment.
 
     Args:
@@ -224,21 +261,25 @@ class Adamax(_TwoMoments):
     def _buffer_names(self) -> tuple[str, ...]:
         return ("exp_avg", "exp_inf")
 
-    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
-        size = scalar(-rate_at(self.lr, step) / self._corrections(step)[0])
-        beta1, beta2, eps = map(scalar, (*self.betas, self.eps))
+    def update(
+        self, grads: TreeT, opt_state: Tree, params: Params, step: Step
+    ) -> tuple[TreeT, Tree]:
+        step_size = weak_scalar(-rate_at(self.lr, step) / self._bias_corrections(step)[0])
+        beta1, beta2, eps = map(weak_scalar, (*self.betas, self.eps))
 
-        def rule(gradient: Any, parameter: Any, mean: Any, peak: Any) -> Any:
-            gradient = decayed(gradient, parameter, self.weight_decay)
-            mean = average(mean, gradient, beta1)
-            peak = np.maximum(beta2 * peak, np.abs(gradient) + eps)
-            return size * (mean / peak), mean, peak
+        def update_leaf(
+            gradient: Array, parameter: Array, mean: Array, maximum: Array
+        ) -> tuple[Array, ...]:
+            gradient = add_weight_decay(gradient, parameter, self.weight_decay)
+            mean = moving_average(mean, gradient, beta1)
+            maximum = np.maximum(beta2 * maximum, np.abs(gradient) + eps)
+            return step_size * (mean / maximum), mean, maximum
 
-        return apply_rule(self, rule, grads, params, opt_state, *self._buffer_names())
+        return map_elementwise(self, update_leaf, grads, params, opt_state, *self._buffer_names())
 
 
 @dataclass(frozen=True)
-class AdaBelief(_TwoMoments):
+class AdaBelief(_AdamBase):
     """Adam with the gradient's spread about its mean in place of the second moment.
 
     Args:
@@ -259,21 +300,25 @@ class AdaBelief(_TwoMoments):
     def _buffer_names(self) -> tuple[str, ...]:
         return ("exp_avg", "exp_avg_var")
 
-    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
-        size, floor = self._size_and_floor(rate_at(self.lr, step), step)
-        beta1, beta2, eps = map(scalar, (*self.betas, self.eps))
+    def update(
+        self, grads: TreeT, opt_state: Tree, params: Params, step: Step
+    ) -> tuple[TreeT, Tree]:
+        step_size, scaled_eps = self._step_size_and_eps(rate_at(self.lr, step), step)
+        beta1, beta2, eps = map(weak_scalar, (*self.betas, self.eps))
 
-        def rule(gradient: Any, parameter: Any, mean: Any, spread: Any) -> Any:
-            gradient = decayed(gradient, parameter, self.weight_decay)
-            mean = average(mean, gradient, beta1)
-            spread = average(spread, np.square(gradient - mean), beta2) + eps
-            return size * (mean / (np.sqrt(spread) + floor)), mean, spread
+        def update_leaf(
+            gradient: Array, parameter: Array, mean: Array, variance: Array
+        ) -> tuple[Array, ...]:
+            gradient = add_weight_decay(gradient, parameter, self.weight_decay)
+            mean = moving_average(mean, gradient, beta1)
+            variance = moving_average(variance, np.square(gradient - mean), beta2) + eps
+            return step_size * (mean / (np.sqrt(variance) + scaled_eps)), mean, variance
 
-        return apply_rule(self, rule, grads, params, opt_state, *self._buffer_names())
+        return map_elementwise(self, update_leaf, grads, params, opt_state, *self._buffer_names())
 
 
 @dataclass(frozen=True)
-class OAdam(_TwoMoments):
+class OAdam(_AdamBase):
     """Optimistic Adam, for adversarial games (Daskalakis et al., arXiv:1711.00141).
 
     It takes twice Adam's step, less Adam's step before.
@@ -295,15 +340,17 @@ class OAdam(_TwoMoments):
     def _buffer_names(self) -> tuple[str, ...]:
         return (*super()._buffer_names(), "prev")
 
-    def update(self, grads: Tree, opt_state: Tree, params: Tree, step: Step) -> tuple[Tree, Tree]:
-        size, floor = self._size_and_floor(rate_at(self.lr, step), step)
+    def update(
+        self, grads: TreeT, opt_state: Tree, params: Params, step: Step
+    ) -> tuple[TreeT, Tree]:
+        step_size, scaled_eps = self._step_size_and_eps(rate_at(self.lr, step), step)
 
-        def rule(
+        def update_leaf(
             gradient: Array, parameter: Array, mean: Array, square: Array, previous: Array
         ) -> tuple[Array, ...]:
-            gradient = decayed(gradient, parameter, self.weight_decay)
+            gradient = add_weight_decay(gradient, parameter, self.weight_decay)
             mean, square = self._moments(gradient, mean, square)
-            plain = size * (mean / (np.sqrt(square) + floor))
-            return 2 * plain - previous, mean, square, plain
+            adam_step = step_size * (mean / (np.sqrt(square) + scaled_eps))
+            return 2 * adam_step - previous, mean, square, adam_step
 
-        return apply_rule(self, rule, grads, params, opt_state, *self._buffer_names())
+        return map_elementwise(self, update_leaf, grads, params, opt_state, *self._buffer_names())

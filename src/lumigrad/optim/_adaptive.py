@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import numpy as np
 
+from .._core.typing import Array, Params, Tree, TreeT
 from ._checks import check_numbers, check_rate
-from ._elementwise import apply_rule, average, buffers, decayed
-from ._optimizer import Optimizer, Rate, rate_at, scalar, wide
+from ._elementwise import add_weight_decay, make_buffers, map_elementwise, moving_average
+from ._optimizer import Optimizer, Rate, Step, rate_at
+from ._scalars import float64_scalar, weak_scalar
 
 
 @dataclass(frozen=True)
@@ -41,19 +42,23 @@ class Adagrad(Optimizer):
         check_rate(self)
         check_numbers(self, "lr_decay", "weight_decay", "initial_accumulator_value", "eps")
 
-    def init(self, params: Any) -> Any:
-        return buffers(params, "sum", fill=self.initial_accumulator_value)
+    def init(self, params: Params) -> Tree:
+        return make_buffers(params, "sum", fill=self.initial_accumulator_value)
 
-    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
-        size = scalar(-rate_at(self.lr, step) / (1 + wide(step) * self.lr_decay))
-        eps = scalar(self.eps)
+    def update(
+        self, grads: TreeT, opt_state: Tree, params: Params, step: Step
+    ) -> tuple[TreeT, Tree]:
+        step_size = weak_scalar(
+            -rate_at(self.lr, step) / (1 + float64_scalar(step) * self.lr_decay)
+        )
+        eps = weak_scalar(self.eps)
 
-        def rule(gradient: Any, parameter: Any, total: Any) -> Any:
-            gradient = decayed(gradient, parameter, self.weight_decay)
+        def update_leaf(gradient: Array, parameter: Array, total: Array) -> tuple[Array, ...]:
+            gradient = add_weight_decay(gradient, parameter, self.weight_decay)
             total = total + gradient * gradient
-            return size * (gradient / (np.sqrt(total) + eps)), total
+            return step_size * (gradient / (np.sqrt(total) + eps)), total
 
-        return apply_rule(self, rule, grads, params, opt_state, "sum")
+        return map_elementwise(self, update_leaf, grads, params, opt_state, "sum")
 
 
 @dataclass(frozen=True)
@@ -83,19 +88,25 @@ class Adadelta(Optimizer):
         check_numbers(self, "rho", high=1, ends="[]")
         check_numbers(self, "eps", "weight_decay")
 
-    def init(self, params: Any) -> Any:
-        return buffers(params, "square_avg", "acc_delta")
+    def init(self, params: Params) -> Tree:
+        return make_buffers(params, "square_avg", "acc_delta")
 
-    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
-        lr, eps = rate_at(self.lr, step), scalar(self.eps)
+    def update(
+        self, grads: TreeT, opt_state: Tree, params: Params, step: Step
+    ) -> tuple[TreeT, Tree]:
+        lr, eps = rate_at(self.lr, step), weak_scalar(self.eps)
 
-        def rule(gradient: Any, parameter: Any, square: Any, past_steps: Any) -> Any:
-            gradient = decayed(gradient, parameter, self.weight_decay)
-            square = average(square, gradient * gradient, self.rho)
+        def update_leaf(
+            gradient: Array, parameter: Array, square: Array, past_steps: Array
+        ) -> tuple[Array, ...]:
+            gradient = add_weight_decay(gradient, parameter, self.weight_decay)
+            square = moving_average(square, gradient * gradient, self.rho)
             delta = np.sqrt((past_steps + eps) / (square + eps)) * gradient
-            return -lr * delta, square, average(past_steps, delta * delta, self.rho)
+            return -lr * delta, square, moving_average(past_steps, delta * delta, self.rho)
 
-        return apply_rule(self, rule, grads, params, opt_state, "square_avg", "acc_delta")
+        return map_elementwise(
+            self, update_leaf, grads, params, opt_state, "square_avg", "acc_delta"
+        )
 
 
 @dataclass(frozen=True)
@@ -132,20 +143,28 @@ class RMSprop(Optimizer):
     def _buffer_names(self) -> tuple[str, ...]:
         return ("square_avg", "momentum_buffer") + (("grad_avg",) if self.centered else ())
 
-    def init(self, params: Any) -> Any:
-        return buffers(params, *self._buffer_names())
+    def init(self, params: Params) -> Tree:
+        return make_buffers(params, *self._buffer_names())
 
-    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
-        lr, eps, momentum = rate_at(self.lr, step), scalar(self.eps), scalar(self.momentum)
+    def update(
+        self, grads: TreeT, opt_state: Tree, params: Params, step: Step
+    ) -> tuple[TreeT, Tree]:
+        lr, eps, momentum = (
+            rate_at(self.lr, step),
+            weak_scalar(self.eps),
+            weak_scalar(self.momentum),
+        )
 
-        def rule(gradient: Any, parameter: Any, square: Any, velocity: Any, *means: Any) -> Any:
-            gradient = decayed(gradient, parameter, self.weight_decay)
-            spread = square = average(square, gradient * gradient, self.alpha)
+        def update_leaf(
+            gradient: Array, parameter: Array, square: Array, velocity: Array, *means: Array
+        ) -> tuple[Array, ...]:
+            gradient = add_weight_decay(gradient, parameter, self.weight_decay)
+            variance = square = moving_average(square, gradient * gradient, self.alpha)
             if self.centered:
-                means = (average(means[0], gradient, self.alpha),)
+                means = (moving_average(means[0], gradient, self.alpha),)
                 # Under a steady gradient, rounding can take the difference below zero.
-                spread = np.maximum(square - means[0] * means[0], 0)
-            new = momentum * velocity + gradient / (np.sqrt(spread) + eps)
+                variance = np.maximum(square - means[0] * means[0], 0)
+            new = momentum * velocity + gradient / (np.sqrt(variance) + eps)
             return -lr * new, square, np.where(momentum != 0, new, velocity), *means
 
-        return apply_rule(self, rule, grads, params, opt_state, *self._buffer_names())
+        return map_elementwise(self, update_leaf, grads, params, opt_state, *self._buffer_names())

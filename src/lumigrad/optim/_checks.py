@@ -4,18 +4,29 @@ from __future__ import annotations
 
 import math
 import numbers
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.options import checked_count
+from .._core.typing import Operand
 from .._numpy_api import Traced
 
 
+class _HasRate(Protocol):
+    @property
+    def lr(self) -> object: ...
+
+
 def checked_number(
-    owner: object, name: str, value: Any, low: float = 0, high: float = math.inf, ends: str = "[)"
-) -> Any:
+    owner: object,
+    name: str,
+    value: object,
+    low: float = 0,
+    high: float = math.inf,
+    ends: str = "[)",
+) -> Operand:
     """`value` as a float, if it lies in the interval whose brackets are `ends`."""
     if isinstance(value, Traced) and not value.shape:
         return value
@@ -58,7 +69,8 @@ def check_betas(owner: object) -> None:
     check_pair(owner, "betas", (0, 1, "[)"), (0, 1, "[)"))
 
 
-def check_rate(owner: Any) -> None:
+def check_rate(owner: _HasRate) -> None:
+    """The field `lr` must be a number or a schedule."""
     if not callable(owner.lr) or isinstance(owner.lr, type):
         check_numbers(owner, "lr")
 

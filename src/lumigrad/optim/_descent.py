@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import numpy as np
 
 from .._core.errors import ArgumentError
+from .._core.typing import Array, Params, Tree, TreeT
 from .._numpy_api import Traced
 from ._checks import check_betas, check_numbers, check_pair, check_rate
-from ._elementwise import apply_rule, average, buffers, decayed, state_entry
-from ._optimizer import Optimizer, Rate, choose, rate_at, scalar
+from ._elementwise import (
+    add_weight_decay,
+    make_buffers,
+    map_elementwise,
+    moving_average,
+    state_entry,
+)
+from ._optimizer import Optimizer, Rate, Step, rate_at
+from ._scalars import select_scalar, weak_scalar
 
 
 @dataclass(frozen=True)
@@ -45,23 +52,27 @@ class SGD(Optimizer):
         check_numbers(self, "momentum", "weight_decay")
         check_numbers(self, "dampening", high=1, ends="[]")
 
-    def init(self, params: Any) -> Any:
+    def init(self, params: Params) -> Tree:
         # The buffer exists without momentum too, since that may be adjusted.
-        return buffers(params, "momentum_buffer") | {"started": np.zeros((), np.int64)}
+        return make_buffers(params, "momentum_buffer") | {"started": np.zeros((), np.int64)}
 
-    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
-        lr, momentum = rate_at(self.lr, step), scalar(self.momentum)
+    def update(
+        self, grads: TreeT, opt_state: Tree, params: Params, step: Step
+    ) -> tuple[TreeT, Tree]:
+        lr, momentum = rate_at(self.lr, step), weak_scalar(self.momentum)
         moving, started = momentum != 0, state_entry(self, opt_state, "started")
         # The first gradient that enters the buffer is not dampened.
-        share = choose(started * momentum != 0, 1 - scalar(self.dampening), 1.0)
+        share = select_scalar(started * momentum != 0, 1 - weak_scalar(self.dampening), 1.0)
 
-        def rule(gradient: Any, parameter: Any, velocity: Any) -> Any:
-            gradient = decayed(gradient, parameter, self.weight_decay)
+        def update_leaf(gradient: Array, parameter: Array, velocity: Array) -> tuple[Array, ...]:
+            gradient = add_weight_decay(gradient, parameter, self.weight_decay)
             new = momentum * velocity + share * gradient
             direction = gradient + momentum * new if self.nesterov else new
             return -lr * direction, np.where(moving, new, velocity)
 
-        updates, new = apply_rule(self, rule, grads, params, opt_state, "momentum_buffer")
+        updates, new = map_elementwise(
+            self, update_leaf, grads, params, opt_state, "momentum_buffer"
+        )
         return updates, new | {"started": np.where(moving, 1, started)}
 
 
@@ -90,18 +101,20 @@ class Lion(Optimizer):
         check_betas(self)
         check_numbers(self, "weight_decay")
 
-    def init(self, params: Any) -> Any:
-        return buffers(params, "exp_avg")
+    def init(self, params: Params) -> Tree:
+        return make_buffers(params, "exp_avg")
 
-    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
+    def update(
+        self, grads: TreeT, opt_state: Tree, params: Params, step: Step
+    ) -> tuple[TreeT, Tree]:
         lr = rate_at(self.lr, step)
 
-        def rule(gradient: Any, parameter: Any, mean: Any) -> Any:
-            direction = np.sign(average(mean, gradient, self.betas[0]))
-            update = -lr * decayed(direction, parameter, self.weight_decay)
-            return update, average(mean, gradient, self.betas[1])
+        def update_leaf(gradient: Array, parameter: Array, mean: Array) -> tuple[Array, ...]:
+            direction = np.sign(moving_average(mean, gradient, self.betas[0]))
+            update = -lr * add_weight_decay(direction, parameter, self.weight_decay)
+            return update, moving_average(mean, gradient, self.betas[1])
 
-        return apply_rule(self, rule, grads, params, opt_state, "exp_avg")
+        return map_elementwise(self, update_leaf, grads, params, opt_state, "exp_avg")
 
 
 @dataclass(frozen=True)
@@ -134,14 +147,18 @@ class Rprop(Optimizer):
         if not isinstance(most - least, Traced) and least > most:
             raise ArgumentError(f"Rprop: step_sizes must be (least, most), got {self.step_sizes}.")
 
-    def init(self, params: Any) -> Any:
-        return buffers(params, "prev", "step_size")
+    def init(self, params: Params) -> Tree:
+        return make_buffers(params, "prev", "step_size")
 
-    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
+    def update(
+        self, grads: TreeT, opt_state: Tree, params: Params, step: Step
+    ) -> tuple[TreeT, Tree]:
         lr = rate_at(self.lr, step)
-        shrink, grow, least, most = map(scalar, (*self.etas, *self.step_sizes))
+        shrink, grow, least, most = map(weak_scalar, (*self.etas, *self.step_sizes))
 
-        def rule(gradient: Any, parameter: Any, previous: Any, size: Any) -> Any:
+        def update_leaf(
+            gradient: Array, parameter: Array, previous: Array, size: Array
+        ) -> tuple[Array, ...]:
             agreement = gradient * previous
             size = np.where(step == 0, lr, size)
             size = np.where(
@@ -151,4 +168,4 @@ class Rprop(Optimizer):
             gradient = np.where(agreement < 0, 0, gradient)
             return -np.sign(gradient) * size, gradient, size
 
-        return apply_rule(self, rule, grads, params, opt_state, "prev", "step_size")
+        return map_elementwise(self, update_leaf, grads, params, opt_state, "prev", "step_size")

@@ -1,32 +1,33 @@
-"""Running a rule that treats each parameter on its own over trees of them."""
+"""Applying an elementwise update, such as Adam's, to every leaf of a tree of parameters."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import is_tracing, trees
 from .._core.errors import ArgumentTypeError, ShapeError
+from .._core.typing import Array, Operand, Params, Tree
 from .._numpy_api import Traced, unwrap, wrap_like
-from ._entries import Array
-from ._optimizer import Optimizer, is_known_zero, scalar
+from ._optimizer import Optimizer
+from ._scalars import is_known_zero, weak_scalar
 
 # (gradient, parameter, *buffers) -> (update, *buffers)
-Rule: TypeAlias = Callable[..., Sequence[Any]]
+ElementwiseUpdate: TypeAlias = Callable[..., Sequence[Array]]
 
-# Elements that plain NumPy takes through a rule at a time, so that its temporaries stay in cache.
+# In eager code, large arrays are updated in blocks of this size, so that temporaries stay in cache.
 BLOCK = 1 << 15
 _DTYPES = (np.float32, np.float64, np.complex64, np.complex128)
 
 
-def buffers(params: Any, *names: str, fill: float = 0.0) -> dict[str, Any]:
+def make_buffers(params: Params, *names: str, fill: float = 0.0) -> dict[str, Tree]:
     """For each name, a tree like `params` that is full of `fill`."""
 
-    def filled(leaf: Any) -> Any:
+    def filled(leaf: Operand) -> Operand:
         if not isinstance(leaf, float | complex) and getattr(leaf, "dtype", None) not in _DTYPES:
             came = getattr(leaf, "dtype", type(leaf).__name__)
             raise ArgumentTypeError(
@@ -39,7 +40,7 @@ def buffers(params: Any, *names: str, fill: float = 0.0) -> dict[str, Any]:
     return {name: trees.map_leaves(filled, params) for name in names}
 
 
-def state_entry(owner: Optimizer, opt_state: Any, name: str) -> Any:
+def state_entry(owner: Optimizer, opt_state: Tree, name: str) -> Tree:
     if not isinstance(opt_state, Mapping) or name not in opt_state:
         raise ArgumentTypeError(
             f"{type(owner).__name__}: expected a state with the entry {name!r}. Make it with "
@@ -48,25 +49,30 @@ def state_entry(owner: Optimizer, opt_state: Any, name: str) -> Any:
     return opt_state[name]
 
 
-def decayed(gradient: Any, parameter: Any, weight_decay: Any) -> Any:
+def add_weight_decay(gradient: Array, parameter: Array, weight_decay: float) -> Array:
     """`gradient + weight_decay * parameter`."""
     if is_known_zero(weight_decay):
         return gradient
-    total = gradient + scalar(weight_decay) * parameter
+    total = gradient + weak_scalar(weight_decay) * parameter
     if isinstance(weight_decay, Traced):
         # A traced zero has to act as a known one does, also on an infinite parameter.
         return np.where(weight_decay == 0, gradient, total)
     return total
 
 
-def average(old: Any, new: Any, beta: Any) -> Any:
+def moving_average(old: Array, new: Array, beta: float) -> Array:
     """One step of an exponential moving average."""
-    return scalar(beta) * old + (1 - scalar(beta)) * new
+    return weak_scalar(beta) * old + (1 - weak_scalar(beta)) * new
 
 
-def apply_rule(
-    owner: Optimizer, rule: Rule, grads: Any, params: Any, opt_state: Any = (), *names: str
-) -> tuple[Any, dict[str, Any]]:
+def map_elementwise(
+    owner: Optimizer,
+    update_leaf: ElementwiseUpdate,
+    grads: Tree,
+    params: Params,
+    opt_state: Tree = (),
+    *names: str,
+) -> tuple[Tree, dict[str, Tree]]:
     """The updates, and the new values of the buffers `names` in `opt_state`."""
     kind = type(owner).__name__
     parameters, structure = trees.flatten(params)
@@ -75,8 +81,8 @@ def apply_rule(
         buffer = state_entry(owner, opt_state, name)
         columns.append(trees.flatten_like(structure, buffer, f"{kind}: {name}"))
     rows = []
-    for gradient, parameter, *held in zip(*columns, strict=True):
-        for name, other in zip(("gradient", *names), (gradient, *held), strict=True):
+    for gradient, parameter, *buffers in zip(*columns, strict=True):
+        for name, other in zip(("gradient", *names), (gradient, *buffers), strict=True):
             if np.shape(other) != np.shape(parameter):
                 raise ShapeError(
                     f"{kind}: a parameter of shape {np.shape(parameter)} needs a {name} of "
@@ -85,43 +91,45 @@ def apply_rule(
         dtype = np.result_type(parameter)
         if hasattr(gradient, "astype") and gradient.dtype != dtype:
             gradient = gradient.astype(dtype)
-        rows.append(by_parts(partial(_in_blocks, rule), gradient, parameter, *held))
+        rows.append(
+            on_real_and_imaginary(partial(_in_blocks, update_leaf), gradient, parameter, *buffers)
+        )
     updates, *new = (structure.unflatten(row[i] for row in rows) for i in range(len(names) + 1))
     return updates, dict(zip(names, new, strict=True))
 
 
-def by_parts(rule: Rule, *leaves: Any) -> Sequence[Any]:
-    """`rule(*leaves)`. As in PyTorch, a complex parameter counts as two real ones."""
+def on_real_and_imaginary(update_leaf: ElementwiseUpdate, *leaves: Operand) -> Sequence[Array]:
+    """`update_leaf(*leaves)`. As in PyTorch, a complex parameter counts as two real ones."""
     if not any(map(np.iscomplexobj, leaves)):
-        return rule(*leaves)
-    pairs = zip(rule(*map(np.real, leaves)), rule(*map(np.imag, leaves)), strict=True)
+        return update_leaf(*leaves)
+    pairs = zip(update_leaf(*map(np.real, leaves)), update_leaf(*map(np.imag, leaves)), strict=True)
     return [wrap_like(P.make_complex(unwrap(x), unwrap(y)), x) for x, y in pairs]
 
 
-def _in_blocks(rule: Rule, *leaves: Any) -> Sequence[Any]:
+def _in_blocks(update_leaf: ElementwiseUpdate, *leaves: Operand) -> Sequence[Array]:
     first = leaves[0]
     if is_tracing() or any(type(leaf) is not np.ndarray for leaf in leaves) or first.size <= BLOCK:
-        return _flushing(rule, *leaves)
+        return _update_and_flush(update_leaf, *leaves)
     flat = [leaf.reshape(-1) for leaf in leaves]
     results = [np.empty(first.size, first.dtype) for _ in leaves[1:]]
     for start in range(0, first.size, BLOCK):
         block = slice(start, start + BLOCK)
-        parts = _flushing(rule, *(leaf[block] for leaf in flat))
+        parts = _update_and_flush(update_leaf, *(leaf[block] for leaf in flat))
         for result, part in zip(results, parts, strict=True):
             result[block] = part
     return [result.reshape(first.shape) for result in results]
 
 
-def _flushing(rule: Rule, *leaves: Any) -> list[Any]:
-    update, *held = rule(*leaves)
-    return [update, *map(flushed, held)]
+def _update_and_flush(update_leaf: ElementwiseUpdate, *leaves: Operand) -> list[Array]:
+    update, *new_buffers = update_leaf(*leaves)
+    return [update, *map(flushed, new_buffers)]
 
 
 def flushed(buffer: Array) -> Array:
-    """A buffer whose gradient stays zero decays into subnormals and sticks there, and processors
-    take many times longer over those. So they become zeros."""
+    """`buffer` with zeros in place of subnormal numbers, which processors take many times longer
+    over. A moving average whose gradient stays zero would decay into them and stay there."""
     return np.where(np.abs(buffer) < _smallest_normal(buffer), 0, buffer)
 
 
-def _smallest_normal(values: Any) -> float:
+def _smallest_normal(values: Array) -> float:
     return float(np.finfo(getattr(values, "dtype", float)).smallest_normal)

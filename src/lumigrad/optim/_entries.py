@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,22 +14,21 @@ from .._components import Axes
 from .._components.axes import Span
 from .._core import Shape, trees
 from .._core.errors import ArgumentError, ShapeError
+from .._core.typing import Array, Tree
 
-Tree: TypeAlias = Any  # of arrays, as in the optimiser's contract
-Array: TypeAlias = Any  # plain, traced or on a device
 _MOST_NAMES_SHOWN = 8
 
 
 class ByEntry(dict[str, Tree]):
-    """Maps an entry's name to something that belongs to that entry alone. Where an optimiser's
-    state holds one, training knows which part to hold still while an entry is frozen."""
+    """Maps an entry's name to something that belongs to that entry alone. The class marks such
+    a dict in an optimiser's state, so that training can leave a frozen entry's part unchanged."""
 
 
 class Entry(NamedTuple):
     """A leaf of a tree, or a range of a ComponentArray's flat vector."""
 
-    paths: tuple[str, ...]  # several if it is tied
-    position: int  # of its leaf
+    paths: tuple[str, ...]  # several if the array is shared (tied)
+    position: int  # of its leaf among the tree's leaves
     span: Span
 
     @property
@@ -45,7 +44,7 @@ class Entry(NamedTuple):
         )
 
 
-def listed(entries: Sequence[Entry]) -> str:
+def list_names(entries: Sequence[Entry]) -> str:
     names = [repr(entry.name) for entry in entries]
     more = len(names) - _MOST_NAMES_SHOWN
     return ", ".join(names[:_MOST_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
@@ -60,7 +59,7 @@ def layouts_of(structure: trees.Structure, axes: Axes | None = None) -> Iterator
 
 
 class Entries:
-    """The entries of all trees with one structure and these shapes of leaves."""
+    """Splits trees of one structure and leaf shapes into their named arrays, and joins them."""
 
     def __init__(self, structure: trees.Structure, shapes: Sequence[Shape]) -> None:
         self._structure, self._shapes = structure, list(shapes)
@@ -89,7 +88,7 @@ class Entries:
         if not found:
             raise ArgumentError(
                 f"{what}: the pattern {pattern!r} matches none of the parameters, which are "
-                f"{listed(self.all) or 'empty'}."
+                f"{list_names(self.all) or 'empty'}."
             )
         return found
 
@@ -122,18 +121,20 @@ class Entries:
 
         return self._structure.unflatten(map(leaf, self._by_leaf, self._layouts, self._shapes))
 
-    def apart(self, entries: Sequence[Entry]) -> Entries:
-        """Those of a `ByEntry` that holds these arrays."""
+    def as_dict(self, entries: Sequence[Entry]) -> Entries:
+        """The `Entries` of a `ByEntry` dict that holds only these entries' arrays."""
         structure = trees.flatten(ByEntry({entry.name: 0 for entry in entries}))[1]
         return Entries(structure, list(map(self._shape_of, entries)))
 
     def _shape_of(self, entry: Entry) -> Shape:
-        """A stacked ComponentArray has further axes in front."""
+        """The entry's shape, after any leading axes that a stacked ComponentArray has."""
         shape = self._shapes[entry.position]
         return shape if self._layouts[entry.position] is None else (*shape[:-1], *entry.span.shape)
 
-    def only(self, names: Collection[str]) -> Entries:
-        """Those of the tree that has None for each other leaf, and shorter ComponentArrays."""
+    def as_subtree(self, names: Collection[str]) -> Entries:
+        """The `Entries` of this tree with only the named entries left: other leaves become None,
+        and ComponentArrays get shorter.
+        """
         rows = zip(self._by_leaf, self._shapes, strict=True)
         shapes: list[Shape] = []
 
@@ -145,7 +146,7 @@ class Entries:
             if not spans:
                 return trees.flatten(None)[1]
             if node.kind is not None:
-                node = node._replace(extra=_holding(node.extra, spans).packed)
+                node = node._replace(extra=_restricted(node.extra, spans).packed)
                 shape = (*shape[:-1], node.extra.size)
             shapes.append(shape)
             return node
@@ -153,8 +154,10 @@ class Entries:
         return Entries(narrowed(self._structure), shapes)
 
 
-def _holding(axes: Axes, spans: Collection[Span]) -> Axes:
-    """The layout, not yet packed, without the entries that lie elsewhere."""
-    inner = {n: e if isinstance(e, Span) else _holding(e, spans) for n, e in axes.entries.items()}
+def _restricted(axes: Axes, spans: Collection[Span]) -> Axes:
+    """The layout with only the entries at `spans`. They keep their offsets, so it has gaps."""
+    inner = {
+        n: e if isinstance(e, Span) else _restricted(e, spans) for n, e in axes.entries.items()
+    }
     kept = [(n, e) for n, e in inner.items() if (e in spans if isinstance(e, Span) else e.entries)]
     return Axes(kept, axes.is_list and len(kept) == len(inner))

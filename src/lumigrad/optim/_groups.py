@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from .._core import trees
 from .._core.errors import ArgumentError, ArgumentTypeError
-from ._entries import ByEntry, Entries, Entry, Tree, listed
+from .._core.typing import Params, Tree, TreeT
+from ._entries import ByEntry, Entries, Entry, list_names
 from ._optimizer import Optimizer, Step, check_optimizer, is_built_in, parts_of
 
 
@@ -21,14 +22,16 @@ class Groups(Optimizer):
     def __repr__(self) -> str:
         return f"groups({dict(zip(self.patterns, self.rules, strict=True))})"
 
-    def init(self, params: Tree) -> dict[str, Tree]:
+    def init(self, params: Params) -> dict[str, Tree]:
         entries = Entries.of(params)
         arrays = entries.split(params, "groups: the parameters")
         return {
             pattern: rule.init(own.join(arrays)) for pattern, rule, own in self._groups(entries)
         }
 
-    def update(self, grads: Tree, opt_state: Tree, params: Tree, step: Step) -> tuple[Tree, Tree]:
+    def update(
+        self, grads: TreeT, opt_state: Tree, params: Params, step: Step
+    ) -> tuple[TreeT, Tree]:
         if not isinstance(opt_state, Mapping) or set(opt_state) != set(self.patterns):
             raise ArgumentTypeError(
                 f"groups: expected a state for each of {list(self.patterns)}, as init(params) "
@@ -36,11 +39,11 @@ class Groups(Optimizer):
             )
         entries = Entries.of(params)
         arrays = entries.split(params, "groups: the parameters")
-        slopes = entries.split(grads, "groups: the gradients")
+        gradients = entries.split(grads, "groups: the gradients")
         updates, states = ByEntry(), {}
         for pattern, rule, own in self._groups(entries):
             changes, states[pattern] = rule.update(
-                own.join(slopes), opt_state[pattern], own.join(arrays), step
+                own.join(gradients), opt_state[pattern], own.join(arrays), step
             )
             updates |= own.split(changes, f"{type(rule).__name__}.update: the updates")
         return entries.join(updates), states
@@ -57,20 +60,24 @@ class Groups(Optimizer):
                     "all that it matches. The first match counts, so put narrow patterns first."
                 )
             rest = [entry for entry in rest if entry not in matching]
-            yield pattern, rule, _as_given_to(rule, entries, own)
+            yield pattern, rule, _layout_for(rule, entries, own)
         if rest:
             raise ArgumentError(
-                f"groups: no pattern matches {listed(rest)}. Every entry needs a group, even a "
+                f"groups: no pattern matches {list_names(rest)}. Every entry needs a group, even a "
                 'frozen one: end with the pattern "*".'
             )
 
 
-def _as_given_to(rule: Optimizer, entries: Entries, own: list[Entry]) -> Entries:
-    """Our rules get the arrays one by one, which needs no copies. A user's rule may do arithmetic
-    on a ComponentArray, and inner groups need all names of a tied entry, so those get the tree."""
+def _layout_for(rule: Optimizer, entries: Entries, own: list[Entry]) -> Entries:
+    """The form in which a group's optimiser gets its entries.
+
+    A built-in one gets a dict of arrays, which needs no copies. Two kinds get a subtree instead: a
+    user's optimiser, which may do arithmetic on a ComponentArray, and nested groups, which need all
+    names of a tied entry.
+    """
     if not is_built_in(rule) or any(isinstance(part, Groups) for part in parts_of(rule)):
-        return entries.only({entry.name for entry in own})
-    return entries.apart(own)
+        return entries.as_subtree({entry.name for entry in own})
+    return entries.as_dict(own)
 
 
 def groups(rules: Mapping[str, Optimizer]) -> Optimizer:

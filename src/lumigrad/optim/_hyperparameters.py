@@ -9,51 +9,56 @@ import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, cast
 
 import numpy as np
 
 from .._core import FLOAT64, ArrayType
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.options import attributes
+from .._core.typing import Operand, Tree
 from .._numpy_api import Traced, unwrap, wrap
 from .._primitives.host import host_call
 from .._tape.recorder import Recorder
 from ._checks import checked_number
 from ._groups import Groups
-from ._optimizer import Optimizer, choose, parts_of, rate_at, scalar
+from ._optimizer import Optimizer, Schedule, Step, parts_of, rate_at
+from ._scalars import select_scalar, weak_scalar
 
-# No learning rate is negative, so -x can mean "x times the schedule's rate".
+# The `Overridable.override` that leaves a schedule's rate as it is.
 SCHEDULED = -1.0
-# The metadata of a field whose number shapes the computation, and so is no hyperparameter.
+# The metadata of a field, such as an iteration count, that decides the graph and cannot be traced.
 FIXED = {"fixed": True}
 
 
 @dataclass(frozen=True)
 class Overridable:
-    """A schedule, and a number that can replace or scale it within the same recording."""
+    """A schedule with a number that can replace or scale it, without a new recording.
 
-    schedule: Callable[[Any], Any]
-    override: Any
+    An `override` of 0 or more is the rate. A negative one, -x, means x times the schedule's rate.
+    """
 
-    def __call__(self, step: Any) -> Any:
+    schedule: Schedule
+    override: Operand
+
+    def __call__(self, step: Step) -> float:
         if not isinstance(self.override, Traced):
             scale = -self.override
             return scale * rate_at(self.schedule, step) if scale > 0 else self.override
         tape = getattr(self.override.value, "level", None)
 
-        def traced() -> Any:
+        def traced() -> float:
             scale = -self.override
-            return choose(scale > 0, scale * rate_at(self.schedule, step), self.override)
+            return select_scalar(scale > 0, scale * rate_at(self.schedule, step), self.override)
 
         if not isinstance(tape, Recorder):
             return traced()
         if (rate := tape.unless_numbers_needed(traced)) is not None:
             return rate
-        # A guard on the step would fail every time, so the schedule alone is left to Python.
+        # The schedule needs the step as a Python number, for an `if` perhaps. A guard on the step
+        # would fail in every call, so the compiled code calls back to Python for the rate.
         operands = [unwrap(step), unwrap(self.override)]
         (rate,) = host_call(self._in_python, operands, [ArrayType((), FLOAT64)], "the schedule")
-        return scalar(wrap(rate))
+        return weak_scalar(wrap(rate))
 
     def _in_python(self, step: np.ndarray, override: np.ndarray) -> list[np.ndarray]:
         return [np.asarray(Overridable(self.schedule, float(override))(step.item()), FLOAT64)]
@@ -66,7 +71,7 @@ def hyperparameters(optimizer: Optimizer) -> dict[str, float | int]:
     return found
 
 
-def with_hyperparameters(optimizer: Optimizer, values: Iterable[Any]) -> Optimizer:
+def with_hyperparameters(optimizer: Optimizer, values: Iterable[Operand]) -> Optimizer:
     """A copy with `values`, in the order of `hyperparameters`. They may be traced, and are not
     validated."""
     remaining = iter(values)
@@ -76,14 +81,12 @@ def with_hyperparameters(optimizer: Optimizer, values: Iterable[Any]) -> Optimiz
 def with_schedules(optimizer: Optimizer, rate: Callable[..., object]) -> Optimizer:
     """A copy of what `with_hyperparameters` made, whose schedules call `rate(schedule, step)`."""
 
-    def visit(value: Any) -> object:
-        if isinstance(value, Optimizer):
-            return _with_attributes(value, {n: visit(v) for n, v in attributes(value).items()})
-        if isinstance(value, tuple | list):
-            return _like(value, list(map(visit, value)))
-        return functools.partial(rate, value) if isinstance(value, Overridable) else value
+    def visit(value: Tree) -> object:
+        if isinstance(value, Overridable):
+            return functools.partial(rate, value)
+        return _map_contents(visit, value)
 
-    return cast(Optimizer, visit(optimizer))
+    return _map_contents(visit, optimizer)
 
 
 def with_group(
@@ -95,19 +98,17 @@ def with_group(
         has = f"Its groups are {known}." if known else "Make groups with optim.groups."
         raise ArgumentError(f"adjust: the optimiser has no group {pattern!r}. {has}")
 
-    def visit(value: Any) -> Any:
+    def visit(value: Tree) -> Tree:
         if isinstance(value, Groups):
             pairs = zip(value.patterns, value.rules, strict=True)
             rules = [change(rule) if own == pattern else visit(rule) for own, rule in pairs]
             return dataclasses.replace(value, rules=tuple(rules))
-        if isinstance(value, Optimizer):
-            return _with_attributes(value, {n: visit(v) for n, v in attributes(value).items()})
-        return _like(value, list(map(visit, value))) if isinstance(value, tuple | list) else value
+        return _map_contents(visit, value)
 
     return visit(optimizer)
 
 
-def adjusted(optimizer: Optimizer, changes: Mapping[str, Any]) -> Optimizer:
+def adjusted(optimizer: Optimizer, changes: Mapping[str, object]) -> Optimizer:
     """A validated copy in which each name has its new value, in every link that has the name.
 
     Its `hyperparameters` have the same paths and types, so a step that was recorded for
@@ -124,15 +125,15 @@ def adjusted(optimizer: Optimizer, changes: Mapping[str, Any]) -> Optimizer:
     return result
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
-def _is_schedule(name: str, value: Any) -> bool:
+def _is_schedule(name: str, value: object) -> bool:
     return name == "lr" and callable(value)
 
 
-def _is_count(owner: Optimizer, name: str, value: Any) -> bool:
+def _is_count(owner: Optimizer, name: str, value: object) -> bool:
     """Whether a number is an integer by intent, unlike the 0 in `momentum: float = 0`."""
     field = getattr(owner, "__dataclass_fields__", {}).get(name)
     declared_float = name == "lr" or (field is not None and "float" in str(field.type))
@@ -145,23 +146,37 @@ def _adjustable(owner: Optimizer) -> dict[str, object]:
     return {name: value for name, value in attributes(owner).items() if name not in fixed}
 
 
-def _with_attributes(optimizer: Optimizer, values: Mapping[str, Any]) -> Optimizer:
+def _with_attributes(optimizer: Optimizer, values: Mapping[str, object]) -> Optimizer:
     result = copy.copy(optimizer)
     for name, value in values.items():
         object.__setattr__(result, name, value)
     return result
 
 
-def _like(sequence: Any, items: list[Any]) -> Any:
+def _same_sequence(sequence: Tree, items: list[object]) -> Tree:
     return getattr(sequence, "_make", type(sequence))(items)
 
 
-def _map_numbers(owner: Optimizer, prefix: str, function: Callable[[str, Any], Any]) -> Optimizer:
-    def visit(name: str, value: Any, path: str) -> Any:
+def _map_contents(function: Callable[[Tree], object], value: Tree) -> Tree:
+    """A copy of an optimiser, tuple or list, with `function` applied to each attribute or item.
+    Any other value is returned as it is."""
+    if isinstance(value, Optimizer):
+        return _with_attributes(value, {n: function(v) for n, v in attributes(value).items()})
+    if isinstance(value, tuple | list):
+        return _same_sequence(value, list(map(function, value)))
+    return value
+
+
+def _map_numbers(
+    owner: Optimizer, prefix: str, function: Callable[[str, Operand], object]
+) -> Optimizer:
+    def visit(name: str, value: Tree, path: str) -> Tree:
         if isinstance(value, Optimizer):
             return _map_numbers(value, f"{path}.", function)
         if isinstance(value, tuple | list):
-            return _like(value, [visit(name, item, f"{path}.{i}") for i, item in enumerate(value)])
+            return _same_sequence(
+                value, [visit(name, item, f"{path}.{i}") for i, item in enumerate(value)]
+            )
         if isinstance(value, Overridable):
             return Overridable(value.schedule, function(path, value.override))
         if _is_schedule(name, value):
@@ -174,10 +189,15 @@ def _map_numbers(owner: Optimizer, prefix: str, function: Callable[[str, Any], A
     return _with_attributes(owner, mapped)
 
 
-def _adjust(node: Any, changes: Mapping[str, Any], known: dict[str, None]) -> Any:
+def _adjust(node: Tree, changes: Mapping[str, object], known: dict[str, None]) -> Tree:
+    """`node` with the changes. The names of its hyperparameters are added to `known`."""
     if isinstance(node, tuple | list):
         items = [_adjust(item, changes, known) for item in node]
-        return node if all(a is b for a, b in zip(items, node, strict=True)) else _like(node, items)
+        return (
+            node
+            if all(a is b for a, b in zip(items, node, strict=True))
+            else _same_sequence(node, items)
+        )
     if not isinstance(node, Optimizer):
         return node
     new = {}
@@ -198,7 +218,7 @@ def _adjust(node: Any, changes: Mapping[str, Any], known: dict[str, None]) -> An
     return _with_attributes(node, new)
 
 
-def _replacement(owner: Optimizer, name: str, old: Any, new: Any) -> Any:
+def _replacement(owner: Optimizer, name: str, old: Tree, new: Tree) -> Tree:
     if _is_schedule(name, new):
         return new
     if _is_schedule(name, old):
@@ -207,7 +227,9 @@ def _replacement(owner: Optimizer, name: str, old: Any, new: Any) -> Any:
     if isinstance(old, tuple | list):
         if not isinstance(new, tuple | list) or len(new) != len(old):
             raise ArgumentTypeError(f"adjust: {name} must be {len(old)} numbers, got {new!r}.")
-        return _like(old, [_replacement(owner, name, *pair) for pair in zip(old, new, strict=True)])
+        return _same_sequence(
+            old, [_replacement(owner, name, *pair) for pair in zip(old, new, strict=True)]
+        )
     number = checked_number(owner, name, new, -math.inf, math.inf, "[]")
     if not _is_count(owner, name, old):
         return number

@@ -4,27 +4,33 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from .. import _primitives as P
 from .._core import trees
 from .._core.errors import ArgumentError, ArgumentTypeError
+from .._core.typing import Array, Operand, Params, Tree, TreeT
 from .._numpy_api import is_numeric, unwrap, wrap
 from ._checks import check_count, check_numbers
-from ._elementwise import apply_rule, buffers, by_parts, decayed, state_entry
-from ._entries import Array, Tree
+from ._elementwise import (
+    add_weight_decay,
+    make_buffers,
+    map_elementwise,
+    on_real_and_imaginary,
+    state_entry,
+)
 from ._groups import Groups
-from ._optimizer import Optimizer, Step, check_optimizer, parts_of, scalar, wide
+from ._optimizer import Optimizer, Step, check_optimizer, parts_of
+from ._scalars import float64_scalar, weak_scalar
 
 
-class _Link(Optimizer):
+class _GradientTransformation(Optimizer):
     """Changes gradients without turning them into a descent step."""
 
 
 @dataclass(frozen=True)
-class ClipNorm(_Link):
+class ClipNorm(_GradientTransformation):
     """Scales all gradients together so that their joint Euclidean norm is at most `max_norm`.
 
     It goes before an optimiser in a `chain`.
@@ -44,17 +50,19 @@ class ClipNorm(_Link):
     def __post_init__(self) -> None:
         check_numbers(self, "max_norm", ends="(]")
 
-    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
+    def update(
+        self, grads: TreeT, opt_state: Tree, params: Params, step: Step
+    ) -> tuple[TreeT, Tree]:
         # The squares of exploding float32 gradients, which are what it is for, overflow.
         values = map(unwrap, trees.leaves(grads))
         widened = [wrap(P.cast(x, np.promote_types(x.dtype, np.float64))) for x in values]
         norm = np.sqrt(sum(np.sum((leaf * np.conj(leaf)).real) for leaf in widened))
-        factor = scalar(np.minimum(scalar(self.max_norm) / (norm + 1e-6), 1.0))
+        factor = weak_scalar(np.minimum(weak_scalar(self.max_norm) / (norm + 1e-6), 1.0))
         return trees.map_leaves(lambda leaf: factor * leaf, grads), opt_state
 
 
 @dataclass(frozen=True)
-class ClipValue(_Link):
+class ClipValue(_GradientTransformation):
     """Limits each element, or each part of a complex one, to `[-max_value, max_value]`.
 
     Before an optimiser in a `chain` it limits the gradients, and after one, the updates.
@@ -74,17 +82,19 @@ class ClipValue(_Link):
     def __post_init__(self) -> None:
         check_numbers(self, "max_value", ends="(]")
 
-    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
-        limit = scalar(self.max_value)
+    def update(
+        self, grads: TreeT, opt_state: Tree, params: Params, step: Step
+    ) -> tuple[TreeT, Tree]:
+        limit = weak_scalar(self.max_value)
 
-        def clipped(leaf: Any) -> Any:
-            return by_parts(lambda part: [np.clip(part, -limit, limit)], leaf)[0]
+        def clipped(leaf: Array) -> Array:
+            return on_real_and_imaginary(lambda part: [np.clip(part, -limit, limit)], leaf)[0]
 
         return trees.map_leaves(clipped, grads), opt_state
 
 
 @dataclass(frozen=True)
-class WeightDecay(_Link):
+class WeightDecay(_GradientTransformation):
     """Adds `weight_decay * params` to the gradient, as an L2 penalty on the loss would.
 
     Placed after a chain's optimiser, it takes that much off the parameters directly.
@@ -104,15 +114,17 @@ class WeightDecay(_Link):
     def __post_init__(self) -> None:
         check_numbers(self, "weight_decay")
 
-    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
-        def rule(gradient: Any, parameter: Any) -> Any:
-            return (decayed(gradient, parameter, self.weight_decay),)
+    def update(
+        self, grads: TreeT, opt_state: Tree, params: Params, step: Step
+    ) -> tuple[TreeT, Tree]:
+        def update_leaf(gradient: Array, parameter: Array) -> tuple[Array, ...]:
+            return (add_weight_decay(gradient, parameter, self.weight_decay),)
 
-        return apply_rule(self, rule, grads, params)[0], opt_state
+        return map_elementwise(self, update_leaf, grads, params)[0], opt_state
 
 
 @dataclass(frozen=True)
-class SignDecay(_Link):
+class SignDecay(_GradientTransformation):
     """Adds `sign_decay * sign(params)` to the gradient, as an L1 penalty on the loss would.
 
     Placed after a chain's optimiser, it takes that much off the parameters directly.
@@ -131,11 +143,13 @@ class SignDecay(_Link):
     def __post_init__(self) -> None:
         check_numbers(self, "sign_decay")
 
-    def update(self, grads: Tree, opt_state: Tree, params: Tree, step: Step) -> tuple[Tree, Tree]:
-        def rule(gradient: Array, parameter: Array) -> tuple[Array]:
-            return (decayed(gradient, np.sign(parameter), self.sign_decay),)
+    def update(
+        self, grads: TreeT, opt_state: Tree, params: Params, step: Step
+    ) -> tuple[TreeT, Tree]:
+        def update_leaf(gradient: Array, parameter: Array) -> tuple[Array]:
+            return (add_weight_decay(gradient, np.sign(parameter), self.sign_decay),)
 
-        return apply_rule(self, rule, grads, params)[0], opt_state
+        return map_elementwise(self, update_leaf, grads, params)[0], opt_state
 
 
 @dataclass(frozen=True)
@@ -172,25 +186,27 @@ class Accumulate(Optimizer):
             )
         return self.optimizer
 
-    def init(self, params: Any) -> Any:
+    def init(self, params: Params) -> Tree:
         counts = {"pending": np.zeros((), np.int64), "step": np.zeros((), np.int64)}
-        return buffers(params, "sum") | counts | {"inner": self._inner().init(params)}
+        return make_buffers(params, "sum") | counts | {"inner": self._inner().init(params)}
 
-    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
+    def update(
+        self, grads: TreeT, opt_state: Tree, params: Params, step: Step
+    ) -> tuple[TreeT, Tree]:
         pending, inner_step = state_entry(self, opt_state, "pending") + 1, opt_state["step"][()]
-        due, share = pending >= self.every, scalar(1 / wide(pending))
+        due, share = pending >= self.every, weak_scalar(1 / float64_scalar(pending))
 
-        def rule(gradient: Any, parameter: Any, total: Any) -> Any:
+        def update_leaf(gradient: Array, parameter: Array, total: Array) -> tuple[Array, ...]:
             total = total + gradient
             return share * total, np.where(due, 0, total)
 
-        def if_due(new: Any, old: Any) -> Any:
+        def if_due(new: Operand, old: Operand) -> Operand:
             return np.where(due, new, old) if is_numeric(new) and new is not old else new
 
-        means, held = apply_rule(self, rule, grads, params, opt_state, "sum")
+        means, new_buffers = map_elementwise(self, update_leaf, grads, params, opt_state, "sum")
         updates, inner = self._inner().update(means, opt_state["inner"], params, inner_step)
         updates = trees.map_leaves(lambda update: if_due(update, -0.0), updates)
-        return updates, held | {
+        return updates, new_buffers | {
             "pending": np.where(due, 0, pending),
             "step": if_due(inner_step + 1, inner_step),
             "inner": trees.map_leaves(if_due, inner, opt_state["inner"]),
@@ -203,22 +219,25 @@ class Chain(Optimizer):
 
     links: tuple[Optimizer, ...]
 
-    def init(self, params: Any) -> Any:
+    def init(self, params: Params) -> Tree:
         return tuple(link.init(params) for link in self.links)
 
-    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
+    def update(
+        self, grads: TreeT, opt_state: Tree, params: Params, step: Step
+    ) -> tuple[TreeT, Tree]:
         if not isinstance(opt_state, tuple | list) or len(opt_state) != len(self.links):
             raise ArgumentTypeError(
                 f"chain: expected a state for each of {len(self.links)} links, as init(params) "
                 f"makes, got {trees.flatten(opt_state)[1]}."
             )
-        steppers = [i for i, link in enumerate(self.links) if _takes_steps(link)]
+        optimizers = [i for i, link in enumerate(self.links) if _takes_steps(link)]
         states = []
         for position, (link, state) in enumerate(zip(self.links, opt_state, strict=True)):
             given = params
             is_clip = isinstance(link, ClipNorm | ClipValue)
-            if position > max(steppers, default=math.inf) and not is_clip:
-                # These are updates by now, which point the other way than gradients.
+            if position > max(optimizers, default=math.inf) and not is_clip:
+                # After the last optimiser the values are updates, whose sign is the opposite of a
+                # gradient's. A decay must then subtract its multiple of the parameters.
                 given = trees.map_leaves(np.negative, params)
             grads, state = link.update(grads, state, given, step)
             states.append(state)
@@ -226,7 +245,10 @@ class Chain(Optimizer):
 
 
 def _takes_steps(link: Optimizer) -> bool:
-    return not all(isinstance(part, _Link | Chain | Groups) for part in parts_of(link))
+    """Whether it turns gradients into updates, and does not only transform them."""
+    return not all(
+        isinstance(part, _GradientTransformation | Chain | Groups) for part in parts_of(link)
+    )
 
 
 def chain(*links: Optimizer) -> Optimizer:

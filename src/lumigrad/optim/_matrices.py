@@ -5,21 +5,27 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TypeVar
 
 import numpy as np
 
 from .._control import cond
 from .._core.errors import ArgumentError, ArgumentTypeError
+from .._core.typing import Array, Params, ResultT, Tree, TreeT
 from .._numpy_api import Traced
 from ._adam import AdamW
 from ._checks import check_betas, check_count, check_numbers, check_rate, checked_number
-from ._elementwise import apply_rule, average, buffers, decayed, flushed, state_entry
-from ._entries import Array, ByEntry, Entries, Tree
+from ._elementwise import (
+    add_weight_decay,
+    flushed,
+    make_buffers,
+    map_elementwise,
+    moving_average,
+    state_entry,
+)
+from ._entries import ByEntry, Entries
 from ._hyperparameters import FIXED
-from ._optimizer import Optimizer, Rate, Step, rate_at, scalar, wide
-
-Result = TypeVar("Result")
+from ._optimizer import Optimizer, Rate, Step, rate_at
+from ._scalars import float64_scalar, weak_scalar
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,7 @@ class MatrixRule(Optimizer):
             )
         return True
 
-    def init(self, params: Tree) -> ByEntry:
+    def init(self, params: Params) -> ByEntry:
         arrays = Entries.of(params).split(params, "the parameters")
         return ByEntry(
             {
@@ -59,12 +65,14 @@ class MatrixRule(Optimizer):
             }
         )
 
-    def update(self, grads: Tree, opt_state: Tree, params: Tree, step: Step) -> tuple[Tree, Tree]:
+    def update(
+        self, grads: TreeT, opt_state: Tree, params: Params, step: Step
+    ) -> tuple[TreeT, Tree]:
         entries, lr = Entries.of(params), rate_at(self.lr, step)
-        slopes = entries.split(grads, f"{type(self).__name__}: the gradients")
+        gradients = entries.split(grads, f"{type(self).__name__}: the gradients")
         adam, updates, states = self._adam(lambda _: lr), ByEntry(), ByEntry()
         for name, parameter in entries.split(params, "the parameters").items():
-            gradient, state = slopes[name], state_entry(self, opt_state, name)
+            gradient, state = gradients[name], state_entry(self, opt_state, name)
             if self._is_matrix(name, parameter):
                 gradient = gradient.astype(parameter.dtype, copy=False)
                 result = self._update_matrix(gradient, state, parameter, lr, step)
@@ -128,16 +136,18 @@ class Muon(MatrixRule):
         return AdamW(lr, weight_decay=self.weight_decay)
 
     def _init_matrix(self, parameter: Array) -> dict[str, Tree]:
-        return buffers(parameter, "momentum_buffer")
+        return make_buffers(parameter, "momentum_buffer")
 
     def _update_matrix(
         self, gradient: Array, state: dict[str, Tree], parameter: Array, lr: float, step: Step
     ) -> tuple[Array, dict[str, Tree]]:
-        def rule(gradient: Array, parameter: Array, mean: Array) -> tuple[Array, Array]:
-            mean = average(mean, gradient, self.momentum)
-            return average(mean, gradient, self.momentum) if self.nesterov else mean, mean
+        def update_leaf(gradient: Array, parameter: Array, mean: Array) -> tuple[Array, Array]:
+            mean = moving_average(mean, gradient, self.momentum)
+            return moving_average(mean, gradient, self.momentum) if self.nesterov else mean, mean
 
-        direction, state = apply_rule(self, rule, gradient, parameter, state, "momentum_buffer")
+        direction, state = map_elementwise(
+            self, update_leaf, gradient, parameter, state, "momentum_buffer"
+        )
         matrix = direction.reshape(len(direction), -1)
         rows, columns = matrix.shape
         # The Gram matrix of the shorter side is the cheaper one.
@@ -147,13 +157,13 @@ class Muon(MatrixRule):
         else:
             gain = math.sqrt(max(1, rows / columns))
         direction = gain * matrix.reshape(parameter.shape)
-        return -lr * decayed(direction, parameter, self.weight_decay), state
+        return -lr * add_weight_decay(direction, parameter, self.weight_decay), state
 
     def _orthogonal(self, matrix: Array) -> Array:
-        linear, cubic, quintic = map(scalar, self.ns_coefficients)
+        linear, cubic, quintic = map(weak_scalar, self.ns_coefficients)
         # The squares of a large float32 gradient would overflow.
         norm = np.sqrt(np.sum(np.square(matrix.astype(np.float64))))
-        matrix = matrix * scalar(1 / np.maximum(norm, scalar(self.eps)))
+        matrix = matrix * weak_scalar(1 / np.maximum(norm, weak_scalar(self.eps)))
         for _ in range(self.ns_steps):
             gram = matrix @ matrix.T
             matrix = linear * matrix + (cubic * gram + quintic * (gram @ gram)) @ matrix
@@ -211,7 +221,9 @@ class SOAP(MatrixRule):
                 for n in parameter.shape
             ]
 
-        return buffers(parameter, "exp_avg", "exp_avg_sq") | dict(grams=squares(), bases=squares())
+        return make_buffers(parameter, "exp_avg", "exp_avg_sq") | dict(
+            grams=squares(), bases=squares()
+        )
 
     def _update_matrix(
         self, gradient: Array, state: dict[str, Tree], parameter: Array, lr: float, step: Step
@@ -221,31 +233,41 @@ class SOAP(MatrixRule):
         # The first gradient is left out of the moments. In its own eigenbasis all but a diagonal
         # of it is rounding error, which Adam would blow up to full steps.
         counted = np.where(is_first, 0, gradient)
-        mean = flushed(average(state["exp_avg"], counted, beta1))
-        square = flushed(average(state["exp_avg_sq"], np.square(_rotated(counted, bases)), beta2))
-        first, second = (1 - wide(beta) ** np.maximum(wide(step), 1) for beta in self.betas)
-        spread = np.sqrt(square * scalar(1 / second)) + scalar(self.eps)
-        direction = _rotated(_rotated(mean, bases) * scalar(1 / first) / spread, bases, back=True)
-        update = np.where(is_first, 0, -lr * decayed(direction, parameter, self.weight_decay))
+        mean = flushed(moving_average(state["exp_avg"], counted, beta1))
+        square = flushed(
+            moving_average(state["exp_avg_sq"], np.square(_rotated(counted, bases)), beta2)
+        )
+        first, second = (
+            1 - float64_scalar(beta) ** np.maximum(float64_scalar(step), 1) for beta in self.betas
+        )
+        denominator = np.sqrt(square * weak_scalar(1 / second)) + weak_scalar(self.eps)
+        direction = _rotated(
+            _rotated(mean, bases) * weak_scalar(1 / first) / denominator, bases, back=True
+        )
+        update = np.where(
+            is_first, 0, -lr * add_weight_decay(direction, parameter, self.weight_decay)
+        )
         grams = [
-            None if old is None else flushed(average(old, _gram(gradient, axis), beta2))
+            None if old is None else flushed(moving_average(old, _gram(gradient, axis), beta2))
             for axis, old in enumerate(state["grams"])
         ]
 
         def renewed() -> tuple[Array, list[Array | None]]:
-            return _when(
+            return _cond(
                 is_first,
                 lambda: (square, [None if gram is None else _eigenvectors(gram) for gram in grams]),
                 lambda: _power_iteration(square, grams, bases),
             )
 
         is_due = np.remainder(step, self.precondition_frequency) == 0
-        square, bases = _when(is_due, renewed, lambda: (square, bases))
+        square, bases = _cond(is_due, renewed, lambda: (square, bases))
         return update, {"exp_avg": mean, "exp_avg_sq": square, "grams": grams, "bases": bases}
 
 
-def _when(holds: object, if_true: Callable[[], Result], if_false: Callable[[], Result]) -> Result:
-    """`lg.cond`, without the tracing of both sides that it would do in each eager step."""
+def _cond(
+    holds: object, if_true: Callable[[], ResultT], if_false: Callable[[], ResultT]
+) -> ResultT:
+    """`lg.cond`, but a plain `if` in eager code, where `cond` would trace both branches."""
     if isinstance(holds, Traced):
         return cond(holds, if_true, if_false)
     return if_true() if holds else if_false()
@@ -265,28 +287,33 @@ def _gram(x: Array, axis: int) -> Array:
 
 
 def _eigenvectors(gram: Array) -> Array:
-    """Those of the largest eigenvalues come first. A step that is being skipped may bring NaN."""
+    """The eigenvectors by falling eigenvalue. `eigh` must not get NaN, which a step that is
+    about to be skipped may hold.
+    """
     return np.linalg.eigh(np.nan_to_num(gram))[1][:, ::-1]
 
 
 def _power_iteration(
     square: Array, grams: list[Array | None], bases: list[Array | None]
 ) -> tuple[Array, list[Array | None]]:
-    """Better bases. QR draws each column towards the eigenvector of its rank, so the columns are
-    sorted by their estimated eigenvalues first, and the second moment is sorted with them."""
+    """The second moment and the bases after one step of orthogonal iteration.
+
+    QR moves column k towards the eigenvector of the k-th largest eigenvalue. So the columns are
+    first sorted by their estimated eigenvalues, and the second moment is permuted to match.
+    """
     renewed = list(bases)
     for axis, (gram, basis) in enumerate(zip(grams, bases, strict=True)):
         if gram is not None:
             image = gram @ basis
-            order = _descending(np.sum(basis * image, axis=0))
+            order = _argsort_descending(np.sum(basis * image, axis=0))
             square = np.take(square, order, axis)
             renewed[axis] = np.linalg.qr(np.take(image, order, 1))[0]
     return square, renewed
 
 
-def _descending(values: Array) -> Array:
+def _argsort_descending(values: Array) -> Array:
     """A stable `argsort(-values)` by counting, since compiled code returns to Python to sort."""
-    places = np.arange(len(values))
-    ties = (values == values[:, None]) & (places < places[:, None])
+    positions = np.arange(len(values))
+    ties = (values == values[:, None]) & (positions < positions[:, None])
     ranks = np.sum((values > values[:, None]) | ties, axis=1)
-    return np.argmax(ranks == places[:, None], axis=1)
+    return np.argmax(ranks == positions[:, None], axis=1)

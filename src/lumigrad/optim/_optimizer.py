@@ -1,20 +1,22 @@
-"""The optimiser contract, and the scalars that all optimisers share."""
+"""The optimiser contract, and how to look inside an optimiser that holds others."""
 
 from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from .. import _primitives as P
-from .._core import FLOAT64
 from .._core.errors import ArgumentTypeError
-from .._numpy_api import Traced, TracedScalar
+from .._core.typing import Array, Operand, Params, Scalar, Tree
+from ._scalars import weak_scalar
 
-Rate: TypeAlias = float | Callable[[Any], Any]
-Step: TypeAlias = int | Traced
+# A function from the step to a rate. It may declare the step as an int or as an array.
+Schedule: TypeAlias = Callable[[Operand], Scalar]
+Rate: TypeAlias = float | Schedule
+# The number of a step, which is traced in compiled code.
+Step: TypeAlias = int | np.integer | Array
 
 
 class Optimizer:
@@ -37,7 +39,7 @@ class Optimizer:
         [0.5 1.5]
     """
 
-    def init(self, params: Any) -> Any:
+    def init(self, params: Params) -> Tree:
         """Make the optimiser's first state.
 
         Args:
@@ -48,7 +50,9 @@ class Optimizer:
         """
         return ()
 
-    def update(self, grads: Any, opt_state: Any, params: Any, step: Any) -> tuple[Any, Any]:
+    def update(
+        self, grads: Tree, opt_state: Tree, params: Params, step: Operand
+    ) -> tuple[Tree, Tree]:
         """Turn one step's gradients into updates.
 
         Args:
@@ -74,7 +78,7 @@ def check_optimizer(item: object, what: str) -> None:
 
 
 def links_of(optimizer: Optimizer) -> list[Optimizer]:
-    """The optimisers that this one holds."""
+    """The optimisers that this one holds directly, such as the links of a chain."""
     attributes = vars(optimizer).values()
     groups = [value if isinstance(value, tuple | list) else [value] for value in attributes]
     return [item for group in groups for item in group if isinstance(item, Optimizer)]
@@ -88,43 +92,20 @@ def parts_of(optimizer: Optimizer) -> Iterator[Optimizer]:
 
 
 def is_ours(item: object) -> bool:
+    """Whether its class is defined in this package, and not by a user."""
     return type(item).__module__.startswith(f"{__package__}.")
 
 
 def is_built_in(optimizer: Optimizer) -> bool:
-    """Whether it is made of our rules alone, which never write into their arguments."""
+    """Whether it holds only this package's optimisers, which never write into their arguments."""
     return all(map(is_ours, parts_of(optimizer)))
 
 
-def scalar(number: Any) -> Any:
-    """`number` as a Python float, traced or not: 64 bits wide, yet it never widens an array."""
-    if isinstance(number, Traced):
-        return TracedScalar(wide(number).value, weak=True)
-    return float(number)
-
-
-def wide(number: Any) -> Any:
-    """`number` as a NumPy float64, traced or not. Powers and quotients are worked out in these,
-    since those of Python floats would compile to checks for Python's exceptions."""
-    if isinstance(number, Traced):
-        return TracedScalar(P.cast(number.value, FLOAT64))
-    return np.float64(number)
-
-
-def choose(condition: Any, if_true: Any, if_false: Any) -> Any:
-    """One of two scalars, without a branch that would need a recording for each side."""
-    return scalar(np.where(condition, if_true, if_false))
-
-
-def rate_at(lr: Rate, step: Any) -> Any:
+def rate_at(lr: Rate, step: Step) -> float:
+    """The learning rate at a step, as a `weak_scalar`."""
     if not callable(lr):
-        return scalar(lr)
+        return weak_scalar(lr)
     rate = lr(step)
     if not isinstance(rate, numbers.Real) and getattr(rate, "shape", None) != ():
         raise ArgumentTypeError(f"a schedule must return one number, and {lr!r} gave {rate!r}.")
-    return scalar(rate)
-
-
-def is_known_zero(number: Any) -> bool:
-    """Whether a term can be left out. A traced zero cannot: it may be adjusted later."""
-    return not isinstance(number, Traced) and number == 0
+    return weak_scalar(rate)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
+from .._core.typing import Array, Operand
 from ._checks import check_count, check_numbers, check_rate
 from ._optimizer import Rate
 
+# A step gives a rate, and an array of steps an array of rates.
+Steps = TypeVar("Steps", float, Array)
 
-def _half_cosine(start: float, end: float, progress: Any) -> Any:
+
+def _half_cosine(start: float, end: float, progress: Operand) -> Operand:
     return end + (start - end) * (1 + np.cos(np.pi * np.clip(progress, 0.0, 1.0))) / 2
 
 
@@ -38,7 +42,7 @@ class StepDecay:
         check_numbers(self, "lr", "gamma")
         check_count(self, "step_size")
 
-    def __call__(self, step: Any) -> Any:
+    def __call__(self, step: Steps) -> Steps:
         return self.lr * self.gamma ** (step // self.step_size)
 
 
@@ -65,7 +69,7 @@ class ExponentialDecay:
         check_numbers(self, "lr", "gamma")
         check_count(self, "steps")
 
-    def __call__(self, step: Any) -> Any:
+    def __call__(self, step: Steps) -> Steps:
         return self.lr * self.gamma ** (step / self.steps)
 
 
@@ -93,7 +97,7 @@ class CosineDecay:
         check_numbers(self, "lr", "final")
         check_count(self, "steps")
 
-    def __call__(self, step: Any) -> Any:
+    def __call__(self, step: Steps) -> Steps:
         return _half_cosine(self.lr, self.final, step / self.steps)
 
 
@@ -122,7 +126,7 @@ class Warmup:
         check_numbers(self, "start")
         check_count(self, "steps", least=0)
 
-    def __call__(self, step: Any) -> Any:
+    def __call__(self, step: Steps) -> Steps:
         target = self.lr(np.maximum(step - self.steps, 0)) if callable(self.lr) else self.lr
         remaining = np.maximum(self.steps - step, 0) / np.maximum(self.steps, 1)
         return target + (self.start - target) * remaining
@@ -160,11 +164,12 @@ class OneCycle:
         check_numbers(self, "pct_start", high=1, ends="[]")
         check_numbers(self, "div_factor", "final_div_factor", ends="()")
 
-    def __call__(self, step: Any) -> Any:
+    def __call__(self, step: Steps) -> Steps:
         start = self.max_lr / self.div_factor
         peak, last = self.pct_start * self.total_steps - 1, self.total_steps - 1
         # Either phase may have no length.
         rising = _half_cosine(start, self.max_lr, step / np.maximum(peak, 1e-9))
         progress = (step - peak) / np.maximum(last - peak, 1e-9)
         falling = _half_cosine(self.max_lr, start / self.final_div_factor, progress)
-        return np.where(step < peak, rising, falling)[()]
+        rate: Operand = np.where(step < peak, rising, falling)
+        return rate[()]

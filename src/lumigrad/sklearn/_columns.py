@@ -15,11 +15,11 @@ from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.tracebacks import warn
 from .._train import frames
 
-MOST_CATEGORIES = 100
+MAX_CATEGORIES = 100
 # A column has a long tail if its deviation is this many times what its quartiles suggest.
 LONG_TAIL = 2
 NORMAL_QUARTILE_RANGE = 1.349  # in deviations
-MOST_ROWS_FOR_QUARTILES = 10_000
+MAX_ROWS_FOR_QUARTILES = 10_000
 
 
 def category_encoder(X: ArrayLike) -> ColumnTransformer | None:
@@ -37,23 +37,23 @@ def category_encoder(X: ArrayLike) -> ColumnTransformer | None:
             )
         if column.dtype in (nw.String, nw.Categorical, nw.Enum):
             positions.append(position)
-            if (count := column.n_unique()) > MOST_CATEGORIES:
+            if (count := column.n_unique()) > MAX_CATEGORIES:
                 warn(
                     f"{what} has {count} categories, and all but the commonest "
-                    f"{MOST_CATEGORIES - 1} count as one. If it holds numbers, convert it, and if "
+                    f"{MAX_CATEGORIES - 1} count as one. If it holds numbers, convert it, and if "
                     "it holds names or IDs, drop it."
                 )
     if not positions:
         return None
     one_hot = OneHotEncoder(
-        sparse_output=False, handle_unknown="infrequent_if_exist", max_categories=MOST_CATEGORIES
+        sparse_output=False, handle_unknown="infrequent_if_exist", max_categories=MAX_CATEGORIES
     )
     steps = make_pipeline(FunctionTransformer(_as_objects), one_hot)
     return ColumnTransformer([("one_hot", steps, positions)], remainder="passthrough").fit(X)
 
 
 def _as_objects(categories: ArrayLike) -> np.ndarray:
-    """With None for every kind of missing value, since the encoder refuses pandas' NA."""
+    """An object array with None for any missing value, since the encoder refuses pandas' NA."""
     objects = np.array(categories, object)
     if isinstance(frame := frames.read(categories, "X"), frames.Frame):
         objects[frame.table.select(nw.all().is_null()).to_numpy()] = None
@@ -72,21 +72,21 @@ class Scale:
         # One that varies only by rounding is constant too.
         self.deviation[self.deviation <= 4 * np.spacing(np.abs(self.mean))] = 0
 
-    def applied(self, columns: np.ndarray) -> np.ndarray:
+    def transform(self, columns: np.ndarray) -> np.ndarray:
         """A column that was constant becomes 0, since nothing is known about its other values."""
         return (columns - self.mean) / np.where(self.deviation > 0, self.deviation, np.inf)
 
-    def undone(self, columns: np.ndarray) -> np.ndarray:
+    def inverse_transform(self, columns: np.ndarray) -> np.ndarray:
         return self.mean + self.deviation * columns
 
 
 class RateScale(Scale):
-    """For counts, which must stay positive. The model gives the log of a multiple of their mean."""
+    """For counts, which must not turn negative. The model predicts `log(count / mean)`."""
 
-    def applied(self, columns: np.ndarray) -> np.ndarray:
+    def transform(self, columns: np.ndarray) -> np.ndarray:
         return columns / np.where(self.mean > 0, self.mean, 1)
 
-    def undone(self, columns: np.ndarray) -> np.ndarray:
+    def inverse_transform(self, columns: np.ndarray) -> np.ndarray:
         return self.mean * np.exp(columns)
 
 
@@ -98,11 +98,11 @@ class LogScale(Scale):
             raise ArgumentError(f"losses.msle needs targets above -1, but y holds {columns.min()}.")
         super().__init__(np.log1p(columns), weights)
 
-    def applied(self, columns: np.ndarray) -> np.ndarray:
-        return super().applied(np.log1p(columns))
+    def transform(self, columns: np.ndarray) -> np.ndarray:
+        return super().transform(np.log1p(columns))
 
-    def undone(self, columns: np.ndarray) -> np.ndarray:
-        return np.expm1(super().undone(columns))
+    def inverse_transform(self, columns: np.ndarray) -> np.ndarray:
+        return np.expm1(super().inverse_transform(columns))
 
 
 class TailScale:
@@ -111,7 +111,7 @@ class TailScale:
 
     def __init__(self, columns: np.ndarray, weights: np.ndarray) -> None:
         self._scale = Scale(columns, weights)
-        sample = columns[:: math.ceil(len(columns) / MOST_ROWS_FOR_QUARTILES)]
+        sample = columns[:: math.ceil(len(columns) / MAX_ROWS_FOR_QUARTILES)]
         low, median, high = np.quantile(sample, [0.25, 0.5, 0.75], axis=0)
         spread = (high - low) / NORMAL_QUARTILE_RANGE
         # Where quartiles coincide, as in a column that is mostly 0, they say nothing of the spread.
@@ -126,5 +126,5 @@ class TailScale:
         result[:, self.tailed] = np.arcsinh((columns[:, self.tailed] - self._median) / self._spread)
         return result
 
-    def applied(self, columns: np.ndarray) -> np.ndarray:
-        return self._scale.applied(self._shortened(columns))
+    def transform(self, columns: np.ndarray) -> np.ndarray:
+        return self._scale.transform(self._shortened(columns))

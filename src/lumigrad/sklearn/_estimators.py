@@ -27,15 +27,15 @@ from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._core.options import checked_count
 from ..optim._optimizer import check_optimizer
 from ._columns import LogScale, RateScale, Scale, TailScale, category_encoder
-from ._training import ROWS_A_PREDICTION, Loss, Recipe, Table, best_epochs, train
+from ._training import ROWS_PER_PREDICTION, Loss, Table, TrainingConfig, best_epochs, train
 
 VALIDATION_SHARE = 0.15
 LEARNING_RATE = 0.01
 DROPOUT = 0.2
-# Divided by the rows, this is the weight decay: like a prior, it counts for less with more data.
+# The weight decay is this over the number of rows: like a prior, it counts for less with more data.
 # A regressor needs less, since it also stops early.
 CLASSIFIER_DECAY, REGRESSOR_DECAY = 150, 50
-FEWEST_STEPS, FEWEST_EPOCHS = 560, 40  # of epochs="auto"
+MIN_STEPS, MIN_EPOCHS = 560, 40  # of epochs="auto"
 
 
 class _Net(BaseEstimator):
@@ -95,7 +95,7 @@ class _Net(BaseEstimator):
             decay = REGRESSOR_DECAY if is_regressor(self) else CLASSIFIER_DECAY
             optimizer = optim.AdamW(LEARNING_RATE, weight_decay=min(decay / rows, 1))
         check_optimizer(optimizer, f"{name}: optimizer")
-        recipe = Recipe(self._network(inputs, outputs), loss, optimizer)
+        config = TrainingConfig(self._network(inputs, outputs), loss, optimizer)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
         size = self._batch_size(rows)
         epochs = self._epochs(math.ceil(rows / size))
@@ -104,13 +104,13 @@ class _Net(BaseEstimator):
         scale = scales[0]
         if held_out.any():
             trials = {
-                each: best_epochs(recipe, _scaled(table, each), held_out, epochs, size, rng)
+                each: best_epochs(config, _scaled(table, each), held_out, epochs, size, rng)
                 for each in scales
             }
             scale = min(trials, key=lambda each: trials[each].loss)
             epochs = trials[scale].epochs
-        run = train(recipe, _scaled(table, scale), epochs, size, rng)
-        self.model_, self.params_, self.state_ = recipe.model, run.average, run.state
+        progress = train(config, _scaled(table, scale), epochs, size, rng)
+        self.model_, self.params_, self.state_ = config.model, progress.average, progress.state
         self.n_iter_, self._scale = epochs, scale
 
     def _scales(self, table: Table) -> list[Scale | TailScale]:
@@ -158,16 +158,18 @@ class _Net(BaseEstimator):
             return 32 if rows < 10_000 else 256
         what = f'{type(self).__name__}: batch_size, if not "auto" or None,'
         size = checked_count(what, self.batch_size, 1)
-        # Folds whose numbers of rows differ a little then share a size.
+        # The cap is a power of two, so that folds of nearly equal size share one recording.
         return min(size, 1 << rows.bit_length())
 
     def _epochs(self, batches: int) -> int:
         if self.epochs == "auto":
-            return max(FEWEST_EPOCHS, math.ceil(FEWEST_STEPS / batches))
+            return max(MIN_EPOCHS, math.ceil(MIN_STEPS / batches))
         return checked_count(f'{type(self).__name__}: epochs, if not "auto",', self.epochs, 1)
 
     def _held_out(self, strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Marks a share of each stratum, rounded down, so that none is lost to training."""
+        """A mask of the validation rows: a share of each stratum, rounded down so that training
+        keeps a row of each.
+        """
         # A classifier's held-out loss rises long before its accuracy stops improving.
         stops = is_regressor(self) if self.early_stopping == "auto" else self.early_stopping
         if not isinstance(stops, bool | np.bool_):
@@ -183,13 +185,13 @@ class _Net(BaseEstimator):
         return held_out
 
     def _outputs(self, X: ArrayLike) -> np.ndarray:
-        """In NumPy, where a new number of rows costs nothing, and in double precision, so that a
-        row's result does not depend on the rows beside it."""
+        """The model's outputs. It runs eagerly, since each number of rows would need a recording,
+        and in float64, so that rounding does not make a row's result depend on its batch."""
         check_is_fitted(self, "params_")
         x = self._features(X)
         params, state = self.params_.astype(np.float64), nn.testmode(self.state_)
-        parts = np.split(x, range(ROWS_A_PREDICTION, len(x), ROWS_A_PREDICTION))
-        outputs = [self.model_(self._scale.applied(part), params, state)[0] for part in parts]
+        parts = np.split(x, range(ROWS_PER_PREDICTION, len(x), ROWS_PER_PREDICTION))
+        outputs = [self.model_(self._scale.transform(part), params, state)[0] for part in parts]
         return np.concatenate(outputs)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -210,7 +212,7 @@ def _target_scaling(loss: Loss | None) -> tuple[type[Scale], Loss | None]:
 
 
 def _scaled(table: Table, scale: Scale | TailScale) -> Table:
-    return table._replace(x=scale.applied(table.x).astype(np.float32))
+    return table._replace(x=scale.transform(table.x).astype(np.float32))
 
 
 def _weighted(x: np.ndarray, y: np.ndarray, sample_weight: ArrayLike | None) -> Table:
@@ -267,7 +269,7 @@ class NetRegressor(RegressorMixin, _Net):
         table = _weighted(x, given.astype(np.float64).reshape(len(x), -1), sample_weight)
         scaling, loss = _target_scaling(self.loss)
         scale = scaling(table.y, table.weights)
-        targets = scale.applied(table.y).astype(np.float32)
+        targets = scale.transform(table.y).astype(np.float32)
         self._train(table._replace(y=targets), targets.shape[1], loss, losses.mse)
         self._target_scale, self._target_shape = scale, given.shape[1:]
         return self
@@ -275,7 +277,7 @@ class NetRegressor(RegressorMixin, _Net):
     def predict(self, X: ArrayLike) -> np.ndarray:
         """A prediction for each row of `X`, in the shape and the units of the targets."""
         outputs = self._outputs(X)
-        return self._target_scale.undone(outputs).reshape(-1, *self._target_shape)
+        return self._target_scale.inverse_transform(outputs).reshape(-1, *self._target_shape)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

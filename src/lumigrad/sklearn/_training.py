@@ -11,7 +11,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,23 +19,23 @@ from .._autodiff import value_and_grad
 from .._control import while_loop
 from .._core import trees
 from .._core.errors import NonFiniteError
+from .._core.typing import Array, Operand, Tree
 from .._tape import Tape
 from .._train.objectives import apply_model
 from .._train.optimizers import call_update, without_numbers
 from ..nn import Layer, setup, testmode
 from ..optim import Optimizer
-from ..optim._entries import Array, Tree
 from ..optim._hyperparameters import hyperparameters, with_hyperparameters
 
-Loss = Callable[[Array, Array], Array]
+Loss: TypeAlias = Callable[[Array, Array], Operand]
 
-ROWS_A_PREDICTION = 4096
-MOST_BATCHES_A_BLOCK = 64
-MOST_ELEMENTS_A_BLOCK = 1 << 18
-# The result is a mean of the weights, mostly over the last 1 / AVERAGING of the steps. That takes
-# out the noise of minibatches as a falling rate would, wherever training stops.
+ROWS_PER_PREDICTION = 4096
+MAX_BATCHES_PER_BLOCK = 64
+MAX_ELEMENTS_PER_BLOCK = 1 << 18
+# The result is a running mean of the weights, mostly over the last 1 / AVERAGING of the steps. Like
+# a decaying learning rate it removes the noise of minibatches, but it needs no planned last step.
 AVERAGING = 8
-# Training goes on to this multiple of the best epoch so far, and for at least so many checks.
+# Early stopping waits for this multiple of the best epoch, and for this many checks without a gain.
 PATIENCE_FACTOR, PATIENCE_CHECKS = 2, 5
 
 
@@ -46,18 +46,18 @@ class Table(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainingConfig:
     model: Layer
     loss: Loss
     optimizer: Optimizer
 
 
-class Run(NamedTuple):
+class Progress(NamedTuple):
     params: Tree
     state: Tree
     opt_state: Tree
     average: Tree
-    step: Array
+    step: np.int64
 
 
 class Best(NamedTuple):
@@ -65,27 +65,44 @@ class Best(NamedTuple):
     loss: float  # on the held-out rows
 
 
-def _train_on_block(
-    recipe: Recipe, numbers: tuple[float, ...], run: Run, x: Array, y: Array, count: Array
-) -> tuple[Run, Array]:
-    """Take a step on each of the first `count` batches. Also gives the sum of their losses."""
-    optimizer = with_hyperparameters(recipe.optimizer, numbers)
+# The number of the batch, the progress, and the sum of the losses.
+_Loop: TypeAlias = tuple[Operand, Progress, Operand]
 
-    def step(loop: tuple[Array, Run, Array]) -> tuple[Array, Run, Array]:
-        number, run, total = loop
+
+def _train_on_block(
+    config: TrainingConfig,
+    numbers: tuple[float, ...],
+    progress: Progress,
+    x: Array,
+    y: Array,
+    count: np.int64,
+) -> tuple[Progress, Array]:
+    """Take a step on each of the first `count` batches. Also gives the sum of their losses."""
+    optimizer = with_hyperparameters(config.optimizer, numbers)
+
+    def step(loop: _Loop) -> _Loop:
+        number, progress, total = loop
 
         def loss_of(params: Tree) -> tuple[Array, Tree]:
-            prediction, state = apply_model(recipe.model, x[number], params, run.state)
-            return recipe.loss(prediction, y[number]), state
+            prediction, state = apply_model(config.model, x[number], params, progress.state)
+            return config.loss(prediction, y[number]), state
 
-        (loss, state), grads = value_and_grad(loss_of, has_aux=True)(run.params)
-        updates, opt_state = call_update(optimizer, grads, run.opt_state, run.params, run.step)
-        params = trees.map_leaves(np.add, run.params, updates)
-        share = (AVERAGING / (run.step + AVERAGING)).astype(np.float32)
-        average = trees.map_leaves(lambda old, new: old + share * (new - old), run.average, params)
-        return number + 1, Run(params, state, opt_state, average, run.step + 1), total + loss
+        (loss, state), grads = value_and_grad(loss_of, has_aux=True)(progress.params)
+        updates, opt_state = call_update(
+            optimizer, grads, progress.opt_state, progress.params, progress.step
+        )
+        params = trees.map_leaves(np.add, progress.params, updates)
+        share = (AVERAGING / (progress.step + AVERAGING)).astype(np.float32)
+        average = trees.map_leaves(
+            lambda old, new: old + share * (new - old), progress.average, params
+        )
+        return (
+            number + 1,
+            Progress(params, state, opt_state, average, progress.step + 1),
+            total + loss,
+        )
 
-    start = (np.int64(0), run, np.float64(0))
+    start = (np.int64(0), progress, np.float64(0))
     return while_loop(lambda loop: loop[0] < count, step, start, len(x))[1:]
 
 
@@ -96,8 +113,8 @@ _MANY_CALLS = 100  # tells the tape that a new shape is worth compiling at first
 class _Batches:
     """Some rows of a table, in batches of one size.
 
-    Each epoch draws whole batches by systematic sampling: a row comes as often as its share of the
-    weights says, rounded up or down. So any loss and any layer honours the weights.
+    Each epoch draws whole batches by systematic sampling: a row is drawn in proportion to its
+    weight, rounded up or down. So sample weights work with any loss and any layer.
     """
 
     def __init__(self, table: Table, rows: np.ndarray, size: int) -> None:
@@ -105,17 +122,17 @@ class _Batches:
         self.per_epoch = math.ceil(len(rows) / size)
         ends = np.cumsum(table.weights[rows])
         self._ends = ends[:-1] * (self.per_epoch * size / ends[-1])
-        fitting = MOST_ELEMENTS_A_BLOCK // (size * table.x.shape[1])
-        self.per_block = min(max(fitting, 1), MOST_BATCHES_A_BLOCK)
+        fitting = MAX_ELEMENTS_PER_BLOCK // (size * table.x.shape[1])
+        self.per_block = min(max(fitting, 1), MAX_BATCHES_PER_BLOCK)
 
     def epochs(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """The rows of `count` epochs, one batch a line."""
+        """The row numbers for `count` epochs, in the shape (batches, batch size)."""
         draws = np.arange(self.per_epoch * self._size) + rng.random((count, 1))
         rows = self._rows[np.searchsorted(self._ends, draws, side="right")]
         return rng.permuted(rows, axis=1).reshape(-1, self._size)
 
     def blocks(self, batches: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.int64]]:
-        """The features, the targets, and how many of the block's batches count."""
+        """Each block's features and targets, and its number of real batches. The rest is filler."""
         for start in range(0, len(batches), self.per_block):
             block = batches[start : start + self.per_block]
             rows = np.resize(block, (self.per_block, self._size))
@@ -123,13 +140,13 @@ class _Batches:
 
 
 def _failure(
-    recipe: Recipe, params: Tree, state: Tree, x: Array, y: Array, epoch: int
+    config: TrainingConfig, params: Tree, state: Tree, x: Array, y: Array, epoch: int
 ) -> NonFiniteError:
     """The error for a block that ended in NaN or infinity. `params` are the untrained ones: if
     they fail on it too, the learning rate is not to blame."""
     with np.errstate(all="ignore"):
-        predictions = [recipe.model(batch, params, state)[0] for batch in x]
-        untrained_losses = list(map(recipe.loss, predictions, y))
+        predictions = [config.model(batch, params, state)[0] for batch in x]
+        untrained_losses = list(map(config.loss, predictions, y))
     if np.isfinite(untrained_losses).all():
         return NonFiniteError(
             f"training diverged by epoch {epoch}: the loss or a weight is not finite. Lower the "
@@ -141,34 +158,36 @@ def _failure(
     )
 
 
-def _stretches(
-    recipe: Recipe, batches: _Batches, epochs: int, rng: np.random.Generator
-) -> Iterator[tuple[int, Run]]:
-    """Train from new weights. Gives the epochs done and the run so far, after as many whole epochs
-    as fit in a block, or else after each."""
-    params, state = setup(recipe.model, rng)
-    run = Run(params, state, recipe.optimizer.init(params), params.copy(), np.int64(0))
-    numbers = tuple(hyperparameters(recipe.optimizer).values())
-    rule = Recipe(recipe.model, recipe.loss, without_numbers(recipe.optimizer))
-    stretch = max(batches.per_block // batches.per_epoch, 1)
-    for start in range(0, epochs, stretch):
-        done = min(start + stretch, epochs)
+def _train_in_rounds(
+    config: TrainingConfig, batches: _Batches, epochs: int, rng: np.random.Generator
+) -> Iterator[tuple[int, Progress]]:
+    """Train from new weights, and yield the epochs done and the progress after each round. A round
+    is as many whole epochs as fit in one block, and at least one."""
+    params, state = setup(config.model, rng)
+    progress = Progress(params, state, config.optimizer.init(params), params.copy(), np.int64(0))
+    numbers = tuple(hyperparameters(config.optimizer).values())
+    static_config = TrainingConfig(config.model, config.loss, without_numbers(config.optimizer))
+    epochs_per_round = max(batches.per_block // batches.per_epoch, 1)
+    for start in range(0, epochs, epochs_per_round):
+        done = min(start + epochs_per_round, epochs)
         for block in batches.blocks(batches.epochs(done - start, rng)):
-            run, loss = _training(rule, numbers, run, *block, planned=_MANY_CALLS)
-            if not (np.isfinite(loss) and np.isfinite(run.average.data).all()):
-                raise _failure(recipe, params, state, *block[:2], done)
-        yield done, run
+            progress, loss = _training(
+                static_config, numbers, progress, *block, planned=_MANY_CALLS
+            )
+            if not (np.isfinite(loss) and np.isfinite(progress.average.data).all()):
+                raise _failure(config, params, state, *block[:2], done)
+        yield done, progress
 
 
 def train(
-    recipe: Recipe, table: Table, epochs: int, batch_size: int, rng: np.random.Generator
-) -> Run:
+    config: TrainingConfig, table: Table, epochs: int, batch_size: int, rng: np.random.Generator
+) -> Progress:
     batches = _Batches(table, np.arange(len(table.x)), batch_size)
-    return deque(_stretches(recipe, batches, epochs, rng), maxlen=1)[0][1]
+    return deque(_train_in_rounds(config, batches, epochs, rng), maxlen=1)[0][1]
 
 
 def best_epochs(
-    recipe: Recipe,
+    config: TrainingConfig,
     table: Table,
     held_out: np.ndarray,
     most: int,
@@ -181,13 +200,13 @@ def best_epochs(
     )
     # The same rows in every call, so that losses can be compared.
     rows = validation.epochs(1, np.random.default_rng(0)).ravel()
-    parts = np.array_split(rows, math.ceil(len(rows) / ROWS_A_PREDICTION))
+    parts = np.array_split(rows, math.ceil(len(rows) / ROWS_PER_PREDICTION))
     best, least, waited = most, math.inf, 0
-    for done, run in _stretches(recipe, training, most, rng):
+    for done, progress in _train_in_rounds(config, training, most, rng):
         # In NumPy, since compiling would take longer than all the checks of a small table.
-        state = testmode(run.state)
+        state = testmode(progress.state)
         loss = sum(
-            recipe.loss(recipe.model(table.x[part], run.average, state)[0], table.y[part])
+            config.loss(config.model(table.x[part], progress.average, state)[0], table.y[part])
             for part in parts
         )
         best, least, waited = (done, loss, 0) if loss < least else (best, least, waited + 1)
