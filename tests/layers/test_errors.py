@@ -1,6 +1,7 @@
 """Errors name the layer, and `nn.debug` names the first that is not finite."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -251,3 +252,20 @@ def test_a_loss_given_a_layers_whole_result_says_so():
     model = nn.Dense(3, 1)
     with pytest.raises(TypeError, match=r"mse: .* pair \(y, state\)"):
         losses.mse(model(normal(2, 3), *lg.setup(model)), normal(2, 1))
+
+
+def test_a_path_holds_nothing_of_other_threads_or_of_earlier_errors():
+    def message():
+        with pytest.raises(OSError) as caught:
+            nn.Chain(inner=Raises(OSError))(0, {}, {})
+        return str(caught.value)
+
+    with ThreadPoolExecutor(1) as pool:
+        outer = nn.Chain(outer=lambda x: pool.submit(message).result())
+        assert outer(0, {}, {})[0] == message() == message() == "inner (Raises): mine"
+
+
+def test_a_bad_carry_names_the_cell():
+    model = nn.Chain(text=nn.Recurrence(nn.GRUCell(3, 2)))
+    with pytest.raises(ValueError, match=r"^text\.cell \(GRUCell\): expected a carry"):
+        model((normal(5, 4, 3), normal(1, 2)), *lg.setup(model))

@@ -108,18 +108,16 @@ class MultiHeadAttention(Layer):
         for x, name, (rows, columns) in zip(inputs, _SEPARATE_WEIGHTS, shapes, strict=True):
             own_rows = slice(start, start + rows)
             start += rows
-            packed = self._is_packed()
-            weight = (
-                own_entry(params, "in_proj_weight")[own_rows] if packed else own_entry(params, name)
-            )
+            if self._is_packed():
+                weight = own_entry(params, "in_proj_weight")[own_rows]
+            else:
+                weight = own_entry(params, name)
             x = as_features(x, columns, weight.dtype)
             if x.ndim < 2:
                 raise ShapeError(f"expected sequences of shape (N, T, {columns}), got {x.shape}.")
-            y = (
-                x @ weight.T + own_entry(params, "in_proj_bias")[own_rows]
-                if self.bias
-                else x @ weight.T
-            )
+            y = x @ weight.T
+            if self.bias:
+                y = y + own_entry(params, "in_proj_bias")[own_rows]
             projected.append(np.swapaxes(y.reshape(*y.shape[:-1], rows // width, width), -2, -3))
         return projected
 

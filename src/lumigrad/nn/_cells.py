@@ -275,10 +275,8 @@ class GRUCell(_GatedCell):
         from_hidden = self._split_gates(
             self._add_biases(carry @ own_entry(params, "weight_hh").T, params, "bias_hh")
         )
-        reset, update = (
-            ops.sigmoid(from_input[0] + from_hidden[0]),
-            ops.sigmoid(from_input[1] + from_hidden[1]),
-        )
+        reset = ops.sigmoid(from_input[0] + from_hidden[0])
+        update = ops.sigmoid(from_input[1] + from_hidden[1])
         candidate = np.tanh(from_input[2] + reset * from_hidden[2])
         hidden = candidate + update * (carry - candidate)
         return hidden, hidden, state

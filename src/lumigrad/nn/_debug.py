@@ -71,10 +71,10 @@ class _Checked(Layer):
             **options,
         )
         P.check(_is_finite(y), _BadOutput(where), _is_finite(x), _is_finite(params))
-        output_message = (
+        message = (
             "the gradient that reaches its output is not finite. Look at what uses the output."
         )
-        return _check_gradients(y, where, output_message), state
+        return _check_gradients(y, where, message), state
 
     def __reduce__(self) -> tuple[object, ...]:
         return _checked, (type(self).__bases__[1], attributes(self))

@@ -102,7 +102,7 @@ trees.register(Layer, None)
 
 
 def _tracked(method: Function) -> Function:
-    """A layer's method that runs inside `Running`, and reports any new state that it returns."""
+    """Wrap a layer's method: its errors get the layer's path, and a new state is reported."""
 
     @functools.wraps(method)
     def wrapper(self: Layer, /, *args: object, **options: object) -> object:

@@ -15,6 +15,11 @@ from ..ops._padded import Padded, common_mask, padded_like, zero_padding
 class StepwiseCall(Protocol):
     """The type of such a layer's bound `__call__`: a Padded gives a Padded."""
 
+    # Plain arrays come first, since a wrapper such as `lg.jit` takes only the first signature.
+    @overload
+    def __call__(
+        self, x: Array | tuple[Array, ...], params: Params, state: State
+    ) -> tuple[Array, State]: ...
     @overload
     def __call__(
         self, x: Padded | tuple[Padded, Tree], params: Params, state: State

@@ -352,10 +352,8 @@ def hard_tanh(x: ArrayLike, min_val: Scalar = -1.0, max_val: Scalar = 1.0) -> Ar
         [-1.0, 0.5, 1.0]
     """
     (x,) = as_floating("hard_tanh", x)
-    low, high = (
-        as_scalar("hard_tanh", "min_val", min_val),
-        as_scalar("hard_tanh", "max_val", max_val),
-    )
+    low = as_scalar("hard_tanh", "min_val", min_val)
+    high = as_scalar("hard_tanh", "max_val", max_val)
     require("hard_tanh", "max_val", high, P.less_equal(low, high), "at least min_val")
     return wrap(clipped(x, broadcast_like(low, x), broadcast_like(high, x)))
 

@@ -15,7 +15,7 @@ from .. import _primitives as P
 from .._core import INT64, Shape, Value
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._core.options import checked_count
-from .._core.typing import Arguments, Array, ArrayLike, Operand
+from .._core.typing import Arguments, Array, ArrayLike, Operand, Scalar
 from .._numpy_api import TracedArray, is_weak, unwrap, wrap_array
 from ._operands import as_integers, normalize_axes
 
@@ -254,6 +254,9 @@ class PaddedActivation(Protocol[Arguments]):
 
     __name__: str
 
+    # Plain arrays come first, since a wrapper such as `lg.jit` takes only the first signature.
+    @overload
+    def __call__(self, x: Scalar, *args: Arguments.args, **options: Arguments.kwargs) -> Array: ...
     @overload
     def __call__(self, x: Padded, *args: Arguments.args, **options: Arguments.kwargs) -> Padded: ...  # type: ignore[overload-overlap]
     @overload

@@ -73,10 +73,11 @@ def stft(
         )
     rows = x.reshape(math.prod(x.shape[:-1]), 1, x.shape[-1])
     rows = np.pad(rows, [(0, 0), (0, 0), (margin, margin)], _PAD_MODES[pad_mode])  # type: ignore[call-overload]
-    frames = (
-        _on_real_and_imaginary(lambda part: unfold(part, n_fft, stride=hop), rows) * window[:, None]
-    )
-    transform = np.fft.rfft if (not is_complex if onesided is None else onesided) else np.fft.fft
+    frames = _on_real_and_imaginary(lambda part: unfold(part, n_fft, stride=hop), rows)
+    frames = frames * window[:, None]
+    if onesided is None:
+        onesided = not is_complex
+    transform = np.fft.rfft if onesided else np.fft.fft
     spectra = transform(frames, axis=1, norm="ortho" if normalized else None)
     spectra = spectra.reshape(x.shape[:-1] + spectra.shape[1:])
     return spectra if return_complex else np.stack([spectra.real, spectra.imag], axis=-1)
@@ -129,7 +130,7 @@ def istft(
             f"{what}: with n_fft={n_fft}, expected spectra of shape (..., {frequencies}, frames), "
             f"got {x.shape}."
         )
-    if onesided if return_complex else window.dtype.kind == "c":
+    if (return_complex and onesided) or (not return_complex and window.dtype.kind == "c"):
         raise ArgumentError(
             f"{what}: a complex window needs return_complex, and that needs onesided=False."
         )

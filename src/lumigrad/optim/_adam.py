@@ -50,9 +50,8 @@ class _AdamBase(Optimizer):
 
     def _moments(self, gradient: Array, mean: Array, square: Array) -> tuple[Array, Array]:
         beta1, beta2 = self.betas
-        return moving_average(mean, gradient, beta1), moving_average(
-            square, gradient * gradient, beta2
-        )
+        mean = moving_average(mean, gradient, beta1)
+        return mean, moving_average(square, gradient * gradient, beta2)
 
     def _step_size_and_eps(self, lr: float, step: Step) -> tuple[float, float]:
         """Scalars such that `step_size * mean / (sqrt(square) + eps)` is the corrected update."""
@@ -100,16 +99,11 @@ class Adam(_AdamBase):
         def update_leaf(
             gradient: Array, parameter: Array, mean: Array, square: Array, maximum: Operand = None
         ) -> tuple[Array, ...]:
-            new_buffers = self._moments(
-                add_weight_decay(gradient, parameter, coupled), mean, square
-            )
-            new = (
-                [*new_buffers, np.maximum(maximum, new_buffers[1])]
-                if self.amsgrad
-                else list(new_buffers)
-            )
-            update = step_size * (new[0] / (np.sqrt(new[-1]) + scaled_eps))
-            return add_weight_decay(update, parameter, decoupled), *new
+            gradient = add_weight_decay(gradient, parameter, coupled)
+            mean, square = self._moments(gradient, mean, square)
+            second_moments = [square, np.maximum(maximum, square)] if self.amsgrad else [square]
+            update = step_size * (mean / (np.sqrt(second_moments[-1]) + scaled_eps))
+            return add_weight_decay(update, parameter, decoupled), mean, *second_moments
 
         return map_elementwise(self, update_leaf, grads, params, opt_state, *self._buffer_names())
 
@@ -185,10 +179,8 @@ class NAdam(_AdamBase):
         ) -> tuple[Array, ...]:
             gradient = add_weight_decay(gradient, parameter, self.weight_decay)
             mean, square = self._moments(gradient, mean, square)
-            update = (gradient_factor * gradient + mean_factor * mean) / (
-                np.sqrt(square) + scaled_eps
-            )
-            return update, mean, square
+            direction = gradient_factor * gradient + mean_factor * mean
+            return direction / (np.sqrt(square) + scaled_eps), mean, square
 
         updates, new = map_elementwise(
             self, update_leaf, grads, params, opt_state, *self._buffer_names()
@@ -220,14 +212,12 @@ class RAdam(_AdamBase):
         limit = 2 / (1 - float64_scalar(self.betas[1])) - 1
         length = limit - 2 * (weak_scalar(step) + 1) * (1 - second) / second
         adaptive = length > 5
-        # Until then the rectifier is unused, but it is computed and must not be NaN.
+        # In the first steps the rectifier is unused, but it is computed and must not be NaN.
         length, limit = np.where(adaptive, length, 5.0), np.where(adaptive, limit, 5.0)
         variance = (length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length)
         rectifier = select_scalar(adaptive, np.sqrt(variance * second), 1.0)
-        step_size, eps = (
-            weak_scalar(-rate_at(self.lr, step) * rectifier / first),
-            weak_scalar(self.eps),
-        )
+        step_size = weak_scalar(-rate_at(self.lr, step) * rectifier / first)
+        eps = weak_scalar(self.eps)
 
         def update_leaf(
             gradient: Array, parameter: Array, mean: Array, square: Array

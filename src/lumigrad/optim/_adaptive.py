@@ -149,11 +149,8 @@ class RMSprop(Optimizer):
     def update(
         self, grads: TreeT, opt_state: Tree, params: Params, step: Step
     ) -> tuple[TreeT, Tree]:
-        lr, eps, momentum = (
-            rate_at(self.lr, step),
-            weak_scalar(self.eps),
-            weak_scalar(self.momentum),
-        )
+        lr = rate_at(self.lr, step)
+        eps, momentum = weak_scalar(self.eps), weak_scalar(self.momentum)
 
         def update_leaf(
             gradient: Array, parameter: Array, square: Array, velocity: Array, *means: Array

@@ -193,11 +193,8 @@ def _adjust(node: Tree, changes: Mapping[str, object], known: dict[str, None]) -
     """`node` with the changes. The names of its hyperparameters are added to `known`."""
     if isinstance(node, tuple | list):
         items = [_adjust(item, changes, known) for item in node]
-        return (
-            node
-            if all(a is b for a, b in zip(items, node, strict=True))
-            else _same_sequence(node, items)
-        )
+        is_unchanged = all(a is b for a, b in zip(items, node, strict=True))
+        return node if is_unchanged else _same_sequence(node, items)
     if not isinstance(node, Optimizer):
         return node
     new = {}

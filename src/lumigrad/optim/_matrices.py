@@ -221,9 +221,8 @@ class SOAP(MatrixRule):
                 for n in parameter.shape
             ]
 
-        return make_buffers(parameter, "exp_avg", "exp_avg_sq") | dict(
-            grams=squares(), bases=squares()
-        )
+        moments = make_buffers(parameter, "exp_avg", "exp_avg_sq")
+        return moments | {"grams": squares(), "bases": squares()}
 
     def _update_matrix(
         self, gradient: Array, state: dict[str, Tree], parameter: Array, lr: float, step: Step
@@ -234,19 +233,16 @@ class SOAP(MatrixRule):
         # of it is rounding error, which Adam would blow up to full steps.
         counted = np.where(is_first, 0, gradient)
         mean = flushed(moving_average(state["exp_avg"], counted, beta1))
-        square = flushed(
-            moving_average(state["exp_avg_sq"], np.square(_rotated(counted, bases)), beta2)
-        )
+        rotated = _rotated(counted, bases)
+        square = flushed(moving_average(state["exp_avg_sq"], np.square(rotated), beta2))
         first, second = (
             1 - float64_scalar(beta) ** np.maximum(float64_scalar(step), 1) for beta in self.betas
         )
         denominator = np.sqrt(square * weak_scalar(1 / second)) + weak_scalar(self.eps)
-        direction = _rotated(
-            _rotated(mean, bases) * weak_scalar(1 / first) / denominator, bases, back=True
-        )
-        update = np.where(
-            is_first, 0, -lr * add_weight_decay(direction, parameter, self.weight_decay)
-        )
+        normalized = _rotated(mean, bases) * weak_scalar(1 / first) / denominator
+        direction = _rotated(normalized, bases, back=True)
+        direction = add_weight_decay(direction, parameter, self.weight_decay)
+        update = np.where(is_first, 0, -lr * direction)
         grams = [
             None if old is None else flushed(moving_average(old, _gram(gradient, axis), beta2))
             for axis, old in enumerate(state["grams"])
