@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import FunctionType
-from typing import Literal, Protocol, TypeAlias, cast
+from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from .._core.options import attributes
 from .._core.tracebacks import shorten_traceback
 from .._core.typing import Function, Params, State, Tree
 from ._entries import child_entry, with_child_entry
-from ._paths import Running
+from ._paths import add_layer_path, running, this_thread
 from ._state_changes import active_state_changes
 from ._summary import summary
 
@@ -62,12 +62,12 @@ class Layer:
 
     def init_params(self, rng: np.random.Generator) -> dict[str, Tree]:
         """The initial parameters by name. Children that it leaves out are added by `setup`."""
-        with Running(self):
+        with running(self):
             return _with_children({}, _child_tree(self), "init_params", rng)
 
     def init_state(self, rng: np.random.Generator) -> State:
         """The initial state by name. Children that it leaves out are added by `setup`."""
-        with Running(self):
+        with running(self):
             return _with_children({}, _child_tree(self), "init_state", rng)
 
     def __call__(self, x: Tree, params: Params, state: State) -> tuple[Tree, State]:
@@ -107,15 +107,19 @@ def _tracked(method: Function) -> Function:
     @functools.wraps(method)
     def wrapper(self: Layer, /, *args: object, **options: object) -> object:
         state = args[2] if len(args) > 2 else options.get("state")
+        # This is `with running(self)` written out, since a context manager would slow eager calls.
+        calls = this_thread.calls
+        calls.append((self, state, None))
         try:
-            with Running(self, state):
-                result = method(self, *args, **options)
+            result = method(self, *args, **options)
         except Exception as error:
+            add_layer_path(error)
             shorten_traceback(error)
             raise
-        changes = active_state_changes()
-        is_pair = type(result) is tuple and len(result) == 2
-        if changes is not None and is_pair and result[1] is not state:
+        finally:
+            calls.pop()
+        has_new_state = type(result) is tuple and len(result) == 2 and result[1] is not state
+        if has_new_state and (changes := active_state_changes()) is not None:
             changes.note(state, result[1], has_children=bool(_child_tree(self)))
         return result
 
@@ -128,8 +132,12 @@ def call_child(
     """Call a child on its part of the parent's `params` and `state`. Returns its output and the
     parent's new state."""
     before, own_params = child_entry(state, name), child_entry(params, name)
-    with Running(cast(Layer, layer), before, name):
+    calls = this_thread.calls
+    calls.append((layer, before, name))  # type: ignore[arg-type]  # containers hold only layers
+    try:
         result = layer(x, own_params, before)
+    finally:
+        calls.pop()
     if not isinstance(result, tuple) or len(result) != 2:
         raise ArgumentTypeError(
             f"the child {name} ({type(layer).__name__}) must return a pair (y, state), "
@@ -206,7 +214,7 @@ def initial_entries(layer: Layer, method: _InitMethod, rng: np.random.Generator)
             f"{type(layer).__name__}.{method} must return a dict of entries by name, "
             f"got {type(own).__name__}."
         )
-    with Running(layer):
+    with running(layer):
         return _with_children(dict(own or {}), _child_tree(layer), method, rng)
 
 

@@ -7,70 +7,72 @@ leads through containers that users wrote.
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 from .._core.tracebacks import add_place
 from ._entries import child_entry
 
 
-class Parent(Protocol):
+class AnyLayer(Protocol):
     """A `Layer`, as the modules that its class imports see it."""
 
-    def _named_children(self) -> Iterator[tuple[str, Parent]]: ...
+    def _named_children(self) -> Iterator[tuple[str, AnyLayer]]: ...
 
 
-class _Stack(threading.local):
+# A running layer, the state that it was given, and the name that its parent has for it. A name of
+# None is looked up among the parent's children, where the state tells apart the places of a layer
+# that is there twice. It is a plain tuple because every eager call of a layer makes one.
+Call: TypeAlias = tuple[AnyLayer, object, str | None]
+
+
+class _ThisThread(threading.local):
     def __init__(self) -> None:
-        self.calls: list[Running] = []  # the outermost first
+        self.calls: list[Call] = []  # the outermost first
 
 
-_stack = _Stack()
+this_thread = _ThisThread()
 
 
-class Running:
-    """A context in which `layer` is running. An error that leaves it gets the layer's path.
+@contextlib.contextmanager
+def running(layer: AnyLayer, name: str | None = None) -> Iterator[None]:
+    """A context in which `layer` is on the stack. An error that leaves it gets the layer's path."""
+    this_thread.calls.append((layer, None, name))
+    try:
+        yield
+    except Exception as error:
+        add_layer_path(error)
+        raise
+    finally:
+        this_thread.calls.pop()
 
-    `name` is the one that the parent has for it. Without one it is looked up among the parent's
-    children, where `state` tells apart the places of a layer that is there twice.
-    """
 
-    __slots__ = ("layer", "name", "state")
-
-    def __init__(self, layer: Parent, state: object = None, name: str | None = None) -> None:
-        self.layer, self.state, self.name = layer, state, name
-
-    def __enter__(self) -> None:
-        _stack.calls.append(self)
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        try:
-            # The innermost layer names the error, and marks it so that the outer ones do not.
-            if isinstance(error, Exception) and "layer" not in vars(error):
-                where = vars(error)["layer"] = running_layer()
-                add_place(error, where)
-        finally:
-            _stack.calls.pop()
+def add_layer_path(error: Exception) -> None:
+    """Put the running layer's path before the message, unless a layer inside it has done so."""
+    if "layer" not in vars(error):
+        where = vars(error)["layer"] = running_layer()
+        add_place(error, where)
 
 
 def running_layer() -> str:
     """The path and class of the innermost running layer, as in "body.layer_1 (Dense)"."""
-    parent, *inner = _stack.calls
+    (current, current_state, _), *inner = this_thread.calls
     path: list[str] = []
-    for call in inner:
-        if call.layer is not parent.layer:  # A layer may call its own methods, or its base's.
-            path += _name_in(parent, call)
-            parent = call
-    kind = type(parent.layer).__name__
+    for layer, state, name in inner:
+        if layer is not current:  # A layer may call its own methods, or its base's.
+            path += [name] if name else _looked_up_name(layer, state, current, current_state)
+            current, current_state = layer, state
+    kind = type(current).__name__
     return f"{'.'.join(path)} ({kind})" if path else kind
 
 
-def _name_in(parent: Running, child: Running) -> list[str]:
-    """The parent's name for the child, as a list that is empty if it has none."""
-    if child.name:
-        return [child.name]
-    names = [name for name, layer in parent.layer._named_children() if layer is child.layer]
-    if len(names) > 1 and isinstance(parent.state, dict):
-        names = [name for name in names if child_entry(parent.state, name) is child.state] or names
+def _looked_up_name(
+    layer: AnyLayer, state: object, parent: AnyLayer, parent_state: object
+) -> list[str]:
+    """The name that `parent` has for `layer`, as a list that is empty if it has none."""
+    names = [name for name, child in parent._named_children() if child is layer]
+    if len(names) > 1 and isinstance(parent_state, dict):
+        names = [name for name in names if child_entry(parent_state, name) is state] or names
     return ["|".join(names)] if names else []

@@ -21,7 +21,7 @@ from ._entries import child_entry, own_entry
 from ._fields import check_functions, set_field
 from ._inputs import as_array
 from ._layer import Layer, call_child
-from ._paths import Running
+from ._paths import running
 
 
 def _check_cell(layer: Layer, name: str) -> None:
@@ -84,7 +84,7 @@ def _scan_cell(
             carry = trees.map_leaves(functools.partial(_update_valid_rows, is_valid), carry, before)
         return (carry, state), None if output_in_carry else y
 
-    with Running(cell, name=name):
+    with running(cell, name=name):
         first = cell._first_carry(steps[0], carry, cell_params), state
     if mask is not None and carry is None:
         # A leaf's first axis may equal the batch size by chance, so try a batch of one row too.

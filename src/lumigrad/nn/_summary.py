@@ -11,10 +11,10 @@ import numpy as np
 from .._core import trees
 from .._core.typing import Params
 from ._entries import child_entry
-from ._paths import Parent
+from ._paths import AnyLayer
 
 
-def summary(model: Parent, params: Params) -> str:
+def summary(model: AnyLayer, params: Params) -> str:
     rows = list(_rows(model, params, "", 0))
     width = max((len(text) for text, count in rows if count), default=0)
     return "\n".join(
@@ -23,7 +23,7 @@ def summary(model: Parent, params: Params) -> str:
     )
 
 
-def _rows(layer: Parent, params: Params, label: str, depth: int) -> Iterator[tuple[str, int]]:
+def _rows(layer: AnyLayer, params: Params, label: str, depth: int) -> Iterator[tuple[str, int]]:
     indent = "  " * depth
     count = sum(np.size(leaf) for leaf in trees.leaves(params))
     children = list(layer._named_children())
