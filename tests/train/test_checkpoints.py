@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -94,3 +95,13 @@ def test_a_file_that_does_not_fit_changes_nothing(write, message, tmp_path):
     with pytest.raises(lg.LumigradError, match=message):
         ts.restore(tmp_path / "file")
     assert_same(everything(ts), before)
+
+
+def test_pickles_of_the_first_release_train_on():
+    """That release pickled a run with a frozen bias and an adjusted rate, and its next losses."""
+    data = Path(__file__).with_name("version_1_run.pickle").read_bytes()
+    ts, objective, stopping, history, batch, losses = pickle.loads(data)
+    assert (ts.step, ts.lr, ts.frozen, len(history)) == (3, 0.05, ("layer_0.bias",), 3)
+    np.testing.assert_allclose([ts.train_step(objective, batch)[0] for _ in losses], losses)
+    assert len(ts.fit(objective, batch, epochs=2, callbacks=[stopping])) == 2
+    assert_same(everything(pickle.loads(pickle.dumps(ts))), everything(ts))

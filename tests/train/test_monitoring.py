@@ -242,3 +242,29 @@ def test_nan_in_the_padding_is_not_blamed_for_a_failed_step():
     values[1, 3] = np.nan
     with pytest.raises(lg.NonFiniteError, match=r"data\[0\]\.values has missing.* row 1"):
         ts.fit(MSE, (nn.Padded(values, [2, 4, 3]), y), epochs=1)
+
+
+@pytest.mark.parametrize(
+    "optimizer", [optim.Rprop(0.1), optim.chain(optim.ClipNorm(1.0), optim.Rprop(lambda step: 0.1))]
+)
+def test_lowering_the_rate_of_rprop_says_that_it_has_no_effect(optimizer):
+    def slope(model, w, state, batch):
+        return 0 * w + 1 + (w - lg.stop_gradient(w)), state, {}  # a flat loss with a gradient
+
+    lowered, untouched = (lg.TrainState(None, 1.0, None, optimizer) for _ in range(2))
+    with pytest.warns(UserWarning, match="Rprop's lr is only its first step size"):
+        lowered.fit(slope, epochs=4, callbacks=[lg.ReduceOnPlateau(1)])
+    untouched.fit(slope, epochs=4)
+    assert lowered.params == untouched.params < 1
+    with pytest.warns(UserWarning, match="step_sizes"):
+        untouched.adjust(lr=0.01)
+
+
+@pytest.mark.filterwarnings("error")
+def test_what_rprop_still_reads_is_adjusted_quietly():
+    ts = lg.TrainState(None, 1.0, None, optim.Rprop(0.1))
+    ts.adjust(lr=0.5)
+    ts.train_step(lambda model, w, state, batch: (w, state, {}))
+    ts.adjust(step_sizes=(1e-6, 0.125))
+    ts.train_step(lambda model, w, state, batch: (w, state, {}))
+    assert ts.params == 1 - 0.5 - 0.125

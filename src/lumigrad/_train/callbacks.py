@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from .._core.errors import ArgumentError, ArgumentTypeError
 from ..optim._checks import checked_number
 from .history import History
 from .packing import pack
-
-if TYPE_CHECKING:
-    from .train_state import TrainState
+from .train_variables import TrainVariables
 
 _PLATEAU_THRESHOLD = 1e-4
 
@@ -27,19 +25,23 @@ class _Weights(NamedTuple):
     average: object
 
     @staticmethod
-    def of(ts: TrainState) -> _Weights:
-        with ts._reading() as now:
-            return _Weights(ts.step, ts.params, ts.state, now.average.snapshot())
+    def of(ts: TrainVariables) -> _Weights:
+        with ts._locked_variables() as current:
+            return _Weights(ts.step, ts.params, ts.state, current.average.snapshot())
 
-    def put_back(self, ts: TrainState) -> None:
-        with ts._reading() as now:
+    def put_back(self, ts: TrainVariables) -> None:
+        with ts._locked_variables() as current:
             params, state = pack(self.params, "params"), pack(self.state, "state")
             average = pack(self.average, "average")
-            ts._engine.replace(now._replace(params=params, state=state, average=average))
+            ts._engine.replace(current._replace(params=params, state=state, average=average))
 
 
 class _Monitor:
     """Follows the loss or a stat through the epochs of one `fit`."""
+
+    # The defaults serve an EarlyStopping that the first release pickled, which has none of these.
+    monitor: str | None = None
+    mode: str = "min"
 
     def __init__(self, patience: int, monitor: str | None, mode: str) -> None:
         what = type(self).__name__
@@ -52,10 +54,12 @@ class _Monitor:
         if mode not in ("min", "max"):
             raise ArgumentError(f'{what}: mode must be "min" or "max", got {mode!r}.')
         self.patience: int = int(patience)
-        self.monitor: str | None = monitor
-        self.mode: str = mode
-        self._sign: int = 1 if mode == "min" else -1
+        self.monitor, self.mode = monitor, mode
         self._start(None)
+
+    @property
+    def _sign(self) -> int:
+        return 1 if self.mode == "min" else -1
 
     def _start(self, history: History | None) -> None:
         self._history = history
@@ -99,6 +103,7 @@ class ReduceOnPlateau(_Monitor):
         patience: How many epochs in a row may fail to improve. After one more the rate is lowered,
             and the count starts again. Each `fit` starts afresh.
         factor: What the rate is multiplied by: that of every group, and a schedule's too.
+            `optim.Rprop` has no rate after its first step, and gives a warning.
         monitor: The name of a stat to follow in place of the loss. Either is of the validation
             data if there is any.
         mode: "min" if lower is better, or "max".
@@ -121,7 +126,7 @@ class ReduceOnPlateau(_Monitor):
         super()._start(history)
         self._waited = 0
 
-    def __call__(self, ts: TrainState, history: History) -> None:
+    def __call__(self, ts: TrainVariables, history: History) -> None:
         improves = self._improves(history, lambda best: _PLATEAU_THRESHOLD * abs(best))
         self._waited = 0 if improves else self._waited + 1
         if self._waited > self.patience:
@@ -155,6 +160,8 @@ class EarlyStopping(_Monitor):
         3
     """
 
+    _epoch_start: _Weights | None = None
+
     def __init__(
         self,
         patience: int,
@@ -169,17 +176,17 @@ class EarlyStopping(_Monitor):
             raise ArgumentError(f"EarlyStopping: min_delta must be 0 or more, got {min_delta!r}.")
         self.restore_best: bool = restore_best
         self.min_delta: float = float(min_delta)
-        self._epoch_start: _Weights | None = None
 
     def _start(self, history: History | None) -> None:
         super()._start(history)
         self._best: _Weights | None = None
 
-    def _before_epoch(self, ts: TrainState) -> None:
-        """`fit` calls this if the training loss is followed, which may belong to these weights."""
+    def _before_epoch(self, ts: TrainVariables) -> None:
+        """`fit` calls this if there is no validation. The training loss of a one-step epoch belongs
+        to the weights that it starts with."""
         self._epoch_start = _Weights.of(ts) if self.restore_best else None
 
-    def __call__(self, ts: TrainState, history: History) -> bool:
+    def __call__(self, ts: TrainVariables, history: History) -> bool:
         start, self._epoch_start = self._epoch_start, None
         if self._improves(history, lambda best: self.min_delta):
             if self.restore_best:
@@ -190,12 +197,12 @@ class EarlyStopping(_Monitor):
         self._restore(ts)  # now too, for the callbacks that follow
         return True
 
-    def on_fit_end(self, ts: TrainState, history: History) -> None:
+    def on_fit_end(self, ts: TrainVariables, history: History) -> None:
         """Put the best epoch's parameters, state and average back, if `restore_best` is set."""
         if history is self._history:
             self._restore(ts)
             self._best = None
 
-    def _restore(self, ts: TrainState) -> None:
+    def _restore(self, ts: TrainVariables) -> None:
         if self._best is not None:
             self._best.put_back(ts)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Hashable
+from types import UnionType
 
 import numpy as np
 
 from .._autodiff.boundary import Layout
 from .._components import ComponentArray
 from .._core import trees
+from .._core.typing import FilePath, Tree
 from .._devices import cpu_device
-from .._files import FileError, Path, file_name, leaves_by_name, place_of, read_document
+from .._files import FileError, file_name, leaves_by_name, place_of, read_document
 from .._numpy_api import is_resident
 from ..optim import Optimizer
-from .cohorts import Partition, untrained_cohort
+from .count_groups import Partition, untrained_group
 from .frames import Names
 from .freezing import Ranges
 from .optimizers import kind_of
@@ -21,8 +23,10 @@ from .packing import Packed, pack
 from .variables import Variables
 
 PARTS = ("params", "state", "opt_state", "step")
+COUNT_GROUPS = "cohorts"  # the name of an optional note
 AVERAGE = "averaged_params"  # a fifth part, if an average is kept
-NOTES: dict[str, Any] = {
+# The notes that every checkpoint has, with their types.
+NOTES: dict[str, type | UnionType] = {
     "skipped": int,
     "optimizer": str,
     "adjusted": dict,
@@ -31,10 +35,10 @@ NOTES: dict[str, Any] = {
 }
 
 
-def outline(tree: Any) -> dict[str, str]:
+def outline(tree: Tree) -> dict[str, str]:
     """The dtype and shape of each array by dotted path, and what it is tied to."""
     found: dict[str, str] = {}
-    first_names: dict[Any, str] = {}
+    first_names: dict[Hashable, str] = {}
     if any(map(is_resident, trees.leaves(tree))):
         tree = cpu_device()(tree)
     for name, leaf in leaves_by_name(tree).items():
@@ -46,14 +50,19 @@ def outline(tree: Any) -> dict[str, str]:
     return found
 
 
-def cohort_notes(partition: Partition, now: Variables) -> list[tuple[Ranges, object]]:
-    return list(zip(partition.cohorts, now.cohorts.snapshot(), strict=True))
+def count_group_notes(partition: Partition, current: Variables) -> list[tuple[Ranges, object]]:
+    return list(zip(partition.count_groups, current.count_groups.snapshot(), strict=True))
+
+
+def split_count_groups(notes: list[tuple[Ranges, object]]) -> tuple[tuple[Ranges, ...], Packed]:
+    """The inverse of `count_group_notes`."""
+    return tuple(row[0] for row in notes), pack(tuple(row[1] for row in notes), "count_groups")
 
 
 class Checkpoint:
     """A file that `TrainState.save` wrote."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: FilePath) -> None:
         self.parts, self.notes = read_document(path)
         self._name = file_name(path)
         if not (
@@ -90,7 +99,7 @@ class Checkpoint:
             reason = f"it was saved with {self.notes['optimizer']}, not {kind_of(optimizer)}"
             raise self.refusal("optimiser", reason)
 
-    def state(self, part: str, own: Packed, first: dict[str, Any]) -> Packed:
+    def state(self, part: str, own: Packed, first: dict[str, dict[str, str]]) -> Packed:
         """The "state" or "opt_state". Steps can change its structure, so it is enough that the
         two runs began alike. `first` holds the outlines with which this one began."""
         tree = self.parts[part]
@@ -99,14 +108,14 @@ class Checkpoint:
             self._require(owner, part, outline(tree), outline(own.snapshot()))
         return _in_own_classes(pack(tree, part), own)
 
-    def cohorts(
+    def count_groups(
         self, params: Packed, optimizer: Optimizer, frozen: Ranges
     ) -> tuple[tuple[Ranges, ...], Packed]:
-        """The parameters whose counts lag behind the step, and those counts."""
-        saved = self.notes.get("cohorts")
+        """The ranges of each count group, and the groups' own counts and states."""
+        saved = self.notes.get(COUNT_GROUPS)
         if saved is None:  # The first release kept one count for all.
-            saved = untrained_cohort(optimizer, params, self.parts["opt_state"], frozen)
-        return tuple(row[0] for row in saved), pack(tuple(row[1] for row in saved), "cohorts")
+            saved = untrained_group(optimizer, params, self.parts["opt_state"], frozen)
+        return split_count_groups(saved)
 
     def _require(self, owner: str, part: str, saved: dict[str, str], own: dict[str, str]) -> None:
         for path in own | saved:
@@ -133,11 +142,11 @@ def _are_numbers(note: object) -> bool:
     return isinstance(note, dict) and all(type(value) in (int, float) for value in note.values())
 
 
-def _is_count(value: Any) -> bool:
+def _is_count(value: object) -> bool:
     return type(value) is int and 0 <= value < 2**62
 
 
-def _layouts_of(structure: trees.Structure) -> Any:
+def _layouts_of(structure: trees.Structure) -> object:
     """A structure's names and flat layouts, without the classes of its containers."""
     flat = structure.extra if structure.kind is ComponentArray else structure.kind is None
     return flat, [(name, _layouts_of(child)) for name, child in structure.named_children()]

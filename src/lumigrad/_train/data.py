@@ -3,37 +3,33 @@
 from __future__ import annotations
 
 import decimal
-import itertools
 import mmap
 import numbers
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from .._core import FLOAT64, trees
+from .._core import FLOAT64, complex_dtype, is_differentiable, trees
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from .._core.tracebacks import warn
-from .._numpy_api import Traced, TracedArray
-from ..nn import Padded
+from .._core.typing import Tree
+from .._numpy_api import Traced
+from .._tape.buffers import canonical
 from . import frames
 
 if TYPE_CHECKING:
     import narwhals.stable.v2 as nw
 
 NUMERIC_KINDS = "biufc"
-SCAN_ELEMENTS = 1 << 18
-# More arrays of one kind than this in a list are taken for samples, and not for a model's inputs.
-MOST_ALIKE_INPUTS = 8
 
 
-class Reading(NamedTuple):
-    """What reading a data frame depends on."""
+class FrameOptions(NamedTuple):
+    """What a data frame's conversion to an array depends on."""
 
     dtype: np.dtype = FLOAT64  # to which floating data will be cast
-    columns: frames.ColumnNames | None = None
+    columns: frames.ColumnNames | None = None  # those of training, to match by name
 
 
-UNTRAINED = Reading()
+DEFAULT_FRAME_OPTIONS = FrameOptions()
 
 
 def leaf_names(structure: trees.Structure, root: str) -> list[str]:
@@ -49,107 +45,31 @@ def leaf_names(structure: trees.Structure, root: str) -> list[str]:
 
 
 def flatten_data(
-    tree: Any, root: str, reading: Reading = UNTRAINED
-) -> tuple[list[Any], trees.Structure]:
+    tree: Tree, root: str, frame_options: FrameOptions = DEFAULT_FRAME_OPTIONS
+) -> tuple[list[Tree], trees.Structure]:
     """The leaves of `tree`, with everything array-like as a numeric ndarray. Arrays that are
     already numeric are not copied."""
     leaves, structure = trees.flatten(tree)
     if not all(type(leaf) is np.ndarray and leaf.dtype.kind in NUMERIC_KINDS for leaf in leaves):
         placed = zip(leaves, leaf_names(structure, ""), strict=True)
-        leaves = [_converted(leaf, root, place, reading) for leaf, place in placed]
+        leaves = [_converted(leaf, root, place, frame_options) for leaf, place in placed]
     return leaves, structure
 
 
-def flatten_rows(
-    tree: Any, root: str, reading: Reading = UNTRAINED
-) -> tuple[list[Any], trees.Structure]:
-    """Like `flatten_data`, for data that is cut into batches. A list or tuple with an item for
-    each row of the arrays, such as a list of labels, is one of the arrays."""
-    lengths = {leaf.shape[0] for leaf in trees.leaves(tree) if getattr(leaf, "shape", ())}
-
-    def is_column(node: Any) -> bool:
-        return (
-            type(node) in (list, tuple)
-            and len(node) in lengths
-            and all(map(np.isscalar, found := trees.leaves(node)))
-            and bool(found)
-        )
-
-    leaves, structure = trees.flatten(tree, is_column)
-    named = zip(leaves, leaf_names(structure, root), strict=True)
-    arrays = [_stacked(leaf, name) if is_column(leaf) else leaf for leaf, name in named]
-    leaves, structure = flatten_data(structure.unflatten(arrays), root, reading)
-    lengths = {len(leaf) for leaf in leaves if has_rows(leaf)}
-    _check_lists(structure.unflatten(leaves), root, lengths)
-    return leaves, structure
-
-
-def _check_lists(tree: object, name: str, lengths: set[int]) -> None:
-    """Speak up about a list that seems to have an item for each sample. It is a tree like any
-    other, so each of its items would be cut by rows. `lengths` are those of all the arrays."""
-    items, structure = trees.flatten(tree, lambda node: node is not tree)
-    if structure.kind is None:
-        return
-    if type(tree) in (list, tuple) and len(items) > 1 and _are_alike(items):
-        own = {len(leaf) for leaf in trees.leaves(items) if has_rows(leaf)}
-        count, is_list = len(items), type(tree) is list
-        is_samples = (
-            count in lengths - own
-            or (count > MOST_ALIKE_INPUTS and (is_list or count > max(own)))
-            or (is_list and count > 2 and (len(own) > 1 or count > max(own)))
-        )
-        found = f"{name} is a {type(tree).__name__} of {count} items"
-        if is_samples and len(own) > 1:
-            raise ShapeError(
-                f"{found} whose lengths run from {min(own)} to {max(own)}. If each is a sample, "
-                "pad them to one length, as nn.Padded.from_list does. If each is a batch, pass "
-                "them as batches=."
-            )
-        if is_samples:
-            advice = "If each is a sample, join them with np.stack."
-            if len(lengths) > 1:
-                raise ShapeError(f"{found}, whose lengths differ from the other arrays'. {advice}")
-            warn(f"{found}, and each batch gets some rows of every one. {advice}")
-            return
-    for item, item_name in zip(items, leaf_names(structure, name), strict=True):
-        _check_lists(item, item_name, lengths)
-
-
-def _are_alike(items: list[object]) -> bool:
-    """Whether all items hold arrays, which differ from item to item only in their length."""
-    forms = {
-        tuple((leaf.shape[1:], leaf.dtype.kind) if has_rows(leaf) else None for leaf in leaves)
-        for leaves in map(trees.leaves, items)
-    }
-    return len(forms) == 1 and any(forms.pop())
-
-
-def _stacked(column: Any, name: str) -> np.ndarray:
-    try:
-        return np.array(column)
-    except ValueError:
-        raise ShapeError(
-            f"the rows of {name} differ in length. Pad them to one length, as nn.Padded.from_list "
-            "does."
-        ) from None
-
-
-def is_array_like(item: Any) -> bool:
+def is_array_like(item: object) -> bool:
     return hasattr(type(item), "__array__") and not isinstance(item, np.generic | Traced)
 
 
-def has_rows(leaf: Any) -> bool:
-    return isinstance(leaf, np.ndarray | TracedArray) and leaf.ndim > 0
-
-
-def _converted(leaf: Any, root: str, place: str, reading: Reading) -> Any:
+def _converted(leaf: Tree, root: str, place: str, frame_options: FrameOptions) -> Tree:
+    """One leaf as a numeric array, if it is array-like. `root + place` is its name, as `x` and
+    `[0]`."""
     name = root + place
     found = frames.read(leaf, name)
     if isinstance(found, frames.Frame):
-        return _frame(found, root, place, reading)
+        return _frame(found, root, place, frame_options)
     if found is not None:
         column = _column(found, f"column {found.name!r} ({name})" if found.name else name)
-        order = reading.columns and root == "x" and reading.columns.order_of_row(found)
+        order = frame_options.columns and root == "x" and frame_options.columns.order_of_row(found)
         return column[order] if order else column
     if hasattr(leaf, "toarray") and hasattr(leaf, "nnz"):
         raise ArgumentTypeError(
@@ -162,13 +82,13 @@ def _converted(leaf: Any, root: str, place: str, reading: Reading) -> Any:
     return _numeric(np.asarray(leaf), name)
 
 
-def _frame(frame: frames.Frame, root: str, place: str, reading: Reading) -> np.ndarray:
+def _frame(frame: frames.Frame, root: str, place: str, frame_options: FrameOptions) -> np.ndarray:
     # Reading a wide frame column by column is slow, and clean floats need no closer look.
     is_plain = all(dtype.is_float() for dtype in frame.table.schema.values())
     array = frame.table.to_numpy() if is_plain and frame.names else None
     if array is None or array.dtype.kind != "f" or np.isnan(array).any():
-        array = _by_columns(frame, root + place, reading.dtype)
-    order = reading.columns and reading.columns.order(frame.names, root, place)
+        array = _by_columns(frame, root + place, frame_options.dtype)
+    order = frame_options.columns and frame_options.columns.order(frame.names, root, place)
     return np.array(array[:, order] if order else array, order="C")
 
 
@@ -234,7 +154,7 @@ class NotNumericError(ArgumentTypeError, ArgumentError):
     """Data holds text or other things that are not numbers."""
 
 
-def _not_numbers(name: str, example: Any, kind: str) -> Exception:
+def _not_numbers(name: str, example: object, kind: str) -> Exception:
     found = f"text such as {str(example)!r}" if isinstance(example, str | bytes) else kind
     return NotNumericError(
         f"{name} must hold numbers, but holds {found}. Encode it as numbers, or leave it out."
@@ -247,51 +167,28 @@ def _missing(name: str, row: int) -> Exception:
     )
 
 
-def count_rows(leaves: list[Any], structure: trees.Structure, root: str) -> int:
-    """The one leading length of the arrays among `leaves`."""
-    if unequal := find_unequal_lengths(leaves, structure, root):
-        raise ShapeError(
-            f"with a batch_size, the arrays need one leading length. {unequal} Let the objective "
-            "close over whatever is not split into batches."
-        )
-    for leaf in filter(has_rows, leaves):
-        return len(leaf)
-    raise ArgumentError(
-        f"with a batch_size, {root} must hold arrays to take rows from, but it has none. "
-        "Convert lists with np.asarray."
-    )
-
-
-def find_unequal_lengths(leaves: list[Any], structure: trees.Structure, root: str) -> str | None:
-    """A sentence that names two arrays of different lengths, if there are any."""
-    named = zip(leaf_names(structure, root), leaves, strict=True)
-    lengths = [(name, len(leaf)) for name, leaf in named if has_rows(leaf)]
-    for (first, rows), (second, other) in itertools.pairwise(lengths):
-        if rows != other:
-            return f"{first} has {rows} rows and {second} has {other}."
-    return None
-
-
-def is_mapped(array: Any) -> bool:
+def is_mapped(array: object) -> bool:
     """Whether the array is a view of a memory map, and so may be larger than memory."""
     while isinstance(array, np.ndarray | memoryview):
         array = array.base if isinstance(array, np.ndarray) else array.obj
     return isinstance(array, mmap.mmap)
 
 
-def find_nonfinite(leaves: list[Any], structure: trees.Structure, root: str) -> str | None:
-    """A sentence that names the first array with a NaN or an infinity, if there is one. The padding
-    of sequences may hold anything."""
-    nodes, _ = trees.flatten(structure.unflatten(leaves), lambda node: isinstance(node, Padded))
-    lengths = {id(node.values): node.lengths for node in nodes if isinstance(node, Padded)}
-    for name, leaf in zip(leaf_names(structure, root), leaves, strict=True):
-        if has_rows(leaf) and leaf.dtype.kind in "fc" and leaf.size:
-            stride = max(1, SCAN_ELEMENTS * len(leaf) // leaf.size)
-            for start in range(0, len(leaf), stride):
-                found = np.argwhere(~np.isfinite(np.asarray(leaf[start : start + stride])))
-                if id(leaf) in lengths:
-                    found = found[found[:, 1] < np.asarray(lengths[id(leaf)])[start + found[:, 0]]]
-                if len(found):
-                    row = start + found[0, 0]
-                    return f"{name} has missing (NaN) or infinite values, first in row {row}."
-    return None
+def as_arrays(tree: object, what: str, frame_options: FrameOptions = DEFAULT_FRAME_OPTIONS) -> Tree:
+    """A user's data, with everything array-like as an array in a dtype that executors take."""
+    leaves, structure = flatten_data(tree, what, frame_options)
+    return structure.unflatten(map(_portable, leaves))
+
+
+def _portable(leaf: Tree) -> object:
+    if not hasattr(leaf, "astype"):
+        return leaf
+    dtype = portable_dtype(leaf.dtype)
+    return leaf if leaf.dtype == dtype else leaf.astype(dtype)
+
+
+def portable_dtype(dtype: np.dtype) -> np.dtype:
+    """The dtype that executors take for `dtype`. Floats in other precisions become doubles."""
+    if dtype.kind not in "fc" or is_differentiable(canonical(dtype)):
+        return canonical(dtype)
+    return FLOAT64 if dtype.kind == "f" else complex_dtype(FLOAT64)

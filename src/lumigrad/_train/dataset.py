@@ -4,34 +4,40 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 
 from .._core.errors import ArgumentError, ShapeError
-from .batching import Split, host_rows, take_rows
-from .data import Reading, count_rows, find_unequal_lengths, flatten_data, flatten_rows, has_rows
+from .._core.typing import Tree
+from .batching import BatchPlan, batch_rows
+from .data import FrameOptions, flatten_data
+from .rows import count_rows, find_unequal_lengths, flatten_rows, has_rows, take_rows
 
 
 class Dataset:
     """A tree of arrays, and how it is cut into batches. With no `batch_size` it stays whole."""
 
     def __init__(
-        self, tree: Any, name: str, batch_size: int | None, drop_last: bool, reading: Reading
+        self,
+        tree: Tree,
+        name: str,
+        batch_size: int | None,
+        drop_last: bool,
+        frame_options: FrameOptions,
     ) -> None:
         flatten = flatten_data if batch_size is None else flatten_rows
-        self.leaves, self.structure = flatten(tree, name, reading)
+        self.leaves, self.structure = flatten(tree, name, frame_options)
         self._name, self._batch_size = name, batch_size
         self.subset: np.ndarray | None = None  # the rows that are used, if not all
-        self.split: Split | None = None
+        self.plan: BatchPlan | None = None
         if batch_size is not None:
             self._cut(count_rows(self.leaves, self.structure, name), batch_size, drop_last)
         elif {len(leaf) for leaf in self.leaves if has_rows(leaf)} == {0}:
             raise ArgumentError(f"{name} is empty: its arrays have no rows.")
 
     def _cut(self, rows: int, batch_size: int, drop_last: bool) -> None:
-        self.split = Split.of(rows, batch_size, drop_last)
-        if not self.split.count:
+        self.plan = BatchPlan.of(rows, batch_size, drop_last)
+        if not self.plan.count:
             fix = " Lower batch_size, or leave out drop_last." if rows else ""
             raise ArgumentError(
                 f"an epoch would be empty: {self._name} has {rows} rows, which make no batch of "
@@ -62,13 +68,13 @@ class Dataset:
         return part
 
     def rows(self, seed: np.ndarray | None, epoch: int) -> Iterator[slice | np.ndarray]:
-        """Those of each batch."""
-        assert self.split is not None
-        for rows in host_rows(self.split, seed, epoch):
+        """The rows of each batch of an epoch."""
+        assert self.plan is not None
+        for rows in batch_rows(self.plan, seed, epoch):
             yield rows if self.subset is None else self.subset[rows]
 
-    def batches(self, seed: np.ndarray | None = None, epoch: int = 0) -> Iterable[Any]:
-        if self.split is None:
+    def batches(self, seed: np.ndarray | None = None, epoch: int = 0) -> Iterable[Tree]:
+        if self.plan is None:
             return [self.structure.unflatten(self.leaves)]
         parts = (take_rows(self.leaves, rows) for rows in self.rows(seed, epoch))
         return map(self.structure.unflatten, parts)

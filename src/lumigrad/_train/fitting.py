@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -17,37 +17,31 @@ from .._core.errors import (
     ShapeError,
 )
 from .._core.options import checked_count
+from .._core.typing import Function, Seed, Tree
 from ..init._initializers import generator
 from .callbacks import EarlyStopping
-from .data import (
-    find_nonfinite,
-    find_unequal_lengths,
-    has_rows,
-    is_array_like,
-)
+from .data import is_array_like
 from .dataset import Dataset
 from .engine import Engine
-from .epochs import FedEpochs, NativeEpochs, can_gather_from
-from .history import History, Tally
+from .epochs import NativeEpochs, PythonEpochs, can_gather_from
+from .history import History
 from .objectives import Objective, describe
-from .programs import validate
 from .progress import Progress
-from .step import Problem
-
-if TYPE_CHECKING:
-    from .train_state import TrainState
-
-Callback = Callable[["TrainState", History], Any]
+from .reports import EpochMeans
+from .rows import find_nonfinite, find_unequal_lengths, has_rows
+from .step import BoundObjective
+from .train_variables import TrainVariables
+from .transitions import validate
 
 
 class Epochs(Protocol):
     def run_until(self, epochs: int, progress: Progress) -> None: ...
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         """After an error or Ctrl-C, put every epoch that has ended into the history."""
 
 
-def _is_stream(item: Any) -> bool:
+def _is_stream(item: Tree) -> bool:
     """Whether `item` gives batches, and is not itself a tree of data."""
     is_tree = trees.container_of(type(item)) is not None or is_array_like(item) or has_rows(item)
     return isinstance(item, Iterable) and not is_tree and not isinstance(item, str | bytes)
@@ -64,47 +58,47 @@ class Fit:
                 f"{what}: args must be a tuple, got {describe(args)}. Write args=(value,)."
             )
         self._engine, self._what = engine, what
-        self._problem = Problem(objective, tuple(args))
+        self._bound = BoundObjective(objective, tuple(args))
         self._batch_size = (
             None if batch_size is None else checked_count(f"{what}: batch_size", batch_size, 1)
         )
         self.history = History()
         self._data: Dataset | None = None
-        self._validation: Callable[[], Iterable[Any]] | None = None
+        self._validation: Callable[[], Iterable[Tree]] | None = None
         self._validation_name = "validation" if what == "fit" else "data"
-        self._validation_tally = Tally(self.history.val_loss, self.history.val_stats)
+        self._validation_means = EpochMeans(self.history.val_loss, self.history.val_stats)
         self._epochs: Epochs
 
     def use_data(
-        self, tree: Any, validation: object, shuffle: bool, drop_last: bool, rng: Any
+        self, tree: Tree, validation: object, shuffle: bool, drop_last: bool, rng: Seed | None
     ) -> None:
         if _is_stream(tree) and not isinstance(tree, set | frozenset | range):
             raise ArgumentTypeError(
                 f"fit: data must be a tree of arrays, got {describe(tree)}. "
                 "Pass a stream of batches as batches=."
             )
-        data = Dataset(tree, "data", self._batch_size, drop_last, self._engine.reading)
+        data = Dataset(tree, "data", self._batch_size, drop_last, self._engine.frame_options)
         source = generator(rng, "fit")
         if isinstance(validation, numbers.Real) and any(map(has_rows, data.leaves)):
             # Rank 0 chooses, since `rng` may be a generator that each rank seeded itself.
-            choice = self._engine.ranks.exchange("fit (holding out rows)", source.integers(2**63))
+            choice = self._engine.ranks.allgather("fit (holding out rows)", source.integers(2**63))
             data, held_out = data.divided(float(validation), choice[0], drop_last)
             self._validation = held_out.batches
         elif validation is not None:
             self._use_validation(validation, streams=False)
-        seed = source.integers(2**32, size=2, dtype=np.uint32) if shuffle and data.split else None
+        seed = source.integers(2**32, size=2, dtype=np.uint32) if shuffle and data.plan else None
         self._data = data
         self._use_dataset(data, seed)
 
     def _use_dataset(self, data: Dataset, seed: np.ndarray | None) -> None:
         engine = self._engine
         gathers = all(can_gather_from(leaf, engine.device is not None) for leaf in data.leaves)
-        if engine.compiled and (data.split is None or gathers):
-            self._epochs = NativeEpochs(engine, self._problem, data, seed, self.history)
+        if engine.compiled and (data.plan is None or gathers):
+            self._epochs = NativeEpochs(engine, self._bound, data, seed, self.history)
         else:
-            self._feed(lambda: data.batches(seed, engine.variables.attempts))
+            self._use_source(lambda: data.batches(seed, engine.variables.attempted_steps))
 
-    def use_stream(self, batches: Any, validation: object) -> None:
+    def use_stream(self, batches: Tree, validation: object) -> None:
         if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
             raise ArgumentTypeError(
                 f"fit: batches must be an iterable of batches, got {describe(batches)}. Give a "
@@ -117,29 +111,37 @@ class Fit:
                 "fit: a share of the rows cannot be held out of batches=. Give the validation "
                 "data itself."
             )
-        self._feed(lambda: batches)
+        self._use_source(lambda: batches)
         if validation is not None:
             self._use_validation(validation, streams=True)
 
-    def _feed(self, source: Callable[[], Iterable[Any]]) -> None:
-        self._epochs = FedEpochs(self._engine, self._problem, source, self.history)
+    def _use_source(self, source: Callable[[], Iterable[Tree]]) -> None:
+        self._epochs = PythonEpochs(self._engine, self._bound, source, self.history)
 
-    def _use_validation(self, validation: Any, streams: bool) -> None:
+    def _use_validation(self, validation: Tree, streams: bool) -> None:
         is_batch_list = streams and isinstance(validation, list) and _are_batches(validation)
         if is_batch_list or _is_stream(validation):
             self._validation = lambda: validation
         else:
-            reading = self._engine.reading
-            data = Dataset(validation, self._validation_name, self._batch_size, False, reading)
+            frame_options = self._engine.frame_options
+            data = Dataset(
+                validation, self._validation_name, self._batch_size, False, frame_options
+            )
             self._validation = data.batches
 
-    def evaluate(self, data: object) -> tuple[float, dict[str, Any]]:
+    def evaluate(self, data: object) -> tuple[float, dict[str, Tree]]:
         self._use_validation(data, streams=self._batch_size is None)
         assert self._validation is not None
         self._validate(self._validation(), 1)
         return self.history.val_loss[0], self.history.val_stats[0]
 
-    def run(self, ts: TrainState, epochs: int, callbacks: Any, wants_progress: bool) -> History:
+    def run(
+        self,
+        ts: TrainVariables,
+        epochs: int,
+        callbacks: Iterable[Function] | Function,
+        wants_progress: bool,
+    ) -> History:
         callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
         for callback in callbacks:
             if not callable(callback):
@@ -147,6 +149,7 @@ class Fit:
                     f"fit: a callback is a function callback(ts, history), got {callback!r}."
                 )
         history = self.history
+        # With nothing to do between epochs, native code runs through all of them.
         needs_pauses = bool(callbacks or self._validation)
         paused = self._on_any_rank(f"fit (for {epochs} epochs)", needs_pauses)
         pauses = range(1, epochs + 1) if paused else [epochs]
@@ -164,12 +167,12 @@ class Fit:
                     if self._on_any_rank("fit (after an epoch)", stops):
                         break
             except BaseException:
-                self._settle()
+                self._flush()
                 raise
         for callback in callbacks:
             if hasattr(callback, "on_fit_end"):
                 callback.on_fit_end(ts, history)
-        self._engine.ranks.exchange("the end of fit")
+        self._engine.ranks.allgather("the end of fit")
         return history
 
     def _finish_epoch(self, epoch: int, progress: Progress) -> None:
@@ -182,17 +185,17 @@ class Fit:
                 raise
         progress.show()
 
-    def _settle(self) -> None:
+    def _flush(self) -> None:
         """Leave the history with the epochs that have finished, their validation included."""
-        self._epochs.settle()
+        self._epochs.flush()
         history = self.history
         if self._validation is not None:
             curves = [*history.stats.values(), *history.val_stats.values()]
             for curve in (history.loss, history.val_loss, *curves):
-                del curve[self._validation_tally.closed :]
+                del curve[self._validation_means.closed :]
 
     def _on_any_rank(self, what: str, holds: bool) -> bool:
-        return any(self._engine.ranks.exchange(what, holds))
+        return any(self._engine.ranks.allgather(what, holds))
 
     def _train_until(self, epochs: int, progress: Progress) -> None:
         try:
@@ -204,38 +207,38 @@ class Fit:
                 find = find_nonfinite if isinstance(error, NonFiniteError) else find_unequal_lengths
                 if cause := find(self._data.leaves, self._data.structure, "data"):
                     _add_context(error, cause)
-            step = f"step {int(np.asarray(self._engine.variables.counts.values[0]))}"
+            step = f"step {self._engine.variables.step}"
             if not str(error).startswith(step):
                 _add_context(error, f"Raised at {step} of fit.")
             raise
 
-    def _validate(self, batches: Iterable[Any], epoch: int) -> None:
-        header = None
+    def _validate(self, batches: Iterable[Tree], epoch: int) -> None:
+        steps = self._validation_means.steps
         for batch in batches:
-            header, report = self._engine.call(
-                validate, *self._problem, batch, self._validation_name
+            self._validate_batch(batch, epoch)
+        if self._validation_means.steps == steps:
+            when = f" in epoch {epoch}" if self._what == "fit" else ""
+            raise ArgumentError(
+                f"{self._what}: {self._validation_name} gave nothing{when}, so it is empty. Give "
+                "arrays, or an object whose __iter__ starts again."
             )
-            self._validation_tally.add(header.columns, report, 1, epoch - 1, header.rows)
-        if header is None:
-            raise self._empty_validation(epoch)
-        self._validation_tally.close(epoch)
+        self._validation_means.close(epoch)
 
-    def _empty_validation(self, epoch: int) -> Exception:
-        when = f" in epoch {epoch}" if self._what == "fit" else ""
-        return ArgumentError(
-            f"{self._what}: {self._validation_name} gave nothing{when}, so it is empty. Give "
-            "arrays, or an object whose __iter__ starts again."
-        )
+    def _validate_batch(self, batch: Tree, epoch: int) -> None:
+        objective, args = self._bound
+        header, report = self._engine.call(validate, objective, args, batch, self._validation_name)
+        self._validation_means.add(header.stat_shapes, report, 1, epoch - 1, header.rows)
 
 
 def _add_context(error: Exception, sentence: str) -> None:
-    """Our own messages get longer. The arguments of a user's error stay as they were raised."""
+    """Append a sentence to one of our own errors. A user's error keeps its arguments, and gets a
+    note."""
     if isinstance(error, LumigradError) and error.args == (str(error),):
         error.args = (f"{str(error).removesuffix('.')}. {sentence}",)
     else:
         error.add_note(sentence)
 
 
-def _are_batches(items: list[Any]) -> bool:
+def _are_batches(items: list[Tree]) -> bool:
     """Whether a list holds batches such as (x, y), and is not itself one such as [x, y]."""
     return all(isinstance(item, tuple | list | dict) for item in items)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from .._autodiff.boundary import Layout
 from .._components import Axes
@@ -16,7 +15,7 @@ from ..optim._entries import Entries
 Ranges = tuple[tuple[tuple[int, int], ...], ...]
 
 
-def checked_paths(paths: Any) -> tuple[str, ...]:
+def checked_paths(paths: object) -> tuple[str, ...]:
     if paths is None:
         return ()
     listed = (
@@ -48,7 +47,7 @@ def frozen_ranges(layout: Layout, paths: tuple[str, ...]) -> Ranges:
 
 def _covered(
     structure: trees.Structure, names: list[str], depth: int, first: int
-) -> Iterator[tuple[int, Any]]:
+) -> Iterator[tuple[int, Iterable[tuple[int, int]] | None]]:
     """The position of each value under the path, and its ranges, or None for all of it."""
     if depth == len(names):
         yield from ((first + offset, None) for offset in range(len(structure.paths())))

@@ -5,13 +5,12 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from .._autodiff import stop_gradient
 from .._core import FLOAT32, FLOAT64, trees
 from .._core.errors import ArgumentTypeError, ShapeError
 from .._core.tracebacks import warn
-from .._core.typing import Array, ArrayLike, Params, Tree
+from .._core.typing import Array, ArrayLike, Function, Params, Tree
 from .._numpy_api import is_numeric, unwrap
 from ..nn import Layer
 from ..nn._state_changes import StateChanges
@@ -27,7 +26,7 @@ SIGNATURE = "objective(model, params, state, batch)"
 class Supervised:
     """The objective for `(x, y)` batches. A class, so that it can be compared and pickled."""
 
-    loss: Callable[..., Any]
+    loss: Function
     metrics: tuple[tuple[str, Callable[..., object]], ...] = ()
 
     def __call__(
@@ -150,10 +149,10 @@ class StateCheck:
         return result
 
 
-def _require_model_state(model: Any, given: Any, state: Any, stats: Any) -> None:
+def _require_model_state(model: Tree, given: Tree, state: Tree, stats: Tree) -> None:
     """Refuse a result that would drop a layer's state, or take the stats for it."""
 
-    def continues(tree: Any) -> bool:
+    def continues(tree: Tree) -> bool:
         return isinstance(tree, dict) and not given.keys().isdisjoint(tree)
 
     if not isinstance(model, Layer) or not isinstance(given, dict) or continues(state):
@@ -171,7 +170,7 @@ def _require_model_state(model: Any, given: Any, state: Any, stats: Any) -> None
         )
 
 
-def _accepts(function: Callable[..., Any], arguments: tuple[Any, ...]) -> bool:
+def _accepts(function: Function, arguments: tuple[Tree, ...]) -> bool:
     try:
         inspect.signature(function).bind(*arguments)
     except TypeError:
@@ -181,7 +180,7 @@ def _accepts(function: Callable[..., Any], arguments: tuple[Any, ...]) -> bool:
     return True
 
 
-def describe(item: Any) -> str:
+def describe(item: object) -> str:
     if is_numeric(item):
         shape = getattr(item, "shape", ())
         return f"an array of shape {shape}" if shape else "one number"

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from .._core.errors import ArgumentTypeError
+from .._core.typing import Tree
 from ..optim import Optimizer
 from ..optim._groups import Groups
 from ..optim._hyperparameters import hyperparameters, with_hyperparameters
@@ -15,7 +15,7 @@ from .objectives import describe
 from .packing import Packed, pack
 
 
-def call_update(optimizer: Optimizer, *arguments: object) -> Sequence[Any]:
+def call_update(optimizer: Optimizer, *arguments: object) -> Sequence[Tree]:
     result = optimizer.update(*arguments)
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise ArgumentTypeError(
@@ -25,12 +25,13 @@ def call_update(optimizer: Optimizer, *arguments: object) -> Sequence[Any]:
     return result
 
 
-def numbers_of(optimizer: Optimizer) -> Packed:
+def packed_hyperparameters(optimizer: Optimizer) -> Packed:
     return pack(tuple(hyperparameters(optimizer).values()), "hyperparameters")
 
 
 def without_numbers(optimizer: Optimizer) -> Optimizer:
-    """The rule alone, which is the same for a tape whatever the hyperparameters are."""
+    """The optimiser with zeros for its hyperparameters, so that a tape sees the same one whatever
+    they are."""
     return with_hyperparameters(optimizer, [0] * len(hyperparameters(optimizer)))
 
 

@@ -1,9 +1,9 @@
-"""Trees as flat values, in the dtypes that training uses."""
+"""Trees as flat lists of values, and the dtypes and the device that training uses."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,9 +30,9 @@ from .._core import (
     trees,
     type_of,
 )
+from .._core.typing import Params, Tree
 from .._numpy_api import is_resident, is_weak, unwrap, wrap_array
-from .._tape.buffers import canonical, owned_copy
-from .data import UNTRAINED, Reading, flatten_data
+from .._tape.buffers import owned_copy
 
 
 class Packed(NamedTuple):
@@ -41,19 +41,19 @@ class Packed(NamedTuple):
     values: list[Value]
     layout: Layout
 
-    def tree(self) -> Any:
+    def tree(self) -> Tree:
         """The tree, with arrays that can be written to and share no memory with the values."""
         return self.layout.rebuild(self.values)
 
-    def view(self) -> Any:
+    def view(self) -> Tree:
         """The tree over the values themselves, which must not be traced."""
         return self._over(lambda v: wrap_array(v) if type(v) is DeviceValue else np.asarray(v))
 
-    def snapshot(self) -> Any:
+    def snapshot(self) -> Tree:
         """The tree, with read-only copies of the arrays."""
         return self._over(_read_only_copy)
 
-    def _over(self, as_array: Callable[[Value], Any]) -> Any:
+    def _over(self, as_array: Callable[[Value], Tree]) -> Tree:
         values = iter(self.values)
 
         def leaf(slot: Kind | Static) -> object:
@@ -68,7 +68,7 @@ class Packed(NamedTuple):
         return Packed([owned_copy(value, device) for value in self.values], self.layout)
 
 
-def _read_only_copy(value: Value) -> Any:
+def _read_only_copy(value: Value) -> Tree:
     if type(value) is DeviceValue:
         array = wrap_array(value.level.receive(value))
         array.view = array.view._replace(writeable=False)
@@ -84,25 +84,6 @@ def pack(tree: object, what: str) -> Packed:
     slots = tuple([Kind.of(leaf) if is_operand(leaf) else Static(leaf) for leaf in leaves])
     values = [unwrap(leaf, what) for leaf in leaves if is_operand(leaf)]
     return Packed(values, Layout(structure, slots, tuple(map(type_of, values))))
-
-
-def as_arrays(tree: object, what: str, reading: Reading = UNTRAINED) -> Any:
-    """A user's data, with everything array-like as an array in a dtype that executors take."""
-    leaves, structure = flatten_data(tree, what, reading)
-    return structure.unflatten(map(_portable, leaves))
-
-
-def _portable(leaf: Any) -> object:
-    if not hasattr(leaf, "astype"):
-        return leaf
-    dtype = portable_dtype(leaf.dtype)
-    return leaf if leaf.dtype == dtype else leaf.astype(dtype)
-
-
-def portable_dtype(dtype: np.dtype) -> np.dtype:
-    if dtype.kind not in "fc" or is_differentiable(canonical(dtype)):
-        return canonical(dtype)
-    return FLOAT64 if dtype.kind == "f" else complex_dtype(FLOAT64)
 
 
 def cast_floats(packed: Packed, dtype: np.dtype) -> Packed:
@@ -131,35 +112,35 @@ def same_layout(first: Layout, second: Layout) -> bool:
     )
 
 
-def choose(finite: Value, new: Packed, old: Packed) -> Packed:
-    """`new` if the step counts, and otherwise `old`."""
+def select_packed(finite: Value, new: Packed, old: Packed) -> Packed:
+    """`new` if the step is `finite`, and otherwise `old`."""
     if not (isinstance(finite, Tracer) and same_layout(new.layout, old.layout)):
         return new if concrete(finite, "skipping a step") else old
     pairs = zip(new.values, old.values, strict=True)
-    return Packed([chosen(finite, *pair) for pair in pairs], old.layout)
+    return Packed([select_value(finite, *pair) for pair in pairs], old.layout)
 
 
-def chosen(finite: Value, new: Value, old: Value) -> Value:
-    """Like `choose`, for one value of a step that is not known to be skipped."""
+def select_value(finite: Value, new: Value, old: Value) -> Value:
+    """Like `select_packed`, for one value. An untraced `finite` must be true."""
     if new is old or not isinstance(finite, Tracer):
         return new
     return P.select(P.broadcast_to(finite, new.shape), new, old)
 
 
-def floating_dtype(params: Sequence[Any]) -> np.dtype | None:
+def floating_dtype(params: Sequence[Tree]) -> np.dtype | None:
     """The real dtype that a batch is cast to for these leaves: the widest among their arrays."""
     dtypes = [leaf.dtype for leaf in params if not is_weak(leaf) and hasattr(leaf, "dtype")]
     reals = map(real_dtype, filter(is_differentiable, dtypes))
     return max(reals, key=lambda dtype: dtype.itemsize, default=None)
 
 
-def chosen_device(device: Any, params: Any) -> _devices.Device:
+def chosen_device(device: str | _devices.Device | None, params: Params) -> _devices.Device:
     if device is not None:
         return _devices.device(device)
     return _devices.get_device([leaf for leaf in trees.leaves(params) if is_resident(leaf)])
 
 
-def packed_params(params: Any, device: _devices.Device) -> tuple[Packed, Any]:
+def packed_params(params: Params, device: _devices.Device) -> tuple[Packed, np.dtype]:
     """The parameters and the dtype of batches, which Python's floats among them adopt."""
     dtype = floating_dtype(trees.leaves(params)) or FLOAT64
     params = trees.map_leaves(

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from .._core import FLOAT64, is_tracing, trees
 from .._core.errors import ShapeError
 from .._core.options import checked_count
-from .._core.typing import Array, Params, Tree
+from .._core.typing import Array, FilePath, Params, Tree
 from .._export import export
-from .._files import Path
 from .._numpy_api import Traced, is_numeric, is_resident
 from .._tape import Tape
 from ..nn import testmode
-from .batching import take_rows
-from .data import UNTRAINED, Reading, count_rows, flatten_rows
+from .data import DEFAULT_FRAME_OPTIONS, FrameOptions, as_arrays
 from .frames import ColumnNames
 from .objectives import Model, apply_model
-from .packing import as_arrays, cast_floats, floating_dtype, pack
+from .packing import cast_floats, floating_dtype, pack
+from .rows import count_rows, flatten_rows, take_rows
 
 
 def predict(
@@ -55,21 +53,23 @@ def predict_by_name(
     state: object,
     batch_size: int | None,
     columns: ColumnNames | None,
-) -> Any:
+) -> Tree:
     """`predict`, with the columns of a data frame matched to those of training."""
     call = _in_test_mode if is_tracing() else _tape
-    reading = UNTRAINED
+    frame_options = DEFAULT_FRAME_OPTIONS
     if type(x) is not np.ndarray:
-        reading = Reading(floating_dtype(trees.leaves(params)) or FLOAT64, columns)
+        frame_options = FrameOptions(floating_dtype(trees.leaves(params)) or FLOAT64, columns)
 
     def run(batch: object) -> object:
         is_plain = type(batch) is np.ndarray and batch.dtype.char in "fd"
-        return call(model, batch if is_plain else as_arrays(batch, "x", reading), params, state)
+        return call(
+            model, batch if is_plain else as_arrays(batch, "x", frame_options), params, state
+        )
 
-    return in_batches(run, x, batch_size, reading)
+    return in_batches(run, x, batch_size, frame_options)
 
 
-def _in_test_mode(model: Any, x: Any, params: Any, state: Any) -> Any:
+def _in_test_mode(model: Tree, x: Tree, params: Tree, state: Tree) -> Tree:
     dtype = floating_dtype(trees.leaves(params))
     if dtype is not None:
         x = cast_floats(pack(x, "x"), dtype).tree()
@@ -82,13 +82,15 @@ def export_model(
     x: object,
     params: object,
     state: object,
-    reading: Reading,
-    path: Path,
+    frame_options: FrameOptions,
+    path: FilePath,
     cpu: str | None,
 ) -> None:
     """Write what `predict` computes, for inputs like `x` in the parameters' dtype."""
     dtype = floating_dtype(trees.leaves(params)) or FLOAT64
-    example = cast_floats(pack(as_arrays(_as_one_array(x), "example", reading), "x"), dtype).tree()
+    example = cast_floats(
+        pack(as_arrays(_as_one_array(x), "example", frame_options), "x"), dtype
+    ).tree()
     export(lambda x: _in_test_mode(model, x, params, state), (example,), path, cpu=cpu)
 
 
@@ -102,13 +104,15 @@ def _as_one_array(x: object) -> object:
 _tape = Tape(_in_test_mode, "predict", static=1, free_shapes=1)
 
 
-def in_batches(run: Callable[[Any], Any], x: Any, batch_size: int | None, reading: Reading) -> Any:
+def in_batches(
+    run: Callable[[Tree], Tree], x: Tree, batch_size: int | None, frame_options: FrameOptions
+) -> Tree:
     """`run(x)`, or the joined results of `run` on `batch_size` rows at a time."""
     x = _as_one_array(x)
     if batch_size is None:
         return run(x)
     size = checked_count("predict: batch_size", batch_size, 1)
-    leaves, structure = flatten_rows(x, "x", reading)
+    leaves, structure = flatten_rows(x, "x", frame_options)
     if any(isinstance(leaf, Traced) and not is_resident(leaf) for leaf in leaves):
         return run(x)
     starts = range(0, max(count_rows(leaves, structure, "x"), 1), size)
@@ -116,7 +120,7 @@ def in_batches(run: Callable[[Any], Any], x: Any, batch_size: int | None, readin
     return trees.map_leaves(_joined, *parts) if len(parts) > 1 else parts[0]
 
 
-def _joined(*parts: Any) -> Any:
+def _joined(*parts: Tree) -> Tree:
     if not is_numeric(parts[0]):
         return parts[0]
     shapes = [np.shape(part) for part in parts]

@@ -21,7 +21,7 @@ class Progress:
 
     def __init__(self, epochs: int, history: History, wanted: bool) -> None:
         self._history = history
-        self._bar: Any = _new_bar(epochs) if wanted and _is_watched() else None
+        self._bar: Any = _new_bar(epochs) if wanted and _is_interactive() else None
         self._drawn = time.monotonic()
         self._is_erased = False
 
@@ -43,7 +43,7 @@ class Progress:
 
     @contextlib.contextmanager
     def _watching_output(self) -> Iterator[None]:
-        out, errors = (_Announcing(stream, self._erase) for stream in (sys.stdout, sys.stderr))
+        out, errors = (_NotifyingStream(stream, self._erase) for stream in (sys.stdout, sys.stderr))
         with contextlib.ExitStack() as stack:
             stack.enter_context(contextlib.redirect_stdout(out))  # type: ignore[type-var]
             stack.enter_context(contextlib.redirect_stderr(errors))  # type: ignore[type-var]
@@ -74,7 +74,7 @@ class Progress:
         self._drawn, self._is_erased = time.monotonic(), False
 
 
-class _Announcing:
+class _NotifyingStream:
     """A text stream that calls `announce` before each write."""
 
     def __init__(self, stream: TextIO, announce: Callable[[], object]) -> None:
@@ -88,7 +88,7 @@ class _Announcing:
         return getattr(self._stream, name)
 
 
-def _is_watched() -> bool:
+def _is_interactive() -> bool:
     """Whether a person sees the standard error stream as it is written."""
     if type(sys.stderr).__module__.startswith(("ipykernel", "google.colab", "marimo")):
         return True

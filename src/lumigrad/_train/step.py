@@ -1,21 +1,19 @@
-"""What a training step computes, as pure functions of values. Every backend runs these."""
+"""The parts of a training step, as pure functions of values. Every backend runs these."""
 
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import _autodiff
 from .. import _primitives as P
-from .._autodiff.boundary import Layout, Static
+from .._autodiff.boundary import Layout
 from .._components import Axes
 from .._core import (
-    FLOAT64,
     INT64,
     DeviceLevel,
     Tracer,
@@ -26,14 +24,14 @@ from .._core import (
     is_differentiable,
 )
 from .._core.errors import DeviceMismatchError, NonFiniteError
+from .._core.typing import Operand
 from .._numpy_api import unwrap, wrap, wrap_array
 from .._primitives.gradient_check import all_finite
 from ..nn import testmode
 from ..optim._entries import layouts_of
-from .history import Columns
 from .objectives import Objective, StateCheck
-from .packing import Packed, cast_floats, choose, pack, same_layout
-from .updates import Rule, averaged
+from .packing import Packed, cast_floats, pack, same_layout, select_packed
+from .updates import UpdateRule, averaged
 from .variables import Variables
 
 ValueFunction = Callable[..., list[Value]]
@@ -41,7 +39,7 @@ ValueFunction = Callable[..., list[Value]]
 Differentiate = Callable[[ValueFunction, list[Value]], tuple[list[Value], list[Value]]]
 
 
-class Problem(NamedTuple):
+class BoundObjective(NamedTuple):
     """An objective, with what it gets after the batch."""
 
     objective: Objective
@@ -55,29 +53,10 @@ class Evaluation(NamedTuple):
     state: Packed
     stats: Packed
 
-    def report(self, counts: Value) -> tuple[Value, Columns]:
-        """The float64 vector that `fit` keeps of a step, and the stats that it holds."""
-        layout = self.stats.layout
-        paths = zip(layout.structure.paths(), layout.slots, strict=True)
-        stats = iter(self.stats.values)
-        named = {}
-        for path, slot in paths:
-            if isinstance(slot, Static) and type(slot.leaf) is not bool:
-                continue
-            value = np.asarray(slot.leaf) if isinstance(slot, Static) else next(stats)
-            if value.dtype.kind in "biuf":
-                named[path or "value"] = value
-            elif value.dtype.kind == "c":
-                named[f"{path or 'value'}.real"] = P.real(value)
-                named[f"{path or 'value'}.imag"] = P.imag(value)
-        pieces = [
-            P.reshape(P.cast(value, FLOAT64), (math.prod(value.shape),))
-            for value in (counts, self.loss, *named.values())
-        ]
-        return P.concatenate(pieces, 0), tuple((name, v.shape) for name, v in named.items())
 
-
-def by_linearization(function: ValueFunction, params: list[Value]) -> tuple[Any, list[Value]]:
+def by_linearization(
+    function: ValueFunction, params: list[Value]
+) -> tuple[list[Value], list[Value]]:
     linear = _autodiff.linearize(function, params)
     loss, *others = linear.outputs
     gradient = linear.pull_back([full((), 1, loss.dtype), *[None] * len(others)])
@@ -90,10 +69,12 @@ class IntoShadow:
     def __init__(self, params: list[Value]) -> None:
         self.shadow = [np.zeros_like(wrap_array(value)) for value in params]
 
-    def __call__(self, function: ValueFunction, params: list[Value]) -> tuple[Any, list[Value]]:
+    def __call__(
+        self, function: ValueFunction, params: list[Value]
+    ) -> tuple[list[Value], list[Value]]:
         results: list[Value] = []
 
-        def kernel(arrays: list[Any]) -> Any:
+        def kernel(arrays: list[Operand]) -> Operand:
             outputs = function(*map(unwrap, arrays))
             results.extend(P.stop_gradient(output) for output in outputs)
             return wrap(outputs[0])
@@ -106,14 +87,15 @@ class IntoShadow:
 
 
 @dataclass(frozen=True, eq=False)
-class Method:
-    """How steps are taken: what a recording depends on, besides layouts and the objective."""
+class Stepper:
+    """Computes steps. Its fields are all that a recording depends on, besides the objective and the
+    layouts of the variables."""
 
-    __lumigrad_watch__ = ("model", "rule", "skips", "dtype", "device", "decay")
+    __lumigrad_watch__ = ("model", "rule", "skips_nonfinite", "dtype", "device", "decay")
 
     model: object
-    rule: Rule
-    skips: bool  # whether a step that is not finite is dropped, in place of an error
+    rule: UpdateRule
+    skips_nonfinite: bool  # and otherwise such a step raises
     dtype: np.dtype
     differentiate: Differentiate
     device: DeviceLevel | None = None
@@ -135,14 +117,16 @@ class Method:
     def batch(self, tree: object, what: str = "batch") -> Packed:
         return cast_floats(self.placed(tree, what), self.dtype)
 
-    def evaluate(self, problem: Problem, now: Variables, batch: Packed) -> Evaluation:
+    def evaluate(self, bound: BoundObjective, current: Variables, batch: Packed) -> Evaluation:
         """The objective in test mode."""
-        return self._call(problem, now.params.tree(), testmode(now.state.tree()), batch)
+        return self._call(bound, current.params.tree(), testmode(current.state.tree()), batch)
 
-    def _call(self, problem: Problem, params: object, state: object, batch: Packed) -> Evaluation:
-        args = self.placed(problem.args, "args").tree()
+    def _call(
+        self, bound: BoundObjective, params: object, state: object, batch: Packed
+    ) -> Evaluation:
+        args = self.placed(bound.args, "args").tree()
         loss, state, stats = self.state_check.call(
-            problem.objective, self.model, params, state, batch.tree(), *args
+            bound.objective, self.model, params, state, batch.tree(), *args
         )
         value = unwrap(loss)
         return Evaluation(
@@ -152,65 +136,76 @@ class Method:
         )
 
     def gradient(
-        self, problem: Problem, now: Variables, batch: Packed
+        self, bound: BoundObjective, current: Variables, batch: Packed
     ) -> tuple[list[Value], Evaluation]:
-        """The first half of a step."""
+        """The first half of a step: the gradient, and what the objective gave."""
         layouts = []
 
         def function(*params: Value) -> list[Value]:
-            tree = now.params.layout.rebuild(params)
-            loss, state, stats = self._call(problem, tree, now.state.tree(), batch)
+            tree = current.params.layout.rebuild(params)
+            loss, state, stats = self._call(bound, tree, current.state.tree(), batch)
             layouts.extend([state.layout, stats.layout])
             return [loss, *state.values, *stats.values]
 
-        (loss, *others), gradient = self.differentiate(function, now.params.values)
+        (loss, *others), gradient = self.differentiate(function, current.params.values)
         count = len(layouts[0].types)
         state, stats = Packed(others[:count], layouts[0]), Packed(others[count:], layouts[1])
         return gradient, Evaluation(loss, state, stats)
 
-    def finite(self, now: Variables, gradient: list[Value], loss: Value | None = None) -> Value:
-        """Whether the step counts. Unless steps are skipped, one that does not raises."""
-        step, layout = now.counts.values[0], now.params.layout
-        tests: list[tuple[Value, Any]] = [] if loss is None else [(loss, _LOSS_FAILURE)]
+    def finite(self, current: Variables, gradient: list[Value], loss: Value | None = None) -> Value:
+        """Whether the loss and the trained part of the gradient are finite. If they are not, this
+        raises, unless such steps are skipped."""
+        step, layout = current.counts.values[0], current.params.layout
+        tests: list[tuple[Value, Callable[..., Exception]]] = (
+            [] if loss is None else [(loss, _LOSS_FAILURE)]
+        )
         for piece in self.rule.partition.trained(layout):
             failure = _GradientFailure(*_entries_of(layout, piece.position), piece.start)
             tests.append((piece.of(gradient), failure))
         verdicts = [all_finite(value) for value, _ in tests]
-        if self.skips:
+        if self.skips_nonfinite:
             return functools.reduce(P.bitwise_and, verdicts, np.asarray(True))
-        for verdict, (value, failure) in zip(verdicts, tests, strict=True):
-            P.check(verdict, failure, step, value)
+        for verdict, (value, make_error) in zip(verdicts, tests, strict=True):
+            P.check(verdict, make_error, step, value)
         return np.asarray(True)
 
     def advance(
-        self, now: Variables, state: Packed, gradient: list[Value] | None, finite: Value
+        self, current: Variables, state: Packed, gradient: list[Value] | None, finite: Value
     ) -> Variables:
-        """The second half of a step: the new `state`, and the update if there is a gradient. If
-        the step is not `finite`, it is only counted."""
-        then = now._replace(state=state)
-        step, skipped = now.counts.values
+        """The second half of a step: take the new `state`, and update the parameters if there is a
+        gradient. If the step is not `finite`, only the count of skipped steps changes."""
+        updated = current._replace(state=state)
+        step, skipped = current.counts.values
         if gradient is not None:
-            if self.skips:
+            if self.skips_nonfinite:
                 skipped = P.add(skipped, P.cast(P.invert(finite), INT64))
             counts = [P.add(step, P.cast(finite, INT64)), skipped]
-            now = now._replace(counts=Packed(counts, now.counts.layout))
-        if not same_layout(now.state.layout, state.layout):
+            current = current._replace(counts=Packed(counts, current.counts.layout))
+        # Compiled code cannot select between two layouts, so Python has to know which it is.
+        if not same_layout(current.state.layout, state.layout):
             finite = concrete(finite, "skipping a step")
         if not isinstance(finite, Tracer) and not finite:
-            return now
+            return current
         if gradient is not None:
-            then = self.rule.update(then, gradient, finite)
+            updated = self.rule.update(updated, gradient, finite)
             if self.decay is not None:
-                then = averaged(then, self.decay, finite)
-        return then._replace(state=choose(finite, state, now.state), counts=now.counts)
+                updated = averaged(updated, self.decay, finite)
+        return updated._replace(
+            state=select_packed(finite, state, current.state), counts=current.counts
+        )
 
     def step(
-        self, problem: Problem, now: Variables, batch: Packed
+        self, bound: BoundObjective, current: Variables, batch: Packed
     ) -> tuple[Variables, Evaluation, Value]:
-        """A whole step: the new variables, what the objective gave, and whether it counts."""
-        gradient, evaluation = self.gradient(problem, now, batch)
-        finite = self.finite(now, gradient, evaluation.loss)
-        return self.advance(now, evaluation.state, gradient, finite), evaluation, finite
+        """A whole step: the new variables, what the objective gave, and whether it was finite."""
+        gradient, evaluation = self.gradient(bound, current, batch)
+        finite = self.finite(current, gradient, evaluation.loss)
+        return self.advance(current, evaluation.state, gradient, finite), evaluation, finite
+
+
+class Method:
+    """What a TrainState of the first release was pickled with, in place of a Stepper. It only
+    carries its attributes to `TrainVariables.__setstate__`."""
 
 
 _ADVICE = (
@@ -229,6 +224,8 @@ def _entries_of(layout: Layout, position: int) -> tuple[str, Axes | None]:
 
 @dataclass(frozen=True)
 class _GradientFailure:
+    """Makes the error for a gradient that is not finite, and names the entry."""
+
     path: str
     axes: Axes | None
     start: int  # of the piece that is checked

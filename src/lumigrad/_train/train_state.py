@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 from .. import _devices
 from .._core import is_tracing
@@ -14,24 +14,25 @@ from .._core.tracebacks import shorten_traceback
 from .._core.typing import Array, FilePath, Float, Params, Seed, Tree
 from ..optim import Optimizer
 from ..optim._checks import checked_number
-from . import prediction, programs
+from . import prediction, transitions
 from .checkpoints import outline
-from .cohorts import Partition
-from .fitting import Callback
+from .count_groups import Partition
 from .freezing import checked_paths, frozen_ranges
 from .history import History
 from .objectives import Objective
-from .optimizers import numbers_of, without_numbers
+from .optimizers import packed_hyperparameters, without_numbers
 from .packing import chosen_device, pack, packed_params
 from .parallel import join, new_engine, new_fit
-from .step import IntoShadow, Method, by_linearization
-from .train_variables import ParamsT, TrainVariables, packed_counts
+from .step import IntoShadow, Stepper, by_linearization
+from .train_variables import ParamsT, TrainVariables
 from .tuning import Tuning
-from .updates import Rule
-from .variables import Variables
+from .updates import UpdateRule
+from .variables import Variables, packed_counts
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Comm
+
+Callback = Callable[["TrainState", History], object]
 
 BACKENDS = ("compiled", "eager", "inplace")
 
@@ -81,7 +82,7 @@ class TrainState(TrainVariables[ParamsT]):
         average: float | None = None,
     ) -> None:
         ranks = join(comm)
-        with ranks.together():
+        with ranks.sharing_errors():
             _require_choice("backend", backend, BACKENDS)
             _require_choice("nonfinite", nonfinite, ("raise", "skip"))
             decay = None if average is None else checked_number(self, "average", average, high=1)
@@ -97,25 +98,25 @@ class TrainState(TrainVariables[ParamsT]):
                 pack(state, "state"),
                 pack(optimizer.init(packed.tree()), f"{type(optimizer).__name__}.init"),
                 packed_counts(0, 0),
-                numbers_of(optimizer),
-                pack((), "cohorts"),
+                packed_hyperparameters(optimizer),
+                pack((), "count_groups"),
                 pack(None, "average") if decay is None else packed,
             )
             self._model, self._backend = model, backend
             self._observed = None
             self._frozen = checked_paths(frozen)
             ranges = frozen_ranges(packed.layout, self._frozen)
-            partition, variables = Partition().freezing(ranges, variables)
-            method = Method(
+            partition, variables = Partition().with_frozen(ranges, variables)
+            stepper = Stepper(
                 model,
-                Rule(without_numbers(optimizer), partition),
+                UpdateRule(without_numbers(optimizer), partition),
                 nonfinite == "skip",
                 dtype,
                 IntoShadow(packed.values) if backend == "inplace" else by_linearization,
                 _devices.level_of(place),
                 decay,
             )
-            self._engine = new_engine(method, variables, backend == "compiled", ranks)
+            self._engine = new_engine(stepper, variables, backend == "compiled", ranks)
         self._tuning = Tuning(optimizer, optimizer)
         self._history = History()
         self._frozen_was_set = False
@@ -143,7 +144,7 @@ class TrainState(TrainVariables[ParamsT]):
             [2.0, 1.0]
         """
         try:
-            return self._engine.call(programs.train_step, objective, args, batch)
+            return self._engine.call(transitions.train_step, objective, args, batch)
         except Exception as error:
             self._forget_untrained_columns()
             shorten_traceback(error)
@@ -171,7 +172,7 @@ class TrainState(TrainVariables[ParamsT]):
             4.0 4.0 1.0
         """
         try:
-            return self._engine.call(programs.compute_gradients, objective, args, batch)
+            return self._engine.call(transitions.compute_gradients, objective, args, batch)
         except Exception as error:
             self._forget_untrained_columns()
             shorten_traceback(error)
@@ -185,7 +186,7 @@ class TrainState(TrainVariables[ParamsT]):
                 them.
         """
         try:
-            self._engine.call(programs.apply_gradients, None, (), grads, "grads")
+            self._engine.call(transitions.apply_gradients, None, (), grads, "grads")
         except Exception as error:
             shorten_traceback(error)
             raise
@@ -237,7 +238,7 @@ class TrainState(TrainVariables[ParamsT]):
             >>> len(history.loss), ts.step
             (3, 12)
         """
-        with self._engine.ranks.together(), contextlib.ExitStack() as cleanup:
+        with self._engine.ranks.sharing_errors(), contextlib.ExitStack() as cleanup:
             cleanup.callback(self._forget_untrained_columns)
             epochs = checked_count("fit: epochs", epochs, 0)
             fit = new_fit(self._engine, "fit", objective, args, batch_size)
@@ -274,7 +275,7 @@ class TrainState(TrainVariables[ParamsT]):
             >>> ts.evaluate(lg.supervised(losses.mse), (np.ones(4), np.zeros(4)), batch_size=2)
             (4.0, {})
         """
-        with self._engine.ranks.together(), contextlib.ExitStack() as cleanup:
+        with self._engine.ranks.sharing_errors(), contextlib.ExitStack() as cleanup:
             cleanup.callback(self._forget_untrained_columns)
             return new_fit(self._engine, "evaluate", objective, args, batch_size).evaluate(data)
 
@@ -306,7 +307,7 @@ class TrainState(TrainVariables[ParamsT]):
                     self.model, x, self.params, self.state, batch_size, engine.columns
                 )
             with engine.lock:
-                return prediction.in_batches(engine.predict, x, batch_size, engine.reading)
+                return prediction.in_batches(engine.predict, x, batch_size, engine.frame_options)
         except Exception as error:
             shorten_traceback(error)
             raise
@@ -319,12 +320,12 @@ class TrainState(TrainVariables[ParamsT]):
         """
 
         def write() -> None:
-            with self._reading():
+            with self._locked_variables():
                 params, state = _devices.cpu_device()((self.params, self.state))
-            reading = self._engine.reading
-            prediction.export_model(self.model, example, params, state, reading, path, cpu)
+            frame_options = self._engine.frame_options
+            prediction.export_model(self.model, example, params, state, frame_options, path, cpu)
 
-        self._engine.ranks.on_first("export", write)
+        self._engine.ranks.on_root("export", write)
 
     def __repr__(self) -> str:
         size = sum(value.size for value in self._engine.variables.params.values)
@@ -334,7 +335,7 @@ class TrainState(TrainVariables[ParamsT]):
         )
 
 
-def _require_choice(name: str, given: Any, choices: tuple[str | None, ...]) -> None:
+def _require_choice(name: str, given: object, choices: tuple[str | None, ...]) -> None:
     if not isinstance(given, str | None) or given not in choices:
         listed = " or ".join(map(repr, choices))
         raise ArgumentError(f"TrainState: {name} must be {listed}, got {given!r}.")

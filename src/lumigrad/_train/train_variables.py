@@ -15,18 +15,18 @@ from .._core.errors import LumigradError
 from .._core.typing import FilePath, Generic, Params, Tree
 from .._files import Document, write_document
 from ..optim import Optimizer
-from . import programs
-from .checkpoints import AVERAGE, Checkpoint, cohort_notes
-from .cohorts import Partition
+from . import transitions
+from .checkpoints import AVERAGE, COUNT_GROUPS, Checkpoint, count_group_notes, split_count_groups
+from .count_groups import Partition, untrained_group
 from .engine import Engine
 from .freezing import checked_paths, frozen_ranges
 from .history import History
-from .optimizers import kind_of, numbers_of, without_numbers
-from .packing import Packed, pack
-from .step import Method
-from .tuning import Tuning, current_rates
-from .updates import Rule
-from .variables import Variables
+from .optimizers import kind_of, packed_hyperparameters, without_numbers
+from .packing import pack
+from .step import Method, Stepper
+from .tuning import Tuning, current_rates, warn_of_idle_rates
+from .updates import UpdateRule
+from .variables import Variables, packed_counts
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -42,9 +42,10 @@ class NoAverageError(LumigradError, AttributeError):
 
 
 class TrainVariables(Generic[ParamsT]):
-    """The base of `TrainState`, with all that takes no step. `TrainState` sets its attributes."""
+    """The base of `TrainState`, with every method that takes no step. `TrainState` sets its
+    attributes."""
 
-    # What a compiled function that captures a TrainState watches. See `_reading`.
+    # What a compiled function that captures a TrainState watches. See `_locked_variables`.
     __lumigrad_watch__ = ("_model", "_observed")
 
     _model: object
@@ -65,15 +66,15 @@ class TrainVariables(Generic[ParamsT]):
     @property
     def optimizer(self) -> Optimizer:
         """The optimiser, with what `adjust` has changed."""
-        with self._reading():
+        with self._locked_variables():
             return self._tuning.present
 
     @property
     def lr(self) -> Tree:
         """The learning rate of the next step, under a schedule too. With `optim.groups` it is a
         dict by pattern, and for an optimiser that has no `lr` it is None."""
-        with self._reading() as now:
-            return current_rates(self._tuning.present, now.opt_state.view(), self.step)
+        with self._locked_variables() as current:
+            return current_rates(self._tuning.present, current.opt_state.view(), self.step)
 
     @property
     def history(self) -> History:
@@ -93,70 +94,74 @@ class TrainVariables(Generic[ParamsT]):
     @property
     def params(self) -> ParamsT:
         """A read-only copy. Assigning replaces the parameters, and keeps everything else."""
-        with self._reading() as now:
-            return now.params.snapshot()
+        with self._locked_variables() as current:
+            return current.params.snapshot()
 
     @params.setter
     def params(self, params: Params) -> None:
-        with self._reading() as now:
-            fitted = programs.fitted(params, now.params.layout, "TrainState.params")
-            self._engine.replace(now._replace(params=fitted))
+        with self._locked_variables() as current:
+            packed = transitions.in_layout(params, current.params.layout, "TrainState.params")
+            self._engine.replace(current._replace(params=packed))
 
     @property
     def averaged_params(self) -> ParamsT:
         """A read-only copy of the moving average, which starts at the first parameters."""
-        if self._engine.method.decay is None:
+        if self._engine.stepper.decay is None:
             raise NoAverageError("no average is kept. Build the TrainState with average=0.999.")
-        with self._reading() as now:
-            return now.average.snapshot()
+        with self._locked_variables() as current:
+            return current.average.snapshot()
 
     @property
     def state(self) -> Tree:
         """A read-only copy. Assigning replaces the state, and keeps everything else."""
-        with self._reading() as now:
-            return now.state.snapshot()
+        with self._locked_variables() as current:
+            return current.state.snapshot()
 
     @state.setter
     def state(self, state: Tree) -> None:
-        with self._reading() as now:
-            self._engine.replace(now._replace(state=pack(state, "state")))
+        with self._locked_variables() as current:
+            self._engine.replace(current._replace(state=pack(state, "state")))
 
     @property
     def opt_state(self) -> Tree:
         """A read-only copy of the optimiser's state."""
-        with self._reading() as now:
-            return now.opt_state.snapshot()
+        with self._locked_variables() as current:
+            return current.opt_state.snapshot()
 
     @property
     def step(self) -> int:
         """The number of updates so far."""
-        with self._reading() as now:
-            return int(np.asarray(now.counts.values[0]))
+        with self._locked_variables() as current:
+            return current.step
 
     @property
     def skipped(self) -> int:
         """The number of steps that `nonfinite="skip"` has dropped."""
-        with self._reading() as now:
-            return int(np.asarray(now.counts.values[1]))
+        with self._locked_variables() as current:
+            return int(np.asarray(current.counts.values[1]))
 
     @property
     def frozen(self) -> tuple[str, ...]:
         """The dotted paths whose parameters and optimiser state stand still. Assignable."""
-        with self._reading():
+        with self._locked_variables():
             return self._frozen
 
     @frozen.setter
     def frozen(self, paths: str | Iterable[str]) -> None:
         checked = checked_paths(paths)
-        with self._reading() as now:
-            self._engine.replace(*self._frozen_at(checked, self._engine.method.rule, now))
+        with self._locked_variables() as current:
+            self._engine.replace(*self._frozen_at(checked, self._engine.stepper.rule, current))
             self._frozen, self._frozen_was_set = checked, True
 
     def _frozen_at(
-        self, paths: tuple[str, ...], rule: Rule, now: Variables
-    ) -> tuple[Variables, Method]:
-        partition, now = rule.partition.freezing(frozen_ranges(now.params.layout, paths), now)
-        return now, dataclasses.replace(self._engine.method, rule=Rule(rule.optimizer, partition))
+        self, paths: tuple[str, ...], rule: UpdateRule, current: Variables
+    ) -> tuple[Variables, Stepper]:
+        partition, current = rule.partition.with_frozen(
+            frozen_ranges(current.params.layout, paths), current
+        )
+        return current, dataclasses.replace(
+            self._engine.stepper, rule=UpdateRule(rule.optimizer, partition)
+        )
 
     def adjust(self, group: str | None = None, /, **hyperparameters: object) -> None:
         """Change hyperparameters, inside chains too, with no new recording.
@@ -174,12 +179,16 @@ class TrainVariables(Generic[ParamsT]):
         self._tune(lambda tuning: tuning.adjusted(group, hyperparameters))
 
     def _tune(self, change: Callable[[Tuning], Tuning]) -> None:
-        with self._reading() as now:
-            tuning, method = change(self._tuning), self._engine.method
+        with self._locked_variables() as current:
+            tuning, stepper = change(self._tuning), self._engine.stepper
+            if current.step:
+                warn_of_idle_rates(self._tuning.present, tuning.present)
             if tuning.schedules is not self._tuning.schedules:  # a schedule is part of the rule
-                rule = dataclasses.replace(method.rule, optimizer=without_numbers(tuning.present))
-                method = dataclasses.replace(method, rule=rule)
-            self._engine.replace(now._replace(hyperparameters=numbers_of(tuning.present)), method)
+                rule = dataclasses.replace(stepper.rule, optimizer=without_numbers(tuning.present))
+                stepper = dataclasses.replace(stepper, rule=rule)
+            self._engine.replace(
+                current._replace(hyperparameters=packed_hyperparameters(tuning.present)), stepper
+            )
             self._tuning = tuning
 
     @property
@@ -205,24 +214,24 @@ class TrainVariables(Generic[ParamsT]):
             >>> list(lg.load("run.safetensors"))
             ['params', 'state', 'opt_state', 'step']
         """
-        self._engine.ranks.on_first("save", lambda: write_document(path, self._checkpoint()))
+        self._engine.ranks.on_root("save", lambda: write_document(path, self._checkpoint()))
 
     def _checkpoint(self) -> Document:
-        with self._reading() as now:
+        with self._locked_variables() as current:
             parts = {
                 "params": self.params,
                 "state": self.state,
                 "opt_state": self.opt_state,
                 "step": self.step,
             }
-            if self._engine.method.decay is not None:
+            if self._engine.stepper.decay is not None:
                 parts[AVERAGE] = self.averaged_params
             notes = {
                 "skipped": self.skipped,
                 "optimizer": kind_of(self.optimizer),
                 **self._tuning.notes(),
                 "frozen": self._frozen if self._frozen_was_set else None,
-                "cohorts": cohort_notes(self._engine.method.rule.partition, now),
+                COUNT_GROUPS: count_group_notes(self._engine.stepper.rule.partition, current),
                 "first": self._first_outlines,
                 "columns": list(self._engine.columns.known),
             }
@@ -245,20 +254,20 @@ class TrainVariables(Generic[ParamsT]):
             >>> print(ts.params)
             2.0
         """
-        with self._engine.ranks.together():
-            self._engine.ranks.exchange("restore")  # rank 0 may still be writing
+        with self._engine.ranks.sharing_errors():
+            self._engine.ranks.allgather("restore")  # rank 0 may still be writing
             checkpoint = Checkpoint(path)
-            with self._reading() as now:
-                self._restore(checkpoint, now)
+            with self._locked_variables() as current:
+                self._restore(checkpoint, current)
 
-    def _restore(self, checkpoint: Checkpoint, now: Variables) -> None:
+    def _restore(self, checkpoint: Checkpoint, current: Variables) -> None:
         notes = checkpoint.notes
-        params = checkpoint.params(now.params)
-        state = checkpoint.state("state", now.state, self._first_outlines)
+        params = checkpoint.params(current.params)
+        state = checkpoint.state("state", current.state, self._first_outlines)
         checkpoint.require_optimizer(self.optimizer)
-        opt_state = checkpoint.state("opt_state", now.opt_state, self._first_outlines)
-        has_average = self._engine.method.decay is not None
-        average = checkpoint.params(now.params, AVERAGE) if has_average else now.average
+        opt_state = checkpoint.state("opt_state", current.opt_state, self._first_outlines)
+        has_average = self._engine.stepper.decay is not None
+        average = checkpoint.params(current.params, AVERAGE) if has_average else current.average
         try:
             tuning = self._tuning.restored(notes)
             frozen = self._frozen if notes["frozen"] is None else checked_paths(notes["frozen"])
@@ -267,23 +276,26 @@ class TrainVariables(Generic[ParamsT]):
             raise checkpoint.refusal("optimiser", str(error).rstrip(".")) from None
         optimizer, columns = tuning.present, checkpoint.columns()
         counts = packed_counts(checkpoint.parts["step"], notes["skipped"])
-        cohorts, own = checkpoint.cohorts(params, optimizer, ranges)
-        variables = Variables(params, state, opt_state, counts, numbers_of(optimizer), own, average)
-        rule = Rule(without_numbers(optimizer), Partition(cohorts=cohorts))
-        variables, method = self._frozen_at(frozen, rule, variables)
-        self._engine.require_one_checkpoint(variables, method)
-        self._engine.replace(variables, method)
+        count_groups, own = checkpoint.count_groups(params, optimizer, ranges)
+        variables = Variables(
+            params, state, opt_state, counts, packed_hyperparameters(optimizer), own, average
+        )
+        rule = UpdateRule(without_numbers(optimizer), Partition(count_groups=count_groups))
+        variables, stepper = self._frozen_at(frozen, rule, variables)
+        self._engine.require_one_checkpoint(variables, stepper)
+        self._engine.replace(variables, stepper)
         self._tuning, self._frozen = tuning, frozen
         if columns is not None:
             self._engine.columns.known = columns
         self._frozen_was_set |= notes["frozen"] is not None
 
     @contextlib.contextmanager
-    def _reading(self) -> Iterator[Variables]:
+    def _locked_variables(self) -> Iterator[Variables]:
         """The variables, which no other thread changes meanwhile.
 
-        A tape that bakes them in must be recorded again after each step, but one that merely holds
-        this object, as a trainer's method does, need not.
+        A compiled function that reads them makes them constants, and has to be recorded again after
+        each step. One that only holds this object, as a trainer's method does, need not. So a
+        tape's watch follows `_observed`, which becomes the engine only after a read under a trace.
         """
         if is_tracing():
             self._observed = self._engine
@@ -292,21 +304,37 @@ class TrainVariables(Generic[ParamsT]):
 
     def __getstate__(self) -> dict[str, Any]:
         """Everything but the communicator and the tapes, which are recorded again on first use."""
-        with self._reading() as now:
+        with self._locked_variables() as current:
             engine = (
-                self._engine.method,
-                [part.snapshot() for part in now],
+                self._engine.stepper,
+                [part.snapshot() for part in current],
                 self._engine.columns.known,
             )
             return vars(self) | {"_engine": engine, "_observed": None}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
-        method, parts, columns = attributes["_engine"]
-        variables = Variables(*[pack(part, "TrainState") for part in parts])
-        self._engine = Engine(method, variables, self._backend == "compiled")
+        if isinstance(attributes["_engine"][0], Method):
+            stepper, variables, columns = *self._from_first_release(*attributes["_engine"]), []
+        else:
+            stepper, parts, columns = attributes["_engine"]
+            variables = Variables(*[pack(part, "TrainState") for part in parts])
+        self._engine = Engine(stepper, variables, self._backend == "compiled")
         self._engine.columns.known = list(columns)
 
-
-def packed_counts(step: int, skipped: int) -> Packed:
-    return pack((step, skipped), "the step")
+    def _from_first_release(self, method: Method, parts: list[Tree]) -> tuple[Stepper, Variables]:
+        """Bring the attributes of an older pickle up to date, and give the engine's two parts."""
+        old, own = vars(method), vars(self)
+        first, adjusted = own.pop("_first_optimizer"), own.pop("_adjusted")
+        del own["_optimizer"], own["_ranks"]
+        self._tuning, self._history = Tuning(first, first).adjusted(None, adjusted), History()
+        optimizer = self._tuning.present
+        params, state, opt_state, counts = (pack(part, "TrainState") for part in parts[:4])
+        notes = untrained_group(optimizer, params, opt_state.tree(), old["frozen"])
+        ranges, groups = split_count_groups(notes)
+        numbers, no_average = packed_hyperparameters(optimizer), pack(None, "average")
+        variables = Variables(params, state, opt_state, counts, numbers, groups, no_average)
+        partition, variables = Partition(count_groups=ranges).with_frozen(old["frozen"], variables)
+        rule = UpdateRule(without_numbers(optimizer), partition)
+        settings = [old[name] for name in ("skips", "dtype", "differentiate", "device")]
+        return Stepper(old["model"], rule, *settings), variables

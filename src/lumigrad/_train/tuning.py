@@ -6,27 +6,28 @@ import dataclasses
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from .._core import trees
 from .._core.errors import ArgumentError
-from ..optim import Accumulate, Optimizer
+from .._core.tracebacks import warn
+from ..optim import Accumulate, Optimizer, Rprop
 from ..optim._entries import Tree
 from ..optim._groups import Groups
 from ..optim._hyperparameters import adjusted, hyperparameters, with_group, with_hyperparameters
 from ..optim._links import Chain
-from ..optim._optimizer import links_of, rate_at
+from ..optim._optimizer import links_of, parts_of, rate_at
 
 Rates = float | dict[str, "Rates"] | None
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """A checkpoint holds what has happened since construction, so the changes are kept apart."""
+    """`restore` takes the optimiser from the constructor and the later changes from the file, so
+    the two are kept apart."""
 
-    first: Optimizer
+    first: Optimizer  # as the TrainState was given it
     present: Optimizer
     # New schedules cannot be saved. Each is listed, in order, with its group if it has one.
     schedules: tuple[tuple[str | None, Mapping[str, object]], ...] = ()
@@ -68,20 +69,31 @@ class Tuning:
             "by_path": {path: numbers[path] for path in sorted(self.paths)},
         }
 
-    def restored(self, notes: Mapping[str, Any]) -> Tuning:
+    def restored(self, notes: Mapping[str, Tree]) -> Tuning:
         """The first optimiser, with this run's new schedules and the numbers of a checkpoint."""
         tuning = Tuning(self.first, self.first)
         for group, schedules in self.schedules:
             tuning = tuning.adjusted(group, schedules)
-        follows = hyperparameters(tuning.present)
+        own = hyperparameters(tuning.present)
         tuning = tuning.adjusted(None, notes["adjusted"])
-        # A negative rate scales a schedule, so it means nothing where this run has none.
+        # A rate of -x means x times the schedule's. It is dropped if this run has no schedule.
         by_path = {
             path: number
             for path, number in notes.get("by_path", {}).items()
-            if not (path.split(".")[-1] == "lr" and number < 0 <= follows.get(path, -1))
+            if not (path.split(".")[-1] == "lr" and number < 0 <= own.get(path, -1))
         }
         return tuning._with_numbers(by_path) if by_path else tuning
+
+
+def warn_of_idle_rates(before: Optimizer, after: Optimizer) -> None:
+    """Once a step has been taken, warn of a changed rate that only the first step reads."""
+    old, new = ([p.lr for p in parts_of(each) if isinstance(p, Rprop)] for each in (before, after))
+    if old != new:
+        warn(
+            "Rprop's lr is only its first step size, so changing it during training has no effect. "
+            "Rprop adapts each step size by itself. To limit them, use "
+            "ts.adjust(step_sizes=(least, most))."
+        )
 
 
 def _adjusted(optimizer: Optimizer, group: str | None, changes: Mapping[str, object]) -> Optimizer:

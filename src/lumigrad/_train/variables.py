@@ -9,7 +9,7 @@ import numpy as np
 
 from .._autodiff.boundary import Layout
 from .._core import Value
-from .packing import Packed
+from .packing import Packed, pack
 
 
 class Variables(NamedTuple):
@@ -17,8 +17,8 @@ class Variables(NamedTuple):
     state: Packed
     opt_state: Packed
     counts: Packed  # the steps taken and the steps skipped
-    hyperparameters: Packed
-    cohorts: Packed  # for each of the rule's cohorts, its count and its own optimiser state
+    hyperparameters: Packed  # inputs like the rest, so that changing them costs no recording
+    count_groups: Packed  # each one's count and its own optimiser state; see `count_groups`
     average: Packed  # the parameters' moving average, or the tree None
 
     @property
@@ -30,11 +30,20 @@ class Variables(NamedTuple):
         return tuple([part.layout for part in self])
 
     @property
-    def attempts(self) -> int:
+    def step(self) -> int:
+        return int(np.asarray(self.counts.values[0]))
+
+    @property
+    def attempted_steps(self) -> int:
         """The steps so far, taken or skipped. An epoch's shuffling depends on this."""
         return int(sum(map(np.asarray, self.counts.values)))
 
     @staticmethod
     def split(layouts: Sequence[Layout], values: Sequence[Value]) -> Variables:
+        """The inverse of `layouts` and `values`."""
         rest = iter(values)
         return Variables(*[Packed([next(rest) for _ in part.types], part) for part in layouts])
+
+
+def packed_counts(step: int, skipped: int) -> Packed:
+    return pack((step, skipped), "the step")

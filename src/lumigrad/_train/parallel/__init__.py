@@ -3,7 +3,7 @@
 from ..engine import Engine, OneProcess
 from ..fitting import Fit
 from ..objectives import Objective
-from ..step import Method
+from ..step import Stepper
 from ..variables import Variables
 from .engine import ParallelEngine
 from .fitting import ParallelFit
@@ -12,10 +12,10 @@ from .ranks import Ranks, join
 __all__ = ["join", "new_engine", "new_fit"]
 
 
-def new_engine(method: Method, variables: Variables, compiled: bool, ranks: OneProcess) -> Engine:
+def new_engine(stepper: Stepper, variables: Variables, compiled: bool, ranks: OneProcess) -> Engine:
     if isinstance(ranks, Ranks):
-        return ParallelEngine(method, variables, compiled, ranks)
-    return Engine(method, variables, compiled)
+        return ParallelEngine(stepper, variables, compiled, ranks)
+    return Engine(stepper, variables, compiled)
 
 
 def new_fit(

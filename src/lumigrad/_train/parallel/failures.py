@@ -7,7 +7,8 @@ import functools
 import signal
 import threading
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from types import FrameType
+from typing import NamedTuple
 
 from ..._core import errors
 from ..._files import FileError
@@ -58,9 +59,9 @@ def uninterrupted() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    frames: list[Any] = []
+    frames: list[FrameType | None] = []
 
-    def hold(number: int, frame: Any) -> None:
+    def hold(number: int, frame: FrameType | None) -> None:
         frames.append(frame)
         if len(frames) > 1:
             raise KeyboardInterrupt

@@ -3,83 +3,75 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 
-from ..batching import take_rows
+from ..._core.typing import Tree
 from ..dataset import Dataset
-from ..epochs import FedEpochs, empty_epoch
+from ..epochs import PythonEpochs
 from ..fitting import Fit
-from ..progress import Progress
+from ..rows import take_rows
 from .engine import ParallelEngine
-from .shards import Shard, bounds, cut
+from .shards import Shard, rows_of_rank, shard_of
 
 
-class SharedEpochs(FedEpochs):
-    """Its source gives an epoch's shards, each with the rows of its whole batch."""
+class ParallelEpochs(PythonEpochs):
+    """Its source gives this rank's shard of each batch, with the rows of the whole batch."""
 
     _engine: ParallelEngine
 
-    def run_until(self, epochs: int, progress: Progress) -> None:
-        while self._epoch < epochs:
-            outcome = None
-            for shard, rows in self._source():
-                what = f"fit (epoch {self._epoch + 1}, a batch of {rows} rows)"
-                with self._engine.lock:
-                    outcome = self._engine.step(what, self._problem, shard)
-                for report in outcome.reports:
-                    vector = report.vector if outcome.counts else np.zeros_like(report.vector)
-                    self._tally.add(report.columns, vector, 1, self._epoch, report.rows)
-                if progress.is_due():
-                    self._tally.close(self._epoch)
-                    progress.show()
-            if outcome is None:
-                raise empty_epoch(self._epoch + 1)
-            self._epoch += 1
-        self._tally.close(epochs)
+    def _step(self, batch: tuple[Shard, int]) -> None:
+        shard, rows = batch
+        what = f"fit (epoch {self._epoch + 1}, a batch of {rows} rows)"
+        with self._engine.lock:
+            outcome = self._engine.step(what, self._bound, shard)
+        for report in outcome.reports:
+            vector = report.vector if outcome.is_taken else np.zeros_like(report.vector)
+            self._means.add(report.stat_shapes, vector, 1, self._epoch, report.rows)
 
 
 class ParallelFit(Fit):
     _engine: ParallelEngine
 
     def _use_dataset(self, data: Dataset, seed: np.ndarray | None) -> None:
-        engine, split = self._engine, data.split
+        engine, plan = self._engine, data.plan
         rank, size = engine.ranks.rank, engine.ranks.size
         # Rank 0 chooses the order, since `rng` may be a generator that each rank seeded itself.
-        what = f"fit (data of {split.rows if split else 'any'} rows)"
-        seed = engine.ranks.exchange(what, seed)[0]
+        what = f"fit (data of {plan.rows if plan else 'any'} rows)"
+        seed = engine.ranks.allgather(what, seed)[0]
 
         def batches() -> Iterable[tuple[Shard, int]]:
-            for rows in data.rows(seed, engine.variables.attempts):
+            for rows in data.rows(seed, engine.variables.attempted_steps):
                 rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-                own = rows[bounds(len(rows), rank, size)]
+                own = rows[rows_of_rank(len(rows), rank, size)]
                 batch = data.structure.unflatten(take_rows(data.leaves, own))
                 yield Shard(batch, len(own)), len(rows)
 
         def whole() -> Iterable[tuple[Shard, int]]:
-            return [cut(data.structure.unflatten(data.leaves), rank, size, "data", engine.reading)]
+            return [
+                shard_of(
+                    data.structure.unflatten(data.leaves), rank, size, "data", engine.frame_options
+                )
+            ]
 
-        self._epochs = SharedEpochs(
-            engine, self._problem, batches if split else whole, self.history
-        )
+        self._epochs = ParallelEpochs(engine, self._bound, batches if plan else whole, self.history)
 
-    def _feed(self, source: Callable[[], Iterable[Any]]) -> None:
-        ranks, reading = self._engine.ranks, self._engine.reading
+    def _use_source(self, source: Callable[[], Iterable[Tree]]) -> None:
+        ranks, frame_options = self._engine.ranks, self._engine.frame_options
 
         def shards() -> Iterable[tuple[Shard, int]]:
-            return (cut(batch, ranks.rank, ranks.size, "batch", reading) for batch in source())
+            return (
+                shard_of(batch, ranks.rank, ranks.size, "batch", frame_options)
+                for batch in source()
+            )
 
-        self._epochs = SharedEpochs(self._engine, self._problem, shards, self.history)
+        self._epochs = ParallelEpochs(self._engine, self._bound, shards, self.history)
 
-    def _validate(self, batches: Iterable[Any], epoch: int) -> None:
-        ranks, name, reports = self._engine.ranks, self._validation_name, None
-        for batch in batches:
-            shard, rows = cut(batch, ranks.rank, ranks.size, name, self._engine.reading)
-            what = f"{self._what} (epoch {epoch}, validation on {rows} rows)"
-            reports = self._engine.validate(what, self._problem, shard)
-            for rows, columns, data in reports:
-                self._validation_tally.add(columns, np.frombuffer(data), 1, epoch - 1, rows)
-        if reports is None:
-            raise self._empty_validation(epoch)
-        self._validation_tally.close(epoch)
+    def _validate_batch(self, batch: Tree, epoch: int) -> None:
+        engine, ranks = self._engine, self._engine.ranks
+        shard, rows = shard_of(
+            batch, ranks.rank, ranks.size, self._validation_name, engine.frame_options
+        )
+        what = f"{self._what} (epoch {epoch}, validation on {rows} rows)"
+        for report in engine.validate(what, self._bound, shard):
+            self._validation_means.add(report.stat_shapes, report.vector, 1, epoch - 1, report.rows)

@@ -1,7 +1,7 @@
-"""Talking among ranks, in such a way that none is left waiting for one that has failed.
+"""Communication among ranks, in such a way that none is left waiting for one that has failed.
 
-Every collective call starts with the same kind of message, an exchange. A rank that raises or
-exits sends a Notice in its place, which thus meets whichever exchange the others come to next.
+Every collective call starts with an `allgather` of one fixed-size slot from each rank. A rank that
+raises or exits sends a Notice in its slot, so the others get that in whichever call they make next.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.errors import ArgumentTypeError
+from ..._core.typing import ResultT, Tree
 from ..._executors.threads import allowed_cpus, share_cpus
 from ..engine import OneProcess
 from .failures import Notice, RankError, uninterrupted
@@ -31,15 +32,17 @@ SPIN_SECONDS = 0.02  # after which a waiting rank sleeps between looks
 NOTICE_SECONDS = 0.5  # that a failing rank stays to pass on other ranks' messages
 _EXITED = Notice("has exited. Every rank must make the same calls on a TrainState.")
 
+MPIObject = Any  # a communicator, a request or the module itself; mpi4py is optional
+
 _joined: list[Ranks] = []
 _give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 
-def _mpi() -> Any:
+def _mpi() -> MPIObject:
     return sys.modules.get("mpi4py.MPI")  # whoever has a communicator has imported it
 
 
-def join(comm: Any) -> OneProcess:
+def join(comm: MPIObject) -> OneProcess:
     """The ranks of `comm`, which may be None. The first call for each is collective."""
     if comm is None:
         return OneProcess()
@@ -60,12 +63,13 @@ def join(comm: Any) -> OneProcess:
 
 @functools.cache
 def _attribute() -> int:
+    """The key under which a communicator keeps its Ranks."""
     atexit.register(_leave, os.getpid())
     return _mpi().Comm.Create_keyval()
 
 
 def _leave(process: int) -> None:
-    """At exit, answer every exchange with a notice until all ranks are leaving."""
+    """At exit, answer every `allgather` with a notice until all ranks are leaving."""
     if os.getpid() != process or _mpi().Is_finalized():
         return
     leaving = {ranks: ranks.post(_EXITED) for ranks in _joined}
@@ -80,7 +84,7 @@ def _leave(process: int) -> None:
         ranks.drain()
 
 
-def _wait(test: Callable[[], Any], seconds: float = math.inf) -> Any:
+def _wait(test: Callable[[], ResultT], seconds: float = math.inf) -> ResultT:
     """MPI's own waiting spins, which starves the awaited rank when there are too few cores."""
     start = time.monotonic()
     while not (found := test()) and (waited := time.monotonic() - start) < seconds:
@@ -103,27 +107,28 @@ def _notice_in(slot: memoryview) -> Notice | None:
 class Ranks(OneProcess):
     """One communicator, shared by all TrainStates that were given it."""
 
-    def __init__(self, comm: Any) -> None:
+    def __init__(self, comm: MPIObject) -> None:
         self._comm = comm
         self.rank = comm.Get_rank()
         self.size: int = comm.Get_size()
-        self.members = 0  # how many TrainStates have been made, which numbers them
-        self._exchanges = 0
-        self._told: BaseException | None = None  # what the others know already
-        self._unfinished: list[tuple[Any, ...]] = []  # requests, with buffers that must live on
+        self.train_states = 0  # how many have been made, which numbers them in messages
+        self._rounds = 0  # how many allgathers this rank has started
+        self._shared_error: BaseException | None = None  # one that needs no notice
+        self._unfinished: list[tuple[MPIObject, ...]] = []  # requests, and the memory they use
 
     def share_machine(self) -> None:
+        """Divide the CPUs among the ranks that may run on the same ones."""
         host, cpus = socket.gethostname(), allowed_cpus()
-        places = self.exchange("TrainState", (host, cpus))
+        places = self.allgather("TrainState", (host, cpus))
         share_cpus(sum(other == host and not cpus.isdisjoint(theirs) for other, theirs in places))
 
-    def post(self, message: bytes | Notice) -> tuple[Any, bytearray, bytes]:
-        """Start an exchange. Gives its request, the slots that it fills, and the slot sent."""
+    def post(self, message: bytes | Notice) -> tuple[MPIObject, bytearray, bytes]:
+        """Start an allgather. Gives its request, the slots that it fills, and the slot sent."""
         length = 0 if isinstance(message, Notice) else len(message)
         data = pickle.dumps(tuple(message)) if isinstance(message, Notice) else message
         slot = (length.to_bytes(_LENGTH, "little") + data[: SLOT - _LENGTH]).ljust(SLOT)
         slots = bytearray(SLOT * self.size)
-        self._exchanges += 1
+        self._rounds += 1
         self._unfinished = [posted for posted in self._unfinished if not posted[0].Test()]
         self._unfinished.append((self._comm.Iallgather(slot, slots), slots, slot))
         return self._unfinished[-1]
@@ -132,13 +137,13 @@ class Ranks(OneProcess):
         view = memoryview(slots)
         return [view[start : start + SLOT] for start in range(0, len(slots), SLOT)]
 
-    def exchange(self, what: str, item: Any = None) -> list[Any]:
+    def allgather(self, what: str, item: Tree = None) -> list[Tree]:
         """Every rank's `item`. Raises on all if one has failed or is doing other than `what`."""
         with uninterrupted():
-            return self.held_exchange(what, item)
+            return self.allgather_uninterrupted(what, item)
 
-    def held_exchange(self, what: str, item: Any = None) -> list[Any]:
-        """`exchange`, for a caller that is already `uninterrupted`."""
+    def allgather_uninterrupted(self, what: str, item: Tree = None) -> list[Tree]:
+        """`allgather`, for a caller that is already `uninterrupted`."""
         message = pickle.dumps((what, item), pickle.HIGHEST_PROTOCOL)
         request, received, _ = self.post(message)
         _wait(request.Test)
@@ -146,7 +151,7 @@ class Ranks(OneProcess):
         lengths = list(map(_length, slots))
         for rank, slot in enumerate(slots):
             if not lengths[rank] and (notice := _notice_in(slot)):
-                raise self.everywhere(notice.error(what, rank))
+                raise self.raised_by_all(notice.error(what, rank))
         parts = [slot[_LENGTH:] for slot in slots]
         if max(lengths) > SLOT - _LENGTH:
             whole = memoryview(bytearray(sum(lengths)))
@@ -155,7 +160,7 @@ class Ranks(OneProcess):
         calls, items = zip(*map(pickle.loads, parts), strict=True)
         for rank, call in enumerate(calls):
             if call != calls[0]:
-                raise self.everywhere(
+                raise self.raised_by_all(
                     RankError(
                         f"rank 0 is in {calls[0]}, but rank {rank} is in {call}. Every rank must "
                         "make the same calls, and in fit have the same data and options."
@@ -163,43 +168,43 @@ class Ranks(OneProcess):
                 )
         return list(items)
 
-    def _complete(self, request: Any) -> None:
+    def _complete(self, request: MPIObject) -> None:
         self._unfinished.append((request,))
         _wait(request.Test)
 
-    def add_up(self, array: np.ndarray) -> None:
-        """Replace `array` by its sum over the ranks. This must follow an exchange."""
+    def allreduce(self, array: np.ndarray) -> None:
+        """Replace `array` by its sum over the ranks. This must follow an allgather."""
         self._complete(self._comm.Iallreduce(_mpi().IN_PLACE, array))
 
     def broadcast(self, array: np.ndarray) -> None:
-        """Overwrite `array` with rank 0's. This must follow an exchange."""
+        """Overwrite `array` with rank 0's. This must follow an allgather."""
         self._complete(self._comm.Ibcast(array.reshape(-1).view(np.uint8)))
 
-    def everywhere(self, error: BaseException) -> BaseException:
+    def raised_by_all(self, error: BaseException) -> BaseException:
         """Mark an error that every rank is raising, so that it needs no notice."""
-        self._told = error
+        self._shared_error = error
         return error
 
     @contextlib.contextmanager
-    def together(self) -> Iterator[None]:
+    def sharing_errors(self) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
-            if error is not self._told:
-                request = self.post(Notice.of(self.everywhere(error)))[0]
+            if error is not self._shared_error:
+                request = self.post(Notice.of(self.raised_by_all(error)))[0]
                 _wait(request.Test, NOTICE_SECONDS)
             raise
-        self._told = None
+        self._shared_error = None
 
-    def on_first(self, what: str, action: Callable[[], None]) -> None:
+    def on_root(self, what: str, action: Callable[[], None]) -> None:
         """Run `action` on rank 0, while the others wait for its outcome. Rank 0 waits for nobody,
         so it may also be the only one to call this."""
         if self.rank:
-            exchanges = -1
-            while exchanges < self._exchanges:  # older ones are from calls by rank 0 alone
-                exchanges, notice = _wait(lambda: self._comm.improbe(0)).recv()
+            rounds = -1
+            while rounds < self._rounds:  # older ones are from calls by rank 0 alone
+                rounds, notice = _wait(lambda: self._comm.improbe(0)).recv()
             if notice is not None:
-                raise self.everywhere(Notice(*notice).error(what, 0))
+                raise self.raised_by_all(Notice(*notice).error(what, 0))
             return
         outcome = None
         try:
@@ -209,7 +214,7 @@ class Ranks(OneProcess):
             raise
         finally:
             for rank in range(1, self.size):
-                self._unfinished.append((self._comm.isend((self._exchanges, outcome), rank),))
+                self._unfinished.append((self._comm.isend((self._rounds, outcome), rank),))
 
     def drain(self) -> None:
         """Receive what nobody asked for, since MPI may not end with messages on their way."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from ..._primitives.host import untraced
 from ..checkpoints import outline
 from ..optimizers import kind_of
 from ..packing import Packed
-from ..step import Method
+from ..step import Stepper
 from ..variables import Variables
 from .failures import uninterrupted
 from .ranks import Ranks
@@ -27,10 +26,12 @@ PRIVATE = "carry"
 
 
 class SharedState:
-    """The part of a state that is the same on all ranks."""
+    """Finds the part of a state that is the same on all ranks. `places` and `keys` are the indices
+    of its values and of its random keys. Ranks compare their `signature`, a checksum of the
+    `outline`."""
 
     def __init__(self, layout: Layout) -> None:
-        self.places: list[int] = []  # among the values
+        self.places: list[int] = []
         self.keys: list[int] = []
         self.outline: dict[str, str] = {}
         types = enumerate(layout.types)
@@ -47,7 +48,7 @@ class SharedState:
         self.signature = zlib.crc32(repr(self.outline).encode())
 
 
-def _described(slot: Any) -> str:
+def _described(slot: Kind | Static) -> str:
     leaf = slot.leaf if isinstance(slot, Static) else slot
     return repr(leaf) if isinstance(leaf, bool | str) else f"a {type(leaf).__name__}"
 
@@ -93,14 +94,14 @@ def checksum(values: Sequence[Value]) -> int:
     return total
 
 
-def require_alike(ranks: Ranks, what: str, facts: Mapping[str, Any], fix: str) -> None:
+def require_alike(ranks: Ranks, what: str, facts: Mapping[str, object], fix: str) -> None:
     """Raise on every rank, naming the first of `facts` on which they differ."""
-    first, *others = ranks.held_exchange(what, dict(facts))
+    first, *others = ranks.allgather_uninterrupted(what, dict(facts))
     for rank, other in enumerate(others, start=1):
         for name in first | other:
             if first.get(name) != other.get(name):
                 there, here = first.get(name, "absent"), other.get(name, "absent")
-                raise ranks.everywhere(
+                raise ranks.raised_by_all(
                     ArgumentError(
                         f"{what}: the ranks disagree: {name} is {there} on rank 0 and {here} on "
                         f"rank {rank}. {fix}"
@@ -108,19 +109,19 @@ def require_alike(ranks: Ranks, what: str, facts: Mapping[str, Any], fix: str) -
                 )
 
 
-def settings_of(method: Method, variables: Variables) -> dict[str, Any]:
+def settings_of(stepper: Stepper, variables: Variables) -> dict[str, object]:
     return {
-        "the optimiser": kind_of(method.rule.optimizer),
+        "the optimiser": kind_of(stepper.rule.optimizer),
         "the list of hyperparameters": [
             np.asarray(value).item() for value in variables.hyperparameters.values
         ],
-        "the frozen range": method.rule.partition.frozen,
-        "nonfinite": "skip" if method.skips else "raise",
-        "average": method.decay,
+        "the frozen range": stepper.rule.partition.frozen,
+        "nonfinite": "skip" if stepper.skips_nonfinite else "raise",
+        "average": stepper.decay,
     }
 
 
-def from_first_rank(ranks: Ranks, method: Method, variables: Variables) -> Variables:
+def from_root(ranks: Ranks, stepper: Stepper, variables: Variables) -> Variables:
     """Rank 0's parameters, shared state and optimiser state, if all ranks have one model."""
     own = Variables(*[part.owned() for part in variables])
     state = SharedState(own.state.layout)
@@ -130,7 +131,7 @@ def from_first_rank(ranks: Ranks, method: Method, variables: Variables) -> Varia
         "the order of the parameters": list(params),
         **state.outline,
         "the order of the state": list(state.outline),
-        **settings_of(method, own),
+        **settings_of(stepper, own),
         **{f"opt_state.{name}".rstrip("."): text for name, text in opt_state.items()},
     }
     shared = [own.state.values[place] for place in state.places]
