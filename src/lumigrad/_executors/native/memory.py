@@ -131,17 +131,18 @@ def allocate(like: Typed, inner: int | None = None, vector_bytes: int = 0) -> Re
     shape, itemsize = like.shape, like.dtype.itemsize
     if inner is None or 0 in shape or all(size == 1 for size in shape[inner + 1 :]):
         return whole_buffer(Buffer(math.prod(shape) * itemsize), like)
-    line, lanes = shape[inner], max(vector_bytes // itemsize, 1)
-    if line > lanes:
-        line = math.ceil(line / lanes) * lanes
-    # Lines a large power of two apart would all compete for the same few sets of the cache.
-    if line * itemsize % 1024 == 0:
-        line += ALIGNMENT // itemsize
-    outer = P.without(shape, [inner])
-    strides = [stride * line for stride in row_major_strides(outer)]
+    stride, lanes = shape[inner], max(vector_bytes // itemsize, 1)
+    if stride > lanes:
+        stride = math.ceil(stride / lanes) * lanes
+    strides: list[int] = []
+    for size in reversed(P.without(shape, [inner])):
+        # Lines a large power of two apart would all compete for the same few sets of the cache.
+        if size > 1 and stride * itemsize % 1024 == 0:
+            stride += ALIGNMENT // itemsize
+        strides.insert(0, stride)
+        stride *= size
     strides.insert(inner, 1)
-    buffer = Buffer(math.prod(outer) * line * itemsize)
-    return Ref(buffer, 0, (), (), like.dtype).viewed(shape, strides)
+    return Ref(Buffer(stride * itemsize), 0, (), (), like.dtype).viewed(shape, strides)
 
 
 def aligned_bytes(size: int) -> np.ndarray:
