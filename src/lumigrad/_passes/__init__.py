@@ -11,7 +11,7 @@ Some terms that they share:
 """
 
 from .axes import axis_labels, product_sizes
-from .fusion import Group, Schedule, fuse
+from .fusion import Group, KernelSchedule, fuse
 from .gathers import move_products, moves_rows
 from .layout import lane_axes
 from .loops import trim_loops
@@ -26,8 +26,8 @@ from .underflow import flush_vanishing_gradients
 __all__ = [
     "NATIVE_RULES",
     "Group",
+    "KernelSchedule",
     "Scan",
-    "Schedule",
     "axis_labels",
     "block_rows",
     "flush_vanishing_gradients",

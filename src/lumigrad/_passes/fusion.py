@@ -51,7 +51,7 @@ class Group:
 
 
 @dataclass
-class Schedule:
+class KernelSchedule:
     """The groups of a graph, in the order in which they run."""
 
     groups: list[Group]
@@ -64,7 +64,9 @@ class Schedule:
         return self.sources.get(variable, variable)
 
 
-def fuse(graph: Graph, is_native: Callable[[Node], bool], late: Collection[Variable]) -> Schedule:
+def fuse(
+    graph: Graph, is_native: Callable[[Node], bool], late: Collection[Variable]
+) -> KernelSchedule:
     """Group the graph's nodes. `is_native` says which nodes run without Python and so cannot raise.
     The `late` variables are computed after everything that can fail, where that is possible."""
     return _Fusion(graph, is_native, late).schedule()
@@ -93,7 +95,7 @@ class _Fusion:
         self.clock = itertools.count()
         self.last_failing: Group | None = None
 
-    def schedule(self) -> Schedule:
+    def schedule(self) -> KernelSchedule:
         nodes = self._failures_first() if self.late else self.graph.nodes
         for tree in self._trees(nodes):
             self._add_tree(tree)
@@ -109,7 +111,7 @@ class _Fusion:
             ]
         uses = Counter({variable: len(users) for variable, users in self.users.items()})
         last_failure = self.last_failing.position if self.last_failing else -1
-        return Schedule(self.groups, self.views, self.sources, uses, last_failure)
+        return KernelSchedule(self.groups, self.views, self.sources, uses, last_failure)
 
     def _failures_first(self) -> list[Node]:
         """The nodes, with those that can fail and all that they depend on moved to the front."""

@@ -36,17 +36,17 @@ def moves_rows(node: Node) -> bool:
     return bool(row) and row[-1] >= _NARROWEST_ROW
 
 
-class _Factor(NamedTuple):
+class _LabelledValue(NamedTuple):
     """An operand of a product, with the labels of its axes."""
 
     value: Value
     labels: Sequence[int]
 
-    def cut(self, label: int, span: range) -> _Factor:
+    def cut(self, label: int, span: range) -> _LabelledValue:
         if label not in self.labels:
             return self
         region = P.along(self.value.shape, self.labels.index(label), span)
-        return _Factor(P.take_region(self.value, region), self.labels)
+        return _LabelledValue(P.take_region(self.value, region), self.labels)
 
 
 def move_products(graph: Graph) -> Graph:
@@ -94,13 +94,13 @@ def _totals(rows: Sequence[int], updates: Value, indices: Sequence[Value]) -> Va
     return P.cast(P.scatter("add", start, wide, indices), updates.dtype)
 
 
-def _leading(factor: _Factor, labels: Sequence[int]) -> _Factor:
+def _leading(factor: _LabelledValue, labels: Sequence[int]) -> _LabelledValue:
     """`factor` transposed so that these labels come first."""
     order = [*labels, *(label for label in factor.labels if label not in labels)]
-    return _Factor(P.transpose(factor.value, list(map(factor.labels.index, order))), order)
+    return _LabelledValue(P.transpose(factor.value, list(map(factor.labels.index, order))), order)
 
 
-def _product(first: _Factor, second: _Factor, result: Sequence[int]) -> Value:
+def _product(first: _LabelledValue, second: _LabelledValue, result: Sequence[int]) -> Value:
     return P.contract(first.value, second.value, first.labels, second.labels, result)
 
 
@@ -135,7 +135,7 @@ class _Mover:
             return reapply(rewritten, values)
         if node.outputs[0].dtype.kind == "f":
             if node.primitive is P.contract_p:
-                first, second = map(_Factor, values, node.params["labels"])
+                first, second = map(_LabelledValue, values, node.params["labels"])
                 labels = node.params["labels"].result
                 result = self._moved(first, second, labels)
                 result = self._moved(second, first, labels) if result is None else result
@@ -158,12 +158,14 @@ class _Mover:
         """A slice of a product, as the product of slices of its factors."""
         product = self.producers[node.inputs[0]]
         labels = product.params["labels"]
-        first, second = map(_Factor, map(self.value, product.inputs), labels)
+        first, second = map(_LabelledValue, map(self.value, product.inputs), labels)
         for label, span in zip(labels.result, node.params["region"], strict=True):
             first, second = first.cut(label, span), second.cut(label, span)
         return _product(first, second, labels.result)
 
-    def _moved(self, factor: _Factor, other: _Factor, result: Sequence[int]) -> Value | None:
+    def _moved(
+        self, factor: _LabelledValue, other: _LabelledValue, result: Sequence[int]
+    ) -> Value | None:
         """The product with the gather behind `factor` moved across it. None if `factor` has no
         gather behind it, or if the move would not pay."""
         if joined := self.builder.made_by(factor.value, P.assemble_p):
@@ -186,21 +188,23 @@ class _Mover:
         own = _row_labels(indices)
         if set(indexed).isdisjoint(other.labels):
             rest = [label for label in result if label not in indexed]
-            product = _product(_Factor(table, [*own, *columns]), other, [*own, *rest])
-            return _leading(_Factor(P.gather(product, indices), [*indexed, *rest]), result).value
+            product = _product(_LabelledValue(table, [*own, *columns]), other, [*own, *rest])
+            return _leading(
+                _LabelledValue(P.gather(product, indices), [*indexed, *rest]), result
+            ).value
         if set(indexed).isdisjoint(result):
             other = _leading(other, indexed)
             totals = _totals(table.shape[:count], other.value, indices)
-            read = _Factor(_where_indexed(table, indices), [*own, *columns])
-            return _product(read, _Factor(totals, [*own, *other.labels[rank:]]), result)
+            read = _LabelledValue(_where_indexed(table, indices), [*own, *columns])
+            return _product(read, _LabelledValue(totals, [*own, *other.labels[rank:]]), result)
         return None
 
     def _moved_by_pieces(
         self,
         pieces: Sequence[Value],
         regions: Sequence[P.Region],
-        factor: _Factor,
-        other: _Factor,
+        factor: _LabelledValue,
+        other: _LabelledValue,
         result: Sequence[int],
     ) -> Value | None:
         """`_moved`, for a `factor` that is a concatenation of `pieces`."""
@@ -211,7 +215,7 @@ class _Mover:
             return None
         label, spans = factor.labels[cut[0]], [region[cut[0]] for region in regions]
         pairs = [
-            (_Factor(piece, factor.labels), other.cut(label, span))
+            (_LabelledValue(piece, factor.labels), other.cut(label, span))
             for piece, span in zip(pieces, spans, strict=True)
         ]
         moved = [self._moved(*pair, result) for pair in pairs]
@@ -235,7 +239,7 @@ class _Mover:
             return None
         labels, count, rank = product.params["labels"], len(indices), len(indices[0].shape)
         indexed, columns = labels.result[:rank], labels.result[rank:]
-        factors = list(map(_Factor, product.values, labels))
+        factors = list(map(_LabelledValue, product.values, labels))
         for factor, other in (factors, factors[::-1]):
             if not set(indexed).isdisjoint(other.labels) or not set(columns) <= set(other.labels):
                 continue
@@ -247,7 +251,7 @@ class _Mover:
                 factor, own = _leading(factor, indexed), _row_labels(indices)
                 totals = _totals(table.shape[:count], factor.value, indices)
                 total = _product(
-                    _Factor(totals, [*own, *factor.labels[rank:]]), other, [*own, *columns]
+                    _LabelledValue(totals, [*own, *factor.labels[rank:]]), other, [*own, *columns]
                 )
                 return P.add(table, _where_indexed(total, indices))
         return None

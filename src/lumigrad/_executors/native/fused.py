@@ -9,14 +9,14 @@ from ... import _primitives as P
 from ..._core import Node, Variable
 from ..._passes import Group, product_sizes
 from .indexing import add_gather
-from .kernels import Formula, Store, Term
+from .kernels import Formula, StoreOp, Term
 from .launches import loop_launches
 from .memory import Ref
-from .scope import Scope, literal_of
+from .scope import LoweringScope, literal_of
 from .tiling import TRANSPOSE_CYCLES, product_launch, vector_label
 
 
-def lower_fused(scope: Scope, group: Group) -> None:
+def lower_fused(scope: LoweringScope, group: Group) -> None:
     """Choose the group's vector axis, find memory for its operands and results, and add its launch
     to the scope."""
     product, gathers = group.product, group.gathers
@@ -50,17 +50,17 @@ def lower_fused(scope: Scope, group: Group) -> None:
         if reduction := reductions.get(variable):
             kept = P.without(range(len(group.shape)), group.reduced)
             ref = scope.destination(variable, kept.index(axis) if axis in kept else None)
-            store = Store(
+            store = StoreOp(
                 numbers[reduction.inputs[0]], len(refs), reduction.primitive.reduces, True
             )
             refs.append(ref.broadcast(group.shape, group.reduced))
         elif (windows := scope.folds.get(variable)) and windows.is_contiguous_along(axis):
             scope.prepare(ref := windows)
-            store = Store(numbers[variable], len(refs), "add")
+            store = StoreOp(numbers[variable], len(refs), "add")
             refs.append(ref)
         else:
             ref = scope.destination(variable, axis, reads)
-            store = Store(numbers[variable], len(refs))
+            store = StoreOp(numbers[variable], len(refs))
             refs.append(ref)
         stores.append(store)
         scope.define(variable, ref)
@@ -79,12 +79,12 @@ def _name(nodes: Sequence[Node]) -> str:
     return ", ".join(names if len(names) <= 6 else [*names[:4], "...", names[-1]])
 
 
-def _placed(scope: Scope, variables: Sequence[Variable]) -> list[Ref]:
+def _placed(scope: LoweringScope, variables: Sequence[Variable]) -> list[Ref]:
     """The places that have already been chosen for these results."""
     return [ref for v in variables if (ref := scope.placements.get(v) or scope.folds.get(v))]
 
 
-def _lane_axis(scope: Scope, group: Group) -> int | None:
+def _lane_axis(scope: LoweringScope, group: Group) -> int | None:
     for node in group.nodes:
         variable = node.inputs[0] if node.primitive.reduces else node.outputs[0]
         if variable in scope.context.lane_axes:
@@ -93,7 +93,7 @@ def _lane_axis(scope: Scope, group: Group) -> int | None:
 
 
 def _vector_axis(
-    scope: Scope, group: Group, loaded: list[Variable], results: list[Variable]
+    scope: LoweringScope, group: Group, loaded: list[Variable], results: list[Variable]
 ) -> int | None:
     """The axis to put in the lanes: the layout pass's choice, or else the cheapest for the
     operands' strides."""
@@ -124,7 +124,11 @@ def _vector_axis(
 
 
 def _product_label(
-    scope: Scope, product: Node, axis: int | None, loaded: list[Variable], results: list[Variable]
+    scope: LoweringScope,
+    product: Node,
+    axis: int | None,
+    loaded: list[Variable],
+    results: list[Variable],
 ) -> int | None:
     """The label of the product's axis that goes in the lanes."""
     labels = product.params["labels"]
@@ -157,7 +161,7 @@ def _product_label(
 
 
 def _terms(
-    scope: Scope, group: Group, operands: dict[Variable, int], refs: list[Ref]
+    scope: LoweringScope, group: Group, operands: dict[Variable, int], refs: list[Ref]
 ) -> tuple[list[Term], dict[Variable, int]]:
     """The formula's terms, and the index of each variable's term. A gather appends its operands to
     `refs`."""

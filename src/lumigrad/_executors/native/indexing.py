@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from ..._core import Node, Shape
 from ..._passes import moves_rows
-from .kernels import Formula, Store, Term
+from .kernels import Formula, StoreOp, Term
 from .launches import TRANSPOSE_WIDTH, loop_launches
 from .memory import Ref
-from .scope import Scope
+from .scope import LoweringScope
 
 # The (size, stride) of each axis that is indexed.
 Indexed = tuple[tuple[int, int], ...]
@@ -29,7 +29,7 @@ def _loads(refs: Sequence[Ref], first: int = 0) -> list[Term]:
     return [Term("load", ref.dtype, (), i) for i, ref in enumerate(refs, first)]
 
 
-def add_gather(scope: Scope, node: Node, refs: list[Ref], terms: list[Term]) -> None:
+def add_gather(scope: LoweringScope, node: Node, refs: list[Ref], terms: list[Term]) -> None:
     """Append a gather's operands and terms to a kernel's. The last term is its result."""
     table, *indices = node.inputs
     shape = node.outputs[0].shape
@@ -43,7 +43,7 @@ def add_gather(scope: Scope, node: Node, refs: list[Ref], terms: list[Term]) -> 
     terms.append(Term("gather", table.dtype, arguments, (len(refs) - 1, axes)))
 
 
-def lower_gather(scope: Scope, node: Node) -> None:
+def lower_gather(scope: LoweringScope, node: Node) -> None:
     (variable,) = node.outputs
     refs: list[Ref] = []
     terms: list[Term] = []
@@ -53,21 +53,21 @@ def lower_gather(scope: Scope, node: Node) -> None:
         longest = max(reversed(range(len(shape))), key=lambda i: min(shape[i], 16), default=None)
         vector = scope.context.lane_axes.get(variable, longest)
     result = scope.destination(variable, vector)
-    formula = Formula(tuple(terms), (Store(len(terms) - 1, len(refs)),))
+    formula = Formula(tuple(terms), (StoreOp(len(terms) - 1, len(refs)),))
     scope.steps += loop_launches(
         scope.target, shape, (), vector, [*refs, result], formula, "gather"
     )
     scope.define(variable, result)
 
 
-def lower_scatter(scope: Scope, node: Node) -> None:
+def lower_scatter(scope: LoweringScope, node: Node) -> None:
     source, indices = node.inputs[1], list(map(scope.ref, node.inputs[2:]))
     result = scope.overwritable(node.inputs[0], node.outputs[0], [scope.ref(source), *indices])
     refs, axes = _spread(result, indices, source.shape)
     operation, count, vector = node.params["operation"], len(indices), refs[-1].unit_axis
     updates = scope.readable(source, vector)
     combine = None if operation == "set" else operation
-    store = Store(0, count + 1, combine, indices=tuple(range(1, count + 1)), axes=axes)
+    store = StoreOp(0, count + 1, combine, indices=tuple(range(1, count + 1)), axes=axes)
     formula = Formula(tuple(_loads([updates, *indices])), (store,))
     scope.steps += loop_launches(
         scope.target, source.shape, (), vector, [updates, *refs], formula, f"scatter {operation}"

@@ -11,7 +11,7 @@ from collections.abc import Collection
 
 from ... import _primitives as P
 from ..._core import Node, Variable
-from ..._passes import Schedule, product_sizes
+from ..._passes import KernelSchedule, product_sizes
 
 # In operations: some tenths of a second, at the speed of memory.
 _MOST_UNINTERRUPTED_WORK = 1 << 30
@@ -30,7 +30,7 @@ def _work(node: Node) -> int:
     return own + sum(_work(inner) for body in node.bodies.values() for inner in body.nodes)
 
 
-def last_interruptible_group(schedule: Schedule, late: Collection[Variable]) -> int:
+def last_interruptible_group(schedule: KernelSchedule, late: Collection[Variable]) -> int:
     """The position of the group after which nothing can fail, and the remaining work is too short
     to need interrupting. `late` are the updates."""
     work, updates = 0, set(map(schedule.source, late))

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from ..._core import ArrayType, Shape
 from .kernels import (
-    Access,
     CumulativeKernel,
     Formula,
     Kernel,
     LoopKernel,
+    OperandLayout,
     ProductKernel,
-    Store,
+    StoreOp,
     Term,
     TransposeKernel,
     has_long_sums,
@@ -63,8 +63,10 @@ def by_distance(axes: Sequence[Axis]) -> list[Axis]:
     return sorted(axes, key=lambda axis: -max(map(abs, axis.strides)))
 
 
-def accesses(refs: Sequence[Ref], axes: Sequence[Axis]) -> tuple[Access, ...]:
-    return tuple([Access(r.dtype, tuple([a.strides[i] for a in axes])) for i, r in enumerate(refs)])
+def operand_layouts(refs: Sequence[Ref], axes: Sequence[Axis]) -> tuple[OperandLayout, ...]:
+    return tuple(
+        [OperandLayout(r.dtype, tuple([a.strides[i] for a in axes])) for i, r in enumerate(refs)]
+    )
 
 
 def launch(kernel: Kernel, refs: Sequence[Ref], name: str, cycles: float, flops: int = 0) -> Launch:
@@ -123,7 +125,7 @@ def loop_launches(
         unroll=unroll,
         long_sums=has_long_sums(tuple([axis.size for axis in summed]), accumulators),
         shared=0,
-        operands=accesses(refs, ordered),
+        operands=operand_layouts(refs, ordered),
         formula=formula,
     )
     vectors = math.prod(shape) / extent * math.ceil(extent / lanes)
@@ -171,13 +173,13 @@ def _in_parts(
             kept=axis + 1,
             vector=kernel.vector + 1,
             long_sums=has_long_sums((size, *inner), tile if kernel.vector >= axis else 1),
-            operands=accesses(pieces, axes_of(shape, pieces)),
+            operands=operand_layouts(pieces, axes_of(shape, pieces)),
         )
         launches.append(launch(part, pieces, name, cycles * count * size / kernel.shape[axis]))
     for i, partial in partials.items():
         result = finals[i].viewed(partial.shape, (0, *finals[i].strides[:axis]))
         formula = Formula(
-            (Term("load", partial.dtype, (), 0),), (Store(0, 1, reductions[i].operation, True),)
+            (Term("load", partial.dtype, (), 0),), (StoreOp(0, 1, reductions[i].operation, True),)
         )
         launches += loop_launches(
             target, partial.shape, (0,), partial.unit_axis, [partial, result], formula, name
@@ -205,7 +207,7 @@ def copy_launches(
     )
     if vector is None:
         vector = max(choices, key=lambda axis: min(shape[axis], 16), default=longest)
-    formula = Formula((Term("load", source.dtype, (), 0),), (Store(0, 1, operation),))
+    formula = Formula((Term("load", source.dtype, (), 0),), (StoreOp(0, 1, operation),))
     return loop_launches(target, shape, (), vector, refs, formula, operation or "copy")
 
 
@@ -225,7 +227,7 @@ def _transposition(target: Target, source: Ref, result: Ref, down: int, across: 
     ordered = [*others, axes[down], line]
     lanes = lanes_for(min(line.size, axes[down].size), target.lanes(source.dtype))
     kernel = TransposeKernel(
-        tuple([axis.size for axis in ordered]), lanes, 0, accesses(refs, ordered)
+        tuple([axis.size for axis in ordered]), lanes, 0, operand_layouts(refs, ordered)
     )
     return launch(kernel, refs, "transpose", 6 * result.size / lanes)
 
@@ -240,6 +242,6 @@ def cumulative_launch(
     ordered = [*merged(by_distance(others)), across, axes[axis]]
     lanes = lanes_for(across.size, target.vector_bytes // max(source.dtype.itemsize, 4))
     kernel = CumulativeKernel(
-        tuple([a.size for a in ordered]), lanes, 0, accesses(refs, ordered), operation
+        tuple([a.size for a in ordered]), lanes, 0, operand_layouts(refs, ordered), operation
     )
     return launch(kernel, refs, f"cumulative {operation}", 4 * result.size / lanes)

@@ -22,7 +22,7 @@ from .launches import PARALLEL_CYCLES, cumulative_launch
 from .memory import Buffer, Ref, allocate
 from .placement import lower_assemble, place_results
 from .recurrences import is_recurrence, lower_recurrence
-from .scope import Context, Scope, is_native_dtype
+from .scope import Context, LoweringScope, is_native_dtype
 from .stacked_carries import take_stacked_carries
 from .steps import BranchStep, Check, HostCall, LoopStep, Step, estimated_cycles, walk
 
@@ -68,7 +68,7 @@ def lower(
 
     An output in one of the `reused` buffers overwrites an input. If `atomic`, that happens only
     after everything that can fail or be interrupted, and `context.interruptible` is set to say
-    where. `Scope` explains `invariant`.
+    where. `LoweringScope` explains `invariant`.
     """
     pairs = list(zip(graph.outputs, outputs, strict=True))
     for variable, ref in (*zip(graph.inputs, inputs, strict=True), *pairs):
@@ -84,7 +84,7 @@ def lower(
     pairs = [p for p in pairs if schedule.source(p[0]) not in own or p[1].buffer in reused]
     last_interruptible = last_interruptible_group(schedule, late) if atomic else -1
     results = [variable for variable, _ in pairs]
-    scope = Scope(context, schedule, results, reused, last_interruptible, invariant or {})
+    scope = LoweringScope(context, schedule, results, reused, last_interruptible, invariant or {})
     for variable, ref in zip(graph.inputs, inputs, strict=True):
         scope.define(variable, ref)
     for variable, ref in early:
@@ -103,7 +103,7 @@ def lower(
     return scope.steps
 
 
-def _finish(scope: Scope, moves: list[tuple[Ref, Ref]], reused: Collection[Buffer]) -> None:
+def _finish(scope: LoweringScope, moves: list[tuple[Ref, Ref]], reused: Collection[Buffer]) -> None:
     """Copy the results that are not yet in place. It is a parallel move: a source that may be
     overwritten goes through a temporary."""
     staged = []
@@ -115,50 +115,50 @@ def _finish(scope: Scope, moves: list[tuple[Ref, Ref]], reused: Collection[Buffe
         scope.copy(source, result)
 
 
-def _update(scope: Scope, node: Node) -> None:
+def _update(scope: LoweringScope, node: Node) -> None:
     update = scope.ref(node.inputs[1])
     result = scope.overwritable(node.inputs[0], node.outputs[0], [update])
     scope.copy(update, result.sliced(node.params["region"]))
     scope.define(node.outputs[0], result)
 
 
-def _cumulative(scope: Scope, node: Node) -> None:
+def _cumulative(scope: LoweringScope, node: Node) -> None:
     source = scope.ref(node.inputs[0])
     result = scope.destination(node.outputs[0], source.unit_axis)
     scope.steps.append(cumulative_launch(scope.target, source, result, **node.params))
     scope.define(node.outputs[0], result)
 
 
-def _part(scope: Scope, node: Node) -> None:
+def _part(scope: LoweringScope, node: Node) -> None:
     """The real or the imaginary part. It is copied, so that later kernels read contiguous
     elements."""
     source = scope.ref(node.inputs[0]).parts()[node.primitive is P.imag_p]
     scope.copy(source, _results(scope, node.outputs)[0])
 
 
-def _complex(scope: Scope, node: Node) -> None:
+def _complex(scope: LoweringScope, node: Node) -> None:
     (variable,) = node.outputs
     scope.define(variable, result := scope.destination(variable))
     for part, place in zip(node.inputs, result.parts(), strict=True):
         scope.copy(scope.ref(part), place)
 
 
-def _check(scope: Scope, node: Node) -> None:
+def _check(scope: LoweringScope, node: Node) -> None:
     scope.steps.append(Check(list(map(scope.ref, node.inputs)), node.params["failure"]))
 
 
-def _barrier(scope: Scope, node: Node) -> None:
+def _barrier(scope: LoweringScope, node: Node) -> None:
     for operand, result in zip(node.inputs, node.outputs, strict=True):
         scope.define(result, scope.ref(operand))
 
 
-def _results(scope: Scope, variables: Sequence[Variable]) -> list[Ref]:
+def _results(scope: LoweringScope, variables: Sequence[Variable]) -> list[Ref]:
     for variable in variables:
         scope.define(variable, scope.destination(variable, scope.context.lane_axes.get(variable)))
     return list(map(scope.ref, variables))
 
 
-def _host_call(scope: Scope, node: Node) -> None:
+def _host_call(scope: LoweringScope, node: Node) -> None:
     primitive, params = node.primitive, node.params
 
     def call(*arrays: np.ndarray) -> Sequence[np.ndarray]:
@@ -170,7 +170,7 @@ def _host_call(scope: Scope, node: Node) -> None:
     scope.steps.append(HostCall(refs, len(node.outputs), call, name))
 
 
-def _cond(scope: Scope, node: Node) -> None:
+def _cond(scope: LoweringScope, node: Node) -> None:
     predicate, *operands = map(scope.ref, node.inputs)
     results = _results(scope, node.outputs)
     if_true, if_false = (
@@ -180,7 +180,7 @@ def _cond(scope: Scope, node: Node) -> None:
     scope.steps.append(BranchStep([predicate], if_true, if_false))
 
 
-def _scan(scope: Scope, node: Node) -> None:
+def _scan(scope: LoweringScope, node: Node) -> None:
     scan, context, params = Scan.of(node), scope.context, node.params
     if is_recurrence(scan, has_kernel) and not scope.schedule.uses[scan.steps]:
         lower_recurrence(scope, scan)
@@ -237,7 +237,7 @@ def _scan(scope: Scope, node: Node) -> None:
 
 
 # Elementwise primitives, reductions and products are fused, and views are strides.
-_LOWERINGS: dict[Primitive, Callable[[Scope, Node], None]] = {
+_LOWERINGS: dict[Primitive, Callable[[LoweringScope, Node], None]] = {
     P.assemble_p: lower_assemble,
     P.fold_p: lower_assemble,
     P.update_p: _update,

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from ... import _primitives as P
 from ..._core import Node, Variable
 from .memory import Ref
-from .scope import Scope
+from .scope import LoweringScope
 
 
 def place_results(
-    scope: Scope, outputs: list[tuple[Variable, Ref]], has_kernel: Callable[[Node], bool]
+    scope: LoweringScope, outputs: list[tuple[Variable, Ref]], has_kernel: Callable[[Node], bool]
 ) -> None:
     """Work back from the outputs and note in `scope.placements` where each result is wanted, so
     that its producer can write straight there. A layer's gradient, for example, goes directly into
@@ -60,7 +60,7 @@ def _parts(node: Node, result: Ref) -> tuple[list[Ref], bool, bool]:
     return [result.sliced(r) for r in regions], *P.regions.coverage(result.shape, regions)
 
 
-def lower_assemble(scope: Scope, node: Node) -> None:
+def lower_assemble(scope: LoweringScope, node: Node) -> None:
     """Lower an `assemble` or a `fold`: copy or add those pieces that their producers did not write
     in place."""
     result = scope.ref(node.outputs[0])

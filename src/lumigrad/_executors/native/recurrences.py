@@ -9,10 +9,10 @@ from collections.abc import Callable
 from ... import _primitives as P
 from ..._core import Node, Variable
 from ..._passes import Scan
-from .kernels import Formula, RecurrenceKernel, Store, Term
-from .launches import accesses, axes_of
+from .kernels import Formula, RecurrenceKernel, StoreOp, Term
+from .launches import axes_of, operand_layouts
 from .memory import Ref
-from .scope import Scope, is_native_dtype, literal_of
+from .scope import LoweringScope, is_native_dtype, literal_of
 from .steps import Launch
 
 _MOST_NODES = 400
@@ -39,7 +39,7 @@ def is_recurrence(scan: Scan, has_kernel: Callable[[Node], bool]) -> bool:
     )
 
 
-def lower_recurrence(scope: Scope, scan: Scan) -> None:
+def lower_recurrence(scope: LoweringScope, scan: Scan) -> None:
     length = scan.params["length"]
     # Each input of the body: its array at the first step, and how far that moves with a step.
     sources = {inner: (scope.ref(outer), 0) for outer, inner in scan.consts + scan.carried_in}
@@ -83,9 +83,11 @@ def lower_recurrence(scope: Scope, scan: Scan) -> None:
         for outer, inner in pairs:
             scope.define(outer, result_ref := scope.destination(outer))
             place = (result_ref, 0) if is_carry else _first_row(result_ref, scan)
-            stores.append(Store(number(inner), operand(*place), reduces=is_carry))
+            stores.append(StoreOp(number(inner), operand(*place), reduces=is_carry))
     formula = Formula(tuple(terms), tuple(stores))
-    kernel = RecurrenceKernel((length,), accesses(refs, axes_of((length,), refs)), formula, carried)
+    kernel = RecurrenceKernel(
+        (length,), operand_layouts(refs, axes_of((length,), refs)), formula, carried
+    )
     scope.steps.append(Launch(kernel, refs, "scalar loop", length * formula.cost, in_order=True))
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from ..._core import ArrayType, Shape
-from .kernels import Access, RoutineKernel
+from .kernels import OperandLayout, RoutineKernel
 from .launches import axes_of, launch, merged
 from .memory import Ref, allocate
 from .steps import Launch
@@ -25,7 +25,7 @@ def routine_launch(
     """Each ref's shape begins with `stack`. `sizes` and `cycles` are those of one array."""
     axes = merged(axes_of(stack, refs))
     operands = tuple(
-        Access(ref.dtype, (*[axis.strides[i] for axis in axes], *ref.strides[len(stack) :]))
+        OperandLayout(ref.dtype, (*[axis.strides[i] for axis in axes], *ref.strides[len(stack) :]))
         for i, ref in enumerate(refs)
     )
     shape = (*[axis.size for axis in axes], *sizes)

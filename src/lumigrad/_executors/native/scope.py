@@ -10,7 +10,7 @@ import numpy as np
 
 from ... import _primitives as P
 from ..._core import Node, Variable, compact, full
-from ..._passes import Schedule, axis_labels
+from ..._passes import KernelSchedule, axis_labels
 from .frame import ZERO
 from .launches import TRANSPOSE_WIDTH, copy_launches
 from .memory import Buffer, Ref, allocate, constant_ref
@@ -46,7 +46,7 @@ class Context:
         return self.constants[variable, inner]
 
 
-class Scope:
+class LoweringScope:
     """The state of lowering one graph, which is a whole program or the body of a loop or a branch.
 
     `outputs` stay alive to the end. `reused` are the buffers of the inputs that outputs will
@@ -57,7 +57,7 @@ class Scope:
     def __init__(
         self,
         context: Context,
-        schedule: Schedule,
+        schedule: KernelSchedule,
         outputs: Iterable[Variable],
         reused: Collection[Buffer],
         reusable_after: int,

@@ -17,7 +17,7 @@ from .ir import I32, I64, Operand, Type, constant
 from .kernels.routine import Index, RoutineEmitter, StridedArray
 from .memory import allocate
 from .routines import routine_launch
-from .scope import Scope
+from .scope import LoweringScope
 
 _MOST_COUNTED = 160
 _VECTORS = 4  # that are compared with each key at once
@@ -126,7 +126,7 @@ def radix_sort(
         order[loop.index] = f.convert("zext", places[rounds.carried[0], loop.index], I64)
 
 
-def lower_argsort(scope: Scope, node: Node) -> None:
+def lower_argsort(scope: LoweringScope, node: Node) -> None:
     (x,), (result,), axis = node.inputs, node.outputs, node.params["axis"]
     size, stack, dtype = x.shape[axis], P.without(x.shape, [axis]), _key_dtype(x.dtype)
     source, order = scope.ref(x), scope.destination(result)

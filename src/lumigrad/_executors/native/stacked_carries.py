@@ -9,7 +9,7 @@ from ... import _primitives as P
 from ..._core import ArrayType, Variable
 from ..._passes import Scan
 from .memory import Ref, allocate
-from .scope import Scope
+from .scope import LoweringScope
 
 
 class StackedCarry(NamedTuple):
@@ -20,7 +20,7 @@ class StackedCarry(NamedTuple):
     after: tuple[Variable, Ref]
 
 
-def take_stacked_carries(scope: Scope, scan: Scan) -> list[StackedCarry]:
+def take_stacked_carries(scope: LoweringScope, scan: Scan) -> list[StackedCarry]:
     """Remove such carries and their stacks from `scan`, and define their results in `scope`."""
     if not scan.runs_every_step or not scan.params["length"]:
         return []

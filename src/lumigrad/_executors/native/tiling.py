@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from ... import _primitives as P
 from .kernels import Formula, Panel, ProductKernel, Tile, lanes_for, summed_runs
-from .launches import Axis, accesses, by_distance, launch, merged
+from .launches import Axis, by_distance, launch, merged, operand_layouts
 from .memory import Ref
 from .steps import Launch
 from .target import Target
@@ -136,7 +136,7 @@ def product_launch(
         runs=summed_runs([axis.size for axis in summed], lanes if dot else 1, dtype),
         panels=(),
         shared=0,
-        operands=accesses(refs, ordered),
+        operands=operand_layouts(refs, ordered),
         formula=formula,
     )
     kernel = _for_caches(kernel, side, refs[side])

@@ -5,8 +5,8 @@ A kernel's `counts` are the trip counts of its outer loops. The first `shared` o
 flattened into work items, which threads can share.
 """
 
-from .access import SIGNATURE, Access, lanes_for
-from .formula import Formula, Store, Term
+from .access import SIGNATURE, OperandLayout, lanes_for
+from .formula import Formula, StoreOp, Term
 from .general import general_form
 from .loop import CumulativeKernel, LoopKernel, has_long_sums, widest_tile
 from .packing import Panel
@@ -26,16 +26,16 @@ Kernel = (
 
 __all__ = [
     "SIGNATURE",
-    "Access",
     "CumulativeKernel",
     "Formula",
     "Kernel",
     "LoopKernel",
+    "OperandLayout",
     "Panel",
     "ProductKernel",
     "RecurrenceKernel",
     "RoutineKernel",
-    "Store",
+    "StoreOp",
     "Term",
     "Tile",
     "TransposeKernel",

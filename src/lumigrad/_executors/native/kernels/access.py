@@ -31,7 +31,7 @@ from .symbols import Symbol, is_symbol
 SIGNATURE = (POINTER, POINTER, I64, I64, I64, I64)
 
 
-class Access(NamedTuple):
+class OperandLayout(NamedTuple):
     """One operand of a kernel, with a stride in elements for each axis of the kernel."""
 
     dtype: np.dtype
@@ -66,7 +66,7 @@ def pieces(extent: int, lanes: int) -> list[ActiveLanes]:
 class Emitter:
     """Writes a kernel's function: its loops, and its vector loads and stores."""
 
-    def __init__(self, target: Target, operands: Sequence[Access]) -> None:
+    def __init__(self, target: Target, operands: Sequence[OperandLayout]) -> None:
         self.target = target
         self.operands = operands
         self.function = f = Function(VOID, SIGNATURE)
@@ -127,7 +127,7 @@ class Emitter:
         axis: int,
         index: Operand | int,
         step: int = 1,
-        operands: Sequence[Access] = (),
+        operands: Sequence[OperandLayout] = (),
     ) -> list[Operand]:
         """The addresses `index * step` positions further along `axis`."""
         f = self.function

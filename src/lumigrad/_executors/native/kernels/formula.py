@@ -40,7 +40,7 @@ class Term(NamedTuple):
     detail: Any = ()
 
 
-class Store(NamedTuple):
+class StoreOp(NamedTuple):
     """Writes a term to one of the kernel's operands."""
 
     term: int
@@ -58,7 +58,7 @@ class Formula(NamedTuple):
     """A straight-line program that a kernel runs at each position."""
 
     terms: tuple[Term, ...]
-    stores: tuple[Store, ...]
+    stores: tuple[StoreOp, ...]
 
     @property
     def cost(self) -> int:
@@ -168,7 +168,7 @@ class Evaluator:
         ]
 
     def _store(
-        self, store: Store, pointer: Operand, values: list[Operand], lanes: ActiveLanes
+        self, store: StoreOp, pointer: Operand, values: list[Operand], lanes: ActiveLanes
     ) -> None:
         emitter, f = self.emitter, self.emitter.function
         dtype, strides = emitter.operands[store.operand]

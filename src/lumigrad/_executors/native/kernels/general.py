@@ -11,7 +11,7 @@ import math
 from typing import NamedTuple
 
 from ..target import Target
-from .access import Access
+from .access import OperandLayout
 from .formula import Formula
 from .loop import CumulativeKernel, LoopKernel, widest_tile
 from .product import ProductKernel, Tile
@@ -45,7 +45,9 @@ def general_form(kernel: object, in_order: bool, target: Target) -> General | No
         kernel = kernel._replace(lanes=target.vector_bytes // itemsize)
     kernel = kernel._replace(
         shape=numbers.symbols(kernel.shape),
-        operands=tuple([Access(dtype, numbers.symbols(steps)) for dtype, steps in kernel.operands]),
+        operands=tuple(
+            [OperandLayout(dtype, numbers.symbols(steps)) for dtype, steps in kernel.operands]
+        ),
         shared=len(kernel.counts),
     )
     return General(kernel, numbers)

@@ -12,7 +12,7 @@ from ...._core import FLOAT32, FLOAT64, Shape
 from ...._primitives import reduction_identity
 from ..ir import Function, Operand, constant, register_type
 from ..target import Target
-from .access import Access, ActiveLanes, Emitter, pieces
+from .access import ActiveLanes, Emitter, OperandLayout, pieces
 from .formula import Evaluator, Formula, VectorWork
 from .symbols import tile_count
 
@@ -47,7 +47,7 @@ class LoopKernel(NamedTuple):
     unroll: int
     long_sums: bool
     shared: int  # the leading loops that are split into work items
-    operands: tuple[Access, ...]
+    operands: tuple[OperandLayout, ...]
     formula: Formula
 
     @property
@@ -201,7 +201,7 @@ class CumulativeKernel(NamedTuple):
     shape: Shape
     lanes: int
     shared: int
-    operands: tuple[Access, ...]  # the source and the result
+    operands: tuple[OperandLayout, ...]  # the source and the result
     operation: str
 
     @property

@@ -13,7 +13,7 @@ import numpy as np
 from ...._core import FLOAT32, Shape
 from ..ir import Function, Operand, constant, register_type
 from ..target import Target
-from .access import Access, ActiveLanes, Emitter, exchange, lanes_for, pieces
+from .access import ActiveLanes, Emitter, OperandLayout, exchange, lanes_for, pieces
 from .formula import Evaluator, Formula, VectorWork
 from .packing import TAG_BYTES, Packer, Panel
 from .symbols import is_symbol, tile_count
@@ -70,7 +70,7 @@ class ProductKernel(NamedTuple):
     runs: Shape  # as `summed_runs` gives them
     panels: tuple[Panel, ...]
     shared: int
-    operands: tuple[Access, ...]
+    operands: tuple[OperandLayout, ...]
     formula: Formula
     # Whether the loop over the tiles of columns is the outermost.
     columns_first: bool = False
@@ -133,7 +133,7 @@ class _ProductWriter:
         # The factors as the sums see them, which is in their panels if they have any.
         self.factors = list(kernel.operands[:2])
         for packer in self.packers:
-            self.factors[packer.panel.side] = Access(self.dtype, packer.strides)
+            self.factors[packer.panel.side] = OperandLayout(self.dtype, packer.strides)
 
     def write(self) -> Function:
         kernel, f = self.kernel, self.f

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...._core import Shape
 from ..ir import Function
 from ..target import Target
-from .access import Access, ActiveLanes, Emitter
+from .access import ActiveLanes, Emitter, OperandLayout
 from .formula import Evaluator, Formula, VectorWork
 
 
@@ -17,7 +17,7 @@ class RecurrenceKernel(NamedTuple):
     memory only after the last step."""
 
     shape: Shape
-    operands: tuple[Access, ...]
+    operands: tuple[OperandLayout, ...]
     formula: Formula
     carried: tuple[int, ...]
     lanes: int = 1

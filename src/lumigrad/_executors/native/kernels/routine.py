@@ -10,7 +10,7 @@ import numpy as np
 from ...._core import Shape
 from ..ir import Function, Operand
 from ..target import Target
-from .access import Access, ActiveLanes, Emitter
+from .access import ActiveLanes, Emitter, OperandLayout
 
 Index = int | Operand
 # A loop with known bounds and up to this many iterations is unrolled.
@@ -114,7 +114,7 @@ class RoutineKernel(NamedTuple):
     tiles: int
     lanes: int
     shared: int
-    operands: tuple[Access, ...]
+    operands: tuple[OperandLayout, ...]
 
     @property
     def counts(self) -> list[int]:

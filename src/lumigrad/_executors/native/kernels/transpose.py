@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...._core import Shape
 from ..ir import Function, Operand, Type, constant, register_type
 from ..target import Target
-from .access import Access, ActiveLanes, Emitter, exchange
+from .access import ActiveLanes, Emitter, OperandLayout, exchange
 from .symbols import is_symbol, tile_count
 
 
@@ -16,7 +16,7 @@ class TransposeKernel(NamedTuple):
     shape: Shape
     lanes: int
     shared: int
-    operands: tuple[Access, ...]
+    operands: tuple[OperandLayout, ...]
 
     @property
     def counts(self) -> list[int]:

@@ -12,7 +12,7 @@ from ...._core.strides import row_major_strides
 from ...._primitives import linalg
 from ..memory import ALIGNMENT, Ref, allocate
 from ..routines import for_all, routine_launch, work_array
-from ..scope import Scope
+from ..scope import LoweringScope
 from . import factoring, lapack, substitution
 
 # The sizes beyond which LAPACK is faster than generated code.
@@ -41,7 +41,7 @@ def _new(like: Variable | ArrayType, by_columns: bool = False) -> Ref:
     return allocate(ArrayType(padded, like.dtype)).viewed(like.shape, strides)
 
 
-def _copied(scope: Scope, variable: Variable, by_columns: bool = False) -> Ref:
+def _copied(scope: LoweringScope, variable: Variable, by_columns: bool = False) -> Ref:
     result = _new(variable, by_columns)
     if variable.dtype.kind == "c":
         for source, part in zip(scope.ref(variable).parts(), result.parts(), strict=True):
@@ -51,12 +51,12 @@ def _copied(scope: Scope, variable: Variable, by_columns: bool = False) -> Ref:
     return result
 
 
-def _constant(scope: Scope, node: Node, value: np.ndarray) -> Ref:
+def _constant(scope: LoweringScope, node: Node, value: np.ndarray) -> Ref:
     ref = scope.context.constant(Variable((), value.dtype, value))
     return for_all(ref, node.inputs[0].shape[:-2])
 
 
-def _function(scope: Scope, node: Node, name: str) -> Ref:
+def _function(scope: LoweringScope, node: Node, name: str) -> Ref:
     address = lapack.function_address(name, node.inputs[0].dtype)
     return _constant(scope, node, np.array(address, INT64))
 
@@ -67,7 +67,11 @@ def _space(node: Node, length: int, dtype: np.dtype) -> Ref:
 
 
 def _call(
-    scope: Scope, node: Node, routine: Callable[..., None], refs: Sequence[Ref], *options: int
+    scope: LoweringScope,
+    node: Node,
+    routine: Callable[..., None],
+    refs: Sequence[Ref],
+    *options: int,
 ) -> None:
     """Add a launch that calls LAPACK on the stack's matrices one after another. LAPACK has its own
     threads for large ones."""
@@ -78,7 +82,7 @@ def _call(
     step.in_order = True
 
 
-def _define(scope: Scope, node: Node, results: Sequence[Ref]) -> None:
+def _define(scope: LoweringScope, node: Node, results: Sequence[Ref]) -> None:
     for variable, ref in zip(node.outputs, results, strict=True):
         scope.define(variable, ref)
 
@@ -87,7 +91,9 @@ def _is_generated(x: Variable, largest: int) -> bool:
     return x.dtype.kind == "f" and x.shape[-1] <= largest
 
 
-def _generate(scope: Scope, node: Node, routine: Callable[..., None], fallback: str) -> None:
+def _generate(
+    scope: LoweringScope, node: Node, routine: Callable[..., None], fallback: str
+) -> None:
     (x,), size = node.inputs, node.inputs[0].shape[-1]
     source, results = scope.ref(x), list(map(scope.destination, node.outputs))
     refs, cycles = [_function(scope, node, fallback), source, *results], 20 * size + size**3 / 2
@@ -95,7 +101,7 @@ def _generate(scope: Scope, node: Node, routine: Callable[..., None], fallback: 
     _define(scope, node, results)
 
 
-def _lu(scope: Scope, node: Node) -> None:
+def _lu(scope: LoweringScope, node: Node) -> None:
     (x,), size = node.inputs, node.inputs[0].shape[-1]
     if _is_generated(x, _LARGEST_LU):
         return _generate(scope, node, factoring.lu, "getrf")
@@ -104,7 +110,7 @@ def _lu(scope: Scope, node: Node) -> None:
     _define(scope, node, [factors, *rest])
 
 
-def _cholesky(scope: Scope, node: Node) -> None:
+def _cholesky(scope: LoweringScope, node: Node) -> None:
     (x,) = node.inputs
     if _is_generated(x, _LARGEST_CHOLESKY):
         return _generate(scope, node, factoring.cholesky, "potrf")
@@ -113,7 +119,9 @@ def _cholesky(scope: Scope, node: Node) -> None:
     _define(scope, node, results)
 
 
-def _substitution(scope: Scope, node: Node, routine: Callable[..., None], *options: int) -> None:
+def _substitution(
+    scope: LoweringScope, node: Node, routine: Callable[..., None], *options: int
+) -> None:
     matrix, *pivots, right = node.inputs
     (result,), (*stack, size, columns) = node.outputs, right.shape
     last, lanes = len(right.shape) - 1, scope.target.lanes(right.dtype)
@@ -137,7 +145,7 @@ def _substitution(scope: Scope, node: Node, routine: Callable[..., None], *optio
     scope.define(result, solved)
 
 
-def _triangular_solve(scope: Scope, node: Node) -> None:
+def _triangular_solve(scope: LoweringScope, node: Node) -> None:
     (matrix, right), form = node.inputs, (node.params["lower"], node.params["unit_diagonal"])
     if _is_generated(matrix, _LARGEST_SUBSTITUTION) or _is_thin(right):
         return _substitution(scope, node, substitution.triangular_solve, *form)
@@ -146,7 +154,7 @@ def _triangular_solve(scope: Scope, node: Node) -> None:
     _define(scope, node, [x])
 
 
-def _lu_solve(scope: Scope, node: Node) -> None:
+def _lu_solve(scope: LoweringScope, node: Node) -> None:
     (factors, pivots, right), transpose = node.inputs, node.params["transpose"]
     if _is_generated(factors, _LARGEST_SUBSTITUTION) or _is_thin(right):
         return _substitution(scope, node, substitution.lu_solve, transpose)
@@ -162,11 +170,11 @@ def _is_thin(right: Variable) -> bool:
     return right.dtype.kind == "f" and right.shape[-1] <= 8
 
 
-def _is_read(scope: Scope, *variables: Variable) -> bool:
+def _is_read(scope: LoweringScope, *variables: Variable) -> bool:
     return any(scope.schedule.uses[variable] for variable in variables)
 
 
-def _eigh(scope: Scope, node: Node) -> None:
+def _eigh(scope: LoweringScope, node: Node) -> None:
     (x,), (values, vectors, converged), size = node.inputs, node.outputs, node.inputs[0].shape[-1]
     length = 2 * size * size + _BLOCK * size
     matrix, rest = _copied(scope, x, True), [allocate(values), scope.destination(converged)]
@@ -180,7 +188,7 @@ def _eigh(scope: Scope, node: Node) -> None:
     _define(scope, node, [rest[0], matrix, rest[1]])
 
 
-def _svd(scope: Scope, node: Node) -> None:
+def _svd(scope: LoweringScope, node: Node) -> None:
     (x,), (left, values, right, converged) = node.inputs, node.outputs
     short, long = sorted(x.shape[-2:])
     length = 5 * short * short + _BLOCK * (short + long)
@@ -196,7 +204,7 @@ def _svd(scope: Scope, node: Node) -> None:
     _define(scope, node, results)
 
 
-def _qr(scope: Scope, node: Node) -> None:
+def _qr(scope: LoweringScope, node: Node) -> None:
     (x,), (*stack, rows, columns) = node.inputs, node.inputs[0].shape
     q, r, length = _copied(scope, x, True), _new(node.outputs[1]), _BLOCK * columns
     space = [allocate(ArrayType((*stack, columns), x.dtype)), _space(node, length, x.dtype)]
@@ -206,7 +214,7 @@ def _qr(scope: Scope, node: Node) -> None:
     _define(scope, node, [q, r])
 
 
-def _eig(scope: Scope, node: Node) -> None:
+def _eig(scope: LoweringScope, node: Node) -> None:
     (x,), (values, vectors, converged), size = node.inputs, node.outputs, node.inputs[0].shape[-1]
     # The QR iteration wants some thousands of elements even for a small matrix.
     matrix, length = _copied(scope, x, True), _BLOCK * (size + 64)
@@ -219,7 +227,7 @@ def _eig(scope: Scope, node: Node) -> None:
 
 
 # The simplifier has brought all but the first three to double precision, and removed empty ones.
-LOWERINGS: dict[Primitive, Callable[[Scope, Node], None]] = {
+LOWERINGS: dict[Primitive, Callable[[LoweringScope, Node], None]] = {
     linalg.lu_p: _lu,
     linalg.lu_solve_p: _lu_solve,
     linalg.triangular_solve_p: _triangular_solve,
