@@ -44,8 +44,8 @@ class Convolution(NamedTuple):
     image: Variable
     windows: Variable
     weight: Variable
-    plain: Variable
-    is_pooled: bool  # whether images of the shape of `plain` are pooled
+    features: Variable
+    is_pooled: bool  # whether images of the shape of `features` are pooled
 
     def channel_axis(self, variable: Variable) -> int:
         """The channel axis of `image` or `features`. A grouped convolution has two, and this is the
@@ -56,24 +56,24 @@ class Convolution(NamedTuple):
     def cost(self, choice: str, vector_bytes: int, rows: int = 0) -> float:
         """The cost with "batch", "channels" or "positions" in the lanes. `rows` is the number of
         images in a row block, or 0 for the whole batch."""
-        lanes = vector_bytes // max(self.plain.dtype.itemsize, 4)
+        lanes = vector_bytes // max(self.features.dtype.itemsize, 4)
         work, result = math.prod(product_sizes(self.node).values()), self.node.outputs[0]
-        inputs, outputs = (v.shape[self.channel_axis(v)] for v in (self.image, self.plain))
-        sizes = {"batch": rows or self.plain.shape[0], "positions": self.plain.shape[-1]}
+        inputs, outputs = (v.shape[self.channel_axis(v)] for v in (self.image, self.features))
+        sizes = {"batch": rows or self.features.shape[0], "positions": self.features.shape[-1]}
         uses = {name: lane_use(size, lanes) for name, size in sizes.items()}
         uses["positions"] /= _ROW_PENALTY * min(self.window.stride[-1], 2)
         uses["channels"] = lane_use(outputs, lanes)
         pools_slowly = choice == "positions" or (choice == "channels" and outputs < lanes)
         pooling = _SLOW_POOLING * (self.is_pooled and pools_slowly)
-        other = (_OTHER_WORK + pooling) * math.prod(self.plain.shape) / uses[choice]
-        if result is not self.plain:
+        other = (_OTHER_WORK + pooling) * math.prod(self.features.shape) / uses[choice]
+        if result is not self.features:
             by_inputs = lane_use(inputs, lanes)
             uses["channels"] = max(by_inputs, uses["channels"] * (result is self.weight))
         if result is self.weight:
             # The lanes are summed over, and dot products load both of their factors as vectors.
             uses["batch"] /= 1.2
             uses["positions"] /= 1.2
-        transposing = _TRANSPOSING * (math.prod(self.image.shape) + math.prod(self.plain.shape))
+        transposing = _TRANSPOSING * (math.prod(self.image.shape) + math.prod(self.features.shape))
         return other + min(work / uses[choice], work / max(uses.values()) + transposing)
 
 
@@ -99,11 +99,13 @@ def convolutions(nodes: Iterable[Node]) -> list[Convolution]:
         windows, own = labelled.pop(index)
         window, image = sliding[windows]
         rank = len(window.size)
-        for (plain, labels), (weight, _) in (labelled, labelled[::-1]):
+        for (features, labels), (weight, _) in (labelled, labelled[::-1]):
             has_channels = min(len(image.shape), len(labels)) >= rank + 2
             if has_channels and (labels[0], labels[-rank:]) == (own[0], own[-2 * rank : -rank]):
                 found.append(
-                    Convolution(node, window, image, windows, weight, plain, plain.shape in pooled)
+                    Convolution(
+                        node, window, image, windows, weight, features, features.shape in pooled
+                    )
                 )
                 break
     return found
@@ -117,7 +119,7 @@ def image_lanes(
     other."""
     levels: dict[Shape, list[Convolution]] = defaultdict(list)
     for convolution in found:
-        levels[convolution.plain.shape[-len(convolution.window.size) :]].append(convolution)
+        levels[convolution.features.shape[-len(convolution.window.size) :]].append(convolution)
     choices, total = {}, 0.0
     for level in levels.values():
         cost, choice = min(

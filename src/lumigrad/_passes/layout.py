@@ -15,7 +15,7 @@ from .axes import AxisClass, AxisClasses, product_sizes
 from .convolutions import Convolution, batch_lanes_pay, convolutions, image_lanes, lane_use
 from .gathers import moves_rows
 
-# Turning an array round costs about as much as this many elementwise passes over it.
+# Transposing an array costs about as much as this many elementwise passes over it.
 _TRANSPOSE_PASSES = 8
 # With the batch in the lanes, products need no transposed weights. That is worth this much waste.
 _PRODUCT_BIAS = 1.15
@@ -25,7 +25,7 @@ _ROW_MOVING = 24
 
 
 def lane_axes(graph: Graph, vector_bytes: int) -> dict[Variable, int]:
-    """The innermost axis of those variables that should not keep their natural order."""
+    """For each variable that should not be stored in C order, the axis to store innermost."""
     classes = AxisClasses(graph)
     chosen: dict[Variable, int] = {}
     # The nodes that loop over each variable: the one that makes it, and those that reduce it.
@@ -33,7 +33,7 @@ def lane_axes(graph: Graph, vector_bytes: int) -> dict[Variable, int]:
     for node in classes.nodes:
         for variable in node.inputs[:1] if node.primitive.reduces else node.outputs[:1]:
             loops[variable].append(node)
-    ends = Counter((*graph.inputs, *graph.outputs))
+    boundary_uses = Counter((*graph.inputs, *graph.outputs))
     # The variables whose rows have to be contiguous.
     rowwise: set[Variable] = set()
     for node in filter(moves_rows, classes.nodes):
@@ -41,21 +41,22 @@ def lane_axes(graph: Graph, vector_bytes: int) -> dict[Variable, int]:
         rowwise.update((source, *node.outputs))
 
     def pays(batch: AxisClass) -> bool:
-        return _pays(batch, loops, classes.steps, ends, rowwise, vector_bytes)
+        return _pays(batch, loops, classes.steps, boundary_uses, rowwise, vector_bytes)
 
     images: dict[AxisClass, list[Convolution]] = defaultdict(list)
-    for one in convolutions(classes.nodes):
-        images[classes.of(one.plain, 0)].append(one)
+    for convolution in convolutions(classes.nodes):
+        images[classes.of(convolution.features, 0)].append(convolution)
     few_images = {
         batch
         for batch, found in images.items()
         if not (batch_lanes_pay(found, vector_bytes) and pays(batch))
     }
-    # Blocks share their channels with the rows that are left over, and so have to choose first.
+    # Batches of images choose first. A row block and the leftover rows have different batch axes
+    # but share their channel axes, and the blocks matter more.
     for batch in sorted(classes.batches(images), key=lambda b: (b not in images, b in few_images)):
         if batch in few_images:
             chosen = _within_images(images[batch], classes, vector_bytes) | chosen
-            # What is left of the batch is the dense layers.
+            # The dense layers may still have the batch in their lanes.
             batch = AxisClass(batch.size, [m for m in batch.members if len(m[0].shape) <= 2])
         if pays(batch):
             for variable, axis in batch.members:
@@ -70,15 +71,19 @@ def lane_axes(graph: Graph, vector_bytes: int) -> dict[Variable, int]:
 def _within_images(
     found: Sequence[Convolution], classes: AxisClasses, vector_bytes: int
 ) -> dict[Variable, int]:
-    """The lane axes of these convolutions' images and weights, and of all that shares their axes.
-    Channels come last, since they run on through pooling into the images of other sizes."""
+    """The lane axes for convolutions that do not have the batch in their lanes, and for all
+    variables that share those axes. Channel axes are assigned last, since their classes continue
+    through pooling into images of other sizes, which may have chosen positions."""
     choices, _ = image_lanes(found, vector_bytes)
     chosen: dict[Variable, int] = {}
     seen: set[AxisClass] = set()
-    for one in sorted(found, key=lambda one: choices[one] == "channels"):
-        for image in (one.plain, one.image):
+    for convolution in sorted(found, key=lambda convolution: choices[convolution] == "channels"):
+        for image in (convolution.features, convolution.image):
             last = len(image.shape) - 1
-            own = classes.of(image, one.channel_axis(image) if choices[one] == "channels" else last)
+            own = classes.of(
+                image,
+                convolution.channel_axis(image) if choices[convolution] == "channels" else last,
+            )
             if own not in seen:
                 seen.add(own)
                 for variable, axis in own.members:
@@ -91,12 +96,13 @@ def _pays(
     batch: AxisClass,
     loops: dict[Variable, list[Node]],
     steps: dict[Node, int],
-    ends: Counter[Variable],
+    boundary_uses: Counter[Variable],
     rowwise: set[Variable],
     vector_bytes: int,
 ) -> bool:
+    """Whether the work on `batch` is cheaper with that axis in the lanes than in C order."""
     members = dict(batch.members)
-    natural = 0.0
+    in_c_order = 0.0
     in_batch_lanes: float = _ROW_MOVING * sum(math.prod(v.shape) for v in members if v in rowwise)
     has_product = mixes_columns = False
     for variable, node in [(v, node) for v in members for node in loops.get(v, ())]:
@@ -111,9 +117,9 @@ def _pays(
                 work = math.prod(product_sizes(node).values())
             work *= steps.get(node, 1)
             last = next((size for size in reversed(variable.shape) if size > 1), 1)
-            natural += work / lane_use(last, lanes)
+            in_c_order += work / lane_use(last, lanes)
             in_batch_lanes += work / lane_use(batch.size, lanes)
     if has_product:
-        return in_batch_lanes < _PRODUCT_BIAS * natural
-    boundary = sum(math.prod(variable.shape) * ends[variable] for variable in members)
-    return mixes_columns and in_batch_lanes + _TRANSPOSE_PASSES * boundary < natural
+        return in_batch_lanes < _PRODUCT_BIAS * in_c_order
+    boundary = sum(math.prod(variable.shape) * boundary_uses[variable] for variable in members)
+    return mixes_columns and in_batch_lanes + _TRANSPOSE_PASSES * boundary < in_c_order

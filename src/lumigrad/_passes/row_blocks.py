@@ -1,8 +1,9 @@
-"""Runs row-independent regions a block of rows at a time.
+"""Runs the work on a batch a block of rows at a time.
 
-A block goes through the forward and the backward pass while its activations are in cache, and
-blocks are where threads split. Their number depends on shapes alone, so partial sums, and with
-them all results, are the same at any thread count.
+A *region* is a set of nodes that treat the rows of one batch independently, or sum over them. A
+block goes through the region's forward and backward pass while its activations are in cache, and
+threads share the blocks. The blocks depend only on shapes, so the partial sums, and with them all
+results, are the same at any thread count.
 """
 
 from __future__ import annotations
@@ -10,7 +11,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from .. import _primitives as P
 from .._core import Graph, Node, Value, Variable
@@ -18,7 +18,7 @@ from .axes import AxisClass, AxisClasses
 from .block_sizes import FEWEST_ROWS, Blocking, choose_blocking, is_light
 from .blocks import BlockResult, joined, scan_blocks, stacked, total_of
 from .convolutions import convolutions
-from .rows import BatchAxes, batch_axes, repeats, resized_params
+from .rows import BatchAxes, batch_axes, is_broadcast_constant, resized_params
 from .scans import plain_scan
 from .simplify import Simplifier, reapply
 
@@ -30,11 +30,14 @@ class _RowRegion:
 
 
 def block_rows(graph: Graph, vector_bytes: int) -> Graph:
+    """The graph with each region that has enough work turned into a loop over blocks."""
     if is_light(graph):
         return graph
     classes = AxisClasses(graph)
-    # Even a single image fills the lanes.
-    images = dict.fromkeys(classes.of(one.plain, 0) for one in convolutions(classes.nodes))
+    # A convolution's batch qualifies at any size, since even one image fills the lanes.
+    images = dict.fromkeys(
+        classes.of(convolution.features, 0) for convolution in convolutions(classes.nodes)
+    )
     batches = [b for b in classes.batches(images) if b in images or b.size >= 2 * FEWEST_ROWS]
     return _Blocker(graph, classes, batches).run(vector_bytes) if batches else graph
 
@@ -52,15 +55,16 @@ class _Blocker:
                     break
         self._leave_out_light_reductions()
         # Views cost nothing, so each region that needs one makes its own.
-        self.floating = {n.outputs[0]: n for n in self.rows if n.primitive.view}
+        self.views = {n.outputs[0]: n for n in self.rows if n.primitive.view}
         self._sources: dict[Variable, Variable] = {}
-        for variable, view in self.floating.items():
+        for variable, view in self.views.items():
             self._sources[variable] = self._source(view.inputs[0])
         self.known: dict[Variable, Value] = {}
 
     def _leave_out_light_reductions(self) -> None:
-        """A count of labels or a sum of weights is done beforehand. As part of the first region,
-        it would put whatever needs it, such as the whole backward pass, in a second."""
+        """Keep cheap reductions of the inputs, such as a count of labels, out of the regions, so
+        that they run beforehand. A sum over rows is complete only after its region. So whatever
+        reads it, such as the whole backward pass, would otherwise need a second region."""
         light = set(self.graph.inputs)
         totals = set()
         for node in self.graph.nodes:
@@ -80,7 +84,12 @@ class _Blocker:
                     self.rows.pop(node, None)
 
     def _stages(self) -> list[Node | _RowRegion]:
-        """Regions run at odd times and all other nodes at even times, each as early as it can."""
+        """The regions and the remaining nodes, in an order in which they can run.
+
+        Each gets the earliest time at which its inputs are ready. Regions have odd times and other
+        nodes even times. A node joins the region of its inputs if it reads them row by row, and
+        otherwise waits for that region to end.
+        """
         ready: dict[Variable, tuple[int, AxisClass | None]] = {}
         regions: dict[tuple[int, AxisClass], _RowRegion] = {}
         timed: list[tuple[int, Node | _RowRegion]] = []
@@ -117,19 +126,21 @@ class _Blocker:
     def run(self, vector_bytes: int) -> Graph:
         stages = self._stages()
         regions = [stage for stage in stages if isinstance(stage, _RowRegion)]
-        convolving = {one.node: one for one in convolutions(self.graph.nodes)}
+        convolving = {
+            convolution.node: convolution for convolution in convolutions(self.graph.nodes)
+        }
         blockings = {
             r: choose_blocking(r.nodes, r.batch.size, self._source, convolving, vector_bytes)
             for r in regions
         }
         if not any(blockings.values()):
             return self.graph
-        homes = {v: region for region in regions for node in region.nodes for v in node.outputs}
+        region_of = {v: region for region in regions for node in region.nodes for v in node.outputs}
         exported = set(map(self._source, self.graph.outputs))
         for stage in stages:
             for node in stage.nodes if isinstance(stage, _RowRegion) else [stage]:
                 sources = map(self._source, node.inputs)
-                exported.update(v for v in sources if homes.get(v) is not stage)
+                exported.update(v for v in sources if region_of.get(v) is not stage)
         with Simplifier() as builder:
             self.known = {v: builder.new_input(v) for v in self.graph.inputs}
             for stage in stages:
@@ -148,13 +159,15 @@ class _Blocker:
             return builder.finish([self._value(v) for v in self.graph.outputs])[0]
 
     def _value(self, variable: Variable) -> Value:
-        if variable not in self.known and (view := self.floating.get(variable)):
+        if variable not in self.known and (view := self.views.get(variable)):
             self.known[variable] = view.apply([self._value(view.inputs[0])])[0]
         return self.known.get(variable, variable.constant)
 
     def _run_blocks(
         self, region: _RowRegion, results: list[BlockResult], blocking: Blocking
     ) -> None:
+        """Record the loop over the region's blocks, and then the region once more for the leftover
+        rows."""
         count, blocked = region.batch.size, math.prod(blocking)
         leading = blocking[:2] if blocking.blocks > 1 else blocking[:1]
         sliced = self._row_inputs(region)
@@ -163,7 +176,7 @@ class _Blocker:
             known = self._evaluate(region, size, dict(zip(sliced, pieces, strict=True)))
             return [known[result[:2]] for result in results]
 
-        def part(_: Any, pieces: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        def part(_: Sequence[Value], pieces: Sequence[Value]) -> tuple[list[Value], list[Value]]:
             if blocking.blocks == 1:
                 return [], evaluate(pieces)
             return [], scan_blocks(evaluate, pieces, blocking.blocks, results)
@@ -183,8 +196,8 @@ class _Blocker:
                 self.known[result.variable] = joined(self.known[result.variable], value, result)
 
     def _row_inputs(self, region: _RowRegion) -> list[tuple[Variable, int]]:
-        """The variables from outside that each block takes its rows of. This also computes what
-        all blocks share, which has to happen outside their loop."""
+        """The region's inputs that are cut into blocks, each with its batch axis. This also records
+        the inputs that all blocks share, which has to happen outside their loop."""
         inside = {variable for node in region.nodes for variable in node.outputs}
         found: dict[tuple[Variable, int], None] = {}
         for node, rows in region.nodes.items():
@@ -193,26 +206,27 @@ class _Blocker:
                     variable, axis = view.inputs[0], self.rows[view].inputs[0]
                 if variable not in inside:
                     self._value(variable)
-                    if axis is not None and not repeats(variable, axis):
+                    if axis is not None and not is_broadcast_constant(variable, axis):
                         found[variable, axis] = None
         return list(found)
 
     def _own_view(self, variable: Variable, region: _RowRegion) -> Node | None:
-        view = self.floating.get(variable)
+        view = self.views.get(variable)
         return view if view and self.rows[view].batch is region.batch else None
 
     def _evaluate(
-        self, region: _RowRegion, size: int, pieces: dict[Any, Value]
-    ) -> dict[Any, Value]:
-        """The region on `size` rows. `pieces` holds values by (variable, row axis)."""
+        self, region: _RowRegion, size: int, pieces: dict[tuple[Variable, int | None], Value]
+    ) -> dict[tuple[Variable, int | None], Value]:
+        """Record the region for `size` rows. `pieces` holds the values for those rows, keyed by
+        variable and batch axis."""
 
         def read(variable: Variable, axis: int | None) -> Value:
             if axis is None:
                 return self._value(variable)
-            if repeats(variable, axis):
+            if is_broadcast_constant(variable, axis):
                 return P.take_range(variable.constant, axis, 0, size)
             if (variable, axis) not in pieces:
-                run(self.floating[variable])
+                run(self.views[variable])
             return pieces[variable, axis]
 
         def run(node: Node) -> None:

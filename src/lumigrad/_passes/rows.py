@@ -31,7 +31,7 @@ class BatchAxes(NamedTuple):
     body: dict[Node, BatchAxes] | None = None  # for a loop, its nodes that have the batch
 
 
-def repeats(variable: Variable, axis: int) -> bool:
+def is_broadcast_constant(variable: Variable, axis: int) -> bool:
     """Whether `variable` is a constant that is broadcast along `axis`."""
     return isinstance(variable.constant, np.ndarray) and variable.constant.strides[axis] == 0
 
@@ -102,7 +102,7 @@ def _batch_axes_of_scan(node: Node, classes: AxisClasses, batch: AxisClass) -> B
 def _can_shrink(variable: Variable, axis: int | None) -> bool:
     """Whether an operand can be had for fewer rows. A constant inside a body cannot, unless its
     rows are all the same."""
-    return axis is None or variable.constant is None or repeats(variable, axis)
+    return axis is None or variable.constant is None or is_broadcast_constant(variable, axis)
 
 
 def _sums_over_rows(scan: Scan, inner: dict[Node, BatchAxes]) -> set[Variable] | None:

@@ -1,4 +1,5 @@
-"""Gives each intermediate buffer a place, so that those never alive together share memory."""
+"""Gives each intermediate buffer an offset in the arena. Buffers whose lifetimes do not overlap
+share memory."""
 
 from __future__ import annotations
 
@@ -13,22 +14,24 @@ from .steps import Launch, LoopStep, Step, bodies, walk
 
 
 def plan(steps: Sequence[Step], scratch_start: int) -> tuple[int, int]:
-    """Place the buffers. Gives the bytes of the arena, and of each thread's scratch memory, of
-    which the first `scratch_start` hold a frame, and the last the panels of products."""
-    lives = _Lives()
-    lives.visit(steps, None)
-    ordered = sorted(lives.spans.items(), key=lambda pair: pair[1][0])
+    """Assign the buffers' slots and offsets. Gives the bytes of the arena, and of each thread's
+    scratch memory. That holds a frame in its first `scratch_start` bytes, then the buffers that are
+    private to a parallel loop, and last the packed panels of products."""
+    liveness = _Liveness()
+    liveness.visit(steps, None)
+    ordered = sorted(liveness.spans.items(), key=lambda pair: pair[1][0])
     sizes = []
     for slot, start in ((ARENA, 0), (SCRATCH, scratch_start)):
-        spans = {b: span for b, span in ordered if (b in lives.private) == (slot == SCRATCH)}
+        spans = {b: span for b, span in ordered if (b in liveness.private) == (slot == SCRATCH)}
         sizes.append(_assign(spans, slot, _rounded(start)))
     kernels = [step.kernel for step in walk(steps) if isinstance(step, Launch)]
     panels = max((k.panel_bytes for k in kernels if isinstance(k, ProductKernel)), default=0)
     return sizes[0], sizes[1] + panels
 
 
-class _Lives:
-    """The first and the last moment at which each buffer is needed."""
+class _Liveness:
+    """Liveness analysis. `spans` has the first and the last step that needs each buffer, and
+    `private` the buffers that exist only inside a parallel loop."""
 
     def __init__(self) -> None:
         self.now = 0
@@ -46,7 +49,7 @@ class _Lives:
             if nested := bodies(step):
                 since = parallel_since
                 if isinstance(step, LoopStep):
-                    # Parallel loops do not nest: the outer one has the threads.
+                    # Parallel loops do not nest: only the outer one uses the threads.
                     step.parallel &= since is None
                     since = start if step.parallel else since
                 for body in nested:
@@ -77,20 +80,20 @@ def _rounded(size: int) -> int:
 
 def _assign(spans: dict[Buffer, list[int]], slot: int, top: int) -> int:
     ending: dict[int, list[Buffer]] = defaultdict(list)
-    holes = _Holes(top)
+    allocator = _Allocator(top)
     now = 0
     for buffer, (first, last) in spans.items():
         for moment in range(now, first):
             for dead in ending.pop(moment, ()):
-                holes.give(dead.offset, _rounded(dead.size or 1))
+                allocator.free(dead.offset, _rounded(dead.size or 1))
         now = first
-        buffer.slot, buffer.offset = slot, holes.take(_rounded(buffer.size or 1))
+        buffer.slot, buffer.offset = slot, allocator.allocate(_rounded(buffer.size or 1))
         ending[last].append(buffer)
-    return holes.top
+    return allocator.top
 
 
-class _Holes:
-    """Free ranges below `top`. The smallest that fits is used, and neighbours join."""
+class _Allocator:
+    """A best-fit allocator of the free ranges below `top`. Adjacent ranges are merged."""
 
     def __init__(self, top: int) -> None:
         self.top = top
@@ -104,7 +107,7 @@ class _Holes:
         del self._by_size[bisect.bisect_left(self._by_size, (end - start, start))]
         return end
 
-    def give(self, start: int, size: int) -> None:
+    def free(self, start: int, size: int) -> None:
         end = start + size
         if end in self._ends:
             end = self._remove(end)
@@ -113,7 +116,7 @@ class _Holes:
         self._ends[start], self._starts[end] = end, start
         bisect.insort(self._by_size, (end - start, start))
 
-    def take(self, size: int) -> int:
+    def allocate(self, size: int) -> int:
         found = bisect.bisect_left(self._by_size, (size, 0))
         start = (
             self._by_size[found][1]
@@ -122,6 +125,6 @@ class _Holes:
         )
         end = self._remove(start) if start in self._ends else start
         if end > start + size:
-            self.give(start + size, end - start - size)
+            self.free(start + size, end - start - size)
         self.top = max(self.top, start + size)
         return start

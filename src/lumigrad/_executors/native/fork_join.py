@@ -47,7 +47,8 @@ class _Task(NamedTuple):
 
 
 def fork_branches(steps: Sequence[Step], context: Context) -> list[Step]:
-    """`steps` with forks where they repay. No step moves past one that may end the call."""
+    """`steps`, with a fork wherever one saves time. No step moves past a check or a host call,
+    since those may end the call."""
     result: list[Step] = []
     run: list[Step] = []
     for step in steps:

@@ -1,4 +1,5 @@
-"""Fits elementwise, reducing and copying kernels to the strides of their operands."""
+"""Builds the launches of elementwise, reducing and copying kernels, with loops that suit their
+operands' strides."""
 
 from __future__ import annotations
 
@@ -25,12 +26,13 @@ from .memory import Ref, allocate
 from .steps import Launch
 from .target import Target
 
-# Waking other threads and moving data between their caches costs more than a shorter kernel.
+# A shorter kernel runs on one thread. Waking others and moving data between their caches would cost
+# more than they save.
 PARALLEL_CYCLES = 20_000
 # A longer kernel runs in pieces, between which it can be interrupted.
 LONG_CYCLES = 1 << 25
 _WORK_ITEMS = 256
-# Narrower than this, a transposition by squares of vectors loses to strided loads and stores.
+# For axes shorter than this, strided loads and stores beat the transposing kernel.
 TRANSPOSE_WIDTH = 5
 
 
@@ -44,7 +46,8 @@ def axes_of(shape: Shape, refs: Sequence[Ref]) -> list[Axis]:
 
 
 def merged(axes: Sequence[Axis]) -> list[Axis]:
-    """`axes`, outermost first, with neighbours joined where every operand runs straight on."""
+    """`axes`, outermost first, with neighbours merged into one where that suits every operand's
+    strides."""
     result: list[Axis] = []
     for axis in axes:
         if axis.size == 1:
@@ -59,7 +62,7 @@ def merged(axes: Sequence[Axis]) -> list[Axis]:
 
 
 def by_distance(axes: Sequence[Axis]) -> list[Axis]:
-    """The longest strides first."""
+    """The axes in the order of their strides, the longest first."""
     return sorted(axes, key=lambda axis: -max(map(abs, axis.strides)))
 
 
@@ -143,8 +146,8 @@ def loop_launches(
 def _in_parts(
     target: Target, kernel: LoopKernel, refs: Sequence[Ref], name: str, cycles: float
 ) -> list[Launch]:
-    """A long reduction with few results, as partial results that threads can share. Their number
-    depends on the shape alone."""
+    """Split a long reduction with few results into partial reductions that threads can share, and
+    one more to combine them. Their number depends only on the shape."""
     axis, tile = kernel.kept, kernel.lanes * kernel.unroll
     length = max(kernel.shape[axis] // max(64, int(cycles / LONG_CYCLES)) // tile, 1) * tile
     parts, rest = divmod(kernel.shape[axis], length)

@@ -61,8 +61,8 @@ class Pool:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def _built_in(self, name: bytes, address: int) -> Callable[..., int]:
-        """A function as an extension module would have it. Unlike one of ctypes, it converts no
-        argument, and can raise."""
+        """Wrap generated code as a Python built-in function. Unlike a ctypes function, it converts
+        no argument, and it can raise."""
         self._kept.append(definition := _MethodDefinition(name, address, _FASTCALL))
         signature = ctypes.PYFUNCTYPE(ctypes.py_object, _ADDRESS, _ADDRESS, _ADDRESS)
         create = signature(("PyCFunction_NewEx", ctypes.pythonapi))

@@ -30,7 +30,8 @@ from .target import Target
 
 
 class Program(NamedTuple):
-    """Its arguments are the graph's inputs, and then the outputs that update no input."""
+    """A graph, lowered and planned. Its arguments are the graph's inputs, and then the outputs that
+    update no input."""
 
     steps: list[Step]
     interruptible: int  # how many of the first steps leave the inputs as they are
@@ -39,12 +40,21 @@ class Program(NamedTuple):
     scratch_bytes: int  # for each thread
 
 
+def _optimized(graph: Graph, target: Target) -> Graph:
+    graph = roll_loops(graph)
+    graph = split_complex(graph, expands_transforms=True)
+    graph = simplify(graph, NATIVE_RULES)
+    graph = move_products(graph)
+    graph = trim_loops(graph)
+    graph = flush_vanishing_gradients(graph)
+    graph = tile_scores(graph)
+    return block_rows(graph, target.vector_bytes)
+
+
 def build_program(graph: Graph, updates: Mapping[int, int], target: Target) -> Program:
-    graph = split_complex(roll_loops(graph), expands_transforms=True)
-    graph = move_products(simplify(graph, NATIVE_RULES))
-    graph = flush_vanishing_gradients(trim_loops(graph))
-    graph = block_rows(tile_scores(graph), target.vector_bytes)
-    graph = partial_updates_last(graph, [graph.inputs[i] for i in updates.values()])
+    graph = partial_updates_last(
+        _optimized(graph, target), [graph.inputs[i] for i in updates.values()]
+    )
     returned = [v for position, v in enumerate(graph.outputs) if position not in updates]
     arguments = [
         whole_buffer(Buffer(like.size * like.dtype.itemsize, slot), like)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+
+import numpy as np
 
 from .kernels import Kernel
 from .memory import Buffer, Ref
@@ -15,6 +16,8 @@ STEP_CYCLES = 16  # what the shortest step costs
 
 @dataclass(eq=False, slots=True)
 class Launch:
+    """One call of a kernel, with `refs` as its operands."""
+
     kernel: Kernel
     refs: Sequence[Ref]
     name: str
@@ -24,6 +27,7 @@ class Launch:
 
     @property
     def items(self) -> int:
+        """The number of work items, which threads can share."""
         return math.prod(self.kernel.counts[: self.kernel.shared])
 
 
@@ -41,7 +45,7 @@ class HostCall:
 
     refs: Sequence[Ref]
     results: int
-    function: Callable[..., Sequence[Any]]
+    function: Callable[..., Sequence[np.ndarray]]
     name: str
 
 
@@ -68,6 +72,8 @@ class LoopStep:
 
 @dataclass(eq=False, slots=True)
 class BranchStep:
+    """Run one list of steps or the other."""
+
     refs: Sequence[Ref]  # the predicate
     if_true: list[Step]
     if_false: list[Step]

@@ -1,5 +1,6 @@
 """Elementwise lowerings, with NumPy's answers where PyTorch's differ or it has none."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..._core import Node
-from ..._primitives.random_bits import KEY_PARITY, ROTATIONS
+from ..._primitives.random_bits import threefry
 from ..accelerator.evaluation import Lowering, simple
 from .dtypes import comparable, converted, is_held_as_signed, widened
 from .run import TorchRun
@@ -176,17 +177,9 @@ def _double_of_bits(bits: Tensor) -> Tensor:
     return converted(single, torch.int32).view(torch.float32)
 
 
-def _random_bits(first_key: Tensor, second_key: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    keys = [first_key, second_key, first_key ^ second_key ^ KEY_PARITY]
-    left, right = low + keys[0], high + keys[1]
-    for group in range(1, 6):
-        for distance in ROTATIONS[(group - 1) % 2]:
-            left = left + right
-            wrapped = (right >> (32 - distance)) & ((1 << distance) - 1)
-            right = ((right << distance) | wrapped) ^ left
-        left = left + keys[group % 3]
-        right = right + keys[(group + 1) % 3] + group
-    return left ^ right
+def _rotate(x: Tensor, distance: int) -> Tensor:
+    # `x` is held as signed, so its right shift brings in copies of the sign, which are masked off.
+    return (x << distance) | ((x >> (32 - distance)) & ((1 << distance) - 1))
 
 
 LOWERINGS: dict[str, Lowering] = {
@@ -208,5 +201,5 @@ LOWERINGS: dict[str, Lowering] = {
     "bitwise_count": _typed(_bitwise_count),
     "cast": _cast,
     "bitcast": _bitcast,
-    "random_bits": simple(_random_bits),
+    "random_bits": simple(functools.partial(threefry, rotate=_rotate)),
 }

@@ -1,11 +1,12 @@
 """Arithmetic, comparison, logic and casts, each exactly as NumPy does it."""
 
+import functools
 import operator
 from collections.abc import Callable
 
 import numpy as np
 
-from ...._primitives.random_bits import KEY_PARITY, ROTATIONS
+from ...._primitives.random_bits import threefry
 from .. import ir
 from .lanes import Lanes, Lowering, where
 
@@ -101,16 +102,8 @@ def _bitcast(x: Lanes, *, to: np.dtype) -> Lanes:
     return _cast(x, to=to) if "b" in (x.dtype.kind, to.kind) else x.convert("bitcast", to)
 
 
-def _random_bits(first_key: Lanes, second_key: Lanes, low: Lanes, high: Lanes) -> Lanes:
-    keys = [first_key, second_key, first_key ^ second_key ^ KEY_PARITY]
-    left, right = low + keys[0], high + keys[1]
-    for group in range(1, 6):
-        for distance in ROTATIONS[(group - 1) % 2]:
-            left = left + right
-            right = right.intrinsic("fshl", right, distance) ^ left
-        left = left + keys[group % 3]
-        right = right + (keys[(group + 1) % 3] + group)
-    return left ^ right
+def _rotate(x: Lanes, distance: int) -> Lanes:
+    return x.intrinsic("fshl", x, distance)
 
 
 def unchanged(x: Lanes) -> Lanes:
@@ -156,5 +149,5 @@ LOWERINGS = [
     Lowering("cast", "biuf", _cast, 2),
     Lowering("bitcast", "biuf", _bitcast, 0),
     Lowering("stop_gradient", "biuf", unchanged, 0),
-    Lowering("random_bits", "u", _random_bits, 75),
+    Lowering("random_bits", "u", functools.partial(threefry, rotate=_rotate), 75),
 ]
