@@ -18,7 +18,7 @@ _BLOCK_BYTES = 640 << 10
 _MOST_ROWS = 256
 _MOST_PARTS = 64
 _PARTIAL_BYTES = 16 << 20
-# In multiply-adds. Less than this stays on one thread and in cache as it is.
+# In multiply-adds. A region with less work fits in cache and is too short for threads.
 _LEAST_WORK = 1_500_000
 # Columns in the lanes need transposed weights, which cost about this factor.
 _COLUMN_BIAS = 1.1
@@ -29,7 +29,8 @@ _LONG_PART = 20_000_000  # multiply-adds
 
 
 class Blocking(NamedTuple):
-    """Threads share `parts`, each of which is `blocks` blocks of `rows` rows."""
+    """How a batch is divided. Threads share the `parts`. Each part is `blocks` blocks, which run in
+    order, and each block has `rows` rows."""
 
     parts: int
     blocks: int
@@ -47,6 +48,9 @@ def _is_field(shape: Sequence[int], lanes: int) -> bool:
 
 @dataclass
 class _Cost:
+    """Estimates for a region over the whole batch: `work` in multiply-adds, and `activations`,
+    `weights` and `partials` (the sums over rows) in bytes."""
+
     vector_bytes: int
     work: int = 0
     matrix_work: int = 0  # in products of matrices, as opposed to convolutions
@@ -105,7 +109,8 @@ class _Cost:
 
 
 def is_light(graph: Graph) -> bool:
-    """Whether all of `graph` is too little work for blocks, which spares looking for regions."""
+    """Whether the whole graph has too little work for blocks, so that no regions need be looked
+    for."""
     return _most_work(graph) < _LEAST_WORK
 
 
@@ -142,13 +147,15 @@ def choose_blocking(
     convolving: Mapping[Node, Convolution],
     vector_bytes: int,
 ) -> Blocking | None:
-    """`source` gives the variable that a view shows. The thread count must play no part."""
+    """How to divide `count` rows, or None if blocks would not pay. `source` gives the variable
+    behind a view. The choice must not depend on the number of threads, or results would."""
     cost = _Cost(vector_bytes)
     cost.add(nodes, source, 1)
     if cost.work < _LEAST_WORK or cost.kernels < 2:
         return None
     lanes = vector_bytes // max(cost.itemsize, 4)
-    # A tile that is one vector wide spends a load on every multiplication.
+    # A product's register tile should be two vectors wide, or each multiplication needs its own
+    # load.
     has_matrices = 2 * cost.matrix_work > cost.work
     narrowest = lanes * (2 if has_matrices else 1)
     # With the columns in the lanes instead, a block may have any number of rows.
@@ -156,7 +163,8 @@ def choose_blocking(
     found = [convolving[node] for node in nodes if node in convolving]
     image_work = sum(math.prod(product_sizes(one.node).values()) for one in found)
     per_row = max(cost.activations // count, 1)
-    # Each block reads every weight and writes every partial sum, which its rows must repay.
+    # Each block reads every weight and writes every partial sum. It needs enough rows to outweigh
+    # that.
     per_block = cost.weights // 2 + cost.partials
     repaying = per_block // per_row
     if 2 * image_work > cost.work:
@@ -183,7 +191,8 @@ def choose_blocking(
         left = count - math.prod(choice)
         # Leftover rows need kernels of their own, and run on one thread.
         leftover = 0.1 + 2 * left / count if left else 0
-        # Too few to fill a vector get another layout, and so share no general kernel with a block.
+        # If they do not fill a vector they get another layout, and cannot share the blocks' general
+        # kernels.
         leftover += 0.3 * (0 < left < lanes)
         distance = 0.1 * abs(math.log2(choice.rows / wanted))
         waste = min(1 / lane_use(choice.rows, lanes), column_waste)
