@@ -19,7 +19,6 @@ MODULE = Path(__file__).parents[1] / "src/lumigrad/_executors/native/elementwise
 DTYPES = {32: np.float32, 64: np.float64}
 
 TANH_OFFSET = 0.625
-ERF_CENTER = 2.5
 ERFC_SCALE = 3.0
 ERFC_CENTER = 0.5
 
@@ -124,12 +123,12 @@ FITS = {
         (7, 12),
     ),
     "ERF_FAR": (
-        "erf(x) = 1 - exp(x p(x - ERF_CENTER)), from 1 to where erf rounds to 1",
-        lambda u: mp.log(mp.erfc(u + ERF_CENTER)) / (u + ERF_CENTER),
-        lambda u: (u + ERF_CENTER) * mp.erfc(u + ERF_CENTER),
-        1 - ERF_CENTER,
-        (4 - ERF_CENTER, 6 - ERF_CENTER),
-        (7, 18),
+        "erf(x) = 1 - p(x - 1)^4, from 1 to where erf rounds to 1",
+        lambda u: mp.erfc(u + 1) ** 0.25,
+        lambda u: 4 * mp.erfc(u + 1) ** 0.75,
+        0,
+        (3, 5),
+        (9, 21),
     ),
     "ERFC": (
         "erfc(x) = exp(-x^2) t p(t - ERFC_CENTER), with t = ERFC_SCALE / (x + ERFC_SCALE)",
@@ -173,7 +172,6 @@ def main():
     lines = [
         '"""Written by tools/fit_polynomials.py. Keyed by width in bits; constant terms first."""',
         "",
-        f"ERF_CENTER = {ERF_CENTER}",
         f"ERFC_CENTER = {ERFC_CENTER}",
         f"ERFC_SCALE = {ERFC_SCALE}",
         f"TANH_OFFSET = {TANH_OFFSET}",

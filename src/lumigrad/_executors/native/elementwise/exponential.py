@@ -130,9 +130,10 @@ def _cosh(x: Lanes) -> Lanes:
 def _erf(x: Lanes) -> Lanes:
     size = abs(x).at_most(4.0 if x.width == 32 else 6.0)
     near = (size * size).polynomial(coefficients.ERF_NEAR[x.width]).multiply_add(size, size)
-    logarithm = size * (size - coefficients.ERF_CENTER).polynomial(coefficients.ERF_FAR[x.width])
-    whole, r = _reduce(logarithm)
-    far = (-whole.power_of_two()).multiply_add(_reduced_exp(r), 1)
+    # The fourth root of erfc is tame enough for a polynomial, which spares an exp.
+    root = (size - 1).polynomial(coefficients.ERF_FAR[x.width])
+    square = root * root
+    far = (-square).multiply_add(square, 1)
     return where(size < 1, near, far).copysign(x)
 
 
@@ -158,6 +159,6 @@ LOWERINGS = [
     Lowering("tanh", "f", _tanh, 18, is_long_chain=True),
     Lowering("sinh", "f", _sinh, 32, is_long_chain=True),
     Lowering("cosh", "f", _cosh, 26, is_long_chain=True),
-    Lowering("erf", "f", _erf, 34, is_long_chain=True),
+    Lowering("erf", "f", _erf, 28, is_long_chain=True),
     Lowering("erfc", "f", _erfc, 48, is_long_chain=True),
 ]
