@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import _primitives as P
-from .._core import Value, concrete, trees, type_of
+from .._core import ArrayType, Value, concrete, trees, type_of
 from .._core.errors import ArgumentError, ArgumentTypeError, mismatch_error
 from .._core.typing import Operand, Tree
 from .._numpy_api import TracedArray, View, assign, is_numeric, is_weak
@@ -110,7 +110,7 @@ class AnnotatedArguments:
             self.entries.append(_Leaf(leaf, names[index], isinstance(arg, Active), shadows))
         return structure
 
-    def _check_shadow(self, shadow: Tree, like: Any, name: str) -> None:
+    def _check_shadow(self, shadow: Tree, like: ArrayType, name: str) -> None:
         if not _has_memory(shadow):
             if not (self._forward and not like.shape and is_numeric(shadow)):
                 raise ArgumentTypeError(

@@ -90,8 +90,6 @@ class Layout:
             ]
         )
 
-    unpack = rebuild
-
     def rebuild_arguments(self, values: Iterable[Value]) -> Tree:
         """The tree for a user's function, whose arrays lie in memory as in the plain call."""
         return self.rebuild(values, self.strides)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -15,18 +15,19 @@ from .._core.errors import ArgumentError
 from .._core.strides import is_row_major
 from .._core.typing import Operand
 from .._numpy_api import TracedArray, View, uneven_strides
+from .._numpy_api.storage import Cell
 from .boundary import value_of
 
 
 def is_writeable(array: Operand) -> bool:
-    return array.view.writeable if isinstance(array, TracedArray) else array.flags.writeable
+    return array.cell_view.writeable if isinstance(array, TracedArray) else array.flags.writeable
 
 
 def footprints_of(arrays: Sequence[Operand]) -> list[np.ndarray]:
     """For each array, its footprint: a plain array that overlaps the other footprints exactly as
     the arrays overlap. A plain array is its own, and a traced array's holds no data."""
-    ends: dict[Any, int] = {}
-    for view in [array.view for array in arrays if isinstance(array, TracedArray)]:
+    ends: dict[Cell, int] = {}
+    for view in [array.cell_view for array in arrays if isinstance(array, TracedArray)]:
         reach = sum(
             max((n - 1) * step, 0) for n, step in zip(view.shape, view.strides, strict=True)
         )
@@ -36,7 +37,7 @@ def footprints_of(arrays: Sequence[Operand]) -> list[np.ndarray]:
     def footprint(array: Operand) -> np.ndarray:
         if not isinstance(array, TracedArray):
             return array
-        view = array.view
+        view = array.cell_view
         if 0 in view.shape:
             return np.empty(view.shape, np.int8)
         width = 1 + (view.dtype.kind == "c")  # a complex array overlaps the views of its parts

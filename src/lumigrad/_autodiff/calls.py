@@ -109,7 +109,7 @@ def select_arguments(
     kwargs: dict[str, Tree],
     what: str,
 ) -> tuple[Function, list[Value], Layout]:
-    """`function` of only the arguments that `argnums` names, and those arguments, packed."""
+    """`function` of only the arguments that `argnums` names, and their values and layout."""
     numbers = list(argnums) if isinstance(argnums, Sequence) else [argnums]
     if not all(isinstance(number, int | np.integer) for number in numbers):
         raise ArgumentTypeError(f"{what}: argnums must be an int or ints, got {argnums!r}.")

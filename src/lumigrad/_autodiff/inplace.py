@@ -213,7 +213,7 @@ def _require_seeded(result: Tree, cells: Sequence[Cell], what: str) -> None:
     leaves, structure = trees.flatten(result)
     for leaf in filter(is_numeric, leaves):
         shape = getattr(leaf, "shape", ())
-        is_argument = isinstance(leaf, TracedArray) and leaf.view.cell in cells
+        is_argument = isinstance(leaf, TracedArray) and leaf.cell_view.cell in cells
         if not is_argument and (shape or structure.kind is not None):
             found = structure if structure.kind else f"an array of shape {shape}"
             raise ShapeError(

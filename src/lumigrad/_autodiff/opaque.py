@@ -50,8 +50,8 @@ class OpaqueInvocation(Invocation):
         self._known = known
         layout = self.arguments
         self._key = (layout.structure, layout.types, repr(layout.slots))
-        self._residuals: dict[bytes, Any] = {}
-        self._latest: tuple[bytes, Any] = (b"", None)
+        self._residuals: dict[bytes, Tree] = {}
+        self._latest: tuple[bytes, Tree] = (b"", None)
 
     def run(self) -> Tree:
         if is_tracing():
@@ -198,7 +198,7 @@ def _digest(arrays: Sequence[Value]) -> bytes:
     return digest.digest()
 
 
-def _sample(like: Any) -> np.ndarray:
+def _sample(like: Value) -> np.ndarray:
     """Values that few functions refuse: between 0 and 1, and positive definite if square."""
     if like.dtype.kind not in "fc":
         return np.zeros(like.shape, like.dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -67,7 +67,7 @@ def transpose_graph(
     `operands` has a `Linear` for each input whose cotangent is wanted, and the value of every
     other. Each result is added to its entry of `totals`, and lacks the parts that `sparse` takes.
     """
-    known: dict[Variable, Any] = dict(zip(graph.inputs, operands, strict=True))
+    known: dict[Variable, Value] = dict(zip(graph.inputs, operands, strict=True))
     sums: dict[Variable, Cotangent] = {}
 
     def read(variables: Sequence[Variable]) -> list[Value]:

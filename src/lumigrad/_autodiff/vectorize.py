@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Never, overload
+from typing import Never, overload
 
 import numpy as np
 
@@ -55,7 +55,7 @@ def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
     watched = warning_of_draws(f, "lg.vmap")
 
     def mapped(*args: Tree, **kwargs: Tree) -> Tree:
-        values, axes, arguments = _pack_with_axes((args, kwargs), in_axes)
+        values, axes, arguments = _extract_with_axes((args, kwargs), in_axes)
         size = _common_size(values, axes, arguments)
         flags = [axis is not None for axis in axes]
         stacked = [
@@ -92,7 +92,7 @@ def _picked(leaves: list[Tree], axes: list[int | None]) -> list[bool]:
     ]
 
 
-def _pack_with_axes(call: Tree, in_axes: Any) -> tuple[list[Value], list[int | None], Layout]:
+def _extract_with_axes(call: Tree, in_axes: Tree) -> tuple[list[Value], list[int | None], Layout]:
     leaves, structure = trees.flatten(call)
     positional, keywords = structure.children
     axes = _axes_of_leaves(in_axes, positional, "in_axes") + [0] * len(keywords.paths())

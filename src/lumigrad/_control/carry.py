@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -43,7 +42,7 @@ class Carry:
     which the body can branch, unless the body changes it.
     """
 
-    def __init__(self, init: Any, what: str) -> None:
+    def __init__(self, init: Tree, what: str) -> None:
         self._what = what
         self.values, self.layout = extract_values(init, what, is_operand)
 

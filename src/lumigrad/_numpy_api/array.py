@@ -80,23 +80,23 @@ class Traced:
 class TracedArray(Traced):
     """Stands for an ndarray: mutable, and perhaps a view of another."""
 
-    __slots__ = ("view",)
+    __slots__ = ("cell_view",)
 
     def __init__(self, view: View, dtype: np.dtype) -> None:
-        self.view = view
+        self.cell_view = view
         self.dtype = dtype
 
     @property
     def shape(self) -> Shape:
-        return self.view.shape
+        return self.cell_view.shape
 
     @shape.setter
     def shape(self, shape: Shape) -> None:
-        self.view = self.reshape(shape, copy=False).view
+        self.cell_view = self.reshape(shape, copy=False).cell_view
 
     @property
     def value(self) -> Value:
-        return self.view.read()
+        return self.cell_view.read()
 
 
 class TracedScalar(Traced):

@@ -23,7 +23,7 @@ from .errors import NoRule
 
 def _part(z: Traced, imaginary: bool) -> object:
     if isinstance(z, TracedArray):
-        return wrap_view(part_view(z.view, imaginary))
+        return wrap_view(part_view(z.cell_view, imaginary))
     return wrap((P.imag if imaginary else P.real)(z.value), is_weak(z))
 
 
@@ -39,7 +39,7 @@ def _imag(val: Traced) -> object:
     if not isinstance(val, TracedArray):
         return wrap_like(zeros(val), val)
     result = as_array(np.zeros_like(val))
-    result.view = result.view._replace(writeable=False)
+    result.cell_view = result.cell_view._replace(writeable=False)
     return result
 
 

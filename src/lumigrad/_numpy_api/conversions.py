@@ -114,7 +114,7 @@ def to_array(self: Traced, dtype: DTypeLike | None = None, copy: bool | None = N
         holder.reshape(1)[0] = wrap(self.value)
         return holder
     if type(self) is TracedArray and sys._getframe(1).f_code is as_strided.__code__:
-        view = self.view
+        view = self.cell_view
         if view.slicing or view.path or not view.contiguous:
             # Its strides may lead beyond the view, and so out of the copy that is made here.
             raise Untraceable(

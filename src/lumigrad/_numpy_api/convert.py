@@ -138,7 +138,7 @@ def as_array(item: object) -> Operand:
 
 def view_of(item: object) -> View:
     """The view of a traced array, or of a new buffer that holds anything else."""
-    return item.view if isinstance(item, TracedArray) else View.of(unwrap(item))
+    return item.cell_view if isinstance(item, TracedArray) else View.of(unwrap(item))
 
 
 def wrap_view(view: View, original: Operand = None) -> Operand:
@@ -253,7 +253,7 @@ def assign(target: Operand, source: Operand, what: str = "assignment") -> None:
         return
     value = fitted(converted(source, target.dtype, what), target.shape, what)
     if isinstance(target, TracedArray):
-        target.view.write(value)
+        target.cell_view.write(value)
     else:
         target[...] = concrete(value, into_plain_array(what))
 

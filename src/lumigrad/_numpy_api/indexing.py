@@ -199,17 +199,17 @@ def is_basic(index: object) -> bool:
 
 def _is_selection(source: Operand, view: View, index: object) -> bool:
     """Whether `source` is the view that `view[index]` gave, for an index with a traced integer."""
-    if type(source) is not TracedArray or type(source.view.cell) is not SelectedCell:
+    if type(source) is not TracedArray or type(source.cell_view.cell) is not SelectedCell:
         return False
-    parent, given = source.view.cell.origin or (None, None)
-    is_whole = source.view.slicing is None and not source.view.path
+    parent, given = source.cell_view.cell.origin or (None, None)
+    is_whole = source.cell_view.slicing is None and not source.cell_view.path
     return is_whole and view.writeable and given is index and parent == view
 
 
 def get_item(self: TracedArray, index: object) -> Operand:
-    selection = _select(self.view, _entries(index, self.shape))
+    selection = _select(self.cell_view, _entries(index, self.shape))
     if selection.indices and selection.gathered_shape and is_basic(index):
-        view = selected(selection.view, selection.indices, (self.view, index))
+        view = selected(selection.view, selection.indices, (self.cell_view, index))
         return TracedArray(view, self.dtype)
     if selection.indices:
         gathered = P.gather(selection.view.read(), selection.indices)
@@ -221,18 +221,18 @@ def get_item(self: TracedArray, index: object) -> Operand:
 
 
 def set_item(self: TracedArray, index: object, source: Operand) -> None:
-    if _is_selection(source, self.view, index):
+    if _is_selection(source, self.cell_view, index):
         return  # `u[i] += d` has written through the view already
     entries = _entries(index, self.shape)
     if isinstance(source, TracedArray) and not any(map(_is_array, entries)):
         # `u[i:j] += d` ends by assigning the view to itself.
-        view = _select(self.view, entries).view
-        if view.writeable and view == source.view:
+        view = _select(self.cell_view, entries).view
+        if view.writeable and view == source.cell_view:
             return
     value = converted(source, self.dtype, "assignment")
-    if _fill_masked(self.view, entries, value):
+    if _fill_masked(self.cell_view, entries, value):
         return
-    selection = _select(self.view, entries)
+    selection = _select(self.cell_view, entries)
     view = selection.view
     if selection.indices:
         updates = selection.updates(value, "assignment")
@@ -261,7 +261,7 @@ def _fill_masked(view: View, entries: list[IndexEntry], value: Value) -> bool:
 def combine_at(ufunc: np.ufunc, target: TracedArray, index: object, *operands: Operand) -> None:
     """`ufunc.at`: an index that is repeated takes effect each time."""
     what = f"np.{ufunc.__name__}.at"
-    selection = _select(target.view, _entries(index, target.shape))
+    selection = _select(target.cell_view, _entries(index, target.shape))
     view, indices = selection.view, selection.indices
     current, values = view.read(), [unwrap(operand, what) for operand in operands]
     if not indices:

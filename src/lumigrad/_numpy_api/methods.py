@@ -20,7 +20,7 @@ from .creation import astype
 from .dispatch import array_function, call, on_real_values
 from .errors import NoRule
 from .ordering import ordered
-from .storage import View, order_uses
+from .storage import order_uses
 from .ufunc_protocol import array_ufunc
 from .ufunc_rules import NUMPY_RULES
 from .ufuncs import apply
@@ -117,7 +117,7 @@ class _FlatIterator:
         if np.size(source) > 1:  # a short source is repeated
             source = np.resize(source, flat[index].shape)
         flat[index] = source
-        if flat.view.cell is not self._array.view.cell:
+        if flat.cell_view.cell is not self._array.cell_view.cell:
             assign(self._array, flat.reshape(self._array.shape))
 
     def __lumigrad_array__(self) -> Operand:
@@ -128,8 +128,8 @@ def _set_flat(self: TracedArray, source: Operand) -> None:
     _FlatIterator(self)[:] = source
 
 
-def _new_view(view: View, dtype: DTypeLike | None = None) -> Operand:
-    """`x.view(...)`. An array's attribute `view` is its `View`, so calling that has to do this."""
+def _new_view(self: TracedArray, dtype: DTypeLike | None = None) -> Operand:
+    view = self.cell_view
     array = TracedArray(view, view.dtype)
     if dtype is None or dtype is np.ndarray or np.dtype(dtype) == array.dtype:
         return array
@@ -141,12 +141,12 @@ def _new_view(view: View, dtype: DTypeLike | None = None) -> Operand:
 
 def _strides(self: TracedArray) -> tuple[int, ...]:
     order_uses.count += 1
-    return tuple(step * self.itemsize for step in self.view.strides)
+    return tuple(step * self.itemsize for step in self.cell_view.strides)
 
 
 def _flags(self: TracedArray) -> _Flags:
     order_uses.count += 1
-    return _Flags(self.view.contiguous, self.T.view.contiguous, self.view.writeable)
+    return _Flags(self.cell_view.contiguous, self.T.cell_view.contiguous, self.cell_view.writeable)
 
 
 def _ufunc_method(ufunc: np.ufunc) -> Function:
@@ -156,9 +156,6 @@ def _ufunc_method(ufunc: np.ufunc) -> Function:
 # On an array of objects, np.sin calls each element's `sin`, and so on for every ufunc.
 for _name in NUMPY_RULES:
     setattr(Traced, _name, _ufunc_method(getattr(np, _name)))
-
-_new_view.__qualname__ = "ndarray.view"
-View.__call__ = _new_view  # type: ignore[method-assign]
 
 
 @adds_members(Traced)
@@ -243,6 +240,7 @@ class _ArrayMethods:
     fill = _method("fill", lambda self, value: assign(self, value, "x.fill"))
     partition = _in_place(np.partition)
     sort = _in_place(np.sort)
+    view = _method("view", _new_view)
 
 
 @adds_members(TracedScalar)

@@ -17,7 +17,7 @@ from .array import TracedArray
 def is_reordered(item: object) -> bool:
     """Whether `item` is an array with several axes that is not in C order."""
     if type(item) is TracedArray:
-        view = item.view
+        view = item.cell_view
         return len(view.shape) > 1 and not view.contiguous
     return type(item) is np.ndarray and item.ndim > 1 and not item.flags.c_contiguous
 
@@ -25,7 +25,7 @@ def is_reordered(item: object) -> bool:
 def _model(item: Operand) -> np.ndarray:
     """An array with the strides of `item`, which is never read."""
     if type(item) is TracedArray:
-        return as_strided(np.empty(1, np.int8), item.shape, item.view.strides, writeable=False)
+        return as_strided(np.empty(1, np.int8), item.shape, item.cell_view.strides, writeable=False)
     return item
 
 
@@ -37,14 +37,16 @@ def in_order_of(array: TracedArray, strides: Shape) -> TracedArray:
     """Give the new `array` dense strides, with its axes in the order that `strides` has."""
     axes = axes_by_stride(strides)
     dense = dict(zip(axes, row_major_strides(tuple([array.shape[a] for a in axes])), strict=True))
-    array.view = array.view._replace(strides=tuple([dense[axis] for axis in sorted(axes)]))
+    array.cell_view = array.cell_view._replace(
+        strides=tuple([dense[axis] for axis in sorted(axes)])
+    )
     return array
 
 
 def uneven_strides(item: object) -> Shape | None:
     """The strides in elements, if `item` is an aligned array that is not in C order."""
     if type(item) is TracedArray:
-        return None if item.view.contiguous else item.view.strides
+        return None if item.cell_view.contiguous else item.cell_view.strides
     if not isinstance(item, np.ndarray) or item.flags.c_contiguous or not item.flags.aligned:
         return None
     return tuple([step // item.itemsize for step in item.strides])
@@ -53,7 +55,7 @@ def uneven_strides(item: object) -> Shape | None:
 def with_strides(array: Operand, strides: Shape | None) -> Operand:
     """Give the new `array` the `uneven_strides` of the array that it stands for."""
     if type(array) is TracedArray:
-        array.view = array.view.strided(strides)
+        array.cell_view = array.cell_view.strided(strides)
     return array
 
 

@@ -29,7 +29,7 @@ def on_device_of(result: Operand, original: Traced) -> Operand:
         return tuple([on_device_of(part, original) for part in result])
     if type(result) is np.ndarray:
         value = result
-    elif type(result) is TracedArray and not isinstance(result.view.cell.read(), Tracer):
+    elif type(result) is TracedArray and not isinstance(result.cell_view.cell.read(), Tracer):
         value = result.value
     else:
         return result

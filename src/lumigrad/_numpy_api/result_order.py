@@ -40,8 +40,12 @@ def ordered_as_numpy(
     operands = list(_items([args, list(options.values())]))
     if not (always or function in _MAY_REORDER or any(map(_is_permuted, operands))):
         return result
-    cells = [item.view.cell for item in operands if type(item) is TracedArray]
-    new = {id(array) for array in arrays if array.view.cell not in cells and array.view.writeable}
+    cells = [item.cell_view.cell for item in operands if type(item) is TracedArray]
+    new = {
+        id(array)
+        for array in arrays
+        if array.cell_view.cell not in cells and array.cell_view.writeable
+    }
     # A user's function must not see the dummies.
     if not new or any(callable(item) and not isinstance(item, type) for item in operands):
         return result
@@ -51,7 +55,7 @@ def ordered_as_numpy(
         pairs = [pair for pair in zip(_items(result), models, strict=False) if id(pair[0]) in new]
         if pairs and all(_long_axes(array) == _long_axes(model) for array, model in pairs):
             for array, model in pairs:
-                array.view = View.of(array.value)
+                array.cell_view = View.of(array.value)
                 in_order_of(array, model.strides)
             break
     return result
@@ -74,7 +78,7 @@ def _items(nest: object) -> Iterator[Operand]:
 
 
 def _strides(array: Operand) -> tuple[int, ...]:
-    return array.view.strides if type(array) is TracedArray else array.strides
+    return array.cell_view.strides if type(array) is TracedArray else array.strides
 
 
 def _is_permuted(item: Operand) -> bool:

@@ -28,7 +28,8 @@ _REDUCTIONS = ("sum", "prod", "mean", "min", "max", "std", "var")
 # NumPy's functions that call a Series' method of the same name.
 _METHODS = ("clip", "cumsum")
 # What a Series lacks, or has with the meaning that it has for an array.
-_AS_FOR_ARRAYS = {"view", "value", "weak", "shape", "dtype", "ndim", "size", "flags", "strides"}
+_AS_FOR_ARRAYS = {"shape", "dtype", "ndim", "size", "flags", "strides", "view"}
+_AS_FOR_ARRAYS |= {"cell_view", "value", "weak"}  # our own attributes
 
 
 def _refuse(use: str) -> NoReturn:
@@ -48,7 +49,7 @@ def _bare(item: Operand) -> Operand:
     if type(item) in (list, tuple):
         return type(item)(map(_bare, item))
     if type(item) is TracedSeries:
-        return TracedArray(item.view, item.dtype)
+        return TracedArray(item.cell_view, item.dtype)
     if is_series(item) and not (isinstance(item.dtype, np.dtype) and item.dtype.kind in "biuf"):
         _refuse(f"the dtype {item.dtype}")
     return np.asarray(item) if is_series(item) else item
@@ -118,7 +119,7 @@ class TracedSeries(NDArrayOperatorsMixin, TracedArray):
     __class__ = property(type)
 
     def __init__(self, values: TracedArray, index: object) -> None:
-        super().__init__(values.view, values.dtype)
+        super().__init__(values.cell_view, values.dtype)
         self.index = index
 
     def __getattribute__(self, name: str) -> Any:

@@ -212,7 +212,7 @@ class Slicing(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Reshape:
+class _ReshapeStep:
     shape: Shape
 
     def read(self, parent: Value) -> Value:
@@ -223,7 +223,7 @@ class _Reshape:
 
 
 @dataclass(frozen=True)
-class _Broadcast:
+class _BroadcastStep:
     shape: Shape
 
     def read(self, parent: Value) -> Value:
@@ -308,7 +308,9 @@ class View(NamedTuple):
             if axis is not None:
                 composed[axis] = _within(composed[axis], positions)
             elif not positions:
-                return self.derived(_Reshape(self.shape), self.shape, self.strides).sliced(region)
+                return self.derived(_ReshapeStep(self.shape), self.shape, self.strides).sliced(
+                    region
+                )
             offset += positions.start * stride
             strides.append(positions.step * stride)
         slicing = Slicing(tuple(composed), slicing.axes)
@@ -340,10 +342,10 @@ class View(NamedTuple):
             copy = View.of(P.reshape(self.read(), shape))
             copy.cell.flattened = True
             return copy
-        return self.derived(_Reshape(shape), shape, strides)
+        return self.derived(_ReshapeStep(shape), shape, strides)
 
     def broadcast(self, shape: Shape) -> View:
         extra = len(shape) - len(self.shape)
         kept = zip(self.strides, self.shape, shape[extra:], strict=True)
         strides = (0,) * extra + tuple(stride if old == new else 0 for stride, old, new in kept)
-        return self.derived(_Broadcast(shape), shape, strides)
+        return self.derived(_BroadcastStep(shape), shape, strides)

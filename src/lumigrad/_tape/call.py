@@ -50,7 +50,7 @@ def _captured_overlap(
     for position in written:
         array = values[position]
         if isinstance(array, TracedArray):
-            labels = (label for label, cell in watch.cells if cell is array.view.cell)
+            labels = (label for label, cell in watch.cells if cell is array.cell_view.cell)
         else:
             labels = (label for label, other in watch.arrays if np.shares_memory(array, other))
         for label in labels:
@@ -111,14 +111,14 @@ class TracedCall:
             position
             for position in arguments.first_input
             if isinstance(array := traced[position], TracedArray)
-            and array.view.writeable
-            and array.view.cell.version
+            and array.cell_view.writeable
+            and array.cell_view.cell.version
         )
         self.edited = [p for p in range(2, len(traced)) if self._was_edited(p)]
 
     def flattens(self, position: int) -> bool:
         """Whether the function took a reshape or a ravel of that array."""
-        return self.traced[position].view.cell.flattened
+        return self.traced[position].cell_view.cell.flattened
 
     def _stand_ins(self) -> list[Operand]:
         nodes, values, sharing = self.arguments.nodes, self.arguments.values, self.sharing

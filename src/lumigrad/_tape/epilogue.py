@@ -103,7 +103,7 @@ class Epilogue:
                 "Call .to_numpy() on the Series that it uses.",
             )
         if isinstance(item, TracedArray):
-            return self._view_of_argument(item.view) or self._output(item.value)
+            return self._view_of_argument(item.cell_view) or self._output(item.value)
         if isinstance(item, Traced):
             return self._output(item.value) + (".item()" if item.weak else "[()]")
         if kind is np.ndarray and is_numeric(item):
@@ -136,7 +136,7 @@ class Epilogue:
             owner = self._call.traced[position]
             whole = isinstance(owner, TracedArray) and position not in self._call.overlapping
             whole = whole and position not in self._call.strided
-            if whole and owner.view.cell is view.cell and 0 not in view.shape:
+            if whole and owner.cell_view.cell is view.cell and 0 not in view.shape:
                 place = self.code.constant(
                     (view.shape, view.offset, view.strides, view.writeable, view.dtype)
                 )
@@ -165,7 +165,7 @@ def _view(
     if flat.dtype != dtype:  # the real or imaginary parts of a complex array
         flat = (flat if flat.flags.c_contiguous else flat.copy()).view(dtype)
     if isinstance(flat, TracedArray):
-        view = StridedPart(shape, offset, strides).view(flat.view)
+        view = StridedPart(shape, offset, strides).view(flat.cell_view)
         return TracedArray(view._replace(writeable=writeable), dtype)
     steps = [stride * flat.strides[0] for stride in strides]
     return as_strided(flat[offset:], shape, steps, writeable=writeable)

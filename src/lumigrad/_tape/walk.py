@@ -346,13 +346,13 @@ class Walk:
         """Its contents are never read: a write either raises its cell's version, or replaces its
         data."""
         if isinstance(array, TracedArray):
-            view, cell = array.view, array.view.cell
+            view, cell = array.cell_view, array.cell_view.cell
             self.cells.append((label, cell))
             self._token(
                 (ByIdentity(cell), cell.version, view.shape, view.offset, view.strides), label
             )
             self.checks.append(
-                ("{}.view is {} and {}.version == {}", array, view, cell, cell.version)
+                ("{}.cell_view is {} and {}.version == {}", array, view, cell, cell.version)
             )
         elif type(array) is DeviceValue:
             self._token(ByIdentity(array.data), label)

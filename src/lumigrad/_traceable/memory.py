@@ -94,7 +94,7 @@ class Strided:
         if type(flat) is np.ndarray:
             strides = [step * flat.itemsize for step in self.strides]
             return as_strided(flat[self.offset :], self.shape, strides)
-        return TracedArray(flat.view.derived(self, self.shape, self.strides), flat.dtype)
+        return TracedArray(flat.cell_view.derived(self, self.shape, self.strides), flat.dtype)
 
     def _places(self) -> list[np.ndarray]:
         return [self.offset + np.tensordot(self.strides, np.indices(self.shape, np.int64), 1)]
@@ -135,7 +135,7 @@ class Memory:
         value = unwrap(self.array.copy("K"))
         self.traced = TracedArray(View.of(value), value.dtype)
         with_strides(self.traced, uneven_strides(self.array))
-        self.traced.view.cell._body = self._body
+        self.traced.cell_view.cell._body = self._body
         self.scope.promoted.add(self)
         if self.external:
             self.scope.external[id(self.array)] = self  # keeps it alive until it is demoted

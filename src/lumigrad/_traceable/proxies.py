@@ -109,8 +109,7 @@ class Proxy:
         if name in ("__array_interface__", "__array_struct__"):
             raise AttributeError(name)
         member = getattr(self._target, name)
-        # On a traced array, `view` is also the attribute that our own code reads its storage from.
-        if not callable(member) or (name == "view" and self._memory.traced is not None):
+        if not callable(member):
             self._note_access()
             return member
 
@@ -163,7 +162,9 @@ class Proxy:
             lambda value: self.__setitem__(index, wrap_array(value)),
             stamp=object,  # writes to a plain array are not counted, so every read is fresh
         )
-        return TracedArray(cell.view(part.view.strides, self._array.flags.writeable), part.dtype)
+        return TracedArray(
+            cell.view(part.cell_view.strides, self._array.flags.writeable), part.dtype
+        )
 
     def _view(self, part: ndarray, step: Step) -> Operand:
         """What to give for `part`, the view that `step` takes of the plain array."""

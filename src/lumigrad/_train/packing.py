@@ -71,7 +71,7 @@ class Packed(NamedTuple):
 def _read_only_copy(value: Value) -> Tree:
     if type(value) is DeviceValue:
         array = wrap_array(value.level.receive(value))
-        array.view = array.view._replace(writeable=False)
+        array.cell_view = array.cell_view._replace(writeable=False)
     else:
         array = np.array(value)
         array.flags.writeable = False

@@ -18,7 +18,7 @@ def check_out(what: str, out: object, shape: Shape, dtype: np.dtype) -> None:
     expect_shape(what, "out", out, shape)
     if not np.can_cast(dtype, out.dtype, "same_kind") or out.dtype.kind not in "biuf":
         raise ArgumentTypeError(f"{what}: expected out of dtype {dtype}, got {out.dtype}.")
-    if not (out.view if isinstance(out, TracedArray) else out.flags).writeable:
+    if not (out.cell_view if isinstance(out, TracedArray) else out.flags).writeable:
         raise ArgumentError(f"{what}: out is read-only. Pass a writable array.")
 
 

@@ -68,7 +68,7 @@ def _store(target: Operand, value: Value) -> None:
     if type(target) is DeviceValue:
         target.data = value.data
     elif isinstance(target, TracedArray):
-        target.view.write(value)
+        target.cell_view.write(value)
     else:
         target[...] = np.asarray(value)
 
