@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import lumigrad as lg
@@ -109,3 +110,18 @@ def test_a_train_state_exports_what_it_predicts(path):
     ts.export(np.zeros((3, 4)).tolist(), path)
     x = normal(3, 4, seed=1)
     assert_close((Onnx if path.suffix == ".onnx" else Linked)(path)(x), ts.predict(x))
+
+
+def test_a_file_takes_columns_in_the_order_of_its_example(path):
+    model = nn.Dense(3, 2)
+    ts = lg.TrainState(model, *lg.setup(model, rng=0), optim.Adam(), backend="eager")
+    frame = pd.DataFrame(normal(4, 3), columns=["a", "b", "c"])
+    ts.train_step(lg.supervised(losses.mse), (frame, normal(4, 2)))
+    expected, shuffled = ts.predict(frame.to_numpy()), frame[["c", "a", "b"]]
+    for example, wanted in ((shuffled, expected), (shuffled.iloc[0], expected[0])):
+        file = path.with_stem(f"rank{example.ndim}")
+        ts.export(example, file)
+        run = (Onnx if path.suffix == ".onnx" else Linked)(file)
+        assert_close(run(example.to_numpy()), wanted)
+    with pytest.warns(UserWarning, match="columns of training"):
+        ts.export(frame.rename(columns={"a": "z"}), path)

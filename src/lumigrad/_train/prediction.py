@@ -14,6 +14,7 @@ from .._export import export
 from .._numpy_api import Traced, is_numeric, is_resident
 from .._tape import Tape
 from ..nn import testmode
+from . import frames
 from .data import DEFAULT_FRAME_OPTIONS, FrameOptions, as_arrays
 from .frames import ColumnNames
 from .objectives import Model, apply_model
@@ -86,12 +87,29 @@ def export_model(
     path: FilePath,
     cpu: str | None,
 ) -> None:
-    """Write what `predict` computes, for inputs like `x` in the parameters' dtype."""
-    dtype = floating_dtype(trees.leaves(params)) or FLOAT64
-    example = cast_floats(
-        pack(as_arrays(_as_one_array(x), "example", frame_options), "x"), dtype
-    ).tree()
-    export(lambda x: _in_test_mode(model, x, params, state), (example,), path, cpu=cpu)
+    """Write what `predict` computes, for inputs like `x` in the parameters' dtype. The file takes a
+    frame's columns in the order of `x`, and itself puts them in the order of training."""
+    dtype, x = floating_dtype(trees.leaves(params)) or FLOAT64, _as_one_array(x)
+    orders = [_column_order(leaf, frame_options) for leaf in trees.leaves(x)]
+    arrays = as_arrays(x, "example", frame_options._replace(columns=None))
+    example = cast_floats(pack(arrays, "x"), dtype).tree()
+
+    def predicted(x: object) -> object:
+        leaves, structure = trees.flatten(x)
+        pairs = zip(leaves, orders, strict=True)
+        x = structure.unflatten([leaf[..., order] if order else leaf for leaf, order in pairs])
+        return _in_test_mode(model, x, params, state)
+
+    export(predicted, (example,), path, cpu=cpu)
+
+
+def _column_order(leaf: object, options: FrameOptions) -> list[int] | None:
+    found = frames.read(leaf, "example")
+    if found is None or options.columns is None:
+        return None
+    if isinstance(found, frames.Frame):
+        return options.columns.order(found.names, "x", "")
+    return options.columns.order_of_row(found)
 
 
 def _as_one_array(x: object) -> object:
