@@ -18,7 +18,7 @@ from .gathers import moves_rows
 # Transposing an array costs about as much as this many elementwise passes over it.
 _TRANSPOSE_PASSES = 8
 # With the batch in the lanes, products need no transposed weights. That is worth this much waste.
-_PRODUCT_BIAS = 1.15
+_PRODUCT_BIAS = 1.05
 # Gathers and scatters move whole rows, so each element is transposed and passes through memory on
 # its way to or from them. That costs about as much as this many multiply-adds.
 _ROW_MOVING = 24

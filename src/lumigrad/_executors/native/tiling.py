@@ -179,7 +179,9 @@ def _for_caches(kernel: ProductKernel, side: int, vectors: Ref) -> ProductKernel
         return packed
     # Whichever factor is swept again for each tile of the other should stay in cache.
     # A short sum is bound by its stores, which then go along whole rows.
-    if columns * line <= _CACHED_BYTES and (rows > columns or line < 16 * size):
+    # Whole rows also suit the prefetcher, and cost nothing if the vectors stay in the first cache.
+    is_small = 3 * columns * line <= _FIRST_CACHE_BYTES
+    if is_small or (columns * line <= _CACHED_BYTES and (rows > columns or line < 16 * size)):
         return kernel._replace(block=1)
     return kernel
 
