@@ -281,20 +281,21 @@ class Emitter:
 
     def _every_few(self, pointer: Operand, kind: Type, stride: int) -> Operand:
         """A load with a small stride, by whole vectors and shuffles, which beat a gather. The last
-        vector ends on the last element, so nothing beyond it is read."""
+        vector ends on the last element, so nothing beyond it is read.
+
+        Vectors that overlap by one element mostly hold the wanted ones in different lanes. Cheap
+        blends then collect those, and one permutation puts them in order."""
         f, count = self.function, kind.lanes
-        starts = [min(i * count, (count - 1) * (stride - 1)) for i in range(stride)]
-        value = f.load(kind, pointer)
-        places = [i * stride for i in range(count)]
-        order = [place if place < count else 0 for place in places]
-        for start in starts[1:]:
-            order = [
-                count + place - start if start <= place < start + count else lane
-                for place, lane in zip(places, order, strict=True)
-            ]
-            value = f.shuffle(value, f.load(kind, f.offset(pointer, start, kind.element)), order)
+        value = constant(kind, 0)
+        collected: list[int] = []  # the lane of each element so far
+        for start in range(0, stride * (count - 1), count - 1):
             order = list(range(count))
-        return value
+            for lane in range(len(collected) * stride - start, count, stride):
+                free = [i for i in range(count) if i not in collected]
+                collected.append(lane if lane in free else free[0])
+                order[collected[-1]] = count + lane
+            value = f.shuffle(value, f.load(kind, f.offset(pointer, start, kind.element)), order)
+        return f.shuffle(value, value, collected)
 
     def gather(
         self, pointer: Operand, offsets: Operand, dtype: np.dtype, lanes: ActiveLanes
