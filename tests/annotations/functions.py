@@ -188,6 +188,8 @@ def training() -> None:
     layered: lg.TrainState[lg.ComponentArray] = lg.TrainState(model, *lg.setup(model), optim.Adam())
     objective = lg.supervised(losses.mse, metrics={"mae": losses.mae})
     history = layered.fit(objective, (np.eye(2), v[:, None]), epochs=2, callbacks=[report])
+    monitors = [lg.EarlyStopping(2), lg.ReduceOnPlateau(2)]
+    layered.fit(objective, (np.eye(2), v[:, None]), epochs=1, callbacks=monitors)
     assert_type(history.loss, list[float])
     assert history.stats["mae"][-1] > 0
     assert layered.predict([[1.0, 2.0]]).shape == (1, 1)

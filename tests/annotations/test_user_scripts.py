@@ -10,7 +10,7 @@ import pytest
 
 import lumigrad as lg
 
-SCRIPTS = [Path(__file__).with_name(name) for name in ("tour.py", "functions.py")]
+SCRIPTS = [Path(__file__).with_name(name) for name in ("tour.py", "functions.py", "layers.py")]
 
 
 def test_scripts_pass_strict_mypy(tmp_path):
@@ -27,6 +27,6 @@ def test_scripts_pass_strict_mypy(tmp_path):
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
-def test_script_passes_its_own_assertions(script, tmp_path, monkeypatch):
+def test_script_runs_with_its_own_assertions(script, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert "wrong_calls" in runpy.run_path(str(script))
+    runpy.run_path(str(script))

@@ -6,11 +6,11 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, overload
+from typing import TYPE_CHECKING, Any, Generic, Protocol, SupportsIndex, overload
 
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.origins import importable_name
-from .._core.typing import Arguments, Function, FunctionT, Generic, ResultT, Tree
+from .._core.typing import Arguments, Function, FunctionT, ResultT, Tree
 from .calls import require_callable
 from .invocation import Invocation
 from .opaque import KnownResults, OpaqueInvocation

@@ -6,8 +6,7 @@ Arguments take the wide names, such as `ArrayLike`, and results have the narrow 
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from types import GenericAlias
-from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Protocol, TypeAlias, TypeVar
+from typing import Any, ClassVar, ParamSpec, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -23,7 +22,6 @@ __all__ = [
     "Float",
     "Function",
     "FunctionT",
-    "Generic",
     "Key",
     "Leaf",
     "Nested",
@@ -38,16 +36,6 @@ __all__ = [
     "Tree",
     "TreeT",
 ]
-
-
-if TYPE_CHECKING:
-    from typing import Generic
-else:
-
-    class Generic:
-        """For classes that a tape watches. To it, Python's `Generic` would be a foreign base."""
-
-        __class_getitem__ = classmethod(GenericAlias)
 
 
 class _Dataclass(Protocol):

@@ -61,6 +61,10 @@ class _Monitor:
     def _sign(self) -> int:
         return 1 if self.mode == "min" else -1
 
+    def __call__(self, ts: TrainVariables, history: History) -> bool | None:
+        """Runs after each epoch. True stops `fit`."""
+        raise NotImplementedError
+
     def _start(self, history: History | None) -> None:
         self._history = history
         self.best_epoch = -1

@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
 from .. import _devices
 from .._core import is_tracing
 from .._core.errors import LumigradError
-from .._core.typing import FilePath, Generic, Params, Tree
+from .._core.typing import FilePath, Params, Tree
 from .._files import Document, write_document
 from ..optim import Optimizer
 from . import transitions
