@@ -37,10 +37,6 @@ class Blocking(NamedTuple):
     rows: int
 
 
-def _bytes(variable: Variable) -> int:
-    return math.prod(variable.shape) * variable.dtype.itemsize
-
-
 def _is_field(shape: Sequence[int], lanes: int) -> bool:
     """Whether one row of this shape, such as a function on a grid, fills many whole tiles."""
     return len(shape) > 1 and math.prod(shape) >= 32 * lanes and lane_use(shape[-1], lanes) >= 0.6
@@ -71,10 +67,10 @@ class _Cost:
             self.kernels += not node.primitive.elementwise
             for result, axis in zip(node.outputs, rows.outputs, strict=True):
                 if axis is None:
-                    self.partials += _bytes(result) * (times == 1)
+                    self.partials += result.nbytes * (times == 1)
                 elif node.primitive is not P.contract_p:
                     # Most elementwise results never leave the registers.
-                    self.activations += _bytes(result) // (4 if node.primitive.elementwise else 1)
+                    self.activations += result.nbytes // (4 if node.primitive.elementwise else 1)
             if rows.body is not None:
                 self.add(rows.body, source, times * node.params["length"])
             elif node.primitive is P.contract_p:
@@ -103,9 +99,9 @@ class _Cost:
             self.column_work += work / use if work else 0
         for variable, axis in zip(node.inputs, rows.inputs, strict=True):
             if axis is None:
-                self.weights += _bytes(variable)
+                self.weights += variable.nbytes
             else:
-                self.activations += min(_bytes(variable), _bytes(source(variable))) // 2
+                self.activations += min(variable.nbytes, source(variable).nbytes) // 2
 
 
 def is_light(graph: Graph) -> bool:
@@ -161,12 +157,12 @@ def choose_blocking(
     # With the columns in the lanes instead, a block may have any number of rows.
     column_waste = _COLUMN_BIAS * cost.column_work / cost.matrix_work if has_matrices else math.inf
     found = [convolving[node] for node in nodes if node in convolving]
-    image_work = sum(math.prod(product_sizes(one.node).values()) for one in found)
+    image_work = sum(math.prod(product_sizes(convolution.node).values()) for convolution in found)
     per_row = max(cost.activations // count, 1)
     # Each block reads every weight and writes every partial sum. It needs enough rows to outweigh
     # that.
     per_block = cost.weights // 2 + cost.partials
-    repaying = per_block // per_row
+    break_even = per_block // per_row
     if 2 * image_work > cost.work:
         if not batch_lanes_pay(found, vector_bytes):
             narrowest = lanes = 1
@@ -174,8 +170,8 @@ def choose_blocking(
         # A vector of such rows is far beyond the cache, and each can fill the lanes by itself.
         narrowest, lanes = max(min(2 * per_block // per_row, count // 2), 1), 1
     elif count < 4 * narrowest and column_waste < _MOST_COLUMN_WASTE:
-        return _few_rows(count, max(repaying, FEWEST_ROWS), cost.work)
-    least = max(narrowest, repaying)
+        return _few_rows(count, max(break_even, FEWEST_ROWS), cost.work)
+    least = max(narrowest, break_even)
     if 2 * least > count:
         return None
     wanted = max(least, min(_BLOCK_BYTES // per_row, _MOST_ROWS, count // 4))
@@ -191,8 +187,8 @@ def choose_blocking(
         left = count - math.prod(choice)
         # Leftover rows need kernels of their own, and run on one thread.
         leftover = 0.1 + 2 * left / count if left else 0
-        # If they do not fill a vector they get another layout, and cannot share the blocks' general
-        # kernels.
+        # Leftover rows that do not fill a vector get another layout, and so cannot share the
+        # blocks' general kernels.
         leftover += 0.3 * (0 < left < lanes)
         distance = 0.1 * abs(math.log2(choice.rows / wanted))
         waste = min(1 / lane_use(choice.rows, lanes), column_waste)

@@ -51,13 +51,13 @@ def find_attention(graph: Graph) -> list[AttentionMatch]:
     seeds = [node for node in graph.nodes if _may_be_scores(node)]
     if not seeds:
         return []
-    search = _Search(graph)
+    matcher = _Matcher(graph)
     matches: list[AttentionMatch] = []
     taken: set[Node] = set()
     for seed in seeds:
-        if seed in search.visited:
+        if seed in matcher.visited:
             continue
-        match = search.match(seed)
+        match = matcher.match(seed)
         if match and taken.isdisjoint(match.summaries):
             matches.append(match)
             taken |= match.summaries
@@ -96,7 +96,7 @@ def _axis_positions(node: Node, variable: Variable, axis: int) -> AxisPositions 
     return tuple(list(own).index(label) if label in own else None for own in labels)
 
 
-class _Search:
+class _Matcher:
     def __init__(self, graph: Graph) -> None:
         self.outputs = set(graph.outputs)
         self.producers = graph.producers()
