@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import lumigrad as lg
-from lumigrad._files import container
+from lumigrad._files import atomic
 from tests.files.helpers import assert_same, rewrite
 from tests.files.test_trees import Point, version_1_tree
 
@@ -129,7 +129,7 @@ def test_a_file_that_stays_open_on_windows_is_named_and_kept(path, monkeypatch):
         error.winerror = 5
         raise error
 
-    monkeypatch.setattr(container, "_RENAME_PAUSES", (0, 0))
+    monkeypatch.setattr(atomic, "_RENAME_PAUSES", (0, 0))
     if os.name != "nt":
         monkeypatch.setattr(os, "replace", refuse)
     with open(path, "rb"), pytest.raises(lg.LumigradError, match="open in a program"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from .. import _primitives as P
 from .._autodiff import OneElement
 from .._core import DeviceLevel, Value, common_device, device_of, trees
 from .._core.errors import ArgumentTypeError, DeviceMismatchError
-from .._core.typing import TreeT
+from .._core.typing import Tree, TreeT
 from .._executors.accelerator import Accelerator
 from .._numpy_api import Traced, TracedScalar, is_numeric, is_weak, unwrap, wrap, wrap_array
 
@@ -46,7 +46,7 @@ class Device:
         Layouts and ties are kept, and so are Python's numbers and leaves that are not arrays. An
         array that occurs twice stays one array. Other libraries' arrays come in through DLPack.
         """
-        moved: dict[int, Any] = {}
+        moved: dict[int, Tree] = {}
         leaves, structure = trees.flatten(tree)
         for leaf in leaves:
             if id(leaf) not in moved:
@@ -74,7 +74,7 @@ class Device:
             )
         return _Batches(self, batches)
 
-    def _moved(self, leaf: Any) -> Any:
+    def _moved(self, leaf: Tree) -> Tree:
         if isinstance(leaf, OneElement):
             if self._level is None:
                 return OneElement(self(leaf.value), self(leaf.index), leaf.shape)
@@ -87,7 +87,7 @@ class Device:
         value = P.transfer(value, self._level)
         return wrap(value) if isinstance(leaf, np.generic | TracedScalar) else wrap_array(value)
 
-    def _imported(self, foreign: Any) -> Value:
+    def _imported(self, foreign: Tree) -> Value:
         foreign = foreign.detach().resolve_conj() if hasattr(foreign, "resolve_conj") else foreign
         try:
             if foreign.__dlpack_device__()[0] == _DLPACK_CPU:
@@ -117,7 +117,7 @@ class Device:
     def __hash__(self) -> int:
         return hash(self.name)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Device, (self._level,)
 
     def __str__(self) -> str:
@@ -128,10 +128,10 @@ class Device:
 
 
 class _Batches:
-    def __init__(self, device: Device, source: Iterable[Any]) -> None:
+    def __init__(self, device: Device, source: Iterable[Tree]) -> None:
         self._device, self._source = device, source
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Tree]:
         # Unlike a generator, `map` holds neither the last batch nor its copy.
         return map(self._device, self._source)
 
@@ -139,7 +139,7 @@ class _Batches:
         return len(self._source)  # type: ignore[arg-type]
 
 
-def _is_foreign(leaf: Any) -> bool:
+def _is_foreign(leaf: Tree) -> bool:
     return hasattr(type(leaf), "__dlpack__") and not isinstance(leaf, np.ndarray | Traced)
 
 

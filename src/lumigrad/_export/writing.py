@@ -7,7 +7,7 @@ import os
 from .._core import is_tracing
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.typing import FilePath, Function, Tree
-from .._files import Path, file_name, replace_files
+from .._files import PATH_TYPES, file_name, replace_files
 from .object_file import object_and_header
 from .onnx import onnx_model
 from .recording import Example, ExportError
@@ -36,7 +36,7 @@ def export(f: Function, example: Tree, path: FilePath, *, cpu: str | None = None
     """
     if not callable(f):
         raise ArgumentTypeError(f"export: expected a function first, got {type(f).__name__}.")
-    if not isinstance(path, Path):
+    if not isinstance(path, PATH_TYPES):
         raise ArgumentTypeError(
             f"export: expected a file's path after the example, got {type(path).__name__}."
         )

@@ -1,4 +1,4 @@
-"""Safetensors files: atomic writing, and reading that trusts nothing in the file."""
+"""The safetensors format: writing it, and reading that trusts nothing in the file."""
 
 from __future__ import annotations
 
@@ -6,9 +6,6 @@ import contextlib
 import hashlib
 import json
 import os
-import secrets
-import stat
-import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -16,7 +13,9 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from .._core.errors import ArgumentError, ArgumentTypeError, LumigradError
+from .._core.errors import ArgumentError
+from .._core.typing import FilePath
+from .atomic import file_name, replace_files, storage_error
 
 FORMAT_VERSION = 1
 PREFIX = "lumigrad."
@@ -24,7 +23,6 @@ VERSION, TREE, CHECKSUM = f"{PREFIX}version", f"{PREFIX}tree", f"{PREFIX}checksu
 METADATA = "__metadata__"
 # The format's own limit, so anything longer is some other kind of file.
 MAXIMUM_HEADER = 100_000_000
-_RENAME_PAUSES = (0.01,) * 100 + (0.1,) * 40  # in seconds
 
 DTYPES = {
     "BOOL": "?",
@@ -40,19 +38,9 @@ _OTHER_FORMATS = {
     **{bytes([0x80, protocol]): "a pickle" for protocol in range(2, 6)},
 }
 
-Path = str | bytes | os.PathLike
-
 
 class FileError(ArgumentError):
     """A file is damaged, of another format or version, or for another model."""
-
-
-class StorageError(LumigradError, OSError):
-    """The operating system could not read or write a file."""
-
-
-class MissingFileError(StorageError, FileNotFoundError):
-    """A file or its folder does not exist."""
 
 
 class Contents(NamedTuple):
@@ -60,7 +48,7 @@ class Contents(NamedTuple):
     tree: str | None  # the JSON description of our own files
 
 
-def write(path: Path, tensors: Mapping[str, np.ndarray], tree: str) -> None:
+def write(path: FilePath, tensors: Mapping[str, np.ndarray], tree: str) -> None:
     # The library reads an array's memory as if it were C-contiguous.
     dense = {
         name: np.asarray(array, array.dtype.newbyteorder("<"), order="C")
@@ -68,54 +56,6 @@ def write(path: Path, tensors: Mapping[str, np.ndarray], tree: str) -> None:
     }
     metadata = {VERSION: str(FORMAT_VERSION), TREE: tree, CHECKSUM: checksum(dense, tree)}
     replace_files({file_name(path): safetensors.numpy.save(dense, metadata)})
-
-
-def replace_files(contents: Mapping[str, bytes]) -> None:
-    """Give each file its new contents, or leave it as it was. None is replaced until all have
-    been written."""
-    staged: dict[str, tuple[str, str]] = {}
-    try:
-        for name, data in contents.items():
-            path = os.path.realpath(name)
-            partial = f".lumigrad-{secrets.token_hex(8)}.partial"
-            staged[name] = os.path.join(os.path.dirname(path), partial), path
-            _stage(*staged[name], data)
-        for name in contents:
-            _rename(*staged[name])
-    except OSError as error:
-        raise _storage_error(error, "nothing was written", name) from error
-    finally:
-        for temporary, _ in staged.values():
-            with contextlib.suppress(OSError):
-                os.remove(temporary)
-
-
-def _stage(temporary: str, path: str, data: bytes) -> None:
-    """Write the file that is to replace `path`, with the same permissions."""
-    with open(temporary, "xb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    with contextlib.suppress(FileNotFoundError):
-        previous = os.stat(path).st_mode
-        if not stat.S_ISREG(previous):
-            raise OSError(None, "Not a regular file")
-        os.chmod(temporary, stat.S_IMODE(previous))
-
-
-def _rename(source: str, destination: str) -> None:
-    """Windows refuses while any process has either file open. Readers and virus scanners soon
-    close it, so this waits for them."""
-    for pause in _RENAME_PAUSES:
-        try:
-            return os.replace(source, destination)
-        except PermissionError as error:
-            if not hasattr(error, "winerror"):
-                raise
-            refusal = error
-        time.sleep(pause)
-    cause = "The file is read-only or open in a program. Close it there, or use another name"
-    raise PermissionError(refusal.errno, cause) from refusal
 
 
 def checksum(tensors: Mapping[str, np.ndarray], tree: str) -> str:
@@ -127,32 +67,19 @@ def checksum(tensors: Mapping[str, np.ndarray], tree: str) -> str:
     return digest.hexdigest()
 
 
-def file_name(path: Path) -> str:
-    if not isinstance(path, Path):
-        raise ArgumentTypeError(
-            f"expected a file's path, got {type(path).__name__}. The path is the first argument."
-        )
-    return os.fsdecode(path)
-
-
-def _storage_error(error: OSError, outcome: str, name: str) -> StorageError:
-    kind = MissingFileError if isinstance(error, FileNotFoundError) else StorageError
-    return kind(error.errno, f"{error.strerror or error} ({outcome})", name)
-
-
 def altered(name: str, evidence: str) -> FileError:
     return FileError(
         f"{name} was altered or corrupted after it was written: {evidence}. Use another copy."
     )
 
 
-def read(path: Path) -> Contents:
+def read(path: FilePath) -> Contents:
     name = file_name(path)
     try:
         with open(name, "rb") as file:
             data = file.read(os.fstat(file.fileno()).st_size)
     except OSError as error:
-        raise _storage_error(error, "nothing was read", name) from error
+        raise storage_error(error, "nothing was read", name) from error
     header = _header(name, data)
     metadata = header.pop(METADATA, None) or {}
     ours = isinstance(metadata, dict) and any(key.startswith(PREFIX) for key in metadata)

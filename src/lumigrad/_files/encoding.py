@@ -13,10 +13,12 @@ import numpy as np
 from .._components import Axes, ComponentArray
 from .._core import trees
 from .._core.errors import ArgumentTypeError
+from .._core.typing import Tree
 from .._numpy_api import TracedArray, is_resident
 from .container import METADATA
 
 Tensors = dict[str, np.ndarray]
+Description = Any  # of a tree, as JSON holds it; docs/files.md gives its form
 
 _COMPLEX = ("complex64", "complex128")  # stored with their two parts along a last axis
 
@@ -27,11 +29,11 @@ class Encoder:
     def __init__(self) -> None:
         self.tensors: Tensors = {}
 
-    def encode(self, tree: Any) -> Any:
+    def encode(self, tree: Tree) -> Description:
         trees.flatten(tree)  # refuses a tree that contains itself
         return self._node(tree, ())
 
-    def _node(self, node: Any, path: tuple[str, ...]) -> Any:
+    def _node(self, node: Tree, path: tuple[str, ...]) -> Description:
         if isinstance(node, ComponentArray):
             return self._components(node, path)
         if is_resident(node):
@@ -67,10 +69,10 @@ class Encoder:
             }
         return {"type": "list" if isinstance(node, list) else "tuple", "items": items}
 
-    def _key(self, key: Any, path: tuple[str, ...]) -> Any:
+    def _key(self, key: object, path: tuple[str, ...]) -> Description:
         return self._node(key.item() if isinstance(key, np.generic) else key, (*path, "key"))
 
-    def _array(self, array: np.ndarray, path: tuple[str, ...]) -> dict[str, Any]:
+    def _array(self, array: np.ndarray, path: tuple[str, ...]) -> dict[str, Description]:
         if array.dtype.name in _COMPLEX:
             pairs = np.stack([array.real, array.imag], axis=-1)
             return {**self._array(pairs, path), "complex": True}
@@ -82,7 +84,7 @@ class Encoder:
         self.tensors[name] = array
         return {"tensor": name}
 
-    def _components(self, node: ComponentArray, path: tuple[str, ...]) -> Any:
+    def _components(self, node: ComponentArray, path: tuple[str, ...]) -> Description:
         data = np.asarray(node.data)
         first_paths = {span: name for name, span in reversed(list(node.axes.spans()))}
         parts = [
@@ -118,9 +120,9 @@ class Decoder:
     def __init__(self, tensors: Tensors) -> None:
         # Each tensor is handed out once, so a short file cannot ask for much memory.
         self.unused = dict(tensors)
-        self._stand_ins: dict[Any, type] = {}
+        self._stand_ins: dict[tuple[object, ...], type] = {}
 
-    def decode(self, node: Any) -> Any:
+    def decode(self, node: Description) -> Tree:
         if node is None or isinstance(node, bool | str):
             return node
         kind = node["type"]
@@ -144,7 +146,7 @@ class Decoder:
             return tuple.__new__(record, items)
         return trees.Structure(record, tuple(entries), (trees.LEAF,) * len(items)).unflatten(items)
 
-    def _components(self, node: Any) -> ComponentArray:
+    def _components(self, node: Description) -> ComponentArray:
         axes = Axes.from_plain(node["axes"])
         parts = [self.unused.pop(name) for name in node["tensors"]]
         spans = sorted({span for _, span in axes.spans()})
@@ -169,7 +171,7 @@ class Decoder:
             raise ValueError(f"unknown node type {kind!r}")
         if not all(field.isidentifier() and not field.startswith("__") for field in fields):
             raise ValueError(f"bad field names {fields}")
-        found: Any = sys.modules.get(module)
+        found: object = sys.modules.get(module)
         for part in name.split("."):
             # Reading __dict__ runs no __getattr__, which could import something.
             found = getattr(found, "__dict__", {}).get(part)

@@ -9,7 +9,8 @@ import numpy as np
 
 from .._components import ComponentArray
 from .._core.errors import ArgumentTypeError
-from .container import Path, file_name
+from .._core.typing import FilePath
+from .atomic import PATH_TYPES, file_name
 from .naming import leaves_by_name
 from .storing import read_document
 
@@ -19,13 +20,15 @@ _SECTIONS = ("params", "state")
 class Source(NamedTuple):
     label: str  # for messages
     tensors: dict[str, np.ndarray]
-    sections: dict[str, str]  # for a name such as `params.weight`, the prefix that a model lacks
+    sections: dict[
+        str, str
+    ]  # the prefix of each name that has one, as `params.` in `params.weight`
 
 
-def read_source(source: Path | Mapping[str, object]) -> Source:
+def read_source(source: FilePath | Mapping[str, object]) -> Source:
     if isinstance(source, Mapping | ComponentArray):
         label, tree = "the mapping", dict(source) if isinstance(source, Mapping) else source
-    elif isinstance(source, Path):
+    elif isinstance(source, PATH_TYPES):
         label, tree = file_name(source), read_document(source).tree
     else:
         raise ArgumentTypeError(

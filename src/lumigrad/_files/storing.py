@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._core.typing import FilePath, Tree
 from . import container
-from .container import Path
+from .atomic import file_name
 from .encoding import Decoder, Encoder
 
 
@@ -56,14 +56,14 @@ def load(path: FilePath) -> Tree:
     return read_document(path).tree
 
 
-def write_document(path: Path, document: Document) -> None:
-    container.file_name(path)
+def write_document(path: FilePath, document: Document) -> None:
+    file_name(path)
     encoder = Encoder()
     description = {name: encoder.encode(part) for name, part in document._asdict().items()}
     container.write(path, encoder.tensors, json.dumps(description, separators=(",", ":")))
 
 
-def read_document(path: Path) -> Document:
+def read_document(path: FilePath) -> Document:
     tensors, text = container.read(path)
     if text is None:
         return Document(tensors)
@@ -75,5 +75,5 @@ def read_document(path: Path) -> Document:
             raise ValueError(f"the tensor {next(iter(decoder.unused))!r} has no place")
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as e:
         evidence = f"its description does not fit its tensors ({type(e).__name__}: {e})"
-        raise container.altered(container.file_name(path), evidence) from None
+        raise container.altered(file_name(path), evidence) from None
     return document

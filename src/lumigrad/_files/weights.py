@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from .._core import trees
 from .._core.errors import ArgumentTypeError
-from .._core.typing import FilePath, TreeT
+from .._core.typing import FilePath, Tree, TreeT
 from .._devices import get_device
 from .._numpy_api import is_resident
 from .container import FileError
-from .naming import leaves_by_name, place_of
+from .naming import leaves_by_name, memory_key
 from .sources import read_source
 
 StateT = TypeVar("StateT")
@@ -91,7 +91,7 @@ def load_weights(
         return _renamed(within, rename) if renamed == original else within
 
     problems: dict[str, list[str]] = {"missing": [], "extra": [], "misshapen": [], "clashing": []}
-    sources: dict[Any, str] = {}
+    sources: dict[object, str] = {}
     kept = {name for name in targets if is_skipped(name)}
     for original, tensor in tensors.items():
         renamed = new_name(original)
@@ -113,14 +113,14 @@ def load_weights(
             kept.add(name)
             problems["misshapen"].append(f"{original} is complex where {name} is real")
         else:
-            first = sources.setdefault(place_of(targets[name]), original)
+            first = sources.setdefault(memory_key(targets[name]), original)
             if first != original and tensors[first].tobytes() != tensor.tobytes():
                 problems["clashing"].append(f"{first} and {original} differ but fill one entry")
             targets[name][...] = tensor
     problems["missing"] = [
         name
         for name, target in required.items()
-        if name not in kept and place_of(target) not in sources
+        if name not in kept and memory_key(target) not in sources
     ]
     if any(problems.values()):
         listed = "; ".join(f"{kind}: {_brief(names)}" for kind, names in problems.items() if names)
@@ -128,19 +128,19 @@ def load_weights(
             f"load_weights: {label} does not fit the model ({listed}). "
             "Map names with rename=, or leave entries out with skip=."
         )
-    return trees.map_leaves(_beside, filled, (params, state))
+    return trees.map_leaves(_on_device_of, filled, (params, state))
 
 
-def _copied(leaf: Any) -> Any:
+def _copied(leaf: Tree) -> Tree:
     is_array = isinstance(leaf, np.ndarray | np.generic) or is_resident(leaf)
     return np.array(leaf, order="C") if is_array else leaf
 
 
-def _beside(filled: Any, original: Any) -> Any:
+def _on_device_of(filled: Tree, original: Tree) -> Tree:
     return get_device(original)(filled) if is_resident(original) else filled
 
 
-def _targets(tree: Any) -> dict[str, np.ndarray]:
+def _targets(tree: Tree) -> dict[str, np.ndarray]:
     return {
         name: leaf for name, leaf in leaves_by_name(tree).items() if isinstance(leaf, np.ndarray)
     }
@@ -153,7 +153,8 @@ def _positional(name: str) -> str:
 
 
 def _spellings(name: str) -> Iterator[str]:
-    """`name`, then what it is called where our layer holds as a child what PyTorch's holds flat."""
+    """The names that an entry of PyTorch's may have here, its own first. Our recurrent and wrapping
+    layers keep in a child what PyTorch's modules keep themselves."""
     yield name
     name = _PARAMETRIZED.sub(lambda found: f"{found[1]}_{'gv'[int(found[2])]}", name)
     module, dot, entry = name.rpartition(".")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from .._autodiff.lists import cut
 from .._control import hoisted
 from .._core import FLOAT64, Graph, Value, is_differentiable, trace, type_of
 from .._core.errors import ArgumentError, ArgumentTypeError
+from .._core.typing import Tree
 from .._numpy_api import is_numeric, unwrap
 
 
@@ -36,10 +36,10 @@ class Unknowns:
         self.values = P.split_parts(values)
         self.precision = np.result_type(*[x.dtype for x in self.values])
 
-    def unpack(self, values: Sequence[Value]) -> Any:
+    def rebuild(self, values: Sequence[Value]) -> Tree:
         return self._layout.rebuild(P.join_parts(values, self._layout.types))
 
-    def match(self, result: Any, what: str) -> list[Value]:
+    def match(self, result: Tree, what: str) -> list[Value]:
         """The values of a function's result, which must have this form."""
         layout = self._layout
         is_numbers = layout.structure.kind in (list, tuple) and set(layout.slots) == {Kind.SCALAR}
@@ -56,8 +56,8 @@ def real_number(item: object, what: str) -> Value:
 
 
 def real_operands(graph: Graph, consts: list[Value]) -> tuple[Graph, list[Value]]:
-    """A traced function and its leading operands, which are now real, and on which all work that
-    no step changes is done."""
+    """A traced function and its leading operands, with the work that depends on those alone hoisted
+    out, and with complex ones split into real pairs."""
     graph, consts = hoisted(graph, consts, always_runs=True)
     parts = P.split_parts(consts)
     if len(parts) == len(consts):

@@ -23,7 +23,9 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Judge:
+class ConvergenceTest:
+    """Tests points of one problem. `precision` is the epsilon of the parameters' dtype."""
+
     start: Point
     limits: tuple[np.ndarray, np.ndarray]
     precision: float
@@ -35,8 +37,8 @@ class Judge:
         return bool(np.all(_linearized(self.constraints, x)[1] > -(self.precision ** (1 / 2))))
 
     def is_flat(self, point: Point) -> bool:
-        """Whether the gradient is negligible in every direction that is open."""
-        gradient = self._open_directions(point)[0]
+        """Whether the gradient is negligible in all directions that the constraints allow."""
+        gradient = self._projected_gradient(point)[0]
         if self.constraints:
             # The constraints' own derivatives are only finite differences.
             balance = self.precision**0.25 * np.max(np.abs(point.gradient))
@@ -47,7 +49,7 @@ class Judge:
     def is_near_minimum(self, point: Point, curvature: Callable[[np.ndarray], np.ndarray]) -> bool:
         """Whether Newton's step would hardly move the point, or hardly lower the value. It is found
         by conjugate gradients from `curvature`, the Hessian's product with a vector."""
-        gradient, project = self._open_directions(point)
+        gradient, project = self._projected_gradient(point)
         # In these units the parameters are alike, which conjugate gradients need.
         units = _units(point.x)
         step, residual = np.zeros_like(gradient), -gradient
@@ -56,9 +58,12 @@ class Judge:
             if self._is_negligible(residual, point):
                 break
             product = project(curvature(direction))
-            if not (bend := direction @ product) > 0:
+            if not (curvature_along := direction @ product) > 0:
                 return False
-            step, residual = step + size / bend * direction, residual - size / bend * product
+            step, residual = (
+                step + size / curvature_along * direction,
+                residual - size / curvature_along * product,
+            )
             moves = np.any(np.abs(step) > self._least_step(point))
             if moves and -gradient @ step / 2 > self._least_gain(point):
                 return False
@@ -67,12 +72,13 @@ class Judge:
         return True
 
     def _value_scale(self, point: Point) -> float:
-        """A constant added to the loss must not loosen the tests, nor must a poor start."""
+        """The size that changes of the loss are compared with. It is the smaller of the loss and
+        its fall so far, so that neither an added constant nor a poor start loosens the tests."""
         return min(abs(point.value), abs(self.start.value - point.value))
 
     def _is_negligible(self, gradient: np.ndarray, point: Point) -> bool:
-        # However small, a slope that has not changed may be that of a parameter of a huge scale,
-        # which the solver never moved.
+        # A slope that is still what it was at the start is not negligible, however small. Its
+        # parameter may have so large a scale that the solver never moved it.
         first = np.abs(self.start.gradient)
         if np.any(np.abs(np.abs(gradient) - first) < 0.01 * first):
             return False
@@ -88,14 +94,14 @@ class Judge:
     def _least_step(self, point: Point) -> np.ndarray:
         travelled = np.minimum(np.abs(point.x - self.start.x), 1)
         own = self.precision ** (1 / 2) * np.maximum(np.abs(point.x), travelled)
-        # The others' rounding moves a parameter that belongs at zero.
+        # A parameter whose optimum is zero is still moved by the rounding of the others.
         return np.maximum(own, 100 * self.precision * np.max(travelled))
 
-    def _open_directions(
+    def _projected_gradient(
         self, point: Point
     ) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
-        """The gradient less what bounds and constraints hold back, and the projection onto the
-        directions that they leave open."""
+        """The gradient without the part that active bounds and constraints balance, and the
+        projection onto the directions that they allow."""
         x, _, gradient = point
         # An interior-point method ends near its bounds, not on them.
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -129,10 +135,10 @@ def _linearized(constraints: Sequence[object], x: np.ndarray) -> tuple[np.ndarra
         function, lower, upper = _as_range(constraint)
         values = np.atleast_1d(function(x))
         slopes = optimize.approx_fprime(x, function, 1e-8 * _units(x)).reshape(len(values), -1)
-        reach = np.abs(slopes) @ _units(x) + 1e-300
+        scale = np.abs(slopes) @ _units(x) + 1e-300
         normals += [slopes, -slopes]
         with np.errstate(over="ignore"):
-            margins += [(values - lower) / reach, (upper - values) / reach]
+            margins += [(values - lower) / scale, (upper - values) / scale]
     return np.vstack(normals), np.concatenate(margins)
 
 

@@ -1,4 +1,4 @@
-"""Derivatives that a solver computes by solving another problem, in either mode."""
+"""Derivatives that a solver computes by solving another problem, in forward and reverse mode."""
 
 from __future__ import annotations
 
@@ -36,14 +36,14 @@ from .._core import (
 )
 from .._primitives import linalg
 from .._primitives.rules import batch_size
-from .states import State, choose, flattened, spread, unflattened
+from .states import State, broadcast_like, choose, flattened, unflattened
 
-# From the point where it is taken, and tangents or cotangents, to their images.
+# `map(point, vectors)`, which is linear in the tangents or cotangents `vectors`.
 LinearMap = Callable[[list[Value], list[Value]], Sequence[Value]]
-Rule = Callable[[list[Value], Tangents], tuple[list[Value], Tangents]]
+JVPRule = Callable[[list[Value], Tangents], tuple[list[Value], Tangents]]
 
 
-def with_rule(function: ValueFunction, rule: Rule, operands: Sequence[Value]) -> list[Value]:
+def with_jvp(function: ValueFunction, rule: JVPRule, operands: Sequence[Value]) -> list[Value]:
     """`function(*operands)`, whose JVP is `rule(operands, tangents)`."""
     if all(isinstance(x, DeviceValue) or not isinstance(x, Tracer) for x in operands):
         return list(function(*operands))
@@ -69,17 +69,18 @@ def linear_call(
     return linear_call_p.bind(*point, *tangents, forward=forward, fixed=len(point), **params)
 
 
-def normalized(
+def at_unit_scale(
     solver: Callable[[list[Value]], list[Value]], seeds: list[Value], size: Value
 ) -> list[Value]:
-    """A linear `solver` of `seeds`, run on seeds of size 1 so that its absolute tolerance means
-    the same for any. Seeds that are not finite give NaN, as they do in other derivatives."""
+    """`solver(seeds)` for a linear solver. The seeds are divided by their `size` first, and the
+    results multiplied by it, so that the solver's absolute tolerance means the same at any size.
+    Seeds that are not finite give NaN, as they do in other derivatives."""
     finite = P.is_finite(size)
     unit = P.select(P.less(0, size), size, 1)
 
     def rescaled(operation: Callable[[Value, Value], Value], x: Value, factor: Value) -> Value:
         wide = P.cast(x, FLOAT64)  # the factor may be beyond the range of float32
-        return P.cast(operation(wide, spread(factor, wide)), x.dtype)
+        return P.cast(operation(wide, broadcast_like(factor, wide)), x.dtype)
 
     units = choose(finite, [rescaled(P.divide, x, unit) for x in seeds], list(map(zeros, seeds)))
     return [rescaled(P.multiply, x, P.select(finite, unit, math.nan)) for x in solver(units)]

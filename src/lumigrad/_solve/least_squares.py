@@ -13,9 +13,9 @@ from .._core import trees
 from .._core.errors import NUMERICAL_FAILURES, ArgumentError, NonFiniteError
 from .._core.typing import Array, ArrayLike, Function, Nested, Params, Tree
 from .._tape import jit
-from .convergence import Judge, Point
-from .optimize_methods import honoured, warn_of_option
-from .optimize_problem import Monitor, Parameters, as_tuple, mark_stalled
+from .convergence import ConvergenceTest, Point
+from .optimize_methods import known_options, warn_of_option
+from .optimize_problem import IterationCallback, Parameters, as_tuple, mark_stalled
 
 if TYPE_CHECKING:
     from .._components import ComponentArray
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 
 class _Residuals:
-    """The residuals and their Jacobian in float64. Where either fails numerically, the residuals
-    are such that SciPy shortens its step."""
+    """The residuals and their Jacobian in float64. Where either fails numerically, it gives huge
+    residuals, so that SciPy shortens its step."""
 
     def __init__(
         self, function: Callable[..., Any], parameters: Parameters, args: tuple, options: dict
@@ -41,7 +41,7 @@ class _Residuals:
         self._parameters, self._args = parameters, args
         self._is_exact = "jac" not in options
         self._is_linear = options.get("loss", "linear") == "linear"
-        self._wall = 1e100 if options.get("method") == "lm" else np.inf  # MINPACK needs a number
+        self._penalty = 1e100 if options.get("method") == "lm" else np.inf  # MINPACK needs a number
         self._latest: tuple[np.ndarray, np.ndarray] | None = None  # an x and its Jacobian
         self._least, self._count = np.inf, 0
         self.failures = 0
@@ -49,7 +49,8 @@ class _Residuals:
     def __call__(self, x: np.ndarray) -> np.ndarray:
         try:
             values = self._evaluate(self._values, x, "residuals")
-            # A point that SciPy will accept needs a Jacobian, and it is too late to fail then.
+            # If SciPy accepts this point it will ask for the Jacobian, and a failure could then no
+            # longer shorten the step. So that is computed now.
             norm = float(np.linalg.norm(values))
             if self._is_exact and (norm < self._least or not self._is_linear):
                 self.jacobian(x)
@@ -57,7 +58,7 @@ class _Residuals:
             if not self._count:  # at the start there is no shorter step to try
                 raise
             self.failures += 1
-            return np.full(self._count, self._wall)
+            return np.full(self._count, self._penalty)
         self._least, self._count = min(self._least, norm), len(values)
         return values
 
@@ -124,7 +125,7 @@ def least_squares(
     bounds = options.pop("bounds", None)
     limits = parameters.limits((None, None) if bounds is None else bounds, by_element=False)
     if (callback := options.pop("callback", None)) is not None:
-        options["callback"] = Monitor(parameters, callback)
+        options["callback"] = IterationCallback(parameters, callback)
     function = _Residuals(residuals, parameters, as_tuple(args), options)
     # SciPy refuses a tolerance that is not above the precision of float64.
     defaults: dict[str, object] = dict.fromkeys(("ftol", "xtol", "gtol"), 2 * parameters.precision)
@@ -142,15 +143,15 @@ def least_squares(
         asked = max(options.get(key) or 0 for key in tests) > 4 * parameters.precision
         return (
             (asked and (result.status == 1 or not function.failures))
-            or judge.is_flat(point)
-            or judge.is_near_minimum(point, lambda v: result.jac.T @ (result.jac @ v))
+            or test.is_flat(point)
+            or test.is_near_minimum(point, lambda v: result.jac.T @ (result.jac @ v))
         )
 
     start = np.clip(parameters.start, *limits)
     # SciPy's own first evaluation applies a robust loss, and moves the start off its bounds.
     silent = {"verbose": 0} | ({} if callback is None else {"callback": None})
     first = run(start, max_nfev=1, **silent, method="trf", tr_solver=None, tr_options={})[1]
-    judge = Judge(first, limits, parameters.precision)
+    test = ConvergenceTest(first, limits, parameters.precision)
     result, point = run(start)
     # The test on the gradient is absolute, so small residuals pass it anywhere.
     by_gradient = result.status == 1 and "gtol" not in options and options.get("method") != "lm"
@@ -166,8 +167,8 @@ def _checked_options(options: dict[str, Any]) -> dict[str, Any]:
     from scipy import optimize
 
     theirs = inspect.signature(optimize.least_squares).parameters
-    idle = () if "jac" in options else ("diff_step", "jac_sparsity", "workers")
-    known = [key for key in theirs if key not in ("fun", "x0", "args", "kwargs", *idle)]
+    needless = () if "jac" in options else ("diff_step", "jac_sparsity", "workers")
+    known = [key for key in theirs if key not in ("fun", "x0", "args", "kwargs", *needless)]
     if options.get("callback") is None:
         options.pop("callback", None)
     elif options.get("method") == "lm":
@@ -175,7 +176,7 @@ def _checked_options(options: dict[str, Any]) -> dict[str, Any]:
         del options["callback"]
     if options.pop("constraints", None):
         raise ArgumentError("least_squares cannot honour constraints. Use bounds, or lg.minimize.")
-    options = honoured(options, ["maxiter", *known], idle, "least_squares")
+    options = known_options(options, ["maxiter", *known], needless, "least_squares")
     if "maxiter" in options:
         if "max_nfev" in options:
             warn_of_option("least_squares ignores 'max_nfev', since maxiter stands for it.")

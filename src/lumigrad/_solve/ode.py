@@ -23,8 +23,8 @@ from .arguments import Unknowns, real_number, real_operands
 from .ode_adaptive import Control, Method, Problem, System
 from .ode_derivatives import solve
 from .ode_events import solve_to_event
-from .ode_jumps import warning_of_jumps
-from .ode_methods import Field, fixed_steps, rk4_step, tsit5_step
+from .ode_jumps import with_jump_warning
+from .ode_methods import VectorField, fixed_steps, rk4_step, tsit5_step
 from .ode_stiff import rodas_step
 from .plain_calls import is_eager, run_compiled, with_constants_as_consts
 
@@ -109,7 +109,7 @@ def odeint(
     rows = _run(
         _trace_field(name, f, None, state, args), settings, control, _times(ts), state.values
     )
-    leaves, structure = trees.flatten(state.unpack(rows), lambda x: isinstance(x, ComponentArray))
+    leaves, structure = trees.flatten(state.rebuild(rows), lambda x: isinstance(x, ComponentArray))
     return structure.unflatten(
         [x.to_dict() if isinstance(x, ComponentArray) else x for x in leaves]
     )
@@ -157,7 +157,7 @@ def odeint_event(
     state = Unknowns(y0, f"{name}: y0")
     times = P.stack([real_number(t0, f"{name}: t0"), real_number(t1, f"{name}: t1")])
     t, *y = _run(_trace_field(name, f, event, state, args), settings, control, times, state.values)
-    return wrap(t), state.unpack(y)
+    return wrap(t), state.rebuild(y)
 
 
 def _options(
@@ -207,7 +207,7 @@ def _trace_field(
     event: Function | None,
     state: Unknowns,
     args: Sequence[object],
-) -> Field:
+) -> VectorField:
     require_callable(f, name)
     extras, arguments = extract_values(args, f"{name}: args", is_array)
 
@@ -216,13 +216,13 @@ def _trace_field(
             # The time is in the state's precision, so that float32 stays float32.
             time = Kind.SCALAR.wrap(P.cast(t, state.precision))
             return warning_of_draws(function, name)(
-                time, state.unpack(y), *arguments.rebuild(extras)
+                time, state.rebuild(y), *arguments.rebuild(extras)
             )
 
         slopes = state.match(call(f), f"{name}: f's result, which must have the form of y0")
         return slopes if event is None else [*slopes, _event_value(call(event))]
 
-    return Field(*trace(slope, [ArrayType((), FLOAT64), *state.values]))
+    return VectorField(*trace(slope, [ArrayType((), FLOAT64), *state.values]))
 
 
 def _event_value(result: object) -> Value:
@@ -238,10 +238,10 @@ def _event_value(result: object) -> Value:
 
 
 def _run(
-    field: Field, settings: _Settings, control: Control, times: Value, y0: list[Value]
+    field: VectorField, settings: _Settings, control: Control, times: Value, y0: list[Value]
 ) -> list[Value]:
-    consts, times, y0 = warning_of_jumps(settings.name, *field, times, y0)
-    field, operands = Field(*real_operands(field.graph, consts)), [*control, times, *y0]
+    consts, times, y0 = with_jump_warning(settings.name, *field, times, y0)
+    field, operands = VectorField(*real_operands(field.graph, consts)), [*control, times, *y0]
     if not (is_tracing() or field.consts or any(map(device_of, operands))):
         return run_compiled(_solve, field.graph, settings, operands)
     if _METHODS[settings.method].is_stiff and is_eager():
@@ -249,7 +249,7 @@ def _run(
     return _solve(field, settings, operands)
 
 
-def _solve(field: Field, settings: _Settings, operands: list[Value]) -> list[Value]:
+def _solve(field: VectorField, settings: _Settings, operands: list[Value]) -> list[Value]:
     numbers, (times,), y0 = cut(operands, len(Control._fields), 1)
     problem = Problem(Control(*numbers), times, field.consts, y0)
 

@@ -11,9 +11,18 @@ from .. import _primitives as P
 from .._autodiff.lists import cut
 from .._control import LoopError, ScanOptions, scan_values
 from .._core import FLOAT64, INT64, Graph, Value, full, trace
-from .ode_methods import Field, first_rows, stored
-from .states import State, added, all_finite, both, choose, root_mean_square, scaled, spread
-from .trials import on_trial
+from .ode_methods import VectorField, first_rows, stored
+from .states import (
+    State,
+    added,
+    all_finite,
+    all_of,
+    broadcast_like,
+    choose,
+    root_mean_square,
+    scaled,
+)
+from .trials import without_raising
 
 # A derivative may need many more steps than the solution, which at rest needs almost none.
 DERIVATIVE_STEPS = 16
@@ -21,7 +30,7 @@ DERIVATIVE_STEPS = 16
 
 class Method(NamedTuple):
     # From (f, t, later, y, slope) to the state at `later`, the slope there, and the state's error.
-    step: Callable[[Field, Value, Value, State, State], tuple[State, State, State]]
+    step: Callable[[VectorField, Value, Value, State, State], tuple[State, State, State]]
     order: int  # the error estimate grows as the step to this power
     advice: str  # for when the steps run out
     is_stiff: bool = False
@@ -37,8 +46,8 @@ class Control(NamedTuple):
         """The error allowed in each element of an array, over a step from `before` to `after`."""
         limits = np.finfo(before.dtype)
         # No step size gives less than the state's own rounding error.
-        rtol = spread(P.maximum(self.rtol, 4 * float(limits.eps)), before)
-        atol = spread(self.atol, before) if atol is None else atol
+        rtol = broadcast_like(P.maximum(self.rtol, 4 * float(limits.eps)), before)
+        atol = broadcast_like(self.atol, before) if atol is None else atol
         size = P.maximum(P.absolute(before), P.absolute(after))
         return P.add(P.maximum(atol, float(limits.tiny)), P.multiply(rtol, size))
 
@@ -48,7 +57,7 @@ class Control(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """The values of an initial value problem, or something for each of them, such as a tangent."""
+    """The values of an initial value problem. The same structure also holds their tangents."""
 
     control: Control
     times: Value
@@ -60,7 +69,7 @@ class Problem(NamedTuple):
 
 
 class System(NamedTuple):
-    """What a problem's values leave out: its equations, and the method that solves them."""
+    """The static part of a problem: its equations, and the method that solves them."""
 
     field: Graph  # (*consts, t, *y) -> slope
     step: Graph  # (*consts, t, later, *y, *slope) -> what the method's step gives
@@ -77,7 +86,7 @@ class System(NamedTuple):
 
         def step(*values: Value) -> list[Value]:
             fixed, (t, later), y, slope = cut(values, len(consts), 2, parts)
-            results = method.step(Field(field, fixed), t, later, y, slope)
+            results = method.step(VectorField(field, fixed), t, later, y, slope)
             return [part for state in results for part in state]
 
         graph, _ = trace(step, [*consts, time, time, *y, *y])
@@ -99,14 +108,14 @@ class System(NamedTuple):
         return Problem(Control(*control), times, fixed, y0)
 
     def advance(self, consts: State, t: Value, later: Value, y: State) -> tuple[State, State]:
-        """The state after one step that starts afresh, and its error."""
+        """The state after one step, and its error. It computes the first slope itself."""
         results = self.step(*consts, t, later, *y, *self.field(*consts, t, *y))
         new_y, _, error = cut(results, self.parts, self.parts)
         return new_y, error
 
-    def judge(self, error: Value, sound: Value) -> tuple[Value, Value]:
+    def accept_step(self, error: Value, is_valid: Value) -> tuple[Value, Value]:
         """Whether a step with this error norm is accepted, and by what factor the next grows."""
-        error = P.select(both(sound, P.is_finite(error)), error, np.inf)
+        error = P.select(all_of(is_valid, P.is_finite(error)), error, np.inf)
         ideal = P.multiply(P.power(error, -1 / self.method.order), 0.9)
         return P.less_equal(error, 1), P.minimum(P.maximum(ideal, 0.2), 10)
 
@@ -145,7 +154,7 @@ class Position(NamedTuple):
     def at_start(system: System, problem: Problem) -> Position:
         control, times, consts, y0 = problem
         begin, end = P.take_row(times, 0), P.take_row(times, times.shape[0] - 1)
-        f = Field(system.field, consts)
+        f = VectorField(system.field, consts)
         slope, size = f(begin, y0), control.first_step
         if not system.has_first_step:
             span = P.subtract(end, begin)
@@ -161,24 +170,25 @@ class Position(NamedTuple):
         return [self.t, self.size, self.spent, *self.y, *self.slope]
 
     def may_go_on(self, system: System) -> Value:
-        return both(P.less(self.spent, system.step_limit), moves(self.t, self.size))
+        return all_of(P.less(self.spent, system.step_limit), moves(self.t, self.size))
 
     def try_step(self, system: System, problem: Problem, target: Value) -> tuple[Position, Value]:
         """The position after one trial towards `target`, and whether it has arrived."""
         t, size, spent, y, slope = self
         control, offset = problem.control, P.subtract(target, t)
         size, gap = P.minimum(size, control.longest_step), P.absolute(offset)
-        # A little stretch saves a tiny last step. Of the longest step, it only forgives rounding.
-        reach = P.minimum(P.multiply(size, 1.01), P.multiply(control.longest_step, 1 + 1e-9))
-        reaches = P.less_equal(gap, reach)
+        # Stretching a step by 1% can save a tiny last one. It must still keep to `longest_step`.
+        longest = P.minimum(P.multiply(size, 1.01), P.multiply(control.longest_step, 1 + 1e-9))
+        reaches = P.less_equal(gap, longest)
         length = P.select(reaches, gap, size)
         later = P.select(reaches, target, P.add(t, P.multiply(P.sign(offset), size)))
-        sound, results = on_trial(system.step, *problem.consts, t, later, *y, *slope)
+        is_valid, results = without_raising(system.step, *problem.consts, t, later, *y, *slope)
         new_y, new_slope, errors = cut(results, len(y), len(y))
-        sound = both(sound, all_finite([*new_y, *new_slope]))
-        accepted, growth = system.judge(control.norm(errors, y, new_y), sound)
-        arrives = both(accepted, reaches)
-        # A step cut short by its target counts in proportion, and does not shrink the next.
+        is_valid = all_of(is_valid, all_finite([*new_y, *new_slope]))
+        accepted, growth = system.accept_step(control.norm(errors, y, new_y), is_valid)
+        arrives = all_of(accepted, reaches)
+        # A step that is cut short to hit the target counts as a fraction of one towards the limit,
+        # and does not make the next step smaller.
         spent = P.add(spent, P.select(arrives, P.minimum(P.divide(length, size), 1), 1))
         size = P.maximum(P.multiply(length, growth), P.select(arrives, size, 0))
         y, slope = choose(accepted, new_y, y), choose(accepted, new_slope, slope)
@@ -208,7 +218,7 @@ def integrate(system: System, problem: Problem, room: int = 0) -> list[Value]:
         (_going, index), rows, position = cut(carry, 2, parts)
         now, arrives = Position.of(position).try_step(system, problem, P.gather(times, [index]))
         following = P.add(index, P.cast(arrives, INT64))
-        going = both(P.less(following, count), now.may_go_on(system))
+        going = all_of(P.less(following, count), now.may_go_on(system))
         record = [now.t, P.select(arrives, index, 0)] if room else []
         return [going, following, *stored(rows, now.y, index), *now.flat(), *record]
 
@@ -228,7 +238,7 @@ def moves(t: Value, size: Value) -> Value:
 
 
 def _first_step(
-    f: Field, t: Value, y: State, slope: State, span: Value, control: Control, order: int
+    f: VectorField, t: Value, y: State, slope: State, span: Value, control: Control, order: int
 ) -> Value:
     """Hairer, Nørsett and Wanner's estimate, from the sizes of y and its first two derivatives."""
     magnitude, speed = control.norm(y, y, y), control.norm(slope, y, y)
@@ -236,12 +246,12 @@ def _first_step(
     fallback = P.maximum(P.multiply(extent, 1e-6), P.multiply(P.absolute(t), 1e-14))
 
     def usable(size: Value) -> Value:
-        return P.select(both(P.is_finite(size), moves(t, size)), size, fallback)
+        return P.select(all_of(P.is_finite(size), moves(t, size)), size, fallback)
 
     probe = P.minimum(usable(P.multiply(P.divide(magnitude, speed), 0.01)), extent)
     h = P.multiply(P.sign(span), probe)
-    # If f fails here, its garbage only makes the first trial a poor one.
-    _, ahead = on_trial(f.graph, *f.consts, P.add(t, h), *added(y, scaled(h, slope)))
+    # If f fails here, the estimate is poor, and the step control corrects it.
+    _, ahead = without_raising(f.graph, *f.consts, P.add(t, h), *added(y, scaled(h, slope)))
     bend = P.divide(control.norm(list(map(P.subtract, ahead, slope)), y, y), probe)
     estimate = P.power(P.divide(0.01, P.maximum(speed, bend)), 1 / order)
     return usable(P.minimum(P.multiply(probe, 100), estimate))

@@ -24,17 +24,28 @@ from .._control import ScanOptions, scan_values
 from .._control.branch import cond_values
 from .._core import FLOAT64, INT64, Value, full, zeros
 from .ode_adaptive import Control, Problem, Schedule, System, most_trials, moves
-from .ode_methods import Field
-from .ode_phase import mended_cotangent
+from .ode_methods import VectorField
+from .ode_phase import corrected_cotangent
 from .ode_stiff import damped_errors
-from .states import State, added, all_finite, both, choose, dot, largest, root_mean_square, spread
-from .trials import on_trial
+from .states import (
+    State,
+    added,
+    all_finite,
+    all_of,
+    broadcast_like,
+    choose,
+    dot,
+    largest,
+    root_mean_square,
+)
+from .trials import without_raising
 
 _WINDOW_BYTES = 16 << 20
 # The solution's steps only just meet the tolerance, and cutting one in two triples its cost. So an
 # uncut step may exceed it by this factor. The estimate, of the lower order, overstates the error.
 _ALLOWANCE = 4
-# Among so many weights, some gradient is always near zero, and would alone decide the step.
+# In an array this large some gradient is always near zero, and its relative error would decide the
+# step. Such an array is judged by its root mean square.
 _MANY_WEIGHTS = 32
 
 
@@ -46,7 +57,7 @@ def windows(system: System, problem: Problem) -> tuple[int, int]:
     return -(-trials // length), length
 
 
-class _Sweep(NamedTuple):
+class _BackwardPosition(NamedTuple):
     """How far back the pass has come."""
 
     t: Value
@@ -55,9 +66,9 @@ class _Sweep(NamedTuple):
     cotangents: list[Value]  # of the wanted consts, so far, and then of the state at `t`
 
     @staticmethod
-    def of(values: Sequence[Value]) -> _Sweep:
+    def of(values: Sequence[Value]) -> _BackwardPosition:
         (t, size, spent), cotangents = cut(values, 3)
-        return _Sweep(t, size, spent, cotangents)
+        return _BackwardPosition(t, size, spent, cotangents)
 
     def flat(self) -> list[Value]:
         return [self.t, self.size, self.spent, *self.cotangents]
@@ -74,11 +85,13 @@ def pull_back(
     begin, end = P.take_row(times, 0), P.take_row(times, times.shape[0] - 1)
 
     def step_back(carry: list[Value], trial: list[Value]) -> list[Value]:
-        sweep, (arrival, t, *y) = _Sweep.of(carry), trial
+        sweep, (arrival, t, *y) = _BackwardPosition.of(carry), trial
         totals, of_y = cut(sweep.cotangents, sum(wanted))
         row = [P.gather(table, [arrival]) for table in of_rows]
         of_y = choose(P.less(0, arrival), added(of_y, row), of_y)
-        sweep = _cross(system, problem, wanted, sweep._replace(cotangents=totals + of_y), t, y)
+        sweep = _back_over_step(
+            system, problem, wanted, sweep._replace(cotangents=totals + of_y), t, y
+        )
         system.require_done(P.equal(sweep.t, t), sweep.t, sweep.size, begin)
         return sweep.flat()
 
@@ -98,7 +111,9 @@ def pull_back(
         return scan_values(step_back, carry, trials, loop, count).carry
 
     cotangents = list(map(zeros, [*pick(consts, wanted), *y0]))
-    carry = _Sweep(end, full((), np.inf, FLOAT64), full((), 0, FLOAT64), cotangents).flat()
+    carry = _BackwardPosition(
+        end, full((), np.inf, FLOAT64), full((), 0, FLOAT64), cotangents
+    ).flat()
     if number == 1:
         carry = window_back(carry, [*schedule, begin, *y0])
     else:
@@ -114,18 +129,23 @@ def pull_back(
         firsts = scan_values(window_ahead, [begin, *y0], [left, ends], ScanOptions(number), used).ys
         rows = [P.minimum(left, length), ends, arrivals, *firsts]
         carry = scan_values(window_back, carry, rows, ScanOptions(number, reverse=True), used).carry
-    totals, of_y0 = cut(_Sweep.of(carry).cotangents, sum(wanted))
+    totals, of_y0 = cut(_BackwardPosition.of(carry).cotangents, sum(wanted))
     return [*totals, *added(of_y0, [P.take_row(table, 0) for table in of_rows])]
 
 
-def _cross(
-    system: System, problem: Problem, wanted: list[bool], sweep: _Sweep, t: Value, y: State
-) -> _Sweep:
+def _back_over_step(
+    system: System,
+    problem: Problem,
+    wanted: list[bool],
+    sweep: _BackwardPosition,
+    t: Value,
+    y: State,
+) -> _BackwardPosition:
     """Go back to `t`, where a step of the solution started from `y`."""
     control, _, consts, _ = problem
 
     def trial(carry: list[Value], _: list[Value]) -> list[Value]:
-        later, size, spent, before = _Sweep.of(carry[1:])
+        later, size, spent, before = _BackwardPosition.of(carry[1:])
         offset = P.subtract(later, t)
         pieces = P.maximum(P.ceil(P.divide(P.absolute(offset), P.multiply(size, 1.1))), 1)
         whole, h = P.equal(pieces, 1), P.divide(offset, pieces)
@@ -133,29 +153,31 @@ def _cross(
         totals, of_y = cut(before, sum(wanted))
 
         piece = _Piece(t, y, sweep.t, earlier, later)
-        sound, results = on_trial(lambda: _through(system, problem, wanted, piece, of_y))
+        is_valid, results = without_raising(
+            lambda: _pull_back_piece(system, problem, wanted, piece, of_y)
+        )
         gains, of_y, errors = cut(results, len(totals), len(y))
         after = [*added(totals, gains), *of_y]
         atols = [*map(partial(_absolute_tolerance, control), pick(consts, wanted), after)]
-        atols += [spread(control.atol, x) for x in y]
+        atols += [broadcast_like(control.atol, x) for x in y]
         norms = map(partial(_error_norm, control), errors, before, after, atols)
         error = reduce(P.maximum, norms)
-        error = P.select(both(whole, P.equal(later, sweep.t)), P.divide(error, _ALLOWANCE), error)
-        accepted, growth = system.judge(error, both(sound, all_finite(after)))
-        arrives = both(accepted, whole)
-        # A step cut short by the solution's does not shrink the next, unless it nearly failed.
-        kept = P.select(both(arrives, P.less(2, growth)), size, 0)
+        error = P.select(all_of(whole, P.equal(later, sweep.t)), P.divide(error, _ALLOWANCE), error)
+        accepted, growth = system.accept_step(error, all_of(is_valid, all_finite(after)))
+        arrives = all_of(accepted, whole)
+        # A step that was cut short at `t` does not make the next smaller, unless it nearly failed.
+        kept = P.select(all_of(arrives, P.less(2, growth)), size, 0)
         size = P.maximum(P.multiply(P.absolute(h), growth), kept)
         spent = P.add(spent, P.cast(P.invert(arrives), FLOAT64))
-        now = _Sweep(
+        now = _BackwardPosition(
             P.select(accepted, earlier, later), size, spent, choose(accepted, after, before)
         )
-        going = both(P.not_equal(now.t, t), P.less(spent, system.step_limit), moves(now.t, size))
+        going = all_of(P.not_equal(now.t, t), P.less(spent, system.step_limit), moves(now.t, size))
         return [going, *now.flat()]
 
     start = [P.not_equal(sweep.t, t), *sweep.flat()]
     loop = ScanOptions(system.step_limit + 1, conditional=True)
-    return _Sweep.of(scan_values(trial, start, [], loop).carry[1:])
+    return _BackwardPosition.of(scan_values(trial, start, [], loop).carry[1:])
 
 
 class _Piece(NamedTuple):
@@ -168,7 +190,7 @@ class _Piece(NamedTuple):
     later: Value
 
 
-def _through(
+def _pull_back_piece(
     system: System, problem: Problem, wanted: list[bool], piece: _Piece, seeds: State
 ) -> list[Value]:
     """From the cotangents of the state at the piece's end, those of the `wanted` consts and of the
@@ -190,15 +212,15 @@ def _through(
     )
     if not is_stiff:
         return [*changes, *errors]
-    f = Field(system.field, consts)
-    # The seeds were found at this state. The piece's own result is a tolerance away from it.
+    f = VectorField(system.field, consts)
+    # The seeds belong to this state, from which the piece's own result differs by a tolerance.
     reached = cond_values(
         is_first, lambda: linear.outputs[: len(y)], lambda: system.advance(consts, t, later, y)[0]
     )
     of_consts, of_y, (of_times,) = cut(changes, sum(wanted), len(y))
     of_delay = P.subtract(dot(seeds, f(later, reached)), of_times)
     h, whole = P.subtract(later, earlier), P.subtract(end, t)
-    of_y = mended_cotangent(f, earlier, start, whole, of_y, of_delay, problem.control.rtol)
+    of_y = corrected_cotangent(f, earlier, start, whole, of_y, of_delay, problem.control.rtol)
     elapsed = P.subtract(earlier, P.take_row(problem.times, 0))
     errors = damped_errors(f, earlier, start, (h, whole), elapsed, wanted, errors[:-1])
     return [*of_consts, *of_y, *errors]
@@ -207,13 +229,15 @@ def _through(
 def _error_norm(control: Control, error: Value, before: Value, after: Value, atol: Value) -> Value:
     # An element that is a sum of large terms cannot be more exact than they are.
     floor = P.multiply(largest([after]), float(np.finfo(after.dtype).eps))
-    tolerance = control.tolerance(before, after, P.add(atol, spread(floor, after)))
+    tolerance = control.tolerance(before, after, P.add(atol, broadcast_like(floor, after)))
     return root_mean_square([P.divide(error, tolerance)])
 
 
 def _absolute_tolerance(control: Control, const: Value, gradient: Value) -> Value:
-    # A large parameter has a small derivative, which matters as much.
-    atol = P.divide(spread(control.atol, const), P.maximum(P.absolute(const), 1))
+    # A large parameter has a small derivative, so the tolerance shrinks in proportion.
+    atol = P.divide(broadcast_like(control.atol, const), P.maximum(P.absolute(const), 1))
     if math.prod(const.shape) < _MANY_WEIGHTS:
         return atol
-    return P.add(atol, spread(P.multiply(control.rtol, root_mean_square([gradient])), const))
+    return P.add(
+        atol, broadcast_like(P.multiply(control.rtol, root_mean_square([gradient])), const)
+    )

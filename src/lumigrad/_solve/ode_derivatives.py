@@ -15,11 +15,18 @@ from .._autodiff.forward import ValueFunction
 from .._autodiff.lists import cut, pick, place, present
 from .._autodiff.reverse import will_transpose
 from .._core import Graph, Value, trace
-from .derivatives import Rule, has_forward_mode, linear_call, normalized, push_forward, with_rule
+from .derivatives import (
+    JVPRule,
+    at_unit_scale,
+    has_forward_mode,
+    linear_call,
+    push_forward,
+    with_jvp,
+)
 from .ode_adaptive import Problem, Schedule, System, integrate
 from .ode_adjoint import pull_back, windows
-from .ode_phase import mended_tangent_step
-from .plain_calls import natively
+from .ode_phase import corrected_tangent_step
+from .plain_calls import compiled_if_eager
 from .states import State, added, largest
 
 
@@ -33,7 +40,8 @@ def solve(system: System, problem: Problem, scheduled: bool = False) -> list[Val
         if moved.times is None:
             slopes = _propagate(system, at, schedule, rows, moved.consts, moved.y0)
         else:
-            # A later output time follows the flow. A later start is a start further back along it.
+            # Delaying an output time moves its row along the slope. Delaying the start time is the
+            # same as moving y0 against the slope.
             shifts = _shifts(system, at, rows, moved.times)
             seeds = map(P.add_tangents, moved.y0, [P.negative(P.take_row(x, 0)) for x in shifts])
             slopes = added(_propagate(system, at, schedule, rows, moved.consts, [*seeds]), shifts)
@@ -49,11 +57,11 @@ def solve(system: System, problem: Problem, scheduled: bool = False) -> list[Val
 
 
 def solver_call(
-    system: System, run: ValueFunction, rule: Rule, operands: list[Value]
+    system: System, run: ValueFunction, rule: JVPRule, operands: list[Value]
 ) -> list[Value]:
-    # A stiff step is thousands of small operations, which NumPy takes far longer to run than we
-    # take to compile them.
-    return with_rule(natively(run) if system.method.is_stiff else run, rule, operands)
+    """`run(*operands)` with the derivative `rule`. A stiff step is thousands of small operations,
+    which take longer to run in NumPy than to compile, so it is always compiled."""
+    return with_jvp(compiled_if_eager(run) if system.method.is_stiff else run, rule, operands)
 
 
 def _shifts(system: System, problem: Problem, rows: State, delays: Value) -> list[Value]:
@@ -93,7 +101,7 @@ def _tangent_solve(system: System, problem: Problem, seeds: Tangents) -> list[Va
     wanted = present(of_consts)
     moving = [*pick(problem.consts, wanted), *problem.y0]
     tangents = [*pick(of_consts, wanted), *map(P.instantiate, of_y0, problem.y0)]
-    # A large parameter has a small derivative, which matters as much.
+    # A tangent's size is measured relative to its value, where that is above 1.
     size = largest(
         P.divide(t, P.maximum(P.absolute(x), 1)) for t, x in zip(tangents, moving, strict=True)
     )
@@ -104,19 +112,19 @@ def _tangent_solve(system: System, problem: Problem, seeds: Tangents) -> list[Va
     )
 
     if system.method.is_stiff:
-        joint = joint._replace(step=mended_tangent_step(system, joint))
+        joint = joint._replace(step=corrected_tangent_step(system, joint))
 
     def run(units: list[Value]) -> list[Value]:
         of_consts, of_y0 = cut(units, sum(wanted))
         together = problem._replace(consts=problem.consts + of_consts, y0=problem.y0 + of_y0)
         return solve(joint, together)[system.parts :]
 
-    return normalized(run, tangents, size)
+    return at_unit_scale(run, tangents, size)
 
 
 def _with_tangents(graph: Graph, wanted: list[bool], times: int, parts: int) -> Graph:
-    """From a graph of consts, `times` and states to states, the one in which tangents follow the
-    `wanted` consts and each state."""
+    """The JVP of a graph from (*consts, *times, *states) to states. In the new graph, tangents
+    follow the `wanted` consts, and follow each state among the inputs and the outputs."""
 
     def runs(items: list[Value], length: int) -> list[list[Value]]:
         return [items[start : start + length] for start in range(0, len(items), length)]
@@ -146,7 +154,7 @@ def _adjoint_solve(system: System, wanted: list[bool], operands: list[Value]) ->
     def run(*operands: Value) -> list[Value]:
         values, schedule, of_rows = cut(operands, *counts)
         problem = system.problem(values)
-        cotangents = normalized(
+        cotangents = at_unit_scale(
             lambda units: pull_back(system, problem, of_consts, Schedule(*schedule), units),
             of_rows,
             largest(of_rows),

@@ -14,7 +14,7 @@ from .._core.errors import NonFiniteError
 from .derivatives import push_forward
 from .ode_adaptive import Position, Problem, System, most_trials
 from .ode_derivatives import solve, solver_call
-from .states import State, added, both, choose, scaled
+from .states import State, added, all_of, choose, scaled
 
 _NOT_A_NUMBER = P.Failure(NonFiniteError, "lg.odeint_event: event gave NaN at t={}.")
 # One refinement in four halves the bracket, so this many always reach the precision of float64.
@@ -28,7 +28,8 @@ def solve_to_event(system: System, event: Graph, problem: Problem) -> list[Value
     def rule(primals: list[Value], tangents: Tangents) -> tuple[list[Value], Tangents]:
         at, moved = system.problem(primals), system.problem(tangents)
         found, t, *y = solve_to_event(system, event, at)
-        # First with the stop held still. It then moves so that the event's value stays at zero.
+        # First differentiate with the stopping time fixed. Then move that time so that the event's
+        # value stays zero, by the implicit function theorem.
         held = at._replace(times=P.stack([P.take_row(at.times, 0), t]))
         delays = None if moved.times is None else P.multiply(moved.times, np.array([1.0, 0.0]))
         _, rows = jvp_values(
@@ -77,14 +78,14 @@ def _search(system: System, event: Graph, problem: Problem) -> list[Value]:
         after, arrives = before.try_step(system, limited, end)
         new_value = level(after.t, after.y)
         # A value of zero at the start is no event: the sign is the first that it takes.
-        found = both(P.not_equal(value, 0), P.not_equal(P.sign(new_value), P.sign(value)))
+        found = all_of(P.not_equal(value, 0), P.not_equal(P.sign(new_value), P.sign(value)))
         fall = P.subtract(P.absolute(value), P.absolute(new_value))
         h = P.absolute(P.subtract(after.t, before.t))
         ahead = P.divide(P.multiply(P.multiply(h, 2), P.absolute(new_value)), fall)
         horizon = P.select(P.less(0, h), P.select(P.less(0, fall), ahead, np.inf), horizon)
         done = P.bitwise_or(found, arrives)
         kept = choose(found, [value, *before.flat()], [new_value, *after.flat()])
-        going = both(P.invert(done), after.may_go_on(system))
+        going = all_of(P.invert(done), after.may_go_on(system))
         return [going, found, done, kept[0], horizon, after.t, new_value, *kept[1:]]
 
     first, infinity = level(begin, y0), full((), np.inf, FLOAT64)
@@ -107,7 +108,7 @@ def _search(system: System, event: Graph, problem: Problem) -> list[Value]:
         (_going, count, was_near, near, near_value, far, far_value), y = cut(carry, 7)
         width = P.subtract(far, near)
         share = P.divide(near_value, P.subtract(near_value, far_value))
-        usable = both(P.is_finite(share), P.not_equal(P.remainder(count, 4), 3))
+        usable = all_of(P.is_finite(share), P.not_equal(P.remainder(count, 4), 3))
         margin = P.minimum(P.divide(resolution, P.absolute(width)), 0.5)
         share = P.minimum(P.maximum(P.select(usable, share, 0.5), margin), P.subtract(1, margin))
         t = P.add(near, P.multiply(share, width))
@@ -121,7 +122,7 @@ def _search(system: System, event: Graph, problem: Problem) -> list[Value]:
             [near, P.multiply(near_value, weight), t, new_value, *y],
         )
         wide = P.less(resolution, P.absolute(P.subtract(far, near)))
-        going = both(wide, P.not_equal(new_value, 0))
+        going = all_of(wide, P.not_equal(new_value, 0))
         return [going, P.add(count, 1), is_near, near, near_value, far, far_value, *y]
 
     carry = [found, full((), 0, INT64), np.True_, last.t, value, far, far_value, *last.y]

@@ -20,7 +20,7 @@ from .._core.graph import Node, Variable
 from .._core.levels import peek
 from .._core.tracebacks import warn
 from .._primitives.host import untraced
-from .derivatives import with_rule
+from .derivatives import with_jvp
 
 _STEPPED = ("sign", "floor", "ceil", "rint", "trunc", "floor_divide")
 # These are smooth between their jumps. From their operands, a number that is constant there.
@@ -35,7 +35,7 @@ _CROSSINGS = 3  # tried for each switch, since another condition may mask it at 
 Point = list[np.ndarray]  # the time and the state
 
 
-def warning_of_jumps(
+def with_jump_warning(
     name: str, field: Graph, consts: list[Value], times: Value, y0: list[Value]
 ) -> tuple[list[Value], Value, list[Value]]:
     """The same consts, times and start. Differentiating them warns if `field(*consts, t, *y)`
@@ -58,7 +58,7 @@ def warning_of_jumps(
         return watched(primals), tangents
 
     def watched(values: list[Value]) -> list[Value]:
-        return with_rule(lambda *same: list(same), rule, values)
+        return with_jvp(lambda *same: list(same), rule, values)
 
     fixed, (times,), start = cut(watched([*consts, times, *y0]), len(consts), 1)
     return fixed, times, start

@@ -14,7 +14,7 @@ from .._core import FLOAT64, INT64, Graph, Tracer, Value, full, zeros
 from .states import State, added, all_finite, combination, scaled
 
 
-class Field(NamedTuple):
+class VectorField(NamedTuple):
     """The right-hand side: `graph(*consts, t, *y)`."""
 
     graph: Graph
@@ -71,7 +71,7 @@ def _increment(h: Value, weights: Sequence[float], slopes: Sequence[State]) -> l
 
 
 def _step(
-    f: Field, tableau: Tableau, t: Value, y: State, h: Value, first: State
+    f: VectorField, tableau: Tableau, t: Value, y: State, h: Value, first: State
 ) -> tuple[list[Value], list[State]]:
     """The state after one step from the slope `first`, and the stages' slopes."""
     slopes = [first]
@@ -91,7 +91,9 @@ def stored(rows: State, y: State, index: Value) -> list[Value]:
     return [P.scatter("set", table, part, [index]) for table, part in zip(rows, y, strict=True)]
 
 
-def fixed_steps(f: Field, y0: State, times: Value, dt: Value | None, max_steps: int) -> list[Value]:
+def fixed_steps(
+    f: VectorField, y0: State, times: Value, dt: Value | None, max_steps: int
+) -> list[Value]:
     """RK4, with each interval of `times` cut into the fewest equal steps no longer than `dt`."""
     (count,) = times.shape
     starts = P.take_range(times, 0, 0, count - 1)
@@ -141,7 +143,7 @@ def fixed_steps(f: Field, y0: State, times: Value, dt: Value | None, max_steps: 
 
 
 def tsit5_step(
-    f: Field, t: Value, later: Value, y: State, slope: State
+    f: VectorField, t: Value, later: Value, y: State, slope: State
 ) -> tuple[State, State, State]:
     """The state at `later`, the slope there, and an estimate of the state's error."""
     h = P.subtract(later, t)
@@ -151,7 +153,7 @@ def tsit5_step(
 
 
 def rk4_step(
-    f: Field, t: Value, later: Value, y: State, slope: State
+    f: VectorField, t: Value, later: Value, y: State, slope: State
 ) -> tuple[State, State, State]:
     """Like `tsit5_step`, but the error is not estimated and counts as zero."""
     new_y, _ = _step(f, RK4, t, y, P.subtract(later, t), slope)

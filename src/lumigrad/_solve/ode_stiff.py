@@ -14,8 +14,17 @@ from .._autodiff import linearize
 from .._autodiff.lists import cut
 from .._core import FLOAT64, Value, full
 from .derivatives import push_forward, solver, square_jacobian
-from .ode_methods import Field
-from .states import State, added, combination, flattened, largest, scaled, spread, unflattened
+from .ode_methods import VectorField
+from .states import (
+    State,
+    added,
+    broadcast_like,
+    combination,
+    flattened,
+    largest,
+    scaled,
+    unflattened,
+)
 
 _GAMMA = 0.25
 # For each stage after the first: its time within the step, and the weights of the earlier stages
@@ -43,7 +52,7 @@ _DRIFTS = (0.25, -0.1043, 0.1035, -0.0362, 0.0, 0.0)  # the weights of df/dt, in
 
 
 def rodas_step(
-    f: Field, t: Value, later: Value, y: State, slope: State
+    f: VectorField, t: Value, later: Value, y: State, slope: State
 ) -> tuple[State, State, State]:
     """The state at `later`, the slope there, and an estimate of the state's error."""
     start, h = flattened(y), P.subtract(later, t)
@@ -53,7 +62,7 @@ def rodas_step(
     solve = solver(_implicit_matrix(f, t, y, P.multiply(h, _GAMMA)))
 
     def times_h(vector: Value) -> Value:
-        return P.multiply(spread(h, vector), vector)
+        return P.multiply(broadcast_like(h, vector), vector)
 
     stages: list[list[Value]] = []
 
@@ -75,7 +84,7 @@ def rodas_step(
 
 
 def damped_errors(
-    f: Field,
+    f: VectorField,
     t: Value,
     y: State,
     lengths: tuple[Value, Value],
@@ -105,17 +114,17 @@ def damped_errors(
     return [*added(of_consts, scaled(span, passed_on)), *unflattened(P.divide(damped, decay), y)]
 
 
-def resolves_every_mode(f: Field, t: Value, y: State, h: Value) -> Value:
+def resolves_every_mode(f: VectorField, t: Value, y: State, h: Value) -> Value:
     """Whether a step of `h` is short even for the fastest decay, judged by df/dy's diagonal."""
     diagonal = _diagonal(square_jacobian(f.graph, [*f.consts, t], y))
     return P.less(P.multiply(P.absolute(h), largest([diagonal])), 3)
 
 
-def _implicit_matrix(f: Field, t: Value, y: State, span: Value) -> Value:
+def _implicit_matrix(f: VectorField, t: Value, y: State, span: Value) -> Value:
     """I - span * df/dy"""
     jacobian = _finite_or_zero(square_jacobian(f.graph, [*f.consts, t], y))
     identity = np.eye(jacobian.shape[0], dtype=jacobian.dtype)
-    return P.subtract(identity, P.multiply(spread(span, jacobian), jacobian))
+    return P.subtract(identity, P.multiply(broadcast_like(span, jacobian), jacobian))
 
 
 def _diagonal(matrix: Value) -> Value:

@@ -11,10 +11,16 @@ import numpy as np
 from .._core.errors import TraceError
 from .._core.typing import Array, ArrayLike, Function, Nested, Params, Tree
 from .broyden import self_scaled_broyden
-from .convergence import Judge, Point
-from .optimize_methods import METHODS, Method, checked_options, chosen_method
+from .convergence import ConvergenceTest, Point
+from .optimize_methods import METHODS, MethodTraits, checked_options, chosen_method
 from .optimize_objective import Objective
-from .optimize_problem import OUT_OF_ITERATIONS, Monitor, Parameters, as_tuple, mark_stalled
+from .optimize_problem import (
+    OUT_OF_ITERATIONS,
+    IterationCallback,
+    Parameters,
+    as_tuple,
+    mark_stalled,
+)
 
 if TYPE_CHECKING:
     from scipy.optimize import OptimizeResult
@@ -103,15 +109,15 @@ def minimize(
     limits = parameters.limits((None, None) if bounds is None else bounds, by_element=True)
     objective = Objective(f, parameters, as_tuple(args), bool(constraints))
     start = objective.start_at(np.clip(parameters.start, *limits))
-    judge = Judge(start, limits, parameters.precision, constraints)
+    test = ConvergenceTest(start, limits, parameters.precision, constraints)
 
     problem: dict[str, object] = {"constraints": constraints, "tol": options.get("tol")}
     if bounds is not None:
         problem["bounds"] = optimize.Bounds(*limits)
     if traits.curvature is not None:
         problem[traits.curvature] = getattr(objective, traits.curvature)
-    monitor = Monitor(parameters, callback, objective.note_iteration)
-    result, point = _solve(name, objective, judge, monitor, problem, options, parameters)
+    monitor = IterationCallback(parameters, callback, objective.note_iteration)
+    result, point = _solve(name, objective, test, monitor, problem, options, parameters)
     result.update(nit=monitor.iterations, nfev=objective.evaluations, njev=objective.evaluations)
     result.update(
         x=parameters.for_user(point.x), fun=point.value, jac=parameters.for_user(point.gradient)
@@ -122,16 +128,16 @@ def minimize(
 def _solve(
     name: str,
     objective: Objective,
-    judge: Judge,
-    monitor: Monitor,
+    test: ConvergenceTest,
+    monitor: IterationCallback,
     problem: dict[str, object],
     options: dict[str, Any],
     parameters: Parameters,
 ) -> tuple[OptimizeResult, Point]:
-    """A method's memory of curvature can leave it with steps too short to change anything, far from
-    the minimum. It then starts afresh, for as long as that helps."""
-    traits, settings = METHODS[name], _with_defaults(name, options, judge.precision, judge.start)
-    point, result = judge.start, None
+    """Run SciPy, and restart it for as long as that helps. A method's estimate of the curvature can
+    leave it with steps too short to change anything, far from the minimum."""
+    traits, settings = METHODS[name], _with_defaults(name, options, test.precision, test.start)
+    point, result = test.start, None
     for _ in range(_MOST_RUNS):
         earlier, failures = point, objective.failures
         result = _joined(result, _run(name, objective, point.x, monitor, problem, settings))
@@ -139,21 +145,21 @@ def _solve(
         point = reached or objective.best
         if not (result.success or result.status in traits.stalled):
             return result, point
-        is_candidate = reached is not None and (result.success or judge.is_feasible(point.x))
+        is_candidate = reached is not None and (result.success or test.is_feasible(point.x))
         is_trusted = result.success and objective.failures == failures
         converged = is_candidate and (
-            judge.is_flat(point) or (is_trusted and _meets_request(options, traits, judge, point))
+            test.is_flat(point) or (is_trusted and _meets_request(options, traits, test, point))
         )
         if converged:
             break
-        if not judge.constraints:  # a line search that fails may have seen a better point
+        if not test.constraints:  # a line search that fails may have seen a better point
             point = objective.best
         if not point.value < earlier.value:
             break
     assert result is not None
-    if not (converged or (is_candidate and _is_near_minimum(judge, objective, point))):
+    if not (converged or (is_candidate and _is_near_minimum(test, objective, point))):
         mark_stalled(result, parameters, objective.failures > 0)
-        if not judge.is_feasible(point.x):
+        if not test.is_feasible(point.x):
             result.message = (
                 "Stalled: the constraints are not met. They may contradict each other or the "
                 "bounds; otherwise start from a point that meets them."
@@ -184,7 +190,7 @@ def _run(
     name: str,
     objective: Objective,
     x: np.ndarray,
-    monitor: Monitor,
+    monitor: IterationCallback,
     problem: dict[str, object],
     settings: dict[str, Any],
 ) -> OptimizeResult:
@@ -221,25 +227,27 @@ def _run(
     return optimize.OptimizeResult(x=monitor.x, success=False, status=status, message=message)
 
 
-def _meets_request(options: dict[str, Any], traits: Method, judge: Judge, point: Point) -> bool:
+def _meets_request(
+    options: dict[str, Any], traits: MethodTraits, test: ConvergenceTest, point: Point
+) -> bool:
     """Whether a run that SciPy calls a success may have passed a test that the user set. A test of
     progress counts only if the dtype can resolve it."""
     gtol = options.get("gtol", options.get("tol", 0) if "gtol" in traits.tolerances else 0)
-    projected = np.clip(point.x - point.gradient, *judge.limits) - point.x
+    projected = np.clip(point.x - point.gradient, *test.limits) - point.x
     progress = max(options.get(key, 0) for key in ("tol", "ftol", "xtol", "xrtol"))
-    return bool(np.max(np.abs(projected)) < gtol or progress > 4 * judge.precision)
+    return bool(np.max(np.abs(projected)) < gtol or progress > 4 * test.precision)
 
 
-def _is_near_minimum(judge: Judge, objective: Objective, point: Point) -> bool:
+def _is_near_minimum(test: ConvergenceTest, objective: Objective, point: Point) -> bool:
     try:
-        return judge.is_near_minimum(point, partial(objective.hessp, point.x))
+        return test.is_near_minimum(point, partial(objective.hessp, point.x))
     except TraceError:  # an opaque function has no second derivative, so take differences
 
         def curvature(direction: np.ndarray) -> np.ndarray:
-            h = judge.precision**0.5 / np.max(np.abs(direction) / np.maximum(np.abs(point.x), 1))
+            h = test.precision**0.5 / np.max(np.abs(direction) / np.maximum(np.abs(point.x), 1))
             return ((objective.at(point.x + h * direction) or point).gradient - point.gradient) / h
 
-        return judge.is_near_minimum(point, curvature)
+        return test.is_near_minimum(point, curvature)
 
 
 def _joined(earlier: OptimizeResult | None, result: OptimizeResult) -> OptimizeResult:

@@ -10,7 +10,7 @@ from .._core.tracebacks import warn
 from .broyden import MOST_PARAMETERS
 
 
-class Method(NamedTuple):
+class MethodTraits(NamedTuple):
     tolerances: dict[str, float]  # each is the dtype's precision to this power
     stalled: tuple[int, ...]  # the statuses that mean "no step made any progress"
     options: str  # besides its tolerances, `tol` and `maxiter`
@@ -23,23 +23,25 @@ _GRADIENT = {"gtol": 2 / 3}
 _SEARCH = "c1 c2 disp return_all"
 _TRUST = "initial_trust_radius max_trust_radius eta disp return_all"
 METHODS = {
-    "L-BFGS-B": Method(
+    "L-BFGS-B": MethodTraits(
         {"ftol": 2, "gtol": 1}, (2,), "maxcor maxfun maxls disp iprint", takes_bounds=True
     ),
-    "BFGS": Method(_GRADIENT, (2,), f"{_SEARCH} norm xrtol hess_inv0"),
-    "SSBroyden": Method(_GRADIENT, (2,), "c1 c2"),
-    "CG": Method(_GRADIENT, (2,), f"{_SEARCH} norm"),
-    "TNC": Method(
+    "BFGS": MethodTraits(_GRADIENT, (2,), f"{_SEARCH} norm xrtol hess_inv0"),
+    "SSBroyden": MethodTraits(_GRADIENT, (2,), "c1 c2"),
+    "CG": MethodTraits(_GRADIENT, (2,), f"{_SEARCH} norm"),
+    "TNC": MethodTraits(
         {"ftol": 2, "xtol": 1, **_GRADIENT},
         (4, 6),
         "maxfun scale offset maxCGit eta stepmx accuracy minfev rescale disp mesg_num",
         takes_bounds=True,
     ),
-    "SLSQP": Method({"ftol": 1}, (8,), "disp iprint", takes_bounds=True, takes_constraints=True),
-    "Newton-CG": Method({"xtol": 2 / 3}, (2,), _SEARCH, "hessp"),
-    "trust-ncg": Method(_GRADIENT, (2,), _TRUST, "hessp"),
-    "trust-krylov": Method({"gtol": 1 / 2}, (2,), f"{_TRUST} inexact", "hessp"),
-    "trust-constr": Method(
+    "SLSQP": MethodTraits(
+        {"ftol": 1}, (8,), "disp iprint", takes_bounds=True, takes_constraints=True
+    ),
+    "Newton-CG": MethodTraits({"xtol": 2 / 3}, (2,), _SEARCH, "hessp"),
+    "trust-ncg": MethodTraits(_GRADIENT, (2,), _TRUST, "hessp"),
+    "trust-krylov": MethodTraits({"gtol": 1 / 2}, (2,), f"{_TRUST} inexact", "hessp"),
+    "trust-constr": MethodTraits(
         {"xtol": 1, "gtol": 1.5, "barrier_tol": 1},
         (),
         "sparse_jacobian initial_constr_penalty initial_tr_radius initial_barrier_parameter "
@@ -48,8 +50,8 @@ METHODS = {
         takes_bounds=True,
         takes_constraints=True,
     ),
-    "trust-exact": Method(_GRADIENT, (2,), f"{_TRUST} subproblem_maxiter", "hess"),
-    "dogleg": Method(_GRADIENT, (2,), _TRUST, "hess"),
+    "trust-exact": MethodTraits(_GRADIENT, (2,), f"{_TRUST} subproblem_maxiter", "hess"),
+    "dogleg": MethodTraits(_GRADIENT, (2,), _TRUST, "hess"),
 }
 # With constraints, SciPy takes finite differences of those, and these options then count.
 _DIFFERENCES = ("eps", "finite_diff_rel_step", "workers")
@@ -82,18 +84,19 @@ def checked_options(name: str, options: dict[str, object], constrained: bool) ->
     traits = METHODS[name]
     known = ["maxiter", "tol", *traits.tolerances, *traits.options.split()]
     known += _DIFFERENCES if constrained else ()
-    idle = ("jac", "hess", "hessp", *_DIFFERENCES)
-    return honoured(options, known, idle, f"minimize: {name}")
+    needless = ("jac", "hess", "hessp", *_DIFFERENCES)
+    return known_options(options, known, needless, f"minimize: {name}")
 
 
-def honoured(
-    options: dict[str, object], known: Collection[str], idle: Collection[str], who: str
+def known_options(
+    options: dict[str, object], known: Collection[str], needless: Collection[str], who: str
 ) -> dict[str, object]:
-    """The `known` options. Any other warns; the `idle` ones are about derivatives."""
+    """The options that are `known`, with a warning for each of the others. The `needless` ones are
+    for approximating derivatives."""
     for key in options:
         if key in known:
             continue
-        if key in idle:
+        if key in needless:
             warn_of_option(f"{who} ignores {key!r}, since it has exact derivatives. Leave it out.")
         else:
             warn_of_option(

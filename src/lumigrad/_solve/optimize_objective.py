@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from .._autodiff import grad, hessian, value_and_grad
 from .._core.errors import NUMERICAL_FAILURES, ArgumentTypeError, NonFiniteError, ShapeError
+from .._core.typing import Function, Operand
 from .._numpy_api import is_numeric
 from .._tape import jit
 from .convergence import Point
@@ -17,11 +17,10 @@ from .optimize_problem import Parameters
 
 
 class Objective:
-    """Results are in float64, and always in new arrays, since SciPy keeps them."""
+    """The loss and its derivatives. Results are in float64, and in new arrays, since SciPy keeps
+    them."""
 
-    def __init__(
-        self, f: Callable[..., Any], parameters: Parameters, args: tuple, constrained: bool
-    ) -> None:
+    def __init__(self, f: Function, parameters: Parameters, args: tuple, constrained: bool) -> None:
         shaped = parameters.shaped
 
         def loss(vector: np.ndarray, *args: object) -> np.floating:
@@ -63,7 +62,7 @@ class Objective:
         self._iterate = self.best
 
     def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        point = self.at(x) or self._wall(x)
+        point = self.at(x) or self._penalty(x)
         return point.value, point.gradient.copy()
 
     def _evaluate(self, x: np.ndarray) -> Point:
@@ -71,14 +70,15 @@ class Objective:
         value, slope = self._compiled(self._parameters.vector(x), *self._args)
         return Point(np.array(x), float(value), slope.astype(np.float64))
 
-    def _wall(self, x: np.ndarray) -> Point:
-        """Stands in for a failed trial, since SciPy's line searches take NaN for convergence. It
-        is on a parabola that rises from the present iterate and is lowest a quarter of the way."""
+    def _penalty(self, x: np.ndarray) -> Point:
+        """A made-up value and gradient for a point where the loss fails, since SciPy's line
+        searches take NaN for convergence. They lie on a parabola through the present iterate, whose
+        minimum is a quarter of the way to `x`."""
         origin, value, gradient = self._iterate
         step = np.nan_to_num(x - origin, posinf=0, neginf=0)
         slope = gradient @ step
         rise = max(abs(slope), 4 * np.spacing(abs(value)))
-        if self._constrained:  # a gain in feasibility must not outweigh it
+        if self._constrained:  # so large that no gain in feasibility outweighs it
             return Point(x, value + 1e10 * max(rise, abs(value), 1), gradient)
         return Point(x, value + rise, gradient + 2 * (rise - slope) / (step @ step or 1) * step)
 
@@ -119,7 +119,7 @@ def _is_finite(point: Point) -> bool:
     return bool(np.isfinite(point.value) and np.isfinite(point.gradient).all())
 
 
-def _checked_loss(value: Any) -> np.floating:
+def _checked_loss(value: Operand) -> np.floating:
     if not is_numeric(value) or np.shape(value):
         came = f"the shape {np.shape(value)}" if is_numeric(value) else type(value).__name__
         raise (ShapeError if is_numeric(value) else ArgumentTypeError)(

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
 from .._components import ComponentArray
 from .._core import is_differentiable, trees
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from .._core.typing import Tree
 
 # Statuses that none of SciPy's methods uses.
 OUT_OF_ITERATIONS, STALLED = -3, -4
@@ -18,7 +18,7 @@ OUT_OF_ITERATIONS, STALLED = -3, -4
 class Parameters:
     """A ComponentArray, a mapping (which becomes one), one array, or any other tree."""
 
-    def __init__(self, params: Any, what: str) -> None:
+    def __init__(self, params: Tree, what: str) -> None:
         self.what = what
         self._structure: trees.Structure | None = None
         if isinstance(params, ComponentArray):
@@ -44,7 +44,7 @@ class Parameters:
         self.start = np.array(start.data, np.float64)
         self.precision = float(np.finfo(self.dtype).eps)
 
-    def shaped(self, vector: Any) -> Any:
+    def shaped(self, vector: Tree) -> Tree:
         """The flat vector, plain or traced, in the form that the user's function takes."""
         named = ComponentArray.from_data(vector, self.axes)
         if self._structure is None:
@@ -55,10 +55,10 @@ class Parameters:
         """A copy of SciPy's `x`, which SciPy may overwrite, in the caller's dtype."""
         return np.array(x, self.dtype)
 
-    def for_user(self, x: np.ndarray) -> Any:
+    def for_user(self, x: np.ndarray) -> Tree:
         return self.shaped(self.vector(x))
 
-    def limits(self, bounds: Any, by_element: bool) -> tuple[np.ndarray, np.ndarray]:
+    def limits(self, bounds: Tree, by_element: bool) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper bound of each element. If `by_element`, a sequence with one item
         for each element holds (lower, upper) pairs, as for SciPy's `minimize`."""
         size = self.axes.size
@@ -96,7 +96,7 @@ class Parameters:
         outside = cast < limit if inward > 0 else cast > limit
         return np.where(outside, np.nextafter(cast, self.dtype.type(inward)), cast).astype(float)
 
-    def _pair(self, pair: Any) -> Any:
+    def _pair(self, pair: Tree) -> Tree:
         if not isinstance(pair, list | tuple | np.ndarray) or len(pair) != 2:
             raise ShapeError(
                 f"{self.what}: bounds are (lower, upper), a mapping from names to such pairs, or "
@@ -105,7 +105,7 @@ class Parameters:
         return pair
 
 
-def _is_pairs(bounds: Any, size: int) -> bool:
+def _is_pairs(bounds: Tree, size: int) -> bool:
     sequence = list | tuple | np.ndarray
     return (
         isinstance(bounds, sequence)
@@ -114,7 +114,7 @@ def _is_pairs(bounds: Any, size: int) -> bool:
     )
 
 
-def _dotted(bounds: Mapping[str, Any], prefix: str = "") -> list[tuple[str, Any]]:
+def _dotted(bounds: Mapping[str, Tree], prefix: str = "") -> list[tuple[str, Tree]]:
     found = []
     for name, item in bounds.items():
         path = f"{prefix}{name}"
@@ -126,14 +126,14 @@ def as_tuple(args: object) -> tuple[object, ...]:
     return args if isinstance(args, tuple) else (args,)
 
 
-class Monitor:
+class IterationCallback:
     """Counts iterations, and hands each iterate to the user's callback, which stops the solver by
     returning True or by raising StopIteration."""
 
     def __init__(
         self,
         parameters: Parameters,
-        callback: Callable[[Any], Any] | None,
+        callback: Callable[[Tree], Tree] | None,
         on_iteration: Callable[[], None] = lambda: None,
     ) -> None:
         self._parameters, self._callback, self._on_iteration = parameters, callback, on_iteration

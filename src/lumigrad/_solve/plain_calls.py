@@ -19,10 +19,10 @@ from .._numpy_api import unwrap, wrap_array
 from .._primitives.host import untraced
 from .._primitives.rules import batch_size
 from .._tape import Keyed, Tape, graph_key
-from .ode_methods import Field
+from .ode_methods import VectorField
 
 # From the right-hand side, the hashable settings and the operands to the solution.
-Solver = Callable[[Field, Any, list[Value]], list[Value]]
+Solver = Callable[[VectorField, Any, list[Value]], list[Value]]
 
 
 def run_compiled(
@@ -39,9 +39,9 @@ def is_eager() -> bool:
     return active.body is None and active_tape() is None
 
 
-def natively(function: ValueFunction) -> ValueFunction:
-    """`function`, run as native code also under an eager transformation. It is traced on every
-    call, and is not for differentiating."""
+def compiled_if_eager(function: ValueFunction) -> ValueFunction:
+    """`function`, made to run as native code where it would otherwise run in NumPy, also under
+    `vmap`. It is traced on every call, and must not be differentiated."""
 
     def run(*values: Value) -> Sequence[Value]:
         levels = [x.level for x in values if isinstance(x, Tracer)]
@@ -49,7 +49,7 @@ def natively(function: ValueFunction) -> ValueFunction:
         if is_eager() and isinstance(top, BatchLevel):
             lanes, flags = top.split(values)
             size = batch_size(lanes, flags)
-            results = natively(lambda *x: batch_all(function, x, flags, size))(*lanes)
+            results = compiled_if_eager(lambda *x: batch_all(function, x, flags, size))(*lanes)
             return [top.pair(x, True) for x in results]
         if levels or not is_eager():
             return function(*values)
@@ -59,20 +59,20 @@ def natively(function: ValueFunction) -> ValueFunction:
     return run
 
 
-def _apply(field: Field, _: None, operands: list[Value]) -> list[Value]:
+def _apply(field: VectorField, _: None, operands: list[Value]) -> list[Value]:
     return field.graph(*field.consts, *operands)
 
 
-def with_constants_as_consts(field: Field) -> Field:
+def with_constants_as_consts(field: VectorField) -> VectorField:
     """The same function in a form whose graph does not depend on its numbers."""
     graph, constants = _without_constants(field.graph)
-    return Field(graph, [*constants, *field.consts])
+    return VectorField(graph, [*constants, *field.consts])
 
 
 def _solve(problem: Keyed, constants: list[object], operands: list[object]) -> list[object]:
     solver, settings, graph = problem.item
     pairs = zip(constants, graph.inputs, strict=False)
-    field = Field(graph, [P.broadcast_to(unwrap(x), variable.shape) for x, variable in pairs])
+    field = VectorField(graph, [P.broadcast_to(unwrap(x), variable.shape) for x, variable in pairs])
     return list(map(wrap_array, solver(field, settings, list(map(unwrap, operands)))))
 
 

@@ -14,8 +14,17 @@ from .._core import FLOAT64, INT64, Graph, Value, full, zeros
 from .._core.errors import NonFiniteError
 from .derivatives import solver, square_jacobian
 from .ode_adaptive import DERIVATIVE_STEPS
-from .states import State, all_finite, both, choose, flattened, largest, spread, unflattened
-from .trials import on_trial
+from .states import (
+    State,
+    all_finite,
+    all_of,
+    broadcast_like,
+    choose,
+    flattened,
+    largest,
+    unflattened,
+)
+from .trials import without_raising
 
 _MOST_HALVINGS = 60
 _HISTORY = 8  # the earlier steps that Anderson's method combines
@@ -41,10 +50,10 @@ class _Equations(NamedTuple):
         P.check(all_finite([value]), P.Failure(NonFiniteError, message))
         return value
 
-    def on_trial(self, x: Value) -> tuple[Value, Value]:
+    def without_raising(self, x: Value) -> tuple[Value, Value]:
         """Whether the value is usable, and the value."""
-        sound, parts = on_trial(self.graph, *self.consts, *unflattened(x, self.like))
-        return both(sound, all_finite([x, *parts])), flattened(parts)
+        is_valid, parts = without_raising(self.graph, *self.consts, *unflattened(x, self.like))
+        return all_of(is_valid, all_finite([x, *parts])), flattened(parts)
 
     @property
     def precision(self) -> float:
@@ -59,27 +68,29 @@ def newton(graph: Graph, settings: Settings, tol: Value, consts: State, x0: Stat
     tol = P.select(P.equal(tol, 0), f.precision**0.75, P.maximum(tol, 4 * f.precision))
 
     def iteration(carry: list[Value], _: list[Value]) -> list[Value]:
-        _going, _converged, x, residuals, reach = carry
+        _going, _converged, x, residuals, travelled = carry
         jacobian = square_jacobian(graph, consts, unflattened(x, x0))
         solve = solver(jacobian)
         step = solve(residuals)
-        # An element whose root is at zero is judged by the way that it has come.
-        scale = P.add(P.absolute(x), P.multiply(reach, f.precision**0.5))
+        # A relative test cannot pass for a root at zero, so the distance travelled sets a floor.
+        scale = P.add(P.absolute(x), P.multiply(travelled, f.precision**0.5))
 
         def within(share: Value) -> Value:
-            return P.all_true(P.less_equal(P.absolute(step), P.multiply(spread(share, x), scale)))
+            return P.all_true(
+                P.less_equal(P.absolute(step), P.multiply(broadcast_like(share, x), scale))
+            )
 
         def halve(carry: list[Value], _: list[Value]) -> list[Value]:
             share = P.multiply(carry[1], 0.5)
-            trial = P.subtract(x, P.multiply(spread(share, x), step))
-            sound, value = f.on_trial(trial)
+            trial = P.subtract(x, P.multiply(broadcast_like(share, x), step))
+            is_valid, value = f.without_raising(trial)
             limit = P.multiply(P.subtract(1, P.multiply(share, 0.25)), largest([step]))
-            better = both(sound, P.less(largest([solve(value)]), limit))
+            better = all_of(is_valid, P.less(largest([solve(value)]), limit))
             return [P.invert(better), share, trial, value]
 
         is_regular, is_exact = all_finite([jacobian, step]), P.all_true(P.equal(residuals, 0))
-        is_last = both(is_regular, within(tol))
-        searches = both(is_regular, P.invert(is_last))
+        is_last = all_of(is_regular, within(tol))
+        searches = all_of(is_regular, P.invert(is_last))
         start = [searches, full((), 2, FLOAT64), P.subtract(x, step), residuals]
         loop = ScanOptions(_MOST_HALVINGS, conditional=True)
         failed, share, trial, value = scan_values(halve, start, [], loop).carry
@@ -87,12 +98,12 @@ def newton(graph: Graph, settings: Settings, tol: Value, consts: State, x0: Stat
         is_noise = P.bitwise_or(
             within(full((), f.precision**0.5, FLOAT64)), _is_rounding(f, jacobian, x, residuals)
         )
-        is_noise = both(is_regular, P.less(share, 1), is_noise)
+        is_noise = all_of(is_regular, P.less(share, 1), is_noise)
         converged = reduce(P.bitwise_or, [is_exact, is_last, is_noise])
-        moves = both(is_regular, P.invert(failed), P.invert(is_noise))
+        moves = all_of(is_regular, P.invert(failed), P.invert(is_noise))
         new_x, residuals = choose(moves, [trial, value], [x, residuals])
-        reach = P.maximum(reach, P.minimum(P.absolute(P.subtract(new_x, x)), 1))
-        return [both(moves, P.invert(converged)), converged, new_x, residuals, reach]
+        travelled = P.maximum(travelled, P.minimum(P.absolute(P.subtract(new_x, x)), 1))
+        return [all_of(moves, P.invert(converged)), converged, new_x, residuals, travelled]
 
     x = flattened(x0)
     start = [np.True_, np.False_, x, f.at_start(settings.name), zeros(x)]
@@ -125,13 +136,14 @@ def anderson(graph: Graph, settings: Settings, tol: Value, consts: State, x0: St
     tol = P.select(P.equal(tol, 0), default, P.maximum(tol, 4 * f.precision))
     x, value = flattened(x0), f.at_start(settings.name)
     depth = max(min(_HISTORY, *x.shape), 1)
-    # An array whose fixed point is zero is judged by its first values.
+    # A relative test cannot pass for a fixed point at zero, so the first values set a floor.
     floors = [
         P.multiply(P.minimum(largest(pair), 1), f.precision**0.5)
         for pair in zip(x0, unflattened(value, x0), strict=True)
     ]
 
-    # Far enough out, any residual is small beside x. So it must also have fallen, and be resolved.
+    # If x runs off to infinity, any residual is small beside it. So the residual, and the rounding
+    # error of x, must also be small beside the first residual.
     most = P.maximum(
         P.multiply(largest([P.subtract(value, x)]), 0.01),
         P.multiply(largest([x, value]), P.multiply(tol, 4)),
@@ -144,18 +156,18 @@ def anderson(graph: Graph, settings: Settings, tol: Value, consts: State, x0: St
             for r, v, floor in parts
         ]
         size = P.maximum(largest([residual]), P.multiply(largest([value]), f.precision))
-        return both(P.less_equal(size, most), *small)
+        return all_of(P.less_equal(size, most), *small)
 
     def iteration(carry: list[Value], _: list[Value]) -> list[Value]:
         (_going, count, share), (x, value, of_values, of_residuals) = cut(carry, 3)
         residual = P.subtract(value, x)
         weights = _least_squares(of_residuals, residual)
         goal = P.subtract(value, P.contract(weights, of_values, "i", "ij", "j"))
-        trial = P.add(x, P.multiply(spread(share, x), P.subtract(goal, x)))
-        sound, new_value = f.on_trial(trial)
+        trial = P.add(x, P.multiply(broadcast_like(share, x), P.subtract(goal, x)))
+        is_valid, new_value = f.without_raising(trial)
         new_residual = P.subtract(new_value, trial)
         size = largest([P.subtract(new_residual, residual)])
-        unit = spread(P.select(P.less(0, size), size, np.inf), x)
+        unit = broadcast_like(P.select(P.less(0, size), size, np.inf), x)
         row = [P.remainder(count, depth)]
         remembered = [
             P.scatter("set", table, P.divide(P.subtract(after, before), unit), row)
@@ -166,9 +178,9 @@ def anderson(graph: Graph, settings: Settings, tol: Value, consts: State, x0: St
         ]
         # After a failure the history is dropped, and each further one halves the plain step.
         retry = [x, value, zeros(of_values), zeros(of_residuals)]
-        kept = choose(sound, [trial, new_value, *remembered], retry)
-        going = P.invert(both(sound, has_converged(new_residual, new_value)))
-        return [going, P.add(count, 1), P.select(sound, 1, P.multiply(share, 0.5)), *kept]
+        kept = choose(is_valid, [trial, new_value, *remembered], retry)
+        going = P.invert(all_of(is_valid, has_converged(new_residual, new_value)))
+        return [going, P.add(count, 1), P.select(is_valid, 1, P.multiply(share, 0.5)), *kept]
 
     history = full((depth, *x.shape), 0, x.dtype)
     going = P.invert(has_converged(P.subtract(value, x), value))

@@ -20,18 +20,18 @@ from .._core.errors import ArgumentError
 from .._core.typing import Function, Scalar, Tree, TreeT
 from .arguments import Unknowns, real_number, real_operands
 from .derivatives import (
+    at_unit_scale,
     has_forward_mode,
     linear_call,
-    normalized,
     push_forward,
     solver,
     square_jacobian,
-    with_rule,
+    with_jvp,
 )
-from .ode_methods import Field
+from .ode_methods import VectorField
 from .plain_calls import run_compiled
 from .root_methods import Settings, anderson, newton
-from .states import State, added, all_finite, both, flattened, largest, unflattened
+from .states import State, added, all_finite, all_of, flattened, largest, unflattened
 
 _SINGULAR = P.Failure(
     LoopError,
@@ -103,18 +103,18 @@ def _call(
     extras, arguments = extract_values(args, f"{name}: args", is_array)
 
     def traced(*x: Value) -> list[Value]:
-        result = warning_of_draws(f, name)(unknowns.unpack(x), *arguments.rebuild(extras))
+        result = warning_of_draws(f, name)(unknowns.rebuild(x), *arguments.rebuild(extras))
         return unknowns.match(result, f"{name}: f's result, which must have the form of x0")
 
     graph, consts = real_operands(*trace(traced, unknowns.values))
     tolerance = real_number(0.0 if tol is None else tol, f"{name}: tol")
     operands = [P.stop_gradient(x) for x in (tolerance, *unknowns.values)]
     if is_tracing() or consts or any(map(device_of, operands)):
-        return unknowns.unpack(_solve(Field(graph, consts), settings, operands))
-    return unknowns.unpack(run_compiled(_solve, graph, settings, operands))
+        return unknowns.rebuild(_solve(VectorField(graph, consts), settings, operands))
+    return unknowns.rebuild(run_compiled(_solve, graph, settings, operands))
 
 
-def _solve(f: Field, settings: Settings, operands: list[Value]) -> list[Value]:
+def _solve(f: VectorField, settings: Settings, operands: list[Value]) -> list[Value]:
     tol, *x0 = operands
     failure = P.Failure(ArgumentError, f"{settings.name}: expected 0 <= tol < 1, got {{}}.")
     with np.errstate(all="ignore"):
@@ -149,7 +149,7 @@ def _is_simple(graph: Graph, consts: State, x: State, solve: Callable[[Value], V
     away = unflattened(step, x)
     _, slopes = push_forward(graph, [*consts, *added(x, away)], [*[None] * len(consts), *away])
     drift = largest([P.subtract(solve(flattened(slopes)), step)])
-    return both(all_finite([step]), P.invert(P.less(P.multiply(largest([step]), 0.4), drift)))
+    return all_of(all_finite([step]), P.invert(P.less(P.multiply(largest([step]), 0.4), drift)))
 
 
 def _root(graph: Graph, settings: Settings, operands: list[Value]) -> list[Value]:
@@ -160,7 +160,7 @@ def _root(graph: Graph, settings: Settings, operands: list[Value]) -> list[Value
         change = _direct_change(graph, consts, x, _Operands.of(graph, tangents).consts)
         return x, [*unflattened(P.negative(solve(flattened(change))), x)]
 
-    return with_rule(lambda *x: newton(graph, settings, *_Operands.of(graph, x)), rule, operands)
+    return with_jvp(lambda *x: newton(graph, settings, *_Operands.of(graph, x)), rule, operands)
 
 
 def _fixed_point(graph: Graph, settings: Settings, operands: list[Value]) -> list[Value]:
@@ -182,7 +182,7 @@ def _fixed_point(graph: Graph, settings: Settings, operands: list[Value]) -> lis
                 inner = settings._replace(is_derivative=True)
                 return _fixed_point(linear, inner, [tol, *fixed, *map(P.stop_gradient, units)])
 
-            return normalized(run, b, largest(b))
+            return at_unit_scale(run, b, largest(b))
 
         return solve
 
@@ -192,4 +192,4 @@ def _fixed_point(graph: Graph, settings: Settings, operands: list[Value]) -> lis
         forward, backward, point = linear_solve(False), linear_solve(True), [tol, *consts, *x]
         return x, [*linear_call(forward, backward, point, change, x, not has_forward_mode(graph))]
 
-    return with_rule(lambda *x: anderson(graph, settings, *_Operands.of(graph, x)), rule, operands)
+    return with_jvp(lambda *x: anderson(graph, settings, *_Operands.of(graph, x)), rule, operands)

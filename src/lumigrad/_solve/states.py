@@ -15,13 +15,13 @@ from .._primitives import gradient_check
 State = Sequence[Value]
 
 
-def spread(number: Value, like: Value) -> Value:
+def broadcast_like(number: Value, like: Value) -> Value:
     """A scalar in the shape and dtype of `like`."""
     return P.broadcast_to(P.cast(number, like.dtype), like.shape)
 
 
 def scaled(number: Value, state: State) -> list[Value]:
-    return [P.multiply(spread(number, part), part) for part in state]
+    return [P.multiply(broadcast_like(number, part), part) for part in state]
 
 
 def added(first: State, second: State) -> list[Value]:
@@ -43,12 +43,12 @@ def choose(condition: Value, chosen: State, otherwise: State) -> list[Value]:
     return [P.select(P.broadcast_to(condition, a.shape), a, b) for a, b in pairs]
 
 
-def both(*conditions: Value) -> Value:
+def all_of(*conditions: Value) -> Value:
     return functools.reduce(P.bitwise_and, conditions)
 
 
 def all_finite(state: State) -> Value:
-    return both(*map(gradient_check.all_finite, state))
+    return all_of(*map(gradient_check.all_finite, state))
 
 
 def largest(state: Iterable[Value]) -> Value:
@@ -62,7 +62,7 @@ def largest(state: Iterable[Value]) -> Value:
 
 
 def dot(first: State, second: State) -> Value:
-    """In float64."""
+    """The inner product of two states, in float64."""
     products = [
         P.multiply(P.cast(a, FLOAT64), P.cast(b, FLOAT64))
         for a, b in zip(first, second, strict=True)
@@ -71,7 +71,7 @@ def dot(first: State, second: State) -> Value:
 
 
 def root_mean_square(state: State) -> Value:
-    """In float64, and with no derivative."""
+    """Over all elements of the state, in float64 and with no derivative."""
     held = list(map(P.stop_gradient, state))
     return P.sqrt(P.divide(dot(held, held), max(sum(math.prod(x.shape) for x in state), 1)))
 

@@ -1,4 +1,4 @@
-"""Running a graph on trial: a numerical failure inside it gives a flag, where it would raise."""
+"""Evaluates a trial step: a numerical failure inside it clears a flag, and does not raise."""
 
 from __future__ import annotations
 
@@ -17,43 +17,45 @@ from .._core.errors import NUMERICAL_FAILURES
 from .._primitives.host import host_call
 
 
-def on_trial(
+def without_raising(
     function: Callable[..., Sequence[Value]], *operands: Value
 ) -> tuple[Value, list[Value]]:
     """Whether `function(*operands)` met no numerical failure, and its results, which otherwise
     mean nothing. Derivatives must be taken inside `function`, since custom rules are dropped."""
     graph, captured = trace(function, operands)
-    sound, *results = _run(graph, np.True_, [*captured, *operands])
-    return sound, results
+    is_valid, *results = _run(graph, np.True_, [*captured, *operands])
+    return is_valid, results
 
 
-def _run(graph: Graph, sound: Value, operands: Sequence[Value]) -> list[Value]:
+def _run(graph: Graph, is_valid: Value, operands: Sequence[Value]) -> list[Value]:
     """The flag, and then the graph's results."""
     known = dict(zip(graph.inputs, operands, strict=True))
     for node in graph.nodes:
         values = [known.get(v, v.constant) for v in node.inputs]
         if node.has_effect:
-            sound, *results = _run_effect(node, sound, values)
+            is_valid, *results = _run_effect(node, is_valid, values)
         else:
             results = list(node.apply(values))
         known.update(zip(node.outputs, results, strict=True))
-    return [sound, *[known.get(v, v.constant) for v in graph.outputs]]
+    return [is_valid, *[known.get(v, v.constant) for v in graph.outputs]]
 
 
-def _run_effect(node: Node, sound: Value, values: list[Value]) -> list[Value]:
+def _run_effect(node: Node, is_valid: Value, values: list[Value]) -> list[Value]:
     primitive, params = node.primitive, node.params
     if primitive is P.check_p:
         holds, *details = values
         if issubclass(getattr(params["failure"], "kind", Exception), NUMERICAL_FAILURES):
-            return [P.bitwise_and(sound, holds)]
+            return [P.bitwise_and(is_valid, holds)]
         # After a failure the values are garbage, which may upset any other check.
-        P.check(P.bitwise_or(holds, P.invert(sound)), params["failure"], *details)
-        return [sound]
+        P.check(P.bitwise_or(holds, P.invert(is_valid)), params["failure"], *details)
+        return [is_valid]
     if primitive is cond_p:
-        sides = [partial(_run, params[side], sound, values[1:]) for side in ("if_true", "if_false")]
+        sides = [
+            partial(_run, params[side], is_valid, values[1:]) for side in ("if_true", "if_false")
+        ]
         return cond_values(values[0], *sides)
     if primitive is scan_p:
-        return _run_loop(node, sound, values)
+        return _run_loop(node, is_valid, values)
     if (expand := primitive.expand) is not None:
 
         def expansion(*operands: Value) -> Sequence[Value]:
@@ -61,13 +63,13 @@ def _run_effect(node: Node, sound: Value, values: list[Value]) -> list[Value]:
             return result if primitive.multiple_results else [result]
 
         graph, captured = trace(expansion, values)
-        return _run(graph, sound, [*captured, *values])
+        return _run(graph, is_valid, [*captured, *values])
     types = [ArrayType((), BOOL), *map(type_of, node.outputs)]
     name = params.get("name", primitive.name)
-    return host_call(partial(_evaluate_or_flag, node), [sound, *values], types, name)
+    return host_call(partial(_evaluate_or_flag, node), [is_valid, *values], types, name)
 
 
-def _run_loop(node: Node, sound: Value, values: list[Value]) -> list[Value]:
+def _run_loop(node: Node, is_valid: Value, values: list[Value]) -> list[Value]:
     params = node.params
     (count,), consts, start, xs = cut(values, 1, params["consts"], params["carries"])
 
@@ -77,13 +79,13 @@ def _run_loop(node: Node, sound: Value, values: list[Value]) -> list[Value]:
         return [*after, flag, *y]
 
     loop = ScanOptions(**{field.name: params[field.name] for field in fields(ScanOptions)})
-    steps, carry, ys = scan_values(step, [*start, sound], xs, loop, count)
+    steps, carry, ys = scan_values(step, [*start, is_valid], xs, loop, count)
     return [carry[-1], steps, *carry[:-1], *ys]
 
 
-def _evaluate_or_flag(node: Node, sound: np.ndarray, *arrays: np.ndarray) -> list[Value]:
+def _evaluate_or_flag(node: Node, is_valid: np.ndarray, *arrays: np.ndarray) -> list[Value]:
     """For an operation that runs in Python and raises by itself."""
-    if sound:
+    if is_valid:
         try:
             return [np.True_, *node.apply(arrays)]
         except NUMERICAL_FAILURES:

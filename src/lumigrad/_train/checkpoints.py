@@ -12,7 +12,7 @@ from .._components import ComponentArray
 from .._core import trees
 from .._core.typing import FilePath, Tree
 from .._devices import cpu_device
-from .._files import FileError, file_name, leaves_by_name, place_of, read_document
+from .._files import FileError, file_name, leaves_by_name, memory_key, read_document
 from .._numpy_api import is_resident
 from ..optim import Optimizer
 from .count_groups import Partition, untrained_group
@@ -45,7 +45,7 @@ def outline(tree: Tree) -> dict[str, str]:
         is_array = isinstance(leaf, np.ndarray | np.generic)
         found[name] = f"{leaf.dtype} {leaf.shape}" if is_array else f"a {type(leaf).__name__}"
         if isinstance(leaf, np.ndarray) and leaf.size:
-            first = first_names.setdefault(place_of(leaf), name)
+            first = first_names.setdefault(memory_key(leaf), name)
             found[name] += "" if first == name else f" tied to {first}"
     return found
 
