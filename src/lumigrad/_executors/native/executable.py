@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy import empty  # looking it up in the module costs every call a little
 
 from ..._core import Executable, Graph
 from ..._core.errors import ArgumentError, GraphError
@@ -91,7 +92,7 @@ class NativeExecutable(Executable):
         # Before Python 3.12, a comprehension is one more call.
         outputs = []
         for shape, dtype in self._returned:
-            outputs.append(np.empty(shape, dtype))
+            outputs.append(empty(shape, dtype))
         try:
             if status := self._enter(workspace.address, self._address, (*inputs, *outputs), repeat):
                 self._continue_call(workspace, status, inputs, outputs, repeat)
