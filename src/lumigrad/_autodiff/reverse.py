@@ -21,7 +21,6 @@ from .._core.errors import TraceError
 from .cotangents import Cotangent, CotangentPart, conjugated
 from .forward import jvp_values
 from .linear_builder import LinearBuilder
-from .linear_builder import will_transpose as will_transpose
 from .reads import elements_read
 from .sparse_parts import SparseParts, through_view
 

@@ -18,9 +18,8 @@ from .._autodiff.custom_call import (
     custom_call_p,
     custom_tangent_p,
 )
-from .._autodiff.forward import ValueFunction
+from .._autodiff.linear_builder import LinearBuilder, will_transpose
 from .._autodiff.lists import cut, pick, present
-from .._autodiff.reverse import LinearBuilder, will_transpose
 from .._core import (
     FLOAT64,
     ArrayType,
@@ -31,6 +30,7 @@ from .._core import (
     Primitive,
     Tracer,
     Value,
+    ValueFunction,
     type_of,
     zeros,
 )

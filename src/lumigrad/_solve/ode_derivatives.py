@@ -10,11 +10,9 @@ from __future__ import annotations
 from .. import _primitives as P
 from .._autodiff import jvp_values, linearize
 from .._autodiff.batching import batch_all
-from .._autodiff.custom_call import Tangents
-from .._autodiff.forward import ValueFunction
+from .._autodiff.linear_builder import will_transpose
 from .._autodiff.lists import cut, pick, place, present
-from .._autodiff.reverse import will_transpose
-from .._core import Graph, Value, trace
+from .._core import Graph, Tangents, Value, ValueFunction, trace
 from .derivatives import (
     JVPRule,
     at_unit_scale,

@@ -6,10 +6,9 @@ import numpy as np
 
 from .. import _primitives as P
 from .._autodiff import jvp_values
-from .._autodiff.custom_call import Tangents
 from .._autodiff.lists import cut
 from .._control import ScanOptions, scan_values
-from .._core import FLOAT64, INT64, Graph, Value, full
+from .._core import FLOAT64, INT64, Graph, Tangents, Value, full
 from .._core.errors import NonFiniteError
 from .derivatives import push_forward
 from .ode_adaptive import Position, Problem, System, most_trials

@@ -13,9 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._autodiff.custom_call import Tangents
 from .._autodiff.lists import cut, present
-from .._core import Graph, Value
+from .._core import Graph, Tangents, Value
 from .._core.graph import Node, Variable
 from .._core.levels import peek
 from .._core.tracebacks import warn

@@ -13,8 +13,18 @@ import numpy as np
 
 from .. import _primitives as P
 from .._autodiff.batching import BatchLevel, batch_all
-from .._autodiff.forward import ValueFunction
-from .._core import Graph, Node, Tracer, Value, Variable, active, active_tape, compact, trace
+from .._core import (
+    Graph,
+    Node,
+    Tracer,
+    Value,
+    ValueFunction,
+    Variable,
+    active,
+    active_tape,
+    compact,
+    trace,
+)
 from .._numpy_api import unwrap, wrap_array
 from .._primitives.host import untraced
 from .._primitives.rules import batch_size

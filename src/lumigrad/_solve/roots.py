@@ -11,10 +11,9 @@ from .. import _primitives as P
 from .._autodiff import linearize
 from .._autodiff.boundary import extract_values, is_array
 from .._autodiff.calls import require_callable
-from .._autodiff.custom_call import Tangents
 from .._autodiff.lists import cut
 from .._control import LoopError, step_count
-from .._core import Graph, Value, device_of, is_tracing, trace
+from .._core import Graph, Tangents, Value, device_of, is_tracing, trace
 from .._core.draws import warning_of_draws
 from .._core.errors import ArgumentError
 from .._core.typing import Function, Scalar, Tree, TreeT

@@ -15,7 +15,7 @@ from types import FunctionType
 
 import numpy as np
 
-from .._autodiff.forward import JVPTracer
+from .._autodiff.chain_rule import JVPTracer
 from .._core import Level, Tracer, Value, active, peek, trees
 from .._core.bytecode import stored_at_once
 from .._core.errors import ArgumentTypeError, TraceError
