@@ -121,6 +121,16 @@ def test_an_object_is_not_replaced_without_its_header(tmp_path):
     assert (tmp_path / "model.o").read_bytes() == b"earlier"
 
 
+def test_only_an_exported_header_is_replaced(tmp_path):
+    (tmp_path / "solver.h").write_text("int solve(void);")
+    with pytest.raises(ValueError, match=r"would replace .*solver\.h"):
+        lg.export(np.sin, normal(2), tmp_path / "solver.o")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["int solve(void);"]
+    for size in (2, 5):
+        lg.export(np.sin, normal(size), tmp_path / "model.o")
+    assert "MODEL_INPUT0_SIZE 5" in (tmp_path / "model.h").read_text()
+
+
 def test_the_example_calls_its_surrogate(tmp_path):
     script = Path(__file__).parents[2] / "examples" / "surrogate.py"
     command = [sys.executable, script, "--quick", "--output", tmp_path]

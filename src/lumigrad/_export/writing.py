@@ -8,6 +8,7 @@ from .._core import is_tracing
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.typing import FilePath, Function, Tree
 from .._files import PATH_TYPES, file_name, replace_files
+from .header import is_foreign_header
 from .object_file import object_and_header
 from .onnx import onnx_model
 from .recording import Example, ExportError
@@ -48,9 +49,15 @@ def export(f: Function, example: Tree, path: FilePath, *, cpu: str | None = None
         raise ArgumentError(f"export: expected a path that ends in .onnx or .o, got {name!r}.")
     if suffix == ".onnx" and cpu is not None:
         raise ArgumentError("export: cpu= is for object files. An ONNX model runs on any.")
+    header_name = f"{stem}.h"
+    if suffix == ".o" and is_foreign_header(header_name):
+        raise ArgumentError(
+            f"export: the header would replace {header_name!r}, which Lumigrad did not write. "
+            "Choose another name, or move that file."
+        )
     arguments = Example.of(example if type(example) is tuple else (example,))
     if suffix == ".onnx":
         replace_files({name: onnx_model(f, arguments)})
     else:
         code, header = object_and_header(f, arguments, os.path.basename(stem), cpu)
-        replace_files({name: code, f"{stem}.h": header.encode("ascii")})
+        replace_files({name: code, header_name: header.encode("ascii")})
