@@ -24,7 +24,7 @@ _LEAST_WORK = 1_500_000
 _COLUMN_BIAS = 1.1
 # A batch too small for blocks of whole vectors is halved, unless that multiplies its work by this.
 _MOST_COLUMN_WASTE = 1.6
-FEWEST_ROWS = 3
+_FEWEST_ROWS = 3
 _LONG_PART = 20_000_000  # multiply-adds
 
 
@@ -170,7 +170,7 @@ def choose_blocking(
         # A vector of such rows is far beyond the cache, and each can fill the lanes by itself.
         narrowest, lanes = max(min(2 * per_block // per_row, count // 2), 1), 1
     elif count < 4 * narrowest and column_waste < _MOST_COLUMN_WASTE:
-        return _few_rows(count, max(break_even, FEWEST_ROWS), cost.work)
+        return _few_rows(count, max(break_even, _FEWEST_ROWS), cost.work)
     least = max(narrowest, break_even)
     if 2 * least > count:
         return None

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from .. import _primitives as P
 from .._core import Graph, Node, Value, Variable
 from .axes import AxisClass, AxisClasses
-from .block_sizes import FEWEST_ROWS, Blocking, choose_blocking, is_light
+from .block_sizes import Blocking, choose_blocking, is_light
 from .blocks import BlockResult, joined, scan_blocks, stacked, total_of
 from .convolutions import convolutions
 from .rows import BatchAxes, batch_axes, is_broadcast_constant, resized_params
@@ -34,11 +34,11 @@ def block_rows(graph: Graph, vector_bytes: int) -> Graph:
     if is_light(graph):
         return graph
     classes = AxisClasses(graph)
-    # A convolution's batch qualifies at any size, since even one image fills the lanes.
+    # A convolution's batch qualifies even if it is a single image.
     images = dict.fromkeys(
         classes.of(convolution.features, 0) for convolution in convolutions(classes.nodes)
     )
-    batches = [b for b in classes.batches(images) if b in images or b.size >= 2 * FEWEST_ROWS]
+    batches = classes.batches(images)
     return _Blocker(graph, classes, batches).run(vector_bytes) if batches else graph
 
 
