@@ -23,6 +23,9 @@ class _Use(NamedTuple):
             return False
         return self.anywhere or other.anywhere or may_overlap(self.ref, other.ref)
 
+    def covers(self, other: _Use) -> bool:
+        return self.anywhere or (self.ref == other.ref and not other.anywhere)
+
 
 def may_overlap(first: Ref, second: Ref) -> bool:
     """Whether two arrays in one buffer may share an element."""
@@ -57,6 +60,9 @@ def dependences(steps: Sequence[Step], distance: int) -> list[set[int]]:
                     pair for pair in recent[use.ref.buffer] if pair[0] >= position - distance
                 ]
                 follows.update(i for i, other in earlier if use.conflicts(other))
+                if use.writes:
+                    # What would have to follow a use of the same array now follows this write.
+                    earlier = [pair for pair in earlier if not use.covers(pair[1])]
                 recent[use.ref.buffer] = [*earlier, (position, use)]
         result.append(follows - {position})
     return result

@@ -8,6 +8,7 @@ no result does.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -89,12 +90,19 @@ class _Search:
         self.shared_cycles = [_cycles_on_two_threads(step) for step in steps]
         self.fits = [_fits_one_thread(step) for step in steps]
         self.follows = dependences(steps, _LOOKAHEAD)
+        # Before each step, the work so far that lies off the critical path. A fork saves no more.
+        ends: list[float] = []
+        for follows, cycles in zip(self.follows, self.cycles, strict=True):
+            ends.append(max((ends[i] for i in follows), default=0) + cycles)
+        pairs = zip(accumulate(self.cycles), accumulate(ends, max), strict=True)
+        self.slack = [0.0, *(work - critical for work, critical in pairs)]
 
     def fork_at_start(self, window: list[int]) -> tuple[list[int], list[int], list[int]] | None:
         """The steps for each thread and those that run before both, if that saves time."""
-        window = [i for i in window if i <= window[0] + _LOOKAHEAD]
-        if not self.fits[window[0]]:
+        first, last = window[0], min(window[-1], window[0] + _LOOKAHEAD)
+        if not self.fits[first] or self.slack[last + 1] - self.slack[first] < _HANDOVER:
             return None
+        window = [i for i in window if i <= last]
         before, tasks = self._tasks(window)
         sides = [_Task([], 0), _Task([], 0)]
         for task in sorted(tasks, key=lambda task: -task.cycles):
@@ -103,8 +111,8 @@ class _Search:
         unforked = sum(self.shared_cycles[i] for side in sides for i in side.positions)
         if max(side.cycles for side in sides) + _HANDOVER > _MOST_TIME * unforked:
             return None
-        first, second = sorted(side.positions for side in sides)
-        return first, second, before
+        earlier, later = sorted(side.positions for side in sides)
+        return earlier, later, before
 
     def _tasks(self, window: list[int]) -> tuple[list[int], list[_Task]]:
         """Independent tasks, each grown up to the step that would join it to another."""
