@@ -27,7 +27,7 @@ class _Residuals:
     residuals, so that SciPy shortens its step."""
 
     def __init__(
-        self, function: Callable[..., Any], parameters: Parameters, args: tuple, options: dict
+        self, function: Function, parameters: Parameters, args: tuple, options: dict
     ) -> None:
         shaped = parameters.shaped
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
 from types import FrameType
 from typing import Any, cast
 
@@ -16,7 +15,7 @@ from .._core.errors import ArgumentTypeError, TraceError
 from .._core.origins import is_internal, package_of
 from .._core.substituted import WRAP_IT
 from .._core.tracebacks import warn
-from .._core.typing import FunctionT, Tree
+from .._core.typing import Function, FunctionT, Tree
 from . import patches
 from .memory import Scope, running
 from .proxies import Proxy, target_of
@@ -84,9 +83,9 @@ class _Call:
 
     def __init__(
         self,
-        f: Callable[..., Any],
-        args: tuple[Any, ...],
-        options: dict[str, Any],
+        f: Function,
+        args: tuple[object, ...],
+        options: dict[str, object],
         caller: FrameType,
     ) -> None:
         self.parts: list[Any] = [f, args, options]  # a list, so that its items can be rebound too
@@ -117,7 +116,7 @@ class _Call:
         self._rebindings += rebindings
         self._assignments.append(Assignments(reachable, rebindings, self._roots[0]))
 
-    def returned(self, result: Any) -> Any:
+    def returned(self, result: Tree) -> Tree:
         if self._outer is not None:
             return result
         leaves, structure = trees.flatten(result)

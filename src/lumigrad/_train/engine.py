@@ -165,11 +165,7 @@ class Engine:
             return self._skip(error, transition, objective, batch)
 
     def _skip(
-        self,
-        error: Exception,
-        transition: Transition[Item],
-        objective: Objective | None,
-        batch: object,
+        self, error: Exception, transition: Transition[Item], objective: object, batch: object
     ) -> Item:
         """If steps are skipped, treat a failed factorisation or solver as a loss of NaN."""
         is_step = objective is not None and transition is not transitions.validate
@@ -178,11 +174,7 @@ class Engine:
         return _apply_transition(*self._arguments(transition, _not_a_number, (), batch))
 
     def repeater(
-        self,
-        transition: Transition[Tree],
-        objective: Objective,
-        args: tuple[object, ...],
-        batch: object,
+        self, transition: object, objective: Objective, args: tuple[object, ...], batch: object
     ) -> Repeater | None:
         """A way to repeat a recent `run` in native code."""
         call = self._arguments(transition, objective, args, batch)

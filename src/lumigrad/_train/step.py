@@ -190,9 +190,8 @@ class Stepper:
             updated = self.rule.update(updated, gradient, finite)
             if self.decay is not None:
                 updated = averaged(updated, self.decay, finite)
-        return updated._replace(
-            state=select_packed(finite, state, current.state), counts=current.counts
-        )
+        state = select_packed(finite, state, current.state)
+        return updated._replace(state=state, counts=current.counts)
 
     def step(
         self, bound: BoundObjective, current: Variables, batch: Packed

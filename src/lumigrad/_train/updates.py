@@ -53,9 +53,8 @@ def averaged(current: Variables, decay: float, finite: Value) -> Variables:
     for old, new in zip(current.average.values, current.params.values, strict=True):
         gap = P.subtract(new, old)
         # Around a parameter that stays zero, the gap would decay into slow subnormal numbers.
-        values.append(
-            select_value(finite, unwrap(flushed(wrap(old) + (1 - decay) * wrap(gap))), old)
-        )
+        moved = unwrap(flushed(wrap(old) + (1 - decay) * wrap(gap)))
+        values.append(select_value(finite, moved, old))
     return current._replace(average=Packed(values, current.average.layout))
 
 
@@ -72,12 +71,8 @@ def _update(
     updates, opt_state = call_update(optimizer, grads, tree(current.opt_state), tree(params), step)
     changes = params.layout.match(updates, f"{type(optimizer).__name__}.update: the updates")
     new = Packed(list(map(P.add, params.values, changes)), params.layout)
-    return current._replace(
-        params=select_packed(finite, new, params),
-        opt_state=select_packed(
-            finite, pack(opt_state, "the optimiser's state"), current.opt_state
-        ),
-    )
+    state = select_packed(finite, pack(opt_state, "the optimiser's state"), current.opt_state)
+    return current._replace(params=select_packed(finite, new, params), opt_state=state)
 
 
 def _update_trees(

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._core import Value
 from ..._core.errors import ShapeError
+from ..._core.typing import Operand
 from ..._numpy_api import as_array
 from .arguments import require, stored, unsupported
 
@@ -83,7 +84,7 @@ def _points(name: str, *sets: Value) -> list[Value]:
 
 
 def _distances(
-    name: str, u: Value, v: Value, points: list[Value], metric: Any, options: Any
+    name: str, u: Value, v: Value, points: list[Value], metric: Operand, options: Any
 ) -> Value:
     if callable(metric):
         u, v = np.broadcast_arrays(u, v)
@@ -100,13 +101,15 @@ def _distances(
 
 
 def cdist(
-    XA: Value, XB: Value, metric: Any = "euclidean", *, out: Value = None, **options: Any
+    XA: Value, XB: Value, metric: Operand = "euclidean", *, out: Value = None, **options: Operand
 ) -> Value:
     a, b = points = _points("cdist", XA, XB)
     return stored(_distances("cdist", a[:, None], b[None], points, metric, options), out)
 
 
-def pdist(X: Value, metric: Any = "euclidean", *, out: Value = None, **options: Any) -> Value:
+def pdist(
+    X: Value, metric: Operand = "euclidean", *, out: Value = None, **options: Operand
+) -> Value:
     (x,) = points = _points("pdist", X)
     first, second = np.triu_indices(len(x), 1)
     return stored(_distances("pdist", x[first], x[second], points, metric, options), out)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import scipy.fft
@@ -10,6 +9,7 @@ import scipy.fft
 from ..._core import Value
 from ..._core.errors import ArgumentError
 from ..._core.substituted import SUBSTITUTED
+from ..._core.typing import Operand
 from ..._numpy_api import as_array
 from ..._numpy_api.convert import real_value
 from .arguments import inexact, unsupported
@@ -33,7 +33,7 @@ def _fourier(name: str) -> Callable[..., Value]:
     def along_many(
         x: Value,
         s: Value = None,
-        axes: Any = (-2, -1) if name[-1] == "2" else None,
+        axes: Operand = (-2, -1) if name[-1] == "2" else None,
         norm: str | None = None,
         overwrite_x: bool = False,
         workers: int | None = None,
@@ -44,7 +44,7 @@ def _fourier(name: str) -> Callable[..., Value]:
     return along_many if name[-1] in "2n" else along_one
 
 
-def _lengths_and_axes(s: Value, axes: Any, ndim: int) -> tuple[list[int] | None, list[int]]:
+def _lengths_and_axes(s: Value, axes: Operand, ndim: int) -> tuple[list[int] | None, list[int]]:
     lengths = None if s is None else np.atleast_1d(real_value(s, "a transform's shape")).tolist()
     if axes is None:
         axes = range(-(ndim if lengths is None else len(lengths)), 0)
@@ -85,7 +85,7 @@ def _trigonometric(name: str) -> Callable[..., Value]:
         x: Value,
         type: int = 2,
         s: Value = None,
-        axes: Any = None,
+        axes: Operand = None,
         norm: str | None = None,
         overwrite_x: bool = False,
         workers: int | None = None,

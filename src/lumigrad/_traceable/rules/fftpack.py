@@ -1,10 +1,10 @@
 """`scipy.fftpack`, whose complex transforms are those of `scipy.fft` under older options."""
 
 from collections.abc import Callable
-from typing import Any
 
 from ..._core import Value
 from ..._core.substituted import SUBSTITUTED
+from ..._core.typing import Operand
 from . import fft as modern
 
 __all__ = SUBSTITUTED["scipy.fftpack"]
@@ -17,7 +17,7 @@ def _rule(name: str) -> Callable[..., Value]:
         return transform(x, n, axis)
 
     def along_many(
-        x: Value, shape: Any = None, axes: Any = None, overwrite_x: bool = False
+        x: Value, shape: Operand = None, axes: Operand = None, overwrite_x: bool = False
     ) -> Value:
         return transform(x, shape) if axes is None else transform(x, shape, axes)
 

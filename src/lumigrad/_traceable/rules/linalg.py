@@ -13,6 +13,7 @@ from ..._control import while_loop
 from ..._core import Value
 from ..._core.errors import ShapeError
 from ..._core.substituted import SUBSTITUTED
+from ..._core.typing import Axis, Operand
 from ..._numpy_api import as_array, unwrap, wrap_array
 from ..._numpy_api.convert import real_value
 from ..._primitives import linalg
@@ -118,7 +119,7 @@ def det(a: Value, overwrite_a: bool = False, check_finite: bool = True) -> Value
 def solve_triangular(
     a: Value,
     b: Value,
-    trans: Any = 0,
+    trans: Operand = 0,
     lower: bool = False,
     unit_diagonal: bool = False,
     overwrite_b: bool = False,
@@ -154,7 +155,7 @@ def cho_factor(
 
 
 def cho_solve(
-    c_and_lower: Any, b: Value, overwrite_b: bool = False, check_finite: bool = True
+    c_and_lower: Operand, b: Value, overwrite_b: bool = False, check_finite: bool = True
 ) -> Value:
     factor, lower = c_and_lower
     factor, b = _operands("cho_solve", check_finite, factor, b)
@@ -175,7 +176,11 @@ def lu_factor(
 
 
 def lu_solve(
-    lu_and_piv: Any, b: Value, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
+    lu_and_piv: Operand,
+    b: Value,
+    trans: int = 0,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
 ) -> Value:
     require_choice("scipy.linalg.lu_solve", "trans", trans, (0, 1, 2))
     factors, b = _operands("lu_solve", check_finite, lu_and_piv[0], b)
@@ -187,7 +192,7 @@ def lu_solve(
 
 
 def solve_banded(
-    l_and_u: Any,
+    l_and_u: Operand,
     ab: Value,
     b: Value,
     overwrite_ab: bool = False,
@@ -252,7 +257,7 @@ def eigh(
     overwrite_a: bool = False,
     overwrite_b: bool = False,
     check_finite: bool = True,
-    subset_by_index: Any = None,
+    subset_by_index: Operand = None,
     driver: str | None = None,
 ) -> Value:
     """The signs of the vectors are NumPy's, and may not be SciPy's."""
@@ -269,7 +274,7 @@ def eigh(
     return values, solve_triangular(factor, vectors, 2, lower=True) if mass else vectors
 
 
-def eigvalsh(a: Value, b: Value = None, **options: Any) -> Value:
+def eigvalsh(a: Value, b: Value = None, **options: Operand) -> Value:
     for name in sorted(options.keys() & {"type", "subset_by_value"}):
         raise unsupported("scipy.linalg.eigvalsh", f"{name}=")
     return eigh(a, b, eigvals_only=True, **options)
@@ -307,7 +312,7 @@ def eigh_tridiagonal(
     e: Value,
     eigvals_only: bool = False,
     select: str = "a",
-    select_range: Any = None,
+    select_range: Operand = None,
     check_finite: bool = True,
 ) -> Value:
     if select not in ("a", "i"):
@@ -323,7 +328,7 @@ def eigh_tridiagonal(
 def lstsq(
     a: Value,
     b: Value,
-    cond: Any = None,
+    cond: Operand = None,
     overwrite_a: bool = False,
     overwrite_b: bool = False,
     check_finite: bool = True,
@@ -335,7 +340,7 @@ def lstsq(
     return x, residues[0] if b.ndim == 1 and len(residues) else residues, int(rank), values
 
 
-def pinv(a: Value, *, rtol: Any = None, check_finite: bool = True) -> Value:
+def pinv(a: Value, *, rtol: Operand = None, check_finite: bool = True) -> Value:
     (a,) = _operands("pinv", check_finite, a, square=False)
     return np.linalg.pinv(a, max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else rtol)
 
@@ -353,14 +358,18 @@ def qr(
 
 
 def norm(
-    a: Value, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
+    a: Value,
+    ord: Operand = None,
+    axis: Axis = None,
+    keepdims: bool = False,
+    check_finite: bool = True,
 ) -> Value:
     if check_finite:
         require_finite("scipy.linalg.norm", as_array(a))
     return np.linalg.norm(as_array(a), ord, axis, keepdims)
 
 
-def _vector(name: str, item: Any) -> Value:
+def _vector(name: str, item: Operand) -> Value:
     if as_array(item).ndim > 1:
         raise unsupported(f"scipy.linalg.{name}", "a stack of vectors")
     return np.atleast_1d(as_array(item))

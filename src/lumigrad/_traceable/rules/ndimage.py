@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ..._core import Value
 from ..._core.errors import ShapeError
 from ..._core.substituted import SUBSTITUTED
+from ..._core.typing import Operand
 from ..._numpy_api import as_array
 from ..._numpy_api.convert import real_value
 from .arguments import require_choice, stored, unsupported
@@ -25,7 +26,7 @@ _PADDINGS: dict[str, Any] = {
 }
 
 
-def _per_axis(option: Any, count: int) -> list[Value]:
+def _per_axis(option: Operand, count: int) -> list[Value]:
     return np.broadcast_to(np.array(real_value(option, "a filter's size"), object), count).tolist()
 
 
@@ -41,7 +42,7 @@ def correlate(
     output: Value = None,
     mode: str = "reflect",
     cval: Value = 0.0,
-    origin: Any = 0,
+    origin: Operand = 0,
 ) -> Value:
     require_choice("scipy.ndimage", "mode", mode, _PADDINGS)
     x, weights = as_array(input), as_array(weights)
@@ -62,7 +63,7 @@ def convolve(
     output: Value = None,
     mode: str = "reflect",
     cval: Value = 0.0,
-    origin: Any = 0,
+    origin: Operand = 0,
 ) -> Value:
     weights = as_array(weights)
     shifts = zip(_per_axis(origin, weights.ndim), weights.shape, strict=True)
@@ -91,7 +92,9 @@ def _along_one_axis(whole: Callable[..., Value]) -> Callable[..., Value]:
 correlate1d, convolve1d = _along_one_axis(correlate), _along_one_axis(convolve)
 
 
-def laplace(input: Value, output: Value = None, mode: Any = "reflect", cval: Value = 0.0) -> Value:
+def laplace(
+    input: Value, output: Value = None, mode: Operand = "reflect", cval: Value = 0.0
+) -> Value:
     x = as_array(input)
     modes = enumerate(_per_axis(mode, x.ndim))
     return _finished(sum(correlate1d(x, [1, -2, 1], at, None, m, cval) for at, m in modes), output)
@@ -107,7 +110,7 @@ def gaussian_filter1d(
     cval: Value = 0.0,
     truncate: float = 4.0,
     *,
-    radius: Any = None,
+    radius: Operand = None,
 ) -> Value:
     radius = int(truncate * sigma + 0.5) if radius is None else int(radius)
     if order:  # SciPy's weights are its response to one point
@@ -124,13 +127,13 @@ def gaussian_filter1d(
 def gaussian_filter(
     input: Value,
     sigma: Value,
-    order: Any = 0,
+    order: Operand = 0,
     output: Value = None,
-    mode: Any = "reflect",
+    mode: Operand = "reflect",
     cval: Value = 0.0,
     truncate: float = 4.0,
     *,
-    radius: Any = None,
+    radius: Operand = None,
 ) -> Value:
     x = as_array(input).copy()
     widths = np.broadcast_to(as_array(sigma), x.ndim)
@@ -143,7 +146,11 @@ def gaussian_filter(
 
 
 def uniform_filter(
-    input: Value, size: Any = 3, output: Value = None, mode: Any = "reflect", cval: Value = 0.0
+    input: Value,
+    size: Operand = 3,
+    output: Value = None,
+    mode: Operand = "reflect",
+    cval: Value = 0.0,
 ) -> Value:
     x = as_array(input)
     for at, (n, m) in enumerate(zip(_per_axis(size, x.ndim), _per_axis(mode, x.ndim), strict=True)):

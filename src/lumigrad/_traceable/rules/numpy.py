@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._core import FLOAT64, Value
 from ..._core.errors import ShapeError
+from ..._core.typing import DTypeLike, Operand
 from ..._numpy_api import as_array, dispatch, wrap
 from ..._numpy_api.convert import converted, real_value
 from ..memory import Strided
@@ -35,7 +36,7 @@ __all__ = [
 ]
 
 
-def _scalar_type(kind: type) -> Callable[[Any], Any]:
+def _scalar_type(kind: type) -> Callable[[Operand], Operand]:
     def rule(x: Value) -> Value:
         array = as_array(x).astype(kind, copy=False)
         return array if array.ndim else array[()]
@@ -44,7 +45,7 @@ def _scalar_type(kind: type) -> Callable[[Any], Any]:
 
 
 def _conversion(function: Callable[..., Value]) -> Callable[..., Value]:
-    def rule(*args: Any, like: Any = None, **options: Any) -> Value:
+    def rule(*args: Operand, like: Operand = None, **options: Operand) -> Value:
         if np.dtype(args[1] if len(args) > 1 else options.get("dtype")) == object:
             return function(*args, **options)
         args = tuple([x.view(np.ndarray) if type(x) is np.matrix else x for x in args])
@@ -58,17 +59,19 @@ globals().update({name: _scalar_type(getattr(np, name)) for name in _SCALAR_TYPE
 globals().update({name: _conversion(getattr(np, name)) for name in _CONVERSIONS})
 
 
-def asfortranarray(a: Value, dtype: Any = None) -> Value:
+def asfortranarray(a: Value, dtype: DTypeLike | None = None) -> Value:
     return np.atleast_1d(dispatch.call(np.asarray, (a, dtype, "F"), {}))
 
 
-def asarray_chkfinite(a: Value, dtype: Any = None, order: Any = None) -> Value:
+def asarray_chkfinite(a: Value, dtype: DTypeLike | None = None, order: Operand = None) -> Value:
     array = dispatch.call(np.asarray, (as_array(a), dtype, order), {})
     require_finite("np.asarray_chkfinite", array)
     return array
 
 
-def require(a: Value, dtype: Any = None, requirements: Iterable[str] | None = None) -> Value:
+def require(
+    a: Value, dtype: DTypeLike | None = None, requirements: Iterable[str] | None = None
+) -> Value:
     flags = {flag.upper()[0] for flag in requirements or ()}
     order = "F" if "F" in flags else "C" if "C" in flags else "A"
     array = dispatch.call(np.asarray, (as_array(a), dtype, order), {})
@@ -78,7 +81,7 @@ def require(a: Value, dtype: Any = None, requirements: Iterable[str] | None = No
     return array.copy(order) if is_lacking else array
 
 
-def fromiter(iter: Iterable[Value], dtype: Any, count: int = -1) -> Value:
+def fromiter(iter: Iterable[Value], dtype: DTypeLike, count: int = -1) -> Value:
     items = list(iter if count < 0 else islice(iter, count))
     if not is_traced(items) or len(items) < count:
         return np.fromiter(items, dtype, count)
@@ -91,7 +94,11 @@ def ndenumerate(arr: Value) -> Iterator[tuple[tuple[int, ...], Any]]:
 
 
 def as_strided(
-    x: Value, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+    x: Value,
+    shape: Operand = None,
+    strides: Operand = None,
+    subok: bool = False,
+    writeable: bool = True,
 ) -> Value:
     x = as_array(x)
     shape = real_value(tuple(x.shape if shape is None else shape), "the shape in as_strided")
@@ -105,11 +112,13 @@ def as_strided(
     return view if writeable else np.broadcast_to(view, shape)
 
 
-def ndarray(shape: Any, dtype: Any = float, order: Any = None) -> Value:
+def ndarray(shape: Operand, dtype: DTypeLike = float, order: Operand = None) -> Value:
     return np.zeros(real_value(shape, "the shape of np.ndarray"), dtype, order or "C")
 
 
-def arange(start: Value, stop: Value = None, step: Value = 1, dtype: Any = None) -> Value:
+def arange(
+    start: Value, stop: Value = None, step: Value = 1, dtype: DTypeLike | None = None
+) -> Value:
     if stop is None:
         start, stop = 0, start
     working = np.result_type(*[as_array(end).dtype for end in (start, stop, step)])
@@ -128,7 +137,7 @@ def tolist(array: Value) -> Value:
     return wrap(converted(array, np.result_type(array.dtype, FLOAT64)), weak=True)
 
 
-def item(array: Value, *index: Any) -> Value:
+def item(array: Value, *index: Operand) -> Value:
     if not index and array.size != 1:
         raise ShapeError(f"x.item(): expected one element, got the shape {array.shape}.")
     (position, *rest), array = index or (0,), as_array(array)
@@ -136,11 +145,11 @@ def item(array: Value, *index: Any) -> Value:
     return tolist(array.reshape(-1)[position] if is_flat else array[index if rest else position])
 
 
-def mgrid(grid: Any, key: Any) -> Value:
+def mgrid(grid: Any, key: Operand) -> Value:
     return grid[real_value(key, "np.mgrid")]
 
 
-def concatenator(joiner: Any, key: Any) -> Value:
+def concatenator(joiner: Any, key: Operand) -> Value:
     """`np.r_[...]` and `np.c_[...]`."""
     items = list(key) if isinstance(key, tuple) else [key]
     axis, least_axes, last_axis = joiner.axis, joiner.ndmin, joiner.trans1d
@@ -161,7 +170,7 @@ def concatenator(joiner: Any, key: Any) -> Value:
     return np.concatenate([part.astype(dtype) for part in parts], axis)
 
 
-def vectorize__call__(vectorized: Any, /, *args: Any, **options: Any) -> Value:
+def vectorize__call__(vectorized: Any, /, *args: Operand, **options: Operand) -> Value:
     """A Python loop over the elements, as NumPy's own is."""
     function = vectorized.pyfunc
     given: dict[Any, Value] = dict([*enumerate(args), *options.items()])

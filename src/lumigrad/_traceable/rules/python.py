@@ -1,11 +1,10 @@
 """`float(x)`, `complex(x, y)` and `type(x)`."""
 
-from typing import Any
-
 import numpy as np
 
 from ..._core import FLOAT64, Value
 from ..._core.errors import ArgumentTypeError
+from ..._core.typing import Operand
 from ..._numpy_api import TracedArray, TracedScalar, as_array, unwrap, wrap
 from ..._numpy_api.convert import converted
 from ..proxies import Proxy
@@ -27,7 +26,7 @@ def complex_(real: Value = 0.0, imag: Value = 0.0) -> Value:
     return wrap(unwrap(number.reshape(())), weak=True)
 
 
-def type_(item: Any) -> type:
+def type_(item: Operand) -> type:
     """The class that the plain call would see."""
     if type(item) is TracedScalar:
         return type(item.dtype.type(0).item()) if item.weak else item.dtype.type

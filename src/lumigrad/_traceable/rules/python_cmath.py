@@ -1,18 +1,18 @@
 """The `cmath` module."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from ..._core import Value
+from ..._core.typing import Operand
 from .python import complex_, float_
 
 _SAME_NAME = ("sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "sqrt")
 __all__ = [*_SAME_NAME, "log", "phase", "rect"]
 
 
-def _lifted(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _lifted(function: Callable[[Operand], Operand]) -> Callable[[Operand], Operand]:
     return lambda z: function(complex_(z))
 
 

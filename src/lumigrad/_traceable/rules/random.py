@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._core import Value
 from ..._core.errors import ShapeError
+from ..._core.typing import Operand
 from ..._numpy_api import as_array
 from ..._numpy_api.convert import real_value
 from ..proxies import call, is_traced
@@ -16,17 +17,17 @@ from .arguments import require, unsupported
 __all__ = ["RandomState", "choice", "default_rng", "normal", "permutation", "uniform"]
 
 
-def _size(size: Any, *parameters: Value) -> Value:
+def _size(size: Operand, *parameters: Value) -> Value:
     shape = np.broadcast_shapes(*[as_array(parameter).shape for parameter in parameters])
     return (shape or None) if size is None else real_value(size, "the size of a draw")
 
 
-def _normal(source: Any, loc: Value = 0.0, scale: Value = 1.0, size: Any = None) -> Value:
+def _normal(source: Any, loc: Value = 0.0, scale: Value = 1.0, size: Operand = None) -> Value:
     require(np.logical_not(as_array(scale) < 0), "normal: scale < 0")
     return as_array(loc) + as_array(scale) * source.standard_normal(_size(size, loc, scale))
 
 
-def _uniform(source: Any, low: Value = 0.0, high: Value = 1.0, size: Any = None) -> Value:
+def _uniform(source: Any, low: Value = 0.0, high: Value = 1.0, size: Operand = None) -> Value:
     low, high = as_array(low), as_array(high)
     return low + (high - low) * source.random(_size(size, low, high))
 
@@ -39,7 +40,7 @@ def _permutation(source: Any, x: Value, axis: int = 0) -> Value:
 
 
 def _choice(
-    source: Any, a: Value, size: Any = None, replace: bool = True, p: Value = None
+    source: Any, a: Value, size: Operand = None, replace: bool = True, p: Value = None
 ) -> Value:
     """Which items are drawn has no derivative, but the items keep theirs."""
     a, size = as_array(a), real_value(size, "the size of a draw")
@@ -69,17 +70,17 @@ _TRACED_DRAWS: dict[str, Callable[..., Value]] = {
 }
 
 
-def default_rng(seed: Any = None) -> np.random.Generator:
+def default_rng(seed: Operand = None) -> np.random.Generator:
     """A random generator whose draws are proxies."""
     made = np.random.default_rng(seed)
     return made if made is seed else _with_proxies(np.random.Generator)(made.bit_generator)
 
 
-def RandomState(seed: Any = None) -> np.random.RandomState:
+def RandomState(seed: Operand = None) -> np.random.RandomState:
     kind = _with_proxies(np.random.RandomState)
     if isinstance(seed, np.random.BitGenerator):
         return kind(seed)
-    # Its own constructor draws entropy even if it has a seed, which a tape would take amiss.
+    # Its own constructor draws entropy even if it has a seed, which a tape would take for a draw.
     made = kind(np.random.MT19937(0))
     made.seed(seed)
     return made
@@ -88,7 +89,7 @@ def RandomState(seed: Any = None) -> np.random.RandomState:
 @cache
 def _with_proxies(kind: type) -> type:
     def drawing(name: str) -> Callable[..., Value]:
-        def method(self: Any, *args: Any, **options: Any) -> Value:
+        def method(self: Any, *args: Operand, **options: Operand) -> Value:
             if name in _TRACED_DRAWS and is_traced([args, list(options.values())]):
                 return _TRACED_DRAWS[name](self, *args, **options)
             return call(getattr(kind, name).__get__(self), args, options)

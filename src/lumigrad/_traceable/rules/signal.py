@@ -11,6 +11,7 @@ from ..._control import scan
 from ..._core import Value
 from ..._core.errors import ArgumentError, ShapeError
 from ..._core.substituted import SUBSTITUTED
+from ..._core.typing import Operand
 from ..._numpy_api import as_array
 from ..._numpy_api.convert import real_value
 from .arguments import inexact, require, require_choice
@@ -26,7 +27,7 @@ _MOST_DIRECT_TAPS = 256
 
 
 def _operands(
-    name: str, in1: Value, in2: Value, mode: str, axes: Any = None
+    name: str, in1: Value, in2: Value, mode: str, axes: Operand = None
 ) -> tuple[Value, Value]:
     """The signal and the kernel. In "valid" mode the larger one is the signal."""
     require_choice(name, "mode", mode, _MODES)
@@ -45,14 +46,14 @@ def _margins(taps: int, mode: str) -> tuple[int, int]:
     return {"full": (taps - 1, taps - 1), "same": (taps // 2, (taps - 1) // 2)}.get(mode, (0, 0))
 
 
-def _directly(x: Value, kernel: Value, margins: list[tuple[int, int]], **padding: Any) -> Value:
+def _directly(x: Value, kernel: Value, margins: list[tuple[int, int]], **padding: Operand) -> Value:
     if not x.ndim:
         return x * kernel
     windows = sliding_window_view(np.pad(x, margins, **padding), kernel.shape)
     return np.tensordot(windows, np.flip(kernel), x.ndim)
 
 
-def fftconvolve(in1: Value, in2: Value, mode: str = "full", axes: Any = None) -> Value:
+def fftconvolve(in1: Value, in2: Value, mode: str = "full", axes: Operand = None) -> Value:
     x, kernel = inexact(in1, in2)
     chosen = range(x.ndim) if axes is None else np.atleast_1d(axes).tolist()
     # An axis of length one is broadcast, which is the same as convolving it.

@@ -11,6 +11,7 @@ import scipy.sparse.linalg
 from ..._core import Value
 from ..._core.errors import ShapeError
 from ..._core.substituted import SUBSTITUTED
+from ..._core.typing import DTypeLike, Operand
 from ..._numpy_api import as_array, unwrap, wrap_array
 from ..._numpy_api.convert import real_value
 from ..proxies import TracedObject, call, is_traced
@@ -37,7 +38,7 @@ class TracedSparse(TracedObject):
     def _with(self, entries: Value, pattern: Pattern | None = None) -> TracedSparse:
         return TracedSparse(pattern or self._pattern, entries, self._is_matrix)
 
-    def _same(self, *args: Any, **options: Any) -> TracedSparse:
+    def _same(self, *args: Operand, **options: Operand) -> TracedSparse:
         return self
 
     tocsr = tocsc = tocoo = todia = asformat = copy = _same
@@ -163,11 +164,11 @@ class TracedSparse(TracedObject):
         raise unsupported("a sparse matrix of traced entries", f".{name}")
 
 
-def _is_sparse(item: Any) -> bool:
+def _is_sparse(item: Operand) -> bool:
     return isinstance(item, TracedSparse) or scipy.sparse.issparse(item)
 
 
-def _is_number(item: Any) -> bool:
+def _is_number(item: Operand) -> bool:
     return not _is_sparse(item) and not as_array(item).shape
 
 
@@ -190,7 +191,7 @@ def _traced(matrix: Value, is_matrix: bool = False) -> TracedSparse:
     return TracedSparse(Pattern.of(array.shape, *places), array[places], is_matrix)
 
 
-def _operator(name: str) -> Callable[[Any, Any], Any]:
+def _operator(name: str) -> Callable[[Operand, Operand], Operand]:
     return lambda matrix, other: getattr(_traced(matrix), name)(other)
 
 
@@ -199,7 +200,9 @@ dot = _operator("dot")
 
 
 def _constructor(is_matrix: bool) -> Callable[..., TracedSparse]:
-    def rule(arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> TracedSparse:
+    def rule(
+        arg1: Operand, shape: Operand = None, dtype: DTypeLike | None = None, copy: bool = False
+    ) -> TracedSparse:
         shape = real_value(shape, "the shape of a sparse matrix")
         if type(arg1) is not tuple:
             given = _traced(arg1)
@@ -219,7 +222,9 @@ def _constructor(is_matrix: bool) -> Callable[..., TracedSparse]:
 globals().update({name: _constructor(name.endswith("matrix")) for name in _CONSTRUCTORS})
 
 
-def _from_numbers(build: Callable[[Any], Any], data: Value, dtype: Any = None) -> TracedSparse:
+def _from_numbers(
+    build: Callable[[Operand], Operand], data: Value, dtype: DTypeLike | None = None
+) -> TracedSparse:
     """`build(data)`, which only moves entries. SciPy lays out their serial numbers instead."""
     is_ragged = isinstance(data, list | tuple) and any(as_array(part).ndim for part in data)
     parts = [as_array(part) for part in (data if is_ragged else [data])]
@@ -237,10 +242,10 @@ def _from_numbers(build: Callable[[Any], Any], data: Value, dtype: Any = None) -
 
 def diags(
     diagonals: Value,
-    offsets: Any = 0,
-    shape: Any = None,
+    offsets: Operand = 0,
+    shape: Operand = None,
     format: str | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
 ) -> TracedSparse:
     layout = real_value((offsets, shape), "the layout of diags")
     return _from_numbers(lambda numbers: scipy.sparse.diags(numbers, *layout), diagonals, dtype)
@@ -249,17 +254,17 @@ def diags(
 def diags_array(
     diagonals: Value,
     *,
-    offsets: Any = 0,
-    shape: Any = None,
+    offsets: Operand = 0,
+    shape: Operand = None,
     format: str | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
 ) -> TracedSparse:
     matrix = diags(diagonals, offsets, shape, format, dtype)
     return TracedSparse(matrix._pattern, matrix._entries, is_matrix=False)
 
 
 def spdiags(
-    data: Value, diags: Any, m: Any = None, n: Value = None, format: str | None = None
+    data: Value, diags: Operand, m: Operand = None, n: Value = None, format: str | None = None
 ) -> Value:
     layout = real_value((diags, m, n), "the layout of spdiags")
     return _from_numbers(lambda numbers: scipy.sparse.spdiags(numbers, *layout), data)
@@ -308,7 +313,7 @@ class _Factors:
         return getattr(self._plain, name)
 
 
-def splu(A: Value, *args: Any, **options: Any) -> _Factors:
+def splu(A: Value, *args: Operand, **options: Operand) -> _Factors:
     """The options choose among pivots, which changes no more than the rounding."""
     return _Factors(A, None if is_traced(A) else scipy.sparse.linalg.splu(A, *args, **options))
 

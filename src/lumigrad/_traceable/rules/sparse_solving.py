@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ... import _primitives as P
 from ..._core import INT64, Primitive, Tracer, Value, full, type_of
+from ..._core.typing import Operand
 from ..._numpy_api import unwrap, wrap_array
 from ..._primitives.host import host_call
 from ..._primitives.rules import batch_size, from_tangent, instantiate
@@ -28,7 +29,7 @@ class Pattern(NamedTuple):
     column_bytes: bytes
 
     @staticmethod
-    def of(shape: Sequence[int], rows: Any, columns: Any) -> Pattern:
+    def of(shape: Sequence[int], rows: Operand, columns: Operand) -> Pattern:
         places = [np.asarray(index, INT64).tobytes() for index in (rows, columns)]
         return Pattern((int(shape[0]), int(shape[1])), *places)
 
@@ -102,7 +103,9 @@ def _expand(entries: Value, right: Value, *, pattern: Pattern) -> Value:
     return host_call(run, [entries, right], [type_of(right)], "sparse solve")[0]
 
 
-def _tangent(result: Value, primals: Any, tangents: Any, *, pattern: Pattern) -> Value:
+def _tangent(
+    result: Value, primals: list[Value], tangents: list[Value], *, pattern: Pattern
+) -> Value:
     moved = instantiate(tangents[1], result)
     if tangents[0] is not None:
         change = product(pattern, tangents[0], result)
@@ -114,7 +117,9 @@ def _transpose(cotangent: Value, entries: Value, right: Value, *, pattern: Patte
     return [None, sparse_solve_p.bind(entries, cotangent, pattern=pattern.transposed)]
 
 
-def _batch(primitive: Primitive, values: Any, batched: Any, *, pattern: Pattern) -> Value:
+def _batch(
+    primitive: Primitive, values: list[Value], batched: list[bool], *, pattern: Pattern
+) -> Value:
     count = batch_size(values, batched)
     if not batched[0]:  # the lanes become further columns
         _, size, columns = values[1].shape

@@ -1,7 +1,5 @@
 """The functions of `scipy.special` that have no primitive."""
 
-from typing import Any
-
 import numpy as np
 from scipy import special
 
@@ -9,6 +7,7 @@ from ... import _primitives as P
 from ..._autodiff import stop_gradient
 from ..._core import Value
 from ..._core.substituted import SUBSTITUTED
+from ..._core.typing import Axis
 from ..._numpy_api import as_array, unwrap, wrap
 from ..._numpy_api.convert import real_value
 from .arguments import inexact, unsupported
@@ -16,13 +15,13 @@ from .arguments import inexact, unsupported
 __all__ = SUBSTITUTED["scipy.special"]
 
 
-def _peak(x: Value, axis: Any) -> Value:
+def _peak(x: Value, axis: Axis) -> Value:
     peak = stop_gradient(np.max(x, axis, keepdims=True, initial=-np.inf))
     return np.where(np.isfinite(peak), peak, 0)
 
 
 def logsumexp(
-    a: Value, axis: Any = None, b: Value = None, keepdims: bool = False, return_sign: bool = False
+    a: Value, axis: Axis = None, b: Value = None, keepdims: bool = False, return_sign: bool = False
 ) -> Value:
     a, *weights = map(np.atleast_1d, inexact(a) if b is None else inexact(a, b))
     if a.dtype.kind == "c":
@@ -40,13 +39,13 @@ def logsumexp(
     return (result, np.sign(total)) if return_sign else result
 
 
-def softmax(x: Value, axis: Any = None) -> Value:
+def softmax(x: Value, axis: Axis = None) -> Value:
     (x,) = inexact(x)
     terms = np.exp(x - _peak(x, axis))
     return terms / np.sum(terms, axis, keepdims=True)
 
 
-def log_softmax(x: Value, axis: Any = None) -> Value:
+def log_softmax(x: Value, axis: Axis = None) -> Value:
     (x,) = inexact(x)
     shifted = x - _peak(x, axis)
     return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))

@@ -13,6 +13,7 @@ from ..._autodiff import stop_gradient
 from ..._core import Value
 from ..._core.errors import ShapeError
 from ..._core.substituted import DISTRIBUTION_METHODS
+from ..._core.typing import Operand
 from ..._numpy_api import as_array
 from .arguments import unsupported
 from .distributions import FAMILIES, LOG_ROOT_TWO_PI, Family, Formula
@@ -30,7 +31,9 @@ __all__ = [
 _FAMILY_OF = {type(getattr(scipy.stats, name)): family for name, family in FAMILIES.items()}
 
 
-def _evaluate(method: str, distribution: Any, x: Value, *args: Any, **options: Any) -> Value:
+def _evaluate(
+    method: str, distribution: Any, x: Value, *args: Operand, **options: Operand
+) -> Value:
     family = _FAMILY_OF.get(type(distribution))
     if family is None:
         raise unsupported(f"scipy.stats.{distribution.name}.{method}", "this distribution")
@@ -79,7 +82,7 @@ def _quantile(method: str, family: Family, q: Value, shapes: list[Value]) -> Val
 
 
 def _method(name: str) -> Formula:
-    def rule(distribution: Any, *args: Any, **options: Any) -> Value:
+    def rule(distribution: Any, *args: Operand, **options: Operand) -> Value:
         for point in ("x", "k", "q"):
             args = (options.pop(point), *args) if point in options else args
         return _evaluate(name, distribution, *args, **options)

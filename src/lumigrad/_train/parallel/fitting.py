@@ -48,30 +48,22 @@ class ParallelFit(Fit):
                 yield Shard(batch, len(own)), len(rows)
 
         def whole() -> Iterable[tuple[Shard, int]]:
-            return [
-                shard_of(
-                    data.structure.unflatten(data.leaves), rank, size, "data", engine.frame_options
-                )
-            ]
+            return [self._shard(data.structure.unflatten(data.leaves), "data")]
 
         self._epochs = ParallelEpochs(engine, self._bound, batches if plan else whole, self.history)
 
     def _use_source(self, source: Callable[[], Iterable[Tree]]) -> None:
-        ranks, frame_options = self._engine.ranks, self._engine.frame_options
-
         def shards() -> Iterable[tuple[Shard, int]]:
-            return (
-                shard_of(batch, ranks.rank, ranks.size, "batch", frame_options)
-                for batch in source()
-            )
+            return (self._shard(batch, "batch") for batch in source())
 
         self._epochs = ParallelEpochs(self._engine, self._bound, shards, self.history)
 
+    def _shard(self, batch: Tree, name: str) -> tuple[Shard, int]:
+        ranks = self._engine.ranks
+        return shard_of(batch, ranks.rank, ranks.size, name, self._engine.frame_options)
+
     def _validate_batch(self, batch: Tree, epoch: int) -> None:
-        engine, ranks = self._engine, self._engine.ranks
-        shard, rows = shard_of(
-            batch, ranks.rank, ranks.size, self._validation_name, engine.frame_options
-        )
+        shard, rows = self._shard(batch, self._validation_name)
         what = f"{self._what} (epoch {epoch}, validation on {rows} rows)"
-        for report in engine.validate(what, self._bound, shard):
+        for report in self._engine.validate(what, self._bound, shard):
             self._validation_means.add(report.stat_shapes, report.vector, 1, epoch - 1, report.rows)
