@@ -161,7 +161,12 @@ def _for_caches(kernel: ProductKernel, side: int, vectors: Ref) -> ProductKernel
         step = abs(wide[-1]) * size
         in_arena = vectors.buffer.slot is None
         aligned = in_arena and vectors.offset * size % 64 == step % 64 == 0
-        if rows >= 64 and wide[column] == 1 and (not aligned or step % 512 == 0 or step > 1024):
+        is_awkward = not aligned or step % 512 == 0 or step > 1024
+        # The vectors of a long sum come from the second cache, which is slow to follow strides.
+        is_long = line * width > _FIRST_CACHE_BYTES and step > width * size
+        if wide[column] == 1 and (
+            (is_awkward and rows >= 64) or (is_long and rows >= 10 * kernel.tile.rows)
+        ):
             panels.append(Panel(side, column, width))
         if (
             tall[row] == 1
