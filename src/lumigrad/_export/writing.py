@@ -28,12 +28,12 @@ def export(f: Function, example: Tree, path: FilePath, *, cpu: str | None = None
 
     What the format cannot hold raises `TraceError`, and nothing is written.
 
-    >>> import os, tempfile
-    >>> import numpy as np, lumigrad as lg
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     lg.export(lg.grad(lambda x: np.sum(x**3)), np.ones(4), f"{folder}/slope.o")
-    ...     sorted(os.listdir(folder))
-    ['slope.h', 'slope.o']
+    Example:
+        >>> import os, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     lg.export(lg.grad(lambda x: np.sum(x**3)), np.ones(4), f"{folder}/slope.o")
+        ...     sorted(os.listdir(folder))
+        ['slope.h', 'slope.o']
     """
     if not callable(f):
         raise ArgumentTypeError(f"export: expected a function first, got {type(f).__name__}.")
