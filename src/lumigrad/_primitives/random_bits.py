@@ -7,24 +7,12 @@ import numpy as np
 from .._core import Value
 from .elementwise import define_elementwise
 
-ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
-KEY_PARITY = 0x1BD11BDA
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_KEY_PARITY = 0x1BD11BDA
 
 
-def _evaluate(
-    first_key: np.ndarray, second_key: np.ndarray, low: np.ndarray, high: np.ndarray
-) -> np.ndarray:
-    # With an axis, NumPy wraps around silently; its scalars would warn.
-    keys = [np.atleast_1d(first_key), np.atleast_1d(second_key)]
-    keys.append(keys[0] ^ keys[1] ^ np.uint32(KEY_PARITY))
-    left, right = low + keys[0], high + keys[1]
-    for group in range(1, 6):
-        for distance in ROTATIONS[(group - 1) % 2]:
-            left += right
-            right = ((right << distance) | (right >> (32 - distance))) ^ left
-        left += keys[group % 3]
-        right += keys[(group + 1) % 3] + np.uint32(group)
-    return (left ^ right).reshape(low.shape)
+def _rotate_by_shifts(word: Value, distance: int) -> Value:
+    return (word << distance) | (word >> (32 - distance))
 
 
 def threefry(
@@ -32,19 +20,24 @@ def threefry(
     second_key: Value,
     low: Value,
     high: Value,
-    rotate: Callable[[Value, int], Value],
+    rotate: Callable[[Value, int], Value] = _rotate_by_shifts,
 ) -> Value:
-    """The same cipher for executors, on their own 32-bit values. Those need `+` that wraps around
-    and `^`, and `rotate` turns their bits to the left."""
-    keys = [first_key, second_key, first_key ^ second_key ^ KEY_PARITY]
+    """The cipher on any kind of 32-bit words that have `^`, and a `+` that wraps around: NumPy's
+    arrays, traced arrays or an executor's own. `rotate` turns a word's bits to the left."""
+    keys = [first_key, second_key, first_key ^ second_key ^ _KEY_PARITY]
     left, right = low + keys[0], high + keys[1]
     for group in range(1, 6):
-        for distance in ROTATIONS[(group - 1) % 2]:
-            left = left + right
+        for distance in _ROTATIONS[(group - 1) % 2]:
+            left += right
             right = rotate(right, distance) ^ left
-        left = left + keys[group % 3]
-        right = right + (keys[(group + 1) % 3] + group)
+        left += keys[group % 3]
+        right += keys[(group + 1) % 3] + group
     return left ^ right
+
+
+def _evaluate(*words: np.ndarray) -> np.ndarray:
+    # With an axis, NumPy wraps around silently; its scalars would warn.
+    return threefry(*map(np.atleast_1d, words)).reshape(words[0].shape)
 
 
 # (first key word, second key word, low counter word, high counter word), all uint32. The result

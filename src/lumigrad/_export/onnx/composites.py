@@ -8,9 +8,10 @@ import numpy as np
 
 from ... import _primitives as P
 from ..._core import FLOAT32, FLOAT64, INT64, Shape, Value, full
+from ..._numpy_api import unwrap, wrap_array
 from ..._passes.powers import constant_power
 from ..._passes.simplify import Rules
-from ..._primitives.random_bits import KEY_PARITY, ROTATIONS
+from ..._primitives.random_bits import threefry
 
 
 def _like(x: Value, number: float) -> Value:
@@ -190,18 +191,8 @@ def _unsigned_order(compare: Callable[[Value, Value], Value]) -> Callable[..., V
     return rule
 
 
-def _random_bits(first_key: Value, second_key: Value, low: Value, high: Value) -> Value:
-    """Threefry, as in `_primitives/random_bits`."""
-    keys = [first_key, second_key, P.bitwise_xor(P.bitwise_xor(first_key, second_key), KEY_PARITY)]
-    left, right = P.add(low, first_key), P.add(high, second_key)
-    for group in range(1, 6):
-        for distance in ROTATIONS[(group - 1) % 2]:
-            left = P.add(left, right)
-            right = P.bitwise_or(P.left_shift(right, distance), P.right_shift(right, 32 - distance))
-            right = P.bitwise_xor(right, left)
-        left = P.add(left, keys[group % 3])
-        right = P.add(right, P.add(keys[(group + 1) % 3], group))
-    return P.bitwise_xor(left, right)
+def _random_bits(*words: Value) -> Value:
+    return unwrap(threefry(*map(wrap_array, words)))
 
 
 def _bitcast(x: Value, *, to: np.dtype) -> Value | None:
