@@ -168,6 +168,12 @@ def _flatten(
     return Structure(type(node), extra, parts)
 
 
+def same_sequence(original: Tree, items: Iterable[object]) -> Tree:
+    """A list, tuple or named tuple of the class of `original`, with other items."""
+    kind = type(original)
+    return getattr(kind, "_make", kind)(items)
+
+
 def too_deep_error(what: str) -> ArgumentTypeError:
     return ArgumentTypeError(
         f"{what} is nested more than {MAXIMUM_DEPTH} deep, or contains itself. "

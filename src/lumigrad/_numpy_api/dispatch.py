@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from .._core import DeviceLevel, concrete
+from .._core import DeviceLevel, concrete, trees
 from .._core.advice import without_rule
 from .._core.errors import ArgumentTypeError
 from .._core.typing import Function, FunctionT, Operand
@@ -183,7 +183,7 @@ def on_real_values(
 
     def to_traced(item: object) -> Operand:
         if isinstance(item, list | tuple):
-            return getattr(type(item), "_make", type(item))(map(to_traced, item))
+            return trees.same_sequence(item, map(to_traced, item))
         if type(item) is not np.ndarray or item.dtype.kind not in "biufc":
             return item
         owner = next((traced for traced, array, _ in copies if array is item), None)

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, SupportsIndex
 import numpy as np
 from numpy import ndarray  # np.ndarray is a property while substitutes are installed
 
-from .._core import active
+from .._core import active, trees
 from .._core.errors import ArgumentError
 from .._core.origins import is_internal
 from .._core.typing import Function, Operand
@@ -421,7 +421,7 @@ def call(
 
     if type(result) in (list, tuple) or hasattr(type(result), "_make"):
         parts = [proxied(part, operator.itemgetter(place)) for place, part in enumerate(result)]
-        result = getattr(type(result), "_make", type(result))(parts)
+        result = trees.same_sequence(result, parts)
     else:
         result = proxied(result, lambda whole: whole)
     if not destinations:

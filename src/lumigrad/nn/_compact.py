@@ -19,7 +19,7 @@ from .._core.typing import Function, Params, State, Tree
 from .._numpy_api import is_numeric
 from ._entries import child_entry, is_same_state, own_entry
 from ._inputs import unpack_tuple
-from ._layer import Layer, call_child, holds_layers, initial_entries, same_sequence
+from ._layer import Layer, call_child, holds_layers, initial_entries
 
 
 def compact(**members: object) -> Callable[[Function], Layer]:
@@ -103,7 +103,7 @@ def _items(member: object) -> dict[object, object]:
 def _with_items(member: Tree, items: Mapping[object, object]) -> Tree:
     if isinstance(member, dict):
         return dict(items)
-    return same_sequence(member, items.values())
+    return trees.same_sequence(member, items.values())
 
 
 def _has_parameters(member: object) -> bool:

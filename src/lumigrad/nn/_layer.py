@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import FunctionType
 from typing import Literal, Protocol, TypeAlias
 
@@ -184,11 +184,6 @@ def _flattened(tree: _ChildTree, prefix: str = "") -> Iterator[tuple[str, Layer]
             yield from _flattened(item, f"{prefix}{name}.")
 
 
-def same_sequence(original: Tree, items: Iterable[object]) -> Tree:
-    """A list, tuple or named tuple like `original`, with other items."""
-    return getattr(original, "_make", type(original))(items)
-
-
 def map_children(layer: Layer, function: Callable[[Layer], Layer]) -> Layer:
     """A copy of `layer` with `function(child)` in the place of each direct child."""
 
@@ -199,7 +194,7 @@ def map_children(layer: Layer, function: Callable[[Layer], Layer]) -> Layer:
             return member
         if isinstance(member, dict):
             return {name: replace(item) for name, item in member.items()}
-        return same_sequence(member, map(replace, member))
+        return trees.same_sequence(member, map(replace, member))
 
     return layer._with_members({name: replace(item) for name, item in layer._members().items()})
 

@@ -15,6 +15,7 @@ import numpy as np
 from .._core import FLOAT64, ArrayType
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.options import attributes
+from .._core.trees import same_sequence
 from .._core.typing import Operand, Tree
 from .._numpy_api import Traced, unwrap, wrap
 from .._primitives.host import host_call
@@ -153,17 +154,13 @@ def _with_attributes(optimizer: Optimizer, values: Mapping[str, object]) -> Opti
     return result
 
 
-def _same_sequence(sequence: Tree, items: list[object]) -> Tree:
-    return getattr(sequence, "_make", type(sequence))(items)
-
-
 def _map_contents(function: Callable[[Tree], object], value: Tree) -> Tree:
     """A copy of an optimiser, tuple or list, with `function` applied to each attribute or item.
     Any other value is returned as it is."""
     if isinstance(value, Optimizer):
         return _with_attributes(value, {n: function(v) for n, v in attributes(value).items()})
     if isinstance(value, tuple | list):
-        return _same_sequence(value, list(map(function, value)))
+        return same_sequence(value, list(map(function, value)))
     return value
 
 
@@ -174,7 +171,7 @@ def _map_numbers(
         if isinstance(value, Optimizer):
             return _map_numbers(value, f"{path}.", function)
         if isinstance(value, tuple | list):
-            return _same_sequence(
+            return same_sequence(
                 value, [visit(name, item, f"{path}.{i}") for i, item in enumerate(value)]
             )
         if isinstance(value, Overridable):
@@ -194,7 +191,7 @@ def _adjust(node: Tree, changes: Mapping[str, object], known: dict[str, None]) -
     if isinstance(node, tuple | list):
         items = [_adjust(item, changes, known) for item in node]
         is_unchanged = all(a is b for a, b in zip(items, node, strict=True))
-        return node if is_unchanged else _same_sequence(node, items)
+        return node if is_unchanged else same_sequence(node, items)
     if not isinstance(node, Optimizer):
         return node
     new = {}
@@ -224,7 +221,7 @@ def _replacement(owner: Optimizer, name: str, old: Tree, new: Tree) -> Tree:
     if isinstance(old, tuple | list):
         if not isinstance(new, tuple | list) or len(new) != len(old):
             raise ArgumentTypeError(f"adjust: {name} must be {len(old)} numbers, got {new!r}.")
-        return _same_sequence(
+        return same_sequence(
             old, [_replacement(owner, name, *pair) for pair in zip(old, new, strict=True)]
         )
     number = checked_number(owner, name, new, -math.inf, math.inf, "[]")
