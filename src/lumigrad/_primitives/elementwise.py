@@ -27,7 +27,7 @@ from .._core.primitive import AxisLabels
 from .._core.tracebacks import warn
 from .._core.typing import DTypeLike
 from .rules import from_tangent, instantiate, no_derivative
-from .shapes import with_batch
+from .shapes import broadcast_to, with_batch
 
 _NUMBERS = (int, float, bool, complex)
 
@@ -324,6 +324,15 @@ def is_nan(x: Value) -> Value:
 
 def is_finite(x: Value) -> Value:
     return equal(subtract(x, x), 0) if x.dtype.kind == "c" else less(absolute(x), math.inf)
+
+
+def finite_or_zero(x: Value) -> Value:
+    return select(is_finite(x), x, 0)
+
+
+def broadcast_like(value: Value, like: Value) -> Value:
+    """`value` in the shape and dtype of `like`."""
+    return broadcast_to(cast(value, like.dtype), like.shape)
 
 
 def integer_power(x: Value, exponent: int) -> Value:

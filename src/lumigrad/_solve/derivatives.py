@@ -36,7 +36,7 @@ from .._core import (
 )
 from .._primitives import linalg
 from .._primitives.rules import batch_size
-from .states import State, broadcast_like, choose, flattened, unflattened
+from .states import State, choose, flattened, unflattened
 
 # `map(point, vectors)`, which is linear in the tangents or cotangents `vectors`.
 LinearMap = Callable[[list[Value], list[Value]], Sequence[Value]]
@@ -80,7 +80,7 @@ def at_unit_scale(
 
     def rescaled(operation: Callable[[Value, Value], Value], x: Value, factor: Value) -> Value:
         wide = P.cast(x, FLOAT64)  # the factor may be beyond the range of float32
-        return P.cast(operation(wide, broadcast_like(factor, wide)), x.dtype)
+        return P.cast(operation(wide, P.broadcast_like(factor, wide)), x.dtype)
 
     units = choose(finite, [rescaled(P.divide, x, unit) for x in seeds], list(map(zeros, seeds)))
     return [rescaled(P.multiply, x, P.select(finite, unit, math.nan)) for x in solver(units)]

@@ -17,7 +17,6 @@ from .states import (
     added,
     all_finite,
     all_of,
-    broadcast_like,
     choose,
     root_mean_square,
     scaled,
@@ -46,8 +45,8 @@ class Control(NamedTuple):
         """The error allowed in each element of an array, over a step from `before` to `after`."""
         limits = np.finfo(before.dtype)
         # No step size gives less than the state's own rounding error.
-        rtol = broadcast_like(P.maximum(self.rtol, 4 * float(limits.eps)), before)
-        atol = broadcast_like(self.atol, before) if atol is None else atol
+        rtol = P.broadcast_like(P.maximum(self.rtol, 4 * float(limits.eps)), before)
+        atol = P.broadcast_like(self.atol, before) if atol is None else atol
         size = P.maximum(P.absolute(before), P.absolute(after))
         return P.add(P.maximum(atol, float(limits.tiny)), P.multiply(rtol, size))
 

@@ -32,7 +32,6 @@ from .states import (
     added,
     all_finite,
     all_of,
-    broadcast_like,
     choose,
     dot,
     largest,
@@ -159,7 +158,7 @@ def _back_over_step(
         gains, of_y, errors = cut(results, len(totals), len(y))
         after = [*added(totals, gains), *of_y]
         atols = [*map(partial(_absolute_tolerance, control), pick(consts, wanted), after)]
-        atols += [broadcast_like(control.atol, x) for x in y]
+        atols += [P.broadcast_like(control.atol, x) for x in y]
         norms = map(partial(_error_norm, control), errors, before, after, atols)
         error = reduce(P.maximum, norms)
         error = P.select(all_of(whole, P.equal(later, sweep.t)), P.divide(error, _ALLOWANCE), error)
@@ -229,15 +228,15 @@ def _pull_back_piece(
 def _error_norm(control: Control, error: Value, before: Value, after: Value, atol: Value) -> Value:
     # An element that is a sum of large terms cannot be more exact than they are.
     floor = P.multiply(largest([after]), float(np.finfo(after.dtype).eps))
-    tolerance = control.tolerance(before, after, P.add(atol, broadcast_like(floor, after)))
+    tolerance = control.tolerance(before, after, P.add(atol, P.broadcast_like(floor, after)))
     return root_mean_square([P.divide(error, tolerance)])
 
 
 def _absolute_tolerance(control: Control, const: Value, gradient: Value) -> Value:
     # A large parameter has a small derivative, so the tolerance shrinks in proportion.
-    atol = P.divide(broadcast_like(control.atol, const), P.maximum(P.absolute(const), 1))
+    atol = P.divide(P.broadcast_like(control.atol, const), P.maximum(P.absolute(const), 1))
     if math.prod(const.shape) < _MANY_WEIGHTS:
         return atol
     return P.add(
-        atol, broadcast_like(P.multiply(control.rtol, root_mean_square([gradient])), const)
+        atol, P.broadcast_like(P.multiply(control.rtol, root_mean_square([gradient])), const)
     )

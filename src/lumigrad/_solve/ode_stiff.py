@@ -18,7 +18,6 @@ from .ode_methods import VectorField
 from .states import (
     State,
     added,
-    broadcast_like,
     combination,
     flattened,
     largest,
@@ -58,11 +57,11 @@ def rodas_step(
     start, h = flattened(y), P.subtract(later, t)
     seeds = [*[None] * len(f.consts), full((), 1, FLOAT64), *[None] * len(y)]
     drift = flattened(push_forward(f.graph, [*f.consts, t, *y], seeds)[1])
-    drift = _finite_or_zero(drift)
+    drift = P.finite_or_zero(drift)
     solve = solver(_implicit_matrix(f, t, y, P.multiply(h, _GAMMA)))
 
     def times_h(vector: Value) -> Value:
-        return P.multiply(broadcast_like(h, vector), vector)
+        return P.multiply(P.broadcast_like(h, vector), vector)
 
     stages: list[list[Value]] = []
 
@@ -122,15 +121,11 @@ def resolves_every_mode(f: VectorField, t: Value, y: State, h: Value) -> Value:
 
 def _implicit_matrix(f: VectorField, t: Value, y: State, span: Value) -> Value:
     """I - span * df/dy"""
-    jacobian = _finite_or_zero(square_jacobian(f.graph, [*f.consts, t], y))
+    # Where f has no finite derivative, as np.sqrt at 0, the error estimate still limits a step.
+    jacobian = P.finite_or_zero(square_jacobian(f.graph, [*f.consts, t], y))
     identity = np.eye(jacobian.shape[0], dtype=jacobian.dtype)
-    return P.subtract(identity, P.multiply(broadcast_like(span, jacobian), jacobian))
+    return P.subtract(identity, P.multiply(P.broadcast_like(span, jacobian), jacobian))
 
 
 def _diagonal(matrix: Value) -> Value:
     return P.reduce_sum(P.select(np.eye(matrix.shape[0], dtype=bool), matrix, 0), [1])
-
-
-def _finite_or_zero(derivative: Value) -> Value:
-    """Where f has no finite derivative, as np.sqrt at 0, the error estimate still limits a step."""
-    return P.select(P.is_finite(derivative), derivative, 0)

@@ -18,7 +18,6 @@ from .states import (
     State,
     all_finite,
     all_of,
-    broadcast_like,
     choose,
     flattened,
     largest,
@@ -77,12 +76,12 @@ def newton(graph: Graph, settings: Settings, tol: Value, consts: State, x0: Stat
 
         def within(share: Value) -> Value:
             return P.all_true(
-                P.less_equal(P.absolute(step), P.multiply(broadcast_like(share, x), scale))
+                P.less_equal(P.absolute(step), P.multiply(P.broadcast_like(share, x), scale))
             )
 
         def halve(carry: list[Value], _: list[Value]) -> list[Value]:
             share = P.multiply(carry[1], 0.5)
-            trial = P.subtract(x, P.multiply(broadcast_like(share, x), step))
+            trial = P.subtract(x, P.multiply(P.broadcast_like(share, x), step))
             is_valid, value = f.without_raising(trial)
             limit = P.multiply(P.subtract(1, P.multiply(share, 0.25)), largest([step]))
             better = all_of(is_valid, P.less(largest([solve(value)]), limit))
@@ -163,11 +162,11 @@ def anderson(graph: Graph, settings: Settings, tol: Value, consts: State, x0: St
         residual = P.subtract(value, x)
         weights = _least_squares(of_residuals, residual)
         goal = P.subtract(value, P.contract(weights, of_values, "i", "ij", "j"))
-        trial = P.add(x, P.multiply(broadcast_like(share, x), P.subtract(goal, x)))
+        trial = P.add(x, P.multiply(P.broadcast_like(share, x), P.subtract(goal, x)))
         is_valid, new_value = f.without_raising(trial)
         new_residual = P.subtract(new_value, trial)
         size = largest([P.subtract(new_residual, residual)])
-        unit = broadcast_like(P.select(P.less(0, size), size, np.inf), x)
+        unit = P.broadcast_like(P.select(P.less(0, size), size, np.inf), x)
         row = [P.remainder(count, depth)]
         remembered = [
             P.scatter("set", table, P.divide(P.subtract(after, before), unit), row)

@@ -15,13 +15,8 @@ from .._primitives import gradient_check
 State = Sequence[Value]
 
 
-def broadcast_like(number: Value, like: Value) -> Value:
-    """A scalar in the shape and dtype of `like`."""
-    return P.broadcast_to(P.cast(number, like.dtype), like.shape)
-
-
 def scaled(number: Value, state: State) -> list[Value]:
-    return [P.multiply(broadcast_like(number, part), part) for part in state]
+    return [P.multiply(P.broadcast_like(number, part), part) for part in state]
 
 
 def added(first: State, second: State) -> list[Value]:

@@ -3,7 +3,7 @@
 from .. import _primitives as P
 from .._core import Value, full
 from .._core.typing import Array, ArrayLike, Axis, Scalar
-from ..ops._arithmetic import broadcast_like, ignore_float_errors, is_constant
+from ..ops._arithmetic import ignore_float_errors, is_constant
 from ..ops._formulas import log_sigmoid_of, rectified, softplus_of
 from ..ops._operands import (
     as_fraction,
@@ -93,7 +93,7 @@ def modulating_factor(p_wrong: Value, gamma: Value) -> Value:
     for exponent in range(5):
         if is_constant(gamma, exponent):
             return P.integer_power(p_wrong, exponent)
-    certain, gamma = P.less_equal(p_wrong, 0), broadcast_like(gamma, p_wrong)
+    certain, gamma = P.less_equal(p_wrong, 0), P.broadcast_like(gamma, p_wrong)
     at_zero = P.select(P.equal(gamma, 0), full(p_wrong.shape, 1, p_wrong.dtype), 0)
     return P.select(
         certain, at_zero, P.exp(P.multiply(gamma, P.log(P.select(certain, 1, p_wrong))))
@@ -138,7 +138,7 @@ def binary_focal(
     _require_probabilities(what, target, zero_weight_mask(what, sample_weight, logits.shape))
     gamma = as_non_negative(what, "gamma", gamma)
     if alpha is not None:
-        alpha = broadcast_like(as_fraction(what, "alpha", alpha), target)
+        alpha = P.broadcast_like(as_fraction(what, "alpha", alpha), target)
 
     def formula(logits: Value, target: Value) -> Value:
         p_wrong = _mix_by_target(target, P.logistic(P.negative(logits)), P.logistic(logits))
@@ -160,7 +160,7 @@ def _hinge(
         "`target == label`. For more classes, use cross_entropy."
     )
     require_within(target, -1, 1, excluded, message)
-    wanted = broadcast_like(as_scalar(what, "margin", margin), pred)
+    wanted = P.broadcast_like(as_scalar(what, "margin", margin), pred)
 
     def formula(pred: Value, target: Value) -> Value:
         # Labels of 0 would give a constant loss and teach nothing, so they stand for -1.
@@ -264,7 +264,7 @@ def contrastive(
     """
     what = "contrastive"
     distance, target = match_pair(what, pred, target)
-    margin = broadcast_like(as_non_negative(what, "margin", margin), distance)
+    margin = P.broadcast_like(as_non_negative(what, "margin", margin), distance)
     _require_probabilities(what, target, zero_weight_mask(what, sample_weight, distance.shape))
 
     def formula(distance: Value, target: Value) -> Value:
@@ -318,7 +318,7 @@ def dice(
     require_within(pred, 0, 1, excluded, message)
     overlap = P.reduce_sum(P.multiply(pred, target), axes)
     total = P.reduce_sum(P.add(pred, target), axes)
-    smoothed = P.add(total, broadcast_like(as_non_negative("dice", "smooth", smooth), total))
+    smoothed = P.add(total, P.broadcast_like(as_non_negative("dice", "smooth", smooth), total))
     # Two empty masks agree, also without smoothing.
     divisor = P.select(P.equal(smoothed, 0), 1, smoothed)
     losses = P.divide(P.subtract(total, P.multiply(overlap, 2)), divisor)

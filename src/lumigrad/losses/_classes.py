@@ -13,7 +13,6 @@ from .._core.tracebacks import warn
 from .._core.typing import Array, ArrayLike, Operand, Scalar
 from ..ops._arithmetic import (
     broadcast_along,
-    broadcast_like,
     ignore_float_errors,
     is_constant,
     mean,
@@ -130,7 +129,7 @@ class _Criterion(NamedTuple):
         if ignore is not None:
             marker = np.asarray(as_int(self.what, "ignore_index", ignore, None), INT64)
             labels = P.cast(labels, INT64)
-            ignored = P.equal(labels, broadcast_like(marker, labels))
+            ignored = P.equal(labels, P.broadcast_like(marker, labels))
             labels = P.select(ignored, 0, labels)
             # Padding may hold anything, and must not reach the gradient.
             logits = P.select(P.broadcast(ignored, logits.shape, [axis]), 0, logits)

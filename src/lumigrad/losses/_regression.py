@@ -6,7 +6,7 @@ from .. import _primitives as P
 from .._core import Value
 from .._core.errors import ShapeError
 from .._core.typing import Array, ArrayLike, Operand, Scalar
-from ..ops._arithmetic import broadcast_like, broadcasts_to, ignore_float_errors
+from ..ops._arithmetic import broadcasts_to, ignore_float_errors
 from ..ops._operands import as_non_negative, as_positive, as_real, require
 from ._reduction import reduce_elementwise, zero_weight_mask
 from ._sequences import skips_padding
@@ -140,7 +140,7 @@ def huber(
         [0.125 2.5  ]
     """
     pred, target = match_pair("huber", pred, target)
-    delta = broadcast_like(as_positive("huber", "delta", delta), pred)
+    delta = P.broadcast_like(as_positive("huber", "delta", delta), pred)
 
     def formula(pred: Value, target: Value) -> Value:
         error = P.subtract(pred, target)
@@ -194,7 +194,7 @@ def poisson(
     excluded = zero_weight_mask("poisson", sample_weight, pred.shape)
     # Counts from which a background was taken may be negative, and still have the right mean.
     require_within(target, 0, math.inf, excluded, message, overshoot=math.inf)
-    floor = None if log_input else broadcast_like(as_non_negative("poisson", "eps", eps), pred)
+    floor = None if log_input else P.broadcast_like(as_non_negative("poisson", "eps", eps), pred)
 
     def formula(pred: Value, target: Value) -> Value:
         rate, log_rate = (P.exp(pred), pred) if log_input else (pred, P.log(P.add(pred, floor)))
@@ -257,11 +257,11 @@ def gaussian_nll(
     eps = as_non_negative(what, "eps", eps)
 
     def formula(pred: Value, target: Value, var: Value) -> Value:
-        floor, detached = broadcast_like(eps, var), P.stop_gradient(var)
+        floor, detached = P.broadcast_like(eps, var), P.stop_gradient(var)
         var = P.select(P.less(var, floor), P.add(P.subtract(var, detached), floor), var)
-        scaled_error = P.divide(_squared_error(pred, target), broadcast_like(var, pred))
-        losses = P.multiply(P.add(broadcast_like(P.log(var), pred), scaled_error), 0.5)
+        scaled_error = P.divide(_squared_error(pred, target), P.broadcast_like(var, pred))
+        losses = P.multiply(P.add(P.broadcast_like(P.log(var), pred), scaled_error), 0.5)
         return P.add(losses, 0.5 * math.log(2 * math.pi)) if full else losses
 
-    operands = (pred, target, var if sample_weight is None else broadcast_like(var, pred))
+    operands = (pred, target, var if sample_weight is None else P.broadcast_like(var, pred))
     return reduce_elementwise(what, formula, operands, reduction, sample_weight)

@@ -10,7 +10,6 @@ from .._core.typing import Operand
 from .._numpy_api import is_weak
 from .._numpy_api.convert import concrete_if_possible
 from .._numpy_api.promotion import promoted_to
-from ..ops._arithmetic import broadcast_like
 from ..ops._operands import as_floating, as_real
 
 # How far rounding may take a probability past 0 or 1, as in mixed or resampled targets.
@@ -36,7 +35,7 @@ def match_pair(what: str, pred: Operand, target: Operand) -> list[Value]:
             f"{what}: the prediction has shape {pred.shape} and the target {target.shape}. "
             "Reshape one to match the other: losses do not broadcast."
         )
-    return [pred, broadcast_like(target, pred)]
+    return [pred, P.broadcast_like(target, pred)]
 
 
 def require_within(

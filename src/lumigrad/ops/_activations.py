@@ -8,7 +8,7 @@ from .._core.typing import Array, ArrayLike, Key, Scalar
 from .._numpy_api import unwrap, wrap
 from .._primitives.gelu import gelu as exact_gelu
 from ..random import uniform
-from ._arithmetic import broadcast_like, ignore_float_errors, scaled
+from ._arithmetic import ignore_float_errors, scaled
 from ._formulas import (
     SATURATED,
     SELU_ALPHA,
@@ -127,7 +127,7 @@ def rrelu(
     if key is not None and (training is None or training):
         share = unwrap(uniform(key, x.shape, x.dtype))
     slope = P.add(
-        broadcast_like(low, x), P.multiply(broadcast_like(P.subtract(high, low), x), share)
+        P.broadcast_like(low, x), P.multiply(P.broadcast_like(P.subtract(high, low), x), share)
     )
     return wrap(P.select(P.less(0, x), x, P.multiply(x, slope)))
 
@@ -150,7 +150,7 @@ def trelu(x: ArrayLike, theta: Scalar = 1.0) -> Array:
     """
     (x,) = as_floating("trelu", x)
     return wrap(
-        P.select(P.less_equal(x, broadcast_like(as_scalar("trelu", "theta", theta), x)), 0, x)
+        P.select(P.less_equal(x, P.broadcast_like(as_scalar("trelu", "theta", theta), x)), 0, x)
     )
 
 
@@ -355,7 +355,7 @@ def hard_tanh(x: ArrayLike, min_val: Scalar = -1.0, max_val: Scalar = 1.0) -> Ar
     low = as_scalar("hard_tanh", "min_val", min_val)
     high = as_scalar("hard_tanh", "max_val", max_val)
     require("hard_tanh", "max_val", high, P.less_equal(low, high), "at least min_val")
-    return wrap(clipped(x, broadcast_like(low, x), broadcast_like(high, x)))
+    return wrap(clipped(x, P.broadcast_like(low, x), P.broadcast_like(high, x)))
 
 
 @takes_padded
@@ -452,7 +452,7 @@ def softshrink(x: ArrayLike, lambd: Scalar = 0.5) -> Array:
         [-1.5, 0.0, 1.5]
     """
     (x,) = as_floating("softshrink", x)
-    width = broadcast_like(as_non_negative("softshrink", "lambd", lambd), x)
+    width = P.broadcast_like(as_non_negative("softshrink", "lambd", lambd), x)
     moved = P.subtract(x, P.multiply(P.sign(x), width))
     return wrap(P.select(P.less_equal(P.absolute(x), width), 0, moved))
 

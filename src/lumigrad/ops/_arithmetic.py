@@ -17,18 +17,13 @@ def is_constant(value: Value, number: float) -> bool:
     return not isinstance(value, Tracer) and bool(value == number)
 
 
-def broadcast_like(value: Value, like: Value) -> Value:
-    """`value` in the shape and dtype of `like`."""
-    return P.broadcast_to(P.cast(value, like.dtype), like.shape)
-
-
 def broadcast_along(value: Value, shape: Shape, axes: Sequence[int]) -> Value:
     """`value`, whose axes are the `axes` of `shape`, repeated along the others."""
     return P.broadcast(value, shape, P.without(range(len(shape)), axes))
 
 
 def scaled(x: Value, factor: Value) -> Value:
-    return x if is_constant(factor, 1) else P.multiply(x, broadcast_like(factor, x))
+    return x if is_constant(factor, 1) else P.multiply(x, P.broadcast_like(factor, x))
 
 
 def mean(x: Value, axes: Sequence[int]) -> Value:

@@ -6,7 +6,7 @@ from .._core.typing import Array, ArrayLike, Axis, Key, Scalar
 from .._numpy_api import unwrap, wrap
 from ..random import bernoulli
 from ..random._draws import bernoulli_at
-from ._arithmetic import broadcast_along, broadcast_like, ignore_float_errors, is_constant, scaled
+from ._arithmetic import broadcast_along, ignore_float_errors, is_constant, scaled
 from ._formulas import SELU_ALPHA, SELU_SCALE
 from ._operands import as_floating, as_fraction, normalize_axes
 from ._results import as_result
@@ -92,6 +92,6 @@ def alpha_dropout(
     variance = P.multiply(_keep_probability(p), P.add(P.multiply(p, saturation**2), 1))
     y = P.select(_drop_mask(key, p, x.shape, varying), saturation, x)
     y = scaled(
-        P.subtract(y, broadcast_like(P.multiply(p, saturation), y)), P.divide(1, P.sqrt(variance))
+        P.subtract(y, P.broadcast_like(P.multiply(p, saturation), y)), P.divide(1, P.sqrt(variance))
     )
     return as_result(what, y, out)

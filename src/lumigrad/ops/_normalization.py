@@ -12,7 +12,7 @@ from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._core.typing import Array, ArrayLike, Operand, Scalar, ShapeLike, Tree
 from .._numpy_api import wrap
 from .._primitives.standardizing import standardize
-from ._arithmetic import broadcast_along, broadcast_like, ignore_float_errors, mean, scaled
+from ._arithmetic import broadcast_along, ignore_float_errors, mean, scaled
 from ._operands import as_floating, as_fraction, as_int, as_non_negative, as_tuple, expect_shape
 from ._results import as_results
 
@@ -39,7 +39,7 @@ def _moments(x: Value, axes: Sequence[int]) -> _Moments:
 
 def _inverse_deviation(what: str, variance: Value, eps: Scalar) -> Value:
     return P.divide(
-        1, P.sqrt(P.add(variance, broadcast_like(as_non_negative(what, "eps", eps), variance)))
+        1, P.sqrt(P.add(variance, P.broadcast_like(as_non_negative(what, "eps", eps), variance)))
     )
 
 

@@ -15,7 +15,7 @@ from .._core.typing import Operand
 from .._numpy_api import is_weak, unwrap
 from .._numpy_api.foreign import as_data
 from .._numpy_api.promotion import promoted_to
-from ._arithmetic import broadcast_like, broadcasts_to
+from ._arithmetic import broadcasts_to
 
 
 def as_real(what: str, item: object) -> Value:
@@ -104,7 +104,7 @@ def broadcast_option(what: str, name: str, item: object, like: Value) -> Value:
         raise ShapeError(
             f"{what}: {name} of shape {value.shape} does not broadcast to {like.shape}."
         )
-    return broadcast_like(value, like)
+    return P.broadcast_like(value, like)
 
 
 def as_int(what: str, name: str, item: Operand, least: int | None = 1) -> int:

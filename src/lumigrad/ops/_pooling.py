@@ -11,7 +11,7 @@ from .._core import Shape, Tracer, Value
 from .._core.typing import Array, ArrayLike, Operand, Scalar
 from .._primitives import pooling
 from .._primitives.convolution import Sliding
-from ._arithmetic import broadcast_along, broadcast_like, ignore_float_errors, is_constant, take
+from ._arithmetic import broadcast_along, ignore_float_errors, is_constant, take
 from ._geometry import (
     PaddingLike,
     PerAxis,
@@ -60,7 +60,7 @@ def _divide_by_size(window_sum: Value, counts: list[np.ndarray]) -> Value:
     sizes = np.maximum(functools.reduce(np.multiply.outer, counts), 1)
     if sizes.min() == sizes.max():
         return P.divide(window_sum, int(sizes.flat[0]))
-    return P.divide(window_sum, broadcast_like(sizes, window_sum))
+    return P.divide(window_sum, P.broadcast_like(sizes, window_sum))
 
 
 def _lp_norm(
@@ -81,10 +81,10 @@ def _lp_norm(
     # Below p = 1 the slope at 0 is infinite.
     steep = P.bitwise_and(P.equal(x, 0), P.broadcast_to(P.less(finite, 1), x.shape))
     powers = window_sum(
-        P.select(steep, 0, P.power(P.select(steep, 1, x), broadcast_like(finite, x)))
+        P.select(steep, 0, P.power(P.select(steep, 1, x), P.broadcast_like(finite, x)))
     )
     norms = _zero_at_zero(
-        lambda base: P.power(base, broadcast_like(P.divide(1, finite), base)), powers
+        lambda base: P.power(base, P.broadcast_like(P.divide(1, finite), base)), powers
     )
     if not isinstance(p, Tracer):
         return norms

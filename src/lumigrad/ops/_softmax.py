@@ -19,10 +19,6 @@ def _subtract_reduced(x: Value, reduced: Value, axes: Shape) -> Value:
     return P.subtract(x, P.broadcast(reduced, x.shape, axes))
 
 
-def _finite_or_zero(x: Value) -> Value:
-    return P.select(P.is_finite(x), x, 0)
-
-
 def log_softmax_parts(x: Value, axes: Shape) -> tuple[Value, Value]:
     """Shifted logits and their logsumexp, whose difference is the log-softmax."""
     shifted = _subtract_reduced(x, _maximum(x, axes), axes)
@@ -36,7 +32,7 @@ def log_softmax_of(x: Value, axes: Shape) -> Value:
 def softmax_of(x: Value, axes: Shape, masked: bool = False) -> Value:
     """With `masked`, a row that is all -inf gives zeros in place of NaN."""
     maximum = _maximum(x, axes)
-    weights = P.exp(_subtract_reduced(x, _finite_or_zero(maximum) if masked else maximum, axes))
+    weights = P.exp(_subtract_reduced(x, P.finite_or_zero(maximum) if masked else maximum, axes))
     total = P.reduce_sum(weights, axes)
     if masked:
         total = P.select(P.equal(total, 0), 1, total)
@@ -101,7 +97,7 @@ def logsumexp(x: ArrayLike, axis: Axis | None = None, keepdims: bool = False) ->
     """
     (x,) = as_floating("logsumexp", x)
     axes = normalize_axes("logsumexp", axis, x.shape)
-    shift = _finite_or_zero(_maximum(x, axes))
+    shift = P.finite_or_zero(_maximum(x, axes))
     total = P.reduce_sum(P.exp(_subtract_reduced(x, shift, axes)), axes)
     empty = P.equal(total, 0)
     result = P.select(empty, -math.inf, P.add(P.log(P.select(empty, 1, total)), shift))
