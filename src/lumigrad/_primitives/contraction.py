@@ -23,6 +23,16 @@ class Labels(NamedTuple):
     right: tuple[int, ...]
     result: tuple[int, ...]
 
+    def by_role(self) -> tuple[list[int], list[int], list[int], list[int]]:
+        """As for a product of two stacks of matrices: the labels of the stack, of the rows and of
+        the columns, each in the result's order, and then the summed ones."""
+        return (
+            [n for n in self.result if n in self.left and n in self.right],
+            [n for n in self.result if n not in self.right],
+            [n for n in self.result if n not in self.left],
+            [n for n in self.left if n not in self.result],
+        )
+
     def __str__(self) -> str:
         return "{},{}->{}".format(*("".join(chr(97 + n) for n in part) for part in self))
 
@@ -71,10 +81,7 @@ class _Matrices(NamedTuple):
 @lru_cache(maxsize=1024)
 def _as_matrices(left: ArrayType, right: ArrayType, labels: Labels) -> _Matrices:
     sizes = label_sizes(left, right, labels)
-    shared = [n for n in labels.result if n in labels.left and n in labels.right]
-    rows = [n for n in labels.result if n not in labels.right]
-    columns = [n for n in labels.result if n not in labels.left]
-    summed = [n for n in labels.left if n not in labels.result]
+    shared, rows, columns, summed = labels.by_role()
     orders, shapes = [], []
     for own, groups in (
         (labels.left, (shared, rows, summed)),

@@ -109,10 +109,7 @@ def _argsort(run: TorchRun, node: Node, x: Tensor) -> Tensor:
 def _contract(run: TorchRun, node: Node, left: Tensor, right: Tensor) -> Tensor:
     labels = node.params["labels"]
     sizes = label_sizes(node.inputs[0], node.inputs[1], labels)
-    shared = [n for n in labels.result if n in labels.left and n in labels.right]
-    rows = [n for n in labels.result if n not in labels.right]
-    columns = [n for n in labels.result if n not in labels.left]
-    summed = [n for n in labels.left if n not in labels.result]
+    shared, rows, columns, summed = labels.by_role()
 
     def matrices(x: Tensor, own: Sequence[int], *groups: list[int]) -> Tensor:
         order = [own.index(label) for group in groups for label in group]
