@@ -37,8 +37,9 @@ def summed_runs(summed: Sequence[int], width: int, dtype: np.dtype) -> Shape:
     return tuple(runs)
 
 
-class _Cell(NamedTuple):
-    """One accumulator: the bytes from the tile's start to what it takes of each factor."""
+class _Accumulator(NamedTuple):
+    """One vector of a tile. `offsets` are the bytes from the tile's start to what it reads of each
+    factor."""
 
     offsets: tuple[Operand | int, ...]
     lanes: ActiveLanes
@@ -266,28 +267,34 @@ class _ProductWriter:
                 pairs = zip(positions, strides[self.layer :], strict=False)
                 yield offset(tuple([(i, step * self.dtype.itemsize) for i, step in pairs if step]))
 
-        cells = [
-            _Cell(tuple(offsets(layer, row, column)), lanes)
+        accumulators = [
+            _Accumulator(tuple(offsets(layer, row, column)), lanes)
             for row in rows
             for layer in range(self.kernel.tile.layers)
             for column, lanes in columns
         ]
-        zeros = [constant(self.kind, 0)] * len(cells)
-        return self._sweep(self.kernel.kept, pointers[:2], cells, zeros)
+        zeros = [constant(self.kind, 0)] * len(accumulators)
+        return self._sweep(self.kernel.kept, pointers[:2], accumulators, zeros)
 
     def _sweep(
-        self, axis: int, factors: list[Operand], cells: list[_Cell], totals: list[Operand]
+        self,
+        axis: int,
+        factors: list[Operand],
+        accumulators: list[_Accumulator],
+        totals: list[Operand],
     ) -> list[Operand]:
         """The summed axes from `axis` on."""
         f, kernel = self.f, self.kernel
         extent = self.emitter.word(kernel.shape[axis])
         run = self.emitter.word(kernel.runs[axis - kernel.kept])
         if not run:
-            return self._run(axis, extent, factors, cells, totals)
+            return self._run(axis, extent, factors, accumulators, totals)
         with f.loop(0, extent, run, carried=totals) as loop:
             length = f.intrinsic("smin", f.subtract(extent, loop.index), run)
             zeros = [constant(self.kind, 0)] * len(totals)
-            parts = self._run(axis, length, self._advance(factors, axis, loop.index), cells, zeros)
+            parts = self._run(
+                axis, length, self._advance(factors, axis, loop.index), accumulators, zeros
+            )
             loop.carried = list(map(f.add, loop.carried, parts))
         return loop.carried
 
@@ -296,7 +303,7 @@ class _ProductWriter:
         axis: int,
         length: Operand | int,
         factors: list[Operand],
-        cells: list[_Cell],
+        accumulators: list[_Accumulator],
         totals: list[Operand],
     ) -> list[Operand]:
         """The first `length` positions of `axis`, and the axes inside it."""
@@ -314,14 +321,20 @@ class _ProductWriter:
 
         def steps(base: list[Operand], totals: list[Operand], extent: int) -> list[Operand]:
             for i, lanes in enumerate(pieces(extent, width)):
-                totals = self._step(self._advance(base, axis, i * width), cells, lanes, totals)
+                totals = self._step(
+                    self._advance(base, axis, i * width), accumulators, lanes, totals
+                )
             return totals
 
         if axis < len(kernel.shape) - 1:
-            return repeat(length, 1, lambda base, sums: self._sweep(axis + 1, base, cells, sums))
+            return repeat(
+                length, 1, lambda base, sums: self._sweep(axis + 1, base, accumulators, sums)
+            )
         if isinstance(length, int):
             count = math.ceil(length / width)
-            size = width * (count if count * len(cells) <= 64 else max(16 // len(cells), 1))
+            size = width * (
+                count if count * len(accumulators) <= 64 else max(16 // len(accumulators), 1)
+            )
             whole, rest = divmod(length, size)
             if whole:
                 totals = repeat(whole, size, functools.partial(steps, extent=size))
@@ -336,18 +349,22 @@ class _ProductWriter:
         with f.when(f.compare("sgt", spare, 0), totals):
             (lanes,) = self.emitter.masked(spare, width)
             totals[:] = self._step(
-                self._advance(factors, axis, vectors, width), cells, lanes, totals
+                self._advance(factors, axis, vectors, width), accumulators, lanes, totals
             )
         return totals
 
     def _step(
-        self, factors: list[Operand], cells: list[_Cell], summed: ActiveLanes, totals: list[Operand]
+        self,
+        factors: list[Operand],
+        accumulators: list[_Accumulator],
+        summed: ActiveLanes,
+        totals: list[Operand],
     ) -> list[Operand]:
         loaded: dict[tuple, Operand] = {}
 
-        def factor(side: int, cell: _Cell) -> Operand:
-            offset, stride = cell.offsets[side], self.factors[side].strides[self.vector]
-            lanes = summed if self.kernel.dot else cell.lanes
+        def factor(side: int, accumulator: _Accumulator) -> Operand:
+            offset, stride = accumulator.offsets[side], self.factors[side].strides[self.vector]
+            lanes = summed if self.kernel.dot else accumulator.lanes
             key = (side, offset, lanes if stride else None)
             if key not in loaded:
                 pointer = self.f.offset(factors[side], offset)
@@ -355,8 +372,8 @@ class _ProductWriter:
             return loaded[key]
 
         return [
-            self.f.multiply_add(factor(0, cell), factor(1, cell), total)
-            for cell, total in zip(cells, totals, strict=True)
+            self.f.multiply_add(factor(0, accumulator), factor(1, accumulator), total)
+            for accumulator, total in zip(accumulators, totals, strict=True)
         ]
 
     def _store(
