@@ -72,7 +72,7 @@ class Device:
             raise ArgumentTypeError(
                 f"{self}.batches: expected an iterable of batches, got {type(batches).__name__}."
             )
-        return _Batches(self, batches)
+        return _MovedBatches(self, batches)
 
     def _moved(self, leaf: Tree) -> Tree:
         if isinstance(leaf, OneElement):
@@ -127,7 +127,7 @@ class Device:
         return f"lg.device({self.name!r})"
 
 
-class _Batches:
+class _MovedBatches:
     def __init__(self, device: Device, source: Iterable[Tree]) -> None:
         self._device, self._source = device, source
 

@@ -25,7 +25,7 @@ from .ufunc_reductions import reduce
 Subscript: TypeAlias = Any
 
 
-class _LabelledValue(NamedTuple):
+class _Term(NamedTuple):
     value: Value
     labels: list[Subscript]
 
@@ -58,7 +58,7 @@ def _expanded(labels: list[Subscript], count: int) -> list[Subscript]:
     return [*labels[:at], *range(-count, 0), *labels[at + 1 :]]
 
 
-def _terms(values: list[Value], subscripts: list[list[Subscript]]) -> list[_LabelledValue]:
+def _terms(values: list[Value], subscripts: list[list[Subscript]]) -> list[_Term]:
     if len(values) != len(subscripts):
         raise ArgumentError(f"np.einsum: {len(subscripts)} subscripts, {len(values)} operands.")
     terms = []
@@ -68,11 +68,11 @@ def _terms(values: list[Value], subscripts: list[list[Subscript]]) -> list[_Labe
             raise ShapeError(
                 f"np.einsum: operand {position} of shape {value.shape} does not fit its subscripts."
             )
-        terms.append(_LabelledValue(value, labels))
+        terms.append(_Term(value, labels))
     return terms
 
 
-def _result_labels(terms: list[_LabelledValue], given: list[Subscript] | None) -> list[Subscript]:
+def _result_labels(terms: list[_Term], given: list[Subscript] | None) -> list[Subscript]:
     every = [label for term in terms for label in term.labels]
     hidden = {label for label in every if isinstance(label, int) and label < 0}
     if given is None:
@@ -86,7 +86,7 @@ def _result_labels(terms: list[_LabelledValue], given: list[Subscript] | None) -
     return result
 
 
-def _sizes(terms: list[_LabelledValue]) -> dict[Hashable, int]:
+def _sizes(terms: list[_Term]) -> dict[Hashable, int]:
     sizes: dict[Hashable, int] = {}
     for term in terms:
         for label, size in zip(term.labels, term.value.shape, strict=True):
@@ -100,12 +100,12 @@ def _sizes(terms: list[_LabelledValue]) -> dict[Hashable, int]:
     return sizes
 
 
-def _simplified(term: _LabelledValue, sizes: dict[Hashable, int]) -> _LabelledValue:
+def _simplified(term: _Term, sizes: dict[Hashable, int]) -> _Term:
     """Without the axes that are broadcast, and with the diagonal for a repeated label."""
     value, labels = term
     labels = [n for n, size in zip(labels, value.shape, strict=True) if size == sizes[n]]
     view, labels = _diagonals(View.of(P.reshape(value, [sizes[n] for n in labels])), labels)
-    return _LabelledValue(view.read(), labels)
+    return _Term(view.read(), labels)
 
 
 def _diagonals(view: View, labels: list[Subscript]) -> tuple[View, list[Subscript]]:
@@ -117,16 +117,16 @@ def _diagonals(view: View, labels: list[Subscript]) -> tuple[View, list[Subscrip
     return view, labels
 
 
-def _summed(term: _LabelledValue, needed: set[Subscript]) -> _LabelledValue:
+def _summed(term: _Term, needed: set[Subscript]) -> _Term:
     axes = tuple(axis for axis, label in enumerate(term.labels) if label not in needed)
-    return _LabelledValue(
+    return _Term(
         reduce(np.add, term.value, axes, term.value.dtype), [*P.without(term.labels, axes)]
     )
 
 
 def _contract_cheapest(
-    terms: list[_LabelledValue], result: list[Subscript], sizes: dict[Subscript, int]
-) -> list[_LabelledValue]:
+    terms: list[_Term], result: list[Subscript], sizes: dict[Subscript, int]
+) -> list[_Term]:
     def surviving(pair: tuple[int, int]) -> list[Subscript]:
         needed = set(result).union(*[term.labels for term in P.without(terms, pair)])
         own = dict.fromkeys(terms[pair[0]].labels + terms[pair[1]].labels)
@@ -141,7 +141,7 @@ def _contract_cheapest(
     left = _summed(terms[pair[0]], {*labels, *terms[pair[1]].labels})
     right = _summed(terms[pair[1]], {*labels, *left.labels})
     product = contract(left.value, right.value, left.labels, right.labels, labels)
-    return [_LabelledValue(product, labels), *P.without(terms, pair)]
+    return [_Term(product, labels), *P.without(terms, pair)]
 
 
 @implements(np.einsum)

@@ -79,15 +79,15 @@ def _moving_switches(field: Graph, moves: list[bool]) -> Iterator[Node]:
                 yield node
 
 
-class _Probe(NamedTuple):
+class _FieldVariables(NamedTuple):
     """Evaluates variables of the field, in NumPy."""
 
     graph: Graph
     consts: list[np.ndarray]
 
-    def of(self, variables: Sequence[Variable]) -> _Probe:
+    def of(self, variables: Sequence[Variable]) -> _FieldVariables:
         graph = Graph(self.graph.inputs, self.graph.nodes, tuple(variables))
-        return _Probe(graph.pruned(), self.consts)
+        return _FieldVariables(graph.pruned(), self.consts)
 
     def __call__(self, point: Point) -> list[np.ndarray]:
         return self.graph(*self.consts, *point)
@@ -101,7 +101,7 @@ def _jumps(field: Graph, switches: list[Node], values: list[Value]) -> bool:
     near = _displaced(times, y0, -1e-3, generator)
     far = [_displaced(times, y0, d * side, generator) for d in _DISTANCES for side in (1, -1)]
     far += [_displaced(times, y0, d, generator, both_ways=True) for d in _DISTANCES]
-    slope = _Probe(field, consts)
+    slope = _FieldVariables(field, consts)
     with untraced():
         for switch in switches:
             verdicts: list[bool | None] = []
@@ -140,7 +140,7 @@ def _displaced(
     return point
 
 
-def _jumps_between(slope: _Probe, switch: Node, start: Point, end: Point) -> bool | None:
+def _jumps_between(slope: _FieldVariables, switch: Node, start: Point, end: Point) -> bool | None:
     """Whether the slope jumps where the switch flips on this line, or None if it does not flip."""
     piece = _PIECES.get(switch.primitive.name)
     read = slope.of(switch.outputs[:1] if piece is None else switch.inputs)

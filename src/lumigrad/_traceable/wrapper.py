@@ -57,7 +57,7 @@ def traceable(f: FunctionT) -> FunctionT:
     def wrapper(*args: Tree, **options: Tree) -> Tree:
         if not active.levels:
             return f(*args, **options)
-        with _Call(f, args, options, sys._getframe(1)) as call:
+        with _Installation(f, args, options, sys._getframe(1)) as call:
             function, arguments, named = call.parts
             try:
                 return call.returned(function(*arguments, **named))
@@ -78,7 +78,7 @@ def _without_advice_to_wrap(error: Exception) -> BaseException:
     return found
 
 
-class _Call:
+class _Installation:
     """Installs everything that one call needs, and takes it away again."""
 
     def __init__(
@@ -97,7 +97,7 @@ class _Call:
         self._rebindings: list[Rebinding] = []
         self._assignments: list[Assignments] = []
 
-    def __enter__(self) -> _Call:
+    def __enter__(self) -> _Installation:
         patches.install()
         running.scope = self._scope
         try:

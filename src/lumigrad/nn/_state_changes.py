@@ -9,11 +9,11 @@ from .._core import trees
 from .._numpy_api import is_numeric
 
 
-class _Active(threading.local):
+class _Innermost(threading.local):
     changes: StateChanges | None = None
 
 
-_active = _Active()
+_innermost = _Innermost()
 
 
 class StateChanges:
@@ -25,11 +25,11 @@ class StateChanges:
         self._advanced = False
 
     def __enter__(self) -> Self:
-        self._outer, _active.changes = _active.changes, self
+        self._outer, _innermost.changes = _innermost.changes, self
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _active.changes = self._outer
+        _innermost.changes = self._outer
 
     def note(self, before: object, after: object, has_children: bool) -> None:
         """Record that a layer was given the state `before`, and returned `after`."""
@@ -48,4 +48,4 @@ class StateChanges:
 
 def active_state_changes() -> StateChanges | None:
     """The innermost `StateChanges` that this thread has entered, for layers to report to."""
-    return _active.changes
+    return _innermost.changes

@@ -60,7 +60,7 @@ def _as_objects(categories: ArrayLike) -> np.ndarray:
     return objects
 
 
-class Scale:
+class StandardScale:
     """The weighted mean and deviation of each column."""
 
     def __init__(self, columns: np.ndarray, weights: np.ndarray) -> None:
@@ -80,7 +80,7 @@ class Scale:
         return self.mean + self.deviation * columns
 
 
-class RateScale(Scale):
+class RateScale(StandardScale):
     """For counts, which must not turn negative. The model predicts `log(count / mean)`."""
 
     def transform(self, columns: np.ndarray) -> np.ndarray:
@@ -90,7 +90,7 @@ class RateScale(Scale):
         return self.mean * np.exp(columns)
 
 
-class LogScale(Scale):
+class LogScale(StandardScale):
     """Standardises `log(1 + columns)`, which are what `losses.msle` compares."""
 
     def __init__(self, columns: np.ndarray, weights: np.ndarray) -> None:
@@ -106,11 +106,11 @@ class LogScale(Scale):
 
 
 class TailScale:
-    """Standardises like `Scale`, after shortening long tails with arcsinh, which is linear near the
-    median and logarithmic far from it. Such a tail would squeeze most rows together."""
+    """A `StandardScale`, after shortening long tails with arcsinh, which is linear near the median
+    and logarithmic far from it. Such a tail would squeeze most rows together."""
 
     def __init__(self, columns: np.ndarray, weights: np.ndarray) -> None:
-        self._scale = Scale(columns, weights)
+        self._scale = StandardScale(columns, weights)
         sample = columns[:: math.ceil(len(columns) / MAX_ROWS_FOR_QUARTILES)]
         low, median, high = np.quantile(sample, [0.25, 0.5, 0.75], axis=0)
         spread = (high - low) / NORMAL_QUARTILE_RANGE
@@ -119,7 +119,7 @@ class TailScale:
         self.tailed = np.flatnonzero(distinct & (self._scale.deviation > LONG_TAIL * spread))
         self._median, self._spread = median[self.tailed], spread[self.tailed]
         if self.tailed.size:
-            self._scale = Scale(self._shortened(columns), weights)
+            self._scale = StandardScale(self._shortened(columns), weights)
 
     def _shortened(self, columns: np.ndarray) -> np.ndarray:
         result = columns.copy()

@@ -26,7 +26,7 @@ from .. import losses, nn, ops, optim
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._core.options import checked_count
 from ..optim._optimizer import check_optimizer
-from ._columns import LogScale, RateScale, Scale, TailScale, category_encoder
+from ._columns import LogScale, RateScale, StandardScale, TailScale, category_encoder
 from ._training import ROWS_PER_PREDICTION, Loss, Table, TrainingConfig, best_epochs, train
 
 VALIDATION_SHARE = 0.15
@@ -113,12 +113,12 @@ class _Net(BaseEstimator):
         self.model_, self.params_, self.state_ = config.model, progress.average, progress.state
         self.n_iter_, self._scale = epochs, scale
 
-    def _scales(self, table: Table) -> list[Scale | TailScale]:
+    def _scales(self, table: Table) -> list[StandardScale | TailScale]:
         """The ways to scale the features. Held-out rows choose one, or else the first is used."""
         shortened = TailScale(table.x, table.weights)
         if is_regressor(self) and shortened.tailed.size:
             # A target may well grow in proportion to a column with a long tail.
-            return [Scale(table.x, table.weights), shortened]
+            return [StandardScale(table.x, table.weights), shortened]
         return [shortened]
 
     def _hidden(self, inputs: int, outputs: int) -> list[nn.Layer]:
@@ -198,7 +198,7 @@ class _Net(BaseEstimator):
         return hasattr(self, "params_")
 
 
-def _target_scaling(loss: Loss | None) -> tuple[type[Scale], Loss | None]:
+def _target_scaling(loss: Loss | None) -> tuple[type[StandardScale], Loss | None]:
     """The way to scale a regressor's targets that suits `loss`, and the loss to train with."""
     function, options = loss, {}
     if isinstance(loss, functools.partial):
@@ -208,10 +208,10 @@ def _target_scaling(loss: Loss | None) -> tuple[type[Scale], Loss | None]:
     if function is losses.msle:
         # The scale takes the logarithms, so no prediction can leave their domain.
         return LogScale, functools.partial(losses.mse, **options)
-    return Scale, loss
+    return StandardScale, loss
 
 
-def _scaled(table: Table, scale: Scale | TailScale) -> Table:
+def _scaled(table: Table, scale: StandardScale | TailScale) -> Table:
     return table._replace(x=scale.transform(table.x).astype(np.float32))
 
 
