@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import _primitives as P
 from .._core import Value, trees
-from .._core.draws import warning_of_draws
+from .._core.draws import with_draw_warning
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._core.typing import Array, Function, Transformed, Tree
 from .._numpy_api import is_numeric
@@ -52,7 +52,7 @@ def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
         [3. 7.]
     """
     require_callable(f, "lg.vmap")
-    watched = warning_of_draws(f, "lg.vmap")
+    watched = with_draw_warning(f, "lg.vmap")
 
     def mapped(*args: Tree, **kwargs: Tree) -> Tree:
         values, axes, arguments = _extract_with_axes((args, kwargs), in_axes)

@@ -15,7 +15,7 @@ from .. import _primitives as P
 from .._autodiff.boundary import Kind, Layout, Static, extract_values, is_operand, same_static
 from .._autodiff.calls import as_pair, require_callable
 from .._core import BOOL, Graph, Tracer, Value, trace, trees
-from .._core.draws import warning_of_draws
+from .._core.draws import with_draw_warning
 from .._core.errors import (
     NUMERICAL_FAILURES,
     ArgumentError,
@@ -64,7 +64,7 @@ def scan(
         6.0 [0. 1. 3.]
     """
     require_callable(f, "lg.scan")
-    f = warning_of_draws(f, "lg.scan")
+    f = with_draw_warning(f, "lg.scan")
     stacked, inputs = extract_values(xs, "lg.scan: xs", lambda leaf: True)
     loop = ScanOptions(_common_length(stacked, inputs, length), reverse=bool(reverse))
     kinds = tuple(Kind.ARRAY if len(x.shape) > 1 else Kind.SCALAR for x in stacked)
@@ -134,7 +134,7 @@ def while_loop(
     """
     require_callable(cond, "lg.while_loop")
     require_callable(body, "lg.while_loop")
-    cond, body = warning_of_draws(cond, "lg.while_loop"), warning_of_draws(body, "lg.while_loop")
+    cond, body = with_draw_warning(cond, "lg.while_loop"), with_draw_warning(body, "lg.while_loop")
     loop = ScanOptions(step_count(max_steps, "lg.while_loop: max_steps"), conditional=True)
     carry = Carry(init, "lg.while_loop: the state")
 
@@ -201,7 +201,7 @@ def cond(pred: ArrayLike, f: Callable[..., TreeT], g: Function, *args: Tree) -> 
     """
     require_callable(f, "lg.cond")
     require_callable(g, "lg.cond")
-    f, g = (warning_of_draws(function, "lg.cond") for function in (f, g))
+    f, g = (with_draw_warning(function, "lg.cond") for function in (f, g))
     predicate = _predicate(pred, "lg.cond: pred")
     values, arguments = extract_values(args, "lg.cond", is_operand)
     branches: list[_TracedBranch] = []

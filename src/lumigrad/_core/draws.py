@@ -22,7 +22,7 @@ _MOST_ITEMS = 16  # of one list, tuple or dict
 _DATA = (np.ndarray, np.generic, int, float, str, type(None))
 
 
-def warning_of_draws(
+def with_draw_warning(
     function: Callable[Arguments, ResultT], what: str
 ) -> Callable[Arguments, ResultT]:
     """Wrap `function`, so that it warns if it draws random numbers. `what` names the

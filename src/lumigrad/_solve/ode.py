@@ -15,7 +15,7 @@ from .._autodiff.lists import cut
 from .._components import ComponentArray
 from .._control import step_count
 from .._core import FLOAT64, ArrayType, Graph, Value, device_of, is_tracing, trace, trees, type_of
-from .._core.draws import warning_of_draws
+from .._core.draws import with_draw_warning
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._core.typing import Array, ArrayLike, Float, Function, Nested, Scalar, Tree, TreeT
 from .._numpy_api import is_numeric, unwrap, wrap
@@ -215,7 +215,7 @@ def _trace_field(
         def call(function: Function) -> object:
             # The time is in the state's precision, so that float32 stays float32.
             time = Kind.SCALAR.wrap(P.cast(t, state.precision))
-            return warning_of_draws(function, name)(
+            return with_draw_warning(function, name)(
                 time, state.rebuild(y), *arguments.rebuild(extras)
             )
 

@@ -14,7 +14,7 @@ from .._autodiff.calls import require_callable
 from .._autodiff.lists import cut
 from .._control import LoopError, step_count
 from .._core import Graph, Tangents, Value, device_of, is_tracing, trace
-from .._core.draws import warning_of_draws
+from .._core.draws import with_draw_warning
 from .._core.errors import ArgumentError
 from .._core.typing import Function, Scalar, Tree, TreeT
 from .arguments import Unknowns, real_number, real_operands
@@ -102,7 +102,7 @@ def _call(
     extras, arguments = extract_values(args, f"{name}: args", is_array)
 
     def traced(*x: Value) -> list[Value]:
-        result = warning_of_draws(f, name)(unknowns.rebuild(x), *arguments.rebuild(extras))
+        result = with_draw_warning(f, name)(unknowns.rebuild(x), *arguments.rebuild(extras))
         return unknowns.match(result, f"{name}: f's result, which must have the form of x0")
 
     graph, consts = real_operands(*trace(traced, unknowns.values))
