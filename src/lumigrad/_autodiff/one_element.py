@@ -1,4 +1,4 @@
-"""The lazy gradient of reading one element."""
+"""lg.OneElement: the gradient of reading one element, without the zeros around it."""
 
 from __future__ import annotations
 

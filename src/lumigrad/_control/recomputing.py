@@ -41,7 +41,7 @@ def _is_transformed(value: Value) -> bool:
 
 
 def _calls_host(body: Graph) -> bool:
-    """Such a call has to run on every replay, even if its operands are constants."""
+    """Whether the body has a host call. Every replay must make it, even on constant operands."""
     return body.has_effect and any(node.primitive is host_call_p for node in body.walk())
 
 
@@ -54,7 +54,8 @@ def _run(*values: Value, body: Graph) -> list[Value]:
 
 
 def _stage(builder: GraphBuilder, values: Sequence[Value], params: dict[str, Graph]) -> list[Value]:
-    # A tape is never differentiated, so it takes the work as it is.
+    # Only a graph that may yet be differentiated needs the node. A tape never is, so it records
+    # the body's own nodes, unless `bind_every_time` has to keep a host call among them.
     if builder.is_body or will_transpose(values) or _calls_host(params["body"]):
         return builder.add_node(checkpoint_p, values, params)
     return _run(*values, **params)

@@ -117,12 +117,15 @@ class Primitive:
     batch: BatchRule
     # Needed if a JVP rule applies this primitive to a tangent.
     transpose: TransposeRule | None = None
-    # The same result from simpler primitives, for executors that have no kernel for this one.
+    # The same result from simpler primitives. Native code always uses it, even if the primitive has
+    # a lowering. Devices and ONNX keep a few such primitives whole (`accelerator/preparing`).
     expand: ValueRule | None = None
+    # What a graph records for this primitive, if that is not simply one node.
     stage: StageRule | None = None
     # Without it, the compiler cuts no axis into blocks.
     labels: LabelsRule | None = None
-    # Without it the other fields decide, and failing those, each element depends on all others.
+    # Which operand elements each result element depends on, for `lg.derivative`. Without it the
+    # other fields decide, and failing those, each element depends on all others.
     dependence: DependenceRule | None = None
     multiple_results: bool = False
     # It may raise or be observed, so it is never dropped, merged or moved past another effect.

@@ -92,14 +92,14 @@ def _oddly_reflected(x: Value, widths: Shape, mode: Operand, axis: int) -> Value
     masks of the interior and of each end."""
     size = x.shape[axis]
     places = np.arange(size)
-    marks = [(places > 0) & (places < size - 1), places == 0, (places > 0) & (places == size - 1)]
+    masks = [(places > 0) & (places < size - 1), places == 0, (places > 0) & (places == size - 1)]
     sources = [
         _take_constant(x, np.pad(places, widths, mode), axis),
         *(P.take_range(x, axis, end, end + 1) for end in (0, size - 1)),
     ]
     shape, terms = sources[0].shape, []
-    for mark, source in zip(marks, sources, strict=True):
-        factors = np.pad(mark.astype(int), widths, mode, reflect_type="odd")
+    for mask, source in zip(masks, sources, strict=True):
+        factors = np.pad(mask.astype(int), widths, mode, reflect_type="odd")
         factors = P.broadcast(factors.astype(x.dtype), shape, P.without(range(len(shape)), [axis]))
         # A NaN times zero would spread to elements that do not depend on it.
         terms.append(

@@ -106,12 +106,13 @@ kv = _of_any_order("kv", add, -0.5)
 
 
 def composed_unscaled(scaled: Elementwise) -> Formula:
-    """i0 from i0e, or i1 from i1e."""
+    """i0 from i0e, or i1 from i1e, for devices, which cannot call SciPy."""
     return in_double(lambda x: multiply(scaled(x), exp(absolute(x))))
 
 
 def composed_first_kind(order: int) -> Formula:
-    """j0 or j1: Bessel's integral by the midpoint rule, or Hankel's series for a large x."""
+    """j0 or j1 for devices: Bessel's integral by the midpoint rule, or for a large x, Hankel's
+    series."""
     sines = [math.sin((k + 0.5) * math.pi / 32) for k in range(16)]
     terms = _hankel_coefficients(order)
 

@@ -39,11 +39,11 @@ class _Residuals:
 
         self._values, self._slopes = jit(flat), jit(jacobian(flat))
         self._parameters, self._args = parameters, args
-        self._is_exact = "jac" not in options
-        self._is_linear = options.get("loss", "linear") == "linear"
+        self._gives_jacobian = "jac" not in options
+        self._has_plain_loss = options.get("loss", "linear") == "linear"
         self._penalty = 1e100 if options.get("method") == "lm" else np.inf  # MINPACK needs a number
         self._latest: tuple[np.ndarray, np.ndarray] | None = None  # an x and its Jacobian
-        self._least, self._count = np.inf, 0
+        self._least_norm, self._size = np.inf, 0
         self.failures = 0
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
@@ -52,14 +52,14 @@ class _Residuals:
             # If SciPy accepts this point it will ask for the Jacobian, and a failure could then no
             # longer shorten the step. So that is computed now.
             norm = float(np.linalg.norm(values))
-            if self._is_exact and (norm < self._least or not self._is_linear):
+            if self._gives_jacobian and (norm < self._least_norm or not self._has_plain_loss):
                 self.jacobian(x)
         except NUMERICAL_FAILURES:
-            if not self._count:  # at the start there is no shorter step to try
+            if not self._size:  # at the start there is no shorter step to try
                 raise
             self.failures += 1
-            return np.full(self._count, self._penalty)
-        self._least, self._count = min(self._least, norm), len(values)
+            return np.full(self._size, self._penalty)
+        self._least_norm, self._size = min(self._least_norm, norm), len(values)
         return values
 
     def jacobian(self, x: np.ndarray) -> np.ndarray:
@@ -104,8 +104,8 @@ def least_squares(
         residuals: Gives an array of any shape, or a tree of them. A complex array counts as its
             real parts and then its imaginary parts.
         params: The start, as for `lg.minimize`.
-        *args: Further arguments of `residuals`.
-        options: Those of `scipy.optimize.least_squares`. `bounds` and `callback` work as in
+        args: Further arguments of `residuals`.
+        **options: Those of `scipy.optimize.least_squares`. `bounds` and `callback` work as in
             `lg.minimize`, and `maxiter` stands for `max_nfev`.
 
     Returns:
@@ -139,10 +139,11 @@ def least_squares(
         return result, Point(result.x, result.cost, result.grad)
 
     def has_converged(result: optimize.OptimizeResult, point: Point) -> bool:
+        # The tolerances that SciPy's status says were met. One that the user loosened is trusted.
         tests = {1: ["gtol"], 2: ["ftol"], 3: ["xtol"], 4: ["ftol", "xtol"]}[result.status]
-        asked = max(options.get(key) or 0 for key in tests) > 4 * parameters.precision
+        is_loosened = max(options.get(key) or 0 for key in tests) > 4 * parameters.precision
         return (
-            (asked and (result.status == 1 or not function.failures))
+            (is_loosened and (result.status == 1 or not function.failures))
             or test.is_flat(point)
             or test.is_near_minimum(point, lambda v: result.jac.T @ (result.jac @ v))
         )

@@ -80,12 +80,12 @@ def minimize(
     Args:
         f: Gives one real number. It is compiled with its gradient.
         params: The start: a ComponentArray, a mapping, an array or another tree, of real numbers.
-        *args: Further arguments of `f`.
+        args: Further arguments of `f`.
         method: One of SciPy's gradient methods, or "SSBroyden". By default it is "L-BFGS-B", or
             "SLSQP" if there are `constraints`.
         bounds: `(lower, upper)`, a mapping from names to such pairs, or SciPy's forms.
         callback: `callback(params)` runs after each iteration, and True stops.
-        options: `maxiter`, `tol`, `constraints` on the flat vector, and the method's own.
+        **options: `maxiter`, `tol`, `constraints` on the flat vector, and the method's own.
             Tolerances default to the dtype's precision.
 
     Returns:

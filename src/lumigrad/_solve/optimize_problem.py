@@ -85,9 +85,10 @@ class Parameters:
                 f"{self.what}: expected lower <= upper bounds, got {lower[at]} and {upper[at]} "
                 f"for {self.axes.labels()[at]}."
             )
-        inner = self._rounded(lower, np.inf), self._rounded(upper, -np.inf)
-        room = inner[0] <= inner[1]
-        return np.where(room, inner[0], lower), np.where(room, inner[1], upper)
+        least, most = self._rounded(lower, np.inf), self._rounded(upper, -np.inf)
+        # If the dtype has no number between two bounds, rounding makes them cross.
+        crossed = least > most
+        return np.where(crossed, lower, least), np.where(crossed, upper, most)
 
     def _rounded(self, limit: np.ndarray, inward: float) -> np.ndarray:
         """The nearest bounds that the dtype can hold, so that casting never steps outside."""

@@ -88,8 +88,8 @@ def accuracy(
         check_labels(_WHAT, labels if excluded is None else P.select(excluded, 0, labels), classes)
         right = P.equal(_argmax(logits, axis), labels)
     # A prediction of NaN is never right.
-    known = P.reduce_min(P.less_equal(logits, math.inf), [axis])
-    scores = P.cast(P.bitwise_and(right, known), logits.dtype)
+    has_no_nan = P.reduce_min(P.less_equal(logits, math.inf), [axis])
+    scores = P.cast(P.bitwise_and(right, has_no_nan), logits.dtype)
     scores = scores if counts is None else P.multiply(scores, counts)
     return reduce_losses(_WHAT, scores, reduction, sample_weight, counts)
 

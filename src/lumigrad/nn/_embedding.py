@@ -169,6 +169,5 @@ class RotaryPositionEmbedding(_PositionEmbedding):
         half = self.size // 2
         a, b = (x[..., ::2], x[..., 1::2]) if self.interleaved else (x[..., :half], x[..., half:])
         rotated = a * cosines - b * sines, a * sines + b * cosines
-        return _interleave(*rotated) if self.interleaved else np.concatenate(
-            rotated, axis=-1
-        ), state
+        y = _interleave(*rotated) if self.interleaved else np.concatenate(rotated, axis=-1)
+        return y, state

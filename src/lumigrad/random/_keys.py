@@ -22,7 +22,7 @@ class Stream(IntEnum):
     """
 
     SPLIT = 0
-    FIRST = 1
+    FIRST = 1  # a draw takes up to four words for each element, one from each of these
     SECOND = 2
     THIRD = 3
     FOURTH = 4
@@ -82,8 +82,10 @@ def fold_in(key: Key, number: int | np.integer | Array) -> Key:
     """
     what = "lg.random.fold_in"
     high, low = (P.broadcast_to(half, (2,)) for half in _high_and_low_words(number, what))
-    marks = np.array([Stream.FOLD, Stream.FOLD + 1], UINT32)
-    return wrap(_threefry(key_value(key, what), low, P.bitwise_or(P.left_shift(high, 1), marks)))
+    # The number is the counter. Its high word moves up a bit, to make room for which of the new
+    # key's two words this is.
+    streams = np.array([Stream.FOLD, Stream.FOLD + 1], UINT32)
+    return wrap(_threefry(key_value(key, what), low, P.bitwise_or(P.left_shift(high, 1), streams)))
 
 
 def _high_and_low_words(number: Operand, what: str) -> list[Value]:

@@ -17,7 +17,7 @@ def map(f: Callable[..., object], tree: TreeT, *rest: Tree) -> TreeT:
     Args:
         f: Takes a leaf of `tree`, and the leaf in the same place of each further tree.
         tree: Any tree. `None` has no leaves.
-        rest: Trees of the same structure. Dicts are matched by key, in any order.
+        *rest: Trees of the same structure. Dicts are matched by key, in any order.
 
     Returns:
         A tree like `tree`, of the results.

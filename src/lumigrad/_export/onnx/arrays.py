@@ -46,12 +46,12 @@ def _geometry(node: Node) -> dict[str, object]:
 
 
 def _convolution(b: Builder, node: Node, x: Tensor, weight: Tensor) -> Tensor:
-    return b.many("Conv", [x, weight], [x.dtype], **_geometry(node))[0]
+    return b.op_with_results("Conv", [x, weight], [x.dtype], **_geometry(node))[0]
 
 
 def _convolution_input(b: Builder, node: Node, weight: Tensor, y: Tensor) -> Tensor:
     geometry = _geometry(node) | {"output_padding": _unreached(node)}
-    return b.many("ConvTranspose", [y, weight], [y.dtype], **geometry)[0]
+    return b.op_with_results("ConvTranspose", [y, weight], [y.dtype], **geometry)[0]
 
 
 def _is_nan(b: Builder, x: Tensor) -> Tensor:
@@ -70,7 +70,7 @@ def _max_pool(b: Builder, node: Node, x: Tensor) -> Tensor:
     lowest, zero = b.constant(-np.inf, x.dtype), b.constant(0, x.dtype)
     flags = _is_nan(b, x), b.op("Equal", x, lowest, dtype=BOOL)
     marks, result = (
-        b.many("MaxPool", [each], [x.dtype], **_geometry(node))[0]
+        b.op_with_results("MaxPool", [each], [x.dtype], **_geometry(node))[0]
         for each in (b.op("Sub", *(b.cast(flag, x.dtype) for flag in flags)), x)
     )
     return _nan_where(b, marks, b.where(b.op("Less", marks, zero, dtype=BOOL), lowest, result))
@@ -210,7 +210,9 @@ def _argsort(b: Builder, node: Node, x: Tensor) -> Tensor:
 
     def order_of(keys: Tensor) -> Tensor:
         """TopK is stable."""
-        return b.many("TopK", [keys, count], [keys.dtype, INT64], axis=axis, largest=0)[1]
+        return b.op_with_results("TopK", [keys, count], [keys.dtype, INT64], axis=axis, largest=0)[
+            1
+        ]
 
     x = b.widened(x)
     if x.dtype.kind != "f":

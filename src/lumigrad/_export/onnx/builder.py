@@ -57,7 +57,7 @@ class Builder:
     def new(self, dtype: np.dtype) -> Tensor:
         return Tensor(f"v{next(self._numbers)}", dtype)
 
-    def many(
+    def op_with_results(
         self, kind: str, inputs: Sequence[Tensor], dtypes: Sequence[np.dtype], **attributes: object
     ) -> list[Tensor]:
         """One operator, with a result for each of `dtypes`."""
@@ -71,7 +71,7 @@ class Builder:
     ) -> Tensor:
         """One operator, whose result has the first input's dtype unless told."""
         dtype = inputs[0].dtype if dtype is None else dtype
-        return self.many(kind, inputs, [dtype], **attributes)[0]
+        return self.op_with_results(kind, inputs, [dtype], **attributes)[0]
 
     def constant(self, value: ArrayLike, dtype: np.dtype = INT64) -> Tensor:
         tensor = self.new(dtype)

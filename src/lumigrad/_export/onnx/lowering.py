@@ -132,7 +132,7 @@ def _cond(b: Builder, node: Node, predicate: Tensor, *operands: Tensor) -> list[
             results = _evaluate(b, graph, operands)
             return Body((), b.operators, as_results([b.checked or b.constant(0), *results]))
 
-    zero, *results = b.many(
+    zero, *results = b.op_with_results(
         "If",
         [predicate],
         [INT64, *(variable.dtype for variable in node.outputs)],
@@ -169,7 +169,9 @@ def _scan(b: Builder, node: Node, count: Tensor, *operands: Tensor) -> list[Tens
         )
     enters = start[0] if params["conditional"] else b.constant(True, BOOL)
     dtypes = [variable.dtype for variable in node.outputs]
-    steps, *results = b.many("Loop", [count, enters, b.constant(0), *start], dtypes, body=body)
+    steps, *results = b.op_with_results(
+        "Loop", [count, enters, b.constant(0), *start], dtypes, body=body
+    )
     if node.has_effect:
         b.depend_on(b.op("Min", steps, b.constant(0)))
     is_full = length > 0 and limit is not None and limit >= length and not params["conditional"]

@@ -38,6 +38,10 @@ class RankReport(NamedTuple):
     def vector(self) -> np.ndarray:
         return np.frombuffer(self.data)
 
+    @property
+    def loss(self) -> float:
+        return float(self.vector[1])
+
     def stats(self) -> dict[str, np.ndarray]:
         fields, vector = report_fields(self.stat_shapes), self.vector
         return {name: vector[place].reshape(shape) for name, shape, place in fields if name}
@@ -82,7 +86,7 @@ def shard_of(
 
 def mean_loss(reports: Sequence[RankReport]) -> float:
     total = sum([report.rows for report in reports])
-    return sum([report.rows / total * float(report.vector[1]) for report in reports])
+    return sum([report.rows / total * report.loss for report in reports])
 
 
 def mean_stats(reports: Sequence[RankReport]) -> dict[str, np.ndarray]:
