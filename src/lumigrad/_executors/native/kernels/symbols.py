@@ -30,7 +30,7 @@ class Symbol:
         return self._applied("add", other, 0)
 
     def __mul__(self, other: int) -> int:
-        return other and self._applied("mul", other, 1)
+        return 0 if other == 0 else self._applied("mul", other, 1)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -44,6 +44,7 @@ def is_symbol(size: object) -> bool:
 
 def tile_count(extent: int, size: int) -> int:
     """How many tiles of `size` cover `extent`."""
+    # Either may be a Symbol, which can add but not subtract.
     return 1 if extent == 1 else (extent + (size + -1)) // size
 
 
