@@ -17,6 +17,10 @@ def normal(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype(dtype)
 
 
+def doubles(*shape, seed=0):
+    return normal(*shape, dtype=np.float64, seed=seed)
+
+
 def assert_close(results, expected, tolerance=None):
     expected = [np.asarray(leaf) for leaf in lg.tree.leaves(expected)]
     for result, wanted in zip(results, expected, strict=True):

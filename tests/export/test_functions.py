@@ -12,16 +12,12 @@ from scipy import special
 
 import lumigrad as lg
 from lumigrad import nn, ops
-from tests.export.helpers import assert_close, exported, normal
+from tests.export.helpers import assert_close, doubles, exported, normal
 from tests.numpy_api.cases import FAMILIES
 from tests.numpy_api.harness import Case, assert_matches, leaves, make_inputs
 
 NETWORK = nn.Chain(nn.Dense(2, 8, np.tanh), nn.Dense(8, 8, np.tanh), nn.Dense(8, 1))
 PARAMS, STATE = lg.setup(NETWORK, rng=0, dtype=np.float64)
-
-
-def doubles(*shape, seed=0):
-    return normal(*shape, dtype=np.float64, seed=seed)
 
 
 def solution(points):

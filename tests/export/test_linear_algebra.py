@@ -6,11 +6,7 @@ import scipy.linalg
 
 import lumigrad as lg
 from lumigrad import ops
-from tests.export.helpers import assert_close, exported, normal
-
-
-def doubles(*shape, seed=0):
-    return normal(*shape, dtype=np.float64, seed=seed)
+from tests.export.helpers import assert_close, doubles, exported
 
 
 @pytest.mark.parametrize(
