@@ -38,7 +38,7 @@ class Epilogue:
         self.code = FunctionBuilder("nodes, outputs, captured")
         self.replaces_buffers = False
         self._call, self._watch = call, watch
-        # Nodes 0 and 1 are the call's `args` and `kwargs` themselves, which the function never sees.
+        # Nodes 0 and 1 are `args` and `kwargs` themselves, which the function never sees.
         self._names = {id(item): f"nodes[{p}]" for p, item in enumerate(call.traced) if p > 1}
         self._named: list[object] = []  # keeps alive the objects whose ids are in `_names`
         self._write_arrays()

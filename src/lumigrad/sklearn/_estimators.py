@@ -109,8 +109,8 @@ class _Net(BaseEstimator):
             }
             scale = min(trials, key=lambda each: trials[each].loss)
             epochs = trials[scale].epochs
-        progress = train(config, _scaled(table, scale), epochs, size, rng)
-        self.model_, self.params_, self.state_ = config.model, progress.average, progress.state
+        fit_state = train(config, _scaled(table, scale), epochs, size, rng)
+        self.model_, self.params_, self.state_ = config.model, fit_state.average, fit_state.state
         self.n_iter_, self._scale = epochs, scale
 
     def _scales(self, table: Table) -> list[StandardScale | TailScale]:

@@ -52,7 +52,7 @@ class TrainingConfig:
     optimizer: Optimizer
 
 
-class Snapshot(NamedTuple):
+class FitState(NamedTuple):
     """All that training has changed, after `step` steps."""
 
     params: Tree
@@ -67,44 +67,44 @@ class Best(NamedTuple):
     loss: float  # on the held-out rows
 
 
-# The number of the batch, the snapshot, and the sum of the losses.
-_Loop: TypeAlias = tuple[Operand, Snapshot, Operand]
+# The number of the batch, the fit's state, and the sum of the losses.
+_Loop: TypeAlias = tuple[Operand, FitState, Operand]
 
 
 def _train_on_block(
     config: TrainingConfig,
     numbers: tuple[float, ...],
-    snapshot: Snapshot,
+    fit_state: FitState,
     x: Array,
     y: Array,
     count: np.int64,
-) -> tuple[Snapshot, Array]:
+) -> tuple[FitState, Array]:
     """Take a step on each of the first `count` batches. Also gives the sum of their losses."""
     optimizer = with_hyperparameters(config.optimizer, numbers)
 
     def step(loop: _Loop) -> _Loop:
-        number, snapshot, total = loop
+        number, fit_state, total = loop
 
         def loss_of(params: Tree) -> tuple[Array, Tree]:
-            prediction, state = apply_model(config.model, x[number], params, snapshot.state)
+            prediction, state = apply_model(config.model, x[number], params, fit_state.state)
             return config.loss(prediction, y[number]), state
 
-        (loss, state), grads = value_and_grad(loss_of, has_aux=True)(snapshot.params)
+        (loss, state), grads = value_and_grad(loss_of, has_aux=True)(fit_state.params)
         updates, opt_state = call_update(
-            optimizer, grads, snapshot.opt_state, snapshot.params, snapshot.step
+            optimizer, grads, fit_state.opt_state, fit_state.params, fit_state.step
         )
-        params = trees.map_leaves(np.add, snapshot.params, updates)
-        share = (AVERAGING / (snapshot.step + AVERAGING)).astype(np.float32)
+        params = trees.map_leaves(np.add, fit_state.params, updates)
+        share = (AVERAGING / (fit_state.step + AVERAGING)).astype(np.float32)
         average = trees.map_leaves(
-            lambda old, new: old + share * (new - old), snapshot.average, params
+            lambda old, new: old + share * (new - old), fit_state.average, params
         )
         return (
             number + 1,
-            Snapshot(params, state, opt_state, average, snapshot.step + 1),
+            FitState(params, state, opt_state, average, fit_state.step + 1),
             total + loss,
         )
 
-    start = (np.int64(0), snapshot, np.float64(0))
+    start = (np.int64(0), fit_state, np.float64(0))
     return while_loop(lambda loop: loop[0] < count, step, start, len(x))[1:]
 
 
@@ -162,28 +162,28 @@ def _failure(
 
 def _train_in_rounds(
     config: TrainingConfig, batches: _Batches, epochs: int, rng: np.random.Generator
-) -> Iterator[tuple[int, Snapshot]]:
-    """Train from new weights, and yield the epochs done and the snapshot after each round. A round
+) -> Iterator[tuple[int, FitState]]:
+    """Train from new weights, and yield the epochs done and the fit's state after each round. A round
     is as many whole epochs as fit in one block, and at least one."""
     params, state = setup(config.model, rng)
-    snapshot = Snapshot(params, state, config.optimizer.init(params), params.copy(), np.int64(0))
+    fit_state = FitState(params, state, config.optimizer.init(params), params.copy(), np.int64(0))
     numbers = tuple(hyperparameters(config.optimizer).values())
     static_config = TrainingConfig(config.model, config.loss, without_numbers(config.optimizer))
     epochs_per_round = max(batches.per_block // batches.per_epoch, 1)
     for start in range(0, epochs, epochs_per_round):
         done = min(start + epochs_per_round, epochs)
         for block in batches.blocks(batches.epochs(done - start, rng)):
-            snapshot, loss = _training(
-                static_config, numbers, snapshot, *block, planned=_MANY_CALLS
+            fit_state, loss = _training(
+                static_config, numbers, fit_state, *block, planned=_MANY_CALLS
             )
-            if not (np.isfinite(loss) and np.isfinite(snapshot.average.data).all()):
+            if not (np.isfinite(loss) and np.isfinite(fit_state.average.data).all()):
                 raise _failure(config, params, state, *block[:2], done)
-        yield done, snapshot
+        yield done, fit_state
 
 
 def train(
     config: TrainingConfig, table: Table, epochs: int, batch_size: int, rng: np.random.Generator
-) -> Snapshot:
+) -> FitState:
     batches = _Batches(table, np.arange(len(table.x)), batch_size)
     return deque(_train_in_rounds(config, batches, epochs, rng), maxlen=1)[0][1]
 
@@ -204,11 +204,11 @@ def best_epochs(
     rows = validation.epochs(1, np.random.default_rng(0)).ravel()
     parts = np.array_split(rows, math.ceil(len(rows) / ROWS_PER_PREDICTION))
     best, least, waited = most, math.inf, 0
-    for done, snapshot in _train_in_rounds(config, training, most, rng):
+    for done, fit_state in _train_in_rounds(config, training, most, rng):
         # In NumPy, since compiling would take longer than all the checks of a small table.
-        state = testmode(snapshot.state)
+        state = testmode(fit_state.state)
         loss = sum(
-            config.loss(config.model(table.x[part], snapshot.average, state)[0], table.y[part])
+            config.loss(config.model(table.x[part], fit_state.average, state)[0], table.y[part])
             for part in parts
         )
         best, least, waited = (done, loss, 0) if loss < least else (best, least, waited + 1)
