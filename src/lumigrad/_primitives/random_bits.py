@@ -37,7 +37,8 @@ def threefry(
 
 def _evaluate(*words: np.ndarray) -> np.ndarray:
     # With an axis, NumPy wraps around silently; its scalars would warn.
-    return threefry(*map(np.atleast_1d, words)).reshape(words[0].shape)
+    first_key, second_key, low, high = map(np.atleast_1d, words)
+    return threefry(first_key, second_key, low, high).reshape(words[0].shape)
 
 
 # (first key word, second key word, low counter word, high counter word), all uint32. The result

@@ -163,8 +163,8 @@ def _failure(
 def _train_in_rounds(
     config: TrainingConfig, batches: _Batches, epochs: int, rng: np.random.Generator
 ) -> Iterator[tuple[int, FitState]]:
-    """Train from new weights, and yield the epochs done and the fit's state after each round. A round
-    is as many whole epochs as fit in one block, and at least one."""
+    """Train from new weights, and yield the epochs done and the state after each round. A round is
+    as many whole epochs as fit in one block, and at least one."""
     params, state = setup(config.model, rng)
     fit_state = FitState(params, state, config.optimizer.init(params), params.copy(), np.int64(0))
     numbers = tuple(hyperparameters(config.optimizer).values())
