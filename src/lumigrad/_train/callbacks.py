@@ -40,8 +40,9 @@ class _Monitor:
     """Follows the loss or a stat through the epochs of one `fit`."""
 
     # The defaults serve an EarlyStopping that the first release pickled, which has none of these.
-    monitor: str | None = None
-    mode: str = "min"
+    # They are private because subclasses written for it may use these names for their own ends.
+    _monitor: str | None = None
+    _mode: str = "min"
 
     def __init__(self, patience: int, monitor: str | None, mode: str) -> None:
         what = type(self).__name__
@@ -54,12 +55,12 @@ class _Monitor:
         if mode not in ("min", "max"):
             raise ArgumentError(f'{what}: mode must be "min" or "max", got {mode!r}.')
         self.patience: int = int(patience)
-        self.monitor, self.mode = monitor, mode
+        self._monitor, self._mode = monitor, mode
         self._start(None)
 
     @property
     def _sign(self) -> int:
-        return 1 if self.mode == "min" else -1
+        return 1 if self._mode == "min" else -1
 
     def __call__(self, ts: TrainVariables, history: History) -> bool | None:
         """Runs after each epoch. True stops `fit`."""
@@ -83,20 +84,20 @@ class _Monitor:
     def _curve(self, history: History) -> list[float]:
         losses = history.val_loss or history.loss
         stats = history.val_stats if history.val_loss else history.stats
-        if self.monitor is None:
+        if self._monitor is None:
             return losses
         curves = {"loss": losses, **stats}
         if history.val_loss:  # as the progress bar names them
             curves = {f"val_{name}": curve for name, curve in curves.items()} | curves
-        what = f"{type(self).__name__}: monitor={self.monitor!r}"
-        if self.monitor not in curves:
+        what = f"{type(self).__name__}: monitor={self._monitor!r}"
+        if self._monitor not in curves:
             raise ArgumentError(
                 f"{what} is not among the objective's stats, which are {list(stats)}. Return it "
                 "in the stats, or give it to lg.supervised(loss, metrics=...)."
             )
-        if not isinstance(curves[self.monitor][-1], float):
+        if not isinstance(curves[self._monitor][-1], float):
             raise ArgumentError(f"{what} is an array, and must be one number. Take its mean.")
-        return curves[self.monitor]
+        return curves[self._monitor]
 
 
 class ReduceOnPlateau(_Monitor):
