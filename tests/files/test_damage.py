@@ -53,7 +53,7 @@ def test_no_changed_byte_goes_unnoticed(path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda h: h["__metadata__"].update({"lumigrad.version": "2"}), "version 2.*newer"),
+        (lambda h: h["__metadata__"].update({"lumigrad.version": "3"}), "version 3.*newer"),
         (lambda h: h["__metadata__"].update({"lumigrad.version": "one"}), "altered"),
         (lambda h: h["__metadata__"].update({"lumigrad.tree": 5}), "altered"),
         (lambda h: h["__metadata__"].pop("lumigrad.checksum"), "altered"),

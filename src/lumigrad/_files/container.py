@@ -15,9 +15,13 @@ import safetensors.numpy
 
 from .._core.errors import ArgumentError
 from .._core.typing import FilePath
+
+# Pickles of the first release look for these two errors here.
+from .atomic import MissingFileError as MissingFileError
+from .atomic import StorageError as StorageError
 from .atomic import file_name, replace_files, storage_error
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest; a file gets the lowest that describes it
 PREFIX = "lumigrad."
 VERSION, TREE, CHECKSUM = f"{PREFIX}version", f"{PREFIX}tree", f"{PREFIX}checksum"
 METADATA = "__metadata__"
@@ -48,13 +52,13 @@ class Contents(NamedTuple):
     tree: str | None  # the JSON description of our own files
 
 
-def write(path: FilePath, tensors: Mapping[str, np.ndarray], tree: str) -> None:
+def write(path: FilePath, tensors: Mapping[str, np.ndarray], tree: str, version: int = 1) -> None:
     # The library reads an array's memory as if it were C-contiguous.
     dense = {
         name: np.asarray(array, array.dtype.newbyteorder("<"), order="C")
         for name, array in tensors.items()
     }
-    metadata = {VERSION: str(FORMAT_VERSION), TREE: tree, CHECKSUM: checksum(dense, tree)}
+    metadata = {VERSION: str(version), TREE: tree, CHECKSUM: checksum(dense, tree)}
     replace_files({file_name(path): safetensors.numpy.save(dense, metadata)})
 
 
@@ -121,7 +125,8 @@ def _check_version(name: str, metadata: dict[str, Any]) -> None:
             f"{name} has format version {version}, which is newer than the version "
             f"{FORMAT_VERSION} that this release reads. Upgrade Lumigrad."
         )
-    if version != str(FORMAT_VERSION) or TREE not in metadata or CHECKSUM not in metadata:
+    is_known = version in [str(number) for number in range(1, FORMAT_VERSION + 1)]
+    if not is_known or TREE not in metadata or CHECKSUM not in metadata:
         raise altered(name, "its metadata is incomplete")
 
 

@@ -28,6 +28,7 @@ class Encoder:
 
     def __init__(self) -> None:
         self.tensors: Tensors = {}
+        self.version = 1  # of the format: the lowest that has all the nodes so far
 
     def encode(self, tree: Tree) -> Description:
         trees.flatten(tree)  # refuses a tree that contains itself
@@ -86,6 +87,8 @@ class Encoder:
 
     def _components(self, node: ComponentArray, path: tuple[str, ...]) -> Description:
         data = np.asarray(node.data)
+        if data.dtype.name in _COMPLEX:
+            self.version = 2
         first_paths = {span: name for name, span in reversed(list(node.axes.spans()))}
         parts = [
             self._array(

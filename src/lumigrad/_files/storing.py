@@ -56,11 +56,13 @@ def load(path: FilePath) -> Tree:
     return read_document(path).tree
 
 
-def write_document(path: FilePath, document: Document) -> None:
+def write_document(path: FilePath, document: Document, version: int = 1) -> None:
+    """`version` is the format version that the notes need."""
     file_name(path)
     encoder = Encoder()
     description = {name: encoder.encode(part) for name, part in document._asdict().items()}
-    container.write(path, encoder.tensors, json.dumps(description, separators=(",", ":")))
+    text = json.dumps(description, separators=(",", ":"))
+    container.write(path, encoder.tensors, text, max(version, encoder.version))
 
 
 def read_document(path: FilePath) -> Document:

@@ -12,7 +12,15 @@ from .._components import ComponentArray
 from .._core import trees
 from .._core.typing import FilePath, Tree
 from .._devices import cpu_device
-from .._files import FileError, file_name, leaves_by_name, memory_key, read_document
+from .._files import (
+    Document,
+    FileError,
+    file_name,
+    leaves_by_name,
+    memory_key,
+    read_document,
+    write_document,
+)
 from .._numpy_api import is_resident
 from ..optim import Optimizer
 from .count_groups import Partition, untrained_group
@@ -57,6 +65,12 @@ def count_group_notes(partition: Partition, current: Variables) -> list[tuple[Ra
 def split_count_groups(notes: list[tuple[Ranges, object]]) -> tuple[tuple[Ranges, ...], Packed]:
     """The inverse of `count_group_notes`."""
     return tuple(row[0] for row in notes), pack(tuple(row[1] for row in notes), "count_groups")
+
+
+def write_checkpoint(path: FilePath, document: Document) -> None:
+    """A reader of format version 1 would pass over the optional notes, and train on differently."""
+    has_options = any(note for name, note in document.notes.items() if name not in NOTES)
+    write_document(path, document, 2 if has_options or AVERAGE in document.tree else 1)
 
 
 class Checkpoint:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -12,11 +13,19 @@ import numpy as np
 from .. import _devices
 from .._core import is_tracing
 from .._core.errors import LumigradError
+from .._core.tracebacks import warn
 from .._core.typing import FilePath, Params, Tree
-from .._files import Document, write_document
+from .._files import Document
 from ..optim import Optimizer
 from . import transitions
-from .checkpoints import AVERAGE, COUNT_GROUPS, Checkpoint, count_group_notes, split_count_groups
+from .checkpoints import (
+    AVERAGE,
+    COUNT_GROUPS,
+    Checkpoint,
+    count_group_notes,
+    split_count_groups,
+    write_checkpoint,
+)
 from .count_groups import Partition, untrained_group
 from .engine import Engine
 from .freezing import checked_paths, frozen_ranges
@@ -214,7 +223,7 @@ class TrainVariables(Generic[ParamsT]):
             >>> list(lg.load("run.safetensors"))
             ['params', 'state', 'opt_state', 'step']
         """
-        self._engine.ranks.on_root("save", lambda: write_document(path, self._checkpoint()))
+        self._engine.ranks.on_root("save", lambda: write_checkpoint(path, self._checkpoint()))
 
     def _checkpoint(self) -> Document:
         with self._locked_variables() as current:
@@ -338,3 +347,27 @@ class TrainVariables(Generic[ParamsT]):
         rule = UpdateRule(without_numbers(optimizer), partition)
         settings = [old[name] for name in ("skips", "dtype", "differentiate", "device")]
         return Stepper(old["model"], rule, *settings), variables
+
+
+def _allow_hiding(name: str) -> None:
+    """Let an assignment hide a property that the first release lacked, since programs written for
+    it may keep a value of their own under that name."""
+    original = vars(TrainVariables)[name]
+
+    def read(ts: TrainVariables) -> Tree:
+        return vars(ts)[name] if name in vars(ts) else original.fget(ts)
+
+    def hide(ts: TrainVariables, value: object) -> None:
+        if name not in vars(ts):
+            advice = "To change the rate, call ts.adjust(lr=...). " if name == "lr" else ""
+            warn(
+                f"assigning to ts.{name} hides TrainState's own {name}, and has no effect on "
+                f"training. {advice}Keep a value of your own under another name."
+            )
+        vars(ts)[name] = value
+
+    setattr(TrainVariables, name, property(functools.wraps(original.fget)(read), hide))
+
+
+for _name in ("lr", "history", "averaged_params"):
+    _allow_hiding(_name)
