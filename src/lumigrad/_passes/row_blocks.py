@@ -22,6 +22,8 @@ from .rows import BatchAxes, batch_axes, is_broadcast_constant, resized_params
 from .scans import plain_scan
 from .simplify import Simplifier, reapply
 
+_SHORT_AXIS = 6
+
 
 @dataclass(eq=False)
 class _RowRegion:
@@ -39,6 +41,8 @@ def block_rows(graph: Graph, vector_bytes: int) -> Graph:
         classes.of(convolution.features, 0) for convolution in convolutions(classes.nodes)
     )
     batches = classes.batches(images)
+    # Beside a likelier batch, a short axis such as that of x, y and z would only cut its regions.
+    batches[1:] = [batch for batch in batches[1:] if batch in images or batch.size >= _SHORT_AXIS]
     return _Blocker(graph, classes, batches).run(vector_bytes) if batches else graph
 
 
