@@ -139,3 +139,11 @@ def test_the_example_calls_its_surrogate(tmp_path):
     assert found["C"] == pytest.approx(found["Exact"], abs=0.02)
     if shutil.which("gfortran"):
         assert found["Fortran"] == pytest.approx(found["C"], abs=1e-6)
+
+
+def test_another_librarys_function_is_refused_with_advice_that_can_be_followed(tmp_path):
+    from sklearn.preprocessing import normalize
+
+    with pytest.raises(lg.TraceError, match=r"the function given to lumigrad\.export") as caught:
+        lg.export(normalize, np.ones((1, 2)), tmp_path / "f.o")
+    assert "opaque" not in str(caught.value)

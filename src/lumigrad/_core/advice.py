@@ -48,7 +48,7 @@ _KEEP_NUMBER = (
     "Leave it out, and use the value as it is. Stats and aux come back as plain NumPy numbers."
 )
 _JOIN = "Join a list of traced values with np.stack first."
-_CUSTOM_RULE = (
+CUSTOM_RULE = (
     "Build it from supported NumPy functions, or give it a derivative with "
     "lg.custom_jvp(f, opaque=True)."
 )
@@ -72,6 +72,8 @@ _FOR_NUMPY = {
 def _for_call(expression: Expression) -> Advice:
     name = expression.callee
     package, _, last = name.rpartition(".")
+    if name.startswith("lumigrad."):  # it was given another library's function directly
+        return Advice(f"the function given to {name}", CUSTOM_RULE, False)
     if name in ("float", "complex"):
         return Advice(expression.text, _KEEP_NUMBER, True)
     if package in ("math", "cmath"):
@@ -89,7 +91,7 @@ def _for_call(expression: Expression) -> Advice:
     if package != "numpy":
         # If lg.traceable covers the call, that is the whole advice: it needs no rewriting.
         return Advice(
-            name.replace("numpy.", "np."), WRAP_IT if has_substitute(name) else _CUSTOM_RULE, False
+            name.replace("numpy.", "np."), WRAP_IT if has_substitute(name) else CUSTOM_RULE, False
         )
     if last in np.sctypeDict:
         return Advice(f"np.{last}", f"Use x.astype(np.{last}).", has_substitute(name))
@@ -157,5 +159,5 @@ def into_plain_array(what: str) -> Purpose:
 def without_rule(name: str, detail: str) -> Purpose:
     """For a function that has no rule, or none in the case that `detail` describes."""
     text = f"{name}{detail}, which has no rule for traced values,"
-    fix = WRAP_IT if not detail and has_substitute(name) else _CUSTOM_RULE
+    fix = WRAP_IT if not detail and has_substitute(name) else CUSTOM_RULE
     return Purpose(text, lambda: Advice(text, fix, False))

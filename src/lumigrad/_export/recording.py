@@ -12,7 +12,7 @@ import numpy as np
 
 from .._autodiff.boundary import Layout, Static, extract_values, is_operand
 from .._core import Graph, GraphTracer, Node, Primitive, Value, trees, type_of
-from .._core.advice import concretization_error
+from .._core.advice import CUSTOM_RULE, concretization_error
 from .._core.errors import ArgumentTypeError, TraceError
 from .._core.tracebacks import Line
 from .._devices import cpu_device
@@ -124,7 +124,9 @@ class _LineRecorder(Recorder):
                 "Use np.where or lg.cond to branch, lg.while_loop to loop, and "
                 "ops.gather(table, index) to index a plain array.",
             )
-            self.guard_error = _error(str(advice).removesuffix("."), "", self.user_lines())
+            # An opaque rule needs Python too, so it is no way out here.
+            text = str(advice).replace(CUSTOM_RULE, "Build it from supported NumPy functions.")
+            self.guard_error = _error(text.removesuffix("."), "", self.user_lines())
         return super().concrete(tracer, use)
 
 
