@@ -155,10 +155,14 @@ class NotNumericError(ArgumentTypeError, ArgumentError):
 
 
 def _not_numbers(name: str, example: object, kind: str) -> Exception:
-    found = f"text such as {str(example)!r}" if isinstance(example, str | bytes) else kind
-    return NotNumericError(
-        f"{name} must hold numbers, but holds {found}. Encode it as numbers, or leave it out."
-    )
+    found, fix = kind, "Encode it as numbers, or leave it out."
+    if isinstance(example, str | bytes):
+        found = f"text such as {str(example)!r}"
+        fix = (
+            "Encode it as numbers: features with pd.get_dummies(frame), and class labels with "
+            "`classes, labels = np.unique(y, return_inverse=True)`."
+        )
+    return NotNumericError(f"{name} must hold numbers, but holds {found}. {fix}")
 
 
 def _missing(name: str, row: int) -> Exception:
