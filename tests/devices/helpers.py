@@ -1,7 +1,10 @@
+import functools
+
 import numpy as np
 
 import lumigrad as lg
 from lumigrad._core import trees
+from tests.inputs import normal as normal_float64
 
 CPU = lg.cpu_device()
 
@@ -10,8 +13,7 @@ def floats(*values):
     return np.array(values, np.float32)
 
 
-def normal(*shape, seed=0, dtype=np.float32):
-    return np.random.default_rng(seed).normal(size=shape).astype(dtype)
+normal = functools.partial(normal_float64, dtype=np.float32)
 
 
 def is_xla(device):

@@ -1,6 +1,7 @@
 """Runs exported files with other people's software: ONNX Runtime, and a C compiler."""
 
 import ctypes
+import functools
 import re
 import shutil
 import subprocess
@@ -9,12 +10,12 @@ import numpy as np
 import pytest
 
 import lumigrad as lg
+from tests.inputs import normal as normal_float64
 
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
 
-def normal(*shape, dtype=np.float32, seed=0):
-    return np.random.default_rng(seed).normal(size=shape).astype(dtype)
+normal = functools.partial(normal_float64, dtype=np.float32)
 
 
 def doubles(*shape, seed=0):

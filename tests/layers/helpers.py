@@ -2,10 +2,7 @@ import numpy as np
 
 import lumigrad as lg
 from lumigrad._core import trees
-
-
-def normal(*shape, seed=0, dtype=np.float64):
-    return np.random.default_rng(seed).normal(size=shape).astype(dtype)
+from tests.inputs import normal
 
 
 def randomized(model, dtype=np.float64):

@@ -9,7 +9,8 @@ from torch import nn as tnn
 
 import lumigrad as lg
 from lumigrad import nn
-from tests.layers.helpers import assert_trees_close, normal, randomized
+from tests.inputs import normal
+from tests.layers.helpers import assert_trees_close, randomized
 
 
 @dataclass

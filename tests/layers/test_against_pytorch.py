@@ -7,7 +7,7 @@ from torch import nn as tnn
 
 import lumigrad as lg
 from lumigrad import nn, ops
-from tests.layers.helpers import normal
+from tests.inputs import normal
 from tests.layers.peers import Case, assert_matches, last_name, recurrent_name, weight_normed
 
 

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 
 import lumigrad as lg
 from lumigrad import nn
-from tests.layers.helpers import assert_trees_close, normal, randomized
+from tests.inputs import normal
+from tests.layers.helpers import assert_trees_close, randomized
 
 SQUARE = nn.Dense(4, 4)
 

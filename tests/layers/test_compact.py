@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lumigrad as lg
 from lumigrad import losses, nn, ops, optim
-from tests.layers.helpers import assert_trees_close, normal, randomized
+from tests.inputs import normal
+from tests.layers.helpers import assert_trees_close, randomized
 
 
 @nn.compact(

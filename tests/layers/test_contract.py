@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lumigrad as lg
 from lumigrad import init, nn, ops
-from tests.layers.helpers import assert_trees_close, normal
+from tests.inputs import normal
+from tests.layers.helpers import assert_trees_close
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ import pytest
 
 import lumigrad as lg
 from lumigrad import init, losses, nn
-from tests.layers.helpers import assert_trees_close, normal
+from tests.inputs import normal
+from tests.layers.helpers import assert_trees_close
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ from torch.nn.utils import rnn
 
 import lumigrad as lg
 from lumigrad import losses, nn, ops, optim
-from tests.layers.helpers import assert_trees_close, normal, randomized
+from tests.inputs import normal
+from tests.layers.helpers import assert_trees_close, randomized
 
 LENGTHS = np.array([2, 5, 1, 4])
 

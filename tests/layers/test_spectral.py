@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import lumigrad as lg
 from lumigrad import nn
-from tests.layers.helpers import normal
+from tests.inputs import normal
 
 
 def in_pytorch(x, weight, modes):

@@ -3,7 +3,8 @@ import pytest
 
 import lumigrad as lg
 from lumigrad import nn, ops, optim
-from tests.layers.helpers import assert_trees_close, normal
+from tests.inputs import normal
+from tests.layers.helpers import assert_trees_close
 
 MODEL = nn.Chain(
     nn.Dense(3, 8, bias=False), nn.BatchNorm(8, ops.relu), nn.Dropout(0.25), nn.Dense(8, 1)

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-
-def normal(*shape, seed=0):
-    return np.random.default_rng(seed).normal(size=shape)
+from tests.inputs import normal
 
 
 def jacobi(steps):

@@ -4,7 +4,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import lumigrad as lg
-from tests.transforms.helpers import assert_close, backends, finite_jacobian, normal, recorded
+from tests.inputs import normal
+from tests.transforms.helpers import assert_close, backends, finite_jacobian, recorded
 
 
 def by_root(f, x0, *args, **options):

@@ -7,7 +7,8 @@ import lumigrad as lg
 from lumigrad._control import segments
 from lumigrad._core import compile_graph
 from lumigrad._executors.native.steps import Launch
-from tests.transforms.helpers import assert_close, backends, normal, python_while, recorded
+from tests.inputs import normal
+from tests.transforms.helpers import assert_close, backends, python_while, recorded
 
 
 def flow(t, y, first, second):

@@ -20,10 +20,6 @@ def compiled(f):
 backends = pytest.mark.parametrize("run", [eager, compiled])
 
 
-def normal(*shape, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape)
-
-
 def assert_close(got, expected, tolerance=1e-10):
     """Trees of plain arrays and NumPy scalars, equal in structure, shape and value."""
     (leaves, structure), (wanted, wanted_structure) = trees.flatten(got), trees.flatten(expected)

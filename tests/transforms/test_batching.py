@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import lumigrad as lg
-from tests.transforms.helpers import assert_close, backends, finite_jacobian, normal
+from tests.inputs import normal
+from tests.transforms.helpers import assert_close, backends, finite_jacobian
 
 
 def edit(x, w):

@@ -3,13 +3,13 @@ import pytest
 
 import lumigrad as lg
 from lumigrad import ops
+from tests.inputs import normal
 from tests.transforms.helpers import (
     assert_close,
     backends,
     compiled,
     count,
     finite_jacobian,
-    normal,
     python_cond,
     python_scan,
     python_while,

@@ -9,7 +9,8 @@ import scipy.special
 
 import lumigrad as lg
 from lumigrad.testing import check_grads
-from tests.transforms.helpers import assert_close, backends, compiled, count, normal, recorded
+from tests.inputs import normal
+from tests.transforms.helpers import assert_close, backends, compiled, count, recorded
 
 
 def scaled_sine(kind, opaque=False):

@@ -9,7 +9,8 @@ import pytest
 
 import lumigrad as lg
 from lumigrad.testing import check_grads
-from tests.transforms.helpers import assert_close, backends, normal
+from tests.inputs import normal
+from tests.transforms.helpers import assert_close, backends
 
 Pair = namedtuple("Pair", "left right")
 

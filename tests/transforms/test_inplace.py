@@ -3,7 +3,8 @@ import pytest
 
 import lumigrad as lg
 from lumigrad import Active, BatchDuplicated, Const, Duplicated
-from tests.transforms.helpers import assert_close, backends, finite_jacobian, normal
+from tests.inputs import normal
+from tests.transforms.helpers import assert_close, backends, finite_jacobian
 
 
 def arrays(*rows):

@@ -3,14 +3,8 @@ import pytest
 
 import lumigrad as lg
 from lumigrad import nn, ops
-from tests.transforms.helpers import (
-    assert_close,
-    backends,
-    count,
-    finite_jacobian,
-    normal,
-    recorded,
-)
+from tests.inputs import normal
+from tests.transforms.helpers import assert_close, backends, count, finite_jacobian, recorded
 
 X = normal(4, 2)
 W = normal(2, 3, seed=1)

@@ -4,14 +4,8 @@ import numpy as np
 import pytest
 
 import lumigrad as lg
-from tests.transforms.helpers import (
-    assert_close,
-    compiled,
-    normal,
-    python_cond,
-    python_scan,
-    python_while,
-)
+from tests.inputs import normal
+from tests.transforms.helpers import assert_close, compiled, python_cond, python_scan, python_while
 
 PYTHON = {
     "scan": python_scan,

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import lumigrad as lg
-from tests.transforms.helpers import assert_close, backends, finite_jacobian, normal, recorded
+from tests.inputs import normal
+from tests.transforms.helpers import assert_close, backends, finite_jacobian, recorded
 
 POINTS, EDGE = normal(70, 2, seed=1), normal(9, 2, seed=2)
 START = lg.ComponentArray(a=normal(2, 6), b=normal(6, seed=3), c=normal(6, 3, seed=4), gain=0.7)
