@@ -10,7 +10,7 @@ from lumigrad import ops
 from lumigrad._executors.native.program import build_program
 from lumigrad._executors.native.steps import Launch, LoopStep, bodies
 from lumigrad._executors.native.target import current_target
-from lumigrad._passes import simplify, tile_scores
+from lumigrad._passes import score_tiles, simplify, tile_scores
 
 from .harness import Case, check, with_gradients
 from .networks import numpy_graph
@@ -86,8 +86,10 @@ def graph_of(function, inputs):
     return with_gradients(numpy_graph(lambda *values: [function(*values)], *inputs))
 
 
+@pytest.mark.parametrize("room", [0, math.inf], ids=["recomputed", "saved"])
 @pytest.mark.parametrize("name", CASES)
-def test_tiles_give_the_answers_of_whole_scores(name):
+def test_tiles_give_the_answers_of_whole_scores(name, room, monkeypatch):
+    monkeypatch.setattr(score_tiles, "_MOST_SAVED_BYTES", room)
     function, shapes = CASES[name]
     inputs = normal(*shapes)
     graph = graph_of(function, inputs)
@@ -126,6 +128,12 @@ def flops(steps):
         else (step.length if isinstance(step, LoopStep) else 1) * sum(map(flops, bodies(step)))
         for step in steps
     )
+
+
+@pytest.mark.parametrize(("length", "products"), [(300, 6), (2000, 7)])
+def test_only_many_scores_are_computed_twice(length, products):
+    program = program_of(lambda *x: np.sin(attend(*x)), *sequences(2, 2, queries=length))
+    assert flops(program.steps) == products * 2 * 4 * length**2 * 5
 
 
 def test_causal_attention_skips_most_masked_scores():

@@ -48,7 +48,8 @@ def scan_blocks(
     results: list[BlockResult],
 ) -> list[Value]:
     """Record a loop that calls `evaluate` on each of the `length` blocks in `stacks`. Results that
-    are reductions are accumulated in its carries, and the others are stacked."""
+    are reductions are accumulated in its carries, and the others are stacked, as are any values
+    beyond the `results`."""
     reduced = {i: result for i, result in enumerate(results) if result.axis is None}
 
     def step(totals: Sequence[Value], pieces: Sequence[Value]) -> tuple[list[Value], list[Value]]:
@@ -62,7 +63,7 @@ def scan_blocks(
         for like, _, operation in reduced.values()
     ]
     totals, rows = map(iter, plain_scan(step, starts, stacks, length))
-    return [next(totals if result.axis is None else rows) for result in results]
+    return [next(totals if result.axis is None else rows) for result in results] + list(rows)
 
 
 def total_of(parts: Value, result: BlockResult, depth: int) -> Value:

@@ -1,8 +1,9 @@
-"""Runs attention a tile of queries at a time, so that the whole score matrix is never stored.
+"""Runs attention a tile of queries at a time, so that the scores are worked on in cache.
 
 A tile holds all keys for some queries of one head, so its softmax needs no rescaling. The backward
 pass recomputes its tile of scores, and only each query's maximum and sum are stored between the
-passes. Tiles depend only on shapes, so results are the same at any thread count.
+passes. If the scores are few, the forward pass saves their exponentials instead, tile by tile.
+Tiles depend only on shapes, so results are the same at any thread count.
 """
 
 from __future__ import annotations
@@ -28,9 +29,15 @@ _TILE_BYTES = 64 << 10
 # outweigh that.
 _LEAST_QUERIES = 32
 _MOST_PARTS = 8
+# If all of a graph's scores take no more than this, they stay in the L3 cache. Reading them back
+# from there is faster than computing them again.
+_MOST_SAVED_BYTES = 12 << 20
 
 # A variable, and where it has each of the tiled axes.
 _TiledVariable = tuple[Variable, AxisPositions]
+# Saved exponentials, in the stacks that the loops made of them. The key names the variable, and
+# says for each loop whether they come from its leftover piece.
+_Saved = dict[tuple[_TiledVariable, tuple[bool, ...]], Value]
 
 
 @dataclass(eq=False)
@@ -52,13 +59,16 @@ def tile_scores(graph: Graph) -> Graph:
     if not matches:
         return graph
     producers = graph.producers()
+    saves = sum(match.scores.nbytes for match in matches) <= _MOST_SAVED_BYTES
+    saved: dict[AttentionMatch, _Saved] = {match: {} for match in matches}
     with Simplifier() as builder:
         known: dict[Variable, Value] = {v: builder.new_input(v) for v in graph.inputs}
         # Pairwise nodes are also recorded at full size here. Nothing reads those, so dead code
-        # elimination drops them.
+        # elimination drops them, and any saved tiles that no later region reads.
         for stage in _stages(graph, matches):
             if isinstance(stage, _TileRegion):
-                _Tiler(stage, producers).run(known)
+                earlier = saved[stage.match]
+                earlier |= _Tiler(stage, producers, earlier, saves and not earlier).run(known)
             else:
                 values = reapply(stage, [known.get(v, v.constant) for v in stage.inputs])
                 known.update(zip(stage.outputs, values, strict=True))
@@ -142,16 +152,20 @@ def _loops(match: AttentionMatch) -> list[tuple[int, int]]:
 
 class _Tiler:
     """Records the loops for one region. `nodes` are its summary nodes and the pairwise nodes that
-    they need, in order, and `given` are the values that those read from outside."""
+    they need, in order, and `given` are the values that those read from outside. `saved`
+    comes from an earlier region, and `saves` says whether this one saves its exponentials."""
 
-    def __init__(self, region: _TileRegion, producers: dict[Variable, Node]) -> None:
+    def __init__(
+        self, region: _TileRegion, producers: dict[Variable, Node], saved: _Saved, saves: bool
+    ) -> None:
         self.match = match = region.match
+        self.saved, self.saves = saved, saves
         self.axes = list(match.cuts)
         self.results = [_tiled_variables(match, node)[-1] for node in region.nodes]
         self.operations = [node.primitive.reduces or "add" for node in region.nodes]
         self.nodes: list[Node] = []
         self.given: list[_TiledVariable] = []
-        seen: set[_TiledVariable] = set()
+        seen = {piece for piece, _ in saved}
         for root in region.nodes:
             pending = [root]
             seen.add(_tiled_variables(match, root)[-1])
@@ -174,33 +188,35 @@ class _Tiler:
                 else:
                     self.given.append(piece)
 
-    def run(self, known: dict[Variable, Value]) -> None:
+    def run(self, known: dict[Variable, Value]) -> _Saved:
         # A constant's broadcast axes keep length 1 until they are inside a tile.
         values = [
             known[v] if v.constant is None else compact(np.asarray(v.constant))
             for v, _ in self.given
         ]
         lengths = [self.match.scores.shape[axis] for axis in self.axes]
-        results = self._loop(values, lengths, _loops(self.match), is_first=True)
+        results, saved = self._loop(values, self.saved, lengths, _loops(self.match), is_first=True)
         known.update(zip([variable for variable, _ in self.results], results, strict=True))
+        return saved
 
     def _loop(
         self,
         values: Sequence[Value],
+        saved: _Saved,
         lengths: list[int],
         loops: list[tuple[int, int]],
         is_first: bool = False,
-    ) -> list[Value]:
-        """Record `loops` around the tile, and give the results. The tiled axes of `values` have
-        these `lengths`."""
+    ) -> tuple[list[Value], _Saved]:
+        """Record `loops` around the tile, and give the results and what it saves. The tiled axes of
+        `values` have these `lengths`."""
         if not loops:
-            return self._tile(values, lengths)
+            return self._tile(values, saved, lengths)
         (axis, size), *inner = loops
         which = self.axes.index(axis)
         length = lengths[which]
         count = length // size
         if length <= size:
-            return self._loop(values, lengths, inner, is_first)
+            return self._loop(values, saved, lengths, inner, is_first)
         positions = {
             i: position
             for i, (_, own) in enumerate(self.given)
@@ -211,46 +227,64 @@ class _Tiler:
             for (variable, own), operation in zip(self.results, self.operations, strict=True)
         ]
 
+        whole, leftover = (
+            {(piece, path[1:]): value for (piece, path), value in saved.items() if path[0] == flag}
+            for flag in (False, True)
+        )
+        saving: _Saved = {}
+
         def evaluate(pieces: Sequence[Value], size: int = size) -> list[Value]:
-            cut = dict(zip(positions, pieces, strict=True))
+            """Saved tiles follow the other pieces, and likewise the results."""
+            is_rest = size < loops[0][1]
+            cut = dict(zip(positions, pieces, strict=False))
+            tiles = dict(zip(leftover if is_rest else whole, pieces[len(cut) :], strict=True))
             shorter = [*lengths[:which], size, *lengths[which + 1 :]]
-            return self._loop([cut.get(i, v) for i, v in enumerate(values)], shorter, inner)
+            own = [cut.get(i, value) for i, value in enumerate(values)]
+            found, tiles = self._loop(own, tiles, shorter, inner)
+            saving.update({(piece, (is_rest, *path)): v for (piece, path), v in tiles.items()})
+            return [*found, *tiles.values()]
 
         stacks = [stacked(values[i], position, (count,), size) for i, position in positions.items()]
+        stacks += whole.values()
         if is_first:
             # With no carry, threads can share the steps.
             _, parts = plain_scan(lambda _, pieces: ([], evaluate(pieces)), [], stacks, count)
-            found = [total_of(part, result, 1) for part, result in zip(parts, results, strict=True)]
+            found = [total_of(part, r, 1) for part, r in zip(parts, results, strict=False)]
         else:
             shapes = [self._shape(piece, lengths) for piece in self.results]
             results = [
                 result._replace(variable=Variable(shape, result.variable.dtype))
                 for result, shape in zip(results, shapes, strict=True)
             ]
+            parts = scan_blocks(evaluate, stacks, count, results)
             found = [
                 part if result.axis is None else unstacked(part, result.axis, 1)
-                for part, result in zip(
-                    scan_blocks(evaluate, stacks, count, results), results, strict=True
-                )
+                for part, result in zip(parts, results, strict=False)
             ]
-        if count * size == length:
-            return found
-        rest = [
-            P.take_range(values[i], position, count * size, length)
-            for i, position in positions.items()
-        ]
-        return list(map(joined, found, evaluate(rest, length - count * size), results))
+        saving.update(zip(list(saving), parts[len(results) :], strict=True))
+        if count * size < length:
+            rest = [
+                P.take_range(values[i], position, count * size, length)
+                for i, position in positions.items()
+            ]
+            last = evaluate([*rest, *leftover.values()], length - count * size)
+            found = list(map(joined, found, last, results))
+        return found, saving
 
     def _shape(self, piece: _TiledVariable, lengths: list[int]) -> tuple[int, ...]:
         variable, positions = piece
         own = dict(zip(positions, lengths, strict=True))
         return tuple(own.get(axis, size) for axis, size in enumerate(variable.shape))
 
-    def _tile(self, values: Sequence[Value], lengths: list[int]) -> list[Value]:
+    def _tile(
+        self, values: Sequence[Value], saved: _Saved, lengths: list[int]
+    ) -> tuple[list[Value], _Saved]:
         known = {
             piece: P.broadcast_to(value, self._shape(piece, lengths))
             for piece, value in zip(self.given, values, strict=True)
         }
+        known.update({piece: tile for (piece, _), tile in saved.items()})
+        saving: _Saved = {}
         for node in self.nodes:
             *inputs, output = _tiled_variables(self.match, node)
             params = node.params
@@ -259,4 +293,6 @@ class _Tiler:
             (known[output],) = reapply(
                 Node(node.primitive, (), (), params), [known[piece] for piece in inputs]
             )
-        return [known[piece] for piece in self.results]
+            if self.saves and node.primitive is P.exp and node in self.match.pairwise:
+                saving[output, ()] = known[output]
+        return [known[piece] for piece in self.results], saving
