@@ -98,3 +98,26 @@ def test_many_channels_are_packed(image, weight, options):
     steps = walk(build_program(graph, {}, CROSS_TARGETS["x86-64-windows"]).steps)
     assert any(step.kernel.panels for step in steps if isinstance(step, Launch) and step.flops)
     check(Case(graph, inputs, general=True))
+
+
+def products_of(function, *shapes):
+    steps = walk(program_of(function, *singles(*shapes)).steps)
+    return [
+        s.kernel for s in steps if isinstance(s, Launch) and isinstance(s.kernel, ProductKernel)
+    ]
+
+
+def test_a_depthwise_weight_gradient_reuses_its_vectors():
+    shapes = (1, 64, 13, 13), (64, 1, 5, 5)
+    products = products_of(lambda x, w: ops.conv(x, w, padding=2, groups=64), *shapes)
+    assert len(products) == 3
+    assert all(kernel.tile.rows > 1 for kernel in products)
+
+
+def test_a_short_sum_does_not_slide_along_the_rows_of_its_tile():
+    def layers(x, first, second):
+        return ops.conv(np.tanh(ops.conv(x, first, padding=1)), second, padding=1)
+
+    forward = products_of(layers, (1, 3, 9, 9), (32, 3, 3, 3), (32, 32, 3, 3))[0]
+    assert forward.shape[forward.kept :] == (3, 3, 3)
+    assert all(s[-1] != s[forward.kept - 2] for _, s in forward.operands[:2])

@@ -91,17 +91,21 @@ def product_launch(
     if vector is not None:
         (summed if dot else kept).append(axes[vector])
     kept, summed = merged(kept), merged(summed) or [blank]
-    if not dot and summed[-1].size < _SHORT_SUM:
-        # A short loop is written out. Over a window, neighbouring rows of a tile then load the
-        # same elements, which LLVM would keep until it ran out of registers.
-        summed.append(_take(summed, bool) or blank)
     if dot:
         # Stores go along the columns, so those are the result's closest elements.
         kept.sort(key=lambda axis: -abs(axis.strides[formula.stores[0].operand]))
     column = kept.pop() if kept else blank
     # The factor that changes along the columns is loaded as vectors, which the rows all reuse.
-    side = 0 if column.strides[0] else 1
+    # In a depthwise convolution both change, and only one of them has such rows.
+    sides = [side for side in (0, 1) if column.strides[side]] or [1]
+    side = next((s for s in sides if any(not axis.strides[s] for axis in kept)), sides[0])
     row = _take(kept, lambda axis: not axis.strides[side]) or _take(kept, bool) or blank
+    if not dot and summed[-1].size < _SHORT_SUM:
+        # A short loop is written out. If it slides along the rows of a tile, they load the same
+        # elements, which LLVM would keep until it ran out of registers.
+        step = row.strides[1 - side]
+        apart = _take(summed, lambda axis: axis.strides[1 - side] != step)
+        summed.append(apart or _take(summed, bool) or blank)
     # A third side of the tile: more vectors if there are any, or else more rows.
     layer = _take(kept, lambda axis: not axis.strides[1 - side])
     stacked = layer is None and row.size < 8
