@@ -75,3 +75,14 @@ def test_a_table_is_not_overwritten_while_it_is_gathered_from():
 
     (h,) = singles((64, 16))
     np.testing.assert_array_equal(lg.jit(shuffled, strict=True)(h), shuffled(h))
+
+
+def test_rows_of_four_are_moved_as_vectors():
+    def softmax_by_receiver(scores):
+        weights = np.exp(scores[SENDERS])
+        return weights / ops.scatter("add", weights, RECEIVERS, size=NODES)[RECEIVERS]
+
+    steps = walk(program_of(softmax_by_receiver, *singles((NODES, 4))).steps)
+    moves = [s.kernel for s in steps if isinstance(s, Launch) and "gather" in s.name]
+    assert moves
+    assert all(kernel.shape[kernel.vector] == 4 for kernel in moves)

@@ -13,11 +13,11 @@ from lumigrad._core import PRIMITIVES, compile_graph
 from lumigrad._executors.native import elementwise, linker, lowering
 from lumigrad._executors.native.program import build_program
 from lumigrad._executors.native.runtime import runtime_functions
-from lumigrad._executors.native.steps import HostCall, Launch, walk
+from lumigrad._executors.native.steps import HostCall, Launch, LoopStep, walk
 from lumigrad._executors.native.target import CROSS_TARGETS, current_target
 
 from . import graphs, networks
-from .harness import ramp, with_gradients
+from .harness import Case, check, ramp, with_gradients
 from .networks import numpy_graph
 
 
@@ -72,6 +72,41 @@ def test_a_scans_code_and_table_do_not_grow_with_its_length():
 
     short, long = size(10), size(1000)
     assert long[0] <= short[0] and long[1] <= short[1]
+
+
+def launches_in_loops(program):
+    loops = [step for step in walk(program.steps) if isinstance(step, LoopStep)]
+    return [s for loop in loops if not loop.is_fork for s in loop.body if isinstance(s, Launch)]
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_only_the_recurrent_products_stay_in_a_loop(reverse):
+    def layer(xs, inward, recurrent, outward):
+        def step(h, x):
+            h = np.tanh(x @ inward + h @ recurrent / 8)
+            return h, h @ outward
+
+        return lg.scan(step, np.zeros((2, 12), np.float32), xs, reverse=reverse)[1]
+
+    inputs = singles((9, 2, 7), (7, 12), (12, 12), (12, 5))
+    assert sum(bool(step.flops) for step in launches_in_loops(program_of(layer, *inputs))) == 2
+    graph = with_gradients(numpy_graph(lambda *values: [layer(*values)], *inputs))
+    check(Case(graph, inputs, exact=0, smooth=True))
+
+
+def test_a_recurrence_reads_contiguous_rows():
+    def states(xs, weight):
+        rates = np.tanh(xs @ weight)
+        return lg.scan(lambda h, rate: (h * rate + rate,) * 2, rates[0], rates)[1]
+
+    launches = launches_in_loops(program_of(states, *singles((64, 3, 16), (16, 16))))
+    assert launches
+    assert all(1 in ref.strides for s in launches for ref in s.refs if any(ref.strides))
+
+
+def test_a_small_operand_does_not_decide_the_order_of_the_loops():
+    program = program_of(lambda x, scale: x * scale.T[..., None], *singles((90, 3, 16), (3, 90)))
+    assert all(kernel.shape[0] != 3 for kernel in kernels(program) if kernel.shape[-1] == 16)
 
 
 def test_convolutions_scratch_does_not_grow_with_the_batch():

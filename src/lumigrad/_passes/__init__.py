@@ -12,7 +12,7 @@ Some terms that they share:
 
 from .axes import axis_labels, product_sizes
 from .fusion import Group, KernelSchedule, fuse
-from .gathers import move_products, moves_rows
+from .gathers import NARROWEST_ROW, move_products, moves_rows
 from .layout import lane_axes
 from .loops import trim_loops
 from .native_rules import NATIVE_RULES
@@ -24,6 +24,7 @@ from .simplify import simplify
 from .underflow import flush_vanishing_gradients
 
 __all__ = [
+    "NARROWEST_ROW",
     "NATIVE_RULES",
     "Group",
     "KernelSchedule",

@@ -24,7 +24,7 @@ _LEAST_GAIN = 10_000
 # product that it replaces, so it is done in float64.
 _MOST_FLOAT32_TERMS = 16_384
 # A narrower row leaves so many lanes empty that moving single elements is as fast.
-_NARROWEST_ROW = 5
+NARROWEST_ROW = 4
 
 
 def moves_rows(node: Node) -> bool:
@@ -33,7 +33,7 @@ def moves_rows(node: Node) -> bool:
         return False
     count = len(node.inputs) - (1 if node.primitive is P.gather_p else 2)
     row = node.inputs[0].shape[count:]
-    return bool(row) and row[-1] >= _NARROWEST_ROW
+    return bool(row) and row[-1] >= NARROWEST_ROW
 
 
 class _LabelledValue(NamedTuple):

@@ -10,10 +10,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from .. import _primitives as P
+from .._control import scan_p
 from .._core import Graph, Node, Variable
 from .axes import AxisClass, AxisClasses, product_sizes
 from .convolutions import Convolution, batch_lanes_pay, convolutions, image_lanes, lane_use
 from .gathers import moves_rows
+from .scans import Scan
 
 # Transposing an array costs about as much as this many elementwise passes over it.
 _TRANSPOSE_PASSES = 8
@@ -39,9 +41,20 @@ def lane_axes(graph: Graph, vector_bytes: int) -> dict[Variable, int]:
     for node in filter(moves_rows, classes.nodes):
         source = node.inputs[node.primitive is P.scatter_p]
         rowwise.update((source, *node.outputs))
+    # A recurrence reads and writes its stacks a row at a time too.
+    stacks = {
+        stack
+        for scan in (Scan.of(node) for node in classes.nodes if node.primitive is scan_p)
+        if scan.carried_in
+        for stack, row in scan.rows_in + scan.rows_out
+        if row.size > 1
+    }
 
     def pays(batch: AxisClass) -> bool:
-        return _pays(batch, loops, classes.steps, boundary_uses, rowwise, vector_bytes)
+        moved = sum(
+            v.size for v, axis in batch.members if v in rowwise or (v in stacks and not axis)
+        )
+        return _pays(batch, loops, classes.steps, boundary_uses, moved, vector_bytes)
 
     images: dict[AxisClass, list[Convolution]] = defaultdict(list)
     for convolution in convolutions(classes.nodes):
@@ -97,13 +110,14 @@ def _pays(
     loops: dict[Variable, list[Node]],
     steps: dict[Node, int],
     boundary_uses: Counter[Variable],
-    rowwise: set[Variable],
+    moved: int,
     vector_bytes: int,
 ) -> bool:
-    """Whether the work on `batch` is cheaper with that axis in the lanes than in C order."""
+    """Whether the work on `batch` is cheaper with that axis in the lanes than in C order.
+    `moved` counts the elements whose rows would have to be made contiguous again."""
     members = dict(batch.members)
     in_c_order = 0.0
-    in_batch_lanes: float = _ROW_MOVING * sum(math.prod(v.shape) for v in members if v in rowwise)
+    in_batch_lanes: float = _ROW_MOVING * moved
     has_product = mixes_columns = False
     for variable, node in [(v, node) for v in members for node in loops.get(v, ())]:
         primitive = node.primitive

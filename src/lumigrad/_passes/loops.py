@@ -44,7 +44,7 @@ def _hoisted(graph: Graph, renamed: dict[Variable, Variable]) -> Graph:
             steps = np.array(scan.params["length"], INT64)
             renamed[scan.steps] = Variable((), INT64, steps)
             if steps > 1:
-                afterwards = _take_accumulated_products(scan)
+                afterwards = _take_accumulated_products(scan) + _take_output_products(scan)
                 nodes += _take_input_products(scan)
         nodes += [scan.node(), *afterwards]
     return Graph(graph.inputs, tuple(nodes), graph.outputs)
@@ -111,6 +111,38 @@ def _take_input_products(scan: Scan) -> list[Node]:
             kept.append(node)
     scan.nodes = kept
     return before
+
+
+def _take_output_products(scan: Scan) -> list[Node]:
+    """Remove the products with a constant that only give an output row, such as the gradient of a
+    recurrent layer's input. Returns them as products over all steps, to run after the loop."""
+    consts = {inner: outer for outer, inner in scan.consts}
+    stacks = {inner: outer for outer, inner in scan.rows_in + scan.rows_out}
+    producers = {variable: node for node in scan.nodes for variable in node.outputs}
+    uses = Counter(variable for node in scan.nodes for variable in node.inputs)
+    uses.update(inner for _, inner in scan.carried_out + scan.rows_out)
+    after = []
+    for stack, result in list(scan.rows_out):
+        product = producers.get(result)
+        if not product or product.primitive is not P.contract_p or uses[result] > 1:
+            continue
+        flags = [variable not in consts for variable in product.inputs]
+        weights, row = product.inputs[:: -1 if flags[0] else 1]
+        # With many rows in each step, the weights are already reused enough.
+        if sum(flags) != 1 or row.size >= weights.size:
+            continue
+        if row not in stacks:
+            if (row in producers and not _is_dense(producers[row])) or not _fits_stacked(
+                scan, [row]
+            ):
+                continue
+            stacks[row] = _stack_of(scan, row)
+            scan.rows_out.append((stacks[row], row))
+        inputs = tuple(consts.get(variable) or stacks[variable] for variable in product.inputs)
+        params = _over_time(product.params["labels"], *flags, True)
+        after.append(Node(P.contract_p, inputs, (stack,), params))
+        scan.rows_out.remove((stack, result))
+    return after
 
 
 def _take_accumulated_products(scan: Scan) -> list[Node]:

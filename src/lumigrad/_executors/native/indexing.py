@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 
 from ..._core import Node, Shape
-from ..._passes import moves_rows
+from ..._passes import NARROWEST_ROW, moves_rows
 from .kernels import Formula, StoreOp, Term
-from .launches import TRANSPOSE_WIDTH, loop_launches
+from .launches import loop_launches
 from .memory import Ref
 from .scope import LoweringScope
 
@@ -49,7 +49,7 @@ def lower_gather(scope: LoweringScope, node: Node) -> None:
     terms: list[Term] = []
     add_gather(scope, node, refs, terms)
     shape, vector = variable.shape, refs[-1].unit_axis
-    if vector is None or shape[vector] < TRANSPOSE_WIDTH:
+    if vector is None or shape[vector] < NARROWEST_ROW:
         longest = max(reversed(range(len(shape))), key=lambda i: min(shape[i], 16), default=None)
         vector = scope.context.lane_axes.get(variable, longest)
     result = scope.destination(variable, vector)

@@ -61,9 +61,18 @@ def merged(axes: Sequence[Axis]) -> list[Axis]:
     return result
 
 
-def by_distance(axes: Sequence[Axis]) -> list[Axis]:
-    """The axes in the order of their strides, the longest first."""
-    return sorted(axes, key=lambda axis: -max(map(abs, axis.strides)))
+def by_distance(axes: Sequence[Axis], operands: Sequence[int] = ()) -> list[Axis]:
+    """The axes in the order of their strides, the longest first. If some `operands` are given, only
+    their strides count."""
+    return sorted(
+        axes, key=lambda a: -max(abs(a.strides[i]) for i in operands or range(len(a.strides)))
+    )
+
+
+def _largest_operands(axes: Sequence[Axis], count: int) -> list[int]:
+    """Those of `count` operands that have the most elements, if broadcast axes are not counted."""
+    sizes = [math.prod(axis.size for axis in axes if axis.strides[i]) for i in range(count)]
+    return [i for i, size in enumerate(sizes) if size == max(sizes)]
 
 
 def operand_layouts(refs: Sequence[Ref], axes: Sequence[Axis]) -> tuple[OperandLayout, ...]:
@@ -105,7 +114,7 @@ def loop_launches(
     )
     in_order = any(store.indices for store in formula.stores)
     if not in_order:
-        kept, summed = by_distance(kept), by_distance(summed)
+        kept, summed = by_distance(kept, _largest_operands(axes, len(refs))), by_distance(summed)
     blank = Axis(1, (0,) * len(refs))
     across = vector in reduced
     if vector is not None:
