@@ -368,3 +368,28 @@ def test_training_through_existing_code():
     for _ in range(40):
         ts.train_step(objective, x)
     assert ts.params["weight"].item() == pytest.approx(2, abs=1e-4)
+
+
+class Decay:
+    def __init__(self):
+        self.u, self.history = np.empty(3), []
+
+    def run(self, rate):
+        self.history.clear()
+        self.u[:] = [1, 2, 3]
+        for _ in range(4):
+            self.u *= 1 - rate
+            self.history.append(self.u.copy())
+        return self.u.copy()
+
+
+@pytest.mark.filterwarnings("error::lumigrad.FallbackWarning")
+def test_least_squares_records_a_simulator_with_scratch_space_once():
+    simulator, runs = Decay(), []
+    observed = simulator.run(0.3)
+    fit = lg.least_squares(
+        lg.traceable(lambda k: runs.append(0) or simulator.run(k) - observed), 0.1
+    )
+    assert fit.success and fit.x == pytest.approx(0.3)
+    assert len(runs) <= 3 < fit.nfev  # the residuals, and the Jacobian's look at them and its pass
+    np.testing.assert_array_equal(simulator.u, observed)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from .._autodiff import jacobian
+from .._autodiff import jacobian, jvp
 from .._core import trees
 from .._core.errors import NUMERICAL_FAILURES, ArgumentError, NonFiniteError
 from .._core.typing import Array, ArrayLike, Function, Nested, Params, Tree
@@ -37,7 +37,14 @@ class _Residuals:
                 parts += [leaf.real, leaf.imag] if np.iscomplexobj(leaf) else [leaf]
             return np.concatenate(parts)
 
-        self._values, self._slopes = jit(flat), jit(jacobian(flat))
+        def values(vector: np.ndarray, *args: object) -> np.ndarray:
+            # Under a derivative, even by nothing, a traceable simulator's scratch arrays keep their
+            # contents. Otherwise each call would change them, and so outdate both recordings.
+            return jvp(lambda _: flat(vector, *args), (0.0,), (0.0,))[0]
+
+        # Warnings then name the user's function.
+        flat.__qualname__ = values.__qualname__ = getattr(function, "__qualname__", "residuals")
+        self._values, self._slopes = jit(values), jit(jacobian(flat))
         self._parameters, self._args = parameters, args
         self._gives_jacobian = "jac" not in options
         self._has_plain_loss = options.get("loss", "linear") == "linear"
