@@ -141,6 +141,20 @@ def test_text_and_categories_are_one_hot_encoded(column):
     assert np.isfinite(net.predict(unseen)).all()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "Int64"])
+@pytest.mark.parametrize("others", [{}, {"kind": ["a", "b"] * 150}, {"empty": np.nan}])
+def test_missing_numbers_are_filled_in_and_marked(dtype, others):
+    counts, missing = (10 * X[:, 0]).round(), np.arange(300) % 5 == 0
+    gaps = pd.Series(np.where(missing, np.nan, counts)).astype(dtype)
+    frame, y = pd.DataFrame({"count": gaps, "x": X[:, 1], **others}), np.where(missing, 40, counts)
+    net = NetRegressor(random_state=0).fit(frame[:200], y[:200])
+    assert net.score(frame[200:], y[200:]) > 0.99
+    filled = frame.assign(x=np.median(X[:200, 1]))
+    np.testing.assert_array_equal(net.predict(frame.assign(x=np.nan)), net.predict(filled))
+    with pytest.raises(ValueError, match="infinity"):
+        net.predict(frame.assign(x=np.inf))
+
+
 def test_columns_that_make_no_features_are_named():
     frame = pd.DataFrame({"x": X[:, 0]})
     with pytest.raises(lg.LumigradError, match="column 'day' of X holds dates"):

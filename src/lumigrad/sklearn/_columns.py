@@ -10,11 +10,14 @@ from numpy.typing import ArrayLike
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.utils import check_array
 
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.tracebacks import warn
 from .._train import frames
 
+# How scikit-learn's checks are to read the features.
+AS_FLOATS = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
 MAX_CATEGORIES = 100
 # A column has a long tail if its deviation is this many times what its quartiles suggest.
 LONG_TAIL = 2
@@ -49,7 +52,9 @@ def category_encoder(X: ArrayLike) -> ColumnTransformer | None:
         sparse_output=False, handle_unknown="infrequent_if_exist", max_categories=MAX_CATEGORIES
     )
     steps = make_pipeline(FunctionTransformer(_as_objects), one_hot)
-    return ColumnTransformer([("one_hot", steps, positions)], remainder="passthrough").fit(X)
+    # The other columns become floats, so that pandas' NA becomes NaN.
+    floats = FunctionTransformer(check_array, kw_args={**AS_FLOATS, "ensure_all_finite": False})
+    return ColumnTransformer([("one_hot", steps, positions)], remainder=floats).fit(X)
 
 
 def _as_objects(categories: ArrayLike) -> np.ndarray:
@@ -58,6 +63,20 @@ def _as_objects(categories: ArrayLike) -> np.ndarray:
     if isinstance(frame := frames.read(categories, "X"), frames.Frame):
         objects[frame.table.select(nw.all().is_null()).to_numpy()] = None
     return objects
+
+
+class Imputer:
+    """Replaces NaN by its column's median. That a value is missing may itself be informative, so
+    each column that had a gap in training gets a second one, which marks the gaps."""
+
+    def __init__(self, columns: np.ndarray) -> None:
+        missing = np.isnan(columns)
+        self._marked = np.flatnonzero(missing.any(axis=0))
+        self._medians = np.nanmedian(np.where(missing.all(axis=0), 0, columns), axis=0)
+
+    def transform(self, columns: np.ndarray) -> np.ndarray:
+        missing = np.isnan(columns)
+        return np.hstack([np.where(missing, self._medians, columns), missing[:, self._marked]])
 
 
 class StandardScale:

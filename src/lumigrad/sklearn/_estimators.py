@@ -26,7 +26,15 @@ from .. import losses, nn, ops, optim
 from .._core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from .._core.options import checked_count
 from ..optim._optimizer import check_optimizer
-from ._columns import LogScale, RateScale, StandardScale, TailScale, category_encoder
+from ._columns import (
+    AS_FLOATS,
+    Imputer,
+    LogScale,
+    RateScale,
+    StandardScale,
+    TailScale,
+    category_encoder,
+)
 from ._training import ROWS_PER_PREDICTION, Loss, Table, TrainingConfig, best_epochs, train
 
 VALIDATION_SHARE = 0.15
@@ -64,16 +72,16 @@ class _Net(BaseEstimator):
         """The features as float64, with a column for each category, and the targets."""
         self._encoder = category_encoder(X)
         if self._encoder is None:
-            return validate_data(self, X, y, dtype=np.float64, **checks)
+            return validate_data(self, X, y, **AS_FLOATS, **checks)
         validate_data(self, X, y, skip_check_array=True)
-        return check_X_y(self._encoder.transform(X), y, dtype=np.float64, estimator=self, **checks)
+        return check_X_y(self._encoder.transform(X), y, **AS_FLOATS, estimator=self, **checks)
 
     def _features(self, X: ArrayLike) -> np.ndarray:
         if self._encoder is None:
-            return validate_data(self, X, reset=False, dtype=np.float64)
+            return validate_data(self, X, reset=False, **AS_FLOATS)
         validate_data(self, X, reset=False, skip_check_array=True)
         encoded = self._encoder.transform(X)
-        return check_array(encoded, dtype=np.float64, estimator=self, input_name="X")
+        return check_array(encoded, **AS_FLOATS, estimator=self, input_name="X")
 
     def _train(
         self,
@@ -83,6 +91,8 @@ class _Net(BaseEstimator):
         default_loss: Loss,
         strata: np.ndarray | None = None,
     ) -> None:
+        imputer = Imputer(table.x)
+        table = table._replace(x=imputer.transform(table.x))
         name, (rows, inputs) = type(self).__name__, table.x.shape
         loss = default_loss if loss is None else loss
         if not callable(loss):
@@ -111,7 +121,7 @@ class _Net(BaseEstimator):
             epochs = trials[scale].epochs
         fit_state = train(config, _scaled(table, scale), epochs, size, rng)
         self.model_, self.params_, self.state_ = config.model, fit_state.average, fit_state.state
-        self.n_iter_, self._scale = epochs, scale
+        self.n_iter_, self._imputer, self._scale = epochs, imputer, scale
 
     def _scales(self, table: Table) -> list[StandardScale | TailScale]:
         """The ways to scale the features. Held-out rows choose one, or else the first is used."""
@@ -188,11 +198,16 @@ class _Net(BaseEstimator):
         """The model's outputs. It runs eagerly, since each number of rows would need a recording,
         and in float64, so that rounding does not make a row's result depend on its batch."""
         check_is_fitted(self, "params_")
-        x = self._features(X)
+        x = self._imputer.transform(self._features(X))
         params, state = self.params_.astype(np.float64), nn.testmode(self.state_)
         parts = np.split(x, range(ROWS_PER_PREDICTION, len(x), ROWS_PER_PREDICTION))
         outputs = [self.model_(self._scale.transform(part), params, state)[0] for part in parts]
         return np.concatenate(outputs)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "params_")
@@ -224,8 +239,8 @@ def _weighted(x: np.ndarray, y: np.ndarray, sample_weight: ArrayLike | None) -> 
 
 
 class NetRegressor(RegressorMixin, _Net):
-    """A neural network for regression. It standardises the features and the targets itself, and
-    one-hot encodes a data frame's text and categorical columns.
+    """A neural network for regression. It standardises the features and the targets itself, fills
+    in missing features, and one-hot encodes a data frame's text and categorical columns.
 
     Args:
         hidden: The widths of the hidden layers, which have SiLU activations.
@@ -286,8 +301,8 @@ class NetRegressor(RegressorMixin, _Net):
 
 
 class NetClassifier(ClassifierMixin, _Net):
-    """A neural network for classification. It standardises the features itself, and one-hot
-    encodes a data frame's text and categorical columns.
+    """A neural network for classification. It standardises the features itself, fills in missing
+    ones, and one-hot encodes a data frame's text and categorical columns.
 
     Args:
         hidden: The widths of the hidden layers, which have ReLU activations and dropout.
