@@ -112,7 +112,8 @@ def _from_pairs(pairs: np.ndarray) -> np.ndarray:
 def _unsupported(path: tuple[str, ...], found: str) -> Exception:
     return ArgumentTypeError(
         f"save: {repr('.'.join(path)) if path else 'the value'} is {found}, which a file cannot "
-        "hold. Use trees of numeric arrays, numbers, booleans and strings."
+        "hold. Use trees of numeric arrays, numbers, booleans and strings. Convert text "
+        "with .tolist(), and a pandas Series with .to_dict()."
     )
 
 
