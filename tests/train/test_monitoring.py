@@ -126,9 +126,30 @@ def test_reduce_on_plateau_matches_pytorch(patience, mode):
     assert ts.params.w == -1 - sum(expected[:-1]) and ts.recordings == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "best"), [("accuracy", 4), ("top5_acc", 4), ("inaccuracy", 0), ("acceleration", 0)]
+)
+def test_an_accuracy_is_maximised_by_default(name, best):
+    def objective(model, params, state, scores):
+        return 0 * params.w, state + 1, {name: scores[state]}
+
+    stopping = lg.EarlyStopping(3, monitor=name)
+    scalar(state=np.int64(0)).fit(objective, SCORES, epochs=12, callbacks=[stopping])
+    assert stopping.best_epoch == best
+
+
+@pytest.mark.parametrize("kind", [lg.EarlyStopping, lg.ReduceOnPlateau])
+def test_a_score_with_no_mode_gives_a_warning(kind):
+    with pytest.warns(UserWarning, match="'score' rose while the loss fell"):
+        scalar(state=np.int64(0)).fit(
+            scripted, SCORES, epochs=4, callbacks=[kind(2, monitor="score")]
+        )
+
+
 def test_reduce_on_plateau_scales_a_schedule():
     ts = scalar(0.0, lr=lambda step: 1.0 + step, state=np.int64(0))
-    ts.fit(scripted, SCORES, epochs=3, callbacks=[lg.ReduceOnPlateau(0, 0.5, monitor="score")])
+    reducing = lg.ReduceOnPlateau(0, 0.5, monitor="score", mode="min")
+    ts.fit(scripted, SCORES, epochs=3, callbacks=[reducing])
     assert (ts.params.w, ts.lr, ts.recordings) == (-(1 + 2 + 3 / 2), 4 / 4, 1)
 
 

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 import numbers
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
 from .._core.errors import ArgumentError, ArgumentTypeError
+from .._core.tracebacks import warn
 from ..optim._checks import checked_number
 from .history import History
 from .packing import pack
 from .train_variables import TrainVariables
 
 _PLATEAU_THRESHOLD = 1e-4
+_ACCURACY = re.compile(r"(?<![a-z])acc(uracy)?(?![a-z])", re.IGNORECASE)
 
 
 class _Weights(NamedTuple):
@@ -43,8 +46,9 @@ class _Monitor:
     # They are private because subclasses written for it may use these names for their own ends.
     _monitor: str | None = None
     _mode: str = "min"
+    _assumes_min = False  # of a stat that might be a score
 
-    def __init__(self, patience: int, monitor: str | None, mode: str) -> None:
+    def __init__(self, patience: int, monitor: str | None, mode: str | None) -> None:
         what = type(self).__name__
         if not isinstance(patience, numbers.Integral) or patience < 0:
             raise ArgumentError(
@@ -52,10 +56,12 @@ class _Monitor:
             )
         if not isinstance(monitor, str | None):
             raise ArgumentTypeError(f"{what}: monitor must be the name of a stat, got {monitor!r}.")
-        if mode not in ("min", "max"):
+        if mode not in ("min", "max", None):
             raise ArgumentError(f'{what}: mode must be "min" or "max", got {mode!r}.')
         self.patience: int = int(patience)
-        self._monitor, self._mode = monitor, mode
+        is_accuracy = _ACCURACY.search(monitor or "")
+        self._monitor, self._mode = monitor, mode or ("max" if is_accuracy else "min")
+        self._assumes_min = not (mode or is_accuracy or monitor in (None, "loss", "val_loss"))
         self._start(None)
 
     @property
@@ -80,6 +86,18 @@ class _Monitor:
         if improves := self._sign * curve[-1] < self._sign * self.best_loss - margin:
             self.best_epoch, self.best_loss = len(curve) - 1, curve[-1]
         return improves
+
+    def _doubt_mode(self, history: History) -> None:
+        """Warn if a stat that was assumed to fall has only risen while the loss fell."""
+        if not self._assumes_min or self.best_epoch != 0:
+            return
+        curve, losses = self._curve(history), history.val_loss or history.loss
+        if curve[-1] > curve[0] and losses[-1] < losses[0]:
+            warn(
+                f"{type(self).__name__}: {self._monitor!r} rose while the loss fell, so the first "
+                'epoch counts as the best. If higher is better, pass mode="max", and otherwise '
+                'mode="min".'
+            )
 
     def _curve(self, history: History) -> list[float]:
         losses = history.val_loss or history.loss
@@ -111,7 +129,8 @@ class ReduceOnPlateau(_Monitor):
             `optim.Rprop` has no rate after its first step, and gives a warning.
         monitor: The name of a stat to follow in place of the loss. Either is of the validation
             data if there is any.
-        mode: "min" if lower is better, or "max".
+        mode: "min" if lower is better, or "max". By default it is "max" if the stat's name has
+            "acc" or "accuracy" as a word, and otherwise "min".
 
     Example:
         >>> ts = lg.TrainState(None, 1.0, None, optim.SGD(0.5))
@@ -122,7 +141,12 @@ class ReduceOnPlateau(_Monitor):
     """
 
     def __init__(
-        self, patience: int, factor: float = 0.1, *, monitor: str | None = None, mode: str = "min"
+        self,
+        patience: int,
+        factor: float = 0.1,
+        *,
+        monitor: str | None = None,
+        mode: str | None = None,
     ) -> None:
         super().__init__(patience, monitor, mode)
         self.factor: float = checked_number(self, "factor", factor, high=1, ends="()")
@@ -135,6 +159,7 @@ class ReduceOnPlateau(_Monitor):
         improves = self._improves(history, lambda best: _PLATEAU_THRESHOLD * abs(best))
         self._waited = 0 if improves else self._waited + 1
         if self._waited > self.patience:
+            self._doubt_mode(history)
             ts._tune(lambda tuning: tuning.scaled(self.factor))
             self._waited = 0
 
@@ -156,7 +181,8 @@ class EarlyStopping(_Monitor):
             whether it stopped early or not.
         min_delta: An epoch improves if it beats the best so far by more than this.
         monitor: The name of a stat of the same data to follow in place of the loss.
-        mode: "min" if lower is better, or "max".
+        mode: "min" if lower is better, or "max". By default it is "max" if the stat's name has
+            "acc" or "accuracy" as a word, and otherwise "min".
 
     Example:
         >>> ts = lg.TrainState(None, 1.0, None, optim.SGD(0.5))
@@ -174,7 +200,7 @@ class EarlyStopping(_Monitor):
         *,
         min_delta: float = 0,
         monitor: str | None = None,
-        mode: str = "min",
+        mode: str | None = None,
     ) -> None:
         super().__init__(patience, monitor, mode)
         if not isinstance(min_delta, numbers.Real) or not min_delta >= 0:
@@ -207,6 +233,7 @@ class EarlyStopping(_Monitor):
         if history is self._history:
             self._restore(ts)
             self._best = None
+            self._doubt_mode(history)
 
     def _restore(self, ts: TrainVariables) -> None:
         if self._best is not None:
