@@ -52,9 +52,8 @@ def _optimized(graph: Graph, target: Target) -> Graph:
 
 
 def build_program(graph: Graph, updates: Mapping[int, int], target: Target) -> Program:
-    graph = partial_updates_last(
-        _optimized(graph, target), [graph.inputs[i] for i in updates.values()]
-    )
+    graph = _optimized(graph, target)
+    graph = partial_updates_last(graph, [graph.inputs[i] for i in updates.values()])
     returned = [v for position, v in enumerate(graph.outputs) if position not in updates]
     arguments = [
         whole_buffer(Buffer(like.size * like.dtype.itemsize, slot), like)
