@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import lumigrad as lg
+from lumigrad import _primitives as P
 from lumigrad import ops
 from lumigrad._executors.native.steps import Launch, walk
 
-from .harness import Case, check, with_gradients
+from .harness import Case, check, graph_of, ramp, with_gradients
 from .networks import numpy_graph
 from .test_convolutions import operations
 from .test_structure import program_of, singles
@@ -45,7 +46,7 @@ def test_rows_are_moved_as_vectors_and_gathers_are_fused():
         return messages(np.tanh(messages(h, weight, features) @ weight[:WIDTH]), weight, features)
 
     launches = [s for s in walk(program_of(layers, *inputs()).steps) if isinstance(s, Launch)]
-    scatters = [step for step in launches if step.name == "scatter add"]
+    scatters = [step for step in launches if "scatter" in step.name]
     assert scatters
     assert all(step.kernel.lanes > 1 for step in scatters)
     assert any(step.name.startswith("gather, ") for step in launches)
@@ -86,3 +87,38 @@ def test_rows_of_four_are_moved_as_vectors():
     moves = [s.kernel for s in steps if isinstance(s, Launch) and "gather" in s.name]
     assert moves
     assert all(kernel.shape[kernel.vector] == 4 for kernel in moves)
+
+
+def test_weighted_messages_are_never_stored():
+    (weights,) = singles((EDGES, 1))
+    program = program_of(
+        lambda h: ops.scatter("add", weights * h[SENDERS], RECEIVERS, size=NODES),
+        *singles((NODES, 43)),
+    )
+    assert program.arena_bytes < 4 * EDGES * 43 / 2
+
+
+@pytest.mark.parametrize("operation", ["add", "set", "maximum"])
+@pytest.mark.parametrize("row", [(4,), (27,), (64,), (150,), (3, 7)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
+def test_a_fused_scatter_keeps_its_order_and_stays_in_bounds(operation, row, dtype):
+    def send(start, h, scales, senders, receivers):
+        sent = P.multiply(P.gather(h, [senders]), scales)
+        return [P.scatter(operation, start, sent, [receivers])]
+
+    indices = np.random.default_rng(0).integers(-3, 14, (2, 40))
+    values = [*(ramp(count, *row, dtype=dtype) for count in (9, 11, 40)), *indices]
+    executable = check(Case(graph_of(send, *values), values, general=True))
+    assert "gather, multiply, scatter" in executable.describe()
+
+
+def test_fusion_does_not_copy_a_table_that_is_updated_in_place():
+    def swap(first, second, index):
+        return [
+            P.scatter("set", own, P.negative(P.gather(other, [index])), [index])
+            for own, other in ((first, second), (second, first))
+        ]
+
+    values = [ramp(500, 8), ramp(500, 8) + 1, np.array([3, 7, 3])]
+    executable = check(Case(graph_of(swap, *values), values, updates={0: 0, 1: 1}))
+    assert executable.program.arena_bytes < values[0].nbytes

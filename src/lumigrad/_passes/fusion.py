@@ -21,6 +21,8 @@ from .gathers import moves_rows
 _MOST_NODES = 96
 _MOST_IN_TREE = 40
 _MOST_INPUTS = 24
+# A scatter runs on one thread, so only work that costs less than a pass through memory joins it.
+_CHEAP = (P.gather_p, P.add, P.subtract, P.multiply, P.negative, P.select_p)
 
 
 @dataclass(eq=False)
@@ -29,7 +31,7 @@ class Group:
 
     If `shape` is None, it is a single node that is not fused. Otherwise it is elementwise nodes
     over `shape`. They may follow a product or gathers of rows, or be followed by reductions over
-    the axes `reduced`. Views belong to no group, since they become strides.
+    the axes `reduced` or by a scatter of rows. Views belong to no group, since they become strides.
     """
 
     nodes: list[Node]
@@ -44,6 +46,11 @@ class Group:
     def product(self) -> Node | None:
         first = self.nodes[0]
         return first if first.primitive is P.contract_p and self.shape is not None else None
+
+    @property
+    def scatter(self) -> Node | None:
+        last = self.nodes[-1]
+        return last if last.primitive is P.scatter_p and self.shape is not None else None
 
     @property
     def gathers(self) -> list[Node]:
@@ -72,6 +79,10 @@ def fuse(
     return _Fusion(graph, is_native, late).schedule()
 
 
+def _scatters_rows(node: Node) -> bool:
+    return node.primitive is P.scatter_p and moves_rows(node)
+
+
 class _Fusion:
     def __init__(self, graph: Graph, is_native: Callable[[Node], bool], late: Collection[Variable]):
         self.graph = graph
@@ -82,6 +93,11 @@ class _Fusion:
         self.native = {n for n in graph.nodes if n.primitive.view or is_native(n)}
         self.failing = {n for n in graph.nodes if n.has_effect or n not in self.native}
         self.late = {self.sources.get(variable, variable) for variable in late}
+        self.overwritten = {
+            self.sources.get(node.inputs[0], node.inputs[0])
+            for node in graph.nodes
+            if node.primitive.overwrites
+        }
         self.users: dict[Variable, list[Node | None]] = defaultdict(list)
         for node in graph.nodes:
             for variable in node.inputs:
@@ -141,13 +157,27 @@ class _Fusion:
             ):
                 first, *others = (open_trees.get(user) for user in self.users[node.outputs[0]])
                 if first and len(first) < _MOST_IN_TREE and all(t is first for t in others):
-                    tree = first
+                    tree = first if self._may_join(node, first[0]) else None
             if tree is None:
                 trees.append(tree := [])
             tree.append(node)
-            if native and (node.primitive.elementwise or node.primitive.reduces):
+            if native and (
+                node.primitive.elementwise or node.primitive.reduces or _scatters_rows(node)
+            ):
                 open_trees[node] = tree
         return [tree[::-1] for tree in reversed(trees)]
+
+    def _may_join(self, node: Node, root: Node) -> bool:
+        """Whether the node may be in the tree of `root`. A scatter's tree computes only its
+        updates. It reads no array that is written in place, since that would then need a copy."""
+        if root.primitive is not P.scatter_p:
+            return True
+        table, _, *indices = root.inputs
+        return (
+            node.primitive in _CHEAP
+            and node.outputs[0] not in (table, *indices)
+            and self.overwritten.isdisjoint(self.sources.get(v, v) for v in node.inputs)
+        )
 
     def _is_epilogue(self, node: Node) -> bool:
         """Whether the node is the only reader of a product. It then belongs in the product's
@@ -176,7 +206,9 @@ class _Fusion:
                 group.shape, group.reduced = root.inputs[0].shape, root.params["axes"]
             elif root.primitive.elementwise or root.primitive is P.contract_p:
                 group.shape = root.outputs[0].shape
-            if group.shape is not None and not group.product:
+            elif _scatters_rows(root) and len(tree) > 1:
+                group.shape = root.inputs[1].shape
+            if group.shape is not None and not (group.product or group.scatter):
                 target = self._fusion_target(group, producing_groups)
         if target is None:
             target = group
@@ -224,6 +256,8 @@ class _Fusion:
 
     def _can_merge(self, target: Group, group: Group) -> bool:
         if target.shape != group.shape or len(target.nodes) + len(group.nodes) > _MOST_NODES:
+            return False
+        if target.scatter:
             return False
         if group.reduced and (target.product or target.reduced not in ((), group.reduced)):
             return False

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ... import _primitives as P
 from ..._core import Node, Variable
 from ..._passes import Group, product_sizes
-from .indexing import add_gather
+from .indexing import add_gather, add_scatter
 from .kernels import Formula, StoreOp, Term
 from .launches import loop_launches
 from .memory import Ref
@@ -19,15 +19,19 @@ from .tiling import TRANSPOSE_CYCLES, product_launch, vector_label
 def lower_fused(scope: LoweringScope, group: Group) -> None:
     """Choose the group's vector axis, find memory for its operands and results, and add its launch
     to the scope."""
-    product, gathers = group.product, group.gathers
-    nodes = [node for node in group.nodes if node is not product and node not in gathers]
+    product, gathers, scatter = group.product, group.gathers, group.scatter
+    nodes = [node for node in group.nodes if node not in (product, scatter, *gathers)]
     made = {variable for node in group.nodes for variable in node.outputs}
     inputs = [v for v in dict.fromkeys(v for node in nodes for v in node.inputs) if v not in made]
     loaded = [variable for variable in inputs if literal_of(variable) is None]
     reductions = {node.outputs[0]: node for node in nodes if node.primitive.reduces}
     full_size = [variable for variable in group.outputs if variable not in reductions]
     assert group.shape is not None
-    axis = len(group.shape) - 1 if gathers else _vector_axis(scope, group, loaded, full_size)
+    axis = (
+        len(group.shape) - 1
+        if gathers or scatter
+        else _vector_axis(scope, group, loaded, full_size)
+    )
     factors: list[Ref] = []
     if product:
         labels = product.params["labels"]
@@ -47,7 +51,9 @@ def lower_fused(scope: LoweringScope, group: Group) -> None:
     reads = [ref if i in aligned else ref._replace(offset=-1) for i, ref in enumerate(refs)]
     stores = []
     for variable in group.outputs:
-        if reduction := reductions.get(variable):
+        if scatter:
+            store, ref = add_scatter(scope, scatter, numbers[scatter.inputs[1]], refs, terms)
+        elif reduction := reductions.get(variable):
             kept = P.without(range(len(group.shape)), group.reduced)
             ref = scope.destination(variable, kept.index(axis) if axis in kept else None)
             store = StoreOp(
@@ -190,7 +196,7 @@ def _terms(
             numbers[node.outputs[0]] = len(terms) - 1
         elif node.primitive.reduces:
             number(node.inputs[0])
-        else:
+        elif node is not group.scatter:
             arguments = tuple([number(variable) for variable in node.inputs])
             add(node.outputs[0], node.primitive.name, arguments, tuple(node.params.items()))
     return terms, numbers

@@ -60,16 +60,28 @@ def lower_gather(scope: LoweringScope, node: Node) -> None:
     scope.define(variable, result)
 
 
+def add_scatter(
+    scope: LoweringScope, node: Node, updates: int, refs: list[Ref], terms: list[Term]
+) -> tuple[StoreOp, Ref]:
+    """Append a scatter's operands and terms to a kernel's, whose term `updates` it stores. Gives
+    the store and the scatter's result."""
+    indices = list(map(scope.ref, node.inputs[2:]))
+    result = scope.overwritable(node.inputs[0], node.outputs[0], [*refs, *indices])
+    own, axes = _spread(result, indices, node.inputs[1].shape)
+    arguments = tuple(range(len(terms), len(terms) + len(indices)))
+    terms += _loads(own[:-1], len(refs))
+    refs += own
+    operation = None if node.params["operation"] == "set" else node.params["operation"]
+    return StoreOp(updates, len(refs) - 1, operation, indices=arguments, axes=axes), result
+
+
 def lower_scatter(scope: LoweringScope, node: Node) -> None:
-    source, indices = node.inputs[1], list(map(scope.ref, node.inputs[2:]))
-    result = scope.overwritable(node.inputs[0], node.outputs[0], [scope.ref(source), *indices])
-    refs, axes = _spread(result, indices, source.shape)
-    operation, count, vector = node.params["operation"], len(indices), refs[-1].unit_axis
-    updates = scope.readable(source, vector)
-    combine = None if operation == "set" else operation
-    store = StoreOp(0, count + 1, combine, indices=tuple(range(1, count + 1)), axes=axes)
-    formula = Formula(tuple(_loads([updates, *indices])), (store,))
-    scope.steps += loop_launches(
-        scope.target, source.shape, (), vector, [updates, *refs], formula, f"scatter {operation}"
-    )
+    source = node.inputs[1]
+    refs = [scope.ref(source)]
+    terms = _loads(refs)
+    store, result = add_scatter(scope, node, 0, refs, terms)
+    vector = refs[-1].unit_axis
+    refs[0] = scope.readable(source, vector)
+    formula, name = Formula(tuple(terms), (store,)), f"scatter {node.params['operation']}"
+    scope.steps += loop_launches(scope.target, source.shape, (), vector, refs, formula, name)
     scope.define(node.outputs[0], result)

@@ -127,6 +127,9 @@ def loop_launches(
     lanes, cost = lanes_for(extent, lanes), formula.cost
     # Across the lanes, vector i goes to accumulator i % unroll, however short the axis is.
     unroll = max(min(unroll, math.ceil(extent / lanes) if across else extent // lanes), 1)
+    if formula.is_indexed and not summed and cost <= 24 and extent <= 8 * lanes:
+        # With a whole row in one tile, its address is worked out only once.
+        unroll = math.ceil(extent / lanes)
     accumulators = lanes * unroll if across else 1
     ordered = kept + summed
     kernel = LoopKernel(

@@ -72,6 +72,11 @@ class Formula(NamedTuple):
         return total
 
     @property
+    def is_indexed(self) -> bool:
+        """Whether it gathers or scatters."""
+        return any(t.name == "gather" for t in self.terms) or any(s.indices for s in self.stores)
+
+    @property
     def interleaved(self) -> int:
         """How many vectors to compute side by side, so that their dependency chains overlap."""
         return (
@@ -93,6 +98,8 @@ class Evaluator:
         self.emitter = emitter
         self.formula = formula
         self.axis = axis
+        # The offsets of the indexed rows in the present `run`, whose vectors share them.
+        self._rows: dict[tuple, Operand] = {}
         # Scalars are loaded once, before any loop.
         self.uniform = {
             i: self._load(emitter.pointers, term.detail, ActiveLanes(lanes, lanes))
@@ -113,6 +120,7 @@ class Evaluator:
     def run(self, places: Sequence[VectorWork]) -> list[list[Operand]]:
         """Compute and store these vectors. Gives, for each, the terms of the stores that reduce."""
         results: list[list[Operand]] = []
+        self._rows.clear()
         while len(results) < len(places):
             rest = places[len(results) :]
             count = 1 << min(len(rest), self.formula.interleaved).bit_length() - 1
@@ -133,7 +141,7 @@ class Evaluator:
         for place, row in zip(places, rows, strict=True):
             for store in stores:
                 if not store.reduces:
-                    self._store(store, place.pointers[store.operand], row, place.lanes)
+                    self._store(store, place.pointers, row, place.lanes)
         return [[row[store.term] for store in stores if store.reduces] for row in rows]
 
     def _leaf(self, index: int, place: VectorWork, values: list[Operand]) -> Operand:
@@ -168,19 +176,34 @@ class Evaluator:
         ]
 
     def _store(
-        self, store: StoreOp, pointer: Operand, values: list[Operand], lanes: ActiveLanes
+        self, store: StoreOp, pointers: Sequence[Operand], values: list[Operand], lanes: ActiveLanes
     ) -> None:
-        emitter, f = self.emitter, self.emitter.function
+        emitter, pointer = self.emitter, pointers[store.operand]
         dtype, strides = emitter.operands[store.operand]
         value, stride = values[store.term], strides[self.axis]
         if store.indices:
-            offset = self._offset([f.extract(values[i], 0) for i in store.indices], store.axes)
-            pointer = f.offset(pointer, f.multiply(offset, dtype.itemsize))
+            pointer = self._in_row(pointers, store.operand, store.indices, store.axes)
         if store.operation:
             value = self.combine(
                 store.operation, emitter.load(pointer, dtype, stride, lanes), value, dtype
             )
         emitter.store(value, pointer, dtype, stride, lanes)
+
+    def _in_row(
+        self,
+        pointers: Sequence[Operand],
+        operand: int,
+        indices: tuple[int, ...],
+        axes: tuple[tuple[int, int], ...],
+    ) -> Operand:
+        """The operand's address in the row that the terms `indices` name for all lanes."""
+        f, itemsize = self.emitter.function, self.emitter.operands[operand].dtype.itemsize
+        sources = [self.formula.terms[index].detail for index in indices]
+        key = (operand, *[pointers[source] for source in sources])
+        if key not in self._rows:
+            scalars = [self._load(pointers, source, ActiveLanes(1, 1)) for source in sources]
+            self._rows[key] = f.multiply(self._offset(scalars, axes), itemsize)
+        return f.offset(pointers[operand], self._rows[key])
 
     def _offset(self, indices: list[Operand], axes: Sequence[tuple[int, int]]) -> Operand:
         """Clamping is what keeps a bad index inside its array until its check has run."""
@@ -206,8 +229,7 @@ class Evaluator:
         stride = strides[self.axis]
         sources = [emitter.operands[self.formula.terms[argument].detail] for argument in arguments]
         if lanes.width == 1 or not any(source.strides[self.axis] for source in sources):
-            offset = self._offset([f.extract(values[argument], 0) for argument in arguments], axes)
-            pointer = f.offset(pointers[operand], f.multiply(offset, dtype.itemsize))
+            pointer = self._in_row(pointers, operand, arguments, axes)
             return emitter.load(pointer, dtype, stride, lanes)
         offsets = self._offset([values[argument] for argument in arguments], axes)
         offsets = f.add(
