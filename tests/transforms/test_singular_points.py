@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special
 
 import lumigrad as lg
 
@@ -256,3 +257,37 @@ def test_masked_distances_on_every_backend(backend):
     gradients = [lg.grad(energy(distance, filled)) for distance in DISTANCES.values()]
     for gradient in BACKENDS[backend](lambda x: [g(x) for g in gradients])(POINTS):
         np.testing.assert_allclose(gradient, lg.grad(exact_energy)(POINTS))
+
+
+CANCELLED = {
+    "cube of cbrt": lambda x: np.cbrt(x) ** 3,
+    "two square roots": lambda x: np.sqrt(x) * np.sqrt(2 * x),
+    "two powers": lambda x: x**0.25 * x**0.75,
+    "power of a power": lambda x: (x**0.4) ** 2.5,
+    "cosine of cbrt": lambda x: np.cos(np.cbrt(x)),
+}
+
+
+@pytest.mark.parametrize("backend", ["eager", "compiled"])
+@pytest.mark.parametrize("name", CANCELLED)
+def test_a_cancelled_infinite_slope_is_nan_unless_it_is_masked(name, backend):
+    f, run, x = CANCELLED[name], BACKENDS[backend], np.array([0.0, 2.0])
+    slope = (f(2 + 1e-6) - f(2 - 1e-6)) / 2e-6
+    np.testing.assert_allclose(run(lg.grad(lambda x: f(x).sum()))(x), [np.nan, slope], 1e-6)
+    masked = lg.grad(lambda x: np.where(x > 0, f(x), 0).sum())
+    np.testing.assert_allclose(run(masked)(x), [0, slope], 1e-6)
+
+
+@pytest.mark.parametrize("backend", ["eager", "compiled"])
+@pytest.mark.parametrize(
+    ("f", "slope"),
+    [
+        (lambda x: np.cbrt(x) ** 4, 0),
+        (lambda x: x * x ** (1 / 3), 0),
+        (lambda x: (0 * np.cbrt(x)) * np.cbrt(x), 0),
+        (lambda x: np.cos(np.cbrt(x + 1) * np.sqrt(x)), -0.5),
+        (lambda x: scipy.special.j0(np.sqrt(x)), -0.25),
+    ],
+)
+def test_products_of_roots_that_have_a_slope_at_zero(f, slope, backend):
+    assert BACKENDS[backend](lg.grad(f))(0.0) == pytest.approx(slope)

@@ -53,6 +53,8 @@ class Expansion(NamedTuple):
     # Whether the value is a multiple of the root, and so is zero with it.
     vanishes: bool = True
     age: int = 0
+    # The root grows as this power of a change in the input: 1/2 for `sqrt`, 1/3 for `cbrt`.
+    order: float = 0.5
 
     def shares_root(self, other: Expansion | None) -> bool:
         return other is not None and all(
