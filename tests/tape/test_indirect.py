@@ -1,7 +1,11 @@
 """Captured values that are reached, or changed, by indirect means."""
 
+import dataclasses
+import enum
 import gc
+import importlib
 import operator
+import sys
 import threading
 import types
 import weakref
@@ -198,3 +202,69 @@ def test_an_owner_that_only_looks_like_numpy(body):
     assert f(1.0) == 2
     model.gain_1 = 3.0
     assert f(1.0) == 3
+
+
+@dataclasses.dataclass(order=True)
+class Setting:
+    depth: object
+
+
+@pytest.mark.parametrize("kind", [Setting, types.SimpleNamespace])
+@pytest.mark.parametrize("body", ["a == b", "a in [b]", "[b].count(a)"])
+def test_fields_that_only_a_comparison_reads(body, kind):
+    a, b = kind(depth=kind(depth=1)), kind(depth=kind(depth=1))
+    f, _ = _compiled(f"({body})", a=a, b=b)
+    assert f(1.0) == 1
+    a.depth.depth = 2
+    assert f(1.0) == 0
+
+
+def test_a_dataclass_that_is_compared_with_a_new_one():
+    f, names = _compiled("(a < Setting(2))", a=Setting(1), Setting=Setting)
+    assert f(1.0) == 1
+    names["a"].depth = 3
+    assert f(1.0) == 0
+
+
+def test_a_dataclass_with_nothing_to_be_compared_with_costs_no_recording():
+    f, names = _compiled("(a is not None) * (b == c)", a=Setting(1), b=1, c=1)
+    for names["a"].depth in range(3):
+        assert f(1.0) == 1
+    assert f.recordings == 1
+
+
+@pytest.mark.parametrize(
+    "body", ["Unit.A.value[0]", "Unit['A'].scale[0]", "sum(unit.scale[0] for unit in Unit)"]
+)
+def test_what_the_members_of_an_enum_hold(body):
+    class Unit(enum.Enum):
+        A = [2.0]  # noqa: RUF012
+
+        def __init__(self, scale):
+            self.scale = scale
+
+    f, _ = _compiled(body, Unit=Unit)
+    assert f(1.0) == 2
+    Unit.A.scale[0] = 3.0
+    assert f(1.0) == 3
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "importlib.import_module('late_gains').gain",
+        "importlib.import_module(module).gain",
+        "__import__(module).gain",
+        "(importlib.import_module(module) and sys.modules[module].gain)",
+    ],
+)
+def test_a_module_that_is_found_by_its_name(body, tmp_path, monkeypatch):
+    (tmp_path / "late_gains.py").write_text("gain = 2.0")
+    monkeypatch.syspath_prepend(tmp_path)
+    f, _ = _compiled(body, importlib=importlib, sys=sys, module="late_gains")
+    try:
+        assert f(1.0) == 2
+        sys.modules["late_gains"].gain = 3.0
+        assert f(1.0) == 3
+    finally:
+        sys.modules.pop("late_gains", None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import dataclasses
 import types
 from collections.abc import Callable, Collection
@@ -19,6 +20,8 @@ _NEVER_NUMERIC = frozenset(
     {"__repr__", "__str__", "__format__", "__del__", "__hash__", "__init_subclass__"}
     | {"__getstate__", "__setstate__", "__reduce__", "__reduce_ex__", "__annotate_func__"}
 )
+# What UserDict, ChainMap and Enum read on behalf of a subclass.
+_WRAPPED_BY_BASES = ("data", "maps", "_value_")
 _METHODS = (types.FunctionType, staticmethod, classmethod, property)
 
 
@@ -77,6 +80,17 @@ class Usage:
             return None
         return WHOLE if callable(value) or isinstance(value, _METHODS) else None
 
+    def may_compare_fields(self, owner: object, has_peer: bool) -> bool:
+        """Whether `==` or `<` may read fields of `owner` that no code names. That takes a second
+        object of its class: a peer that is in reach, or one that the code makes."""
+        kind = type(owner)
+        is_record = getattr(getattr(kind, "__dataclass_params__", None), "eq", False)
+        if not (is_record or kind in (types.SimpleNamespace, argparse.Namespace)):
+            return False
+        self.needs_vocabulary = True
+        is_made = kind.__name__ in self._vocabulary.mentioned
+        return self._vocabulary.compares_objects and (has_peer or is_made)
+
     def of_attributes(self, owner: object) -> Callable[[str, object], Use | None]:
         """A function from an attribute's name and value to its use."""
         kind, origins = type(owner), self.origins(type(owner))
@@ -93,7 +107,7 @@ class Usage:
             is_leaf = dataclasses.is_dataclass(kind) and (
                 takes_scalars or hasattr(value, "__array__")
             )
-            is_wrapped = Origin.FOREIGN in origins and name in ("data", "maps")  # as by UserDict
+            is_wrapped = Origin.FOREIGN in origins and name in _WRAPPED_BY_BASES
             return self.of_name(name, WHOLE if reads_all or is_leaf or is_wrapped else None)
 
         return use_of

@@ -13,6 +13,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import dataclasses
+import enum
 import gc
 import hashlib
 import importlib.util
@@ -123,12 +124,18 @@ class Walk:
         self.unwatchable: list[Label] = []  # objects with state that cannot be seen
         self.compared: list[tuple[Label, int]] = []  # large contents, with their bytes
         self._functions: Counter[str] = Counter()  # by package, the function's own first
+        self._instances: dict[type, dict[int, tuple[object, Label]]] = defaultdict(dict)
+        self._followed: set[int | str] = set()  # compared objects by id, and modules by name
+        self._strings: set[str] = set()
         self._seen: set[tuple[int, Use]] = set()
         self._queue: deque[tuple[object, Use, Label]] = deque()
         for name, root in roots:
             self._enqueue(root, WHOLE, (None, "{}", name))
         while self._queue:
-            self._visit(*self._queue.popleft())
+            while self._queue:
+                self._visit(*self._queue.popleft())
+            self._compared_fields()
+            self._modules_found_by_name()
 
     def _token(self, token: object, label: Label) -> None:
         self.tokens.append(token)
@@ -152,6 +159,8 @@ class Walk:
                 self._seen.add((id(value), use))
                 self._queue.append((value, use, label))
             token = position
+        elif type(value) is str:
+            self._strings.add(value)
         self._token((label[2], token), label)
 
     def _slot(self, value: object, use: Use, label: Label, owner: object, *check: object) -> None:
@@ -303,6 +312,31 @@ class Walk:
             else:
                 self._note_unread(module)
 
+    def _modules_found_by_name(self) -> None:
+        """Code that uses `importlib` or `sys.modules` may reach any loaded module whose name, or
+        the last part of it, is a string in that code or among the captured values."""
+        written = [names_in(code).module_names for code in self.codes]
+        if all(strings is None for strings in written):
+            return
+        texts = {text.rpartition(".")[2] for strings in written for text in strings or ()}
+        texts |= {text.rpartition(".")[2] for text in self._strings}
+        self.checks.append(("len({}) == {}", sys.modules, len(sys.modules)))  # a call may load it
+        for name in list(sys.modules):
+            if name.rpartition(".")[2] in texts and name not in self._followed:
+                self._followed.add(name)
+                if self._usage.origin(name) is Origin.USER:
+                    self._import(name, None)
+
+    def _compared_fields(self) -> None:
+        """Watch all fields of the dataclasses and namespaces that may be compared."""
+        for peers in self._instances.values():
+            for owner, label in peers.values():
+                if not self._usage.may_compare_fields(owner, len(peers) > 1):
+                    break
+                if id(owner) not in self._followed:
+                    self._followed.add(id(owner))
+                    self._watch_attributes(owner, lambda name, value: WHOLE, label)
+
     def _namespace(self, owner: object, entries: Mapping[str, object], label: Label) -> None:
         """The named attributes of a user's module or function."""
         self.checks.append(("len({}) == {}", entries, len(entries)))
@@ -321,6 +355,9 @@ class Walk:
                 self._note_unread(module_of(base))
         if Origin.USER not in origins:
             return
+        if issubclass(kind, enum.Enum) and constructed:  # a call or a loop gives any member
+            for name, member in kind.__members__.items():
+                self._enqueue(member, WHOLE, (label, ".{}", name))
         for base in kind.__mro__:
             if self._usage.origin(module_of(base)) is not Origin.USER:
                 continue
@@ -473,7 +510,17 @@ class Walk:
 
         if listed is None:
             self._new_attributes(owner, origins, label)
+            self._instances[kind][id(owner)] = owner, label
         use_of = self._usage.of_attributes(owner) if listed is None else use_of_listed
+        self._watch_attributes(owner, use_of, label, is_fixed)
+
+    def _watch_attributes(
+        self,
+        owner: object,
+        use_of: Callable[[str, object], Use | None],
+        label: Label,
+        is_fixed: bool = False,
+    ) -> None:
         for name, value, in_slot in stored_attributes(owner):
             if use := use_of(name, value):
                 form = "getattr({}, {}) is {}" if in_slot else "{}.__dict__[{}] is {}"

@@ -45,7 +45,10 @@ _LOOKUPS = frozenset({"getattr", "hasattr", "attrgetter", "methodcaller"})
 # With one of these, code can read attributes that it does not name.
 _REFLECTIVE = frozenset(
     {"vars", "__dict__", "__getattribute__", "asdict", "astuple", "attrgetter", "_asdict"}
+    | {"getmembers"}
 )
+# These compare the items of a collection.
+_COMPARING = frozenset({"sorted", "sort", "min", "max", "index", "count", "eq", "ne", "__eq__"})
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
 _DISCARDED_CALL = [("CALL", 1), ("POP_TOP", None)]
 _PADDING = 8  # blank instructions after the last, so that a pattern can look ahead
@@ -62,6 +65,8 @@ class Names(NamedTuple):
     reflective: bool  # it may read attributes that it does not name
     compares_identity: bool
     handles_errors: bool
+    compares_objects: bool  # it applies `==`, `<` or `in` to two values that are not constants
+    module_names: tuple[str, ...] | None  # its strings, if it looks up modules by name
     any_global: bool  # it looks up globals by names that it computes
 
 
@@ -220,7 +225,8 @@ def names_in(code: CodeType) -> Names:
     }
     tables |= {"NAME": tables["GLOBAL"], "FAST": tables["DEREF"], "CLASSDEREF": tables["DEREF"]}
     imports, reflective, compares_identity = [], False, False
-    handles_errors = any_global = False
+    handles_errors = compares_objects = any_global = finds_modules = False
+    all_strings: list[str] = []
     for part in _nested(code):
         instructions = [*_instructions(part), *[_Instruction("", None)] * _PADDING]
         for at, (operation, argument) in enumerate(instructions):
@@ -242,6 +248,8 @@ def names_in(code: CodeType) -> Names:
                 imports.append("." * _import_level(instructions[at - 2]) + str(argument))
             elif operation == "IS_OP":
                 compares_identity |= instructions[at - 1].operation not in _CONSTANTS
+            elif operation in ("COMPARE_OP", "CONTAINS_OP"):
+                compares_objects |= instructions[at - 1].operation not in _CONSTANTS
             elif operation == "PUSH_EXC_INFO":  # a bare `except:` drops the error at once
                 handles_errors |= instructions[at + 1].operation == "POP_TOP"
             handles_errors |= operation == "CHECK_EXC_MATCH" or argument == "suppress"
@@ -251,13 +259,16 @@ def names_in(code: CodeType) -> Names:
             part.co_names
         )
         strings = [constant for constant in part.co_consts if isinstance(constant, str)]
+        all_strings += strings
+        finds_modules |= _finds_modules(set(part.co_names))
+        compares_objects |= not _COMPARING.isdisjoint(part.co_names)
         if not IS_KNOWN_PYTHON:
             for name in part.co_names:
                 tables["GLOBAL"][name] |= WHOLE
                 tables["ATTR"][name] |= WHOLE
             for name in part.co_varnames + part.co_freevars:
                 tables["DEREF"][name] |= WHOLE
-            compares_identity = handles_errors = True
+            compares_identity = handles_errors = compares_objects = True
         if not {"format", "format_map", "eval", "exec"}.isdisjoint(part.co_names):
             # Such code may name anything inside a string.
             for name in re.findall(r"[^\W\d]\w*", " ".join(strings)):
@@ -269,8 +280,20 @@ def names_in(code: CodeType) -> Names:
                 for name in strings:
                     tables[kind][name] |= WHOLE
     found = [dict(tables[kind]) for kind in ("GLOBAL", "DEREF", "ATTR")]
-    facts = reflective, compares_identity, handles_errors, any_global
+    module_names = tuple(all_strings) if finds_modules else None
+    facts = (
+        reflective,
+        compares_identity,
+        handles_errors,
+        compares_objects,
+        module_names,
+        any_global,
+    )
     return Names(found[0], found[1], found[2], tuple(tables["NUMPY"]), tuple(imports), *facts)
+
+
+def _finds_modules(names: set[str]) -> bool:
+    return bool(names & {"import_module", "__import__"}) or names >= {"sys", "modules"}
 
 
 def _import_level(instruction: _Instruction) -> int:
@@ -285,6 +308,7 @@ class Vocabulary(NamedTuple):
     reflective: bool
     compares_identity: bool
     handles_errors: bool
+    compares_objects: bool
 
 
 @lru_cache(maxsize=256)
@@ -300,6 +324,7 @@ def vocabulary_of(codes: frozenset[CodeType]) -> Vocabulary:
         any(names.reflective for names in everything),
         any(names.compares_identity for names in everything),
         any(names.handles_errors for names in everything),
+        any(names.compares_objects for names in everything),
     )
 
 
