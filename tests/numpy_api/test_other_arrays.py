@@ -221,3 +221,24 @@ def test_other_ways_to_a_complex_number_are_quiet():
         np.testing.assert_allclose(lg.value_and_grad(f)(1.0, 2.0)[0], f(1.0, 2.0))
         wrapped = lg.traceable(lambda a, b: (1j * np.array([a, b])).imag[0])
         assert lg.grad(wrapped)(1.0, 2.0) == 1
+
+
+@pytest.mark.parametrize("name", ["sum", "prod", "mean", "max", "std"])
+def test_missing_values_of_a_series_add_nothing_to_the_gradient(name):
+    series = pd.Series([1.5, np.nan, 4])
+
+    def f(w):
+        return getattr((w * series - np.sin(w[0] + series)) ** 2, name)()
+
+    slopes = [(f(W + step) - f(W - step)) / 2e-6 for step in 1e-6 * np.eye(3)]
+    for run in (lg.grad(f), lg.jit(lg.grad(f), strict=True)):
+        np.testing.assert_allclose(run(W), slopes, 1e-5, 1e-7)
+
+
+def test_conj_takes_an_output():
+    def f(z):
+        out = np.zeros_like(z)
+        z.conj(out)
+        return z.conj(None) + out
+
+    np.testing.assert_array_equal(lg.jit(f, strict=True)(W + 1j), f(W + 1j))

@@ -73,7 +73,9 @@ def _kept_copy(self: Traced, *_: object) -> Operand:
     return ordered(_copy(self), "K", self)
 
 
-def _conjugate(self: Traced) -> object:
+def _conjugate(self: Traced, out: Operand = None, /) -> object:
+    if out is not None:
+        return np.conjugate(self, out)
     return ordered(wrap_like(P.conjugate(self.value), self), "K", self)
 
 

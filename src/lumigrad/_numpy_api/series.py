@@ -15,11 +15,12 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
+from .. import _primitives as P
 from .._core import concrete
 from .._core.diagnosis import Untraceable
 from .._core.typing import Function, Operand
 from .array import Traced, TracedArray
-from .convert import as_array, assign
+from .convert import as_array, assign, wrap
 from .foreign import CONVERTING
 
 # pandas has its own results for a division by zero in these.
@@ -55,6 +56,14 @@ def _bare(item: Operand) -> Operand:
     return np.asarray(item) if is_series(item) else item
 
 
+def _constant_where(missing: Operand, item: Operand, dtype: np.dtype) -> Operand:
+    """`item`, with no derivative where the result is `missing`. Reductions skip those elements,
+    but their zero cotangent times a slope of NaN would still spoil the gradient."""
+    if not isinstance(item, Traced) or item.dtype.kind != "f":
+        return item
+    return np.where(missing, wrap(P.stop_gradient(item.value)), item).astype(dtype)
+
+
 def apply_to_series(ufunc: np.ufunc, inputs: Sequence[Operand]) -> Operand:
     """`ufunc(*inputs)`, where some inputs are Series."""
     index, *others = [item.index for item in inputs if is_series(item)]
@@ -67,6 +76,9 @@ def apply_to_series(ufunc: np.ufunc, inputs: Sequence[Operand]) -> Operand:
         return result
     if result.shape != (len(index),):
         _refuse(f"broadcasting to the shape {result.shape}")
+    if result.dtype.kind == "f":
+        missing = np.isnan(result)
+        result = ufunc(*[_constant_where(missing, _bare(item), result.dtype) for item in inputs])
     return TracedSeries(as_array(result), index)
 
 
