@@ -235,3 +235,24 @@ def test_a_branch_in_a_batch():
         lambda x: lg.cond(x > 0.5, lambda: x, lambda: -x),
     ):
         assert lg.vmap(f)(X[0]).tolist() == [0.9, -0.2]
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda a: scipy.optimize.fsolve(lambda x: x - a, 1.0)[0],
+        lambda a: scipy.optimize.root(lambda x: x - a, 1.0).x[0],
+        lambda a: scipy.optimize.brentq(lambda x: x - a, 0, 3),
+    ],
+)
+def test_our_error_is_raised_where_c_code_replaces_it(solve):
+    with pytest.raises(lg.TraceError, match=r"scipy.optimize.\w+ .* Use lg.root"):
+        lg.grad(solve)(2.0)
+    with pytest.raises(ValueError, match="different signs"):
+        lg.grad(lambda a: a * scipy.optimize.brentq(lambda x: 1.0, 0, 3))(2.0)
+
+
+def test_component_arrays_that_differ_only_in_their_layouts():
+    point, tangent = lg.ComponentArray(a=1.0, b=2.0), lg.ComponentArray(b=0.0, a=1.0)
+    with pytest.raises(TypeError, match=r"with Axes\(a: .*, got .* with Axes\(b: "):
+        lg.jvp(lambda p: p.a, (point,), (tangent,))

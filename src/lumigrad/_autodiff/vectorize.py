@@ -97,7 +97,7 @@ def _extract_with_axes(call: Tree, in_axes: Tree) -> tuple[list[Value], list[int
     positional, keywords = structure.children
     axes = _axes_of_leaves(in_axes, positional, "in_axes") + [0] * len(keywords.paths())
     picked = _picked(leaves, axes)
-    values, layout = extract_picked(leaves, structure, "lg.vmap", picked)
+    values, layout = extract_picked(leaves, structure, "lg.vmap: an argument", picked)
     return values, pick(axes, picked), layout
 
 

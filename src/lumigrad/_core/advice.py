@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from .diagnosis import remember
 from .errors import TraceError
 from .expressions import Expression, running_expression
 from .substituted import WRAP_IT, has_substitute
@@ -40,7 +41,7 @@ def concretization_error(use: str, reason: str, fix: str, last_resort: str = "")
     unless `use` is a `Purpose` with one of its own."""
     advice = use.advise() if isinstance(use, Purpose) else Advice(use, "", False)
     parts = [advice.fix or fix, WRAP_IT if advice.can_wrap else "", last_resort]
-    return TraceError(" ".join([f"{advice.subject} {reason}.", *filter(None, parts)]))
+    return remember(TraceError(" ".join([f"{advice.subject} {reason}.", *filter(None, parts)])))
 
 
 _BUFFER = "Make the array with np.zeros_like(x) or np.zeros(shape, like=x), where x is traced."

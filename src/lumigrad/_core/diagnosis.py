@@ -1,10 +1,12 @@
 """Explains the errors that NumPy or pandas raises when it meets a traced value without calling any
 of our code."""
 
+import sys
+import threading
 import traceback
 
 from .errors import LumigradError, TraceError
-from .origins import package_of
+from .origins import LIBRARY_NAME, package_of
 from .substituted import WRAP_IT
 
 _OBJECT_ARRAY = (
@@ -40,8 +42,41 @@ class _UntraceableIndex(Untraceable, IndexError):
     pass
 
 
+class _Latest(threading.local):
+    """The latest refusal to give a real value, and the frame and instruction that asked for one."""
+
+    message = ""
+    place: tuple[object, ...] = ()
+
+
+_latest = _Latest()
+
+
+def remember(error: TraceError) -> TraceError:
+    """Keep the message of `error`, since C code such as SciPy's `fsolve` drops it and raises one
+    of its own."""
+    frame = sys._getframe()
+    while frame.f_back and package_of(frame.f_globals.get("__name__")) == LIBRARY_NAME:
+        frame = frame.f_back
+    _latest.message, _latest.place = str(error), (id(frame), frame.f_code, frame.f_lasti)
+    return error
+
+
+def _replaced_ours(error: BaseException) -> bool:
+    """Whether `error` comes from the very call that met the latest refusal. That is then
+    forgotten, since a later frame may get the same id."""
+    place, _latest.place = _latest.place, ()
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    if last is None:
+        return False
+    return place == (id(last.tb_frame), last.tb_frame.f_code, last.tb_lasti)
+
+
 def clearer_error(error: BaseException) -> BaseException | None:
     """The error to raise in place of one that ended a traced function, if there is a better one."""
+    replaced_ours = _replaced_ours(error)
     if isinstance(error, LumigradError):
         return None
     # NumPy hides an error that it meets while storing an element behind one of its own.
@@ -63,7 +98,7 @@ def clearer_error(error: BaseException) -> BaseException | None:
         better = Untraceable(cause, "Convert its objects to arrays first, with x.to_numpy().")
         better.__cause__ = error
         return better
-    return None
+    return TraceError(_latest.message) if replaced_ours else None
 
 
 def _data_frames_given_traced(error: BaseException) -> str | None:

@@ -193,8 +193,22 @@ def flatten_like(structure: Structure, tree: Tree, what: str) -> list[Tree]:
         return found
     found = []
     if not _align(structure, tree, found):
-        raise ArgumentTypeError(f"{what}: expected the structure {structure}, got {other}.")
+        expected, got = _shown_apart(structure, other)
+        raise ArgumentTypeError(f"{what}: expected the structure {expected}, got {got}.")
     return found
+
+
+def _shown_apart(first: Structure, second: Structure) -> tuple[str, str]:
+    """Texts for two unequal structures. Those that would read the same, as two ComponentArrays
+    with other layouts do, also show the part in which they differ."""
+    texts = str(first), str(second)
+    if texts[0] != texts[1]:
+        return texts
+    while first.extra == second.extra and first.children != second.children:
+        first, second = next(
+            (a, b) for a, b in zip(first.children, second.children, strict=True) if a != b
+        )
+    return f"{texts[0]} with {first.extra}", f"{texts[1]} with {second.extra}"
 
 
 def _align(structure: Structure, node: Tree, found: list[Tree]) -> bool:
