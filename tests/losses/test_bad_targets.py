@@ -1,5 +1,6 @@
 """Samples with no weight, and labels or logits that make no sense for a loss."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -125,3 +126,13 @@ def test_one_logit_warns(loss, target, run):
     with pytest.warns(UserWarning, match="one class.*binary_cross_entropy_with_logits") as caught:
         run(lambda logits: loss(logits, target))(PRED[:, :1])
     assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.parametrize("loss", [losses.cross_entropy, losses.focal])
+def test_one_hot_targets_of_plus_and_minus_one(loss):
+    logits, target = np.zeros((2, 2)), np.array([[0.0, 1.0], [1.0, -1.0]])
+    with pytest.warns(UserWarning, match="probabilities of 0 or more"):
+        loss(logits, target)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert loss(logits, target, sample_weight=[1, 0]) == loss(logits[:1], target[:1])

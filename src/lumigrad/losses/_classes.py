@@ -32,7 +32,7 @@ from ..ops._softmax import log_softmax_of, log_softmax_parts
 from ._binary import modulating_factor
 from ._reduction import masked_elementwise, reduce_losses, weighted, zero_weight_mask
 from ._sequences import skips_padding
-from ._targets import match_pair, promote_pair
+from ._targets import match_pair, promote_pair, require_within
 
 
 class _Losses(NamedTuple):
@@ -89,6 +89,9 @@ class _Criterion(NamedTuple):
                 )
             operands = promote_pair(self.what, pred, target)
             logits, probabilities = (_zero_broken_samples(x, axis, excluded) for x in operands)
+            rule = f"{self.what}: targets are probabilities of 0 or more"
+            skipped = None if excluded is None else P.broadcast(excluded, logits.shape, [axis])
+            require_within(probabilities, 0, math.inf, skipped, rule, overshoot=math.inf)
             return self._against_probabilities(logits, probabilities, axis)
         if labels.shape != samples:
             raise ShapeError(
