@@ -1,10 +1,13 @@
 """Captured values that are reached, or changed, by indirect means."""
 
+import collections
+import configparser
 import dataclasses
 import enum
 import gc
 import importlib
 import operator
+import queue
 import sys
 import threading
 import types
@@ -268,3 +271,26 @@ def test_a_module_that_is_found_by_its_name(body, tmp_path, monkeypatch):
         assert f(1.0) == 3
     finally:
         sys.modules.pop("late_gains", None)
+
+
+@pytest.mark.parametrize(
+    ("base", "body", "edit"),
+    [
+        (queue.Queue, "held.qsize()", lambda held: held.put(1)),
+        (threading.Event, "held.is_set()", lambda held: held.set()),
+        (collections.UserList, "len(held)", lambda held: held.append(1)),
+        (
+            configparser.ConfigParser,
+            "held.getint('a', 'b', fallback=0)",
+            lambda held: held.read_dict({"a": {"b": "1"}}),
+        ),
+    ],
+)
+def test_what_a_standard_base_class_holds_for_its_subclass(base, body, edit):
+    class Subclass(base):
+        pass
+
+    f, names = _compiled(body, held=Subclass())
+    assert f(1.0) == 0
+    edit(names["held"])
+    assert f(1.0) == 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import types
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import Generic
 
@@ -20,8 +21,6 @@ _NEVER_NUMERIC = frozenset(
     {"__repr__", "__str__", "__format__", "__del__", "__hash__", "__init_subclass__"}
     | {"__getstate__", "__setstate__", "__reduce__", "__reduce_ex__", "__annotate_func__"}
 )
-# What UserDict, ChainMap and Enum read on behalf of a subclass.
-_WRAPPED_BY_BASES = ("data", "maps", "_value_")
 _METHODS = (types.FunctionType, staticmethod, classmethod, property)
 
 
@@ -36,6 +35,7 @@ class Usage:
     def __init__(self, vocabulary: Vocabulary, unread: Collection[str]) -> None:
         self._vocabulary, self._unread = vocabulary, unread
         self.stored_names = [name for name, use in vocabulary.attributes.items() if use >= STORED]
+        self._inherited_reads: dict[type, set[str]] = {}
         self.needs_vocabulary = False  # whether any answer has depended on it
 
     def origin(self, module_name: object) -> Origin:
@@ -50,6 +50,28 @@ class Usage:
         """Whether the class inherits from code that is not read, and so may use any attribute."""
         packages = [package_of(module_of(base)) for base in kind.__mro__]
         return any(self.origin(p) is not Origin.USER and not is_standard(p) for p in packages)
+
+    def _read_by_standard_bases(self, kind: type) -> set[str]:
+        """The names in the methods that `kind` inherits from the standard library and that may run.
+        `UserDict` keeps a subclass's items in `data`, and `Enum` its value in `_value_`."""
+        if kind not in self._inherited_reads:
+            unread: dict[str, list[str]] = defaultdict(list)
+            for base in kind.__mro__:
+                package = package_of(module_of(base))
+                if is_standard(package) and package not in OUTPUT_PACKAGES:
+                    for name, member in vars(base).items():
+                        code = getattr(getattr(member, "fget", member), "__code__", None)
+                        unread[name] += code.co_names if isinstance(code, types.CodeType) else ()
+            special = {name for name in unread if name.startswith("__")}
+            called = list(
+                unread.keys() & self._vocabulary.mentioned
+                | special - _CONSTRUCTORS - _NEVER_NUMERIC
+            )
+            found = self._inherited_reads[kind] = set()
+            for name in called:  # which grows on the way
+                found.update(names := unread.pop(name, []))
+                called += names
+        return self._inherited_reads[kind]
 
     def of_name(self, name: str, default: Use | None = None) -> Use | None:
         """How the code uses attributes called `name`; `default` is for those it does not name."""
@@ -85,7 +107,7 @@ class Usage:
         object of its class: a peer that is in reach, or one that the code makes."""
         kind = type(owner)
         is_record = getattr(getattr(kind, "__dataclass_params__", None), "eq", False)
-        if not (is_record or kind in (types.SimpleNamespace, argparse.Namespace)):
+        if not (is_record or issubclass(kind, types.SimpleNamespace | argparse.Namespace)):
             return False
         self.needs_vocabulary = True
         is_made = kind.__name__ in self._vocabulary.mentioned
@@ -100,6 +122,7 @@ class Usage:
             self.needs_vocabulary = True
             return lambda name, value: self._vocabulary.attributes.get(name)
         reads_all = self._has_unread_base(kind) or is_frozen_dataclass(kind)
+        read_by_bases = self._read_by_standard_bases(kind) if Origin.FOREIGN in origins else ()
         takes_scalars = "ComponentArray" in self._vocabulary.mentioned
 
         def use_of(name: str, value: object) -> Use | None:
@@ -107,7 +130,7 @@ class Usage:
             is_leaf = dataclasses.is_dataclass(kind) and (
                 takes_scalars or hasattr(value, "__array__")
             )
-            is_wrapped = Origin.FOREIGN in origins and name in _WRAPPED_BY_BASES
+            is_wrapped = name in read_by_bases
             return self.of_name(name, WHOLE if reads_all or is_leaf or is_wrapped else None)
 
         return use_of
