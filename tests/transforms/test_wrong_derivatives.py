@@ -170,3 +170,41 @@ def test_a_refusal_that_the_function_swallows_is_reported(transform):
 
     with pytest.warns(UserWarning, match="guarded .* caught an error that only traced values"):
         transform(guarded)(1.0)
+
+
+class Noise:
+    __slots__ = ("source",)
+
+    def __init__(self, source):
+        self.source = source
+
+    @property
+    def sample(self):
+        return self.source.normal()
+
+
+def stream(source):
+    while True:
+        yield source.normal()
+
+
+@pytest.mark.parametrize(
+    ("holder", "draw"),
+    [
+        ("Noise(rng)", "holder.source.normal()"),
+        ("Noise(rng)", "holder.sample"),
+        ("stream(rng)", "next(holder)"),
+        ("dict.fromkeys(range(30), 0) | {'rng': rng}", "holder['rng'].normal()"),
+        ("rng.bit_generator", "np.random.Generator(holder).normal()"),
+        ("__import__('random').Random(0).random", "holder()"),
+        ("stats.qmc.Sobol(1)", "holder.random(1).item()"),
+        ("stats.multivariate_normal([0.0], seed=1)", "holder.rvs()"),
+        ("__import__('torch')", "holder.rand(1).item()"),
+        ("None", "np.random.RandomState().rand()"),
+    ],
+)
+def test_a_draw_from_a_generator_that_is_held_indirectly(holder, draw):
+    names = {"np": np, "stats": scipy.stats, "Noise": Noise, "stream": stream}
+    names["holder"] = eval(holder, names | {"rng": np.random.default_rng(0)})
+    with pytest.warns(UserWarning, match="traced once"):
+        lg.vmap(eval(f"lambda x: x + {draw}", names))(np.zeros(2))

@@ -4,11 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
+import itertools
 import os
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 
 import numpy as np
 
@@ -18,7 +29,9 @@ from .typing import Arguments, ResultT
 
 # The search for generators is repeated on every call, so it stops after this many objects.
 _MOST_OBJECTS = 200
-_MOST_ITEMS = 16  # of one list, tuple or dict
+_MOST_ITEMS = 16  # of one list, tuple or dict, from among its first `_MOST_OBJECTS`
+_SOURCES = (np.random.Generator, np.random.BitGenerator, np.random.RandomState, random.Random)
+_MAKERS = frozenset({"default_rng", "RandomState", "Generator"})
 _DATA = (np.ndarray, np.generic, int, float, str, type(None))
 
 
@@ -33,7 +46,7 @@ def with_draw_warning(
         if search.has_opaque_function:  # it runs on every step, so its draws are fresh
             return function(*args, **kwargs)
         before = [_state(source) for _, source in search.generators]
-        with _unseeded_generators("default_rng" in search.names) as drawn:
+        with _unseeded_generators(not _MAKERS.isdisjoint(search.names)) as drawn:
             result = function(*args, **kwargs)
         pairs = zip(search.generators, before, strict=True)
         drawn += [name for (name, source), state in pairs if _state(source) != state]
@@ -53,8 +66,15 @@ def _state(source: object) -> object:
         return object()  # it has no state to compare, so assume that it is used
     if isinstance(source, random.Random) or source is random:
         return source.getstate()
-    state = source.bit_generator.state if isinstance(source, np.random.Generator) else None
-    return _comparable(state or source.get_state(legacy=False))  # type: ignore[attr-defined]
+    if isinstance(source, np.random.Generator):
+        return _state(source.bit_generator)
+    if isinstance(source, np.random.BitGenerator):
+        return _comparable(source.state)
+    if hasattr(source, "get_rng_state"):  # PyTorch
+        return source.get_rng_state().numpy().tobytes()
+    if hasattr(source, "num_generated"):
+        return source.num_generated
+    return _comparable(source.get_state(legacy=False))  # type: ignore[attr-defined]
 
 
 def _comparable(state: object) -> object:
@@ -67,6 +87,21 @@ def _comparable(state: object) -> object:
 def _names_in(code: CodeType) -> frozenset[str]:
     nested = [_names_in(item) for item in code.co_consts if isinstance(item, CodeType)]
     return frozenset(code.co_names).union(*nested)
+
+
+def _is_sampler(item: object) -> bool:
+    """Whether it is an engine of `scipy.stats.qmc`, which counts the points that it has given."""
+    return any(base.__name__ == "QMCEngine" for base in type(item).__mro__)
+
+
+def _unwrapped(member: object, owner: object) -> object:
+    """The function of a property or a static or class method, or what a slot of `owner` holds."""
+    if isinstance(member, MemberDescriptorType):
+        with contextlib.suppress(AttributeError):  # the slot is empty
+            return member.__get__(owner)
+    if isinstance(member, staticmethod | classmethod):
+        return member.__func__
+    return member.fget if isinstance(member, property) else member
 
 
 def _is_library_module(module_name: object) -> bool:
@@ -83,7 +118,7 @@ class _GeneratorSearch:
             ("Python's random", random),
         ]
         # A frozen distribution of SciPy's keeps its generator in dist._random_state.
-        self.names = {"dist", "_random_state", "__call__", "__wrapped__"}
+        self.names = {"dist", "_dist", "_random_state", "__call__", "__wrapped__"}
         self.has_opaque_function = False
         seen: set[int] = set()
         queue = list(roots)
@@ -93,8 +128,10 @@ class _GeneratorSearch:
             if len(seen) == _MOST_OBJECTS:
                 break
             seen.add(id(item))
-            if isinstance(item, np.random.Generator | np.random.RandomState | random.Random):
+            if isinstance(item, _SOURCES) or _is_sampler(item):
                 self.generators.append((f"a {type(item).__name__}", item))
+            elif item is sys.modules.get("torch"):
+                self.generators.append(("PyTorch's generator", item))
             else:
                 queue += self._neighbours(item)
 
@@ -104,11 +141,14 @@ class _GeneratorSearch:
             return self._of_function(item)
         if isinstance(item, MethodType):
             return [item.__func__, item.__self__]
+        if isinstance(item, BuiltinMethodType | GeneratorType | staticmethod | classmethod):
+            return gc.get_referents(item)
         if isinstance(item, functools.partial):
             return [item.func, *item.args, *item.keywords.values()]
         if isinstance(item, list | tuple | dict):
             items = item.values() if isinstance(item, dict) else item
-            return [part for part, _ in zip(items, range(_MOST_ITEMS), strict=False)]
+            first = itertools.islice(items, _MOST_OBJECTS)
+            return [part for part in first if not isinstance(part, _DATA)][:_MOST_ITEMS]
         if isinstance(item, ModuleType):
             return [] if _is_library_module(item.__name__) else self._named(vars(item))
         attributes = getattr(item, "__dict__", {}) if kind.__dictoffset__ else {}
@@ -119,7 +159,11 @@ class _GeneratorSearch:
         known = 0
         while known < len(self.names):  # a method may name further methods
             known = len(self.names)
-            methods = [part for base in kind.__mro__[:-1] for part in self._named(vars(base))]
+            methods = [
+                _unwrapped(part, item)
+                for base in kind.__mro__[:-1]
+                for part in self._named(vars(base))
+            ]
             for method in methods:
                 if isinstance(method, FunctionType):
                     self.names |= _names_in(method.__code__)
