@@ -57,3 +57,15 @@ def test_several_inputs_are_left_alone(data):
     ts = scalar(backend="eager")
     ts.fit(objective, data, epochs=1, batch_size=5)
     assert ts.step == 2
+
+
+@on_every_backend
+@pytest.mark.parametrize("cuts", [[], [4], [4, 8]])
+def test_validation_on_a_list_of_batches_beside_whole_data(cuts, backend):
+    def mean_product(model, params, state, batch):
+        return np.mean(batch[0] * batch[1]) + 0 * params.w, state, {}
+
+    x, y = LABELS / 2, LABELS / 3
+    batches = list(zip(np.split(x, cuts), np.split(y, cuts), strict=True))
+    history = scalar(backend=backend).fit(mean_product, (x, y), epochs=1, validation=batches)
+    assert history.val_loss == pytest.approx([np.mean(x * y)])

@@ -47,6 +47,11 @@ def _is_stream(item: Tree) -> bool:
     return isinstance(item, Iterable) and not is_tree and not isinstance(item, str | bytes)
 
 
+def _form_of(tree: Tree) -> list[str]:
+    """The paths of its leaves, in which lists and tuples do not differ."""
+    return sorted(trees.flatten(tree)[1].paths())
+
+
 class Fit:
     """One call of `fit` or `evaluate`, whose arguments are checked before any step is taken."""
 
@@ -85,7 +90,14 @@ class Fit:
             data, held_out = data.divided(float(validation), choice[0], drop_last)
             self._validation = held_out.batches
         elif validation is not None:
-            self._use_validation(validation, streams=False)
+            # A list of several inputs, as `[x, y]` is, has the structure of the data itself.
+            form = _form_of(tree)
+            is_batches = (
+                isinstance(validation, list)
+                and _form_of(validation) != form
+                and all(_form_of(item) == form for item in validation)
+            )
+            self._use_validation(validation, streams=is_batches)
         seed = source.integers(2**32, size=2, dtype=np.uint32) if shuffle and data.plan else None
         self._data = data
         self._use_dataset(data, seed)

@@ -221,7 +221,8 @@ class TrainState(TrainVariables[ParamsT]):
             drop_last: Leave out a last batch that has fewer than `batch_size` rows.
             rng: A seed or a NumPy generator.
             validation: Data that the objective is run on after each epoch, in test mode. It has the
-                form of `data`, or is the share of its rows that `rng` picks and holds out.
+                form of `data`, or is batches of that form, or the share of its rows that `rng`
+                picks and holds out.
             callbacks: Each is called as `callback(ts, history)` after each epoch, and stops the run
                 by returning True.
             progress: Whether to show the progress.
