@@ -10,6 +10,9 @@ import lumigrad as lg
 from lumigrad import losses
 from tests.ops.helpers import both_backends
 
+# The losses share their random predictions, which are not log-probabilities.
+pytestmark = pytest.mark.filterwarnings("ignore:kl_divergence. predictions")
+
 _rng = np.random.default_rng(0)
 PRED, TARGET = _rng.uniform(0.1, 0.9, (2, 4, 3))
 WEIGHTS = np.array([1, 0, 2, 0.5])
@@ -136,3 +139,11 @@ def test_one_hot_targets_of_plus_and_minus_one(loss):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert loss(logits, target, sample_weight=[1, 0]) == loss(logits[:1], target[:1])
+
+
+def test_probabilities_where_kl_divergence_takes_their_logarithms():
+    with pytest.warns(UserWarning, match="log_softmax"):
+        losses.kl_divergence([[0.3, 0.7]], [[0.3, 0.7]])
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert losses.kl_divergence(lg.ops.log_softmax(np.zeros((1, 2))), [[0.5, 0.5]]) == 0

@@ -10,7 +10,11 @@ import lumigrad as lg
 from lumigrad import losses, ops
 from tests.ops.helpers import Case, both_backends, both_dtypes, compare, replayed
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+# The losses share their random predictions, which are not log-probabilities.
+pytestmark = [
+    pytest.mark.filterwarnings("error::RuntimeWarning"),
+    pytest.mark.filterwarnings("ignore:kl_divergence. predictions"),
+]
 
 _rng = np.random.default_rng(0)
 REAL, OTHER = 2 * _rng.normal(size=(2, 6, 5))

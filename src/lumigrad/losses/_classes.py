@@ -288,9 +288,10 @@ def kl_divergence(
             log_of_target = P.log(P.select(P.equal(target, 0), 1, target))
         return weighted(target, P.subtract(log_of_target, pred))
 
-    losses = masked_elementwise(
-        formula, (pred, target), zero_weight_mask(what, sample_weight, pred.shape)
-    )
+    excluded = zero_weight_mask(what, sample_weight, pred.shape)
+    rule = f"{what}: predictions are log-probabilities of 0 or less, as ops.log_softmax gives"
+    require_within(pred, -math.inf, 0, excluded, rule, overshoot=math.inf)
+    losses = masked_elementwise(formula, (pred, target), excluded)
     if reduction == "batchmean":
         losses, reduction = P.reduce_sum(losses, range(1, len(losses.shape))), "mean"
     return reduce_losses(what, losses, reduction, sample_weight)
