@@ -94,6 +94,17 @@ def test_only_the_recurrent_products_stay_in_a_loop(reverse):
     check(Case(graph, inputs, exact=0, smooth=True))
 
 
+def test_a_small_batch_of_sequences_shares_each_read_of_the_weights():
+    def layers(xs, *weights):
+        def step(h, x):
+            return (np.tanh(x @ weights[0] + h @ weights[1]),) * 2
+
+        return lg.scan(step, np.zeros((3, 64), np.float32), xs)[1]
+
+    launches = launches_in_loops(program_of(layers, *singles((900, 3, 96), (96, 64), (64, 64))))
+    assert min(step.flops for step in launches if step.flops) == 2 * 3 * 64 * 64
+
+
 def test_a_recurrence_reads_contiguous_rows():
     def states(xs, weight):
         rates = np.tanh(xs @ weight)

@@ -52,6 +52,7 @@ class _Cost:
     matrix_work: int = 0  # in products of matrices, as opposed to convolutions
     column_work: float = 0  # the same, with the lanes that would idle along their columns
     field_work: int = 0  # in products whose rows are fields
+    recurrent_work: int = 0  # in a loop's products whose rows are vectors
     kernels: int = 0
     activations: int = 0
     weights: int = 0
@@ -91,6 +92,8 @@ class _Cost:
         single = [P.without(v.shape, [axis]) for v, axis in pairs if axis is not None]
         if all(_is_field(shape, lanes) for shape in single):
             self.field_work += work
+        elif times > 1 and all(len(shape) <= 1 for shape in single):
+            self.recurrent_work += work
         if max(len(v.shape) for v in node.inputs) <= 3:
             # A weight's gradient may have either axis in the lanes.
             columns = result.shape if rows.outputs == [None] else result.shape[-1:]
@@ -163,10 +166,12 @@ def choose_blocking(
     # that.
     per_block = cost.weights // 2 + cost.partials
     break_even = per_block // per_row
+    # A recurrent layer reads all its weights in each step, so its rows are best kept together.
+    has_fields = 2 * cost.field_work > cost.work > 8 * cost.recurrent_work
     if 2 * image_work > cost.work:
         if not batch_lanes_pay(found, vector_bytes):
             narrowest = lanes = 1
-    elif 2 * cost.field_work > cost.work and narrowest * per_row > 4 * _BLOCK_BYTES:
+    elif has_fields and narrowest * per_row > 4 * _BLOCK_BYTES:
         # A vector of such rows is far beyond the cache, and each can fill the lanes by itself.
         narrowest, lanes = max(min(2 * per_block // per_row, count // 2), 1), 1
     elif count < 4 * narrowest and column_waste < _MOST_COLUMN_WASTE:
