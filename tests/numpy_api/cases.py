@@ -245,6 +245,8 @@ CALCULUS = lines("""
     np.interp(m, np.sort(w), w * w), np.interp(s, [-1, 0, 1, 2], v), np.interp(m, [0], [1], s, 3)
     np.interp(m, [0.1, 1.2, 0.7, 1.9], v, period=2.0)
     np.polyfit(v, m.T, 1)
+    np.polyadd(v, w), np.polysub(v, [1, 2]), np.polyint(v, 2)
+    np.polymul(positive[0], [2, 1]), np.roots(positive[0, :2])
     np.polyval(v, m), np.polyval([1, 2], s), np.polyder(w, 2), np.vander(v), np.vander(v, 2, True)
 """) + each(
     "np.convolve(w, v, '$'), np.convolve(v[:2], w, '$'), np.correlate(v, w, '$')", "full same valid"

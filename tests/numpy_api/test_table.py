@@ -30,7 +30,7 @@ GROUPS = {
 VALUE_DEPENDENT = (
     *("[flags", ", flags[0]]", "np.compress", "np.nonzero", "np.bincount", "np.linalg.lstsq"),
     "np.divide.at",
-    "np.polyfit",
+    *("np.polyfit", "np.polymul"),
     "np.linalg.eig(",
     "np.unique",
 )

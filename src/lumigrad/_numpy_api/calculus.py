@@ -13,6 +13,7 @@ from .._core.typing import Array, ArrayLike, Axis, Operand
 from .axes import many_axes, one_axis
 from .convert import as_array, common_dtype, is_weak, unwrap, wrap
 from .dispatch import implements
+from .errors import NoRule
 from .products import contract, operands
 
 
@@ -215,9 +216,57 @@ def _polyder(p: ArrayLike, m: int = 1) -> Array:
     return coefficients
 
 
+@implements(np.polyint)
+def _polyint(p: ArrayLike, m: int = 1) -> Array:
+    coefficients = as_array(p)
+    for _ in range(m):
+        coefficients = np.append(coefficients / np.arange(len(coefficients), 0, -1), 0.0)
+    return coefficients
+
+
+def _aligned(*polynomials: ArrayLike) -> list[Array]:
+    arrays = [np.atleast_1d(as_array(p)) for p in polynomials]
+    return [np.pad(p, (max(map(len, arrays)) - len(p), 0)) for p in arrays]
+
+
+@implements(np.polyadd)
+def _polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
+    return np.add(*_aligned(a1, a2))
+
+
+@implements(np.polysub)
+def _polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
+    return np.subtract(*_aligned(a1, a2))
+
+
+@implements(np.polymul)
+def _polymul(a1: ArrayLike, a2: ArrayLike) -> Array:
+    return np.convolve(_of_full_degree(a1), _of_full_degree(a2))
+
+
+def _of_full_degree(p: ArrayLike) -> Array:
+    """NumPy drops leading zeros, which would drop their derivatives. Under `jit` it is a guard."""
+    coefficients = np.atleast_1d(as_array(p))
+    if coefficients.ndim != 1 or not len(coefficients) or coefficients[0] == 0:
+        raise NoRule("of anything but a vector that starts with a nonzero coefficient")
+    return coefficients
+
+
+@implements(np.roots)
+def _roots(p: ArrayLike) -> Array:
+    """The eigenvalues of the companion matrix."""
+    coefficients = _of_full_degree(p) + 0.0
+    if len(coefficients) < 2:
+        return as_array(np.zeros(0))
+    top = -coefficients[1:] / coefficients[0]
+    return np.linalg.eigvals(np.vstack([top, np.eye(len(top) - 1, len(top), dtype=top.dtype)]))
+
+
 @implements(np.polyfit)
-def _polyfit(x: ArrayLike, y: ArrayLike, deg: int) -> Array:
+def _polyfit(x: ArrayLike, y: ArrayLike, deg: int, *, w: ArrayLike | None = None) -> Array:
     design = _vander(as_array(x) + 0.0, operator.index(deg) + 1)
+    if w is not None:
+        design, y = design * as_array(w)[:, None], (as_array(y).T * as_array(w)).T
     scales = np.linalg.norm(design, axis=0)  # columns of one length are better conditioned
     return (np.linalg.lstsq(design / scales, as_array(y) + 0.0)[0].T / scales).T
 

@@ -130,13 +130,27 @@ def _svd(
 @implements(np.linalg.qr)
 def _qr(a: ArrayLike, mode: str = "reduced") -> Operand:
     x = _matrices(a, "qr", square=False)
-    if mode not in ("reduced", "r"):
+    if mode not in ("reduced", "complete", "r"):
         raise NoRule(f"with mode={mode!r}")
     rows, columns = x.shape[-2:]
     q, r = map(wrap, linalg.qr_p.bind(P.take_range(x, len(x.shape) - 1, 0, min(rows, columns))))
     if columns > rows:
         r = np.concatenate([r, np.conj(q).mT @ wrap(x)[..., rows:]], -1)
+    if mode == "complete" and rows > columns:
+        q = np.concatenate([q, _complement(q)], -1)
+        r = np.pad(r, [*[(0, 0)] * (r.ndim - 2), (0, rows - columns), (0, 0)])
     return r if mode == "r" else _result_type(np.linalg.qr)(q, r)
+
+
+def _complement(q: Operand) -> Operand:
+    """The columns that LAPACK's Householder reflections add to the tall `q`. Their product is
+    I - V T V^H, and the first columns of that determine the rest."""
+    rows, columns = q.shape[-2:]
+    identity = np.eye(rows, dtype=q.dtype)
+    moved = q - identity[:, :columns]
+    # The top block is singular if a column was triangular already, and so needed no reflection.
+    inverse = np.linalg.pinv(moved[..., :columns, :], 1000 * np.finfo(q.dtype).eps)
+    return identity[:, columns:] + moved @ np.conj(moved[..., columns:, :] @ inverse).mT
 
 
 def _pseudo_inverse(x: Value, cutoff: ArrayLike) -> tuple[Operand, Operand, Operand]:
