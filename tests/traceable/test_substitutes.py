@@ -369,11 +369,12 @@ def test_every_listed_name_exists_and_is_known_to_errors():
     assert not any(map(has_substitute, ["scipy.linalg.logm", "scipy.stats.norm.fit", "int"]))
 
 
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
 def test_the_wrapper_is_advised_only_outside_it():
     def f(k):
         u = np.zeros(1)
         u[0] = k
-        return u[0] + sparse.lil_array((1, 1)).__setitem__((0, 0), k)
+        return u[0] + np.matrix([1.0]).__setitem__((0, 0), k)
 
     with pytest.raises(lg.TraceError, match=r"lg\.traceable"):
         lg.grad(f)(1.0)
@@ -391,9 +392,3 @@ def test_a_refusal_that_the_program_catches_gives_a_warning():
 
     with pytest.warns(UserWarning, match="likelihood .* caught an error .*struve"):
         lg.grad(lg.traceable(likelihood))(1.0)
-
-
-@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
-def test_a_matrix_of_traced_entries_is_refused_by_name():
-    with pytest.raises(lg.TraceError, match=r"numpy\.matrix"):
-        lg.grad(lg.traceable(lambda k: np.sum(k + np.matrix([[k, 1]]))))(1.0)

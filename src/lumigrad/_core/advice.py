@@ -86,9 +86,9 @@ def _for_call(expression: Expression) -> Advice:
         fix = "Draw with lg.random and scale the draw, as in mean + std * lg.random.normal(key)."
         return Advice(f"np.random.{last}", fix, has_substitute(name))
     if package == "scipy.integrate" and last in ("odeint", "solve_ivp"):
-        return Advice(name, "Use lg.odeint.", False)
+        return Advice(name, "Use lg.odeint.", True)
     if package == "scipy.optimize" and last in _ROOT_FINDERS:
-        return Advice(name, "Use lg.root.", False)
+        return Advice(name, "Use lg.root.", has_substitute(name))
     if package != "numpy":
         # If lg.traceable covers the call, that is the whole advice: it needs no rewriting.
         return Advice(

@@ -67,13 +67,16 @@ def may_hide_state(package: str) -> bool:
     return not (is_known or is_internal(package))
 
 
+def is_written_in_c(kind: type) -> bool:
+    return bool(kind.__flags__ & _IMMUTABLE_TYPE)
+
+
 def module_of(kind: type) -> str:
     """The name of a class's module. One made by `exec` or `make_dataclass` claims a standard module
     that lacks it, and counts as the user's."""
     name = kind.__module__
-    mutable = not kind.__flags__ & _IMMUTABLE_TYPE
     stray = name in ("builtins", "types", "abc") and not hasattr(sys.modules[name], kind.__name__)
-    return "__main__" if mutable and stray else name
+    return "__main__" if stray and not is_written_in_c(kind) else name
 
 
 def importable_name(item: object) -> str | None:

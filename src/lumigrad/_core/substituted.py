@@ -23,9 +23,11 @@ SUBSTITUTED: dict[str, list[str]] = {
         "numpy": "zeros ones empty full eye identity zeros_like ones_like empty_like full_like "
         "ndarray arange array asarray asanyarray ascontiguousarray asfortranarray copy "
         "r_ c_ mgrid ogrid float16 float32 float64 double single complex64 complex128 "
-        "vectorize piecewise apply_along_axis fromiter ndenumerate asarray_chkfinite require",
+        "vectorize piecewise apply_along_axis fromiter ndenumerate asarray_chkfinite require "
+        "poly1d matrix asmatrix",
         "numpy.lib.scimath": "sqrt log log2 log10 arcsin arccos arctanh",
-        "numpy.random": "default_rng RandomState normal uniform choice permutation",
+        "numpy.random": "default_rng RandomState normal uniform choice permutation "
+        "exponential lognormal multivariate_normal",
         "numpy.lib.stride_tricks": "as_strided",
         "numpy.polynomial.polynomial": "polyval",
         "numpy.polynomial.chebyshev": "chebval",
@@ -40,13 +42,15 @@ SUBSTITUTED: dict[str, list[str]] = {
         "scipy.fft": f"{_TRANSFORMS} dct idct dst idst dctn idctn dstn idstn",
         "scipy.fftpack": "fft ifft fft2 ifft2 fftn ifftn",
         "scipy.ndimage": "convolve correlate convolve1d correlate1d laplace gaussian_filter "
-        "gaussian_filter1d uniform_filter",
+        "gaussian_filter1d uniform_filter map_coordinates",
         "scipy.stats": _DISTRIBUTIONS,
         "scipy.sparse": "diags diags_array spdiags kron coo_array coo_matrix csc_array csc_matrix "
-        "csr_array csr_matrix",
-        "scipy.sparse.linalg": "spsolve splu factorized",
+        "csr_array csr_matrix lil_array lil_matrix dok_array dok_matrix "
+        "bmat block_array block_diag hstack vstack issparse isspmatrix",
+        "scipy.sparse.linalg": "spsolve splu factorized cg bicgstab gmres",
         "scipy.spatial.distance": "cdist pdist squareform",
-        "scipy.integrate": "trapezoid cumulative_trapezoid simpson",
+        "scipy.integrate": "trapezoid cumulative_trapezoid simpson odeint solve_ivp quad",
+        "scipy.optimize": "bisect brenth brentq ridder fsolve root",
         "scipy.signal": "convolve convolve2d fftconvolve correlate correlate2d lfilter "
         "filtfilt hilbert savgol_filter",
     }.items()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -20,6 +21,7 @@ from .._core import (
 )
 from .._core.advice import into_plain_array
 from .._core.errors import ArgumentTypeError, ShapeError, TraceError
+from .._core.origins import Origin, origin_of, package_of
 from .._core.typing import Operand
 from .array import Traced, TracedArray, TracedScalar
 from .errors import RangeError
@@ -62,6 +64,19 @@ def holds_traced(item: object) -> bool:
     return isinstance(item, Traced)
 
 
+@lru_cache(maxsize=256)
+def _is_users_container(kind: type) -> bool:
+    is_users = origin_of(package_of(kind.__module__)) is Origin.USER
+    return is_users and hasattr(kind, "__array__") and not issubclass(kind, np.ndarray)
+
+
+def held_array(item: Operand) -> Operand:
+    """What the `__array__` of a user's class gives, which NumPy would refuse if it is traced. Any
+    other item is given back as it is."""
+    kind: type = type(item)
+    return item.__array__() if _is_users_container(kind) else item
+
+
 def unwrap(item: object, what: str = "an operand") -> Value:
     """The present value of anything array-like. A Python number comes in 64 bits."""
     if isinstance(item, Traced):
@@ -73,6 +88,8 @@ def unwrap(item: object, what: str = "an operand") -> Value:
         raise container_error(item, what)
     if holds_traced(item):
         return _stacked(item, what)
+    if (held := held_array(item)) is not item:
+        return unwrap(held, what)
     array = np.asarray(item)
     if array.dtype == object and isinstance(item, np.ndarray):
         array = np.array(array.tolist())

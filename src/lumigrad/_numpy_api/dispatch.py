@@ -104,7 +104,7 @@ def call(function: Function, args: Sequence[Operand], kwargs: dict[str, Operand]
         return on_real_values(function, args, kwargs, f" {reason}")
     except NUMPY_ERRORS as error:
         _require_known_keywords(function, kwargs)
-        if type(error) is not TypeError or _accepts(rule, operands, options):
+        if type(error) is not TypeError or accepts(rule, operands, options):
             raise_as_ours(error, display_name(function))
     else:
         if out is None:
@@ -130,7 +130,7 @@ def _require_known_keywords(function: Callable[..., object], kwargs: dict[str, o
         ) from None
 
 
-def _accepts(rule: Function, args: Sequence[Operand], kwargs: dict[str, Operand]) -> bool:
+def accepts(rule: Function, args: Sequence[Operand], kwargs: dict[str, Operand]) -> bool:
     try:
         inspect.signature(rule).bind(*args, **kwargs)
     except TypeError:

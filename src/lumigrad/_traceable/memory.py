@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from weakref import WeakSet, ref
+from weakref import WeakSet, WeakValueDictionary, ref
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -39,6 +39,8 @@ class Scope:
         self.proxies: dict[int, Operand] = {}
         self.external: dict[int, Memory] = {}
         self.promoted: WeakSet[Memory] = WeakSet()
+        # The sparse matrices that it made, by id. Only those can take traced entries.
+        self.sparse: WeakValueDictionary[int, object] = WeakValueDictionary()
         self.finished = False
 
     def memory_of(self, array: np.ndarray) -> tuple[Memory, Steps]:

@@ -22,7 +22,8 @@ from .._core.bytecode import loads_in
 from .._core.substituted import DISTRIBUTION_METHODS, SUBSTITUTED
 from .._core.typing import Function
 from .._numpy_api import Traced
-from .callers import gets_substitutes
+from . import matrices
+from .callers import ModuleKind, gets_substitutes, kind_of_module
 from .memory import running
 from .reachable import Slot
 from .substitutes import UFUNC_METHODS, Substitute
@@ -37,7 +38,9 @@ _BY_METHOD = {
     "numpy": ("r_", "c_", "mgrid", "ogrid", "vectorize"),
     "scipy.stats": SUBSTITUTED["scipy.stats"],
 }
-_SPARSE_PRODUCTS = ("__matmul__", "__rmatmul__", "__mul__", "__rmul__", "__truediv__", "dot")
+_SPARSE_METHODS = ["__matmul__", "__rmatmul__", "__mul__", "__rmul__", "__truediv__", "dot"]
+_SPARSE_METHODS += ["__add__", "__radd__", "__sub__", "__rsub__", "__imul__", "__itruediv__"]
+_SPARSE_METHODS += ["multiply", "__setitem__", "setdiag"]
 
 lock = threading.RLock()
 _undo: dict[str, list[Callable[[], None]]] = {}  # by module
@@ -118,7 +121,11 @@ def _patch_loaded_modules() -> None:
         _undo[name] = [functools.partial(setattr, module, "__class__", kind)]
         module.__class__ = _class_for(module, kind)
         for owner, method, rule in _methods_of(name, vars(module)):
-            _undo[name].append(_patch_method(owner, method, name, rule))
+            _undo[name].append(_patch(owner, method, _method_for, name, rule))
+        if name == "numpy":
+            _undo[name] += [_patch(k, m, matrices.operator_for, m) for k, m in matrices.PATCHED]
+        elif name == "scipy.sparse":
+            _undo[name] += [_patch(k, "__init__", _noting_sparse) for k in _formats(vars(module))]
 
 
 @functools.cache
@@ -135,10 +142,14 @@ def _class_for(module: ModuleType, base: type) -> type:
     # Python 3.14 reads a module's entries directly, past any property, unless it has this method.
     members["__getattr__"] = lambda module, name: ModuleType.__getattribute__(module, name)
     for name in dict.fromkeys(names):
-        if name in entries:
+        if name in entries and not _is_users_class(entries[name]):
             _register(entries[name], path, name)
             members[name] = _property_for(entries, name)
     return type(base.__name__, (base,), members)
+
+
+def _is_users_class(item: object) -> bool:
+    return isinstance(item, type) and kind_of_module(item.__module__) is not ModuleKind.EXEMPT
 
 
 def _set_attribute(module: ModuleType, name: str, value: object) -> None:
@@ -190,9 +201,8 @@ def _methods_of(module: str, entries: dict[str, Any]) -> Iterator[tuple[type, st
         yield Traced, "item", "item"
         yield Traced, "tolist", "tolist"
     elif module == "scipy.sparse":
-        for kind in entries.values():
-            if isinstance(kind, type) and hasattr(kind, "tocoo"):
-                yield from ((kind, method, method.strip("_")) for method in _SPARSE_PRODUCTS)
+        for kind in _formats(entries):
+            yield from ((kind, m, m.strip("_")) for m in _SPARSE_METHODS if hasattr(kind, m))
     elif module == "scipy.interpolate":  # for those that were made of plain arrays
         yield entries["interp1d"], "__call__", "evaluate_interp1d"
         yield entries["PPoly"], "__call__", "evaluate_pieces"
@@ -213,11 +223,26 @@ def _standard_normal(normal: Callable[[], object]) -> object:
     return normal()
 
 
-def _patch_method(owner: type, name: str, module: str, rule: str) -> Callable[[], None]:
-    """Gives the function that undoes it."""
+def _formats(entries: dict[str, Any]) -> list[type]:
+    return [kind for kind in entries.values() if isinstance(kind, type) and hasattr(kind, "tocoo")]
+
+
+@functools.cache
+def _noting_sparse(original: Function) -> Function:
+    @functools.wraps(original)
+    def method(matrix: object, *args: object, **options: object) -> None:
+        original(matrix, *args, **options)
+        if running.scope is not None:
+            running.scope.sparse[id(matrix)] = matrix
+
+    return method
+
+
+def _patch(owner: type, name: str, replace: Function, *args: str) -> Callable[[], None]:
+    """Replaces a method by `replace(method, *args)`, and gives the function that undoes it."""
     slot = Slot(owner, name)
     previous = slot.get()
-    slot.set(_method_for(getattr(owner, name), module, rule))
+    slot.set(replace(getattr(owner, name), *args))
     return functools.partial(slot.set, previous)
 
 

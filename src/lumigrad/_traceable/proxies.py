@@ -22,7 +22,7 @@ from .._core.errors import ArgumentError
 from .._core.origins import is_internal
 from .._core.typing import Function, Operand
 from .._numpy_api import TracedArray, as_array, dispatch, indexing, unwrap, wrap_array
-from .._numpy_api.convert import holds_traced
+from .._numpy_api.convert import held_array, holds_traced
 from .._numpy_api.selected import SelectedCell
 from .memory import Memory, Step, Steps, follow, running
 
@@ -40,7 +40,21 @@ _NEVER_SHARING = (int, float, str, type, list, tuple, np.generic, np.dtype, type
 
 
 class TracedObject:
-    """What a substitute gives in place of an object of SciPy's that would hold traced values."""
+    """What a substitute gives in place of a library's object that would hold traced values."""
+
+    stands_for: type | None = None
+
+    if not TYPE_CHECKING:
+
+        @property
+        def __class__(self):
+            """What `isinstance` sees in the user's code, so that it takes the same
+            branch as in a plain call."""
+            frame = sys._getframe(1)
+            while frame.f_code.co_name == "__instancecheck__":
+                frame = frame.f_back
+            is_user = not is_internal(frame.f_globals.get("__name__"))
+            return (is_user and self.stands_for) or type(self)
 
 
 def _forwarded(function: Function) -> Function:
@@ -53,7 +67,7 @@ def _operators(function: Function, in_place: Function) -> tuple[Function, Functi
     return (
         lambda self, other: _arithmetic(function, self, other),
         lambda self, other: _arithmetic(function, other, self),
-        lambda self, other: call(in_place, (self, other), written=(self,)),
+        lambda self, other: with_held_arrays(call, in_place, (self, other), None, (self,)),
     )
 
 
@@ -180,7 +194,7 @@ class Proxy:
             self._target[index] = source
             return
         sources: list[Proxy] = []
-        index, source = _with_targets(index, sources), _with_targets(source, sources)
+        index, source = _with_targets(index, sources), _with_targets(held_array(source), sources)
         for proxy in sources:
             proxy._note_access()
         if holds_traced(index):  # it could be any element
@@ -340,6 +354,21 @@ def _with_targets(
     return item
 
 
+def with_held_arrays(function: Function, *args: Operand) -> Operand:
+    """`function(*args)`. If the `__array__` of a user's class gave NumPy a proxy, it runs again
+    with that proxy in the object's place. Looking for such objects first would slow every call."""
+    try:
+        return function(*args)
+    except ValueError as error:
+        if "__array__ method not producing" not in str(error):
+            raise
+    return function(*_held(args))
+
+
+def _held(item: Operand) -> Operand:
+    return type(item)(map(_held, item)) if type(item) in (list, tuple) else held_array(item)
+
+
 def call_numpy(
     function: Function, rule: Function, args: Sequence[Operand], options: dict[str, Operand]
 ) -> Operand:
@@ -453,5 +482,5 @@ def _arithmetic(function: Function, left: Operand, right: Operand) -> Operand:
         elif type(item) in NUMBERS:
             operands.append(item)
         else:
-            return call(function, (left, right))
+            return with_held_arrays(call, function, (left, right))
     return proxy_for(function(*operands))

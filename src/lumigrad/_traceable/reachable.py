@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple, cast
 
 from .._core.bytecode import mentions_in
-from .._core.origins import LIBRARY_NAME, package_of
+from .._core.origins import LIBRARY_NAME, is_written_in_c, package_of
 from .._core.substituted import SUBSTITUTED
 from .._tape.objects import WRAPPED
 from .callers import ModuleKind, kind_of_module
@@ -194,10 +194,9 @@ class Reachable:
             attributes = object.__getattribute__(item, "__dict__")
         except AttributeError:
             attributes = {}
-        if (
-            self._kind(kind.__module__) is not ModuleKind.PYTHON
-            and kind is not types.SimpleNamespace
-        ):
+        # Cython's functions, such as those of np.random, claim a module that belongs to no package.
+        is_python = self._kind(kind.__module__) is ModuleKind.PYTHON and not is_written_in_c(kind)
+        if not is_python and kind is not types.SimpleNamespace:
             # Such as np.vectorize, lru_cache or a layer, which may hold the user's functions.
             if callable(item):
                 self._queue.extend(filter(callable, list(attributes.values())))

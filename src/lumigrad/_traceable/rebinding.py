@@ -43,6 +43,8 @@ def map_parts(item: Any, replace: Callable[[Any], Any]) -> Any:
     with `replace` applied to its parts. If none of them changes, it gives `item` itself."""
     kind = type(item)
     if kind is MethodType:
+        if (whole := replace(item)) is not item:  # the functions of np.random are bound methods
+            return whole
         parts = [item.__func__]
     elif kind is functools.partial:
         parts = [item.func, *item.args]

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from .._core import active
+from .._core.substituted import SUBSTITUTED
 from .._core.typing import Function, Operand
 from .._numpy_api import as_array, dispatch
-from . import proxies
+from . import matrices, proxies
 from .callers import gets_substitutes
 from .memory import running
 from .proxies import NUMBERS, call_numpy, is_traced
@@ -27,6 +28,8 @@ _NUMBERS_ONLY = ("builtins", "math", "cmath")
 # from an iterator, or in the later use of what they make.
 _ALWAYS_BY_RULE = {"piecewise", "apply_along_axis", "vectorize__call__", "fromiter"}
 _ALWAYS_BY_RULE |= {"default_rng", "RandomState", "splu", "factorized"}
+_ALWAYS_BY_RULE |= {"odeint", "solve_ivp", "quad", *SUBSTITUTED["scipy.optimize"]}
+_KEEPING_MATRICES = ("numpy", "numpy.linalg")
 UFUNC_METHODS = ("reduce", "accumulate", "outer")
 
 
@@ -41,7 +44,7 @@ class Substitute:
         self._keeps_numbers = module in _NUMBERS_ONLY or type(original) is np.ufunc
 
     def __call__(self, /, *args: Operand, **options: Operand) -> Operand:
-        return self.call_from(sys._getframe(1), args, options)
+        return proxies.with_held_arrays(self.call_from, sys._getframe(1), args, options)
 
     def call_from(
         self, frame: FrameType, args: tuple[Operand, ...], options: dict[str, Operand]
@@ -63,6 +66,8 @@ class Substitute:
         return call_numpy(function, function, args, options)
 
     def _apply_rule(self, *args: Operand, **options: Operand) -> Operand:
+        if self._module in _KEEPING_MATRICES and matrices.has_matrix([*args, *options.values()]):
+            return matrices.apply(self.original, args, options, self._apply_rule)
         rule = rule_for(self._module, self._name) if self._has_rule else None
         if rule is None:
             return _numpy_function(self.original, args, options)
@@ -70,7 +75,12 @@ class Substitute:
         if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
             for name in options.keys() - parameters.keys():
                 raise unsupported(f"{self._module}.{self._name}", f"{name}=")
-        return rule(*args, **options)
+        try:
+            return rule(*args, **options)
+        except TypeError:
+            if dispatch.accepts(rule, args, options):
+                raise
+        raise unsupported(f"{self._module}.{self._name}", f"{len(args)} positional arguments")
 
     # The rest lets a substitute pass for its original, which may be a class such as `float`.
 
@@ -130,5 +140,7 @@ def _numpy_function(
 
 def _ufunc_method(method: Callable[..., object], *args: object, **options: object) -> object:
     """Takes lists of traced values, as in `np.maximum.reduce([a, b, c])`, and gives a proxy."""
+    if matrices.has_matrix(args) and is_traced(args):
+        return matrices.apply(method, args, options)
     operands = [as_array(x) if type(x) in (list, tuple) and is_traced(x) else x for x in args]
     return proxies.call(method, operands, options)

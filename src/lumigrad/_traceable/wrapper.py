@@ -17,6 +17,7 @@ from .._core.substituted import WRAP_IT
 from .._core.tracebacks import warn
 from .._core.typing import Function, FunctionT, Tree
 from . import patches
+from .matrices import TracedMatrix
 from .memory import Scope, running
 from .proxies import Proxy, target_of
 from .reachable import Reachable
@@ -120,9 +121,11 @@ class _Installation:
         if self._outer is not None:
             return result
         leaves, structure = trees.flatten(result)
-        if not any(type(leaf) is Proxy for leaf in leaves):
+        if not any(type(leaf) in (Proxy, TracedMatrix) for leaf in leaves):
             return result
-        return structure.unflatten(map(target_of, leaves))
+        return structure.unflatten(
+            [x.A if type(x) is TracedMatrix else target_of(x) for x in leaves]
+        )
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         running.scope = self._outer

@@ -8,6 +8,7 @@ from ... import _primitives as P
 from ..._core import Value
 from ..._core.diagnosis import Untraceable
 from ..._core.errors import ArgumentError, NonFiniteError
+from ..._core.typing import Function
 from ..._numpy_api import as_array, unwrap
 
 
@@ -39,6 +40,16 @@ def require_finite(name: str, *arrays: Value) -> None:
 def require_choice(name: str, parameter: str, given: object, choices: Collection[object]) -> None:
     if given not in choices:
         raise ArgumentError(f"{name}: {parameter} must be one of {list(choices)}, got {given!r}.")
+
+
+def as_arguments(args: object) -> tuple[Value, ...]:
+    """The `args=` of SciPy's solvers, where a single argument needs no tuple."""
+    return args if isinstance(args, tuple) else (args,)
+
+
+def as_body(f: Function, like: Value) -> Function:
+    """`f` for one of our solvers, which need its result in the shape and dtype of `like`."""
+    return lambda *args: as_array(f(*args)).reshape(like.shape).astype(like.dtype)
 
 
 def stored(result: Value, out: Value) -> Value:

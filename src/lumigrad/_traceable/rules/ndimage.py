@@ -1,6 +1,7 @@
-"""The linear filters of `scipy.ndimage`."""
+"""The linear filters and the resampling of `scipy.ndimage`."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -156,3 +157,32 @@ def uniform_filter(
     for at, (n, m) in enumerate(zip(_per_axis(size, x.ndim), _per_axis(mode, x.ndim), strict=True)):
         x = correlate1d(x, np.full(max(n, 1), 1 / max(n, 1)), at, None, m, cval)
     return _finished(x, output)
+
+
+def map_coordinates(
+    input: Value,
+    coordinates: Value,
+    output: Value = None,
+    order: int = 3,
+    mode: str = "constant",
+    cval: Value = 0.0,
+    prefilter: bool = True,
+) -> Value:
+    x, points = as_array(input), as_array(coordinates)
+    if order != 1 or mode not in ("constant", "nearest", "grid-wrap") or x.dtype.kind not in "fc":
+        case = f"order={order}, mode={mode!r} and an image of {x.dtype}"
+        raise unsupported("scipy.ndimage.map_coordinates", case)
+    if points.ndim < 2 or len(points) != x.ndim:
+        raise ShapeError(f"map_coordinates: coordinates {points.shape} do not fit {x.shape}.")
+    sizes = np.reshape(x.shape, (-1,) + (1,) * (points.ndim - 1))
+    below = np.floor(points)
+    result: Value = 0
+    for corner in product((0, 1), repeat=x.ndim):
+        steps = np.reshape(corner, sizes.shape)
+        index = below.astype(np.int64) + steps
+        index = index % sizes if mode == "grid-wrap" else np.clip(index, 0, sizes - 1)
+        weights = np.where(steps, points - below, 1 - (points - below))
+        result = result + np.prod(weights, axis=0) * x[tuple(index)]
+    if mode == "constant":
+        result = np.where(np.all((points >= 0) & (points <= sizes - 1), axis=0), result, cval)
+    return _finished(result.astype(x.dtype), output)

@@ -11,8 +11,9 @@ from ..._core.errors import ShapeError
 from ..._core.typing import DTypeLike, Operand
 from ..._numpy_api import as_array, dispatch, wrap
 from ..._numpy_api.convert import converted, real_value
+from ..matrices import TracedMatrix
 from ..memory import Strided
-from ..proxies import is_traced
+from ..proxies import TracedObject, is_traced
 from .arguments import require_finite, unsupported
 
 _SCALAR_TYPES = ("float16", "float32", "float64", "double", "single", "complex64", "complex128")
@@ -24,12 +25,15 @@ __all__ = [
     "asarray_chkfinite",
     "arange",
     "asfortranarray",
+    "asmatrix",
     "concatenator",
     "fromiter",
     "item",
+    "matrix",
     "mgrid",
     "ndarray",
     "ndenumerate",
+    "poly1d",
     "require",
     "tolist",
     "vectorize__call__",
@@ -57,6 +61,17 @@ def _conversion(function: Callable[..., Value]) -> Callable[..., Value]:
 
 globals().update({name: _scalar_type(getattr(np, name)) for name in _SCALAR_TYPES})
 globals().update({name: _conversion(getattr(np, name)) for name in _CONVERSIONS})
+
+
+def matrix(data: Value, dtype: DTypeLike | None = None, copy: bool = True) -> TracedMatrix:
+    array = np.atleast_2d(as_array(data))
+    if array.ndim > 2:
+        raise ShapeError(f"np.matrix: expected at most two axes, got the shape {array.shape}.")
+    return TracedMatrix(array.astype(dtype or array.dtype, copy=copy))
+
+
+def asmatrix(data: Value, dtype: DTypeLike | None = None) -> TracedMatrix:
+    return matrix(data, dtype, copy=False)
 
 
 def asfortranarray(a: Value, dtype: DTypeLike | None = None) -> Value:
@@ -91,6 +106,32 @@ def fromiter(iter: Iterable[Value], dtype: DTypeLike, count: int = -1) -> Value:
 def ndenumerate(arr: Value) -> Iterator[tuple[tuple[int, ...], Any]]:
     array = as_array(arr)
     return ((index, array[index]) for index in np.ndindex(array.shape))
+
+
+class poly1d(TracedObject):
+    """A polynomial with traced coefficients. Leading zeros stay, since they have derivatives."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, c_or_r: Value) -> None:
+        self.c = self.coef = self.coeffs = self.coefficients = np.atleast_1d(as_array(c_or_r))
+
+    def __call__(self, val: Value) -> Value:
+        return np.polyval(self.c, val)
+
+    def deriv(self, m: int = 1) -> "poly1d":
+        return poly1d(np.polyder(self.c, m) if m < len(self.c) else 0 * self.c[0])
+
+    def integ(self, m: int = 1) -> "poly1d":
+        return poly1d(np.polyint(self.c, m))
+
+    r = roots = property(lambda self: np.roots(self.c))
+
+    def _refuse(self, *args: Operand) -> Value:
+        raise unsupported("np.poly1d", "arithmetic, indexing or conversion")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _refuse
+    __neg__ = __pow__ = __getitem__ = __array__ = _refuse
 
 
 def as_strided(

@@ -7,7 +7,7 @@ from ..._core.errors import ArgumentTypeError
 from ..._core.typing import Operand
 from ..._numpy_api import TracedArray, TracedScalar, as_array, unwrap, wrap
 from ..._numpy_api.convert import converted
-from ..proxies import Proxy
+from ..proxies import Proxy, TracedObject
 
 __all__: list[str] = []
 
@@ -30,4 +30,6 @@ def type_(item: Operand) -> type:
     """The class that the plain call would see."""
     if type(item) is TracedScalar:
         return type(item.dtype.type(0).item()) if item.weak else item.dtype.type
+    if issubclass(type(item), TracedObject):
+        return item.stands_for or type(item)
     return np.ndarray if type(item) in (Proxy, TracedArray) else type(item)

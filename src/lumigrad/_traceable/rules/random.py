@@ -8,13 +8,14 @@ import numpy as np
 
 from ..._core import Value
 from ..._core.errors import ShapeError
+from ..._core.substituted import SUBSTITUTED
 from ..._core.typing import Operand
 from ..._numpy_api import as_array
 from ..._numpy_api.convert import real_value
 from ..proxies import call, is_traced
 from .arguments import require, unsupported
 
-__all__ = ["RandomState", "choice", "default_rng", "normal", "permutation", "uniform"]
+__all__ = SUBSTITUTED["numpy.random"]
 
 
 def _size(size: Operand, *parameters: Value) -> Value:
@@ -30,6 +31,33 @@ def _normal(source: Any, loc: Value = 0.0, scale: Value = 1.0, size: Operand = N
 def _uniform(source: Any, low: Value = 0.0, high: Value = 1.0, size: Operand = None) -> Value:
     low, high = as_array(low), as_array(high)
     return low + (high - low) * source.random(_size(size, low, high))
+
+
+def _exponential(source: Any, scale: Value = 1.0, size: Operand = None) -> Value:
+    require(np.logical_not(as_array(scale) < 0), "exponential: scale < 0")
+    return as_array(scale) * source.standard_exponential(_size(size, scale))
+
+
+def _lognormal(source: Any, mean: Value = 0.0, sigma: Value = 1.0, size: Operand = None) -> Value:
+    return np.exp(_normal(source, mean, sigma, size))
+
+
+def _multivariate_normal(source: Any, mean: Value, cov: Value, size: Operand = None) -> Value:
+    """It factors the covariance as NumPy does, so that a seed gives the same points."""
+    mean = as_array(mean)
+    if mean.ndim != 1 or as_array(cov).shape != mean.shape * 2:
+        raise ShapeError("multivariate_normal: expected a vector and a square matrix of its size.")
+    if not is_traced(cov):
+        return mean + source.multivariate_normal(np.zeros(len(mean)), cov, _size(size))
+    left, variances, right = np.linalg.svd(as_array(cov))
+    rebuilt = (right.T * variances) @ right
+    require(
+        np.isclose(rebuilt, as_array(cov), 1e-8, 1e-8),
+        "multivariate_normal: cov is not symmetric positive-semidefinite",
+    )
+    axes = left.T if isinstance(source, np.random.Generator) else right
+    shape = () if size is None else np.ravel(_size(size))
+    return mean + (source.standard_normal((*shape, len(mean))) * np.sqrt(variances)) @ axes
 
 
 def _permutation(source: Any, x: Value, axis: int = 0) -> Value:
@@ -60,14 +88,16 @@ def _choice(
     return a[chosen] if a.ndim else chosen
 
 
-choice, permutation = partial(_choice, np.random), partial(_permutation, np.random)
-normal, uniform = partial(_normal, np.random), partial(_uniform, np.random)
 _TRACED_DRAWS: dict[str, Callable[..., Value]] = {
     "normal": _normal,
     "uniform": _uniform,
     "choice": _choice,
     "permutation": _permutation,
+    "exponential": _exponential,
+    "lognormal": _lognormal,
+    "multivariate_normal": _multivariate_normal,
 }
+globals().update({name: partial(draw, np.random) for name, draw in _TRACED_DRAWS.items()})
 
 
 def default_rng(seed: Operand = None) -> np.random.Generator:
