@@ -246,6 +246,17 @@ def decay(k, **options):
     return integrate.solve_ivp(lambda t, y: -k * y, (0, 1), [1.0], **options)
 
 
+def scale_beside(share, matrix, k):
+    other = share(matrix)
+    matrix *= k
+    return other.sum()
+
+
+class Unit(np.ndarray):
+    def __new__(cls, vector):
+        return super().__new__(cls, vector.shape, float, vector)
+
+
 OUTSIDE = sparse.lil_matrix((2, 2))
 
 
@@ -262,6 +273,15 @@ OUTSIDE = sparse.lil_matrix((2, 2))
         (lambda k: np.polymul([k - 0.7, 1], [1, 2])[0], "nonzero coefficient"),
         (lambda k: linalg.eig([[k]], [[2.0]])[0][0].real, "eig with 2 positional"),
         (lambda k: np.matrix([1.0]).__iadd__(np.matrix([k])), "plain array"),
+        (lambda k: scale_beside(sparse.csr_matrix, sparse.eye(2).tocsr(), k), "shares"),
+        (
+            lambda k: scale_beside(
+                lambda a: sparse.csr_matrix(a), sparse.diags([k], 0, (1, 1), "csr"), 2
+            ),
+            "shares",
+        ),
+        (lambda k: scale_beside(lambda a: a.T, sparse.diags([k, 1]).tocsr(), 2), "shares"),
+        (lambda k: Unit(np.array([k, 1])).sum(), "subclass of ndarray"),
         (lambda k: OUTSIDE.__setitem__((0, 0), k), "made before the call"),
     ],
 )

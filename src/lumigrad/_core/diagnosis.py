@@ -93,6 +93,13 @@ def clearer_error(error: BaseException) -> BaseException | None:
             better = error_class(f"{cause} ({error})", f"{fix} {WRAP_IT}")
             better.__cause__ = error
             return better
+    if type(error) is TypeError and "bytes-like object is required, not 'Traced" in str(error):
+        better = Untraceable(
+            "a traced array was used as raw memory, as by a subclass of ndarray or np.frombuffer",
+            "Keep it an ordinary array.",
+        )
+        better.__cause__ = error
+        return better
     if (package := _data_frames_given_traced(error)) is not None:
         cause = f"{package} cannot compute with a traced value ({type(error).__name__}: {error})"
         better = Untraceable(cause, "Convert its objects to arrays first, with x.to_numpy().")

@@ -40,7 +40,7 @@ class Scope:
         self.external: dict[int, Memory] = {}
         self.promoted: WeakSet[Memory] = WeakSet()
         # The sparse matrices that it made, by id. Only those can take traced entries.
-        self.sparse: WeakValueDictionary[int, object] = WeakValueDictionary()
+        self.sparse: WeakValueDictionary[int, Operand] = WeakValueDictionary()
         self.finished = False
 
     def memory_of(self, array: np.ndarray) -> tuple[Memory, Steps]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache, partialmethod
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import scipy.sparse.linalg
@@ -26,6 +27,10 @@ from .sparse_solving import Pattern
 
 _FORMATS = ("coo", "csc", "csr", "lil", "dok")
 _OPERATORS = ("matmul", "rmatmul", "mul", "rmul", "truediv", "add", "radd", "sub", "rsub")
+_SHARED = (
+    "a sparse matrix was changed in place while another, such as its transpose, shares its entries",
+    "Change a copy.",
+)
 _LARGEST_BLOCK = 4096
 _UPDATES = ("imul", "itruediv", "setitem")
 __all__ = [*SUBSTITUTED["scipy.sparse"], *SUBSTITUTED["scipy.sparse.linalg"]]
@@ -43,6 +48,8 @@ class TracedSparse(TracedObject):
     ) -> None:
         self._listed: tuple[Pattern, Value] | Cells = pattern, as_array(entries).copy()
         self._is_matrix, self.format = is_matrix, format
+        # The matrices that would share their entries with this one in SciPy, by id.
+        self._sharing: WeakValueDictionary[int, TracedSparse] = WeakValueDictionary()
         self.shape, self.dtype = pattern.shape, self._entries.dtype
 
     @property
@@ -65,20 +72,31 @@ class TracedSparse(TracedObject):
     def _with(self, entries: Value, pattern: Pattern | None = None) -> TracedSparse:
         return TracedSparse(pattern or self._pattern, entries, self._is_matrix, self.format)
 
+    def _shared_with(self, other: TracedSparse) -> TracedSparse:
+        if self.format not in ("lil", "dok"):
+            self._sharing.update({id(self): self, id(other): other})
+            other._sharing = self._sharing
+        return other
+
+    def _require_unshared(self) -> None:
+        if len(self._sharing) > 1:
+            raise Untraceable(*_SHARED)
+
     def copy(self) -> TracedSparse:
         return self._with(self._entries)
 
     def asformat(self, format: str | None, copy: bool = False) -> TracedSparse:
         if format in (None, self.format) and not copy:
             return self
-        return TracedSparse(self._pattern, self._entries, self._is_matrix, format or self.format)
+        result = TracedSparse(self._pattern, self._entries, self._is_matrix, format or self.format)
+        return self._shared_with(result) if format == "coo" and not copy else result
 
     tocsr, tocsc = partialmethod(asformat, "csr"), partialmethod(asformat, "csc")
     tocoo, todia = partialmethod(asformat, "coo"), partialmethod(asformat, "dia")
     tolil, todok = partialmethod(asformat, "lil"), partialmethod(asformat, "dok")
 
     def transpose(self) -> TracedSparse:
-        return self._with(self._entries, self._pattern.transposed)
+        return self._shared_with(self._with(self._entries, self._pattern.transposed))
 
     T = property(transpose)
 
@@ -153,6 +171,7 @@ class TracedSparse(TracedObject):
         return self._with(self._entries / other)
 
     def _update(self, result: Value) -> TracedSparse:
+        self._require_unshared()
         self._listed = (result := _traced(result))._pattern, result._entries.astype(self.dtype)
         return self
 
@@ -235,6 +254,7 @@ class TracedSparse(TracedObject):
     def __setitem__(self, index: Value, source: Value) -> None:
         index = real_value(index if type(index) is tuple else (index, slice(None)), "an index")
         source = source.toarray() if _is_sparse(source) else as_plain_kind(source)
+        self._require_unshared()
         rows, columns = places_of(self.shape, index)
         self._as_cells().store(rows, columns, source)
 
@@ -326,11 +346,16 @@ def _update(name: str) -> Callable[..., Operand]:
     def rule(matrix: Operand, *args: Operand, **options: Operand) -> Operand:
         if name == "__imul__" and not _is_number(*args):
             return NotImplemented
-        if running.scope is None or running.scope.sparse.get(id(matrix)) is not matrix:
+        if running.scope is None or id(matrix) not in running.scope.sparse:
             raise Untraceable(
                 "a traced value was stored in a sparse matrix that was made before the call",
                 "Store it in a copy.",
             )
+        if matrix.format not in ("lil", "dok") and any(
+            other is not matrix and np.may_share_memory(vars(other).get("data", ()), matrix.data)
+            for other in running.scope.sparse.values()
+        ):
+            raise Untraceable(*_SHARED)
         kind: type = type(matrix)
         attributes = vars(_traced(matrix))
         matrix.__dict__, matrix.__class__ = attributes, _traced_class(kind)
@@ -360,7 +385,9 @@ def _constructor(format: str, is_matrix: bool) -> Callable[..., TracedSparse]:
         else:
             raise unsupported("a sparse matrix", "(data, indices, indptr)")
         entries = as_array(entries)
-        return TracedSparse(pattern, entries.astype(dtype or entries.dtype), is_matrix, format)
+        result = TracedSparse(pattern, entries.astype(dtype or entries.dtype), is_matrix, format)
+        is_shared = isinstance(arg1, TracedSparse) and arg1.format == format and not copy
+        return arg1._shared_with(result) if is_shared else result
 
     return rule
 
