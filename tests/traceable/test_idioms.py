@@ -76,6 +76,71 @@ def roots(p):
     )
 
 
+@program
+def branching_rates(p):
+    def rates(level, t):
+        if t < 0.5:
+            inflow = p[0]
+        elif t >= 0.5:
+            inflow = 0.2
+        spill = math.sqrt(level[0] - 1.1) ** 3 if level[0] > 1.1 else 0
+        return [inflow - spill, min(p[1] * level[0], 1.2) - max(level[1], 0)]
+
+    return [integrate.odeint(rates, [1.0, -0.2], TIMES, rtol=1e-13, atol=1e-13)]
+
+
+@program
+def parameters_that_come_in_late(p):
+    def rates(t, y):
+        return -1.0 if t < 1 else -p[0] * y
+
+    return (
+        integrate.odeint(rates, 3.0, TIMES, tfirst=True, rtol=1e-13, atol=1e-13),
+        integrate.quad(lambda x: p[1] * (x - 1) ** 4 if x > 1 else 0, 0, 2, points=[1])[0],
+    )
+
+
+@program
+def branching_roots(p):
+    def excess(x):
+        return (math.log(x) if x > 1 else x - 1) - p[0]
+
+    def on_grid(x):
+        return x + 0.1 * x.T**3 - p[1] * TABLE[:2, :2]
+
+    return (
+        optimize.brentq(excess, -1, 9, (), 1e-14),
+        optimize.root(on_grid, np.zeros((2, 2)), (), "broyden1", tol=1e-13).x,
+    )
+
+
+@program
+def dense_solutions_keep_their_equation(p):
+    start, rate, solutions = p[:1].copy(), np.ones(1), []
+    for k in p:
+        options = {"dense_output": True, **TIGHT}
+        solutions += [integrate.solve_ivp(lambda t, y: -k * rate * y, (0, 1), start, **options)]  # noqa: B023
+        start += 1
+        rate += 1
+    return [solution.sol(0.5) for solution in solutions]
+
+
+@program
+def throws(p):
+    def rates(t, y, drag):
+        return y[1], -2 - drag * y[1]
+
+    def ground(t, y, drag):
+        return y[0]
+
+    ground.terminal, ground.direction = True, -1
+    options = {"events": ground, "args": (p[0],), **TIGHT}
+    lands = integrate.solve_ivp(rates, (0, 2), [0, p[1]], t_eval=TIMES, **options)
+    flies = integrate.solve_ivp(rates, (0, 0.1), [1, p[2]], **options)
+    found = [[*s.t_events, *s.y_events, s.status, s.y[:, -1], s.t[-1]] for s in (lands, flies)]
+    return [lands.t, lands.y, *found[0], *found[1]]
+
+
 def add_spring(stiffness, first, k):
     assert sparse.issparse(stiffness)
     assert isinstance(stiffness, sparse.lil_matrix)
@@ -252,6 +317,21 @@ def scale_beside(share, matrix, k):
     return other.sum()
 
 
+def thermostat(k, memory):
+    def rates(y, t):
+        if y[0] > 1:
+            memory[0] = 0.0
+        return memory[0] * k - 0.1 * y
+
+    return integrate.odeint(rates, [0.0], TIMES)[-1, 0]
+
+
+def halving(y, t):
+    while y[0] > 1:
+        y = y / 2
+    return y
+
+
 class Unit(np.ndarray):
     def __new__(cls, vector):
         return super().__new__(cls, vector.shape, float, vector)
@@ -264,6 +344,12 @@ OUTSIDE = sparse.lil_matrix((2, 2))
     ("function", "named"),
     [
         (lambda k: decay(k).y.max(), "t_eval="),
+        (lambda k: integrate.quad(lambda x: 1.0 if x < k else 0, 0, 2)[0], "points="),
+        (lambda k: thermostat(k, [1.0]), "changes a variable"),
+        (lambda k: thermostat(k, {0: 1.0}), "changes a variable"),
+        (lambda k: thermostat(k, np.ones(1)), "changes a variable"),
+        (lambda k: integrate.odeint(halving, [k], TIMES)[-1, 0], "64 paths"),
+        (lambda k: integrate.quad(np.cos, 0, k, (), 1)[0], "full_output="),
         (lambda k: np.mean(decay(k).y[0]), "t_eval="),
         (lambda k: decay(k).y[0, -2], "t_eval="),
         (lambda k: decay(k, events=lambda t, y: y[0]).y[0, -1], "events="),
@@ -271,7 +357,7 @@ OUTSIDE = sparse.lil_matrix((2, 2))
         (lambda k: integrate.quad(np.cos, 0, k, weight="sin", wvar=1)[0], "weight="),
         (lambda k: (np.poly1d([k, 1]) * 2)(1), "poly1d with arithmetic"),
         (lambda k: np.polymul([k - 0.7, 1], [1, 2])[0], "nonzero coefficient"),
-        (lambda k: linalg.eig([[k]], [[2.0]])[0][0].real, "eig with 2 positional"),
+        (lambda k: linalg.eig([[k]], None, True)[0][0].real, "eig with left="),
         (lambda k: np.matrix([1.0]).__iadd__(np.matrix([k])), "plain array"),
         (lambda k: scale_beside(sparse.csr_matrix, sparse.eye(2).tocsr(), k), "shares"),
         (
@@ -310,3 +396,44 @@ def test_a_replay_raises_if_the_bracket_holds_no_root():
     assert solve(np.float64(0.5)) == 0.5
     with pytest.raises(ValueError, match="different signs"):
         solve(np.float64(2))
+
+
+def test_a_branch_that_makes_a_moving_jump_warns():
+    def final(k):
+        def rates(y, t):
+            return 0.0 if t < 0.1 else 1.0 if t < k else 2.0
+
+        return integrate.odeint(rates, [1.0], [0, 2])[-1, 0]
+
+    with pytest.warns(UserWarning, match="f jumps"):
+        lg.grad(lg.traceable(final))(1.0)
+
+
+def test_an_error_in_a_branch_is_raised_only_if_the_branch_is_taken():
+    def rates(y, t):
+        if y[0] < 0:
+            raise ValueError("the tank is {empty}")
+        return -1.0
+
+    final = lg.jit(lg.traceable(lambda k: integrate.odeint(rates, [k], [0, 1])[-1, 0]), strict=True)
+    assert final(np.float64(3)) == pytest.approx(2)
+    with pytest.raises(ValueError, match="the tank is"):
+        final(np.float64(0.5))
+
+
+def test_a_search_that_gives_up_is_not_passed_off_as_a_root():
+    def rough(k):
+        return optimize.bisect(lambda x: x**3 - k, 0.5, 9, maxiter=2, disp=False)
+
+    with pytest.raises(ValueError, match="stopped short"):
+        lg.grad(lg.traceable(rough))(2.0)
+
+
+@pytest.mark.parametrize(("level", "direction"), [(0.5, 1), (1.0, 0)])
+def test_an_event_that_scipy_counts_differently_raises(level, direction):
+    def event(t, y):
+        return y[0] - level
+
+    event.terminal, event.direction = True, direction
+    with pytest.raises(ValueError, match="first zero of events="):
+        lg.grad(lg.traceable(lambda k: decay(k, events=event).t[-1]))(2.0)

@@ -18,7 +18,7 @@ from scipy import (
     special,
     stats,
 )
-from scipy.sparse.linalg import spsolve
+from scipy.sparse.linalg import eigsh, spsolve
 from scipy.spatial import distance
 
 import lumigrad as lg
@@ -42,6 +42,8 @@ NAMES = {
     "stats": stats,
     "distance": distance,
     "spsolve": spsolve,
+    "eigsh": eigsh,
+    "SOS": signal.butter(3, 0.3, output="sos"),
     "M": RNG.normal(size=(5, 6)),
     "X": np.array([-1.0, 0.0, 0.3, 1.0, 2.5, np.inf]),
     "K": np.array([-1, 0, 1, 1.5, 3, 5, 7]),
@@ -193,6 +195,29 @@ GROUPS = {
         signal.filtfilt(v[:2], [2, s, 0.1], a.ravel()), signal.hilbert(a), signal.hilbert(a, 5, 0)
         [signal.filtfilt(G, [1, s], a, 0, kind, 2) for kind in ("even", "constant", None)]
         [signal.savgol_filter(a.ravel(), 5, 2, 1, s, mode=m) for m in ("interp", "mirror")]
+    """,
+    "sections and spectra": """
+        signal.sosfilt(SOS, a), signal.sosfilt(SOS, a, 0, np.stack([a[:2], a[2:]]))
+        signal.sosfiltfilt(SOS, a.ravel()), signal.sosfiltfilt([*v[:3], 1, s, 0.1], a, 0, "even", 2)
+        signal.detrend(a), signal.detrend(a, 0, "constant"), signal.freqz(v, [2, s], 5)
+        signal.freqz(v, worN=G, fs=3), signal.freqz([1], v, 4, True, fs=s)
+        signal.welch(a.ravel(), s, nperseg=6), signal.welch(a, 2, v, None, 1, 7, "linear", axis=0)
+        signal.welch(a[0] + 1j * v, nperseg=3, detrend=False, scaling="spectrum", return_onesided=0)
+        signal.periodogram(a, 3), signal.periodogram(a, s, "hamming", 3, axis=0)
+    """,
+    "fits": """
+        tuple(stats.linregress(G, v)), stats.linregress(v, a[0]).intercept_stderr
+        np.polynomial.polynomial.polyfit(v, a, 2), np.polynomial.polynomial.polyfit(G, v, 1, w=v)
+        [interpolate.splev(M, interpolate.splrep(np.cumsum(a), a.ravel()), n) for n in (0, 1)]
+        interpolate.splev(2 * v - 0.5, interpolate.splrep(G, M[0, :4], k=2))
+        np.poly(v), np.poly(a), np.poly([s + 1j, s - 1j, 2]), np.poly([s + 1j, 2])
+        np.ones(np.broadcast(a, v).shape) * s, [x * y for x, y in np.broadcast(v, [[1], [2]])]
+    """,
+    "eigenproblems": """
+        linalg.eigvals(a + np.diag(G * 9), np.diag(v)), linalg.eig(a + a.T, np.diag(v))
+        [eigsh(a + a.T - 8 * np.eye(4), 2, which=which)[0] for which in ("LM", "SM", "LA", "SA")]
+        eigsh(sparse.diags(v) + S + S.T, 2, sparse.diags(1 + G), 3.0)[0]
+        eigsh(sparse.diags(9 * v) + S + S.T, 2)[1] ** 2
     """,
     "sparse blocks": """
         (s * S)[[2, 0], :][:, 1:].toarray(), (s * S)[np.ix_([1, 3], [1, 1])].toarray()

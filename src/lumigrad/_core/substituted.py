@@ -24,35 +24,35 @@ SUBSTITUTED: dict[str, list[str]] = {
         "ndarray arange array asarray asanyarray ascontiguousarray asfortranarray copy "
         "r_ c_ mgrid ogrid float16 float32 float64 double single complex64 complex128 "
         "vectorize piecewise apply_along_axis fromiter ndenumerate asarray_chkfinite require "
-        "poly1d matrix asmatrix",
+        "poly poly1d matrix asmatrix broadcast",
         "numpy.lib.scimath": "sqrt log log2 log10 arcsin arccos arctanh",
         "numpy.random": "default_rng RandomState normal uniform choice permutation "
         "exponential lognormal multivariate_normal",
         "numpy.lib.stride_tricks": "as_strided",
-        "numpy.polynomial.polynomial": "polyval",
+        "numpy.polynomial.polynomial": "polyval polyfit",
         "numpy.polynomial.chebyshev": "chebval",
         "numpy.polynomial.legendre": "legval",
         "scipy.linalg": "solve solve_triangular cholesky cho_factor cho_solve lu_factor lu_solve "
         "solve_banded inv det expm block_diag eigh eigvalsh eigvals svd svdvals norm "
         "lstsq pinv qr toeplitz circulant eig eigh_tridiagonal sqrtm solve_sylvester "
         "solve_continuous_lyapunov solve_discrete_lyapunov solve_continuous_are solve_discrete_are",
-        "scipy.interpolate": "interp1d CubicSpline RegularGridInterpolator",
+        "scipy.interpolate": "interp1d CubicSpline RegularGridInterpolator splrep splev",
         "scipy.special": "logsumexp softmax log_softmax polygamma hankel1 hankel2 "
         "spherical_jn spherical_yn eval_legendre",
         "scipy.fft": f"{_TRANSFORMS} dct idct dst idst dctn idctn dstn idstn",
         "scipy.fftpack": "fft ifft fft2 ifft2 fftn ifftn",
         "scipy.ndimage": "convolve correlate convolve1d correlate1d laplace gaussian_filter "
         "gaussian_filter1d uniform_filter map_coordinates",
-        "scipy.stats": _DISTRIBUTIONS,
+        "scipy.stats": f"{_DISTRIBUTIONS} linregress",
         "scipy.sparse": "diags diags_array spdiags kron coo_array coo_matrix csc_array csc_matrix "
         "csr_array csr_matrix lil_array lil_matrix dok_array dok_matrix "
         "bmat block_array block_diag hstack vstack issparse isspmatrix",
-        "scipy.sparse.linalg": "spsolve splu factorized cg bicgstab gmres",
+        "scipy.sparse.linalg": "spsolve splu factorized cg bicgstab gmres eigsh",
         "scipy.spatial.distance": "cdist pdist squareform",
         "scipy.integrate": "trapezoid cumulative_trapezoid simpson odeint solve_ivp quad",
         "scipy.optimize": "bisect brenth brentq ridder fsolve root",
         "scipy.signal": "convolve convolve2d fftconvolve correlate correlate2d lfilter "
-        "filtfilt hilbert savgol_filter",
+        "filtfilt sosfilt sosfiltfilt hilbert savgol_filter detrend welch periodogram freqz",
     }.items()
 }
 DISTRIBUTION_METHODS = (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable
 from functools import partial
 from types import FrameType
@@ -26,6 +27,17 @@ from .convert import concrete_if_possible, wrap
 from .resident import is_resident
 from .ufunc_rules import truth
 
+PYTHON_BRANCH = "a Python branch on a traced value"
+
+
+class _Branches(threading.local):
+    """How often this thread has branched on a traced value."""
+
+    count = 0
+
+
+branches = _Branches()
+
 
 def to_bool(self: Traced) -> bool:
     if self.size != 1:
@@ -33,7 +45,8 @@ def to_bool(self: Traced) -> bool:
             f"the truth value of an array of shape {self.shape} is ambiguous. Use a.any() or "
             "a.all(), or np.where to choose element by element."
         )
-    return bool(concrete(truth(self.value), "a Python branch on a traced value"))
+    branches.count += 1
+    return bool(concrete(truth(self.value), PYTHON_BRANCH))
 
 
 def _single(self: Traced, use: str) -> Value:

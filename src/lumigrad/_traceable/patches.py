@@ -36,7 +36,7 @@ del _MODULES["builtins"]  # its names are shadowed in the modules that call them
 # These are objects or classes whose methods are replaced.
 _BY_METHOD = {
     "numpy": ("r_", "c_", "mgrid", "ogrid", "vectorize"),
-    "scipy.stats": SUBSTITUTED["scipy.stats"],
+    "scipy.stats": set(SUBSTITUTED["scipy.stats"]) - {"linregress"},
 }
 _SPARSE_METHODS = ["__matmul__", "__rmatmul__", "__mul__", "__rmul__", "__truediv__", "dot"]
 _SPARSE_METHODS += ["__add__", "__radd__", "__sub__", "__rsub__", "__imul__", "__itruediv__"]

@@ -86,6 +86,10 @@ class Reachable:
         """What the code calls a slot."""
         return self._variables.get(identity, identity[1])
 
+    def objects(self) -> Iterable[Any]:
+        """All that the walk met, but for numbers and strings."""
+        return self._seen.values()
+
     def _kind(self, module: object) -> ModuleKind:
         """The function's own package is always read, even if it has extension modules."""
         kind = kind_of_module(module if isinstance(module, str) else None)

@@ -71,6 +71,8 @@ class Substitute:
         rule = rule_for(self._module, self._name) if self._has_rule else None
         if rule is None:
             return _numpy_function(self.original, args, options)
+        if self._module.startswith("scipy.") and not dispatch.accepts(rule, args, options):
+            args, options = _with_options_by_name(self.original, rule, args, options)
         parameters = inspect.signature(rule).parameters if options else {}
         if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
             for name in options.keys() - parameters.keys():
@@ -125,6 +127,25 @@ class Substitute:
     def dtype(self) -> np.dtype:
         """What NumPy reads from `dtype=float`."""
         return np.dtype(self.original)
+
+
+def _with_options_by_name(
+    original: Function, rule: Function, args: tuple[Operand, ...], options: dict[str, Operand]
+) -> tuple[tuple[Operand, ...], dict[str, Operand]]:
+    """The positional arguments beyond the rule's own get the names that the original has for them,
+    so that the rule can take them, or refuse them by name."""
+    own, names = (
+        [
+            p.name
+            for p in inspect.signature(f).parameters.values()
+            if p.kind <= p.POSITIONAL_OR_KEYWORD
+        ]
+        for f in (rule, original)
+    )
+    named = dict(zip(names[len(own) :], args[len(own) :], strict=False))
+    if len(args) > len(names) or named.keys() & options.keys():
+        return args, options
+    return args[: len(own)], named | options
 
 
 def _numpy_function(

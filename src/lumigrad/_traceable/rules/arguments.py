@@ -8,7 +8,6 @@ from ... import _primitives as P
 from ..._core import Value
 from ..._core.diagnosis import Untraceable
 from ..._core.errors import ArgumentError, NonFiniteError
-from ..._core.typing import Function
 from ..._numpy_api import as_array, unwrap
 
 
@@ -45,11 +44,6 @@ def require_choice(name: str, parameter: str, given: object, choices: Collection
 def as_arguments(args: object) -> tuple[Value, ...]:
     """The `args=` of SciPy's solvers, where a single argument needs no tuple."""
     return args if isinstance(args, tuple) else (args,)
-
-
-def as_body(f: Function, like: Value) -> Function:
-    """`f` for one of our solvers, which need its result in the shape and dtype of `like`."""
-    return lambda *args: as_array(f(*args)).reshape(like.shape).astype(like.dtype)
 
 
 def stored(result: Value, out: Value) -> Value:

@@ -13,8 +13,8 @@ from ..._core.substituted import SUBSTITUTED
 from ..._core.typing import Function, Operand
 from ..._numpy_api import as_array
 from ..._numpy_api.convert import real_value
-from ..proxies import is_traced
 from .arguments import as_arguments, unsupported
+from .branches import on_constants
 from .initial_values import odeint, solve_ivp  # noqa: F401
 
 __all__ = SUBSTITUTED["scipy.integrate"]
@@ -86,19 +86,13 @@ def simpson(y: Value, x: Value = None, *, dx: Value = 1.0, axis: int = -1) -> Va
     return total + right / 6 * last
 
 
-def quad(
-    func: Function, a: Value, b: Value, args: Operand = (), *more: Operand, **options: Operand
-) -> Value:
+def quad(func: Function, a: Value, b: Value, args: Operand = (), **options: Operand) -> Value:
     args = as_arguments(args)
-    # Only its result can show whether the function closes over a traced value.
-    if not is_traced([a, b, args, list(options.values())]) and not (
-        callable(func) and is_traced(func(float(_spread(0.37, a, b)[0]), *args))
-    ):
-        return scipy.integrate.quad(func, a, b, args, *more, **options)
+    if (plain := on_constants(scipy.integrate.quad, func, a, b, args, **options)) is not None:
+        return plain
     for name in sorted(options.keys() - {"epsabs", "epsrel", "limit", "points"}):
-        raise unsupported("scipy.integrate.quad", f"{name}=")
-    if more:
-        raise unsupported("scipy.integrate.quad", "positional options")
+        if options[name]:
+            raise unsupported("scipy.integrate.quad", f"{name}=")
     ends = [a, b]
     if options.get("points") is not None:
         inner = np.clip(np.sort(as_array(options["points"])), np.minimum(a, b), np.maximum(a, b))

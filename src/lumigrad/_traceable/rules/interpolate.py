@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
+import scipy.interpolate
 
 from ..._core import Value
 from ..._core.errors import ArgumentError, ShapeError
 from ..._numpy_api import as_array
-from ..proxies import TracedObject
+from ..proxies import TracedObject, is_traced
 from .arguments import inexact, require, unsupported
 from .linalg import solve_banded
 
@@ -21,6 +22,8 @@ __all__ = [
     "evaluate_interp1d",
     "evaluate_pieces",
     "interp1d",
+    "splev",
+    "splrep",
 ]
 
 _NAMED_ENDS = {"natural": (2, 0.0), "clamped": (1, 0.0)}
@@ -135,6 +138,33 @@ def CubicSpline(
 def evaluate_pieces(plain: Value, x: Value, nu: int = 0, extrapolate: bool | None = None) -> Value:
     """One of SciPy's own, such as a CubicSpline or a PchipInterpolator, at traced points."""
     return PPoly(plain.c, plain.x, plain.extrapolate, plain.axis)(x, nu, extrapolate)
+
+
+class _Representation(TracedObject):
+    """What `splrep` gives, for `splev` alone."""
+
+    def __init__(self, spline: PPoly) -> None:
+        self.spline = spline
+
+    def __getitem__(self, index: Value) -> Value:
+        raise unsupported("scipy.interpolate.splrep", "a use of its knots or coefficients")
+
+
+def splrep(x: Value, y: Value, *, k: int = 3, s: float | None = None) -> _Representation:
+    """With no smoothing, FITPACK chooses the knots of the not-a-knot spline."""
+    if k != 3 or s:
+        raise unsupported("scipy.interpolate.splrep", "k= other than 3, or s= other than 0")
+    return _Representation(CubicSpline(x, y))
+
+
+def splev(x: Value, tck: Value, der: int = 0) -> Value:
+    if type(tck) is _Representation:
+        return tck.spline(x, der)
+    if type(tck) not in (tuple, list) or is_traced(tck) or np.ndim(tck[1]) != 1:
+        raise unsupported("scipy.interpolate.splev", "a tck that is not from splrep")
+    pieces = scipy.interpolate.PPoly.from_spline(tuple(tck))
+    inner = slice(tck[2], -tck[2] or None)  # the outer knots are repeated
+    return PPoly(pieces.c[:, inner], pieces.x[inner], True, 0)(x, der)
 
 
 class interp1d(_Interpolator):

@@ -10,13 +10,14 @@ import numpy as np
 
 from ..._autodiff import stop_gradient
 from ..._control import while_loop
-from ..._core import Value
+from ..._core import INT64, ArrayType, Value
 from ..._core.errors import ShapeError
 from ..._core.substituted import SUBSTITUTED
 from ..._core.typing import Axis, Operand
 from ..._numpy_api import as_array, unwrap, wrap_array
 from ..._numpy_api.convert import real_value
 from ..._primitives import linalg
+from ..._primitives.host import host_call
 from . import sparse_solving
 from .arguments import inexact, require_choice, require_finite, unsupported
 from .matrix_equations import (  # noqa: F401
@@ -296,15 +297,54 @@ def svdvals(a: Value, overwrite_a: bool = False, check_finite: bool = True) -> V
     return svd(a, compute_uv=False, check_finite=check_finite)
 
 
-def eigvals(a: Value, *, overwrite_a: bool = False, check_finite: bool = True) -> Value:
+def eigvals(
+    a: Value, b: Value = None, overwrite_a: bool = False, check_finite: bool = True
+) -> Value:
+    if b is not None:
+        return _generalised(*_operands("eigvals", check_finite, a, b), has_vectors=False)[0]
     (a,) = _operands("eigvals", check_finite, a)
     return np.linalg.eigvals(a).astype(np.result_type(a, 1j))
 
 
-def eig(a: Value, *, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Value, Value]:
+def eig(
+    a: Value,
+    b: Value = None,
+    *,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> tuple[Value, Value]:
+    if b is not None:
+        return _generalised(*_operands("eig", check_finite, a, b), has_vectors=True)
     (a,) = _operands("eig", check_finite, a)
     values, vectors = np.linalg.eig(a)
     return values.astype(np.result_type(a, 1j)), vectors
+
+
+def _generalised(a: Value, b: Value, *, has_vectors: bool) -> tuple[Value, Value]:
+    """The eigenpairs of b^-1 a. SciPy's QZ algorithm has another order and other phases, so it
+    runs too, to say what those are."""
+    if a.ndim > 2 or b.ndim > 2:
+        raise unsupported("scipy.linalg.eig", "b= and a stack of matrices")
+    quotient = np.linalg.solve(b, a)
+    values, vectors = np.linalg.eig(quotient) if has_vectors else (np.linalg.eigvals(quotient), a)
+
+    def align(*arrays: np.ndarray) -> list[np.ndarray]:
+        from scipy import linalg, optimize
+
+        a, b, values, vectors = arrays
+        wanted, directions = linalg.eig(a, b) if has_vectors else (linalg.eigvals(a, b), a)
+        order = optimize.linear_sum_assignment(abs(wanted[:, None] - values))[1]
+        phases = np.exp(1j * np.angle(np.sum(vectors[:, order].conj() * directions, 0)))
+        return [
+            order.astype(INT64),
+            (phases if np.iscomplexobj(vectors) else phases.real).astype(vectors.dtype),
+        ]
+
+    operands = [unwrap(stop_gradient(x)) for x in (a, b, values, vectors)]
+    types = [ArrayType((len(a),), INT64), ArrayType((len(a),), vectors.dtype)]
+    order, phases = map(wrap_array, host_call(align, operands, types, "scipy.linalg.eig"))
+    return values[order].astype(np.result_type(a, 1j)), vectors[:, order] * phases
 
 
 def eigh_tridiagonal(

@@ -26,6 +26,7 @@ __all__ = [
     "arange",
     "asfortranarray",
     "asmatrix",
+    "broadcast",
     "concatenator",
     "fromiter",
     "item",
@@ -33,6 +34,7 @@ __all__ = [
     "mgrid",
     "ndarray",
     "ndenumerate",
+    "poly",
     "poly1d",
     "require",
     "tolist",
@@ -106,6 +108,32 @@ def fromiter(iter: Iterable[Value], dtype: DTypeLike, count: int = -1) -> Value:
 def ndenumerate(arr: Value) -> Iterator[tuple[tuple[int, ...], Any]]:
     array = as_array(arr)
     return ((index, array[index]) for index in np.ndindex(array.shape))
+
+
+class broadcast(TracedObject):
+    stands_for = np.broadcast
+
+    def __init__(self, *arrays: Value) -> None:
+        arrays = np.broadcast_arrays(*map(as_array, arrays))
+        self.shape, self.size, self.ndim = arrays[0].shape, arrays[0].size, arrays[0].ndim
+        self.nd, self.numiter = self.ndim, len(arrays)
+        self._rows = (tuple([x[index] for x in arrays]) for index in np.ndindex(self.shape))
+
+    def __iter__(self) -> Iterator[tuple[Value, ...]]:
+        return self._rows
+
+
+def poly(seq_of_zeros: Value) -> Value:
+    roots = np.atleast_1d(as_array(seq_of_zeros))
+    roots = np.linalg.eigvals(roots) if roots.ndim == 2 else roots + 0.0
+    coefficients = as_array(np.ones(1, roots.dtype))
+    for root in roots:
+        coefficients = np.pad(coefficients, (0, 1)) - root * np.pad(coefficients, (1, 0))
+    if roots.dtype.kind == "c":  # NumPy's result is real if the roots come in conjugate pairs
+        copies, mirrored = (np.sum(roots[:, None] == other, 1) for other in (roots, roots.conj()))
+        if np.all(copies == mirrored):
+            return coefficients.real
+    return coefficients
 
 
 class poly1d(TracedObject):

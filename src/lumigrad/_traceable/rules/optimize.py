@@ -16,16 +16,22 @@ from ..._core.typing import Function, Operand
 from ..._numpy_api import as_array, unwrap, wrap
 from ..._primitives.host import host_call
 from ..._solve import roots
-from ..proxies import is_traced
-from .arguments import as_arguments, as_body, unsupported
+from .arguments import as_arguments, require, unsupported
+from .branches import on_constants, recorded
 
 __all__ = SUBSTITUTED["scipy.optimize"]
 
+# How far refining may move a root, at least. Some methods of `root` stop at a residual of 6e-6.
+_AGREEMENT = 1e-3
 
-def _root(name: str, f: Function, search: Function, starts: list[Value]) -> Value:
+
+def _root(
+    name: str, f: Function, search: Function, starts: list[Value], options: dict[str, Operand]
+) -> Value:
     """The root that `search(f, *starts)` finds with plain numbers."""
     points = [unwrap(as_array(start).astype(np.float64)) for start in starts]
-    body = as_body(f, points[0])
+    name = f"scipy.optimize.{name}"
+    body = recorded(name, f, points[:1], points[0])
     graph, captured = trace(lambda x: [unwrap(body(wrap(x)))], points[:1])
 
     def run(*arrays: np.ndarray) -> list[np.ndarray]:
@@ -35,18 +41,25 @@ def _root(name: str, f: Function, search: Function, starts: list[Value]) -> Valu
         return [np.asarray(search(residuals, *arrays[: len(points)]), np.float64)]
 
     operands = [P.stop_gradient(value) for value in (*points, *captured)]
-    (found,) = host_call(run, operands, [type_of(points[0])], f"scipy.optimize.{name}")
-    return roots.root(body, wrap(found))
+    (found,) = host_call(run, operands, [type_of(points[0])], name)
+    rough, refined = wrap(found), roots.root(body, wrap(found))
+    # SciPy may give up, as at maxiter, and a plain call then goes on with what is no root.
+    allowed = max(_AGREEMENT, *[10 * (options.get(key) or 0) for key in ("xtol", "rtol", "tol")])
+    require(
+        abs(refined - rough) <= allowed * (1 + np.max(abs(rough))),
+        f"{name} stopped short of a root. Give it a better start, or allow it more steps",
+    )
+    return refined
 
 
 def _bracketing(name: str) -> Function:
     def rule(f: Function, a: Value, b: Value, args: Operand = (), **options: Operand) -> Value:
         original, args = getattr(scipy.optimize, name), as_arguments(args)
-        if not is_traced([a, b, args]) and not is_traced(f(float(a), *args)):
-            return original(f, a, b, args, **options)
+        if (plain := on_constants(original, f, a, b, args, **options)) is not None:
+            return plain
         if options.get("full_output"):
             raise unsupported(f"scipy.optimize.{name}", "full_output=")
-        return _root(name, lambda x: f(x, *args), partial(original, **options), [a, b])
+        return _root(name, lambda x: f(x, *args), partial(original, **options), [a, b], options)
 
     return rule
 
@@ -54,31 +67,31 @@ def _bracketing(name: str) -> Function:
 globals().update({name: _bracketing(name) for name in ("bisect", "brenth", "brentq", "ridder")})
 
 
-def _is_plain(f: Function, x0: Value, args: tuple[Value, ...]) -> bool:
-    return not is_traced([x0, args]) and not is_traced(f(np.array(x0, float).ravel(), *args))
-
-
 def fsolve(func: Function, x0: Value, args: Operand = (), **options: Operand) -> Value:
     args = as_arguments(args)
-    if _is_plain(func, x0, args):
-        return scipy.optimize.fsolve(func, x0, args, **options)
+    if (plain := on_constants(scipy.optimize.fsolve, func, x0, args, **options)) is not None:
+        return plain
     if options.get("full_output"):
         raise unsupported("scipy.optimize.fsolve", "full_output=")
     search = partial(scipy.optimize.fsolve, **{**options, "fprime": None})
-    return _root("fsolve", lambda x: func(x, *args), search, [as_array(x0).ravel()])
+    return _root("fsolve", lambda x: func(x, *args), search, [as_array(x0).ravel()], options)
 
 
 def root(fun: Function, x0: Value, args: Operand = (), **options: Operand) -> Operand:
     args = as_arguments(args)
-    if _is_plain(fun, x0, args):
-        return scipy.optimize.root(fun, x0, args, **options)
+    if (plain := on_constants(scipy.optimize.root, fun, x0, args, **options)) is not None:
+        return plain
+    if options.get("method", "hybr").lower() in ("hybr", "lm"):  # the others keep the shape
+        x0 = as_array(x0).ravel()
     if options.get("jac") is True:
         raise unsupported("scipy.optimize.root", "jac=True")
+    if options.get("callback") is not None:
+        raise unsupported("scipy.optimize.root", "callback=")
 
     def search(f: Function, start: np.ndarray) -> Value:
         return scipy.optimize.root(f, start, **{**options, "jac": None}).x
 
-    x = _root("root", lambda x: fun(x, *args), search, [as_array(x0).ravel()])
+    x = _root("root", lambda x: fun(x, *args), search, [x0], options)
     return scipy.optimize.OptimizeResult(
-        x=x, fun=as_array(fun(x, *args)), success=True, message="The solution converged."
+        x=x, fun=as_array(fun(x, *args)), status=1, success=True, message="The solution converged."
     )

@@ -1,4 +1,4 @@
-"""Sums over the bases of `numpy.polynomial`, with traced coefficients."""
+"""`numpy.polynomial`: sums over its bases, and a fit."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from ..._core import Value
 from ..._numpy_api import as_array
 from .arguments import unsupported
 
-__all__ = ["chebval", "legval", "polyval"]
+__all__ = ["chebval", "legval", "polyfit", "polyval"]
 
 
 def _series(name: str, following: Callable[..., Value]) -> Callable[..., Value]:
@@ -34,3 +34,9 @@ legval = _series(
     "legval",
     lambda n, x, current, previous: ((2 * n + 1) * x * current - n * previous) / (n + 1),
 )
+
+
+def polyfit(x: Value, y: Value, deg: int, *, w: Value = None) -> Value:
+    if np.ndim(deg):
+        raise unsupported("np.polynomial.polynomial.polyfit", "a list for deg")
+    return np.polyfit(as_array(x), as_array(y), deg, w=w)[::-1]

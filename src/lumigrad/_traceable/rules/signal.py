@@ -1,4 +1,4 @@
-"""Convolutions and recursive filters of `scipy.signal`."""
+"""Convolutions, recursive filters and spectra of `scipy.signal`."""
 
 import math
 from typing import Any
@@ -14,7 +14,7 @@ from ..._core.substituted import SUBSTITUTED
 from ..._core.typing import Operand
 from ..._numpy_api import as_array
 from ..._numpy_api.convert import real_value
-from .arguments import inexact, require, require_choice
+from .arguments import inexact, require, require_choice, unsupported
 from .ndimage import convolve1d
 
 __all__ = SUBSTITUTED["scipy.signal"]
@@ -144,21 +144,141 @@ def filtfilt(
     padtype: str | None = "odd",
     padlen: int | None = None,
 ) -> Value:
-    require_choice("filtfilt", "padtype", padtype, ("odd", "even", "constant", None))
     b, a, x = map(np.atleast_1d, inexact(b, a, x))
-    x, taps = np.moveaxis(x, axis, -1), max(len(a), len(b))
-    edge = 0 if padtype is None else 3 * taps if padlen is None else padlen
+    edge = 3 * max(len(a), len(b)) if padlen is None else padlen
+    return _both_ways("filtfilt", [(b, a)], x, axis, padtype, edge)
+
+
+def _both_ways(
+    name: str,
+    stages: list[tuple[Value, Value]],
+    x: Value,
+    axis: int,
+    padtype: str | None,
+    edge: int,
+) -> Value:
+    require_choice(name, "padtype", padtype, ("odd", "even", "constant", None))
+    x, edge = np.moveaxis(x, axis, -1), 0 if padtype is None else edge
     if x.shape[-1] <= edge:
-        raise ShapeError(f"filtfilt: x has to be longer than padlen, which is {edge}.")
+        raise ShapeError(f"{name}: x has to be longer than padlen, which is {edge}.")
     margins = [(0, 0)] * (x.ndim - 1) + [(edge, edge)]
     flat, mirrored = np.pad(x, margins, "edge"), np.pad(x, margins, "reflect")
     y = 2 * flat - mirrored if padtype == "odd" else mirrored if padtype == "even" else flat
-    # Each pass starts from the delays that a constant signal would leave.
-    b, a = (np.pad(c / a[0], (0, taps - len(c))) for c in (b, a))
-    steady = np.cumsum((b - a * np.sum(b) / np.sum(a))[:0:-1])[::-1]
     for _ in range(2):
-        y = lfilter(b, a, y, zi=steady * y[..., :1])[0][..., ::-1]
+        for stage in stages:
+            # Each starts from the delays that a constant signal would leave.
+            b, a = (np.pad(c / stage[1][0], (0, max(map(len, stage)) - len(c))) for c in stage)
+            steady = np.cumsum((b - a * np.sum(b) / np.sum(a))[:0:-1])[::-1]
+            y = lfilter(b, a, y, zi=steady * y[..., :1])[0]
+        y = y[..., ::-1]
     return np.moveaxis(y[..., edge : y.shape[-1] - edge], -1, axis)
+
+
+def _sections(name: str, sos: Value) -> list[tuple[Value, Value]]:
+    sos = np.atleast_2d(sos)
+    if sos.shape[1:] != (6,):
+        raise ShapeError(f"{name}: sos has to have six columns, got the shape {sos.shape}.")
+    require(sos[:, 3] == 1, f"{name}: sos[:, 3] must be all ones")
+    return [(row[:3], row[3:]) for row in sos]
+
+
+def sosfilt(sos: Value, x: Value, axis: int = -1, zi: Value = None) -> Value:
+    (sos, x), delays = inexact(sos, x), []
+    for place, (b, a) in enumerate(_sections("sosfilt", sos)):
+        x, last = lfilter(
+            b, a, x, axis, np.zeros((1,) * x.ndim, x.dtype) if zi is None else zi[place]
+        )
+        delays.append(last)
+    return x if zi is None else (x, np.stack(delays))
+
+
+def sosfiltfilt(
+    sos: Value, x: Value, axis: int = -1, padtype: str | None = "odd", padlen: int | None = None
+) -> Value:
+    sos, x = inexact(sos, x)
+    stages = _sections("sosfiltfilt", sos)
+    if padlen is None:  # a section of the first order has one tap fewer
+        absent = np.min(np.sum(np.atleast_2d(sos)[:, [2, 5]] == 0, axis=0))
+        padlen = 3 * (2 * len(stages) + 1 - int(absent))
+    return _both_ways("sosfiltfilt", stages, x, axis, padtype, padlen)
+
+
+def freqz(
+    b: Value, a: Value = 1, worN: Value = 512, whole: bool = False, *, fs: float = 2 * np.pi
+) -> tuple[Value, Value]:
+    b, a = (np.atleast_1d(as_array(c)) for c in (b, a))
+    if b.ndim > 1 or a.ndim > 1:
+        raise unsupported("scipy.signal.freqz", "a stack of filters")
+    if worN is None or isinstance(worN, int | np.integer):
+        worN = scipy.signal.freqz(1, 1, worN, whole)[0] * (fs / (2 * np.pi))
+    frequencies = np.atleast_1d(as_array(worN) + 0.0)
+    delay = np.exp(-2j * np.pi * frequencies / fs)
+    return frequencies, np.polyval(b[::-1], delay) / np.polyval(a[::-1], delay)
+
+
+def _without_trend(x: Value, kind: str) -> Value:
+    require_choice("detrend", "type", kind, ("linear", "l", "constant", "c"))
+    x = x - np.mean(x, axis=-1, keepdims=True)
+    if kind[0] == "c" or x.shape[-1] == 1:
+        return x
+    ramp = (np.arange(x.shape[-1]) - (x.shape[-1] - 1) / 2).astype(x.dtype)
+    return x - (x @ ramp)[..., None] * ramp / (ramp @ ramp)
+
+
+def detrend(data: Value, axis: int = -1, type: str = "linear") -> Value:
+    return np.moveaxis(_without_trend(np.moveaxis(inexact(data)[0], axis, -1), type), -1, axis)
+
+
+def welch(
+    x: Value,
+    fs: Value = 1.0,
+    window: Value = "hann",
+    nperseg: int | None = None,
+    noverlap: int | None = None,
+    nfft: int | None = None,
+    detrend: Operand = "constant",
+    return_onesided: bool = True,
+    scaling: str = "density",
+    axis: int = -1,
+) -> tuple[Value, Value]:
+    require_choice("welch", "scaling", scaling, ("density", "spectrum"))
+    if callable(detrend):
+        raise unsupported("scipy.signal.welch", "a function for detrend=")
+    x = np.moveaxis(inexact(x)[0], axis, -1)
+    if isinstance(window, str | tuple):
+        nperseg = min(int(nperseg or 256), x.shape[-1])
+        window = scipy.signal.get_window(window, nperseg)
+    window = as_array(window).astype(x.real.dtype)
+    width = len(window)
+    step, nfft = width - int(width // 2 if noverlap is None else noverlap), int(nfft or width)
+    if step < 1 or nfft < width or nperseg not in (None, width):
+        raise ArgumentError(f"welch: nperseg, noverlap or nfft does not fit a window of {width}.")
+    segments = sliding_window_view(x, width, axis=-1)[..., ::step, :]
+    segments = window * (_without_trend(segments, detrend) if detrend else segments)
+    is_folded = return_onesided and x.dtype.kind != "c"
+    spectra = (np.fft.rfft if is_folded else np.fft.fft)(segments, nfft)
+    power = np.mean(spectra.real**2 + spectra.imag**2, axis=-2)
+    if is_folded:
+        power[..., 1 : (nfft + 1) // 2] *= 2
+    power = power / (fs * np.sum(window**2) if scaling == "density" else np.sum(window) ** 2)
+    return fs * (np.fft.rfftfreq if is_folded else np.fft.fftfreq)(nfft), np.moveaxis(
+        power, -1, axis
+    )
+
+
+def periodogram(
+    x: Value,
+    fs: Value = 1.0,
+    window: Value = "boxcar",
+    nfft: int | None = None,
+    detrend: Operand = "constant",
+    return_onesided: bool = True,
+    scaling: str = "density",
+    axis: int = -1,
+) -> tuple[Value, Value]:
+    x = np.moveaxis(np.moveaxis(as_array(x), axis, 0)[:nfft], 0, axis)
+    window = "boxcar" if window is None else window
+    return welch(x, fs, window, x.shape[axis], 0, nfft, detrend, return_onesided, scaling, axis)
 
 
 def hilbert(x: Value, N: int | None = None, axis: int = -1) -> Value:

@@ -22,6 +22,7 @@ from ..memory import running
 from ..proxies import TracedObject, call, is_traced
 from . import sparse_solving
 from .arguments import inexact, require_choice, unsupported
+from .linalg import eigh
 from .sparse_assembly import Cells, places_of
 from .sparse_solving import Pattern
 
@@ -32,6 +33,7 @@ _SHARED = (
     "Change a copy.",
 )
 _LARGEST_BLOCK = 4096
+_LARGEST_DECOMPOSED = 2048
 _UPDATES = ("imul", "itruediv", "setitem")
 __all__ = [*SUBSTITUTED["scipy.sparse"], *SUBSTITUTED["scipy.sparse.linalg"]]
 __all__ += [*_OPERATORS, *_UPDATES, "dot", "multiply", "setdiag"]
@@ -526,6 +528,35 @@ def cg(
 
 
 bicgstab = gmres = cg
+
+
+def eigsh(
+    A: Value,
+    k: int = 6,
+    M: Value = None,
+    sigma: Value = None,
+    which: str = "LM",
+    v0: Value = None,
+    ncv: int | None = None,
+    maxiter: int | None = None,
+    tol: float = 0,
+) -> tuple[Value, Value]:
+    """Chooses among all eigenpairs of the dense matrix, which meet any tolerance."""
+    name, given = "scipy.sparse.linalg.eigsh", [A] if M is None else [A, M]
+    if any(isinstance(x, scipy.sparse.linalg.LinearOperator) for x in given):
+        raise unsupported(name, "a LinearOperator")
+    if which not in ("LM", "SM", "LA", "SA"):
+        raise unsupported(name, f"which={which!r}")
+    if not 0 < k < A.shape[0] <= _LARGEST_DECOMPOSED:
+        raise unsupported(name, f"over {_LARGEST_DECOMPOSED} rows, or k not among the rows")
+    dense = inexact(*[_traced(x).toarray() if _is_sparse(x) else x for x in given])
+    if dense[0].dtype.kind == "c":
+        raise unsupported(name, "a complex matrix")
+    values, vectors = eigh(*dense)
+    ranks = values if sigma is None else 1 / (values - sigma)
+    ranks = abs(ranks) if which[1] == "M" else ranks
+    chosen = np.sort(np.argsort(-ranks if which[0] == "L" else ranks)[:k])
+    return values[chosen], vectors[:, chosen]
 
 
 class _Factors:

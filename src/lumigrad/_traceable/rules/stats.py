@@ -1,12 +1,14 @@
-"""Densities and distribution functions of `scipy.stats`.
+"""Densities and distribution functions of `scipy.stats`, and `linregress`.
 
 As in SciPy, a point outside the support has no density, and parameters that are out of range
 give NaN.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.special
 import scipy.stats
 
 from ..._autodiff import stop_gradient
@@ -15,12 +17,14 @@ from ..._core.errors import ShapeError
 from ..._core.substituted import DISTRIBUTION_METHODS
 from ..._core.typing import Operand
 from ..._numpy_api import as_array
-from .arguments import unsupported
+from ..proxies import TracedObject
+from .arguments import inexact, require, unsupported
 from .distributions import FAMILIES, LOG_ROOT_TWO_PI, Family, Formula
 from .linalg import solve_triangular
 
 __all__ = [
     *DISTRIBUTION_METHODS,
+    "linregress",
     "multivariate_normal_freeze",
     "multivariate_normal_frozen_logpdf",
     "multivariate_normal_frozen_pdf",
@@ -159,3 +163,31 @@ def multivariate_normal_frozen_logpdf(frozen: Any, x: Value) -> Value:
 
 def multivariate_normal_frozen_pdf(frozen: Any, x: Value) -> Value:
     return np.exp(multivariate_normal_frozen_logpdf(frozen, x))
+
+
+@dataclass
+class _Regression(TracedObject):
+    slope: Value
+    intercept: Value
+    rvalue: Value
+    pvalue: Value
+    stderr: Value
+    intercept_stderr: Value
+
+    def __getitem__(self, index: int | slice) -> Value:
+        """SciPy's result unpacks to five."""
+        return (self.slope, self.intercept, self.rvalue, self.pvalue, self.stderr)[index]
+
+
+def linregress(x: Value, y: Value) -> _Regression:
+    x, y = inexact(x, y)
+    if x.ndim != 1 or x.shape != y.shape or len(x) < 3:
+        raise unsupported("scipy.stats.linregress", "anything but two vectors of 3 or more points")
+    require(np.ptp(x) != 0, "linregress: all x values are identical")
+    across, up, freedom = x - x.mean(), y - y.mean(), len(x) - 2
+    slope = across @ up / (across @ across)
+    rvalue = np.clip(slope * np.sqrt(across @ across / (up @ up)), -1, 1)
+    stderr = np.sqrt(np.sum((up - slope * across) ** 2) / (freedom * across @ across))
+    pvalue = scipy.special.betainc(freedom / 2, 0.5, 1 - rvalue**2)
+    intercept = y.mean() - slope * x.mean()
+    return _Regression(slope, intercept, rvalue, pvalue, stderr, stderr * np.sqrt(np.mean(x**2)))
