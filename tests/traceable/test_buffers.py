@@ -393,3 +393,22 @@ def test_least_squares_records_a_simulator_with_scratch_space_once():
     assert fit.success and fit.x == pytest.approx(0.3)
     assert len(runs) <= 3 < fit.nfev  # the residuals, and the Jacobian's look at them and its pass
     np.testing.assert_array_equal(simulator.u, observed)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: np.empty(50), lambda: np.empty_like(np.ones(50)), lambda: np.ndarray((50,))],
+)
+def test_what_an_empty_array_held_does_not_reach_the_recording(make):
+    leftovers = iter(range(1, 100))
+
+    def ramp(x):
+        np.arange(50.0).fill(next(leftovers))  # freed at once, and so likely to be used again
+        out = make()
+        assert not out.any()
+        out[x > 0] = x[x > 0] ** 2
+        out[x <= 0] = 0
+        return out.sum()
+
+    x = np.linspace(-1, 1, 50)
+    np.testing.assert_allclose(lg.grad(lg.traceable(ramp))(x), 2 * np.maximum(x, 0))

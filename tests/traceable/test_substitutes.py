@@ -89,6 +89,7 @@ GROUPS = {
         [ndimage.correlate(a, M[:2, :3], mode=m, origin=(-1, 1)) for m in ("mirror", "wrap")]
         ndimage.convolve1d(a, v, 0, origin=1)
         ndimage.correlate1d(a, [1, 2], output=np.ones((4, 4)))
+        ndimage.sobel(a), ndimage.prewitt(a, 0, mode=("wrap", "constant"), cval=s)
         ndimage.laplace(a, mode="wrap"), ndimage.uniform_filter(a, (2, 3))
         ndimage.gaussian_filter(M, s), ndimage.gaussian_filter(a, (1.5, 0), order=1)
     """,
@@ -203,6 +204,7 @@ GROUPS = {
         signal.freqz(v, worN=G, fs=3), signal.freqz([1], v, 4, True, fs=s)
         signal.welch(a.ravel(), s, nperseg=6), signal.welch(a, 2, v, None, 1, 7, "linear", axis=0)
         signal.welch(a[0] + 1j * v, nperseg=3, detrend=False, scaling="spectrum", return_onesided=0)
+        signal.cont2discrete((-a, v[:, None], np.eye(4), np.zeros((4, 1))), s)
         signal.periodogram(a, 3), signal.periodogram(a, s, "hamming", 3, axis=0)
     """,
     "fits": """

@@ -42,7 +42,7 @@ SUBSTITUTED: dict[str, list[str]] = {
         "scipy.fft": f"{_TRANSFORMS} dct idct dst idst dctn idctn dstn idstn",
         "scipy.fftpack": "fft ifft fft2 ifft2 fftn ifftn",
         "scipy.ndimage": "convolve correlate convolve1d correlate1d laplace gaussian_filter "
-        "gaussian_filter1d uniform_filter map_coordinates",
+        "gaussian_filter1d uniform_filter sobel prewitt map_coordinates",
         "scipy.stats": f"{_DISTRIBUTIONS} linregress",
         "scipy.sparse": "diags diags_array spdiags kron coo_array coo_matrix csc_array csc_matrix "
         "csr_array csr_matrix lil_array lil_matrix dok_array dok_matrix "
@@ -52,7 +52,8 @@ SUBSTITUTED: dict[str, list[str]] = {
         "scipy.integrate": "trapezoid cumulative_trapezoid simpson odeint solve_ivp quad",
         "scipy.optimize": "bisect brenth brentq ridder fsolve root",
         "scipy.signal": "convolve convolve2d fftconvolve correlate correlate2d lfilter "
-        "filtfilt sosfilt sosfiltfilt hilbert savgol_filter detrend welch periodogram freqz",
+        "filtfilt sosfilt sosfiltfilt hilbert savgol_filter detrend welch periodogram freqz "
+        "cont2discrete",
     }.items()
 }
 DISTRIBUTION_METHODS = (

@@ -29,6 +29,7 @@ _NUMBERS_ONLY = ("builtins", "math", "cmath")
 _ALWAYS_BY_RULE = {"piecewise", "apply_along_axis", "vectorize__call__", "fromiter"}
 _ALWAYS_BY_RULE |= {"default_rng", "RandomState", "splu", "factorized"}
 _ALWAYS_BY_RULE |= {"odeint", "solve_ivp", "quad", *SUBSTITUTED["scipy.optimize"]}
+_UNINITIALISED = ("empty", "empty_like", "ndarray")
 _KEEPING_MATRICES = ("numpy", "numpy.linalg")
 UFUNC_METHODS = ("reduce", "accumulate", "outer")
 
@@ -63,7 +64,15 @@ class Substitute:
             return call_numpy(function, self._apply_rule, args, options)
         if self._module in _NUMBERS_ONLY or not gets_substitutes(frame):
             return function(*args, **options)
-        return call_numpy(function, function, args, options)
+        rule = self._zeroed if self._name in _UNINITIALISED else function
+        return call_numpy(function, rule, args, options)
+
+    def _zeroed(self, *args: Operand, **options: Operand) -> Operand:
+        """Leftover memory would become a constant that differs in each recording."""
+        array = self.original(*args, **options)
+        if proxies.can_proxy(array) and array.flags.owndata:
+            array.fill(0)
+        return array
 
     def _apply_rule(self, *args: Operand, **options: Operand) -> Operand:
         if self._module in _KEEPING_MATRICES and matrices.has_matrix([*args, *options.values()]):

@@ -101,6 +101,27 @@ def laplace(
     return _finished(sum(correlate1d(x, [1, -2, 1], at, None, m, cval) for at, m in modes), output)
 
 
+def _edge_filter(smoothing: list[int]) -> Callable[..., Value]:
+    def rule(
+        input: Value,
+        axis: int = -1,
+        output: Value = None,
+        mode: Operand = "reflect",
+        cval: Value = 0.0,
+    ) -> Value:
+        x = as_array(input)
+        modes = _per_axis(mode, x.ndim)
+        x = correlate1d(x, [-1, 0, 1], axis, None, modes[axis], cval)
+        for at in np.delete(np.arange(x.ndim), axis):
+            x = correlate1d(x, smoothing, at, None, modes[at], cval)
+        return _finished(x, output)
+
+    return rule
+
+
+sobel, prewitt = _edge_filter([1, 2, 1]), _edge_filter([1, 1, 1])
+
+
 def gaussian_filter1d(
     input: Value,
     sigma: Value,

@@ -15,6 +15,7 @@ from ..._core.typing import Operand
 from ..._numpy_api import as_array
 from ..._numpy_api.convert import real_value
 from .arguments import inexact, require, require_choice, unsupported
+from .linalg import expm
 from .ndimage import convolve1d
 
 __all__ = SUBSTITUTED["scipy.signal"]
@@ -214,6 +215,17 @@ def freqz(
     frequencies = np.atleast_1d(as_array(worN) + 0.0)
     delay = np.exp(-2j * np.pi * frequencies / fs)
     return frequencies, np.polyval(b[::-1], delay) / np.polyval(a[::-1], delay)
+
+
+def cont2discrete(system: Operand, dt: Value, method: str = "zoh") -> tuple[Value, ...]:
+    if method != "zoh" or type(system) not in (tuple, list) or len(system) != 4:
+        raise unsupported("scipy.signal.cont2discrete", "anything but (A, B, C, D) and 'zoh'")
+    a, b, c, d = system
+    rates = np.hstack(inexact(a, b))
+    # An input that is held for the step is a further state, which does not change.
+    size, width = rates.shape
+    step = expm(dt * np.pad(rates, ((0, width - size), (0, 0))))[:size]
+    return step[:, :size], step[:, size:], c, d, dt
 
 
 def _without_trend(x: Value, kind: str) -> Value:
