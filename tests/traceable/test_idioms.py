@@ -326,6 +326,15 @@ def thermostat(k, memory):
     return integrate.odeint(rates, [0.0], TIMES)[-1, 0]
 
 
+def latch(k, seen):
+    def rates(y, t):
+        if y[0] > 1:
+            seen.add("full")
+        return 0.0 if seen else k
+
+    return integrate.odeint(rates, [0.0], TIMES)[-1, 0]
+
+
 def halving(y, t):
     while y[0] > 1:
         y = y / 2
@@ -345,6 +354,7 @@ OUTSIDE = sparse.lil_matrix((2, 2))
     [
         (lambda k: decay(k).y.max(), "t_eval="),
         (lambda k: integrate.quad(lambda x: 1.0 if x < k else 0, 0, 2)[0], "points="),
+        (lambda k: latch(k, set()), "changes a variable"),
         (lambda k: thermostat(k, [1.0]), "changes a variable"),
         (lambda k: thermostat(k, {0: 1.0}), "changes a variable"),
         (lambda k: thermostat(k, np.ones(1)), "changes a variable"),
@@ -437,3 +447,11 @@ def test_an_event_that_scipy_counts_differently_raises(level, direction):
     event.terminal, event.direction = True, direction
     with pytest.raises(ValueError, match="first zero of events="):
         lg.grad(lg.traceable(lambda k: decay(k, events=event).t[-1]))(2.0)
+
+
+def test_more_equations_than_unknowns_get_a_clear_error():
+    def fitted(k):
+        return optimize.root(lambda x: [x[0] - k, x[0] - 1], [0.0], method="lm").x[0]
+
+    with pytest.raises(ValueError, match=r"optimize\.root: .* shape \(1,\)"):
+        lg.grad(lg.traceable(fitted))(2.0)

@@ -6,6 +6,7 @@ is therefore traced once for each path through its branches, and `cond` chooses 
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from ..._core import Graph, Value, full
 from ..._core.builder import BodyBuilder, GraphTracer
 from ..._core.diagnosis import Untraceable, clearer_error
 from ..._core.draws import with_draw_warning
-from ..._core.errors import ArgumentError, TraceError
+from ..._core.errors import ArgumentError, ShapeError, TraceError
 from ..._core.typing import Function, Operand
 from ..._numpy_api import TracedArray, as_array, unwrap, wrap
 from ..._numpy_api.conversions import PYTHON_BRANCH, branches
@@ -87,13 +88,22 @@ class _Path(NamedTuple):
     error: Exception | None
 
 
+def _shaped(name: str, result: Value, like: Value) -> Value:
+    if result.size != np.prod(like.shape):
+        raise ShapeError(
+            f"{name}: on traced values, the function's result must have the shape {like.shape}, "
+            f"got {result.shape}."
+        )
+    return unwrap(result.reshape(like.shape).astype(like.dtype))
+
+
 def _trace_path(
     name: str, f: Function, inputs: Sequence[Value], like: Value, chosen: Sequence[bool]
 ) -> _Path:
     with _PathBuilder(name, chosen) as builder:
         arguments, error = [wrap(builder.new_input(x)) for x in inputs], None
         try:
-            result = unwrap(as_array(f(*arguments)).reshape(like.shape).astype(like.dtype))
+            result = _shaped(name, as_array(f(*arguments)), like)
         except Exception as raised:
             if not builder.answers or isinstance(clearer_error(raised) or raised, TraceError):
                 raise
@@ -116,7 +126,9 @@ def _state(f: Function) -> tuple[list[object], list[bytes]]:
     reachable = Reachable([f], running.scope.package if running.scope else "")
     objects, contents = [slot.get() for slot in reachable.slots.values()], []
     for item in reachable.objects():
-        if type(item) in (Proxy, np.ndarray, TracedArray):
+        if issubclass(type(item), set | deque):  # these have no slots
+            objects.extend(item)
+        elif type(item) in (Proxy, np.ndarray, TracedArray):
             array = target_of(item)
             if type(array) is np.ndarray:
                 contents.append(array.tobytes())
