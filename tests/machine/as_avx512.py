@@ -12,11 +12,12 @@ from lumigrad._executors.native import ir, target
 from lumigrad._executors.native.elementwise import avx512, library
 
 _describe = target._describe
+_HOST_FEATURES = target.named_target.__wrapped__("").features
 
 
 def describe(triple, cpu, present, features=""):
     described = _describe(triple, cpu, present, features)
-    if "+avx2" not in features:  # only the host's own target lists what it has
+    if features != _HOST_FEATURES:
         return described
     return dataclasses.replace(described, vector_bytes=64, registers=32, has_masks=True)
 
