@@ -13,6 +13,7 @@ from ..._core import Node, Shape, Typed, compact, real_dtype
 from ..._core.strides import reshaped_strides, row_major_strides
 
 ALIGNMENT = 64
+_FEW_LINES = 4
 
 
 class Buffer:
@@ -137,7 +138,8 @@ def allocate(like: Typed, inner: int | None = None, vector_bytes: int = 0) -> Re
     strides: list[int] = []
     for size in reversed(P.without(shape, [inner])):
         # Lines a large power of two apart would all compete for the same few sets of the cache.
-        if size > 1 and stride * itemsize % 1024 == 0:
+        # A set holds a few, and padding those would only keep their axes from merging.
+        if size > _FEW_LINES and stride * itemsize % 1024 == 0:
             stride += ALIGNMENT // itemsize
         strides.insert(0, stride)
         stride *= size
