@@ -243,6 +243,7 @@ def test_a_branch_in_a_batch():
         lambda a: scipy.optimize.fsolve(lambda x: x - a, 1.0)[0],
         lambda a: scipy.optimize.root(lambda x: x - a, 1.0).x[0],
         lambda a: scipy.optimize.brentq(lambda x: x - a, 0, 3),
+        lambda a: scipy.optimize.brentq(lambda x: 1 / (3 - x) - a, 0, 3),  # it then divides by zero
     ],
 )
 def test_our_error_is_raised_where_c_code_replaces_it(solve):

@@ -63,15 +63,16 @@ def remember(error: TraceError) -> TraceError:
 
 
 def _replaced_ours(error: BaseException) -> bool:
-    """Whether `error` comes from the very call that met the latest refusal. That is then
+    """Whether `error` came through the very call that met the latest refusal. That is then
     forgotten, since a later frame may get the same id."""
     place, _latest.place = _latest.place, ()
-    last = error.__traceback__
-    while last is not None and last.tb_next is not None:
-        last = last.tb_next
-    if last is None:
-        return False
-    return place == (id(last.tb_frame), last.tb_frame.f_code, last.tb_lasti)
+    # SciPy's `brentq` goes on with our error pending, so the user's function may fail in any way.
+    entry = error.__traceback__
+    while entry is not None:
+        if place == (id(entry.tb_frame), entry.tb_frame.f_code, entry.tb_lasti):
+            return True
+        entry = entry.tb_next
+    return False
 
 
 def clearer_error(error: BaseException) -> BaseException | None:
@@ -84,9 +85,6 @@ def clearer_error(error: BaseException) -> BaseException | None:
     if type(error) is ValueError and hidden is not None and "with a sequence" in str(error):
         ours = isinstance(hidden, LumigradError) or not isinstance(hidden, Exception)
         return hidden if ours else None
-    # C code that misses an error in `float(x)` and goes on, as SciPy's `brentq` does, ends in this.
-    if type(error) is SystemError and isinstance(hidden, LumigradError):
-        return hidden
     for kind, fragment, (cause, fix) in _KNOWN_MESSAGES:
         if isinstance(error, kind) and fragment in str(error):
             error_class = _UntraceableIndex if kind is IndexError else Untraceable
